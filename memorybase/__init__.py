@@ -1,0 +1,3 @@
+"""A self-hosted manager of long-term memory for AI agents."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,162 @@
+import uuid
+from datetime import datetime
+
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from memorybase import limits
+from memorybase.privacy.fields import UserJSONField, UserTextField
+from strategies.models import RecallConfig
+
+
+class MemoryBase(RecallConfig):
+    class Status(models.TextChoices):
+        ACTIVE = "active"
+        INACTIVE = "inactive"
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    account = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="bases")
+    name = models.CharField(max_length=limits.LABEL)
+    description = models.TextField(default="")
+    status = models.CharField(max_length=16, choices=Status, default=Status.ACTIVE)
+    engine = models.CharField(max_length=16, default="local")
+    embedding = models.CharField(max_length=64, default="english", help_text="The profile that was chosen.")
+    active_embedding = models.CharField(
+        max_length=64, default="english", help_text="The profile that searches use until re-embedding ends."
+    )
+    sensitive_data = models.CharField(max_length=16, null=True)
+    revision = models.BigIntegerField(default=0, help_text="The number of the newest change.")
+    last_used_at = models.DateTimeField(null=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+    updated_at = models.DateTimeField(auto_now=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_active(self) -> bool:
+        return self.status == self.Status.ACTIVE
+
+
+class MemoryType(models.TextChoices):
+    FACT = "fact"
+    SUMMARY = "summary"
+    TURN = "turn"
+    USER_PREFERENCE = "user-preference"
+    KNOWLEDGE_BASE = "knowledge-base"
+    DECISION_HISTORY = "decision-history"
+    SKILL_LEARNING = "skill-learning"
+    RELATIONSHIP_DATA = "relationship-data"
+    GOAL_TRACKING = "goal-tracking"
+    CUSTOM = "custom"
+
+
+class State(models.TextChoices):
+    ACTIVE = "active"
+    SUPERSEDED = "superseded"
+    ARCHIVED = "archived"
+
+
+def unexpired(now: datetime | None = None) -> Q:
+    return Q(expires_at=None) | Q(expires_at__gt=now or timezone.now())
+
+
+class MemoryQuerySet(models.QuerySet["Memory"]):
+    def live(self) -> "MemoryQuerySet":
+        """The memories that a search can find."""
+        return self.filter(unexpired(), state=State.ACTIVE)
+
+
+class Versioned(models.Model):
+    """The fields of a memory that can be edited, and that each of its versions keeps."""
+
+    content = UserTextField()
+    type = models.CharField(max_length=32, choices=MemoryType, default=MemoryType.FACT)
+    category = models.CharField(max_length=limits.LABEL, null=True)
+    tags = UserJSONField(default=list)
+    importance = models.FloatField(default=0.5)
+    metadata = UserJSONField(default=dict)
+    expires_at = models.DateTimeField(null=True)
+    source = UserJSONField(default=dict)
+    version = models.PositiveIntegerField(default=1)
+    updated_at = models.DateTimeField()
+
+    class Meta:
+        abstract = True
+
+
+VERSIONED_FIELDS = tuple(field.name for field in Versioned._meta.fields)
+
+
+class Memory(Versioned):
+    row = models.BigAutoField(primary_key=True, help_text="Rises in the order written, and is never reused.")
+    id = models.UUIDField(default=uuid.uuid4, help_text="Unique within a base, so an import can keep it.")
+    base = models.ForeignKey(MemoryBase, models.CASCADE, related_name="memories")
+    user_id = models.CharField(max_length=limits.LABEL, null=True)
+    agent_id = models.CharField(max_length=limits.LABEL, null=True)
+    session_id = models.CharField(max_length=limits.LABEL, null=True)
+    key = models.CharField(max_length=limits.LABEL, null=True)
+    strategy = models.ForeignKey(
+        "strategies.MemoryStrategy", models.SET_NULL, null=True, related_name="memories"
+    )
+    state = models.CharField(max_length=16, choices=State, default=State.ACTIVE)
+    fingerprint = models.CharField(
+        max_length=32, help_text="A digest of the base, the scope and the content."
+    )
+    facets = models.TextField(default="", help_text="Digests of the tags and metadata, for exact filters.")
+    created_at = models.DateTimeField()
+
+    objects = MemoryQuerySet.as_manager()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["id", "base"], name="memory_id_in_base")]
+        indexes = [
+            models.Index(fields=["base", "user_id"], name="memory_by_user"),
+            models.Index(fields=["base", "state", "expires_at"], name="memory_by_state"),
+            models.Index(fields=["base", "fingerprint"], name="memory_by_fingerprint"),
+            models.Index(
+                fields=["base", "key", "user_id"], name="memory_by_key", condition=Q(key__isnull=False)
+            ),
+        ]
+
+    @property
+    def is_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
+
+class MemoryVersion(Versioned):
+    """A memory as it was before an edit. The newest version is the memory itself."""
+
+    memory = models.ForeignKey(Memory, models.CASCADE, related_name="versions", db_index=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["memory", "version"], name="one_row_per_version")]
+
+
+class Embedding(models.Model):
+    """A memory's vectors in one profile. It has two of these while its base is being re-embedded."""
+
+    memory = models.ForeignKey(Memory, models.CASCADE, related_name="embeddings", db_index=False)
+    profile = models.CharField(max_length=64)
+    windows = models.PositiveSmallIntegerField()
+    trusted = models.BooleanField(help_text="False when the profile cannot read the memory's language.")
+    vectors = models.BinaryField(help_text="One little-endian float16 row for each window.")
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["memory", "profile"], name="one_embedding_per_profile")
+        ]
+        indexes = [models.Index(fields=["memory"], name="embedding_untrusted", condition=Q(trusted=False))]
+
+
+class Change(models.Model):
+    """Says that a memory was written or deleted, so that every process can bring its index up to date."""
+
+    base = models.ForeignKey(MemoryBase, models.CASCADE, related_name="changes", db_index=False)
+    revision = models.BigIntegerField()
+    row = models.BigIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["base", "revision"], name="one_change_per_revision")]

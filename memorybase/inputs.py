@@ -1,0 +1,139 @@
+"""The types that input is checked against, whichever door it came through."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Annotated, Any, TypeVar
+from uuid import UUID
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from memorybase import limits
+from memorybase.errors import Invalid
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_MOST_FAULTS = 20
+_WORDING = {
+    "extra_forbidden": "This field is unknown.",
+    "missing": "This field is required.",
+    "model_type": "Must be a JSON object.",
+    "dict_type": "Must be a JSON object.",
+    "string_unicode": "Must not hold a lone surrogate.",
+}
+
+
+class Input(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def given(self) -> dict[str, Any]:
+        """The fields that the caller named, as opposed to those that took a default."""
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
+
+I = TypeVar("I", bound=Input)  # noqa: E741
+
+
+def parse(kind: type[I], data: object, *, from_text: bool = False) -> I:
+    """Checks `data`. With `from_text` numbers and booleans may be strings, as in a URL or a form."""
+    try:
+        return kind.model_validate(data, strict=not from_text)
+    except ValidationError as error:
+        fields: dict[str, list[str]] = {}
+        for fault in error.errors(include_url=False)[:_MOST_FAULTS]:
+            fields.setdefault(_path(fault), []).append(_sentence(fault))
+        raise Invalid(fields) from None
+
+
+def _path(fault: ErrorDetails) -> str:
+    return ".".join(str(part)[: limits.LABEL] for part in fault["loc"]) or "body"
+
+
+def _sentence(fault: ErrorDetails) -> str:
+    return _WORDING.get(fault["type"]) or fault["msg"].removeprefix("Value error, ").rstrip(".") + "."
+
+
+def storable(text: str) -> str:
+    if found := _UNSTORABLE.search(text):
+        raise ValueError(f"Must not hold {'a NUL character' if found[0] == chr(0) else 'a lone surrogate'}")
+    return text
+
+
+def filled(text: str) -> str:
+    if not text.strip():
+        raise ValueError("Must not be blank")
+    return storable(text)
+
+
+def not_built(feature: str) -> BeforeValidator:
+    """For a field of the contract that does nothing yet: only its empty value is accepted."""
+
+    def refuse(value: object) -> object:
+        if value not in (None, {}):
+            raise ValueError(f"{feature} is not available in this version. Leave the field out")
+        return value
+
+    return BeforeValidator(refuse)
+
+
+def _from_text(read: Callable[[str], object], expected: str) -> BeforeValidator:
+    def convert(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        try:
+            return read(value)
+        except ValueError:
+            raise ValueError(f"Must be {expected}") from None
+
+    return BeforeValidator(convert)
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if not 1 < moment.year < 9999:
+        raise ValueError("The year must be from 2 to 9998")
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _check_json(value: object, depth: int) -> None:
+    if isinstance(value, dict | list):
+        if depth > limits.METADATA_DEPTH:
+            raise ValueError(f"Must be nested at most {limits.METADATA_DEPTH} levels deep")
+        if len(value) > limits.METADATA_BYTES:
+            raise ValueError(_TOO_BIG)
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check_json(item, depth + 1)
+    elif isinstance(value, str):
+        storable(value)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("Must not hold NaN or Infinity")
+
+
+_TOO_BIG = f"Must be at most {limits.METADATA_BYTES // limits.KIB} KiB as JSON"
+
+
+def _metadata(value: dict[str, Any]) -> dict[str, Any]:
+    _check_json(value, 1)
+    if len(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()) > limits.METADATA_BYTES:
+        raise ValueError(_TOO_BIG)
+    return value
+
+
+Label = Annotated[str, Field(max_length=limits.LABEL), AfterValidator(filled)]
+Content = Annotated[str, Field(max_length=limits.CONTENT), AfterValidator(filled)]
+Tags = Annotated[list[Label], Field(max_length=limits.TAGS)]
+Metadata = Annotated[dict[str, Any], AfterValidator(_metadata)]
+Share = Annotated[float, Field(ge=0, le=1)]
+ResultCount = Annotated[int, Field(ge=1, le=limits.RESULTS)]
+Id = Annotated[UUID, _from_text(UUID, "a UUID")]
+Time = Annotated[
+    datetime,
+    _from_text(datetime.fromisoformat, "an ISO 8601 time, such as 2026-03-01T09:30:00Z"),
+    AfterValidator(_in_utc),
+]
+
+
+class Scoped(Input):
+    user_id: Label | None = None
+    agent_id: Label | None = None

@@ -1,0 +1,45 @@
+import uuid
+
+from django.conf import settings
+from django.db import models
+from django.utils import timezone
+
+from memorybase import limits
+from memorybase.privacy.fields import UserJSONField
+
+
+class Job(models.Model):
+    class State(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        SUCCEEDED = "succeeded"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    OPEN = (State.QUEUED, State.RUNNING)
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    account = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="jobs")
+    base = models.ForeignKey("bases.MemoryBase", models.CASCADE, null=True, related_name="jobs")
+    user_id = models.CharField(max_length=limits.LABEL, null=True)
+    agent_id = models.CharField(max_length=limits.LABEL, null=True)
+    kind = models.CharField(max_length=32)
+    state = models.CharField(max_length=16, choices=State, default=State.QUEUED, db_index=True)
+    done = models.PositiveBigIntegerField(default=0)
+    total = models.PositiveBigIntegerField(default=0)
+    attempts = models.PositiveSmallIntegerField(default=0)
+    claim = models.UUIDField(null=True, help_text="Known only to the worker that may write for this job.")
+    seen_at = models.DateTimeField(default=timezone.now, help_text="When it was last sent, or heard from.")
+    created_at = models.DateTimeField(auto_now_add=True)
+    finished_at = models.DateTimeField(null=True)
+    error = UserJSONField(null=True)
+    checkpoint = UserJSONField(null=True, help_text="Where the next attempt resumes.")
+    result = UserJSONField(null=True)
+    payload = UserJSONField(default=dict, help_text="The input, kept until the job succeeds.")
+
+    class Meta:
+        indexes = [models.Index(fields=["account", "created_at"], name="job_by_account")]
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in self.OPEN

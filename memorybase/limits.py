@@ -1,0 +1,21 @@
+"""The sizes past which input is refused. Lengths of text are in characters."""
+
+KIB = 1024
+MIB = 1024 * KIB
+GIB = 1024 * MIB
+
+CONTENT = 32_000
+METADATA_BYTES = 16 * KIB
+METADATA_DEPTH = 16
+TAGS = 50
+LABEL = 255
+DESCRIPTION = 2_000
+PROMPT = 8_000
+QUERY = 8_000
+RESULTS = 1_000
+MESSAGE = 256_000
+BATCH = 1_000
+PAGE = 1_000
+WAIT_SECONDS = 60
+BODY_BYTES = 16 * MIB
+UPLOAD_BYTES = GIB

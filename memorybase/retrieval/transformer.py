@@ -1,0 +1,39 @@
+"""One ONNX model with its tokenizer."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memorybase.retrieval.download import GRAPH, TOKENIZER
+
+Floats = NDArray[np.float32]
+
+
+class Transformer:
+    def __init__(self, folder: Path) -> None:
+        import onnxruntime
+        from tokenizers import Tokenizer
+
+        self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+        self.tokenizer.no_padding()
+        self.tokenizer.no_truncation()
+        options = onnxruntime.SessionOptions()
+        # Spinning threads take the processor from the rest of the request.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.log_severity_level = 3
+        self._session = onnxruntime.InferenceSession(folder / GRAPH, options, ["CPUExecutionProvider"])
+        self._inputs = [given.name for given in self._session.get_inputs()]
+        self._outputs = [self._session.get_outputs()[0].name]
+
+    def run(self, ids: Sequence[int], type_ids: Sequence[int] | None = None) -> Floats:
+        """Takes one text at a time: an int8 model's output depends on the rest of its batch."""
+        tokens = np.array([ids], np.int64)
+        feed = {
+            "input_ids": tokens,
+            "attention_mask": np.ones_like(tokens),
+            "token_type_ids": np.array([type_ids], np.int64) if type_ids else np.zeros_like(tokens),
+        }
+        output: Floats = self._session.run(self._outputs, {name: feed[name] for name in self._inputs})[0][0]
+        return output

@@ -1,0 +1,39 @@
+"""The data folder, and the secrets that are generated into it."""
+
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from django.core.exceptions import ImproperlyConfigured
+
+
+def prepare(folder: Path) -> Path:
+    folder = folder.expanduser().absolute()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / "uploads").mkdir(mode=0o700, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise ImproperlyConfigured(
+            f"Cannot write to the data folder {folder} ({error.strerror}). "
+            "Fix its permissions, or set MEMORYBASE_DATA_DIR to a writable folder."
+        ) from error
+    return folder
+
+
+def secret(path: Path) -> str:
+    """Reads the secret at `path`, making it first if need be. Processes that start together agree on it."""
+    try:
+        if not path.exists():
+            with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
+                draft.write(secrets.token_urlsafe(48))
+                draft.flush()
+                os.fsync(draft.fileno())
+                os.link(draft.name, path)
+        return path.read_text().strip()
+    except OSError as error:
+        raise ImproperlyConfigured(
+            f"Cannot use the secret {path} ({error.strerror}). Run as the user who owns the data folder."
+        ) from error

@@ -1,0 +1,62 @@
+"""Reads settings from the environment. An empty value counts as none, and a wrong one stops start-up."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
+
+_SECONDS = {
+    "s": 1,
+    "sec": 1,
+    "second": 1,
+    "m": 60,
+    "min": 60,
+    "minute": 60,
+    "h": 3600,
+    "hour": 3600,
+    "day": 86400,
+}
+_SQLITE = {
+    "transaction_mode": "IMMEDIATE",
+    "timeout": 30,
+    "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON",
+}
+
+
+def text(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def names(name: str) -> list[str]:
+    return text(name).replace(",", " ").split()
+
+
+def number(name: str, default: int, *, least: int = 1) -> int:
+    value = text(name) or str(default)
+    if not value.isdecimal() or int(value) < least:
+        raise ImproperlyConfigured(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def rate(name: str, default: str) -> tuple[int, int] | None:
+    """The number of requests, and the seconds that they are allowed in. None means no limit."""
+    value = (text(name) or default).lower()
+    if value == "off":
+        return None
+    found = re.fullmatch(r"([1-9]\d*)/(\w+)", value)
+    if not found or found[2] not in _SECONDS:
+        raise ImproperlyConfigured(f"{name} must be `off` or a rate such as {default}, not {value!r}.")
+    return int(found[1]), _SECONDS[found[2]]
+
+
+def database(name: str, default: Path) -> dict[str, Any]:
+    url = text(name)
+    if url and not url.startswith("sqlite:///"):
+        raise ImproperlyConfigured(
+            f"{name} must be a sqlite:/// address in this version. Unset it for the default."
+        )
+    path = environ.Env.db_url_config(url)["NAME"] if url else default
+    return {"ENGINE": "django.db.backends.sqlite3", "NAME": path, "OPTIONS": _SQLITE, "CONN_MAX_AGE": None}

@@ -1,0 +1,195 @@
+"""Django's settings, read from the environment and from a `.env` file in the working folder."""
+
+import os
+from pathlib import Path
+
+import django_stubs_ext
+import environ
+import platformdirs
+from csp.constants import NONE, SELF
+
+from memorybase import __version__, limits
+from memorybase.site import datadir, options
+
+django_stubs_ext.monkeypatch()
+
+env = environ.Env()
+_env_file = Path(os.environ.get("MEMORYBASE_ENV_FILE", ".env"))
+if _env_file.is_file():
+    env.read_env(_env_file, encoding="utf-8-sig")
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# The wheel carries templates and static files inside the package, and a clone beside it.
+_ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
+
+DATA_DIR = datadir.prepare(
+    Path(options.text("MEMORYBASE_DATA_DIR") or platformdirs.user_data_dir("memorybase"))
+)
+UPLOAD_DIR = DATA_DIR / "uploads"
+MODEL_DIR = Path(
+    options.text("MEMORYBASE_MODEL_DIR") or platformdirs.user_cache_path("memorybase") / "models"
+).expanduser()
+INDEX_CACHE_BYTES = options.number("MEMORYBASE_INDEX_CACHE_MB", 512) * limits.MIB
+RATE_LIMIT = options.rate("MEMORYBASE_RATE_LIMIT", "6000/min")
+WEB_THREADS = options.number("MEMORYBASE_WEB_THREADS", 32, least=2)
+REDIS_URL = options.text("REDIS_URL")
+
+LLM_PROVIDER = options.text("MEMORYBASE_LLM_PROVIDER")
+LLM_MODEL = options.text("MEMORYBASE_LLM_MODEL")
+LLM_BASE_URL = options.text("MEMORYBASE_LLM_BASE_URL")
+LLM_API_KEY = options.text("MEMORYBASE_LLM_API_KEY")
+
+# These libraries read their environment once, when they are first imported.
+os.environ["MEM0_TELEMETRY"] = "false"
+os.environ["MEM0_DIR"] = str(DATA_DIR / "mem0")
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+
+DEBUG = False
+SECRET_KEY = options.text("MEMORYBASE_SECRET_KEY") or datadir.secret(DATA_DIR / "secret_key")
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *options.names("MEMORYBASE_ALLOWED_HOSTS")]
+ROOT_URLCONF = "memorybase.site.urls"
+TIME_ZONE = "UTC"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+DATA_UPLOAD_MAX_MEMORY_SIZE = limits.BODY_BYTES
+FILE_UPLOAD_TEMP_DIR = UPLOAD_DIR
+
+INSTALLED_APPS = [
+    "memorybase.site",
+    "memorybase.dashboard",
+    "memorybase.api",
+    "memorybase.transfer",
+    "memorybase.memories",
+    "memorybase.retrieval",
+    "memorybase.access",
+    "memorybase.bases",
+    "memorybase.jobs",
+    "strategies",
+    "metrics",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "axes",
+    "django_htmx",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "rest_framework",
+]
+
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "csp.middleware.CSPMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+    "axes.middleware.AxesMiddleware",
+]
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [_ASSETS / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [_ASSETS / "static"]
+# Files are served from where they were installed, so there is no `collectstatic` step.
+WHITENOISE_USE_FINDERS = True
+
+DATABASES = {"default": options.database("DATABASE_URL", DATA_DIR / "memorybase.sqlite3")}
+
+AUTH_USER_MODEL = "access.Account"
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword", "NumericPassword")
+]
+LOGIN_URL = "dashboard:login"
+LOGIN_REDIRECT_URL = "dashboard:home"
+LOGOUT_REDIRECT_URL = "dashboard:login"
+# Browsers share cookies between the ports of localhost, where other Django sites may run.
+SESSION_COOKIE_NAME = "memorybase_session"
+CSRF_COOKIE_NAME = "memorybase_csrf"
+
+CONTENT_SECURITY_POLICY = {
+    "DIRECTIVES": {
+        "default-src": [SELF],
+        "img-src": [SELF, "data:"],
+        "base-uri": [NONE],
+        "form-action": [SELF],
+        "frame-ancestors": [NONE],
+    }
+}
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [],
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "EXCEPTION_HANDLER": "memorybase.api.failures.answer",
+    "UNAUTHENTICATED_USER": None,
+    "URL_FORMAT_OVERRIDE": None,
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Memorybase",
+    "DESCRIPTION": "Long-term memory for AI agents. Send a key as `Authorization: Bearer KEY`.",
+    "VERSION": __version__,
+    "OAS_VERSION": "3.1.0",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+    "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
+    "POSTPROCESSING_HOOKS": ["memorybase.api.schema.add_components"],
+}
+
+CELERY_BROKER_URL = REDIS_URL or "memory://"
+CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_connect_timeout": 2} if REDIS_URL else {"polling_interval": 0.02}
+CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_TASK_IGNORE_RESULT = True
+# Threads share one copy of the models, which release the GIL while they run.
+CELERY_WORKER_POOL = "threads"
+CELERY_WORKER_CONCURRENCY = options.number("MEMORYBASE_WORKER_THREADS", 4, least=2)
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+# Every periodic task may run late or twice, so the schedule needs no file.
+CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
+CELERY_BEAT_SCHEDULE = {
+    task: {"task": task, "schedule": seconds, "options": {"expires": seconds}}
+    for task, seconds in {
+        "jobs.sweep": 10,
+        "metrics.fold": 30,
+        "metrics.prune": 3600,
+        "bases.prune_changes": 3600,
+        "api.prune_replies": 3600,
+        "transfer.prune_uploads": 3600,
+    }.items()
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["console"], "level": "WARNING"},
+    "loggers": {
+        "django": {"handlers": [], "level": "WARNING"},
+        "django.request": {"level": "ERROR"},
+        # mem0 logs the text of memories, and its failures reach us as exceptions.
+        "mem0": {"level": "CRITICAL"},
+    },
+}

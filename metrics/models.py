@@ -1,0 +1,36 @@
+import uuid
+
+from django.db import models
+
+
+class Retrieval(models.Model):
+    """One search by an agent."""
+
+    row = models.BigAutoField(primary_key=True)
+    id = models.UUIDField(default=uuid.uuid4)
+    base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="retrievals", db_index=False)
+    at = models.DateTimeField()
+    bucket = models.DateTimeField(help_text="The start of the five minutes that `at` falls in.")
+    best_score = models.FloatField(null=True)
+    successful = models.BooleanField()
+    empty_scope = models.BooleanField(help_text="There was no memory to search.")
+    failed = models.BooleanField(help_text="The search ended in an error.")
+    folded = models.BooleanField(default=False, help_text="It is counted in its bucket's row.")
+
+    class Meta:
+        indexes = [models.Index(fields=["base", "folded", "bucket"], name="retrieval_by_bucket")]
+
+
+class RecallMetrics(models.Model):
+    """The searches of one base in one five-minute bucket."""
+
+    base = models.ForeignKey(
+        "bases.MemoryBase", models.CASCADE, related_name="recall_metrics", db_index=False
+    )
+    timestamp = models.DateTimeField()
+    total_retrievals = models.PositiveIntegerField(default=0)
+    successful_retrievals = models.PositiveIntegerField(default=0)
+    empty_scope = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["base", "timestamp"], name="one_row_per_bucket")]

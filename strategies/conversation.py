@@ -1,0 +1,51 @@
+"""What an extractor is given, and what it gives back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import numpy as np
+from numpy.typing import NDArray
+
+# One text to its unit vector.
+Embed = Callable[[str], NDArray[np.float32]]
+
+
+@dataclass(frozen=True)
+class Utterance:
+    """A message, reduced to its text."""
+
+    role: str
+    text: str
+    at: datetime
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A memory to be. `messages` are the positions of the utterances that it came from."""
+
+    text: str
+    messages: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Skipped:
+    text: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Extraction:
+    kept: list[Kept] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Brief:
+    """One strategy's task. `taken` is what the strategies before it kept from the same conversation."""
+
+    utterances: Sequence[Utterance]
+    embed: Embed
+    prompt: str | None = None
+    taken: Sequence[Kept] = ()

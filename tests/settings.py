@@ -1,0 +1,23 @@
+"""The real settings, on a scratch data folder and deaf to the developer's own configuration."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+for name in list(os.environ):
+    ours = (
+        name.startswith(("MEMORYBASE_", "MEM0_", "OPENAI_", "OPENROUTER_")) and name != "MEMORYBASE_MODEL_DIR"
+    )
+    if ours or name in ("DATABASE_URL", "REDIS_URL"):
+        del os.environ[name]
+os.environ["MEMORYBASE_ENV_FILE"] = os.devnull
+os.environ["MEMORYBASE_DATA_DIR"] = tempfile.mkdtemp(prefix="memorybase-test-")
+atexit.register(shutil.rmtree, os.environ["MEMORYBASE_DATA_DIR"], ignore_errors=True)
+
+from memorybase.site.settings import *  # noqa: E402, F403
+from memorybase.site.settings import DATA_DIR, DATABASES  # noqa: E402
+
+# A file, as in production: an in-memory database locks differently.
+DATABASES["default"]["TEST"] = {"NAME": DATA_DIR / "test.sqlite3"}
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
