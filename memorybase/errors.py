@@ -17,10 +17,11 @@ class Problem(Exception):
     status = 400
     code = "bad_request"
 
-    def __init__(self, detail: str, *, code: str | None = None) -> None:
+    def __init__(self, detail: str, *, code: str | None = None, retry_after: int | None = None) -> None:
         super().__init__(detail)
         self.detail = detail
         self.code = code or self.code
+        self.retry_after = retry_after
 
     def body(self) -> ErrorBody:
         return {"code": self.code, "detail": self.detail}

@@ -18,7 +18,10 @@ class Retrieval(models.Model):
     folded = models.BooleanField(default=False, help_text="It is counted in its bucket's row.")
 
     class Meta:
-        indexes = [models.Index(fields=["base", "folded", "bucket"], name="retrieval_by_bucket")]
+        indexes = [
+            models.Index(fields=["base", "bucket"], name="retrieval_by_bucket"),
+            models.Index(fields=["bucket"], name="retrieval_unfolded", condition=models.Q(folded=False)),
+        ]
 
 
 class RecallMetrics(models.Model):

@@ -4,3 +4,7 @@ from django.apps import AppConfig
 class MemoriesConfig(AppConfig):
     name = "memorybase.memories"
     label = "memories"
+
+    def ready(self) -> None:
+        # Importing them registers their kinds of job.
+        from memorybase.memories import capture, reembed  # noqa: F401

@@ -1,0 +1,100 @@
+"""Who is asking, and which rows they may reach. Every door starts from a `Caller`."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TypeVar
+from uuid import UUID
+
+from django.db.models import Model, Q, QuerySet
+
+from memorybase.access.models import Permission
+from memorybase.bases.models import Memory, MemoryBase, MemoryQuerySet
+from memorybase.errors import Forbidden, NotFound
+from memorybase.inputs import Scoped
+from memorybase.jobs.models import Job
+
+M = TypeVar("M", bound=Model)
+S = TypeVar("S", bound=Scoped)
+
+_WIDTH = {permission: width for width, permission in enumerate(Permission.values)}
+
+
+def one(rows: QuerySet[M], what: str, **lookup: object) -> M:
+    """A row that the caller may not see is missing, the same as one that does not exist."""
+    for row in rows.filter(**lookup)[:1]:
+        return row
+    raise NotFound(f"There is no such {what}.")
+
+
+@dataclass(frozen=True)
+class Caller:
+    """An account signed in to the dashboard is `Caller(account.id)`. A key adds its bounds."""
+
+    account_id: int
+    permission: str = Permission.MANAGE
+    base_id: UUID | None = None
+    user_id: str | None = None
+    agent_id: str | None = None
+    key_id: UUID | None = None
+    expires_at: datetime | None = None
+
+    @property
+    def scope(self) -> dict[str, str]:
+        """The ids that the key is bound to."""
+        ids = {"user_id": self.user_id, "agent_id": self.agent_id}
+        return {name: value for name, value in ids.items() if value is not None}
+
+    def may(self, permission: str) -> bool:
+        return _WIDTH[self.permission] >= _WIDTH[permission]
+
+    def require(self, permission: str) -> None:
+        if not self.may(permission):
+            raise Forbidden(
+                f"This needs a key with the {permission} permission. This key has {self.permission}."
+            )
+
+    def require_whole_base(self) -> None:
+        if self.scope:
+            raise Forbidden(
+                "This affects every user and agent of a base, and the key is bound to one of them."
+            )
+
+    def require_whole_account(self) -> None:
+        if self.base_id or self.scope:
+            raise Forbidden("This needs a key that is not bound to a base, a user or an agent.")
+
+    def held(self, request: S) -> S:
+        """`request` with the key's ids filled in. Naming another id is refused."""
+        for name, bound in self.scope.items():
+            if getattr(request, name) not in (None, bound):
+                raise Forbidden(f"This key is bound to another {name}. Leave {name} out.")
+        return request.model_copy(update=self.scope) if self.scope else request
+
+    def bases(self) -> QuerySet[MemoryBase]:
+        bases = MemoryBase.objects.filter(account_id=self.account_id)
+        return bases.filter(id=self.base_id) if self.base_id else bases
+
+    def base(self, base_id: UUID) -> MemoryBase:
+        return one(self.bases(), "base", id=base_id)
+
+    def memories(self, base: MemoryBase) -> MemoryQuerySet:
+        """Of every state. A bound key reads its own and the shared ones."""
+        own_or_shared = [Q((name, bound)) | Q((name, None)) for name, bound in self.scope.items()]
+        return Memory.objects.filter(*own_or_shared, base=base)
+
+    def memory(self, base: MemoryBase, memory_id: UUID) -> Memory:
+        return one(self.memories(base), "memory", id=memory_id)
+
+    def own_memory(self, base: MemoryBase, memory_id: UUID) -> Memory:
+        """A memory that the caller may change."""
+        memory = self.memory(base, memory_id)
+        if any(getattr(memory, name) != bound for name, bound in self.scope.items()):
+            raise Forbidden("This memory is shared. A key bound to a user or an agent can only read it.")
+        return memory
+
+    def jobs(self) -> QuerySet[Job]:
+        jobs = Job.objects.defer("payload").filter(account_id=self.account_id, **self.scope)
+        return jobs.filter(base_id=self.base_id) if self.base_id else jobs
+
+    def job(self, job_id: UUID) -> Job:
+        return one(self.jobs(), "job", id=job_id)

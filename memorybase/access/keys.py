@@ -1,0 +1,77 @@
+"""API keys. Only a key's digest is stored, so its secret can be shown only when it is made."""
+
+import hashlib
+import secrets
+from typing import Annotated
+
+from django.db.models import QuerySet
+from django.utils import timezone
+from pydantic import Field
+
+from memorybase.access.caller import Caller
+from memorybase.access.models import ApiKey, Permission
+from memorybase.errors import Forbidden, Invalid, Problem
+from memorybase.inputs import Id, Label, Scoped, Time, not_built
+
+
+class Unauthenticated(Problem):
+    status = 401
+    code = "unauthenticated"
+
+
+class KeyRequest(Scoped):
+    name: Label = "Unnamed key"
+    permission: Annotated[Permission, Field(strict=False)] = Permission.READ
+    base: Id | None = None
+    layers: Annotated[None, not_built("Limiting a key to layers")] = None
+    expires_at: Time | None = None
+
+
+def _digest(secret: str) -> str:
+    # The secret is 256 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def _refuse_wider(caller: Caller, request: KeyRequest) -> None:
+    for name, bound in {"base": caller.base_id, **caller.scope}.items():
+        if bound is not None and getattr(request, name) != bound:
+            raise Forbidden(f"A key cannot make a wider key. Set {name} to this key's own.")
+    if caller.expires_at and (request.expires_at is None or request.expires_at > caller.expires_at):
+        raise Forbidden(
+            "A key cannot make a key that outlives it. Set expires_at to this key's own, or earlier."
+        )
+
+
+def create_key(caller: Caller, request: KeyRequest) -> tuple[ApiKey, str]:
+    """The new key, and its secret."""
+    caller.require(Permission.MANAGE)
+    base = caller.base(request.base) if request.base else None
+    _refuse_wider(caller, request)
+    if request.expires_at and request.expires_at <= timezone.now():
+        raise Invalid.field("expires_at", "Must be in the future.")
+    secret = f"mb_{secrets.token_hex(32)}"
+    key = ApiKey.objects.create(
+        account_id=caller.account_id,
+        digest=_digest(secret),
+        prefix=secret[:9],
+        base=base,
+        **request.model_dump(exclude={"base", "layers"}),
+    )
+    return key, secret
+
+
+def keys_of(caller: Caller) -> QuerySet[ApiKey]:
+    """The keys that the caller may list and revoke: those within its own base and scope."""
+    keys = ApiKey.objects.filter(account_id=caller.account_id, **caller.scope)
+    return keys.filter(base_id=caller.base_id) if caller.base_id else keys
+
+
+def authenticate(secret: str) -> Caller:
+    key = ApiKey.objects.filter(digest=_digest(secret), account__is_active=True).first()
+    if key is None:
+        raise Unauthenticated("The key is unknown or revoked, or its account is disabled.")
+    if key.expires_at and key.expires_at <= timezone.now():
+        raise Unauthenticated("The key has expired. Make a new one.")
+    return Caller(
+        key.account_id, key.permission, key.base_id, key.user_id, key.agent_id, key.id, key.expires_at
+    )

@@ -1,0 +1,33 @@
+"""The limit on each key's requests, counted in fixed windows in Django's cache."""
+
+import math
+import time
+
+from django.conf import settings
+from django.core.cache import cache
+
+from memorybase.access.caller import Caller
+from memorybase.errors import Problem
+
+
+class RateLimited(Problem):
+    status = 429
+    code = "rate_limited"
+
+
+def count_request(caller: Caller) -> None:
+    if settings.RATE_LIMIT is None:
+        return
+    allowed, seconds = settings.RATE_LIMIT
+    window, elapsed = divmod(time.time(), seconds)
+    counter = f"rate:{caller.key_id}:{window:.0f}"
+    try:
+        used = cache.incr(counter)
+    except ValueError:
+        used = 1 if cache.add(counter, 1, seconds) else cache.incr(counter)
+    if used > allowed:
+        wait = math.ceil(seconds - elapsed)
+        detail = (
+            f"This key is past its rate limit of {allowed} requests in {seconds} s. Try again in {wait} s."
+        )
+        raise RateLimited(detail, retry_after=wait)

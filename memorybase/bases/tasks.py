@@ -1,0 +1,8 @@
+from celery import shared_task
+
+from memorybase.bases import changes
+
+
+@shared_task(name="bases.prune_changes")
+def prune_changes() -> None:
+    changes.prune()

@@ -1,0 +1,75 @@
+"""Starting, cancelling and retrying jobs. The row is the job: a Celery message only wakes a worker."""
+
+import logging
+import time
+from typing import Any
+from uuid import UUID
+
+from celery import current_app
+from django.db import transaction
+from django.utils import timezone
+from kombu.exceptions import OperationalError
+
+from memorybase.errors import Conflict, NotFound
+from memorybase.jobs.models import Job
+
+logger = logging.getLogger(__name__)
+
+
+def enqueue(
+    kind: str,
+    *,
+    account_id: int,
+    base_id: UUID | None,
+    payload: dict[str, Any],
+    user_id: str | None = None,
+    agent_id: str | None = None,
+) -> Job:
+    job = Job.objects.create(
+        kind=kind, account_id=account_id, base_id=base_id, payload=payload, user_id=user_id, agent_id=agent_id
+    )
+    transaction.on_commit(lambda: wake(job.id))
+    return job
+
+
+def wake(job_id: UUID) -> None:
+    try:
+        current_app.send_task("jobs.run", [str(job_id)], retry=False, ignore_result=True)
+    except OperationalError as error:
+        logger.warning("The broker did not take job %s, which the sweeper will send again: %s", job_id, error)
+
+
+def reload(job: Job) -> Job:
+    if found := Job.objects.defer("payload").filter(id=job.id).first():
+        return found
+    raise NotFound("The job is gone: its base was deleted.")
+
+
+def wait(job: Job, seconds: float) -> Job:
+    """The job once it has ended, or as it stands after `seconds`."""
+    deadline = time.monotonic() + seconds
+    pause = 0.01
+    while job.is_open and (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(pause, left))
+        pause = min(pause * 1.3, 0.25)
+        job = reload(job)
+    return job
+
+
+def cancel(job: Job) -> Job:
+    """What the job has committed so far stays. Without its claim, its worker can commit no more."""
+    changes = {"state": Job.State.CANCELLED, "claim": None, "finished_at": timezone.now()}
+    if not Job.objects.filter(id=job.id, state__in=Job.OPEN).update(**changes):
+        raise Conflict("The job has ended already.", code="job_ended")
+    return reload(job)
+
+
+def retry(job: Job) -> Job:
+    stopped = Job.objects.filter(id=job.id, state__in=[Job.State.FAILED, Job.State.CANCELLED])
+    if not stopped.update(
+        state=Job.State.QUEUED, attempts=0, error=None, finished_at=None, seen_at=timezone.now()
+    ):
+        raise Conflict("Only a failed or cancelled job can be retried.", code="job_not_stopped")
+    job = reload(job)
+    transaction.on_commit(lambda: wake(job.id))
+    return job

@@ -1,0 +1,74 @@
+"""One worker's attempt at one job."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import F, QuerySet
+from django.utils import timezone
+
+from memorybase.errors import ErrorBody
+from memorybase.jobs.models import Job
+
+# Set when this process is shutting down.
+stopping = threading.Event()
+
+
+class ClaimLost(Exception):
+    """The job was cancelled, deleted or given to another worker."""
+
+
+class Interrupted(Exception):
+    """The process is stopping, and the job should go back in the queue."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """Call `progress` or `succeed` inside each transaction that writes: a lost claim then undoes it."""
+
+    job: Job
+
+    @property
+    def claimed(self) -> QuerySet[Job]:
+        return Job.objects.filter(id=self.job.id, claim=self.job.claim, state=Job.State.RUNNING)
+
+    def progress(self, done: int, total: int, *, checkpoint: Any = None) -> None:
+        if stopping.is_set():
+            raise Interrupted
+        self.update(done=done, total=total, **({} if checkpoint is None else {"checkpoint": checkpoint}))
+
+    def succeed(self, result: object) -> None:
+        self._end(Job.State.SUCCEEDED, result=result, payload={}, checkpoint=None, done=F("total"))
+
+    def fail(self, error: ErrorBody) -> None:
+        self._end(Job.State.FAILED, error=error)
+
+    def update(self, **changes: Any) -> None:
+        if not self.claimed.update(seen_at=timezone.now(), **changes):
+            raise ClaimLost
+
+    def _end(self, state: str, **changes: Any) -> None:
+        self.update(state=state, claim=None, finished_at=timezone.now(), **changes)
+
+
+Work = Callable[[Run], None]
+
+
+@dataclass(frozen=True)
+class Handler:
+    work: Work
+    long: bool
+
+
+HANDLERS: dict[str, Handler] = {}
+
+
+def handler(kind: str, *, long: bool = False) -> Callable[[Work], Work]:
+    """Registers the work for a kind of job. It ends by calling `Run.succeed`, or by raising a `Problem`."""
+
+    def register(work: Work) -> Work:
+        HANDLERS[kind] = Handler(work, long)
+        return work
+
+    return register

@@ -1,0 +1,13 @@
+from celery import shared_task
+
+from memorybase.jobs import worker
+
+
+@shared_task(name="jobs.run")
+def run(job_id: str) -> None:
+    worker.work_on(job_id)
+
+
+@shared_task(name="jobs.sweep")
+def sweep() -> None:
+    worker.sweep()

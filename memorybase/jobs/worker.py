@@ -1,0 +1,120 @@
+"""Claims jobs, runs them under a heartbeat, and picks up after workers that died."""
+
+import logging
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import DatabaseError, OperationalError, connection
+from django.db.models import F
+from django.utils import timezone
+
+from memorybase.errors import Problem
+from memorybase.jobs.models import Job
+from memorybase.jobs.queue import wake
+from memorybase.jobs.run import HANDLERS, ClaimLost, Interrupted, Run, stopping
+
+logger = logging.getLogger(__name__)
+
+MOST_ATTEMPTS = 5
+HEARTBEAT = timedelta(seconds=5)
+STALE_AFTER = timedelta(seconds=45)
+RESEND_AFTER = timedelta(seconds=8)
+
+# Half of the threads stay free for short jobs and the periodic tasks.
+_long_slots = threading.BoundedSemaphore(settings.CELERY_WORKER_CONCURRENCY // 2)
+
+
+def work_on(job_id: str) -> None:
+    kind = Job.objects.filter(id=job_id, state=Job.State.QUEUED).values_list("kind", flat=True).first()
+    if kind is None or stopping.is_set():
+        return
+    if not HANDLERS[kind].long:
+        _attempt(job_id)
+    elif _long_slots.acquire(blocking=False):
+        try:
+            _attempt(job_id)
+        finally:
+            _long_slots.release()
+        _wake_next_long_job()
+
+
+def _wake_next_long_job() -> None:
+    kinds = [kind for kind, handler in HANDLERS.items() if handler.long]
+    waiting = Job.objects.filter(state=Job.State.QUEUED, kind__in=kinds).order_by("created_at")
+    for job_id in waiting.values_list("id", flat=True)[:1]:
+        wake(job_id)
+
+
+def claim(job_id: str) -> Run | None:
+    """A job may be sent twice; only one worker wins this."""
+    token = uuid.uuid4()
+    Job.objects.filter(id=job_id, state=Job.State.QUEUED).update(
+        state=Job.State.RUNNING, claim=token, attempts=F("attempts") + 1, seen_at=timezone.now()
+    )
+    job = Job.objects.filter(id=job_id, claim=token).first()
+    return Run(job) if job else None
+
+
+def _attempt(job_id: str) -> None:
+    if run := claim(job_id):
+        with suppress(ClaimLost), _heartbeat(run):
+            _execute(run)
+
+
+def _execute(run: Run) -> None:
+    try:
+        HANDLERS[run.job.kind].work(run)
+    except ClaimLost:
+        raise
+    except Interrupted:
+        run.update(state=Job.State.QUEUED, claim=None, attempts=F("attempts") - 1)
+    except Problem as problem:
+        run.fail(problem.body())
+    except OperationalError as error:
+        if run.job.attempts < MOST_ATTEMPTS:
+            run.update(state=Job.State.QUEUED, claim=None)
+        else:
+            run.fail(
+                {"code": "database_unavailable", "detail": f"The database failed: {error}. Retry the job."}
+            )
+    except Exception as error:
+        detail = f"The job stopped on an unexpected {type(error).__name__}. The server's log has the details."
+        run.fail({"code": "internal_error", "detail": detail})
+        logger.exception("Job %s failed", run.job.id)
+
+
+@contextmanager
+def _heartbeat(run: Run) -> Iterator[None]:
+    ended = threading.Event()
+
+    def beat() -> None:
+        while not ended.wait(HEARTBEAT.total_seconds()):
+            with suppress(DatabaseError):
+                run.claimed.update(seen_at=timezone.now())
+            connection.close()
+
+    threading.Thread(target=beat, name="heartbeat", daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+
+
+def sweep() -> None:
+    """Takes jobs back from silent workers, and sends again those that no worker has taken."""
+    now = timezone.now()
+    silent = Job.objects.filter(state=Job.State.RUNNING, seen_at__lt=now - STALE_AFTER)
+    detail = f"The job's worker died {MOST_ATTEMPTS} times. Check the server's log and memory, then retry it."
+    silent.filter(attempts__gte=MOST_ATTEMPTS).update(
+        state=Job.State.FAILED, claim=None, finished_at=now, error={"code": "worker_lost", "detail": detail}
+    )
+    silent.update(state=Job.State.QUEUED, claim=None)
+    waiting = Job.objects.filter(state=Job.State.QUEUED, seen_at__lt=now - RESEND_AFTER)
+    due = list(waiting.order_by("seen_at", "created_at").values_list("id", flat=True)[:1000])
+    waiting.filter(id__in=due).update(seen_at=now)
+    for job_id in due:
+        wake(job_id)

@@ -1,0 +1,62 @@
+"""Edits, versions and deletion."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from memorybase.access.caller import one
+from memorybase.bases.models import Memory, MemoryBase, State, Versioned
+from memorybase.errors import Invalid
+from memorybase.inputs import Content, Input
+from memorybase.memories.remember import Editable
+from memorybase.memories.writer import Writer, writing
+
+
+class Edit(Editable):
+    """Only the fields that are named change. A memory's scope and key never do."""
+
+    content: Content = ""
+
+
+class Restore(Input):
+    version: Annotated[int, Field(ge=1, lt=2**31)]
+
+
+def _current(writer: Writer, memory: Memory) -> Memory:
+    return one(writer.base.memories.all(), "memory", row=memory.row)
+
+
+def _revise(base: MemoryBase, memory: Memory, fields: Mapping[str, Any]) -> Memory:
+    with writing(base, [fields["content"]] if "content" in fields else []) as writer:
+        memory = _current(writer, memory)
+        if any(getattr(memory, name) != value for name, value in fields.items()):
+            writer.revise(memory, fields)
+        return memory
+
+
+def edit(base: MemoryBase, memory: Memory, change: Edit) -> Memory:
+    """An edit that changes nothing makes no version."""
+    return _revise(base, memory, change.given())
+
+
+def history(memory: Memory) -> list[Versioned]:
+    """Every version, oldest first. The last is the memory as it is."""
+    return [*memory.versions.filter(version__lt=memory.version).order_by("version"), memory]
+
+
+def restore(base: MemoryBase, memory: Memory, version: int) -> Memory:
+    """Makes a new, active version that says what `version` said."""
+    wanted = memory if version == memory.version else memory.versions.filter(version=version).first()
+    if wanted is None:
+        raise Invalid.field(
+            "version", f"This memory has no version {version}. Its history lists those it has."
+        )
+    fields = {name: getattr(wanted, name) for name in [*Editable.model_fields, "source"]}
+    return _revise(base, memory, {**fields, "state": State.ACTIVE})
+
+
+def forget(base: MemoryBase, memory: Memory) -> None:
+    """Deletes the memory for good, with its versions and vectors."""
+    with writing(base) as writer:
+        writer.delete([memory.row])

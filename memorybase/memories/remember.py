@@ -1,0 +1,143 @@
+"""Stores memories as they were written."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from django.utils import timezone
+from pydantic import Field
+
+from memorybase import limits
+from memorybase.bases.digests import stamp
+from memorybase.bases.filters import TypeChoice
+from memorybase.bases.models import Memory, MemoryBase, MemoryType, State
+from memorybase.bases.shapes import plain_source
+from memorybase.errors import Conflict
+from memorybase.inputs import Content, Input, Label, Metadata, Scoped, Share, Tags, Time
+from memorybase.memories.writer import Writer, writing
+
+KeyInScope = tuple[str | None, str | None, str | None]
+
+
+class Editable(Input):
+    content: Content
+    type: TypeChoice = MemoryType.FACT
+    category: Label | None = None
+    tags: Tags = []
+    importance: Share = 0.5
+    metadata: Metadata = {}
+    expires_at: Time | None = None
+
+
+class Draft(Editable, Scoped):
+    session_id: Label | None = None
+    key: Label | None = Field(None, description="Writing the same key in the same scope makes a new version.")
+    created_at: Time | None = None
+
+
+class Batch(Input):
+    memories: Annotated[list[Draft], Field(min_length=1, max_length=limits.BATCH)]
+
+
+@dataclass(frozen=True)
+class Stored:
+    memory: Memory
+    created: bool
+
+
+def require_active(base: MemoryBase) -> None:
+    """For agents' calls. The base's owner can still edit, import and export."""
+    if not base.is_active:
+        raise Conflict("The base is inactive. Set its status to active to use it.", code="base_inactive")
+
+
+def build(base: MemoryBase, draft: Draft, **more: Any) -> Memory:
+    """An unsaved memory. `more` holds the fields that a draft does not."""
+    now = timezone.now()
+    fields = {name: getattr(draft, name) for name in Draft.model_fields}
+    times = {"created_at": draft.created_at or now, "updated_at": now}
+    return stamp(Memory(base_id=base.id, **{**fields, **times, **more}))
+
+
+def remember(base: MemoryBase, drafts: Sequence[Draft], *, source: str = "api") -> list[Stored]:
+    """Stores all of the drafts or none, and answers in their order."""
+    memories = [build(base, draft, source=plain_source(source)) for draft in drafts]
+    with writing(base, [draft.content for draft in drafts]) as writer:
+        return put(writer, memories)
+
+
+def key_in_scope(memory: Memory) -> KeyInScope:
+    return memory.key, memory.user_id, memory.agent_id
+
+
+def with_same_keys(base: MemoryBase, memories: Sequence[Memory]) -> list[Memory]:
+    """The stored memories that have the key and the scope of one of these."""
+    wanted = {key_in_scope(memory) for memory in memories if memory.key}
+    keyed = Memory.objects.filter(base=base, key__in={key for key, _, _ in wanted})
+    # Every user may have the same key, and only a few of them are wanted.
+    users = {user for _, user, _ in wanted}
+    found = [
+        *keyed.filter(user_id__in=users - {None}),
+        *(keyed.filter(user_id=None) if None in users else []),
+    ]
+    return [memory for memory in found if key_in_scope(memory) in wanted]
+
+
+class _Known:
+    """The memories that a new one may turn out to be."""
+
+    def __init__(self, base: MemoryBase, memories: Sequence[Memory]) -> None:
+        self._by_key: dict[KeyInScope, Memory] = {}
+        self._by_content: dict[str, Memory] = {}
+        alike = Memory.objects.filter(
+            base=base, fingerprint__in={m.fingerprint for m in memories if _is_unique(m)}
+        )
+        found = [*alike.exclude(type=MemoryType.TURN), *with_same_keys(base, memories)]
+        for memory in sorted(found, key=lambda memory: (memory.state == State.ACTIVE, -memory.row)):
+            self.add(memory)
+
+    def add(self, memory: Memory) -> None:
+        if memory.key:
+            self._by_key[key_in_scope(memory)] = memory
+        if memory.type != MemoryType.TURN and memory.state == State.ACTIVE and not memory.is_expired:
+            self._by_content[memory.fingerprint] = memory
+
+    def match(self, memory: Memory) -> Memory | None:
+        if memory.key:
+            return self._by_key.get(key_in_scope(memory))
+        return self._by_content.get(memory.fingerprint) if _is_unique(memory) else None
+
+    def discard(self, memory: Memory) -> None:
+        if self._by_content.get(memory.fingerprint) == memory:
+            del self._by_content[memory.fingerprint]
+
+
+def _is_unique(memory: Memory) -> bool:
+    """Whether the same content in the same scope is the same memory."""
+    return not memory.key and memory.type != MemoryType.TURN
+
+
+def put(writer: Writer, memories: Sequence[Memory]) -> list[Stored]:
+    """Inserts what is new. A known key gets a new version, and known content is left as it is."""
+    known = _Known(writer.base, memories)
+    results: list[Stored] = []
+    unsaved: list[Memory] = []
+    for memory in memories:
+        existing = known.match(memory)
+        if existing is None:
+            unsaved.append(memory)
+        elif memory.key:
+            writer.insert(unsaved)
+            unsaved = []
+            fields = {
+                name: getattr(memory, name) for name in [*Editable.model_fields, "source", "session_id"]
+            }
+            known.discard(existing)
+            # A copy, since an earlier result of this batch may be the version before.
+            existing = copy.copy(existing)
+            writer.revise(existing, {**fields, "state": State.ACTIVE})
+        known.add(existing or memory)
+        results.append(Stored(existing or memory, created=existing is None))
+    writer.insert(unsaved)
+    return results

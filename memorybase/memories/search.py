@@ -1,0 +1,112 @@
+"""Search, and the log of agents' attempts that the recall rate is made from."""
+
+from dataclasses import dataclass
+from typing import Annotated, Self
+from uuid import UUID
+
+from django.db import transaction
+from django.utils import timezone
+from pydantic import AfterValidator, Field, model_validator
+
+from memorybase import limits
+from memorybase.access.caller import Caller
+from memorybase.bases.filters import SearchFilters
+from memorybase.bases.models import MemoryBase
+from memorybase.engine import engine_for
+from memorybase.errors import Forbidden, Invalid, NotFound, Unavailable
+from memorybase.inputs import ResultCount, Scoped, Share, filled, not_built
+from memorybase.memories.remember import require_active
+from memorybase.retrieval.query import Cutoff, Found, Query
+from memorybase.retrieval.stored import ProfileChanged
+from metrics.recall import log_attempt
+from strategies.models import RecallConfig
+
+_NO_USER_HINT = "Without a user_id, only shared memories are searched. Pass the user's id, or all_users: true for everyone's."
+
+
+class SearchRequest(Scoped):
+    query: Annotated[str, Field(max_length=limits.QUERY), AfterValidator(filled)]
+    all_users: bool = False
+    filters: SearchFilters | None = None
+    limit: ResultCount | None = Field(
+        None, description="Overrides the base's and the strategies' max_memories."
+    )
+    threshold: Share | None = Field(None, description="Overrides their similarity_threshold.")
+    rerank: bool = Field(False, description="Blend a cross-encoder into the top of the ranking. Slower.")
+    explain: bool = Field(False, description="Give each signal's share of each result's rank.")
+    layers: Annotated[None, not_built("Searching layers")] = None
+    session_id: Annotated[
+        None, not_built("Searching a session (to narrow by one, use filters.session_id)")
+    ] = None
+
+    @model_validator(mode="after")
+    def _one_way_to_name_users(self) -> Self:
+        if self.all_users and self.user_id:
+            raise Invalid.field("all_users", "Give either user_id or all_users, not both.")
+        return self
+
+
+@dataclass(frozen=True)
+class Answer:
+    found: Found
+    retrieval_id: UUID
+    hint: str | None
+
+
+def _query(base: MemoryBase, request: SearchRequest) -> Query:
+    def cutoff(config: RecallConfig) -> Cutoff:
+        threshold = config.similarity_threshold if request.threshold is None else request.threshold
+        return Cutoff(request.limit or config.max_memories, threshold)
+
+    return Query(
+        text=request.query,
+        cutoff=cutoff(base),
+        strategy_cutoffs={strategy.id: cutoff(strategy) for strategy in base.strategies.all()},
+        user_id=request.user_id,
+        agent_id=request.agent_id,
+        all_users=request.all_users,
+        condition=request.filters.condition(base.id) if request.filters else None,
+        rerank=request.rerank,
+        explain=request.explain,
+    )
+
+
+def search(base: MemoryBase, request: SearchRequest) -> Found:
+    """A search that is not an agent's, such as one tried in the dashboard. It leaves no trace."""
+    query = _query(base, request)
+    try:
+        return engine_for(base).search(query)
+    except ProfileChanged as error:
+        current = MemoryBase.objects.filter(id=base.id).first()
+        if current is None:
+            raise NotFound("The base was deleted.") from error
+        if current.active_embedding == base.active_embedding:
+            detail = "Some of the base's memories have no vectors. Change its embedding profile to make them."
+            raise Unavailable(detail, code="vectors_missing") from error
+        return search(current, request)
+
+
+def recall(caller: Caller, base: MemoryBase, request: SearchRequest) -> Answer:
+    """An agent's search, through whichever door. It counts toward the recall rate even if it fails."""
+    if request.all_users and caller.user_id:
+        raise Forbidden("This key is bound to one user, so it cannot search all_users.")
+    request = caller.held(request)
+    require_active(base)
+    found = None
+    try:
+        found = search(base, request)
+    finally:
+        retrieval_id = _log(base, found)
+    forgot_user = not (found.hits or request.user_id or request.all_users)
+    return Answer(found, retrieval_id, _NO_USER_HINT if forgot_user else None)
+
+
+def _log(base: MemoryBase, found: Found | None) -> UUID:
+    now = timezone.now()
+    with transaction.atomic():
+        if not MemoryBase.objects.filter(id=base.id).update(last_used_at=now):
+            raise NotFound("The base was deleted.")
+        if found is None:
+            return log_attempt(base.id, at=now, best_score=None, failed=True)
+        best_score = found.hits[0].score if found.hits else None
+        return log_attempt(base.id, at=now, best_score=best_score, empty_scope=not found.searched)

@@ -1,0 +1,101 @@
+"""The one way that memories change: embed first, then a short transaction under the base's lock."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from memorybase.bases import changes
+from memorybase.bases.digests import stamp
+from memorybase.bases.models import VERSIONED_FIELDS, Embedding, Memory, MemoryBase, MemoryVersion
+from memorybase.engine import catalogue, engine_for
+from memorybase.retrieval import stored
+from memorybase.retrieval.transformer import Floats
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """The vectors of some texts in one profile."""
+
+    profile: str
+    vectors: dict[str, Floats]
+    unreadable: set[str]
+
+    def store(self, memories: Iterable[Memory]) -> None:
+        Embedding.objects.bulk_create(
+            stored.pack(
+                memory,
+                self.profile,
+                self.vectors[memory.content],
+                trusted=memory.content not in self.unreadable,
+            )
+            for memory in memories
+        )
+
+
+def embed(base: MemoryBase, profile_name: str, texts: Iterable[str]) -> Embedded:
+    distinct = list(dict.fromkeys(texts))
+    if not distinct:
+        return Embedded(profile_name, {}, set())
+    profile = catalogue.profile(profile_name)
+    vectors = dict(zip(distinct, engine_for(base).add(distinct, profile), strict=True))
+    return Embedded(profile_name, vectors, {text for text in distinct if not profile.reads(text)})
+
+
+class Writer:
+    """It can store only texts that `writing` was given. `base` is locked and current."""
+
+    def __init__(self, base: MemoryBase, embedded: Embedded) -> None:
+        self.base = base
+        self.embedded = embedded
+        self.changed: set[int] = set()
+
+    def insert(self, memories: Sequence[Memory]) -> None:
+        """The memories must be stamped, as `remember.build` leaves them."""
+        Memory.objects.bulk_create(memories)
+        self.embedded.store(memories)
+        self.changed.update(memory.row for memory in memories)
+
+    def revise(self, memory: Memory, fields: Mapping[str, Any]) -> None:
+        """Makes a new version of `memory`, which must have been read under this lock."""
+        MemoryVersion.objects.create(
+            memory=memory, **{name: getattr(memory, name) for name in VERSIONED_FIELDS}
+        )
+        reworded = fields.get("content", memory.content) != memory.content
+        self.amend(memory, {**fields, "version": memory.version + 1, "updated_at": timezone.now()})
+        if reworded:
+            memory.embeddings.all().delete()
+            self.embedded.store([memory])
+
+    def amend(self, memory: Memory, fields: Mapping[str, Any]) -> None:
+        """Changes fields that are no part of a version, such as the state."""
+        for name, value in fields.items():
+            setattr(memory, name, value)
+        stamp(memory).save()
+        self.changed.add(memory.row)
+
+    def delete(self, rows: Sequence[int]) -> None:
+        Memory.objects.filter(base=self.base, row__in=rows).only("row").delete()
+        self.changed.update(rows)
+
+
+@contextmanager
+def writing(base: MemoryBase, texts: Sequence[str] = ()) -> Iterator[Writer]:
+    """Never enter this inside a transaction: embedding is slow, and SQLite has one write lock for everyone."""
+    while True:
+        embedded = embed(base, base.active_embedding, texts)
+        with transaction.atomic():
+            locked = changes.lock(base)
+            base.active_embedding = locked.active_embedding
+            # Re-embedding may have ended meanwhile, and a base never mixes the vectors of two models.
+            if locked.active_embedding != embedded.profile:
+                continue
+            writer = Writer(locked, embedded)
+            yield writer
+            if writer.changed:
+                changes.record(locked, writer.changed)
+        base.revision = locked.revision
+        return

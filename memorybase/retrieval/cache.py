@@ -1,0 +1,122 @@
+"""This process's segments: bounded by bytes, and brought up to date from the change log before each use."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from uuid import UUID
+
+from django.conf import settings
+from django.db.models import QuerySet
+
+from memorybase.bases import changes
+from memorybase.bases.models import Change, Memory, MemoryBase
+from memorybase.retrieval import stored
+from memorybase.retrieval.segment import Segment
+
+_BATCH = 2_000
+
+
+@dataclass(frozen=True)
+class Part:
+    """The memories of one user, the shared ones (no `user_id`), or with `everyone` the whole base."""
+
+    base_id: UUID
+    profile: str
+    user_id: str | None = None
+    everyone: bool = False
+
+    def memories(self) -> QuerySet[Memory]:
+        memories = Memory.objects.filter(base_id=self.base_id)
+        return memories if self.everyone else memories.filter(user_id=self.user_id)
+
+
+def _add(segment: Segment, part: Part, memories: QuerySet[Memory]) -> None:
+    entries = stored.entries(stored.entry_rows(memories, part.profile).iterator(_BATCH))
+    while batch := list(islice(entries, _BATCH)):
+        segment.add(batch)
+
+
+def _catch_up(segment: Segment, part: Part, revision: int) -> None:
+    """Rows that are read here may be newer than `revision`. Applying their change again does no harm."""
+    if segment.revision is None:
+        # A load that failed may have left some rows behind.
+        segment.remove(segment.rows.values.tolist())
+        _add(segment, part, part.memories())
+    else:
+        log = Change.objects.filter(
+            base_id=part.base_id, revision__gt=segment.revision, revision__lte=revision
+        )
+        rows = list(set(log.values_list("row", flat=True)))
+        segment.remove(rows)
+        for start in range(0, len(rows), _BATCH):
+            _add(segment, part, part.memories().filter(row__in=rows[start : start + _BATCH]))
+    segment.revision = revision
+
+
+def _reloads_sooner(segment: Segment, revision: int) -> bool:
+    """A small user in a busy base is quicker to load than to follow."""
+    behind = 0 if segment.revision is None else revision - segment.revision
+    return behind > min(max(10 * len(segment), _BATCH), changes.KEPT)
+
+
+class IndexCache:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._segments: OrderedDict[Part, Segment] = OrderedDict()
+        self._sizes: dict[Part, int] = {}
+        self.nbytes = 0
+
+    @contextmanager
+    def open(self, base: MemoryBase, user_id: str | None, *, all_users: bool) -> Iterator[list[Segment]]:
+        """The locked segments that a search may see, each at least as new as `base`."""
+        parts = [Part(base.id, base.active_embedding, everyone=all_users)]
+        if user_id is not None:
+            # The user's lock comes first, so that loading one user never holds up the others.
+            parts.insert(0, Part(base.id, base.active_embedding, user_id))
+        with ExitStack() as locks:
+            yield [locks.enter_context(self._current(part, base.revision)) for part in parts]
+
+    def drop(self, base_id: UUID) -> None:
+        with self._lock:
+            for part in [part for part in self._segments if part.base_id == base_id]:
+                self._evict(part)
+
+    @contextmanager
+    def _current(self, part: Part, revision: int) -> Iterator[Segment]:
+        segment = self._get(part, revision)
+        with segment.lock:
+            if segment.revision is None or segment.revision < revision:
+                try:
+                    _catch_up(segment, part, revision)
+                finally:
+                    self._resize(part, segment)
+            yield segment
+
+    def _get(self, part: Part, revision: int) -> Segment:
+        with self._lock:
+            segment = self._segments.get(part)
+            if segment is None or _reloads_sooner(segment, revision):
+                segment = self._segments[part] = Segment()
+            self._segments.move_to_end(part)
+            return segment
+
+    def _resize(self, part: Part, segment: Segment) -> None:
+        with self._lock:
+            if self._segments.get(part) is not segment:
+                return
+            self.nbytes += segment.nbytes - self._sizes.get(part, 0)
+            self._sizes[part] = segment.nbytes
+            if segment.nbytes > settings.INDEX_CACHE_BYTES:
+                self._evict(part)
+            while self.nbytes > settings.INDEX_CACHE_BYTES:
+                self._evict(next(iter(self._segments)))
+
+    def _evict(self, part: Part) -> None:
+        del self._segments[part]
+        self.nbytes -= self._sizes.pop(part, 0)
+
+
+index = IndexCache()

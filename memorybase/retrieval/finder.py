@@ -1,0 +1,93 @@
+"""A search from its vector to its hits: the index, the ranking, the cut, and the rows read back."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from uuid import UUID
+
+import numpy as np
+from django.db.models import Q
+from django.utils import timezone
+
+from memorybase.bases.models import Memory, MemoryBase, State
+from memorybase.retrieval.cache import index
+from memorybase.retrieval.candidates import Probe, gather
+from memorybase.retrieval.profiles import Profile
+from memorybase.retrieval.query import Found, Hit, Query
+from memorybase.retrieval.ranking import DEPTH, Ranking, rank
+from memorybase.retrieval.segment import Ints
+from memorybase.retrieval.transformer import Floats
+
+
+def find(base: MemoryBase, profile: Profile, query: Query, vector: Floats) -> Found:
+    probe = Probe(
+        text=query.text,
+        vector=vector,
+        now=timezone.now(),
+        trusted=profile.reads(query.text),
+        agent_id=query.agent_id,
+        rows=_filtered(base, query),
+    )
+    depth = max(DEPTH, query.cutoff.limit)
+    while True:
+        with index.open(base, query.user_id, all_users=query.all_users) as segments:
+            found = gather(segments, probe, depth)
+        if found is None:
+            return Found([], searched=0)
+        ranking = rank(
+            found, probe, profile.calibration, rerank=partial(_texts, base) if query.rerank else None
+        )
+        chosen, crowded = _cut(ranking, query)
+        if not crowded or depth >= found.searched:
+            return Found(_hits(base, query, ranking, chosen), found.searched)
+        depth *= 10
+
+
+def _filtered(base: MemoryBase, query: Query) -> Ints | None:
+    if not query.condition:
+        return None
+    memories = Memory.objects.filter(query.condition, base=base)
+    if not query.all_users:
+        memories = memories.filter(Q(user_id=query.user_id) | Q(user_id=None))
+    return np.fromiter(memories.values_list("row", flat=True), np.int64)
+
+
+def _cut(ranking: Ranking, query: Query) -> tuple[list[int], bool]:
+    """The positions to return, and whether a full strategy may have crowded others out of the candidates."""
+    chosen: list[int] = []
+    taken: Counter[UUID | None] = Counter()
+    least = min(cutoff.threshold for cutoff in [query.cutoff, *query.strategy_cutoffs.values()])
+    held_back = 0
+    for position, (score, strategy) in enumerate(zip(ranking.scores, ranking.strategies, strict=True)):
+        if score < least or len(chosen) == query.cutoff.limit:
+            break
+        cutoff = query.strategy_cutoffs.get(strategy, query.cutoff)
+        if score >= cutoff.threshold and taken[strategy] < cutoff.limit:
+            taken[strategy] += 1
+            chosen.append(position)
+        else:
+            held_back += 1
+    return chosen, len(chosen) < query.cutoff.limit and held_back >= DEPTH // 2
+
+
+def _read(base: MemoryBase, rows: Sequence[int]) -> dict[int, Memory]:
+    """A memory that left the base since the index was brought up to date is missing here."""
+    memories = Memory.objects.filter(row__in=rows)
+    return {
+        memory.row: memory
+        for memory in memories
+        if memory.base_id == base.id and memory.state == State.ACTIVE
+    }
+
+
+def _texts(base: MemoryBase, rows: Sequence[int]) -> dict[int, str]:
+    return {row: memory.content for row, memory in _read(base, rows).items()}
+
+
+def _hits(base: MemoryBase, query: Query, ranking: Ranking, chosen: list[int]) -> list[Hit]:
+    memories = _read(base, [ranking.rows[position] for position in chosen])
+    return [
+        Hit(memory, ranking.scores[position], ranking.shares(position) if query.explain else None)
+        for position in chosen
+        if (memory := memories.get(ranking.rows[position]))
+    ]

@@ -1,0 +1,106 @@
+"""The recall rate: the share of agents' searches that found a likely match."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import Count, F, Q, QuerySet
+
+from metrics.models import RecallMetrics, Retrieval
+
+SUCCESS_ABOVE = 0.5
+BUCKET = timedelta(minutes=5)
+BUCKETS_SHOWN = 12
+LOG_KEPT = timedelta(days=35)
+
+_BATCH = 5_000
+_COUNTS = {
+    "total_retrievals": Count("row"),
+    "successful_retrievals": Count("row", filter=Q(successful=True)),
+    "empty": Count("row", filter=Q(empty_scope=True)),
+}
+
+
+@dataclass(frozen=True)
+class Tally:
+    total: int = 0
+    successful: int = 0
+    empty_scope: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.total + other.total, self.successful + other.successful, self.empty_scope + other.empty_scope
+        )
+
+    @property
+    def rate(self) -> float | None:
+        """A percentage. With no attempts there is no rate, which is not the same as 0."""
+        return round(100 * self.successful / self.total, 2) if self.total else None
+
+
+def bucket_of(moment: datetime) -> datetime:
+    return moment - (moment - datetime(2000, 1, 1, tzinfo=UTC)) % BUCKET
+
+
+def log_attempt(
+    base_id: UUID, *, at: datetime, best_score: float | None, empty_scope: bool = False, failed: bool = False
+) -> UUID:
+    """Returns the attempt's id."""
+    successful = best_score is not None and best_score > SUCCESS_ABOVE
+    return Retrieval.objects.create(
+        base_id=base_id,
+        at=at,
+        bucket=bucket_of(at),
+        best_score=best_score,
+        successful=successful,
+        empty_scope=empty_scope,
+        failed=failed,
+    ).id
+
+
+def fold(now: datetime) -> None:
+    """Counts each attempt of a closed bucket into that bucket's row, exactly once.
+
+    An attempt is marked in the transaction that counts it. So this can run late, twice or concurrently,
+    and the log can be pruned without changing a figure.
+    """
+    due = Retrieval.objects.filter(folded=False, bucket__lt=bucket_of(now))
+    while due.exists():
+        with transaction.atomic():
+            rows = list(due.select_for_update().values_list("row", flat=True)[:_BATCH])
+            attempts = Retrieval.objects.filter(row__in=rows)
+            for base_id, bucket, *counts in attempts.values_list("base_id", "bucket").annotate(**_COUNTS):
+                _add(base_id, bucket, Tally(*counts))
+            attempts.update(folded=True)
+
+
+def _add(base_id: UUID, bucket: datetime, tally: Tally) -> None:
+    row, _ = RecallMetrics.objects.get_or_create(base_id=base_id, timestamp=bucket)
+    RecallMetrics.objects.filter(id=row.id).update(
+        total_retrievals=F("total_retrievals") + tally.total,
+        successful_retrievals=F("successful_retrievals") + tally.successful,
+        empty_scope=F("empty_scope") + tally.empty_scope,
+    )
+
+
+def prune(now: datetime) -> None:
+    Retrieval.objects.filter(folded=True, bucket__lt=now - LOG_KEPT).delete()
+
+
+def last_hour(bases: QuerySet[Any] | Iterable[UUID], now: datetime) -> dict[datetime, Tally]:
+    """Twelve buckets by their start, oldest first. The last is still open."""
+    starts = [bucket_of(now) - BUCKET * age for age in reversed(range(BUCKETS_SHOWN))]
+    stored = RecallMetrics.objects.filter(base__in=bases, timestamp__gte=starts[0])
+    live = Retrieval.objects.filter(base__in=bases, folded=False, bucket__gte=starts[0])
+    # One statement, so that a fold in between cannot make an attempt count twice or not at all.
+    both = stored.values_list("timestamp", "total_retrievals", "successful_retrievals", "empty_scope").union(
+        live.values_list("bucket").annotate(**_COUNTS), all=True
+    )
+    tallies: defaultdict[datetime, Tally] = defaultdict(Tally)
+    for start, *counts in both:
+        tallies[start] += Tally(*counts)
+    return {start: tallies[start] for start in starts}

@@ -1,0 +1,66 @@
+import time
+
+import pytest
+from django.core.cache import cache
+
+from memorybase.access.caller import Caller
+from memorybase.access.keys import KeyRequest, create_key
+from memorybase.access.models import Account
+from memorybase.inputs import parse
+from memorybase.memories.bases import BaseRequest, create_base
+from tests.agent import PASSWORD, Agent
+
+
+@pytest.fixture
+def owner(transactional_db):
+    """Transactions really commit in these tests, since workers and servers read from other threads."""
+    cache.clear()
+    return Account.objects.create_superuser("owner", password=PASSWORD)
+
+
+@pytest.fixture
+def outsider(transactional_db):
+    return Account.objects.create_user("outsider", password=PASSWORD)
+
+
+@pytest.fixture
+def make_base(owner):
+    def make(name="Support", account=owner, **fields):
+        return create_base(account.id, parse(BaseRequest, {"name": name, **fields}))
+
+    return make
+
+
+@pytest.fixture
+def base(make_base):
+    return make_base()
+
+
+@pytest.fixture
+def make_agent(owner):
+    def make(permission="manage", account=owner, **bounds):
+        request = parse(KeyRequest, {"permission": permission, **bounds})
+        return Agent(create_key(Caller(account.id), request)[1])
+
+    return make
+
+
+@pytest.fixture
+def api(make_agent):
+    """The REST API, with the owner's manage key."""
+    return make_agent()
+
+
+@pytest.fixture
+def worker(transactional_db):
+    """A real Celery worker, on threads of this process. Without it, jobs stay queued."""
+    from celery.contrib.testing.worker import start_worker
+
+    from memorybase.jobs.models import Job
+    from memorybase.site.celery import app
+
+    with start_worker(app, pool="threads", concurrency=4, perform_ping_check=False, loglevel="WARNING"):
+        yield
+        deadline = time.monotonic() + 60
+        while Job.objects.filter(state="running").exists() and time.monotonic() < deadline:
+            time.sleep(0.02)
