@@ -38,6 +38,11 @@ LLM_PROVIDER = options.text("MEMORYBASE_LLM_PROVIDER")
 LLM_MODEL = options.text("MEMORYBASE_LLM_MODEL")
 LLM_BASE_URL = options.text("MEMORYBASE_LLM_BASE_URL")
 LLM_API_KEY = options.text("MEMORYBASE_LLM_API_KEY")
+LLM_PROMPT = options.text("MEMORYBASE_LLM_PROMPT") or "full"
+LLM_TIMEOUT = options.number("MEMORYBASE_LLM_TIMEOUT", 120)
+LLM_ATTEMPTS = options.number("MEMORYBASE_LLM_ATTEMPTS", 4)
+LLM_MAX_TOKENS = options.number("MEMORYBASE_LLM_MAX_TOKENS", 4_000)
+LLM_PIECE_BYTES = options.number("MEMORYBASE_LLM_PIECE_BYTES", 8_000, least=1_000)
 
 # These libraries read their environment once, when they are first imported.
 os.environ["MEM0_TELEMETRY"] = "false"
