@@ -1,8 +1,12 @@
 """The Celery application: `celery -A memorybase.site worker`, and the same for `beat`."""
 
 import os
+from contextlib import suppress
 
-from celery import Celery
+from celery import Celery, signals
+from kombu.exceptions import OperationalError
+
+from memorybase.site.failures import one_line_failures
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "memorybase.site.settings")
 
@@ -11,3 +15,28 @@ app.config_from_object("django.conf:settings", namespace="CELERY")
 app.autodiscover_tasks()
 # Without this, a task sent from any thread but the main one would go to Celery's own default broker.
 app.set_default()
+
+
+@signals.celeryd_init.connect
+def prepare_worker(**_: object) -> None:
+    """A worker in a process of its own may start before the server does."""
+    from memorybase.site import startup
+
+    with one_line_failures():
+        startup.prepare()
+
+
+@signals.worker_shutting_down.connect
+def interrupt_jobs(**_: object) -> None:
+    from memorybase.jobs.run import stopping
+
+    stopping.set()
+
+
+@signals.beat_init.connect
+def catch_up(**_: object) -> None:
+    """Beat waits a whole interval before a task's first run, and a server may never stay up for that long."""
+    # Beat itself reports a broker that is down, and keeps trying.
+    with suppress(OperationalError):
+        for entry in app.conf.beat_schedule.values():
+            app.send_task(entry["task"], retry=False, ignore_result=True, **entry["options"])

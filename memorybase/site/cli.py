@@ -1,17 +1,59 @@
 """The `memorybase` command."""
 
 import os
+import signal
 import sys
+
+from memorybase import __version__
+from memorybase.site.failures import one_line_failures
+
+_INTERRUPTED = 130
+_HELP = """\
+usage: memorybase COMMAND [OPTIONS]
+
+A self-hosted manager of long-term memory for AI agents.
+
+Commands:
+{commands}
+
+`memorybase COMMAND --help` gives a command's options, and `memorybase --version` the version.
+Django's commands work too, such as changepassword. `memorybase help --commands` lists them all."""
+
+
+def _help() -> str:
+    import django
+    from django.core.management import get_commands, load_command_class
+
+    django.setup()
+    ours = [(name, app) for name, app in get_commands().items() if app.startswith("memorybase.")]
+    ours.sort(key=lambda command: (command[0] != "serve", command[0]))
+    lines = [
+        f"  {name:<15}{load_command_class(app, name).help.split('. ')[0].rstrip('.')}" for name, app in ours
+    ]
+    return _HELP.format(commands="\n".join(lines))
+
+
+def _run(arguments: list[str]) -> None:
+    from django.core.management import execute_from_command_line
+
+    # Django would hide a fault in the settings behind "Unknown command".
+    __import__(os.environ.setdefault("DJANGO_SETTINGS_MODULE", "memorybase.site.settings"))
+    if arguments in ([], ["help"], ["--help"], ["-h"]):
+        print(_help())
+    else:
+        execute_from_command_line(["memorybase", *arguments])
 
 
 def main() -> None:
-    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "memorybase.site.settings")
-    from django.core.exceptions import ImproperlyConfigured
-    from django.core.management import execute_from_command_line
-
+    arguments = sys.argv[1:]
+    if arguments[:1] in (["version"], ["--version"]):
+        print(f"memorybase {__version__}")
+        return
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     try:
-        # Django would hide a fault in the settings behind "Unknown command".
-        __import__(os.environ["DJANGO_SETTINGS_MODULE"])
-        execute_from_command_line(sys.argv)
-    except ImproperlyConfigured as error:
-        sys.exit(str(error))
+        with one_line_failures():
+            _run(arguments)
+    except KeyboardInterrupt:
+        # Stopping is how a server is meant to end.
+        sys.exit(0 if arguments[:1] == ["serve"] else _INTERRUPTED)

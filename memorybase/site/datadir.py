@@ -23,6 +23,17 @@ def prepare(folder: Path) -> Path:
     return folder
 
 
+def private_database(path: Path) -> None:
+    """SQLite would make the file readable by all. Its journal takes the mode of the file."""
+    try:
+        if not path.exists():
+            path.touch(mode=0o600)
+    except OSError as error:
+        raise ImproperlyConfigured(
+            f"Cannot make the database {path} ({error.strerror}). Set DATABASE_URL to a file in a writable folder."
+        ) from error
+
+
 def secret(path: Path) -> str:
     """Reads the secret at `path`, making it first if need be. Processes that start together agree on it."""
     try:

@@ -8,6 +8,8 @@ from typing import Any
 import environ
 from django.core.exceptions import ImproperlyConfigured
 
+from memorybase.site import datadir
+
 _SECONDS = {
     "s": 1,
     "sec": 1,
@@ -52,6 +54,13 @@ def rate(name: str, default: str) -> tuple[int, int] | None:
     return int(found[1]), _SECONDS[found[2]]
 
 
+def redis_url(name: str) -> str:
+    url = text(name)
+    if url and not url.startswith(("redis://", "rediss://")):
+        raise ImproperlyConfigured(f"{name} must be an address such as redis://localhost:6379/0, or unset.")
+    return url
+
+
 def database(name: str, default: Path) -> dict[str, Any]:
     url = text(name)
     if url and not url.startswith("sqlite:///"):
@@ -59,4 +68,7 @@ def database(name: str, default: Path) -> dict[str, Any]:
             f"{name} must be a sqlite:/// address in this version. Unset it for the default."
         )
     path = environ.Env.db_url_config(url)["NAME"] if url else default
+    if path == ":memory:":
+        raise ImproperlyConfigured(f"{name} must name a file, such as sqlite:////srv/memorybase.sqlite3.")
+    datadir.private_database(Path(path))
     return {"ENGINE": "django.db.backends.sqlite3", "NAME": path, "OPTIONS": _SQLITE, "CONN_MAX_AGE": None}

@@ -32,7 +32,7 @@ MODEL_DIR = Path(
 INDEX_CACHE_BYTES = options.number("MEMORYBASE_INDEX_CACHE_MB", 512) * limits.MIB
 RATE_LIMIT = options.rate("MEMORYBASE_RATE_LIMIT", "6000/min")
 WEB_THREADS = options.number("MEMORYBASE_WEB_THREADS", 32, least=2)
-REDIS_URL = options.text("REDIS_URL")
+REDIS_URL = options.redis_url("REDIS_URL")
 
 LLM_PROVIDER = options.text("MEMORYBASE_LLM_PROVIDER")
 LLM_MODEL = options.text("MEMORYBASE_LLM_MODEL")
@@ -49,6 +49,8 @@ os.environ["MEM0_TELEMETRY"] = "false"
 os.environ["MEM0_DIR"] = str(DATA_DIR / "mem0")
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+# Downloads over plain HTTP stop at once on a signal, which those in native code do not.
+os.environ.setdefault("HF_HUB_DISABLE_XET", "1")
 
 DEBUG = False
 SECRET_KEY = options.text("MEMORYBASE_SECRET_KEY") or datadir.secret(DATA_DIR / "secret_key")

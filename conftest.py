@@ -1,0 +1,1 @@
+pytest_plugins = ["tests.no_skips", "tests.server"]

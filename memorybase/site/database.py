@@ -1,0 +1,23 @@
+"""Brings the database up to date. Any number of processes may ask for that at once."""
+
+from django.conf import settings
+from django.core.management import call_command
+from django.db import DatabaseError, connection
+from django.db.migrations.executor import MigrationExecutor
+from filelock import FileLock
+
+from memorybase.errors import Unavailable
+
+
+def migrate() -> None:
+    try:
+        # Even the first connection is made under the lock: SQLite does not wait its turn to switch to WAL.
+        with FileLock(settings.DATA_DIR / "migrate.lock", mode=0o600):
+            executor = MigrationExecutor(connection)
+            if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+                call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
+    except (DatabaseError, OSError) as error:
+        raise Unavailable(
+            f"Cannot use the database {connection.settings_dict['NAME']} ({error}). Check its permissions and "
+            "the free disk space, restore it from a backup, or set MEMORYBASE_DATA_DIR to another folder."
+        ) from error

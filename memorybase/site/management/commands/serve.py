@@ -1,0 +1,99 @@
+import logging
+import os
+import signal
+import sys
+import time
+from argparse import ArgumentParser, ArgumentTypeError
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from django.conf import settings
+from django.db import DatabaseError
+from django.urls import get_resolver
+
+from memorybase import __version__
+from memorybase.access import setup
+from memorybase.jobs.run import stopping
+from memorybase.site import embedded, startup
+from memorybase.site.management.base import MemorybaseCommand
+from memorybase.site.web import WebServer
+
+_GRACE_SECONDS = 4
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise ArgumentTypeError("must be a number from 0 to 65535")
+    return int(text)
+
+
+class Command(MemorybaseCommand):
+    help = "Run the dashboard and the API. Migrates the database and downloads the models first, if need be."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)"
+        )
+        parser.add_argument("--port", type=_port, default=8000, help="0 takes any free port (default: 8000)")
+        parser.add_argument(
+            "--demo", action="store_true", help="add a sample base, and an agent that searches it"
+        )
+
+    def handle(self, **options: Any) -> None:
+        web = WebServer(options["host"], options["port"])
+        if settings.REDIS_URL:
+            startup.check_redis()
+        startup.prepare()
+        # Imports every view now, so that the first request need not.
+        get_resolver().check()
+        if options["demo"]:
+            from memorybase.site import demo
+
+            demo.start()
+        status = 1
+        try:
+            if not settings.REDIS_URL:
+                embedded.start()
+            web.start()
+            self._announce(web)
+            while web.is_running:
+                time.sleep(0.2)
+        except KeyboardInterrupt:
+            status = 0
+        self._stop(web, status)
+
+    def _announce(self, web: WebServer) -> None:
+        self.say(f"Data folder: {settings.DATA_DIR}")
+        if web.on_every_address:
+            self.say(
+                f"Listening on every address, and answering to {', '.join(dict.fromkeys(settings.ALLOWED_HOSTS))}. "
+                "Add any other name or IP address that people will use to MEMORYBASE_ALLOWED_HOSTS."
+            )
+        if settings.REDIS_URL:
+            self.say(
+                "REDIS_URL is set, so jobs run in processes of their own. Start both, with the same settings:\n"
+                "  celery -A memorybase.site worker\n"
+                "  celery -A memorybase.site beat"
+            )
+        if setup.is_open():
+            self.say(f"Create the first account with this one-time link: {web.url}/setup/{setup.token()}/")
+        self.say(f"Memorybase {__version__} is running at {web.url} (Ctrl-C stops it)")
+
+    def _stop(self, web: WebServer, status: int) -> NoReturn:
+        """Gives requests and jobs a moment to end. A second signal cuts it short."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: os._exit(status))
+        stopping.set()
+        web.stop()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while (web.is_running or embedded.is_busy()) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        if embedded.is_busy():
+            with suppress(DatabaseError):
+                embedded.give_back_jobs()
+        with suppress(BrokenPipeError):
+            self.say("Stopped.")
+        logging.shutdown()
+        sys.stderr.flush()
+        # Python would wait for every pool's threads, and one may be in a long call to an LLM.
+        os._exit(status)

@@ -1,0 +1,76 @@
+"""What the sample base holds, and what its agent asks. The shop and its customers are made up."""
+
+from memorybase.bases.models import MemoryType
+from memorybase.memories.remember import Draft
+from memorybase.memories.search import SearchRequest
+
+NAME = "Sample: bike shop assistant"
+DESCRIPTION = (
+    "Made-up customers of a made-up shop. A sample agent searches it while the server runs with --demo. "
+    "Delete it whenever you like."
+)
+
+_FACT, _LIKES, _SUMMARY = MemoryType.FACT, MemoryType.USER_PREFERENCE, MemoryType.SUMMARY
+_POLICY, _GOAL, _DECISION = MemoryType.KNOWLEDGE_BASE, MemoryType.GOAL_TRACKING, MemoryType.DECISION_HISTORY
+
+MEMORIES = [
+    Draft(user_id=user_id, type=kind, category=category, content=content, tags=["sample"])
+    for user_id, kind, category, content in [
+        (None, _POLICY, "shop", "The workshop is open from 8:00 to 18:00, Tuesday to Saturday."),
+        (None, _POLICY, "shop", "Unused parts can be returned within 30 days for a full refund."),
+        (None, _POLICY, "shop", "Delivery is free for orders over 60 euros."),
+        (None, _POLICY, "repairs", "A full service costs 85 euros and takes two working days."),
+        (None, _POLICY, "repairs", "Frames have a five-year warranty, and e-bike batteries a two-year one."),
+        ("marta", _FACT, "bikes", "Marta rides a green steel touring bike with a 54 cm frame."),
+        ("marta", _LIKES, "contact", "Marta prefers to be contacted by email, never by phone."),
+        ("marta", _GOAL, "trips", "Marta is planning a cycling trip along the Danube in June."),
+        ("marta", _DECISION, "parts", "Marta chose puncture-proof tyres after three flats in one month."),
+        ("marta", _FACT, "health", "Marta gets wrist pain on rides longer than two hours."),
+        (
+            "marta",
+            _SUMMARY,
+            "orders",
+            "Marta reported a torn pannier. The shop sent a replacement and refunded the postage.",
+        ),
+        ("kenji", _FACT, "bikes", "Kenji commutes 14 km to work on an electric cargo bike."),
+        ("kenji", _FACT, "family", "Kenji has two daughters, aged four and seven."),
+        ("kenji", _LIKES, "visits", "Kenji prefers Saturday morning appointments."),
+        ("kenji", _LIKES, "payment", "Kenji likes to pay by invoice, through his company."),
+        (
+            "kenji",
+            _SUMMARY,
+            "repairs",
+            "Kenji's rear brake was squealing. The mechanic replaced the pads and will check the disc next time.",
+        ),
+        ("amara", _FACT, "bikes", "Amara races cyclocross on a carbon bike with tubeless wheels."),
+        ("amara", _FACT, "sizes", "Amara wears size 39 cycling shoes and a small helmet."),
+        ("amara", _LIKES, "repairs", "Amara likes to do her own repairs, and only wants the parts."),
+        ("amara", _GOAL, "budget", "Amara is saving for a power meter, with a budget of 500 euros."),
+    ]
+]
+
+# The base has no answer to some of these, so the recall rate is short of 100%.
+SEARCHES = [
+    SearchRequest(user_id=user_id, query=query)
+    for user_id, query in [
+        ("marta", "How does Marta prefer to be contacted?"),
+        ("kenji", "When does Kenji like his appointments?"),
+        ("amara", "What size shoes does Amara wear?"),
+        (None, "Is there parking nearby?"),
+        (None, "How much does a full service cost?"),
+        ("marta", "Where is Marta planning to cycle?"),
+        ("kenji", "What was wrong with Kenji's brake?"),
+        (None, "Can I return unused parts?"),
+        ("amara", "What is her favourite film?"),
+        ("amara", "What is Amara saving for?"),
+        ("kenji", "How does Kenji get to work?"),
+        (None, "When is the workshop open?"),
+        ("marta", "Which tyres did Marta choose?"),
+        (None, "Are you hiring apprentices?"),
+        ("kenji", "Does he have any food allergies?"),
+        (None, "How long is the warranty on a battery?"),
+        ("marta", "What happened with the torn pannier?"),
+        ("kenji", "How does Kenji like to pay?"),
+        (None, "Is delivery free?"),
+    ]
+]
