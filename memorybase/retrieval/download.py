@@ -8,11 +8,13 @@ from pathlib import Path
 
 from django.conf import settings
 from filelock import FileLock
+from tqdm import tqdm
 
 from memorybase.errors import Unavailable
 
 GRAPH = "model.onnx"
 TOKENIZER = "tokenizer.json"
+_ANSWER_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -48,35 +50,57 @@ class HubModel:
 
     def _install(self) -> None:
         staging = self.folder / "download"
-        for name in [TOKENIZER, self.onnx] if self.onnx else [TOKENIZER, "config.json", "model.safetensors"]:
-            self._download(name, staging)
+        files = [TOKENIZER, self.onnx] if self.onnx else [TOKENIZER, "config.json", "model.safetensors"]
+        self._download(files, staging)
         graph = staging / (self.onnx or GRAPH)
         if not self.onnx:
+            _tell("Converting it for the CPU, which takes a few seconds.")
             convert(staging, graph)
         # Renamed last, so that an interrupted download never looks finished.
         (staging / TOKENIZER).replace(self.folder / TOKENIZER)
         graph.replace(self.folder / GRAPH)
         shutil.rmtree(staging)
 
-    def _download(self, name: str, staging: Path) -> None:
-        from huggingface_hub import hf_hub_download
+    def _download(self, files: list[str], staging: Path) -> None:
+        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
 
         try:
-            hf_hub_download(self.repository, name, revision=self.revision, local_dir=staging)
+            # The download would retry for half a minute before it admits that there is no hub.
+            url = hf_hub_url(self.repository, TOKENIZER, revision=self.revision)
+            get_hf_file_metadata(url, timeout=_ANSWER_SECONDS)
+            _tell(f"Downloading the model {self.repository} to {settings.MODEL_DIR}. This happens only once.")
+            for name in files:
+                # The hub's own bar hides from pipes, and a container's log is one.
+                hf_hub_download(
+                    self.repository, name, revision=self.revision, local_dir=staging, tqdm_class=tqdm
+                )
         # The hub's client passes on the errors of whichever HTTP library its version uses.
         except Exception as error:
             raise Unavailable(
-                f"Could not download the model {self.repository} ({type(error).__name__}). Check the connection "
-                "to huggingface.co and the free disk space, or set HF_ENDPOINT to a mirror, and try again.",
+                f"Could not download the model {self.repository} ({_cause(error)}). Check the connection to "
+                "huggingface.co and the free disk space, or set HF_ENDPOINT to a mirror, and try again.",
                 code="model_unavailable",
             ) from error
+
+
+def _tell(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def _cause(error: Exception) -> str:
+    """In a few words: the hub's own messages run to several lines."""
+    if status := getattr(getattr(error, "response", None), "status_code", None):
+        return f"HTTP {status}"
+    return getattr(error, "strerror", None) or type(error).__name__
 
 
 def convert(source: Path, target: Path) -> None:
     command = [sys.executable, "-m", "memorybase.retrieval.bert", str(source), str(target)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
-        cause = (done.stderr.strip().splitlines() or ["the converter was stopped; it needs 3 GB of memory"])[
-            -1
-        ]
-        raise Unavailable(f"Could not convert the model in {source}: {cause}.", code="model_unavailable")
+        cause = done.stderr.strip().rpartition("\n")[2] or "the converter was stopped"
+        raise Unavailable(
+            f"Could not convert the model in {source} ({cause}). Make sure that 3 GB of memory and 1 GB of "
+            "disk are free, delete that folder, and try again.",
+            code="model_unavailable",
+        )

@@ -18,6 +18,6 @@ def migrate() -> None:
                 call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
     except (DatabaseError, OSError) as error:
         raise Unavailable(
-            f"Cannot use the database {connection.settings_dict['NAME']} ({error}). Check its permissions and "
-            "the free disk space, restore it from a backup, or set MEMORYBASE_DATA_DIR to another folder."
+            f"Cannot use the database {connection.settings_dict['NAME']} ({error}). Check its "
+            "permissions and the free disk space, or set MEMORYBASE_DATA_DIR to another folder."
         ) from error

@@ -30,7 +30,7 @@ def private_database(path: Path) -> None:
             path.touch(mode=0o600)
     except OSError as error:
         raise ImproperlyConfigured(
-            f"Cannot make the database {path} ({error.strerror}). Set DATABASE_URL to a file in a writable folder."
+            f"Cannot make the database {path} ({error.strerror}). Point DATABASE_URL at a writable folder."
         ) from error
 
 

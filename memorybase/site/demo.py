@@ -41,7 +41,7 @@ def _owner() -> Account:
 
 
 def _add_once() -> uuid.UUID:
-    """The sample's id is kept outside the base, so that one that was renamed or deleted does not come back."""
+    """The sample's id is kept in a file, so that one that was renamed or deleted is not added again."""
     record = settings.DATA_DIR / "demo_base"
     if not record.exists():
         # Nothing is being served yet, so it is worth holding the write lock to never leave half a sample.

@@ -40,7 +40,7 @@ MEMORIES = [
             "kenji",
             _SUMMARY,
             "repairs",
-            "Kenji's rear brake was squealing. The mechanic replaced the pads and will check the disc next time.",
+            "Kenji's rear brake was squealing. The mechanic replaced the pads and cleaned the disc.",
         ),
         ("amara", _FACT, "bikes", "Amara races cyclocross on a carbon bike with tubeless wheels."),
         ("amara", _FACT, "sizes", "Amara wears size 39 cycling shoes and a small helmet."),

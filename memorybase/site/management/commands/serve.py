@@ -65,13 +65,14 @@ class Command(MemorybaseCommand):
     def _announce(self, web: WebServer) -> None:
         self.say(f"Data folder: {settings.DATA_DIR}")
         if web.on_every_address:
+            names = ", ".join(dict.fromkeys(settings.ALLOWED_HOSTS))
             self.say(
-                f"Listening on every address, and answering to {', '.join(dict.fromkeys(settings.ALLOWED_HOSTS))}. "
+                f"Listening on every address, and answering to {names}. "
                 "Add any other name or IP address that people will use to MEMORYBASE_ALLOWED_HOSTS."
             )
         if settings.REDIS_URL:
             self.say(
-                "REDIS_URL is set, so jobs run in processes of their own. Start both, with the same settings:\n"
+                "REDIS_URL is set, so jobs run in processes of their own. Start both with these settings:\n"
                 "  celery -A memorybase.site worker\n"
                 "  celery -A memorybase.site beat"
             )
