@@ -1,0 +1,135 @@
+"""Rules for Chinese, which the encoder cannot read."""
+
+import re
+from itertools import groupby
+
+from strategies.extractors.kinds import Clause, Kind
+
+# The traditional characters that the rules and the subjects' words need.
+_PAIRS = (
+    "歡欢 愛爱 討讨 厭厌 習习 慣惯 過过 對对 從从 來来 總总 會会 們们 嗎吗 麼么 誰谁 為为 樣样 幾几 請请 幫帮 給给 "
+    "寫写 薦荐 謝谢 見见 氣气 錯错 興兴 媽妈 爺爷 兒儿 後后 別别 覆复 復复 說说 話话 訴诉 記记 設设 決决 訂订 單单 "
+    "號号 歲岁 點点 個个 這这 沒没 還还 經经 傾倾 寧宁 願愿 絕绝 歡欢 飯饭 飲饮 麵面 魚鱼 雞鸡 醫医 藥药 機机 車车 "
+    "遊游 錢钱 費费 預预 項项 貓猫 學学 電电 樂乐 書书 運运 動动 買买 貨货 壞坏 開开 關关 問问 題题 時时 間间 週周 "
+    "長长 簡简 體体 職职 業业 師师 員员 闆板 應应 該该 讓让 聽听 實实 現现 當当 準准 備备 計计 劃划 議议 儘尽 盡尽"
+)
+_SIMPLIFY = str.maketrans({pair[0]: pair[1] for pair in _PAIRS.split()})
+
+_CLAUSE = re.compile(
+    r"(?<=[，；;])|(?<=,)(?!\d)|(?<=[\u3400-\u9fff] )(?=[\u3400-\u9fff])"
+    r"|(?<=[^，,；; \n你您]{4})(?=你能|你可以|能不能|可不可以|请问|請問|有什么推荐)"
+)
+_QUESTION = re.compile(
+    r"[?？]\W*$|[吗么]\W*$|^(?:那)?[你您]们?呢|请问|是不是|有没有|能不能|可不可以|要不要|会不会|好不好|行不行|能否"
+    r"|为什么|为啥|(?<![不没])怎[么样](?!.{0,4}[都也])|如何|(?<![没不])(?:什么|啥|哪|谁|多少|多久|几点)(?!.{0,5}[都也]|的\W*$|怕)"
+)
+_NOT_ASKING = re.compile(r"不知道|不管|无论|没有?什么|[这那多要]么\W*$")
+_REQUEST = re.compile(
+    r"^(?:那|那么|所以|再|先|现在|今天|这次|顺便)?[你您]?(?:请(?!了|假)|麻烦|帮|给我|替我|告诉我|推荐|介绍|解释|翻译|写[一个封首篇段]"
+    r"|查[一查下]|列[出一]|总结|继续|来[一点个杯份]|把|用.{1,8}(?:写|解释|翻译)|生成|看[看一]|讲[个一讲]|说说|画[一个]|算[一算]|提醒我)"
+    r"|帮我|^我?(?:现在|今天|今晚|这次|突然)?(?:有点|好)?(?:想要?|需要)(?:知道|了解|问|请|找|吃|喝|看|听|点|订|一[个些份杯])"
+)
+_STANDING = re.compile(
+    r"(?:以后|今后|往后|从现在[起开]|每次|一律|始终|永远|总是|默认|一直|务必).{0,14}"
+    r"(?:回答|回复|用|叫我|称呼|别|不要|提醒|给我|加上|附上|写|说|发)"
+    r"|^请?[你您]?(?:就|可以)?(?:叫我|称呼我)|(?:别|不要|不用)再?(?:给我|跟我|向我|对我|叫我|用|使用|加|在.{1,8}(?:给我|安排))"
+    r"|(?:回答|回复).{0,6}(?:简[短洁单]|短一?点|详细|直接|尽量)|^请?(?:都|只)?用.{1,6}(?:回答|回复|交流|跟我)"
+)
+_LIKING = re.compile(
+    r"喜欢|喜爱|热爱|[最很超不只也就更特偏酷钟]爱|我爱|爱[吃喝看听玩用穿好上]|讨厌|厌恶|反感|痛恨|偏好|倾向|宁[愿可]|习惯|过敏|不耐受|忌口"
+    r"|受不了|接受不了|[不法]能?(?:接受|忍受)|[吃喝看用住穿坐闻]不[了惯来得]|不能[吃喝碰坐]|(?<![得要])不(?:太|怎么|再)?[吃喝抽碰穿坐]"
+    r"|从来?都?不|绝不|只[吃喝用买看穿坐住听选开]|[感没有]兴趣|无感|着迷|痴迷|迷上|吃素|素食|清真|戒[了烟酒糖]|[害最很]怕|我怕|恐高"
+    r"|晕[车船机]|粉丝|[球影歌戏]迷|首选|优先|看重|在意|注重|离不开|情有独钟|欣赏|尽量|避免|拒绝|不是我的菜|口味|无.不欢|中意|排斥"
+)
+_HABIT = re.compile(
+    r"每[天晚周次年月个逢]|通常|一般|平时|经常|常常|总是|向来|一向|很少|都[会要]|天天|^周末我?都"
+)
+_OTHER = re.compile(
+    r"(?<!其)[他她它]|爸|妈|父|母|哥|姐|弟|妹|儿子|女儿|孩子|老[公婆板师]|丈夫|妻子|太太|先生|朋友|[男女室]友|同[事学]|爷|奶奶|外[公婆]"
+    r"|邻居|客户|经理|领导|大家|[多些的别轻国方]人|有人|[猫狗]|^[小老][王李张刘陈明红]"
+)
+_SELF = re.compile(r"我(?!们?的|们?家)|本人")
+_WITH_ME = re.compile(r"我[和跟与陪带给]|[和跟]我")
+_SUPPOSING = re.compile(r"如果|假如|要是|假设|倘若|万一|假装|想象|也许|或许|说不定|但愿|真希望|下辈子")
+_PAST = re.compile(r"^我?(?:以前|小时候|曾经|过去|那时)")
+_PLEASANTRY = re.compile(
+    r"[你您]们?好|大家好|嗨|哈喽|[早晚午]上?[好安]|[下中]午好|(?:非常|太|十分|真的?)?(?:谢谢|多谢|感谢).{0,8}|再见|拜拜|(?:回头|下次|明天|改天|待会)再?[见聊说]"
+    r"|好久不见|辛苦.{0,3}|不客气|没[关问][系题]|没事|不好意思|抱歉|对不起|打扰.{0,3}|好的?|行|可以|对的?|是的?|嗯+|哦+|噢|哈+|呵+|嘿+|哇塞?|ok|收到"
+    r"|我?(?:明白|知道|了解|懂|同意|理解|清楚)|原来如此|有道理|没错|当然|确实|算了|稍等.{0,2}|等一?[下等]|我?[想看]{2}|让我[想看]{2}|加油|恭喜.{0,3}|对了|顺便说一[下句]|另外"
+    r"|祝.{1,10}|.{1,3}(?:快乐|愉快)|.{0,4}天气.{1,6}|很高兴.{1,6}|我?也?(?:很|挺|还)(?:好|不错|行)|我?先?(?:走|去忙|下线?|去?睡觉?|去吃饭|回来|来)"
+    r"|(?:[这那你][个样]?|听起来|看起来)?(?:可?真是?|太|很|挺|好)?(?:好|棒|不错|厉害|有趣|有意思|有用|有帮助|赞|酷|搞笑)|[你您]说[得的].{1,3}|我也(?:是|这么.{2})"
+    r"|我?(?:今天|现在)?(?:有点|好|太|很)(?:累|困|饿|无聊|开心|忙)",
+    re.I,
+)
+_PARTICLES = "啊呀啦吧呢哦喔嘛了哟的 ，,。.！!~～…；;"
+_REACTION = re.compile(
+    r"(?:喜欢|爱|讨厌)(?:[你您]|[这那](?:个|样)?(?:主意|想法|建议|回答|答案|方案|说法|笑话|\W*$))"
+)
+_AFFAIRS = re.compile(
+    r"我|咱|本人|\d|订单|公司|项目|团队|客户|会议|合同|预算|账[号户单]|快递|包裹|发票|系统|服务器|数据库|版本|航班|截止|老板|家里|孩子|女儿|儿子"
+    r"|决定|确定|定[在了为]|就[用选定]|采用|改[用到成为]|[上下本这]个?[周月]|[昨明前后][天晚]|[去明今]年|周[一二三四五六日末]|星期|住在|搬[到家去]"
+    r"|毕业|工作|上班|负责|[坏丢碎]了|名字|^[他她]|刚|已经"
+)
+_SHORTEST = 4
+
+
+def simplified(text: str) -> str:
+    return text.translate(_SIMPLIFY)
+
+
+def clauses(sentence: str) -> list[Clause]:
+    parts = [part for part in _CLAUSE.split(sentence) if part]
+    whole = simplified(sentence)
+    if _SUPPOSING.search(simplified(parts[0])) and not _instructs(whole):
+        return [Clause(sentence, Kind.QUESTION if _asks(whole) else Kind.HYPOTHETICAL)]
+    runs = [(form, "".join(run).strip().rstrip("，,；;")) for form, run in groupby(parts, _form)]
+    return [Clause(text, form or _kind(simplified(text))) for form, text in runs if text]
+
+
+def _asks(text: str) -> bool:
+    return bool(_QUESTION.search(text)) and (not _NOT_ASKING.search(text) or text.endswith(("?", "？")))
+
+
+def _instructs(text: str) -> bool:
+    return bool(_STANDING.search(text)) and not re.search("这次|今天|刚才|^[他她]|我[会就]", text)
+
+
+def _form(part: str) -> Kind | None:
+    """What a part is when it is no statement."""
+    text = simplified(part).strip()
+    if _PLEASANTRY.fullmatch(text.rstrip(_PARTICLES)) or _REACTION.search(text):
+        return Kind.SMALL_TALK
+    if _asks(text):
+        return None if _instructs(text) and re.search("以后|今后|别再|不要再", text) else Kind.QUESTION
+    if _REQUEST.search(text) and not _instructs(text) and not re.match("请?你?记[住得]", text):
+        return Kind.REQUEST
+    return None
+
+
+def _kind(text: str) -> Kind:
+    if taste := _taste(text):
+        return taste
+    if len(text.strip(_PARTICLES)) < _SHORTEST or (text.startswith(("你", "您")) and "我的" not in text):
+        return Kind.SMALL_TALK
+    return Kind.FACT if _AFFAIRS.search(text) else Kind.REMARK
+
+
+def _taste(text: str) -> Kind | None:
+    """Whose liking it is. Chinese drops subjects, so a clause without one has that of the clause before."""
+    theirs, found = False, None
+    for part in _CLAUSE.split(text):
+        cue = _LIKING.search(part) or _HABIT.search(part)
+        subject = part[: cue.start() + 1] if cue else part
+        if (other := _OTHER.search(subject)) and not re.search("对$", subject[: other.start()]):
+            theirs = not (_WITH_ME.search(subject) or _SELF.search(subject, other.end()))
+        elif _SELF.search(subject):
+            theirs = False
+        if _instructs(part) and not theirs:
+            return Kind.PREFERENCE
+        if not cue or _PAST.match(part) or subject.startswith(("你", "您")):
+            continue
+        if theirs:
+            found = Kind.OTHERS_TASTE
+        elif _LIKING.search(part) or _SELF.search(text) or not subject[:-1]:
+            return Kind.PREFERENCE
+    return found

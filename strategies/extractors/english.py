@@ -1,0 +1,116 @@
+"""Parts what an English sentence states from what it asks."""
+
+import re
+
+from strategies.extractors.kinds import Clause, Kind
+
+_AUXILIARY = r"(?:can|could|would|will|should|shall|do|does|did|is|are|was|were|have|has|am|may)(?:n'?t|'t)?"
+_INVERTED = rf"{_AUXILIARY} (?:you|u|i|we|it|there|they|he|she|anyone|someone)\b"
+_WH = r"(?:what|which|who|where|when|why|how)"
+_ASKING = (
+    rf"{_WH}(?:'s|'re|s)? (?:{_AUXILIARY}|about|to|much|many|long|often|come|else)\b|(?:what|how|where|who)'?s\b"
+    r"|(?:can|could|would|will|do|did|are|have) (?:you|u)\b|(?:can|could|should|shall|may|do|am) i\b"
+    r"|(?:is|are) there\b|any (?:\w+ )?(?:ideas?|tips|suggestions|recommendations|recs|advice|thoughts)\b"
+)
+_COMMAND = (
+    r"(?:please |pls )?(?:suggest|recommend|(?:tell|give|show|find|get|send|help|book|write|make) (?:me|us)"
+    r"|let me know|explain|i(?: was|'m| am)? wonder(?:ing)?|i'd like to know)\b|please \w"
+)
+_QUESTION = re.compile(rf"(?:(?:so|and|but|also|then),? )?(?:{_ASKING}|{_INVERTED})", re.I)
+# "What I love is…" and "Which is why…" open like questions.
+_CLEFT = re.compile(
+    r"which (?:is|was) (?:why|what|how|where|a|the reason)\b|do it\b|have it\b|did it\b", re.I
+)
+_JOINT = r"(?:[,;:] | ?[–—] ?| -+ |\.{2,3} ?)(?:(?:so|and|but),? )?| (?:so|and|but) "
+_THEN_ASKS = re.compile(
+    rf"(?:{_JOINT})(?=(?!which (?:is|was|are|has|can)|who (?:is|was|has)|who's)(?:{_ASKING})|{_COMMAND})"
+    r"| (?=(?:can|could) (?:you|u) |(?:what|where|how|which) (?:should|can|do|would) (?:i|you|we) "
+    r"|any (?:ideas|tips|suggestions|recommendations)\W*$)",
+    re.I,
+)
+_THEN_QUERIES = re.compile(
+    rf"(?:{_JOINT})(?={_WH}\b|{_AUXILIARY} |any|got any|want to|wanna|(?:right|you know|remember|ok|okay|you)\?)",
+    re.I,
+)
+_THEN_STATES = re.compile(
+    r"(?:,? (?:because|since|'?cause|given(?: that)?|considering(?: that)?|(?:bear|keep)(?:ing)? in mind(?: that)?)"
+    r" |, (?:as|but) |[,;:] | ?[–—] ?| -+ | \()(?=(?:i|i'm|im|i've|my|we're|we have|our)\b)",
+    re.I,
+)
+_OPENS_COMMAND = re.compile(_COMMAND, re.I)
+_SUBJECT = re.compile(
+    r"\b(?:i|im|ive|my|we|our|is|are|was|were|has|arrived)\b|[a-z]{3}ed\b|^as an? |\d", re.I
+)
+_SUPPOSES = re.compile(r"(?:if|when|whenever|once|before|after|while|suppose|imagine|assuming|say)\b", re.I)
+_BECAUSE = re.compile(
+    r"(?:since|because|given that|given|considering|seeing as|as) (?=(?:i|my|we|our)\b)", re.I
+)
+_INTERJECTION = (
+    r"(?:hi|hey|hello|hiya|good (?:morning|afternoon|evening)|thanks|thank you|wow|oh|ah|yeah|yes|yep|yup|well"
+    r"|ok|okay|sure|haha|lol|hmm|um|btw|by the way|anyway|anyways|also|so|plus|fyi|honestly|guess what|cool"
+    r"|great|awesome|totally|definitely|absolutely|agreed|congrats|for sure|woah|whoa|sorry|oh and)"
+)
+_OPENER = re.compile(
+    rf"(?:(?i:{_INTERJECTION})(?: there| again|,? (?!I\b)[A-Z][a-z]+(?=[,!]))?(?:[,:!] | [-–—] | (?=[Ii]\b|my )))++"
+)
+_REMINDER = re.compile(
+    r"(?:(?:can|could|will) you )?(?:please )?(?:remember|note|keep in mind|bear in mind|don't forget"
+    r"|(?:did|have) i (?:mention|mentioned|tell you|told you)|(?:i )?(?:just )?wanted to (?:let you know|tell you|say)"
+    r"|just so you know|for the record)"
+    r"(?: that |[:,] | (?=(?:i|my|we|our)\b))",
+    re.I,
+)
+_STANDING = re.compile(
+    r"\b(?:from now on|from here on|going forward|in (?:the )?future|every time|whenever|by default"
+    r"|you (?:please )?(?:always|never|stop))\b",
+    re.I,
+)
+_POLITE = re.compile(r"\b(?:can|could|would|will) you\b(?! (?:ever|think|say|believe|be|still))", re.I)
+
+
+def clauses(sentence: str) -> list[Clause]:
+    text = _trimmed(sentence)
+    plain = _plain(text)
+    if _STANDING.search(plain) and _POLITE.search(plain) and not re.match(_WH, plain, re.I):
+        return [Clause(text, Kind.PREFERENCE)]
+    marked = "?" in plain[-4:]
+    opens_asking = bool(_QUESTION.match(plain)) and not _CLEFT.match(plain)
+    if not opens_asking and (parted := _statement_first(text, marked=marked)):
+        return parted
+    asks = marked or opens_asking
+    if (asks or _OPENS_COMMAND.match(plain)) and (joint := _THEN_STATES.search(plain)):
+        head = Clause(text[: joint.start()], Kind.QUESTION if asks else None)
+        if len(head.text.split()) > 2 and not _STANDING.search(plain):
+            return [head, Clause(text[joint.end() :].rstrip("?)"))]
+    return [Clause(text, Kind.QUESTION if asks else None)]
+
+
+def _plain(text: str) -> str:
+    """Of the same length, so that a match's place in one holds in the other."""
+    return text.replace("’", "'")
+
+
+def _trimmed(sentence: str) -> str:
+    """Without the greeting or the "remember that" in front, so that a restatement reads the same."""
+    text = sentence
+    if text[0] in '"“' and text[-1] in '"”' and not re.search('["“”]', text[1:-1]):
+        text = text[1:-1].strip() or text
+    if (opener := _OPENER.match(_plain(text))) and len(text[opener.end() :].split()) > 1:
+        text = text[opener.end() :]
+    if (reminder := _REMINDER.match(_plain(text))) and len(text[reminder.end() :].split()) > 1:
+        text = text[reminder.end() :].rstrip("?")
+    return text
+
+
+def _statement_first(text: str, *, marked: bool) -> list[Clause]:
+    plain = _plain(text)
+    joints = [_THEN_ASKS.search(plain), _THEN_QUERIES.search(plain) if marked else None]
+    joint = min(filter(None, joints), key=lambda found: found.start(), default=None)
+    if not joint or _SUPPOSES.match(plain) or (marked and re.match(rf"{_WH}\b|{_AUXILIARY} ", plain, re.I)):
+        return []
+    head, tail = text[: joint.start()], text[joint.end() :]
+    if " " not in head or not _SUBJECT.search(head):
+        return []
+    because = _BECAUSE.match(head)
+    asks = marked or _QUESTION.match(_plain(tail))
+    return [Clause(head[because.end() :] if because else head), Clause(tail, Kind.QUESTION if asks else None)]

@@ -1,0 +1,42 @@
+"""What a sentence can be, and the reason given when that is why it was left out."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    PREFERENCE = "preference"
+    FACT = "fact"
+    OTHERS_TASTE = "others-taste"
+    REQUEST = "request"
+    HYPOTHETICAL = "hypothetical"
+    SMALL_TALK = "small-talk"
+    REMARK = "remark"
+    QUESTION = "question"
+    # A statement in a language for which there are too few rules to say more.
+    UNREAD = "unread"
+
+
+FACTUAL = frozenset({Kind.PREFERENCE, Kind.FACT, Kind.OTHERS_TASTE, Kind.UNREAD})
+
+REASONS = {
+    Kind.FACT: "It states no preference.",
+    Kind.OTHERS_TASTE: "It is about someone else's taste.",
+    Kind.REQUEST: "It is a one-off request.",
+    Kind.HYPOTHETICAL: "It is hypothetical.",
+    Kind.SMALL_TALK: "It is small talk.",
+    Kind.REMARK: "It is a general remark, not about the speaker or their affairs.",
+    Kind.QUESTION: "It is a question.",
+    Kind.UNREAD: "Without an LLM, only English and Chinese are fully understood.",
+}
+TAKEN = "Another strategy kept it."
+REPEATED = "It repeats something said earlier."
+ECHO = "The assistant is repeating what is already known."
+
+
+@dataclass(frozen=True)
+class Clause:
+    """A sentence, or the part of one that states or asks something. `kind` is set where form settles it."""
+
+    text: str
+    kind: Kind | None = None

@@ -1,0 +1,134 @@
+"""Turns a conversation into lines, each one a clause with its speaker and its kind."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from strategies.conversation import Brief, Embed, Skipped, Utterance
+from strategies.extractors import chinese, english, languages, words
+from strategies.extractors.classifier import shipped
+from strategies.extractors.kinds import FACTUAL, Clause, Kind
+from strategies.extractors.languages import Language, language_of
+from strategies.extractors.sentences import pieces
+
+_CLAUSES = {
+    Language.ENGLISH: english.clauses,
+    Language.CHINESE: chinese.clauses,
+    Language.OTHER: languages.clauses,
+}
+_LONGEST_NAME = 200
+_PREFERENCE_FROM = 0.45
+_FACT_FROM = 0.4
+_LEANS = re.compile(
+    r"(?:(?:and|but|so) )?(?:it|its|they|their|he|his|she|her|that|those|both|because|which)\b"
+    r"|(?:\S+ ){1,5}(?:it|them|there|him)\W*$|[他她它]|这[个样让是]|那[个里儿]|因为|所以",
+    re.I,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    clause: Clause
+    language: Language
+    utterance: Utterance
+    position: int
+    embed: Embed
+
+    @property
+    def text(self) -> str:
+        return self.clause.text
+
+    @property
+    def from_user(self) -> bool:
+        return self.utterance.role == "user"
+
+    @property
+    def speaker(self) -> str:
+        return _speaker(self.utterance)
+
+    @property
+    def leans(self) -> bool:
+        """Whether it needs the sentence before it to be understood."""
+        return bool(_LEANS.match(self.text))
+
+    @cached_property
+    def content(self) -> frozenset[str]:
+        return words.content(self.text)
+
+    @cached_property
+    def key(self) -> tuple[str, str]:
+        return self.speaker, words.essence(self.text)
+
+    @cached_property
+    def odds(self) -> dict[Kind, float]:
+        if self.clause.kind:
+            return {self.clause.kind: 1.0}
+        if not any(map(str.isalpha, self.text)) or len(self.text.split()) < 2:
+            return {Kind.SMALL_TALK: 1.0}
+        return shipped().odds(self.text, self.embed)
+
+    @property
+    def factual(self) -> float:
+        return sum(share for kind, share in self.odds.items() if kind in FACTUAL)
+
+    @cached_property
+    def kind(self) -> Kind:
+        if self.odds.get(Kind.PREFERENCE, 0) >= _PREFERENCE_FROM:
+            return Kind.PREFERENCE
+        factual = self.factual >= _FACT_FROM
+        rivals = [kind for kind in self.odds if kind is not Kind.PREFERENCE and (kind in FACTUAL) == factual]
+        return max(rivals, key=self.odds.__getitem__)
+
+    def skipped(self, reason: str) -> Skipped:
+        return Skipped(self.text, reason)
+
+    def attributed(self, text: str) -> str:
+        """Words with no name in front are the user's."""
+        return text if self.from_user and not self.utterance.name else f"{self.speaker}: {text}"
+
+
+def read(brief: Brief) -> Iterator[Line | Skipped]:
+    """The users' and the assistant's lines, and everything else as skipped, in the order spoken."""
+    for position, utterance in enumerate(brief.utterances):
+        if utterance.role not in ("user", "assistant"):
+            yield from _unheard(utterance)
+            continue
+        for piece in pieces(utterance.text):
+            if piece.code:
+                yield Skipped(piece.text, "It is code.")
+                continue
+            for clause, language in _clauses(piece.text):
+                yield Line(clause, language, utterance, position, brief.embed)
+
+
+def taken_keys(brief: Brief) -> set[tuple[str, str]]:
+    """The keys of the lines that earlier strategies kept."""
+    keys = set()
+    for kept in brief.taken:
+        speakers = _speakers(kept.messages, brief.utterances)
+        for row in kept.text.splitlines():
+            named = [speaker for speaker in speakers if row.startswith(f"{speaker}: ")]
+            said = row.removeprefix(f"{named[0]}: ") if named else row
+            texts = [said, *(clause.text for piece in pieces(said) for clause, _ in _clauses(piece.text))]
+            keys |= {(speaker, words.essence(text)) for speaker in named or speakers for text in texts}
+    return keys
+
+
+def _clauses(sentence: str) -> Iterator[tuple[Clause, Language]]:
+    language = language_of(sentence)
+    return ((clause, language) for clause in _CLAUSES[language](sentence) if clause.text)
+
+
+def _unheard(utterance: Utterance) -> Iterator[Skipped]:
+    if text := utterance.text.strip():
+        what = "a tool's output" if utterance.role == "tool" else "an instruction to the assistant"
+        yield Skipped(text, f"It is {what}.")
+
+
+def _speaker(utterance: Utterance) -> str:
+    return " ".join((utterance.name or "")[:_LONGEST_NAME].split()) or utterance.role.capitalize()
+
+
+def _speakers(positions: Sequence[int], utterances: Sequence[Utterance]) -> list[str]:
+    return sorted({_speaker(utterances[at]) for at in positions if at < len(utterances)}) or ["User"]

@@ -1,0 +1,179 @@
+"""Summarization: the sentences that say the most for their length, in short passages."""
+
+import heapq
+import math
+from collections.abc import Iterator
+from itertools import groupby
+
+from strategies.conversation import Brief, Extraction, Kept, Skipped
+from strategies.extractors import words
+from strategies.extractors.cues import names_something
+from strategies.extractors.echoes import Known
+from strategies.extractors.kinds import ECHO, REASONS, REPEATED, TAKEN, Kind
+from strategies.extractors.reading import Line, read, taken_keys
+from strategies.extractors.sentences import joined, size
+
+_TOO_SHORT = 160
+_SHARE = 0.29
+# A share of a brief exchange would not hold one sentence, so it gets a larger one, up to a fixed size.
+_BRIEF_SHARE = 0.6
+_BRIEF_SIZE = 240
+_PASSAGE = 360
+# Choosing within one stretch at a time keeps the work linear, and covers all of a long conversation.
+_STRETCH = 8_000
+_FEWEST_NEW_WORDS = 2
+_LEAST_NEW = 0.35
+_SURE = 0.7
+_SAYS_LITTLE = "Other sentences say more, and a summary has limited room."
+
+# The weights of a line's worth, fitted on LoCoMo. The overhead stops fragments from beating whole statements.
+_FACTUAL, _NAMES, _ANSWERS, _INTRODUCES, _SMALL_TALK = 0.5, 0.3, 0.55, 0.6, -0.5
+_OVERHEAD = 40
+
+
+def summarise(brief: Brief) -> Extraction:
+    items = list(read(brief))
+    lines = [item for item in items if isinstance(item, Line)]
+    taken, known = taken_keys(brief), Known(brief)
+    if sum(size(line.text) for line in lines) < _TOO_SHORT:
+        reasons = dict.fromkeys(lines, "The exchange is too short to summarise.")
+    else:
+        reasons = {line: why for line in lines if (why := _objection(line, taken, known))}
+    said: set[tuple[str, str]] = set()
+    passages = []
+    for stretch in _stretches(lines):
+        reasons |= _repeats([line for line in stretch if line not in reasons], said)
+        choice = _Choice(
+            stretch, [line for line in stretch if line not in reasons], alone=len(stretch) == len(lines)
+        )
+        passages += _passages(choice.make())
+        reasons |= choice.reasons()
+    skipped = [
+        item if isinstance(item, Skipped) else item.skipped(reasons[item])
+        for item in items
+        if isinstance(item, Skipped) or item in reasons
+    ]
+    return Extraction(passages, skipped)
+
+
+def _objection(line: Line, taken: set[tuple[str, str]], known: Known) -> str | None:
+    if line.key in taken:
+        return TAKEN
+    if known.is_echoed_by(line):
+        return ECHO
+    if line.kind is Kind.QUESTION or (line.from_user and line.odds.get(Kind.REQUEST, 0) >= _SURE):
+        return REASONS[line.kind]
+    if len(line.content) < _FEWEST_NEW_WORDS or line.odds.get(Kind.SMALL_TALK, 0) >= _SURE:
+        return REASONS[Kind.SMALL_TALK] if line.kind is Kind.SMALL_TALK else _SAYS_LITTLE
+    return None
+
+
+def _repeats(lines: list[Line], said: set[tuple[str, str]]) -> dict[Line, str]:
+    repeats = {}
+    for line in lines:
+        if line.key in said:
+            repeats[line] = REPEATED
+        said.add(line.key)
+    return repeats
+
+
+def _stretches(lines: list[Line]) -> Iterator[list[Line]]:
+    """Of about equal size, so that the last is no scrap."""
+    total = sum(len(line.text) for line in lines)
+    each = total / max(1, math.ceil(total / _STRETCH))
+    stretch: list[Line] = []
+    filled = 0
+    for line in lines:
+        stretch.append(line)
+        filled += len(line.text)
+        if filled >= each:
+            yield stretch
+            stretch, filled = [], 0
+    if stretch:
+        yield stretch
+
+
+class _Choice:
+    """Takes the line with the most new words for its length, again and again, while there is room."""
+
+    def __init__(self, stretch: list[Line], candidates: list[Line], *, alone: bool) -> None:
+        self._order = {line: at for at, line in enumerate(stretch)}
+        self._stretch = stretch
+        self._candidates = candidates
+        self._worth = _worths(stretch, candidates)
+        self._covered = {word for name in {line.speaker for line in stretch} for word in words.content(name)}
+        self._chosen: list[Line] = []
+        length = sum(len(line.text) for line in stretch)
+        self._room = max(_SHARE * length, min(_BRIEF_SHARE * length, _BRIEF_SIZE) if alone else 0)
+
+    def make(self) -> list[Line]:
+        queue = [(-self._gain(line), self._order[line]) for line in self._candidates]
+        heapq.heapify(queue)
+        while queue:
+            _, at = heapq.heappop(queue)
+            line = self._stretch[at]
+            # A gain only ever falls, so a line that still leads once it is brought up to date is the best.
+            current = (-self._gain(line), at)
+            if queue and current > queue[0]:
+                heapq.heappush(queue, current)
+            elif self._is_new(line):
+                self._take(line)
+        return self._chosen
+
+    def reasons(self) -> dict[Line, str]:
+        left = set(self._candidates) - set(self._chosen)
+        return {line: _SAYS_LITTLE if self._is_new(line) else REPEATED for line in left}
+
+    def _gain(self, line: Line) -> float:
+        return self._worth[line] * len(line.content - self._covered) / (len(line.text) + _OVERHEAD)
+
+    def _is_new(self, line: Line) -> bool:
+        return len(line.content - self._covered) >= max(_FEWEST_NEW_WORDS, _LEAST_NEW * len(line.content))
+
+    def _take(self, line: Line) -> None:
+        added = {line, *self._antecedent(line)}
+        trial = sorted({*self._chosen, *added}, key=self._order.__getitem__)
+        if not self._chosen or sum(len(passage.text) + 1 for passage in _passages(trial)) <= self._room:
+            self._chosen = trial
+            self._covered.update(*(each.content for each in added))
+
+    def _antecedent(self, line: Line) -> list[Line]:
+        """The sentence that says what this one's "it" or "she" is."""
+        before = self._stretch[self._order[line] - 1] if self._order[line] else None
+        if line.leans and before and before.position == line.position and before in self._worth:
+            return [before]
+        return []
+
+
+def _worths(stretch: list[Line], candidates: list[Line]) -> dict[Line, float]:
+    answering = {line.position + 1 for line in stretch if line.clause.kind is Kind.QUESTION}
+    first_said = {word: line for line in reversed(stretch) for word in line.content}
+    return {
+        line: math.exp(
+            _FACTUAL * line.factual
+            + _NAMES * names_something(line.text)
+            + _ANSWERS * (line.position in answering)
+            + _INTRODUCES * sum(first_said[word] is line for word in line.content) / (len(line.content) + 1)
+            + _SMALL_TALK * line.odds.get(Kind.SMALL_TALK, 0)
+        )
+        for line in candidates
+    }
+
+
+def _passages(lines: list[Line]) -> list[Kept]:
+    groups: list[list[Line]] = []
+    filled = 0
+    for line in lines:
+        # A sentence that leans on the one before stays with it, within reason.
+        if not groups or filled + size(line.text) > _PASSAGE * (1.5 if line.leans else 1):
+            groups.append([])
+            filled = 0
+        groups[-1].append(line)
+        filled += size(line.text)
+    return [_passage(group) for group in groups]
+
+
+def _passage(lines: list[Line]) -> Kept:
+    turns = groupby(lines, lambda line: line.speaker)
+    text = "\n".join(f"{speaker}: {joined(line.text for line in turn)}" for speaker, turn in turns)
+    return Kept(text, tuple(sorted({line.position for line in lines})))
