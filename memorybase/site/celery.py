@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from importlib import import_module
 
 from celery import Celery, signals
 from kombu.exceptions import OperationalError
@@ -15,6 +16,12 @@ app.config_from_object("django.conf:settings", namespace="CELERY")
 app.autodiscover_tasks()
 # Without this, a task sent from any thread but the main one would go to Celery's own default broker.
 app.set_default()
+
+
+@app.on_configure.connect
+def read_settings(**_: object) -> None:
+    with one_line_failures():
+        import_module(os.environ["DJANGO_SETTINGS_MODULE"])
 
 
 @signals.celeryd_init.connect

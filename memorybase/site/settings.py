@@ -9,7 +9,7 @@ import platformdirs
 from csp.constants import NONE, SELF
 
 from memorybase import __version__, limits
-from memorybase.site import datadir, options
+from memorybase.site import datadir, logs, options
 
 django_stubs_ext.monkeypatch()
 
@@ -196,6 +196,7 @@ LOGGING = {
     "loggers": {
         "django": {"handlers": [], "level": "WARNING"},
         "django.request": {"level": "ERROR"},
+        "django.security.DisallowedHost": {"filters": [logs.explain_refused_host]},
         # mem0 logs the text of memories, and its failures reach us as exceptions.
         "mem0": {"level": "CRITICAL"},
     },

@@ -1,0 +1,53 @@
+"""Ways to look at a server from outside its process."""
+
+import json
+import sqlite3
+import time
+from contextlib import closing
+
+import httpx
+
+
+def until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.05)
+    return value
+
+
+def sql(server, statement, *values):
+    with closing(sqlite3.connect(server.data_dir / "memorybase.sqlite3", timeout=30)) as database, database:
+        return database.execute(statement, values).fetchall()
+
+
+def the_one_line(done):
+    """What a command that failed said."""
+    assert (done.returncode, done.stdout) == (1, ""), done
+    (line,) = done.stderr.splitlines()
+    return line
+
+
+def rows(count):
+    return [{"content": f"Parcel {number} was left at door {number * 7}."} for number in range(count)]
+
+
+class Remote(httpx.Client):
+    """The REST API of a server that is a process."""
+
+    def __init__(self, server):
+        headers = {"Authorization": f"Bearer {server.create_key()}"}
+        super().__init__(base_url=f"{server.url}/api/v1/", headers=headers, timeout=90)
+
+    def read(self, path):
+        return self.get(path).raise_for_status().json()
+
+    def write(self, path, **body):
+        return self.post(path, json=body).raise_for_status().json()
+
+    def new_base(self, name="Support"):
+        return f"bases/{self.write('bases/', name=name)['id']}/"
+
+    def start_import(self, base, memories):
+        upload = {"file": ("rows.json", json.dumps(memories))}
+        return f"jobs/{self.post(f'{base}import/', files=upload).raise_for_status().json()['id']}/"

@@ -1,0 +1,109 @@
+import json
+import re
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from django.core.management import call_command
+
+from benchmarks.server import Server
+from memorybase import __version__
+from memorybase.errors import Unavailable
+from tests.site.outside import Remote, rows, sql, the_one_line, until
+
+
+@pytest.fixture(scope="module")
+def running():
+    with Server() as server, Remote(server) as api:
+        yield server, api
+
+
+def test_help_leads_with_our_commands_and_the_version_is_ours(make_server):
+    server = make_server()
+    listed = re.findall(r"^  (\w+) ", server.run("--help").stdout, re.MULTILINE)
+    assert listed[0] == "serve" and {"createkey", "import", "export"} < set(listed)
+    assert server.run("--version").stdout == f"memorybase {__version__}\n"
+
+
+def test_createkey_prints_only_a_key_even_when_several_migrate_at_once(make_server):
+    server = make_server(env={"PYTHONPROFILEIMPORTTIME": "1"})
+    with ThreadPoolExecutor() as pool:
+        runs = list(pool.map(lambda _: server.run("createkey", "ada", "--create-user"), range(3)))
+
+    assert all(re.fullmatch(r"mb_\w+\n", run.stdout) for run in runs)
+    assert sum("changepassword ada" in run.stderr for run in runs) == 1
+    assert not any(re.search(r"\| +mem0$", run.stderr, re.MULTILINE) for run in runs)
+    assert sql(server, "SELECT substr(password, 1, 1), is_superuser FROM access_account") == [("!", 0)]
+    assert sql(server, "SELECT permission FROM access_apikey") == [("manage",)] * 3
+
+
+def test_createkey_refuses_an_unknown_misspelt_or_disabled_account(running):
+    server, _ = running
+    assert "--create-user" in the_one_line(server.run("createkey", "nobody", check=False))
+    assert "USERNAME" in the_one_line(server.run("createkey", "two words", "--create-user", check=False))
+    server.create_key("gone")
+    sql(server, "UPDATE access_account SET is_active = 0 WHERE username = 'gone'")
+    assert "disabled" in the_one_line(server.run("createkey", "gone", check=False))
+
+
+def test_a_running_server_finds_what_import_adds_and_export_gives_it_back(running, tmp_path):
+    server, api = running
+    base = api.new_base("Round trip")
+    assert api.write(f"{base}search/", query="tea")["results"] == []
+    source, target = tmp_path / "in.json", tmp_path / "out.json"
+    source.write_text(json.dumps([{"content": "Zoë drinks green tea."}, {"content": 7}]))
+
+    assert "1 new" in server.run("import", "Round trip", source, "--dry-run").stdout
+    done = server.run("import", "Round trip", source)
+    assert done.stdout == "Imported: 1 new, 0 already there, 1 rejected.\n"
+    assert done.stderr.startswith("Row 2: content")
+    assert api.write(f"{base}search/", query="tea")["results"][0]["content"] == "Zoë drinks green tea."
+
+    server.run("export", api.read(base)["id"], target)
+    assert json.loads(target.read_bytes()) == api.read(f"{base}export.json")
+    assert server.run("export", "Round trip", "-").stdout == target.read_text()
+    assert sorted(tmp_path.iterdir()) == [source, target]
+
+
+def test_a_wrong_base_or_file_gives_one_line(running, tmp_path):
+    server, api = running
+    twins = [api.read(api.new_base("Twin"))["id"] for _ in range(2)]
+    (tmp_path / "cut.json").write_text('[{"content": "One"}, {"cont')
+
+    def refusal(*arguments):
+        return the_one_line(server.run(*arguments, check=False))
+
+    ambiguous = refusal("export", "Twin", "-")
+    assert all(twin in ambiguous for twin in twins)
+    assert "No base" in refusal("export", "Nothing", "-")
+    assert "Cannot write" in refusal("export", twins[0], tmp_path / "missing" / "out.json")
+    assert "Cannot read" in refusal("import", twins[0], tmp_path / "missing.json")
+    assert refusal("import", twins[0], tmp_path / "cut.json")
+    assert api.read(f"bases/{twins[0]}/")["memory_count"] == 0
+
+
+def test_an_export_that_fails_midway_leaves_the_old_file(base, api, tmp_path, monkeypatch):
+    def disk_full(_):
+        raise OSError(28, "No space left on device")
+
+    api.remember(base, "Ada prefers email.")
+    (tmp_path / "out.json").write_text("old")
+    monkeypatch.setattr("os.fsync", disk_full)
+    with pytest.raises(Unavailable, match="No space left"):
+        call_command("export", base.name, tmp_path / "out.json")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_an_import_with_no_server_can_be_stopped_and_run_again(server):
+    Remote(server).new_base("Parcels")
+    server.stop()
+    (server.folder / "rows.json").write_text(json.dumps(rows(500)))
+
+    first = server.spawn("memorybase", "import", "Parcels", "rows.json")
+    until(lambda: sql(server, "SELECT 1 FROM jobs_job WHERE done > 0"))
+    assert first.stop(signal.SIGINT) == 130
+    assert "Traceback" not in first.output
+    assert sql(server, "SELECT state FROM jobs_job") == [("cancelled",)]
+
+    server.run("import", "Parcels", "rows.json")
+    assert sql(server, "SELECT count(*) FROM bases_memory") == [(500,)]

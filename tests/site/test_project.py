@@ -1,0 +1,67 @@
+"""The files around the code keep their promises."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_every_dependency_is_pinned_by_name_and_version_alone():
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    pins = {canonicalize_name(name): version for name, version in pins.items()}
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for wanted in map(Requirement, project["dependencies"] + project["optional-dependencies"]["dev"]):
+        assert pins[canonicalize_name(wanted.name)] in wanted.specifier
+
+
+@pytest.mark.parametrize("page", ["docs/running.md", ".env.example"])
+def test_every_setting_is_described(page):
+    source = (ROOT / "memorybase/site/settings.py").read_text()
+    names = set(re.findall(r'options\.\w+\(\s*"([A-Z0-9_]+)"', source))
+    assert "REDIS_URL" in names
+    assert names - set(re.findall(r"\w+", (ROOT / page).read_text())) == set()
+
+
+@pytest.mark.parametrize(
+    ("fails_on", "remedy"), [("version_info", "Python 3.11 or later"), ("ensurepip", "python3-venv")]
+)
+def test_make_says_what_is_wrong_with_python(tmp_path, fails_on, remedy):
+    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+        shutil.copy(ROOT / name, tmp_path)
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\ncase "$*" in *{fails_on}*) exit 1;; esac\n')
+    python.chmod(0o755)
+    command = ["make", "run", f"PYTHON={python}", "VENV=.venv"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode and remedy in done.stderr.splitlines()[0]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def test_it(): pytest.skip('no browser')",
+        "@pytest.mark.skipif(True, reason='no browser')\ndef test_it(): pass",
+        "pytest.skip('no browser', allow_module_level=True)",
+    ],
+)
+def test_a_skip_fails_only_in_ci(tmp_path, source):
+    (tmp_path / "test_it.py").write_text(f"import pytest\n{source}\n")
+
+    def run(ci):
+        env = {**os.environ, "CI": ci, "PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        command = [sys.executable, "-m", "pytest", "-p", "tests.no_skips"]
+        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    assert "1 skipped" in run("").stdout
+    in_ci = run("true")
+    assert in_ci.returncode and "No test may skip" in in_ci.stdout and "no browser" in in_ci.stdout
