@@ -6,7 +6,7 @@ from memorybase.access.models import Account
 
 
 def is_open() -> bool:
-    """True until someone can sign in. An account that `createkey` made has no password, and does not count."""
+    """True until someone can sign in. An account from `createkey` has no password, and does not count."""
     return not Account.objects.exclude(password__startswith="!").exists()
 
 

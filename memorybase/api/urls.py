@@ -1,4 +1,50 @@
-from django.urls import URLPattern
+from csp.constants import SELF, UNSAFE_INLINE
+from csp.decorators import csp_update
+from django.urls import include, path, re_path
+from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
+
+from memorybase.api import bases, failures, files, health, jobs, keys, memories, search, strategies
 
 app_name = "api"
-urlpatterns: list[URLPattern] = []
+
+B = "bases/<uuid:base_id>/"
+M = f"{B}memories/<uuid:memory_id>/"
+
+# Routes are tried in order, so the busiest come first.
+ROUTES = [
+    path(f"{B}search/", search.Search.as_view()),
+    path(f"{B}memories/", memories.Memories.as_view()),
+    path(f"{B}capture/", memories.Capture.as_view()),
+    path(M, memories.Memory.as_view()),
+    path(f"{M}history/", memories.History.as_view()),
+    path(f"{M}restore/", memories.Restore.as_view()),
+    path("bases/", bases.Bases.as_view()),
+    path(B, bases.Base.as_view()),
+    path(f"{B}strategies/", strategies.Strategies.as_view()),
+    path(f"{B}strategies/<uuid:strategy_id>/", strategies.Strategy.as_view()),
+    path("recall/", search.Recall.as_view()),
+    path(f"{B}recall/", search.BaseRecall.as_view()),
+    path("profiles/", search.Profiles.as_view()),
+    path(f"{B}export.json", files.Export.as_view()),
+    path(f"{B}import/", files.Import.as_view()),
+    path("bases/import/", files.ImportAsBase.as_view()),
+    path("keys/", keys.Keys.as_view()),
+    path("keys/<uuid:key_id>/", keys.Key.as_view()),
+    path("jobs/", jobs.Jobs.as_view()),
+    path("jobs/<uuid:job_id>/", jobs.Job.as_view()),
+    path("jobs/<uuid:job_id>/retry/", jobs.Retry.as_view()),
+    path("jobs/<uuid:job_id>/cancel/", jobs.Cancel.as_view()),
+]
+
+# Swagger UI styles its elements inline.
+_docs = csp_update({"style-src": [SELF, UNSAFE_INLINE]})(
+    SpectacularSwaggerSplitView.as_view(url_name="api:schema")
+)
+
+urlpatterns = [
+    path("api/v1/", include(ROUTES)),
+    path("api/v1/schema/", SpectacularAPIView.as_view(), name="schema"),
+    path("api/v1/docs/", _docs, name="docs"),
+    path("healthz", health.healthz),
+    re_path(r"^api/", failures.no_route),
+]

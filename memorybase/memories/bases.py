@@ -90,6 +90,6 @@ def with_counts(bases: QuerySet[MemoryBase]) -> QuerySet[Any]:
 
 
 def unreadable_count(base: MemoryBase) -> int:
-    """How many memories are in a language that the base's profile cannot read, and are found by keyword only."""
+    """How many memories the base's profile cannot read, and so finds by keyword only."""
     untrusted = Embedding.objects.filter(trusted=False, profile=base.active_embedding)
     return Memory.objects.live().filter(base=base, row__in=untrusted.values("memory")).count()

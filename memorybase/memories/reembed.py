@@ -24,7 +24,7 @@ def reembedding_job(base: MemoryBase) -> Job | None:
 
 
 def start_reembedding(locked: MemoryBase) -> None:
-    """Call it after the chosen profile was saved. It also fetches a profile's model ahead of the first write."""
+    """Call it once the chosen profile is saved. It also fetches a new model ahead of the first write."""
     running = list(locked.jobs.filter(kind=KIND, state__in=Job.OPEN))
     if any(job.payload["profile"] == locked.embedding for job in running):
         return

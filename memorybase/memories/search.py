@@ -21,7 +21,7 @@ from memorybase.retrieval.stored import ProfileChanged
 from metrics.recall import log_attempt
 from strategies.models import RecallConfig
 
-_NO_USER_HINT = "Without a user_id, only shared memories are searched. Pass the user's id, or all_users: true for everyone's."
+_NO_USER_HINT = "Without a user_id, only shared memories are searched. Pass a user_id, or all_users: true."
 
 
 class SearchRequest(Scoped):

@@ -84,7 +84,7 @@ class Writer:
 
 @contextmanager
 def writing(base: MemoryBase, texts: Sequence[str] = ()) -> Iterator[Writer]:
-    """Never enter this inside a transaction: embedding is slow, and SQLite has one write lock for everyone."""
+    """Never enter this in a transaction: embedding is slow, and SQLite has one write lock for everyone."""
     while True:
         embedded = embed(base, base.active_embedding, texts)
         with transaction.atomic():

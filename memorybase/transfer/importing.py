@@ -46,7 +46,7 @@ def start_import(
         name = parse(BaseRequest, {"name": name or stem or "Imported memories"}).name
     payload = {"upload": uploads.keep(chunks), "name": name, "dry_run": dry_run}
     return enqueue(
-        KIND, account_id=caller.account_id, base_id=base and base.id, payload=payload, **caller.scope
+        KIND, account_id=caller.account_id, base_id=base.id if base else None, payload=payload, **caller.scope
     )
 
 
@@ -70,7 +70,7 @@ class _Tally:
 
     def warnings(self) -> Iterator[str]:
         if self.differing:
-            yield f"{self.differing} rows have the id or key of a memory that says something else. It was kept."
+            yield f"{self.differing} rows differ from the memory with their id or key, which was kept."
         if self.rejected > len(self.errors):
             yield f"{self.rejected} rows were rejected. The first {len(self.errors)} are listed."
 

@@ -20,7 +20,7 @@ def _content(memory: Memory) -> Hashable:
 
 @dataclass
 class Novelty:
-    """`older` is the newest row from before the import. `pending` stands in for what a dry run does not store."""
+    """`older` is the newest row from before the import. `pending` is what a dry run would have stored."""
 
     base: MemoryBase
     older: int

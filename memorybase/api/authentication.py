@@ -1,0 +1,25 @@
+from drf_spectacular.extensions import OpenApiAuthenticationExtension
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.request import Request
+
+from memorybase.access.caller import Caller
+from memorybase.access.keys import Unauthenticated, authenticate
+from memorybase.access.rate import count_request
+
+
+class KeyAuthentication(BaseAuthentication):
+    def authenticate(self, request: Request) -> tuple[None, Caller]:
+        scheme, _, secret = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
+        if scheme.lower() not in ("bearer", "token") or not secret.strip():
+            raise Unauthenticated("Send an API key in the header `Authorization: Bearer KEY`.")
+        caller = authenticate(secret.strip())
+        count_request(caller)
+        return None, caller
+
+
+class KeyScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
+    target_class = KeyAuthentication
+    name = "key"
+
+    def get_security_definition(self, auto_schema: object) -> dict[str, str]:
+        return {"type": "http", "scheme": "bearer"}

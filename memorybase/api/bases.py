@@ -1,0 +1,44 @@
+from uuid import UUID
+
+from memorybase.access.caller import Caller, one
+from memorybase.api.endpoint import NO_CONTENT, Endpoint, Operation, Wait, wait_for
+from memorybase.api.paging import Page, Paging, page
+from memorybase.api.shapes import BaseBody, describe_base
+from memorybase.bases.models import MemoryBase
+from memorybase.memories.bases import BaseEdit, BaseRequest, create_base, delete_base, edit_base, with_counts
+from memorybase.memories.reembed import reembedding_job
+
+
+def _describe(caller: Caller, base_id: UUID) -> BaseBody:
+    return describe_base(one(with_counts(caller.bases()), "base", id=base_id))
+
+
+class Bases(Endpoint):
+    @Operation("List the bases", "read", {200: Page[BaseBody]}, query=Paging)
+    def get(self, query: Paging) -> Page[BaseBody]:
+        return page(self.request, query, with_counts(self.caller.bases()), describe_base)
+
+    @Operation("Create a base", "manage", {201: BaseBody}, body=BaseRequest)
+    def post(self, body: BaseRequest) -> BaseBody:
+        """Without `strategies`, it gets facts, user preferences and summarization."""
+        self.caller.require_whole_account()
+        return _describe(self.caller, create_base(self.caller.account_id, body).id)
+
+
+class Base(Endpoint):
+    @Operation("Get a base", "read", {200: BaseBody})
+    def get(self, base: MemoryBase) -> BaseBody:
+        return _describe(self.caller, base.id)
+
+    @Operation("Edit a base", "manage", {200: BaseBody}, body=BaseEdit, query=Wait)
+    def patch(self, base: MemoryBase, body: BaseEdit, query: Wait) -> BaseBody:
+        """Another `embedding` starts `embedding_job`. Until that ends, searches use `active_embedding`."""
+        self.caller.require_whole_base()
+        if job := reembedding_job(edit_base(base, body)):
+            wait_for(job, query.wait)
+        return _describe(self.caller, base.id)
+
+    @Operation("Delete a base, with all that it holds", "manage", NO_CONTENT)
+    def delete(self, base: MemoryBase) -> None:
+        self.caller.require_whole_base()
+        delete_base(base)

@@ -1,0 +1,165 @@
+"""What every route does before and after its own work: access, parsing, repeats and waiting for jobs."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial, wraps
+from typing import Annotated, Any, cast
+
+from django.conf import settings
+from django.http import HttpRequest
+from django.http.response import HttpResponseBase
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
+from pydantic import Field
+from rest_framework.renderers import BaseRenderer, JSONRenderer
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from memorybase import limits
+from memorybase.access.caller import Caller
+from memorybase.api import idempotency, reading
+from memorybase.api.authentication import KeyAuthentication
+from memorybase.api.schema import parameters_of, schema_of
+from memorybase.api.shapes import JobBody, describe_job
+from memorybase.errors import ErrorBody
+from memorybase.inputs import Input, parse
+from memorybase.jobs import queue
+from memorybase.jobs.models import Job
+
+Method = Callable[..., Any]
+
+# Callers who wait may hold half of the server's threads. The rest get their 202 at once.
+_waiting = threading.BoundedSemaphore(settings.WEB_THREADS // 2)
+
+
+class Wait(Input):
+    wait: Annotated[float, Field(ge=0, le=limits.WAIT_SECONDS)] = Field(
+        0, description="Seconds to wait for the job to end."
+    )
+
+
+class Endpoint(APIView):
+    authentication_classes = [KeyAuthentication]
+    permission_classes = []
+    parser_classes = []
+    renderer_classes = [JSONRenderer]
+    metadata_class = None
+
+    @property
+    def caller(self) -> Caller:
+        return cast(Caller, self.request.auth)
+
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[BaseRenderer, str]:
+        """Every answer is JSON, whatever the client says that it accepts."""
+        return JSONRenderer(), JSONRenderer.media_type
+
+
+def wait_for(job: Job, seconds: float) -> Job:
+    if not (seconds and job.is_open and _waiting.acquire(blocking=False)):
+        return job
+    try:
+        return queue.wait(job, seconds)
+    finally:
+        _waiting.release()
+
+
+@dataclass(frozen=True)
+class Operation:
+    """Decorates an endpoint's method, which then takes `base`, `query` and `body` already checked.
+
+    The method may return a response, a job, data to send with the first status of `answers`, or None for 204.
+    A `body` that has a `file` field is read from a multipart form.
+    """
+
+    summary: str
+    permission: str
+    answers: Mapping[int, Any]
+    body: Any = None
+    query: type[Input] | None = None
+    # For a body that has more than one shape: picks the type to check it against.
+    choose: Callable[[object], type[Input]] | None = None
+
+    def __call__(self, method: Method) -> Method:
+        @wraps(method)
+        def serve(view: Endpoint, request: Request, **ids: Any) -> HttpResponseBase:
+            return self._serve(partial(method, view), view.caller, request._request, ids)
+
+        return self._documented(serve)
+
+    @property
+    def _query(self) -> type[Input] | None:
+        return Wait if 202 in self.answers else self.query
+
+    @property
+    def _is_form(self) -> bool:
+        return "file" in getattr(self.body, "model_fields", ())
+
+    def _serve(
+        self, method: Method, caller: Caller, request: HttpRequest, given: dict[str, Any]
+    ) -> HttpResponseBase:
+        base_id = given.pop("base_id", None)
+        if base_id:
+            given["base"] = caller.base(base_id)
+        caller.require(self.permission)
+        query = parse(self._query or Input, reading.single_values(request.GET), from_text=True)
+        if self.query:
+            given["query"] = query
+        raw = b""
+        if self._is_form:
+            given["body"] = parse(self.body, reading.form(request), from_text=True)
+        elif self.body:
+            data = reading.decode(raw := reading.body_bytes(request))
+            given["body"] = parse(self.choose(data) if self.choose else self.body, data)
+
+        act = partial(self._act, method, given)
+        name = request.META.get("HTTP_IDEMPOTENCY_KEY") if request.method == "POST" else None
+        if name is None:
+            outcome = act()
+        else:
+            parts = self._identity(request, raw, given.get("body"))
+            outcome = idempotency.once(act, caller=caller, name=name, request=parts, base_id=base_id)
+        if not isinstance(outcome, Job):
+            return cast(HttpResponseBase, outcome)
+        job = wait_for(outcome, query.wait if isinstance(query, Wait) else 0)
+        return Response(describe_job(job), 202 if job.is_open else 200)
+
+    def _act(self, method: Method, given: dict[str, Any]) -> Any:
+        outcome = method(**given)
+        return (
+            outcome
+            if isinstance(outcome, HttpResponseBase | Job)
+            else Response(outcome, next(iter(self.answers)))
+        )
+
+    def _identity(self, request: HttpRequest, raw: bytes, body: Any) -> Iterator[bytes]:
+        """What makes two requests the same. A form's boundary differs each time, and `wait` may."""
+        yield request.path.encode() + raw
+        if self._is_form:
+            yield body.model_dump_json(exclude={"file"}).encode()
+            yield from body.file.chunks()
+
+    def _documented(self, serve: Method) -> Method:
+        parameters = parameters_of(self._query) if self._query else []
+        if serve.__name__ == "post":
+            about = "Makes the request safe to repeat for a day."
+            parameters.append(OpenApiParameter(idempotency.HEADER, location="header", description=about))
+        responses: dict[int | str, Any] = {
+            status: kind and schema_of(kind, "serialization") for status, kind in self.answers.items()
+        }
+        responses["default"] = OpenApiResponse(schema_of(ErrorBody, "serialization"), "An error.")
+        media_type = "multipart/form-data" if self._is_form else "application/json"
+        view_name, module = serve.__qualname__.partition(".")[0], serve.__module__.rpartition(".")[2]
+        return extend_schema(
+            operation_id=f"{serve.__name__}{view_name}",
+            tags=[module],
+            summary=self.summary,
+            description=f"{serve.__doc__ or ''}\n\nNeeds the `{self.permission}` permission.".strip(),
+            parameters=parameters,
+            request={media_type: schema_of(self.body)} if self.body else None,
+            responses=responses,
+        )(serve)
+
+
+STARTS_JOB = {202: JobBody, 200: JobBody}
+NO_CONTENT = {204: None}

@@ -1,0 +1,56 @@
+"""Reads a request's query string, JSON body or form."""
+
+import json
+from typing import Any
+
+from django.core.files.uploadedfile import UploadedFile
+from django.http import HttpRequest, QueryDict
+
+from memorybase import limits
+from memorybase.errors import Invalid, Problem, TooLarge
+from memorybase.transfer import uploads
+
+
+def _declared_length(request: HttpRequest) -> int:
+    length = request.META.get("CONTENT_LENGTH", "")
+    return int(length) if length.isdecimal() and "HTTP_TRANSFER_ENCODING" not in request.META else 0
+
+
+def single_values(values: QueryDict) -> dict[str, Any]:
+    for name, given in values.lists():
+        if len(given) > 1:
+            raise Invalid.field(name, "Must be given only once.")
+    return values.dict()
+
+
+def body_bytes(request: HttpRequest) -> bytes:
+    if _declared_length(request) <= limits.BODY_BYTES:
+        data = request.read(limits.BODY_BYTES + 1)
+        if len(data) <= limits.BODY_BYTES:
+            return data
+    raise TooLarge(f"The body is over the limit of {limits.BODY_BYTES // limits.MIB} MiB. Send it in parts.")
+
+
+def decode(data: bytes) -> object:
+    """NaN and lone surrogates pass here, so that the field that holds one can be named."""
+    try:
+        return json.loads(data) if data else {}
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+    except UnicodeDecodeError as error:
+        cause = f"Byte {error.start} is not UTF-8"
+    except RecursionError:
+        cause = "It is nested too deeply"
+    except ValueError:
+        cause = "A number has too many digits"
+    raise Problem(f"The body is not valid JSON. {cause}.", code="invalid_json")
+
+
+def form(request: HttpRequest) -> dict[str, Any]:
+    """The fields of a multipart form, with its one file as `file`."""
+    # The allowance is for the form's own boundaries and fields.
+    uploads.check_size(_declared_length(request) - 64 * limits.KIB)
+    files = request.FILES.getlist("file")
+    if len(files) != 1 or not isinstance(files[0], UploadedFile):
+        raise Invalid.field("file", "Send one file, as the `file` field of a multipart form.")
+    return {**single_values(request.POST), **request.FILES.dict()}

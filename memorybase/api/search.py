@@ -1,0 +1,57 @@
+from django.db.models import QuerySet
+from django.utils import timezone
+from typing_extensions import TypedDict
+
+from memorybase.api.endpoint import Endpoint, Operation
+from memorybase.api.paging import Page
+from memorybase.api.shapes import AnswerBody, describe_answer
+from memorybase.bases.models import MemoryBase
+from memorybase.engine import catalogue
+from memorybase.memories.search import SearchRequest, recall
+from metrics.recall import last_hour
+from metrics.shapes import RecallBody, describe_recall
+
+
+class RateBody(RecallBody):
+    calibrated: bool
+
+
+class ProfileBody(TypedDict):
+    name: str
+    description: str
+    calibrated: bool
+
+
+def _rate(bases: QuerySet[MemoryBase]) -> RateBody:
+    in_use = bases.values_list("active_embedding", flat=True).distinct()
+    calibrated = all(catalogue.profile(name).calibrated for name in in_use)
+    return {**describe_recall(last_hour(bases, timezone.now())), "calibrated": calibrated}
+
+
+class Search(Endpoint):
+    @Operation("Search a base", "read", {200: AnswerBody}, body=SearchRequest)
+    def post(self, base: MemoryBase, body: SearchRequest) -> AnswerBody:
+        """With a `user_id`: that user's memories and the shared ones. Without: only the shared ones."""
+        return describe_answer(recall(self.caller, base, body))
+
+
+class Recall(Endpoint):
+    @Operation("The last hour's recall rate, over all bases", "read", {200: RateBody})
+    def get(self) -> RateBody:
+        return _rate(self.caller.bases())
+
+
+class BaseRecall(Endpoint):
+    @Operation("The last hour's recall rate of a base", "read", {200: RateBody})
+    def get(self, base: MemoryBase) -> RateBody:
+        return _rate(self.caller.bases().filter(id=base.id))
+
+
+class Profiles(Endpoint):
+    @Operation("List the embedding profiles", "read", {200: Page[ProfileBody]})
+    def get(self) -> Page[ProfileBody]:
+        results: list[ProfileBody] = [
+            {"name": profile.name, "description": profile.description, "calibrated": profile.calibrated}
+            for profile in catalogue.profiles()
+        ]
+        return {"count": len(results), "next": None, "results": results}

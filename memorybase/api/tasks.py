@@ -1,0 +1,8 @@
+from celery import shared_task
+
+from memorybase.api import idempotency
+
+
+@shared_task(name="api.prune_replies")
+def prune_replies() -> None:
+    idempotency.prune()
