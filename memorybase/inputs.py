@@ -39,7 +39,7 @@ I = TypeVar("I", bound=Input)  # noqa: E741
 def parse(kind: type[I], data: object, *, from_text: bool = False) -> I:
     """Checks `data`. With `from_text` numbers and booleans may be strings, as in a URL or a form."""
     try:
-        return kind.model_validate(data, strict=not from_text)
+        return kind.model_validate(data, strict=False if from_text else None)
     except ValidationError as error:
         fields: dict[str, list[str]] = {}
         for fault in error.errors(include_url=False)[:_MOST_FAULTS]:
