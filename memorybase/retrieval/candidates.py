@@ -1,19 +1,27 @@
 """Picks the memories worth ranking out of everything that a search may see."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from memorybase.retrieval.segment import NO_SLOT, Ints, Mask, Segment
-from memorybase.retrieval.terms import terms
+from memorybase.retrieval import dates
+from memorybase.retrieval.intent import Intent, read_intent
+from memorybase.retrieval.segment import LEADS, MOST_COUNT, NO_SLOT, REPEATED, SLOT_SHIFT, Ints, Mask, Segment
+from memorybase.retrieval.terms import Keyword
 from memorybase.retrieval.transformer import Floats
 
-_K1, _B = 1.2, 0.75
+# Length counts for less than is usual in BM25, since a very short turn seldom answers anything.
+_K1, _B = 1.2, 0.3
+# A scope of three memories cannot show which words are rare. These stand for the ones not yet written.
+_UNSEEN_MEMORIES = 20
+_MOST_KEYWORDS = 64
+# Below this share of a segment, copying the visible vectors out is cheaper than scanning them all.
+_FEW_VISIBLE = 0.2
+_UNREADABLE = -2.0
 
 
 @dataclass(frozen=True)
@@ -29,8 +37,13 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Candidates:
-    """Parallel arrays. `before` and `after` hold a turn's neighbours as positions in them, or NO_SLOT."""
+class Memories:
+    """Arrays whose last axis runs over the candidates.
+
+    `before` and `after` hold a turn's neighbours as positions on that axis, or NO_SLOT. `matches` has a row
+    for each keyword, with BM25's factor for its count. `leader` is the row of the keyword that opens the
+    memory, or NO_SLOT. `best_windows` has two rows: the best window by vector, and by keyword.
+    """
 
     rows: Ints
     strategies: NDArray[Any]
@@ -39,98 +52,225 @@ class Candidates:
     after: Ints
     cosine: Floats
     trusted: Mask
-    bm25: Floats
-    cover: Floats
+    matches: Floats
+    leader: Ints
+    dated: Floats
+    asks: Mask
+    tells_time: Mask
+    window_counts: Ints
+    best_windows: Ints
+
+    @property
+    def is_turn(self) -> Mask:
+        linked: Mask = np.maximum(self.before, self.after) != NO_SLOT
+        return linked
+
+
+@dataclass(frozen=True)
+class Candidates(Memories):
+    """`weights` (summing to 1) and `holders` (how many memories have it) run over `keywords`."""
+
+    intent: Intent
+    keywords: list[Keyword]
+    weights: Floats
+    holders: Ints
     searched: int
     mean_cosine: float
 
 
-def _joined(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+def _best(values: NDArray[Any], count: int, *, above: float) -> Ints:
+    """The positions of the highest values. Among equals, the newest."""
+    least = np.partition(values, -count)[-count] if len(values) > count else above
+    if least <= above:
+        return (values > above).nonzero()[0]
+    best = (values >= least).nonzero()[0]
+    return best if len(best) == count else best[values[best].argsort(kind="stable")[-count:]]
 
 
-def _best(values: Floats, among: Mask, count: int) -> Ints:
-    slots = np.flatnonzero(among)
-    return slots if len(slots) <= count else slots[np.argpartition(values[slots], -count)[-count:]]
+class _Scan:
+    """One segment's part in a search."""
 
+    def __init__(self, segment: Segment, probe: Probe, keywords: Sequence[Keyword]) -> None:
+        self.segment = segment
+        self.visible = segment.visible(probe.now.timestamp(), probe.agent_id)
+        if probe.rows is not None:
+            self.visible &= np.isin(segment.rows.values, probe.rows)
+        self.windows = int(np.count_nonzero(self.visible))
+        self.searched = self.windows - int(np.count_nonzero(self.visible[segment.later_windows.values]))
+        self._read_postings(keywords)
+        self._read_vectors(probe)
 
-class _Pool:
-    """Several segments, read as one."""
+    def _read_postings(self, keywords: Sequence[Keyword]) -> None:
+        """All the keywords' postings as one array, so that the work does not grow with their number."""
+        lists = [self.segment.postings(keyword.term) for keyword in keywords]
+        self.postings = np.frombuffer(b"".join(lists), np.uint32)
+        self.keyword = np.arange(len(lists)).repeat([len(postings) for postings in lists])
+        self.slots = (self.postings >> SLOT_SHIFT).astype(np.int64)
+        if self.windows < len(self.visible):
+            seen = self.visible[self.slots]
+            self.postings, self.keyword, self.slots = (
+                self.postings[seen],
+                self.keyword[seen],
+                self.slots[seen],
+            )
+        counted = (
+            self.keyword[self.postings & REPEATED == 0] if self.windows > self.searched else self.keyword
+        )
+        self.holders = np.bincount(counted, minlength=len(lists))
 
-    def __init__(self, segments: Sequence[Segment]) -> None:
-        self.segments = segments
-        self.starts = np.cumsum([0, *(len(segment.rows.values) for segment in segments[:-1])])
+    def _read_vectors(self, probe: Probe) -> None:
+        trusted = self.visible & self.segment.trusted.values
+        self.readable = int(np.count_nonzero(trusted)) if probe.trusted else 0
+        if self.readable >= _FEW_VISIBLE * len(trusted):
+            self.cosine = self.segment.vectors.cosines(probe.vector)
+            hidden = ~trusted if self.readable < len(trusted) else slice(0)
+            self.cosine_sum = float(self.cosine.sum() - self.cosine[hidden].sum())
+            self.cosine[hidden] = _UNREADABLE
+            return
+        self.cosine, self.cosine_sum = np.full(len(trusted), _UNREADABLE, np.float32), 0.0
+        if self.readable:
+            slots = trusted.nonzero()[0]
+            self.cosine[slots] = cosines = self.segment.vectors.cosines(probe.vector, slots)
+            self.cosine_sum = float(cosines.sum())
 
-    def column(self, name: str) -> NDArray[Any]:
-        return _joined([getattr(segment, name).values for segment in self.segments])
-
-    def links(self, name: str) -> Ints:
-        parts = [getattr(segment, name).values for segment in self.segments]
-        return _joined(
-            [
-                np.where(p == NO_SLOT, p, p + start) if start else p
-                for p, start in zip(parts, self.starts, strict=True)
-            ]
+    def total_length(self) -> float:
+        lengths = self.segment.lengths.values
+        return float(
+            lengths.sum() if self.windows == len(lengths) else np.einsum("i,i", lengths, self.visible)
         )
 
-    def postings(self, term: str) -> tuple[Ints, Ints]:
-        found = [segment.postings(term) for segment in self.segments]
-        slots = _joined([slots + start for (slots, _), start in zip(found, self.starts, strict=True)])
-        return slots, _joined([counts for _, counts in found])
+    def _fold(self, values: NDArray[Any], *, nothing: float) -> Ints:
+        """Moves each memory's best value to its first slot. Returns the later windows that were the best."""
+        later, owners = self.segment.later_windows.values, self.segment.owners.values
+        if not len(later):
+            return later
+        theirs, firsts = values[later], values[owners]
+        np.maximum.at(values, owners, theirs)
+        values[later] = nothing
+        winners: Ints = ((theirs == values[owners]) & (theirs > firsts)).nonzero()[0]
+        return winners
 
+    def _choose(self, bm25: NDArray[Any], dated: Floats | None, depth: int) -> Mask:
+        """Has a spare item at its end, where NO_SLOT points."""
+        chosen = np.zeros(len(bm25) + 1, np.bool_)
+        if self.searched <= depth:
+            chosen[:-1] = self.visible
+            chosen[self.segment.later_windows.values] = False
+            return chosen
+        picks = [_best(self.cosine, depth, above=_UNREADABLE), _best(bm25, depth, above=0)]
+        if dated is not None:
+            eligible = (dated > 0) & self.visible
+            eligible[self.segment.later_windows.values] = False
+            within = eligible.nonzero()[0]
+            merit = dated[within] + self.cosine[within] + bm25[within]
+            picks.append(within[_best(merit, depth, above=-np.inf)])
+        slots = np.concatenate(picks)
+        chosen[slots] = True
+        for links in (self.segment.before.values, self.segment.after.values):
+            near = links[slots]
+            near = near[near != NO_SLOT]
+            chosen[near] = chosen[links[near]] = True
+        chosen[:-1] &= self.visible
+        return chosen
 
-def _keywords(pool: _Pool, text: str, visible: Mask, searched: int) -> tuple[Floats, Floats]:
-    lengths = pool.column("lengths")
-    mean_length = max(float(lengths.sum(where=visible)) / searched, 1)
-    bm25, cover = np.zeros(len(visible), np.float32), np.zeros(len(visible), np.float32)
-    total = 0.0
-    for term in dict.fromkeys(terms(text)):
-        slots, counts = pool.postings(term)
-        seen = visible[slots]
-        slots, counts = slots[seen], counts[seen]
-        idf = math.log(1 + (searched - len(slots) + 0.5) / (len(slots) + 0.5))
-        bm25[slots] += (
-            idf * counts * (_K1 + 1) / (counts + _K1 * (1 - _B + _B * lengths[slots] / mean_length))
+    def pick(
+        self, intent: Intent, priorities: Floats, mean_length: float, depth: int, offset: int
+    ) -> Memories:
+        segment = self.segment
+        counts = (self.postings & MOST_COUNT).astype(np.float32)
+        damping = segment.lengths.values[self.slots] * (_K1 * _B / mean_length) + _K1 * (1 - _B)
+        factors = counts * (_K1 + 1) / (counts + damping)
+        bm25 = np.bincount(self.slots, factors * priorities[self.keyword], len(self.visible))
+        winners = self._fold(self.cosine, nothing=_UNREADABLE), self._fold(bm25, nothing=0)
+        dated = dates.fit(intent.periods, segment.created_at.values) if intent.periods else None
+        slots = self._choose(bm25, dated, depth)[:-1].nonzero()[0]
+
+        position = np.full(len(bm25) + 1, NO_SLOT, np.int32)
+        position[slots] = np.arange(len(slots))
+        links = position[np.array([segment.before.values[slots], segment.after.values[slots]])].astype(
+            np.int64
         )
-        cover[slots] += idf
-        total += idf
-    return bm25, cover / np.float32(total or 1)
+        if offset:
+            links[links != NO_SLOT] += offset
+        best_windows = self._best_windows(winners, position, len(slots))
+        leader = np.full(len(slots) + 1, NO_SLOT)
+        leading = (self.postings & LEADS != 0).nonzero()[0]
+        leader[position[self.slots[leading]]] = self.keyword[leading]
+        # Each memory's keywords are those of its best window. The spare column takes every other posting.
+        position[slots] = NO_SLOT
+        position[slots + best_windows[1]] = np.arange(len(slots))
+        matches = np.zeros((len(priorities), len(slots) + 1), np.float32)
+        matches[self.keyword, position[self.slots]] = factors
+        cosine = self.cosine[slots]
+        return Memories(
+            rows=segment.rows.values[slots],
+            strategies=segment.strategies.values[slots],
+            created_at=segment.created_at.values[slots],
+            before=links[0],
+            after=links[1],
+            cosine=cosine,
+            trusted=cosine > _UNREADABLE,
+            matches=matches[:, :-1],
+            leader=leader[:-1],
+            dated=np.zeros(len(slots), np.float32) if dated is None else dated[slots],
+            asks=segment.asks.values[slots],
+            tells_time=segment.tells_time.values[slots],
+            window_counts=segment.window_counts.values[slots],
+            best_windows=best_windows,
+        )
+
+    def _best_windows(self, winners: tuple[Ints, Ints], position: NDArray[Any], count: int) -> Ints:
+        best = np.zeros((2, count + 1), np.int64)
+        for row, won in zip(best, winners, strict=True):
+            if len(won):
+                owners = self.segment.owners.values[won]
+                row[position[owners]] = self.segment.later_windows.values[won] - owners
+        return best[:, :-1]
+
+
+def _telling(keywords: list[Keyword], segments: Sequence[Segment]) -> list[Keyword]:
+    """Of a very long query, the codes and the rarest words that the scope holds."""
+    if len(keywords) <= _MOST_KEYWORDS:
+        return keywords
+    held = {keyword: sum(len(segment.postings(keyword.term)) for segment in segments) for keyword in keywords}
+    present = sorted((k for k in keywords if held[k]), key=lambda k: (not k.is_code, -k.weight, held[k]))
+    absent = [keyword for keyword in keywords if not held[keyword]]
+    # Absent words keep their share, or any long query would seem to be well covered.
+    room = max(_MOST_KEYWORDS * len(present) // len(keywords), _MOST_KEYWORDS // 4)
+    return [*present[:room], *absent][:_MOST_KEYWORDS]
+
+
+def _joined(parts: Sequence[Memories]) -> dict[str, Any]:
+    if len(parts) == 1:
+        return vars(parts[0])
+    names = [field.name for field in fields(Memories)]
+    return {name: np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in names}
 
 
 def gather(segments: Sequence[Segment], probe: Probe, depth: int) -> Candidates | None:
-    """The `depth` best by vector and by keyword, with their neighbours. None if there is nothing to search."""
-    pool = _Pool([segment for segment in segments if len(segment)])
-    if not pool.segments:
+    """The `depth` best by vector, keyword and date, with their neighbours. None if nothing is visible."""
+    intent = read_intent(probe.text, probe.now)
+    keywords = _telling(intent.keywords, segments)
+    scans = [_Scan(segment, probe, keywords) for segment in segments if len(segment)]
+    if not (scans := [scan for scan in scans if scan.searched]):
         return None
-    visible = _joined([segment.visible(probe.now.timestamp(), probe.agent_id) for segment in pool.segments])
-    rows = pool.column("rows")
-    if probe.rows is not None:
-        visible &= np.isin(rows, probe.rows)
-    if not (searched := int(np.count_nonzero(visible))):
-        return None
-    cosine = _joined([segment.cosines(probe.vector) for segment in pool.segments])
-    trusted = pool.column("trusted") & visible & probe.trusted
-    bm25, cover = _keywords(pool, probe.text, visible, searched)
-    slots = np.union1d(_best(cosine, trusted, depth), _best(bm25, bm25 > 0, depth))
-    before, after = pool.links("before"), pool.links("after")
-    for _ in range(2):
-        slots = np.unique(np.concatenate([slots, before[slots], after[slots]]))
-        slots = slots[(slots != NO_SLOT) & visible[slots]]
-
-    def positions(linked: Ints) -> Ints:
-        at = np.searchsorted(slots, linked).clip(max=len(slots) - 1)
-        return np.where(slots[at] == linked, at, NO_SLOT)
-
+    searched = sum(scan.searched for scan in scans)
+    holders = sum((scan.holders for scan in scans[1:]), scans[0].holders)
+    rarity = np.log((searched + _UNSEEN_MEMORIES + 1) / (holders + 0.5))
+    weights = (rarity * [keyword.weight for keyword in keywords]).astype(np.float32)
+    weights /= weights.sum() or 1
+    # A memory with the code must become a candidate, however many share the query's other words.
+    priorities = weights + np.array([keyword.is_code for keyword in keywords], np.float32)
+    mean_length = max(sum(scan.total_length() for scan in scans) / sum(scan.windows for scan in scans), 1)
+    parts: list[Memories] = []
+    for scan in scans:
+        parts.append(scan.pick(intent, priorities, mean_length, depth, sum(len(part.rows) for part in parts)))
     return Candidates(
-        rows=rows[slots],
-        strategies=pool.column("strategies")[slots],
-        created_at=pool.column("created_at")[slots],
-        before=positions(before[slots]),
-        after=positions(after[slots]),
-        cosine=cosine[slots],
-        trusted=trusted[slots],
-        bm25=bm25[slots],
-        cover=cover[slots],
+        **_joined(parts),
+        intent=intent,
+        keywords=keywords,
+        weights=weights,
+        holders=holders,
         searched=searched,
-        mean_cosine=float(cosine.sum(where=trusted)) / max(int(np.count_nonzero(trusted)), 1),
+        mean_cosine=sum(scan.cosine_sum for scan in scans) / max(sum(scan.readable for scan in scans), 1),
     )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -54,3 +55,16 @@ class Joined:
 
     def passage(self, text: str) -> Floats:
         return np.concatenate([part.passage(text) * math.sqrt(weight) for part, weight in self.parts])
+
+
+class Remembering:
+    """Embeds each text once. It keeps them all, so it is for a fit and not for a server."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._query, self._passage = cache(encoder.query), cache(encoder.passage)
+
+    def query(self, text: str) -> Floats:
+        return self._query(text)
+
+    def passage(self, text: str) -> Floats:
+        return self._passage(text)

@@ -1,20 +1,22 @@
 """Orders the candidates, and gives each its score."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from uuid import UUID
 
 import numpy as np
 
 from memorybase.retrieval.candidates import Candidates, Probe
-from memorybase.retrieval.score import Calibration, confidence
-from memorybase.retrieval.segment import NO_SLOT
+from memorybase.retrieval.rerank import RERANKED, ReadTexts, second_opinion
+from memorybase.retrieval.score import CERTAIN, JUDGED, Calibration, confidence, features, similarities
+from memorybase.retrieval.segment import Ints
+from memorybase.retrieval.signals import Evidence, signals, weigh
 from memorybase.retrieval.transformer import Floats
 
-DEPTH = 100
+__all__ = ["DEPTH", "Ranking", "ReadTexts", "rank", "score_features"]
 
-# Given rows, returns each one's text. A row that was deleted meanwhile is left out.
-ReadTexts = Callable[[Sequence[int]], dict[int, str]]
+DEPTH = 100
+# How steeply scores fall with rank: steeply enough that the default threshold drops what is unrelated.
+_STEEPNESS = 1.5
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,17 @@ class Ranking:
 
     def shares(self, position: int) -> dict[str, float]:
         """Each signal's part in one memory's rank. They add up to 1."""
-        total = sum(float(values[position]) for values in self.signals.values()) or 1
-        return {name: float(values[position]) / total for name, values in self.signals.items()}
+        parts = {name: float(values[position]) for name, values in self.signals.items()}
+        if total := sum(parts.values()):
+            return {name: part / total for name, part in parts.items()}
+        # Memories that nothing speaks for are in the order of their vectors.
+        return {**parts, "vector": 1.0}
+
+
+def _ordered(parts: dict[str, Floats], evidence: Evidence) -> tuple[Floats, Ints]:
+    first, *others = parts.values()
+    total = sum(others, first)
+    return total, np.lexsort((-evidence.similarity, -total))
 
 
 def rank(
@@ -37,16 +48,28 @@ def rank(
 ) -> Ranking:
     if not len(found.rows):
         return Ranking()
-    cosines = np.sort(found.cosine[found.trusted])[::-1]
-    floor = cosines[DEPTH - 1] if len(cosines) >= DEPTH else calibration.floor
-    span = max(float(cosines[0] - floor), 1e-6) if len(cosines) else 1
-    vector = 0.5 * np.clip((found.cosine - floor) / span, 0, 1) * found.trusted
-    keyword = 0.5 * found.bm25 / (found.bm25.max() or 1)
-    own = np.append(vector + keyword, 0)
-    before, after = np.append(found.before, NO_SLOT), np.append(found.after, NO_SLOT)
-    near = (0.3 * own[before] + 0.2 * own[after] + 0.3 * (own[before[before]] + own[after[after]]))[:-1]
-    total = vector + keyword + near
-    order = np.lexsort((-found.cosine, -total))
-    scores = confidence(found, order[:5], calibration) * total[order] / (total[order[0]] or 1)
-    signals = {"vector": vector[order], "keyword": keyword[order], "neighbours": near[order]}
-    return Ranking(found.rows[order].tolist(), scores.tolist(), found.strategies[order].tolist(), signals)
+    evidence = weigh(found, similarities(found, calibration))
+    parts = signals(found, evidence)
+    total, order = _ordered(parts, evidence)
+    # Taken before reranking, so that asking for it does not change what counts as a success.
+    best = confidence(found, evidence, order[:JUDGED], calibration)
+    if rerank:
+        parts["rerank"] = second_opinion(found, order[:RERANKED], probe.text, rerank)
+        total, order = _ordered(parts, evidence)
+    scores = best * (total[order].astype(np.float64) / (total[order[0]] or 1)) ** _STEEPNESS
+    if len(with_code := evidence.codes[order].nonzero()[0]):
+        sure = slice(with_code[-1] + 1)
+        scores[sure] = CERTAIN + (1 - CERTAIN) * scores[sure]
+    return Ranking(
+        found.rows[order].tolist(),
+        scores.tolist(),
+        found.strategies[order].tolist(),
+        {name: values[order] for name, values in parts.items()},
+    )
+
+
+def score_features(found: Candidates, calibration: Calibration) -> list[float]:
+    """What the score's weights would be applied to, for fitting them. All text must be trusted."""
+    evidence = weigh(found, similarities(found, calibration))
+    _, order = _ordered(signals(found, evidence), evidence)
+    return features(found, evidence, order[:JUDGED], calibration)

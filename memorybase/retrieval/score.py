@@ -1,4 +1,4 @@
-"""The chance that a memory answers the query, on one scale for every query and model."""
+"""The chance that a search found a match, on one scale for every query and model."""
 
 import math
 from dataclasses import dataclass
@@ -7,27 +7,98 @@ import numpy as np
 
 from memorybase.retrieval.candidates import Candidates
 from memorybase.retrieval.segment import Ints
+from memorybase.retrieval.signals import Evidence
+from memorybase.retrieval.transformer import Floats
+
+# The least score of a memory with the query's code, and the least confidence once one has all its words.
+CERTAIN, LIKELY = 0.75, 0.6
+JUDGED = 5
+
+# The best of many windows is close to any query by chance.
+_PER_LOG_WINDOW = 0.05
+# A scope of near-duplicates resembles the query throughout, and that must not count against it for ever.
+_MOST_BACKGROUND = 0.4
+_UNSEEN_MEMORIES = 4
+# A speaker's label lifts the cosine less than a name inside a fact does.
+_SPEAKER = 0.8
+# The closest stranger comes ever more slowly nearer as a scope grows.
+_LARGE_SCOPE, _LARGE_SLOPE = 300, 0.25
+# With no vector to go by, half of the query's words make an even chance.
+_WORDS_ALONE, _HALF = 5.0, 0.5
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """`floor` is the cosine of an unrelated text. The rest are the weights of a logistic model."""
+    """`floor` is the cosine of an unrelated text, and `typical` that of a paraphrase.
+
+    The rest are the weights of a logistic model, in the order of `features`. They differ little between
+    models once cosines are put on that scale, so the defaults serve a model that has not been fitted.
+    """
 
     floor: float
-    cosine: float
-    cover: float
-    margin: float
-    log_size: float
-    bias: float
+    typical: float
+    similarity: float = 7.4
+    cover: float = 4.7
+    background: float = -1.3
+    subject: float = -3.9
+    cjk: float = -1.0
+    log_size: float = -0.8
+    bias: float = -2.9
+
+    @property
+    def weights(self) -> list[float]:
+        return [
+            self.similarity,
+            self.cover,
+            self.background,
+            self.subject,
+            self.cjk,
+            self.log_size,
+            self.bias,
+        ]
+
+    def scaled(self, cosine: float) -> float:
+        return (cosine - self.floor) / (self.typical - self.floor)
 
 
-def confidence(found: Candidates, top: Ints, weights: Calibration) -> float:
-    cosine = np.where(found.trusted[top], found.cosine[top], weights.floor)
-    logits = (
-        weights.cosine * cosine
-        + weights.cover * found.cover[top]
-        + weights.margin * np.where(found.trusted[top], cosine - found.mean_cosine, 0)
-        + weights.log_size * math.log(found.searched)
-        + weights.bias
-    )
-    return 1 / (1 + math.exp(-float(logits.max())))
+def similarities(found: Candidates, calibration: Calibration) -> Floats:
+    """0 for an unrelated or unreadable text, and 1 for a typical paraphrase."""
+    scaled = (found.cosine - calibration.floor) / (calibration.typical - calibration.floor)
+    scaled -= _PER_LOG_WINDOW * np.log(found.window_counts, dtype=np.float32)
+    return np.where(found.trusted, scaled, np.float32(0))
+
+
+def features(found: Candidates, evidence: Evidence, top: Ints, calibration: Calibration) -> list[float]:
+    """`top` are the positions of the best candidates, and must all be trusted."""
+    similarity, count = float(evidence.similarity[top].max()), found.searched
+    background = (calibration.scaled(found.mean_cosine) * count - similarity) / (count + _UNSEEN_MEMORIES)
+    # Memories that all say the same are one chance of a false match, and not many.
+    alike = min(max(background / max(similarity, 1) - 0.5, 0) * 2.5, 1)
+    log_size = math.log(count) - (1 - _LARGE_SLOPE) * max(math.log(count / _LARGE_SCOPE), 0)
+    return [
+        similarity,
+        # Squared, since one shared word is often an accident and most of them seldom are.
+        float(evidence.cover[top].max()) ** 2,
+        min(max(background, -_MOST_BACKGROUND), _MOST_BACKGROUND),
+        # A shared name lifts the cosine of every memory about that person.
+        (_SPEAKER if found.is_turn[top[0]] else 1) * float(evidence.subject[top].any()),
+        # Multilingual models put unrelated Chinese sentences closer together than English ones.
+        float(found.intent.is_cjk),
+        log_size * (1 - alike),
+        1,
+    ]
+
+
+def _sigmoid(logit: float) -> float:
+    return 0.5 + 0.5 * math.tanh(logit / 2)
+
+
+def confidence(found: Candidates, evidence: Evidence, top: Ints, calibration: Calibration) -> float:
+    chances = [LIKELY if evidence.complete[top].any() else 0]
+    trusted = found.trusted[top]
+    if trusted.any():
+        values = features(found, evidence, top[trusted], calibration)
+        chances.append(_sigmoid(sum(w * x for w, x in zip(calibration.weights, values, strict=True))))
+    if cover := float(evidence.cover[top[~trusted]].max(initial=0)):
+        chances.append(_sigmoid(_WORDS_ALONE * (cover - _HALF)))
+    return max(chances)

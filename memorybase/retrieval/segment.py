@@ -14,19 +14,22 @@ import numpy as np
 import simsimd
 from numpy.typing import DTypeLike, NDArray
 
-from memorybase.retrieval.terms import terms
+from memorybase.retrieval.terms import TIME_TERMS, terms
 from memorybase.retrieval.transformer import Floats
+from memorybase.retrieval.windows import windows
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Thread = tuple[str | None, str]
 
 NO_SLOT = -1
-# A posting is one 32-bit number: the slot, then the term's count in the low bits.
-_COUNT_BITS = 4
-_MOST_COUNT = 2**_COUNT_BITS - 1
+# A posting is one 32-bit number: the slot, two flags, then the term's count in the low bits.
+SLOT_SHIFT, MOST_COUNT = 5, 0b111
+# The term opens the memory; an earlier window of the memory holds the term too.
+LEADS, REPEATED = 0b1000, 0b10000
+_NO_POSTINGS = array("I")
 # What Python's own objects take, as measured with tracemalloc.
-_BYTES_PER_TERM, _BYTES_PER_SLOT, _BYTES_EMPTY = 200, 180, 4096
+_BYTES_PER_TERM, _BYTES_PER_SLOT, _BYTES_EMPTY = 200, 200, 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +45,14 @@ class Entry:
     agent_id: str | None = None
     strategy: UUID | None = None
     thread: Thread | None = None
+
+
+def window_texts(text: str, count: int) -> list[str]:
+    """One for each of `count` vectors, even if the text was cut otherwise when it was embedded."""
+    if count == 1:
+        return [text]
+    parts = windows(text)
+    return [" ".join(parts[i * len(parts) // count : (i + 1) * len(parts) // count]) for i in range(count)]
 
 
 class Column:
@@ -91,15 +102,20 @@ class Vectors:
         self.codes.keep(mask)
         self.scales.keep(mask)
 
-    def cosines(self, query: Floats) -> Floats:
+    def cosines(self, query: Floats, slots: Ints | slice = slice(None)) -> Floats:
         codes, scale = _quantize(query[None])
-        dots = simsimd.cdist(codes, self.codes.values, metric="dot", out_dtype="float32")
-        cosines: Floats = np.asarray(dots)[0] * self.scales.values * scale[0]
+        dots = simsimd.cdist(codes, self.codes.values[slots], metric="dot", out_dtype="float32")
+        cosines: Floats = np.asarray(dots)[0] * self.scales.values[slots]
+        cosines *= scale[0]
         return cosines
 
 
 class Segment:
-    """Each memory has a slot: its position in every column. Hold `lock` to read or change it."""
+    """Each window of a memory has a slot: its position in every column. Hold `lock` to read or change it.
+
+    A memory's slots are consecutive, and the first stands for the memory. Words are posted by window, so
+    that a long memory matches a query only where the words stand together.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -110,12 +126,16 @@ class Segment:
         self.created_at = Column(np.float64)
         self.strategies = Column(object)
         self.before, self.after = Column(np.int64), Column(np.int64)
+        self.window_counts = Column(np.int32)
+        self.asks, self.tells_time = Column(np.bool_), Column(np.bool_)
+        self.vectors = Vectors()
+        # The slots of all windows but the first, and the first slot of the memory that each belongs to.
+        self.later_windows, self.owners = Column(np.int64), Column(np.int64)
         # A removed memory keeps its slot until the next compaction, and counts as expired for ever.
         self._expires_at = Column(np.float64)
         self._agents = Column(np.int32)
         self._agent_numbers: dict[str | None, int] = {None: 0}
-        self._first_windows, self._more_windows = Vectors(), Vectors()
-        self._window_slots = Column(np.int64)
+        self._dead_slots = 0
         self._slots: dict[int, int] = {}
         self._postings: dict[str, array[int]] = {}
         self._posting_count = 0
@@ -127,9 +147,8 @@ class Segment:
 
     @property
     def nbytes(self) -> int:
-        vectors = self._first_windows.codes.nbytes + self._more_windows.codes.nbytes
         postings = 4 * self._posting_count + _BYTES_PER_TERM * len(self._postings)
-        return _BYTES_EMPTY + vectors + postings + _BYTES_PER_SLOT * len(self.rows.values)
+        return _BYTES_EMPTY + self.vectors.codes.nbytes + postings + _BYTES_PER_SLOT * len(self.rows.values)
 
     def visible(self, now: float, agent_id: str | None) -> Mask:
         mask: Mask = self._expires_at.values > now
@@ -137,63 +156,72 @@ class Segment:
             mask &= (self._agents.values == 0) | (self._agents.values == self._agent_numbers.get(agent_id, 0))
         return mask
 
-    def cosines(self, query: Floats) -> Floats:
-        """For each slot, the cosine of its closest window."""
-        cosines = self._first_windows.cosines(query)
-        if len(self._window_slots.values):
-            np.maximum.at(cosines, self._window_slots.values, self._more_windows.cosines(query))
-        return cosines
-
-    def postings(self, term: str) -> tuple[Ints, Ints]:
-        """The slots that hold `term`, and how often each does."""
-        packed = np.array(self._postings.get(term, ()), np.int64)
-        return packed >> _COUNT_BITS, packed & _MOST_COUNT
+    def postings(self, term: str) -> "array[int]":
+        return self._postings.get(term, _NO_POSTINGS)
 
     def add(self, entries: Sequence[Entry]) -> None:
         """The rows must not be in the segment: remove a changed memory first."""
         if not entries:
             return
-        slots = range(len(self.rows.values), len(self.rows.values) + len(entries))
-        numbers = self._agent_numbers
-        self.rows.extend([entry.row for entry in entries])
-        self.lengths.extend(
-            [self._post(slot, entry.text) for slot, entry in zip(slots, entries, strict=True)]
-        )
-        self.trusted.extend([entry.trusted for entry in entries])
-        self.created_at.extend([entry.created_at for entry in entries])
-        self.strategies.extend([entry.strategy for entry in entries])
-        self.before.extend([NO_SLOT] * len(entries))
-        self.after.extend([NO_SLOT] * len(entries))
-        self._expires_at.extend([entry.expires_at for entry in entries])
-        self._agents.extend([numbers.setdefault(entry.agent_id, len(numbers)) for entry in entries])
-        self._first_windows.extend(np.stack([entry.vectors[0] for entry in entries]))
-        for slot, entry in zip(slots, entries, strict=True):
+        texts = [window_texts(entry.text, len(entry.vectors)) for entry in entries]
+        self._extend(entries, texts)
+        slot = len(self.rows.values) - sum(map(len, texts))
+        lengths, tells_time = [], []
+        for entry, parts in zip(entries, texts, strict=True):
             self._slots[entry.row] = slot
-            if len(entry.vectors) > 1:
-                self._more_windows.extend(entry.vectors[1:])
-                self._window_slots.extend([slot] * (len(entry.vectors) - 1))
+            seen: set[str] = set()
+            for offset, part in enumerate(parts):
+                lengths.append(self._post(slot + offset, terms(part), seen))
+            tells_time += [not TIME_TERMS.isdisjoint(seen)] * len(parts)
+            if len(parts) > 1:
+                self.later_windows.extend(range(slot + 1, slot + len(parts)))
+                self.owners.extend([slot] * (len(parts) - 1))
             if entry.thread:
                 self._thread(entry.row, self._threads.setdefault(entry.thread, []))
+            slot += len(parts)
+        self.lengths.extend(lengths)
+        self.tells_time.extend(tells_time)
 
     def remove(self, rows: Iterable[int]) -> None:
         for row in rows:
             if (slot := self._slots.pop(row, None)) is None:
                 continue
-            self._expires_at.values[slot] = -math.inf
+            count = int(self.window_counts.values[slot])
+            self._expires_at.values[slot : slot + count] = -math.inf
+            self._dead_slots += count
             if thread := self._thread_of.pop(row, None):
                 del thread[bisect_left(thread, row)]
                 self._link(self.before.values[slot], self.after.values[slot])
-        if len(self.rows.values) > 2 * len(self):
+        if 2 * self._dead_slots > len(self.rows.values):
             self._compact()
 
-    def _post(self, slot: int, text: str) -> int:
-        counts = Counter(terms(text))
+    def _extend(self, entries: Sequence[Entry], texts: Sequence[list[str]]) -> None:
+        owners = [entry for entry, parts in zip(entries, texts, strict=True) for _ in parts]
+        numbers = self._agent_numbers
+        self.vectors.extend(np.concatenate([entry.vectors for entry in entries]))
+        self.rows.extend([entry.row for entry in owners])
+        self.window_counts.extend([len(entry.vectors) for entry in owners])
+        self.trusted.extend([entry.trusted for entry in owners])
+        self.asks.extend(["?" in parts[-1] or "？" in parts[-1] for parts in texts for _ in parts])
+        self.created_at.extend([entry.created_at for entry in owners])
+        self.strategies.extend([entry.strategy for entry in owners])
+        self.before.extend([NO_SLOT] * len(owners))
+        self.after.extend([NO_SLOT] * len(owners))
+        self._expires_at.extend([entry.expires_at for entry in owners])
+        self._agents.extend([numbers.setdefault(entry.agent_id, len(numbers)) for entry in owners])
+
+    def _post(self, slot: int, found: list[str], seen: set[str]) -> int:
+        """Returns the window's length. `seen` gathers the terms of the memory's windows."""
+        counts = Counter(found)
         for term, count in counts.items():
             if (postings := self._postings.get(term)) is None:
                 postings = self._postings[term] = array("I")
-            postings.append(slot << _COUNT_BITS | min(count, _MOST_COUNT))
+            postings.append(slot << SLOT_SHIFT | (REPEATED if term in seen else 0) | min(count, MOST_COUNT))
+        if found and not seen:
+            self._postings[found[0]][-1] |= LEADS
+        seen.update(counts)
         self._posting_count += len(counts)
-        return counts.total()
+        return len(found)
 
     def _thread(self, row: int, thread: list[int]) -> None:
         at = bisect_left(thread, row)
@@ -213,23 +241,25 @@ class Segment:
         # The extra item at the end maps NO_SLOT to itself.
         moved = np.append(np.cumsum(live) - 1, NO_SLOT)
         for term in list(self._postings):
-            slots, counts = self.postings(term)
-            packed = (moved[slots] << _COUNT_BITS | counts)[live[slots]]
+            packed = np.array(self._postings[term], np.int64)
+            slots = packed >> SLOT_SHIFT
+            packed = (packed + ((moved[slots] - slots) << SLOT_SHIFT))[live[slots]]
             if len(packed):
                 self._postings[term] = array("I", packed.tolist())
             else:
                 del self._postings[term]
         self._posting_count = sum(map(len, self._postings.values()))
-        live_windows = live[self._window_slots.values]
-        self._more_windows.keep(live_windows)
-        self._window_slots.keep(live_windows)
-        self._first_windows.keep(live)
+        live_windows = live[self.later_windows.values]
+        self.later_windows.keep(live_windows)
+        self.owners.keep(live_windows)
+        self.vectors.keep(live)
         for column in (
-            *(self.rows, self.lengths, self.trusted, self.created_at, self.strategies),
-            *(self.before, self.after, self._expires_at, self._agents),
+            *(self.rows, self.lengths, self.trusted, self.created_at, self.strategies, self.window_counts),
+            *(self.asks, self.tells_time, self.before, self.after, self._expires_at, self._agents),
         ):
             column.keep(live)
-        for column in (self.before, self.after, self._window_slots):
+        for column in (self.before, self.after, self.later_windows, self.owners):
             column.values[:] = moved[column.values]
-        self._slots = {row: slot for slot, row in enumerate(self.rows.values.tolist())}
+        self._slots = dict(zip(self._slots, moved[list(self._slots.values())].tolist(), strict=True))
+        self._dead_slots = 0
         self._threads = {name: rows for name, rows in self._threads.items() if rows}

@@ -3,40 +3,136 @@
 import re
 import threading
 import unicodedata
+from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 import Stemmer
 
-_CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
-_TOKEN = re.compile(f"([{_CJK}]+)|([^\\W_{_CJK}]+)")
-_ACCENTS = re.compile("[\u0300-\u036f]")
-_STOP_WORDS = frozenset(
-    """a about after all also am an and any are as at be been before being but by can could d did do does
-    for from had has have he her hers him his how i if in into is it its ll m me my of on or our re s she
-    should so some t than that the their them then there these they this those to us ve was we were what
-    when where which who whom why will with would you your""".split()  # noqa: SIM905
+from memorybase.retrieval import words
+
+LIGHT = 0.25
+
+_CJK = "\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
+# Thai, Lao, Burmese and Khmer, which like Chinese put no spaces between words.
+_UNSPACED = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17d3"
+# `\w` leaves out the vowel signs of Indic scripts, and would cut a word at each of them.
+_MARKS = "".join(c for c in map(chr, range(0x900, 0x1100)) if unicodedata.category(c).startswith("M"))
+_WORD = f"(?:[^\\W_{_CJK}{_UNSPACED}]|[{_MARKS}])++"
+_TOKEN = re.compile(f"[{_CJK}]+|[{_UNSPACED}]+|{_WORD}(?:[-_.@/+]{_WORD})*+")
+_ASCII_TOKEN = re.compile(r"[a-z0-9]++(?:[-_.@/+][a-z0-9]++)*+")
+_CJK_RUN, _UNSPACED_RUN = re.compile(f"[{_CJK}]"), re.compile(f"[{_UNSPACED}]")
+_LIGHT_CHARACTER = re.compile(f"[{words.LIGHT_CHARACTERS}\u3041-\u309f]")
+_JOINER = re.compile(r"[-_.@/+]")
+_LETTERS_AND_DIGITS = re.compile(r"([a-z]+)(\d+)|(\d+)([a-z]+)")
+_ADDRESS = re.compile(
+    rf"\b(\d{{1,5}}[a-z]?) ([a-z]++)(?: [a-z]++){{0,2}}? (?:{'|'.join(words.STREET_WORDS)})\b"
 )
+_DIGIT = re.compile(r"\d")
+# Small and round numbers, years, and quantities such as "10mg" or "3rd" identify nothing.
+_QUANTITY = re.compile(r"\d{1,3}|(?:19|20)\d\d|\d{1,4}000|\d\d00|\d{1,4}[a-z]+")
+# Accents, the optional vowel points of Hebrew and Arabic, and invisible characters.
+_IGNORED = re.compile("[\u00ad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u0652\u200c\u200d\ufe0f]")
+_PLAIN = str.maketrans(
+    {"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "\u2010": "-", "\u2013": "-"}
+)
+_LONGEST_CACHED = 40
+
+_STOP_WORDS = frozenset(words.STOP_WORDS)
+_FORMS = {form: group[0] for group in words.WORD_FORMS for form in group}
 _stemmer = Stemmer.Stemmer("english", 0)
 _stemming = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class Keyword:
+    """A term of a query. `weight` is how much it says before its rarity is known."""
+
+    term: str
+    weight: float = 1
+    is_code: bool = False
 
 
 def fold(text: str) -> str:
     if text.isascii():
         return text.lower()
-    return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text))).casefold()
+    bare = _IGNORED.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", bare).translate(_PLAIN)
 
 
-@lru_cache(maxsize=50_000)
+def is_mostly_cjk(text: str) -> bool:
+    return not text.isascii() and 3 * len(_CJK_RUN.findall(text)) >= len(text)
+
+
 def _stem(word: str) -> str:
     with _stemming:
-        return str(_stemmer.stemWord(word))
+        return str(_stemmer.stemWord(_FORMS.get(word, word)))
+
+
+_LIGHT_TERMS = frozenset(map(_stem, words.LIGHT_WORDS))
+TIME_TERMS = frozenset(map(_stem, words.TIME_WORDS))
+# "A 20 minute drive" is no address.
+_UNITS = frozenset(map(_stem, ("minute", "min", "hour", "day", "mile", "km")))
+
+
+def _is_code(word: str) -> bool:
+    return bool(_DIGIT.search(word)) and not _QUANTITY.fullmatch(word)
+
+
+def _word(word: str) -> list[Keyword]:
+    if word in _STOP_WORDS:
+        return []
+    if not _DIGIT.search(word):
+        stem = _stem(word)
+        return [Keyword(stem, LIGHT if stem in _LIGHT_TERMS else 1)]
+    halves = _LETTERS_AND_DIGITS.fullmatch(word)
+    parts = [Keyword(_stem(half), LIGHT) for half in halves.groups() if half] if halves else []
+    return [Keyword(word, is_code=_is_code(word)), *parts]
+
+
+def _compound(token: str, parts: list[str]) -> list[Keyword]:
+    """Its parts, and the whole as a code: "ZX-9" must find "ZX9", and one address must not find another."""
+    found = [keyword for part in parts for keyword in _word(part)]
+    joined = "".join(parts)
+    if "@" not in token and _is_code(joined) and (len(joined) >= 6 or not joined.isdigit()):
+        whole = joined
+    elif len(token) >= 6 and any(joiner in token for joiner in "@_."):
+        whole = token
+    else:
+        return found
+    pairs = [Keyword(a + b, LIGHT) for a, b in pairwise(parts) if a.isalpha() and b.isdigit()]
+    # "B-88213" is not the "A-88213" that was asked for.
+    found = [Keyword(keyword.term) if keyword.term.isdigit() else keyword for keyword in found]
+    return [*found, *(pair for pair in pairs if pair.term != whole), Keyword(whole, is_code=True)]
+
+
+def _split(token: str) -> tuple[Keyword, ...]:
+    if _CJK_RUN.match(token):
+        grams = [*token, *map("".join, pairwise(token))]
+        return tuple(Keyword(gram, LIGHT / 2 if _LIGHT_CHARACTER.search(gram) else 0.5) for gram in grams)
+    if _UNSPACED_RUN.match(token):
+        return tuple(Keyword(token[i : i + 2], 0.5) for i in range(max(1, len(token) - 1)))
+    parts = _JOINER.split(token)
+    return tuple(_compound(token, parts) if len(parts) > 1 else _word(token))
+
+
+_split_cached = lru_cache(maxsize=50_000)(_split)
+
+
+def keywords(text: str) -> list[Keyword]:
+    """In the order of the text, with repeats."""
+    folded = fold(text)
+    found: list[Keyword] = []
+    for token in (_ASCII_TOKEN if folded.isascii() else _TOKEN).findall(folded):
+        found += _split_cached(token) if len(token) <= _LONGEST_CACHED else _split(token)
+    if _DIGIT.search(folded):
+        found += [
+            Keyword(f"{number} {street}", is_code=True)
+            for number, street in _ADDRESS.findall(folded)
+            if street not in _STOP_WORDS and _stem(street) not in _UNITS
+        ]
+    return found
 
 
 def terms(text: str) -> list[str]:
-    found: list[str] = []
-    for run, word in _TOKEN.findall(fold(text)):
-        if run:
-            found += [run[i : i + 2] for i in range(max(1, len(run) - 1))]
-        elif word not in _STOP_WORDS:
-            found.append(_stem(word))
-    return found
+    return [keyword.term for keyword in keywords(text)]
