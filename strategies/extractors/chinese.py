@@ -1,8 +1,10 @@
 """Rules for Chinese, which the encoder cannot read."""
 
 import re
+from functools import cache
 from itertools import groupby
 
+from strategies.extractors import data
 from strategies.extractors.kinds import Clause, Kind
 
 # The traditional characters that the rules and the subjects' words need.
@@ -38,11 +40,13 @@ _STANDING = re.compile(
 _LIKING = re.compile(
     r"喜欢|喜爱|热爱|[最很超不只也就更特偏酷钟]爱|我爱|爱[吃喝看听玩用穿好上]|讨厌|厌恶|反感|痛恨|偏好|倾向|宁[愿可]|习惯|过敏|不耐受|忌口"
     r"|受不了|接受不了|[不法]能?(?:接受|忍受)|[吃喝看用住穿坐闻]不[了惯来得]|不能[吃喝碰坐]|(?<![得要])不(?:太|怎么|再)?[吃喝抽碰穿坐]"
-    r"|从来?都?不|绝不|只[吃喝用买看穿坐住听选开]|[感没有]兴趣|无感|着迷|痴迷|迷上|吃素|素食|清真|戒[了烟酒糖]|[害最很]怕|我怕|恐高"
+    r"|从来?都?不|绝不|只[吃喝用买看穿坐住听选开]|[感没有]兴趣|无感|着迷|痴迷|迷上|吃素|素食(?:主义|者)|是素食|吃清真|戒[了烟酒糖]|[害最很]怕|我怕(?![来你他她会是不])|恐高"
     r"|晕[车船机]|粉丝|[球影歌戏]迷|首选|优先|看重|在意|注重|离不开|情有独钟|欣赏|尽量|避免|拒绝|不是我的菜|口味|无.不欢|中意|排斥"
+    r"|(?:更|比较|不太?)(?:愿意|想要)|不太能[吃喝接]|[最很特]烦.{2}|让我.{0,3}(?:不舒服|难受|头疼|放松|抓狂)|[都总只]是?选|夜猫子|是个?.{1,3}[控迷奴党]\W*$"
+    r"|爱好|好这口|沉迷|提不起|不碰|不沾|忍不了|看不[下上]|最好[吃喝看听用]"
 )
 _HABIT = re.compile(
-    r"每[天晚周次年月个逢]|通常|一般|平时|经常|常常|总是|向来|一向|很少|都[会要]|天天|^周末我?都"
+    r"每[天晚周次年月个逢](?!都?[很好太])|通常|一般|平时|经常|常常|总是|向来|一向|很少|都[会要]|天天|^周末我?都"
 )
 _OTHER = re.compile(
     r"(?<!其)[他她它]|爸|妈|父|母|哥|姐|弟|妹|儿子|女儿|孩子|老[公婆板师]|丈夫|妻子|太太|先生|朋友|[男女室]友|同[事学]|爷|奶奶|外[公婆]"
@@ -50,27 +54,31 @@ _OTHER = re.compile(
 )
 _SELF = re.compile(r"我(?!们?的|们?家)|本人")
 _WITH_ME = re.compile(r"我[和跟与陪带给]|[和跟]我")
-_SUPPOSING = re.compile(r"如果|假如|要是|假设|倘若|万一|假装|想象|也许|或许|说不定|但愿|真希望|下辈子")
+_SUPPOSING = re.compile(
+    r"如果|假如|要是|假设|倘若|万一|假装|想象|也许|或许|说不定|但愿|真希望|下辈子|就当|比方说|若是|换作|换成是"
+)
 _PAST = re.compile(r"^我?(?:以前|小时候|曾经|过去|那时)")
 _PLEASANTRY = re.compile(
-    r"[你您]们?好|大家好|嗨|哈喽|[早晚午]上?[好安]|[下中]午好|(?:非常|太|十分|真的?)?(?:谢谢|多谢|感谢).{0,8}|再见|拜拜|(?:回头|下次|明天|改天|待会)再?[见聊说]"
-    r"|好久不见|辛苦.{0,3}|不客气|没[关问][系题]|没事|不好意思|抱歉|对不起|打扰.{0,3}|好的?|行|可以|对的?|是的?|嗯+|哦+|噢|哈+|呵+|嘿+|哇塞?|ok|收到"
-    r"|我?(?:明白|知道|了解|懂|同意|理解|清楚)|原来如此|有道理|没错|当然|确实|算了|稍等.{0,2}|等一?[下等]|我?[想看]{2}|让我[想看]{2}|加油|恭喜.{0,3}|对了|顺便说一[下句]|另外"
-    r"|祝.{1,10}|.{1,3}(?:快乐|愉快)|.{0,4}天气.{1,6}|很高兴.{1,6}|我?也?(?:很|挺|还)(?:好|不错|行)|我?先?(?:走|去忙|下线?|去?睡觉?|去吃饭|回来|来)"
-    r"|(?:[这那你][个样]?|听起来|看起来)?(?:可?真是?|太|很|挺|好)?(?:好|棒|不错|厉害|有趣|有意思|有用|有帮助|赞|酷|搞笑)|[你您]说[得的].{1,3}|我也(?:是|这么.{2})"
-    r"|我?(?:今天|现在)?(?:有点|好|太|很)(?:累|困|饿|无聊|开心|忙)",
-    re.I,
+    r"(?:非常|太|十分|真的?)?(?:谢谢|多谢|感谢).{0,10}|辛苦.{0,3}|打扰.{0,3}|恭喜.{0,10}|祝.{1,12}|.{1,4}(?:快乐|愉快)"
+    r"|.{0,4}天气.{1,8}|很高兴.{1,8}|[你您]说[得的].{1,4}|希望[你您].{1,10}|(?:今天|外面|最近)?[真好太有点]{1,2}[冷热晒].{0,2}|.{0,6}抱歉"
 )
 _PARTICLES = "啊呀啦吧呢哦喔嘛了哟的 ，,。.！!~～…；;"
 _REACTION = re.compile(
-    r"(?:喜欢|爱|讨厌)(?:[你您]|[这那](?:个|样)?(?:主意|想法|建议|回答|答案|方案|说法|笑话|\W*$))"
+    r"(?:喜欢|爱|讨厌)(?:[你您]|[这那](?:个|样)?(?:主意|想法|建议|回答|答案|方案|说法|笑话|\W*$))|^[这那]个?我很?喜欢"
 )
 _AFFAIRS = re.compile(
     r"我|咱|本人|\d|订单|公司|项目|团队|客户|会议|合同|预算|账[号户单]|快递|包裹|发票|系统|服务器|数据库|版本|航班|截止|老板|家里|孩子|女儿|儿子"
     r"|决定|确定|定[在了为]|就[用选定]|采用|改[用到成为]|[上下本这]个?[周月]|[昨明前后][天晚]|[去明今]年|周[一二三四五六日末]|星期|住在|搬[到家去]"
     r"|毕业|工作|上班|负责|[坏丢碎]了|名字|^[他她]|刚|已经"
 )
-_SHORTEST = 4
+_CHANGE = re.compile(
+    r"[不没了]|一直|总是|经常|报错|故障|失败|无法|[两二三四五六七八九十百][十百千万个年月天号点岁块元]"
+)
+# Someone's name, or a kind of people, as the whole subject.
+_NAMED = re.compile(
+    r"(?:[王李张刘陈杨赵吴徐孙胡朱何郭林罗郑梁谢宋唐韩冯邓曹彭萧董袁潘蒋蔡贾魏][^我]{1,2}?|.{2,3}人)(?:很|最|特别|非常|也|都|比较|从来)?.$"
+)
+_FEWEST_TELLING = 2
 
 
 def simplified(text: str) -> str:
@@ -97,21 +105,35 @@ def _instructs(text: str) -> bool:
 def _form(part: str) -> Kind | None:
     """What a part is when it is no statement."""
     text = simplified(part).strip()
-    if _PLEASANTRY.fullmatch(text.rstrip(_PARTICLES)) or _REACTION.search(text):
-        return Kind.SMALL_TALK
     if _asks(text):
         return None if _instructs(text) and re.search("以后|今后|别再|不要再", text) else Kind.QUESTION
+    if _is_small_talk(text):
+        return Kind.SMALL_TALK
     if _REQUEST.search(text) and not _instructs(text) and not re.match("请?你?记[住得]", text):
         return Kind.REQUEST
     return None
 
 
+def _is_small_talk(text: str) -> bool:
+    """A set phrase, or next to nothing once the words of small talk are taken out."""
+    if _PLEASANTRY.fullmatch(text.rstrip(_PARTICLES)) or _REACTION.search(text):
+        return True
+    telling = sum(map(str.isalnum, _chatter().sub("", text.lower())))
+    fewest = 1 if text.startswith(("我有", "我是", "我在")) else _FEWEST_TELLING
+    return telling < fewest and not _LIKING.search(text) and not _instructs(text)
+
+
+@cache
+def _chatter() -> re.Pattern[str]:
+    return re.compile("|".join(sorted(data.text("chatter").split(), key=len, reverse=True)))
+
+
 def _kind(text: str) -> Kind:
     if taste := _taste(text):
         return taste
-    if len(text.strip(_PARTICLES)) < _SHORTEST or (text.startswith(("你", "您")) and "我的" not in text):
+    if text.startswith(("你", "您")) and not re.search("我的|.们", text):
         return Kind.SMALL_TALK
-    return Kind.FACT if _AFFAIRS.search(text) else Kind.REMARK
+    return Kind.FACT if _AFFAIRS.search(text) or _CHANGE.search(text) else Kind.REMARK
 
 
 def _taste(text: str) -> Kind | None:
@@ -124,6 +146,8 @@ def _taste(text: str) -> Kind | None:
             theirs = not (_WITH_ME.search(subject) or _SELF.search(subject, other.end()))
         elif _SELF.search(subject):
             theirs = False
+        elif cue and _NAMED.match(subject):
+            theirs = True
         if _instructs(part) and not theirs:
             return Kind.PREFERENCE
         if not cue or _PAST.match(part) or subject.startswith(("你", "您")):

@@ -1,5 +1,6 @@
 """Says what kind of sentence an English one is: a linear model over the encoder's vector and the wording."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,13 +18,16 @@ from strategies.extractors.kinds import Kind
 Floats = NDArray[np.float32]
 
 WEIGHTS = data.FOLDER / "classifier.npz"
-KINDS = tuple(kind for kind in Kind if kind not in (Kind.QUESTION, Kind.UNREAD))
+KINDS = tuple(kind for kind in Kind if kind not in (Kind.QUESTION, Kind.LEAD_IN, Kind.UNREAD))
+
+# The examples lean to hard cases, so the fit undervalues wordings that almost never mislead.
+_TELLING = {"<plain taste>": Kind.PREFERENCE, "<plain fact>": Kind.FACT}
+_HEAD_START = 2.0
 
 _MEANING = 3.0
-_CUE = 1.3
-_GRAM = 0.4
+_GRAM = 0.6
 _RICH = 6
-_DECAY = 4e-4
+_DECAY = 6e-4
 _STEPS = 400
 _RATE = 0.5
 _MOMENTUM = 0.9
@@ -37,7 +41,10 @@ class Classifier:
     weights: Floats
 
     def odds(self, text: str, embed: Embed) -> dict[Kind, float]:
-        scores = _row(text, self.features, embed) @ self.weights
+        found = _cues(text)
+        scores = _row(text, found, self.features, embed) @ self.weights
+        for cue in _TELLING.keys() & found:
+            scores[KINDS.index(_TELLING[cue])] += _HEAD_START
         return dict(zip(KINDS, _softmax(scores).tolist(), strict=True))
 
     def save(self, path: Path) -> None:
@@ -58,8 +65,10 @@ def examples() -> list[tuple[str, Kind]]:
 
 def fit(labelled: Sequence[tuple[str, Kind]], embed: Embed) -> Classifier:
     counts = Counter(feature for text, _ in labelled for feature in (*_cues(text), *grams(text)))
+    # Each example is also given as it might be typed in a hurry, so that punctuation decides nothing.
+    labelled = [*labelled, *((re.sub(r"[',.!]", "", text.lower()), kind) for text, kind in labelled)]
     features = {name: at for at, name in enumerate(sorted(name for name, n in counts.items() if n > 1))}
-    rows = np.stack([_row(text, features, embed) for text, _ in labelled])
+    rows = np.stack([_row(text, _cues(text), features, embed) for text, _ in labelled])
     truth = np.eye(len(KINDS), dtype=np.float32)[[KINDS.index(kind) for _, kind in labelled]]
     weights = np.zeros((rows.shape[1], len(KINDS)), np.float32)
     velocity = np.zeros_like(weights)
@@ -76,10 +85,10 @@ def _cues(text: str) -> list[str]:
     return [*cues(text), *(f"<says {count}>" for count in range(0, richness + 1, 2))]
 
 
-def _row(text: str, features: dict[str, int], embed: Embed) -> Floats:
+def _row(text: str, found: list[str], features: dict[str, int], embed: Embed) -> Floats:
     wording = np.zeros(len(features), np.float32)
     wording[[features[gram] for gram in grams(text) if gram in features]] = _GRAM
-    wording[[features[cue] for cue in _cues(text) if cue in features]] = _CUE
+    wording[[features[cue] for cue in found if cue in features]] = 1
     return np.concatenate([wording, embed(text) * np.float32(_MEANING)])
 
 

@@ -29,16 +29,16 @@ _KIN = (
 _DAY = r"(?:(?:mon|tues|wednes|thurs|fri|satur|sun)day|weekend|weekday|morning|evening|night)"
 _PATTERNS = {
     "likes": rf"{_I}{_LIKE}\b",
-    "does not": rf"{_I}{_NOT} (?!know|think|understand|remember|wait|believe|see|get|mind|have|find|seem|thank)",
+    "does not": rf"{_I}{_NOT} (?!know|live|own|think|understand|remember|wait|believe|see|get|mind|have|find|seem|thank)",
     "does not like": rf"{_I}{_NOT} {_ADVERBS}(?:{_LIKE}|stand|bear|abide|tolerate|handle|stomach|care for|eat"
     r"|drink|wear|consume|touch|watch|use|buy)\b",
     "leans": rf"\b(?:i am|i get|we are|i have been|i have always been) {_ADVERBS}{_LEANING}\b",
-    "has a taste": r"\b(?:i have|my|due to) (?:\S+ ){0,7}(?:aversion|preference|allerg\w+|phobia|fear|intolerance"
+    "has a taste": r"\b(?:i have (?:\S+ ){0,7}|(?:my|due to) (?:\S+ ){0,2})(?:aversion|preference|allerg\w+|phobia|fear|intolerance"
     r"|dislike|objection|weakness|soft spot|passion|bias|distaste|no interest|sensitivity)\b",
     "restricts": r"\b(?:i|we)(?: can| will| am)? (?:only|exclusively|strictly|always|usually|never|normally"
     r"|typically|generally|mostly|often|rarely|regularly)\b",
-    "diet": r"\b(?:i am|i follow|i keep|i eat|as an?|i adhere|i stick) (?:\S+ ){0,4}"
-    r"(?:vegan|vegetarian|pescatarian|kosher|halal|keto|diet|\w+-free|teetotal\w*|c[o]?eliac)\b",
+    "diet": r"\b(?:i am|i follow|i keep|i eat|as an?|i adhere|i stick) (?!\w+ing )(?:\S+ ){0,4}"
+    r"(?:vegan|vegetarian|pescatarian|kosher|halal|keto|diet|(?:gluten|dairy|nut|sugar)-free|teetotal\w*|co?eliac)\b",
     "favourite": r"\bmy (?:\S+ ){0,2}(?:fav\w*|go-to|preferred|thing|cup of tea|jam|ideal|pet peeve)\b",
     "compares": r"\b(?:would rather|rather than|instead of|best (?:when|with|in|through|by)|any day|no-go|dealbreaker)\b",
     "affects me": r"\b(?:makes?|gives?|drives?|puts?|bores?|annoys?|bothers?|stress(?:es)?|freaks?|interests?) me\b"
@@ -47,20 +47,29 @@ _PATTERNS = {
     "standing": r"^(?:please )?(?:always|never|stop|avoid|only|do not ever|call me|address me|refer to me)\b"
     r"|\b(?:from now on|going forward|in (?:the )?future|by default|whenever|when(?:ever)? (?:you|i ask))\b",
     "replies": r"\b(?:answers|replies|responses|explanations|examples|summaries|messages|emails)\b",
-    "reacts": rf"\b(?:{_LIKE}|appreciate) (?:it|that|this|you|your|how you|the (?:idea|sound|way you)|these|those)\b",
+    "reacts": rf"\b(?:{_LIKE}|appreciate) (?:it|that|this|you|your|how you|the (?:idea|sound|way you)|these|those)\b(?! when)",
     "wants": r"\b(?:i|we) (?:would (?:like|love)|want|need|am (?:looking|hoping|trying|searching|in the))\b",
     "needs": r"\b(?:i|and) (?:just )?need (?:an?|some|to (?:buy|find|get|pick))\b|\bin need of\b|\blooking (?:to|for)\b",
+    "under way": r"\b(?:i am|we are|i will be) (?:\w+ly )?(?:\w{2,}ing|about to|interested in \w+ing)\b",
     "for now": r"\b(?:today|tonight|right now|now|this (?:time|once|one|morning|evening)|at the moment)\b",
     "supposes": r"^(?:if|suppose|supposing|imagine|pretend|assum\w+|let us say|say|hypothetically|in theory)\b"
     r"|\bif i (?:were|was|had|ever|could|lived|won)\b|\bi wish\b",
-    "would": r"\b(?:would(?! (?:rather|like|love|prefer))|might|maybe|perhaps|probably)\b",
+    "would": r"\b(?:would(?! (?:much )?(?:rather|sooner|never|like|love|prefer))|might|maybe|perhaps|probably)\b",
     "kin": rf"^(?:my|our|his|her|the) (?:\S+ ){{0,2}}{_KIN}\b|^(?:he|she|they|people|everyone|some|most|many)\b",
+    "theirs": r"^(?!.*\b(?:i|me|we|us)\b)(?!please|just|always|never)(?:\S+ ){1,4}(?:cannot|will not|does not|would rather|says"
+    r"|(?:always|never|only) \w+s|is (?:\w+ ){0,3}(?:fan|into|allergic|vegan|vegetarian|obsessed))\b",
+    "to you": r"^(?:you|your|congrat\w+|good luck|happy|hope|sorry|thanks?|let me)\b|\b(?:to|with) you$"
+    r"|\b(?:hate|like) to (?:bother|ask|say|be a|interrupt|brag|admit|thank|break)",
+    "would rather": r"\bi would (?:much )?(?:rather|sooner|never)\b",
+    "command": r"^(?:please |just |now |kindly )?(?:write|give|find|tell|show|make|list|explain|describe|suggest|recommend"
+    r"|help|book|send|create|draft|translate|summari[sz]e|compare|rank|check|fix|add|plan|pick|name|put|get|generate)\b",
     "they like": r"\b(?:likes|loves|prefers|enjoys|hates|dislikes|adores|avoids|swears|refuses|despises)\b",
     "reported": r"\b(?:says|said|thinks|told me|claims|according to|wrote)\b",
-    "past": rf"{_I}(?:\w{{2,}}ed|went|got|had|was|were|took|made|saw|met|bought|won|lost|ran|found|left|began|been)\b",
+    "past": rf"\b(?:i|we) {_ADVERBS}(?:\w{{2,}}[^e\W]ed|went|got|had|was|were|took|made|saw|met|bought|won|lost|ran|found|left|began)\b",
     "dated": r"\b(?:yesterday|ago|recently|lately|tomorrow|(?:last|next) \w+|since|january|february|march|april"
     r"|june|july|august|september|october|november|december|(?:on|by) \w+day)\b",
-    "is": rf"{_I}(?:live|work|own|study|teach|manage|run|speak|moved?|an?|from|based|married)\b|\bmy (?:\S+ ){{1,3}}is\b",
+    "is": rf"{_I}(?:live|work|own|study|teach|manage|run|speak|moved?|from|based|married)\b|\bmy (?:\w+ )?(?:name|address|email|birthday|number|job|age) is\b",
+    "describes": rf"{_I}an?\b|\bmy (?:\S+ ){{1,3}}is\b",
     "decides": r"\b(?:decided|agreed|decision|settled on|go(?:ing)? with|chose|let us (?:use|go|switch|stick))\b",
     "me": r"\b(?:i|me|my|mine)\b",
     "my": r"\b(?:my|our)\b",
@@ -69,6 +78,12 @@ _PATTERNS = {
     "thanks": r"\b(?:thanks?|sorry|congrat\w+|glad|hope|wow|awesome|amazing|great|cool|nice|good luck|cheers)\b",
 }
 _CUES = {name: re.compile(pattern) for name, pattern in _PATTERNS.items()}
+_OWN_TASTE = frozenset(
+    {"likes", "does not like", "leans", "has a taste", "diet", "favourite", "would rather"}
+)
+_DOUBT = frozenset({"reacts", "for now", "supposes", "would", "reported", "to you", "theirs", "past"})
+_NOT_PLAIN = _OWN_TASTE | {"supposes", "would", "thanks", "you", "they like", "restricts", "habit", "for now"}
+_INTRODUCES = re.compile(r"(?:I['’]m|I am|This is) (?:[A-Z][a-z]+|\d+)\b")
 _CONTRACTIONS = {
     re.compile(pattern): full
     for pattern, full in {
@@ -86,6 +101,7 @@ _CONTRACTIONS = {
     }.items()
 }
 _TOKEN = re.compile(r"[a-z]+|\d+")
+_QUOTED = re.compile(r'["“][^"“”]{1,200}["”]')
 _PROPER = re.compile(r"[a-z] (?!I\b)[A-Z]\w")
 
 
@@ -97,18 +113,26 @@ def spelled_out(text: str) -> str:
     return text
 
 
+def _own_words(text: str) -> str:
+    return spelled_out(_QUOTED.sub("quote", text))
+
+
 def names_something(text: str) -> bool:
     return bool(_PROPER.search(text))
 
 
 def cues(text: str) -> list[str]:
-    plain = spelled_out(text)
+    plain = _own_words(text)
     found = [name for name, pattern in _CUES.items() if pattern.search(plain)]
+    if _OWN_TASTE.intersection(found) and not _DOUBT.intersection(found):
+        found.append("plain taste")
+    elif _INTRODUCES.match(text) or ("is" in found and _NOT_PLAIN.isdisjoint(found)):
+        found.append("plain fact")
     size = f"size {len(plain.split()).bit_length()}"
     return [f"<{name}>" for name in (*found, size, *(["proper"] if names_something(text) else []))]
 
 
 def grams(text: str) -> list[str]:
-    tokens = ["0" if token.isdigit() else token for token in _TOKEN.findall(spelled_out(text))]
+    tokens = ["0" if token.isdigit() else token for token in _TOKEN.findall(_own_words(text))]
     pairs = map(" ".join, pairwise(["^", *tokens, "$"]))
     return sorted({*tokens, *pairs})

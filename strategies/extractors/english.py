@@ -5,18 +5,25 @@ import re
 from strategies.extractors.kinds import Clause, Kind
 
 _AUXILIARY = r"(?:can|could|would|will|should|shall|do|does|did|is|are|was|were|have|has|am|may)(?:n'?t|'t)?"
-_INVERTED = rf"{_AUXILIARY} (?:you|u|i|we|it|there|they|he|she|anyone|someone)\b"
+_INVERTED = rf"{_AUXILIARY} (?:you|u|i|we|it|there|they|he|she|anyone|someone|people)\b"
+_INVERTED_NOUN = r"(?:is|are|does|should|could|would|can) (?:the|a|an|this|that|these|my|your)\b"
 _WH = r"(?:what|which|who|where|when|why|how)"
 _ASKING = (
     rf"{_WH}(?:'s|'re|s)? (?:{_AUXILIARY}|about|to|much|many|long|often|come|else)\b|(?:what|how|where|who)'?s\b"
     r"|(?:can|could|would|will|do|did|are|have) (?:you|u)\b|(?:can|could|should|shall|may|do|am) i\b"
     r"|(?:is|are) there\b|any (?:\w+ )?(?:ideas?|tips|suggestions|recommendations|recs|advice|thoughts)\b"
 )
+_WONDERING = rf"(?:i wonder|i was wondering|tell me|explain) (?:{_WH}|if|whether)\b"
 _COMMAND = (
     r"(?:please |pls )?(?:suggest|recommend|(?:tell|give|show|find|get|send|help|book|write|make) (?:me|us)"
+    r"|(?:i )?(?:need|would love|would appreciate|could use) (?:some |your |a few )?"
+    r"(?:advice|recommendations|suggestions|tips|ideas|help)"
     r"|let me know|explain|i(?: was|'m| am)? wonder(?:ing)?|i'd like to know)\b|please \w"
 )
-_QUESTION = re.compile(rf"(?:(?:so|and|but|also|then),? )?(?:{_ASKING}|{_INVERTED})", re.I)
+_QUESTION = re.compile(
+    rf"(?:(?:so|and|but|also|then|hey|hi|ok|okay|oh|um|btw),? )?(?:{_ASKING}|{_INVERTED}|{_INVERTED_NOUN}|{_WONDERING})",
+    re.I,
+)
 # "What I love is…" and "Which is why…" open like questions.
 _CLEFT = re.compile(
     r"which (?:is|was) (?:why|what|how|where|a|the reason)\b|do it\b|have it\b|did it\b", re.I
@@ -41,18 +48,19 @@ _OPENS_COMMAND = re.compile(_COMMAND, re.I)
 _SUBJECT = re.compile(
     r"\b(?:i|im|ive|my|we|our|is|are|was|were|has|arrived)\b|[a-z]{3}ed\b|^as an? |\d", re.I
 )
-_SUPPOSES = re.compile(r"(?:if|when|whenever|once|before|after|while|suppose|imagine|assuming|say)\b", re.I)
+_SUPPOSES = re.compile(r"(?:if|when|whenever|once|before|after|while|based on)\b", re.I)
 _BECAUSE = re.compile(
     r"(?:since|because|given that|given|considering|seeing as|as) (?=(?:i|my|we|our)\b)", re.I
 )
 _INTERJECTION = (
     r"(?:hi|hey|hello|hiya|good (?:morning|afternoon|evening)|thanks|thank you|wow|oh|ah|yeah|yes|yep|yup|well"
     r"|ok|okay|sure|haha|lol|hmm|um|btw|by the way|anyway|anyways|also|so|plus|fyi|honestly|guess what|cool"
-    r"|great|awesome|totally|definitely|absolutely|agreed|congrats|for sure|woah|whoa|sorry|oh and)"
+    r"|great|awesome|totally|definitely|absolutely|congrats|for sure|woah|whoa|sorry|oh and)"
 )
 _OPENER = re.compile(
     rf"(?:(?i:{_INTERJECTION})(?: there| again|,? (?!I\b)[A-Z][a-z]+(?=[,!]))?(?:[,:!] | [-–—] | (?=[Ii]\b|my )))++"
 )
+_STANDS = re.compile(r"(?:[A-Z]\S*|(?:i|im|my|we|our)\b\S*) \S")
 _REMINDER = re.compile(
     r"(?:(?:can|could|will) you )?(?:please )?(?:remember|note|keep in mind|bear in mind|don't forget"
     r"|(?:did|have) i (?:mention|mentioned|tell you|told you)|(?:i )?(?:just )?wanted to (?:let you know|tell you|say)"
@@ -65,6 +73,23 @@ _STANDING = re.compile(
     r"|you (?:please )?(?:always|never|stop))\b",
     re.I,
 )
+_MAKE_BELIEVE = re.compile(
+    r"(?:let'?s |just |now )?(?:suppos(?:e|ing)|imagine(?-i:(?! [A-Z][a-z]))|pretend|assum(?:e|ing)|hypothetically|say(?: that)? (?:i|we|my)"
+    r"|act as (?:if|though)|in (?:an?|another|some) (?:\w+ )?(?:universe|world|life|dream)|if i (?:were|ever|won))\b",
+    re.I,
+)
+_LABELLED = re.compile(r"(?:[A-Za-z-]+ ){0,2}[A-Za-z-]+: (?=\S*[\d@])[^\s?]++(?: \d[^\s?]*+)*+")
+_COURTESY = re.compile(
+    r"(?:if you (?:have|need|want|would like) [^,]{1,60}, )?(?:please |just )?(?:feel free to|don't hesitate|let me know if"
+    r"|i(?:'m| am|'d be| would be) (?:always |more than )?(?:here|happy|glad) to (?:help|assist)|(?:i )?hope (?:this|that) helps"
+    r"|i apologi[sz]e for|as an ai\b)",
+    re.I,
+)
+_BARE_LIKING = re.compile(
+    r"(?:and |but )?i (?:\w+ly )?(?:love|like|hate|adore|prefer|(?:don't|do not) like|can't stand) (?:it|them)\W*",
+    re.I,
+)
+_TAG = re.compile(r", (?:\w+n'?t (?:i|it|we|they|he|she)|am i right)\?$", re.I)
 _POLITE = re.compile(r"\b(?:can|could|would|will) you\b(?! (?:ever|think|say|believe|be|still))", re.I)
 
 
@@ -73,6 +98,14 @@ def clauses(sentence: str) -> list[Clause]:
     plain = _plain(text)
     if _STANDING.search(plain) and _POLITE.search(plain) and not re.match(_WH, plain, re.I):
         return [Clause(text, Kind.PREFERENCE)]
+    if _MAKE_BELIEVE.match(plain) and not _STANDING.search(plain):
+        return [Clause(text, Kind.HYPOTHETICAL)]
+    if _COURTESY.match(plain):
+        return [Clause(text, Kind.SMALL_TALK)]
+    if _LABELLED.fullmatch(plain):
+        return [Clause(text, Kind.FACT)]
+    if _TAG.search(plain):
+        return [Clause(text, Kind.QUESTION)]
     marked = "?" in plain[-4:]
     opens_asking = bool(_QUESTION.match(plain)) and not _CLEFT.match(plain)
     if not opens_asking and (parted := _statement_first(text, marked=marked)):
@@ -85,6 +118,11 @@ def clauses(sentence: str) -> list[Clause]:
     return [Clause(text, Kind.QUESTION if asks else None)]
 
 
+def is_bare_liking(text: str) -> bool:
+    """Whether it is the likes of "I hate it": a preference after a fact, and a reaction anywhere else."""
+    return bool(_BARE_LIKING.fullmatch(_plain(text)))
+
+
 def _plain(text: str) -> str:
     """Of the same length, so that a match's place in one holds in the other."""
     return text.replace("’", "'")
@@ -95,7 +133,7 @@ def _trimmed(sentence: str) -> str:
     text = sentence
     if text[0] in '"“' and text[-1] in '"”' and not re.search('["“”]', text[1:-1]):
         text = text[1:-1].strip() or text
-    if (opener := _OPENER.match(_plain(text))) and len(text[opener.end() :].split()) > 1:
+    if (opener := _OPENER.match(_plain(text))) and _STANDS.match(text, opener.end()):
         text = text[opener.end() :]
     if (reminder := _REMINDER.match(_plain(text))) and len(text[reminder.end() :].split()) > 1:
         text = text[reminder.end() :].rstrip("?")

@@ -13,6 +13,7 @@ class Kind(StrEnum):
     SMALL_TALK = "small-talk"
     REMARK = "remark"
     QUESTION = "question"
+    LEAD_IN = "lead-in"
     # A statement in a language for which there are too few rules to say more.
     UNREAD = "unread"
 
@@ -27,6 +28,7 @@ REASONS = {
     Kind.SMALL_TALK: "It is small talk.",
     Kind.REMARK: "It is a general remark, not about the speaker or their affairs.",
     Kind.QUESTION: "It is a question.",
+    Kind.LEAD_IN: "It only introduces what follows.",
     Kind.UNREAD: "Without an LLM, only English and Chinese are fully understood.",
 }
 TAKEN = "Another strategy kept it."

@@ -2,7 +2,9 @@
 
 import re
 from enum import Enum, auto
+from functools import cache
 
+from strategies.extractors import data
 from strategies.extractors.kinds import Clause, Kind
 
 
@@ -26,13 +28,13 @@ _FOREIGN = re.compile(
     r"|yo|mi|el|los|las|una|que|por|para|con|es|en|de|la|un|y|muy|estoy|tengo|vivo|gusta|gustan|hola|gracias"
     r"|eu|não|meu|minha|uma|em|sou|moro|gosto|obrigado|olá|sono|il|di|che|non|mio|mia|ho|piace|grazie|abito"
     r"|ik|het|een|niet|mijn|van|woon|jag|och|är|inte|jeg|og|er|ikke|bor|jestem|nie|się|mieszkam|bir|ve|çok"
-    r"|saya|dan|tidak|yang|tôi|không|là|prefiero|prefiro|preferisco|odio|encanta|trabajo|llamo"
+    r"|saya|dan|tidak|yang|tôi|không|là|al|del|soy|prefiero|prefiro|preferisco|odio|encanta|trabajo|llamo"
 )
 _LIKING = re.compile(
     r"\bme (?:gusta|encanta)|\b(?:prefiero|prefiro|preferisco|odio|odeio|adoro|gosto de|mi piac)"
     r"|\bj'(?:aime|adore)\b|\bje (?:n'aime|préfère|déteste)\b|\bich (?:mag|liebe|hasse|bevorzuge)\b"
     r"|\bich \w+ (?:gerne?|lieber|keine?n?|nie)\b|\bmeine? lieblings|\bik (?:hou|houd|haat)\b"
-    r"|al+[eé]rgi(?:c[oa]|que|sch)|v[eé]g[eé]tari(?:an[oa]|en|er)|люблю|мне (?:не )?нрав|предпочитаю|ненавижу"
+    r"|al+[eé]rgi(?:c[oa]|que|sch|as?\b)|v[eé]g[eé]tari(?:an[oa]|en|er)|люблю|мне (?:не )?нрав|предпочитаю|ненавижу"
     r"|аллерги|好き|嫌い|苦手|アレルギー|좋아(?:해|합)|싫어(?:해|합)|알레르기"
 )
 _GREETING = re.compile(
@@ -42,6 +44,7 @@ _GREETING = re.compile(
 )
 _ASKS = re.compile(r"^¿|[?？؟]\W{0,3}$|(?:ですか|ますか|습니까|나요)\W{0,3}$")
 _FEWEST_WORDS = 3
+_FEWEST_UNKNOWN = 4
 _LONGEST_GREETING = 5
 
 
@@ -56,7 +59,18 @@ def language_of(text: str) -> Language:
             return Language.CHINESE
     foreign = sum(1 for word in words if _FOREIGN.fullmatch(word) or not _LATIN.match(word))
     accented = sum(1 for word in words if not word.isascii())
-    return Language.OTHER if foreign + accented / 2 > 2 * english + 1 else Language.ENGLISH
+    if foreign + accented / 2 > 2 * english + 1:
+        return Language.OTHER
+    if english or not _everyday().isdisjoint(words):
+        return Language.ENGLISH
+    unknown = len(words) >= _FEWEST_UNKNOWN and not any(word.endswith(("ed", "ing", "s")) for word in words)
+    return Language.OTHER if unknown or (words and 4 * foreign >= len(words)) else Language.ENGLISH
+
+
+@cache
+def _everyday() -> frozenset[str]:
+    # Two-letter words belong to too many languages.
+    return frozenset(word for word in data.text("common").split() if len(word) > 2)
 
 
 def clauses(sentence: str) -> list[Clause]:

@@ -1,16 +1,19 @@
 """Turns a conversation into lines, each one a clause with its speaker and its kind."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from strategies.conversation import Brief, Embed, Skipped, Utterance
 from strategies.extractors import chinese, english, languages, words
 from strategies.extractors.classifier import shipped
 from strategies.extractors.kinds import FACTUAL, Clause, Kind
 from strategies.extractors.languages import Language, language_of
-from strategies.extractors.sentences import pieces
+from strategies.extractors.sentences import pieces, size
+
+# Who said it, and what, whatever the punctuation.
+Key = tuple[str, str]
 
 _CLAUSES = {
     Language.ENGLISH: english.clauses,
@@ -18,8 +21,9 @@ _CLAUSES = {
     Language.OTHER: languages.clauses,
 }
 _LONGEST_NAME = 200
-_PREFERENCE_FROM = 0.45
-_FACT_FROM = 0.4
+_LONGEST_LEAD_IN = 40
+_PREFERENCE_FROM = 0.55
+_FACT_FROM = 0.5
 _LEANS = re.compile(
     r"(?:(?:and|but|so) )?(?:it|its|they|their|he|his|she|her|that|those|both|because|which)\b"
     r"|(?:\S+ ){1,5}(?:it|them|there|him)\W*$|[他她它]|这[个样让是]|那[个里儿]|因为|所以",
@@ -34,6 +38,7 @@ class Line:
     utterance: Utterance
     position: int
     embed: Embed
+    classify: Callable[[str], dict[Kind, float]]
 
     @property
     def text(self) -> str:
@@ -57,7 +62,7 @@ class Line:
         return words.content(self.text)
 
     @cached_property
-    def key(self) -> tuple[str, str]:
+    def key(self) -> Key:
         return self.speaker, words.essence(self.text)
 
     @cached_property
@@ -66,7 +71,7 @@ class Line:
             return {self.clause.kind: 1.0}
         if not any(map(str.isalpha, self.text)) or len(self.text.split()) < 2:
             return {Kind.SMALL_TALK: 1.0}
-        return shipped().odds(self.text, self.embed)
+        return self.classify(self.text)
 
     @property
     def factual(self) -> float:
@@ -80,8 +85,8 @@ class Line:
         rivals = [kind for kind in self.odds if kind is not Kind.PREFERENCE and (kind in FACTUAL) == factual]
         return max(rivals, key=self.odds.__getitem__)
 
-    def skipped(self, reason: str) -> Skipped:
-        return Skipped(self.text, reason)
+    def leans_on(self, before: "Line") -> bool:
+        return before.position == self.position and self.leans
 
     def attributed(self, text: str) -> str:
         """Words with no name in front are the user's."""
@@ -90,19 +95,32 @@ class Line:
 
 def read(brief: Brief) -> Iterator[Line | Skipped]:
     """The users' and the assistant's lines, and everything else as skipped, in the order spoken."""
+    parse, classify = cache(_clauses), cache(partial(shipped().odds, embed=brief.embed))
     for position, utterance in enumerate(brief.utterances):
         if utterance.role not in ("user", "assistant"):
             yield from _unheard(utterance)
             continue
+        before = None
         for piece in pieces(utterance.text):
             if piece.code:
                 yield Skipped(piece.text, "It is code.")
                 continue
-            for clause, language in _clauses(piece.text):
-                yield Line(clause, language, utterance, position, brief.embed)
+            for clause, language in parse(piece.text):
+                before = Line(
+                    _following(clause, before), language, utterance, position, brief.embed, classify
+                )
+                yield before
 
 
-def taken_keys(brief: Brief) -> set[tuple[str, str]]:
+def left_out(items: Iterable[Line | Skipped], reasons: Mapping[Line, str]) -> list[Skipped]:
+    return [
+        item if isinstance(item, Skipped) else Skipped(item.text, reasons[item])
+        for item in items
+        if isinstance(item, Skipped) or item in reasons
+    ]
+
+
+def taken_keys(brief: Brief) -> set[Key]:
     """The keys of the lines that earlier strategies kept."""
     keys = set()
     for kept in brief.taken:
@@ -115,9 +133,17 @@ def taken_keys(brief: Brief) -> set[tuple[str, str]]:
     return keys
 
 
-def _clauses(sentence: str) -> Iterator[tuple[Clause, Language]]:
+def _clauses(sentence: str) -> list[tuple[Clause, Language]]:
     language = language_of(sentence)
-    return ((clause, language) for clause in _CLAUSES[language](sentence) if clause.text)
+    if sentence.endswith((":", "：")) and size(sentence) <= _LONGEST_LEAD_IN:
+        return [(Clause(sentence, Kind.LEAD_IN), language)]
+    return [(clause, language) for clause in _CLAUSES[language](sentence) if clause.text.strip()]
+
+
+def _following(clause: Clause, before: Line | None) -> Clause:
+    if before and english.is_bare_liking(clause.text) and before.kind is Kind.FACT:
+        return Clause(clause.text, Kind.PREFERENCE)
+    return clause
 
 
 def _unheard(utterance: Utterance) -> Iterator[Skipped]:

@@ -4,6 +4,7 @@ import re
 
 from strategies.extractors.cues import spelled_out
 from strategies.extractors.kinds import Kind
+from strategies.extractors.languages import Language
 from strategies.extractors.reading import Line
 
 _LONGEST_ANSWER = 40
@@ -28,6 +29,8 @@ _EVADES = re.compile(
 
 def answers(line: Line, asked: Line) -> bool:
     """Whether `line` agrees to a proposal, or gives a bare answer to a question about the speaker."""
+    if not line.from_user or line.speaker == asked.speaker:
+        return False
     if len(line.text) > _LONGEST_ANSWER or line.clause.kind in (Kind.QUESTION, Kind.REQUEST):
         return False
     reply, question = spelled_out(line.text), spelled_out(asked.text)
@@ -40,4 +43,5 @@ def answers(line: Line, asked: Line) -> bool:
 
 
 def in_context(line: Line, asked: Line) -> str:
-    return f"{line.text} ({'回应：' if not asked.text[0].isascii() else 'In reply to: '}{asked.text})"
+    label = "回应：" if asked.language is Language.CHINESE else "In reply to: "
+    return f"{line.text} ({label}{asked.text})"

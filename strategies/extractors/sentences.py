@@ -11,6 +11,7 @@ _WRAPPED = 55
 
 _FENCE = re.compile(r"(```|~~~)")
 _ITEM = re.compile(r"(?:[-*+•·–]\s+|\d{1,3}[.)]\s+|\d{1,3}[、）]\s*)(?:\[[ xX]\]\s+)?")
+_BOLD = re.compile(r"(?<!\w)\*\*([^*]{1,200}+)\*\*")
 _HEADING = re.compile(r"#{1,6}\s+")
 _CODE_LINE = re.compile(
     r"(?:def|class) \w+[(:]|import [\w.]+(?: as \w+)?;?$|from [\w.]+ import |(?:const|let|var) \w+ ?="
@@ -89,7 +90,7 @@ def _paragraphs(lines: list[str]) -> Iterator[Piece]:
     """Lines, with wrapped prose rejoined and a list's short items put after the line that leads into them."""
     parts: list[str] = []
     listing = False
-    for line in (" ".join(raw.split()) for raw in lines):
+    for line in (" ".join(_BOLD.sub(r"\1", raw).split()) for raw in lines):
         marker = _ITEM.match(line) or _HEADING.match(line)
         body = line[marker.end() :] if marker else line
         leads_in = bool(parts) and parts[-1].endswith((":", "："))
@@ -99,7 +100,7 @@ def _paragraphs(lines: list[str]) -> Iterator[Piece]:
             yield from (Piece("".join(parts)), Piece(line, code=True))
             parts, listing = [], False
         elif (leads_in or (listing and marker)) and _is_item(body):
-            parts += [" " if leads_in else ", ", body.rstrip(",;，；")]
+            parts += [" " if leads_in else ", ", body.rstrip(",;，；.。")]
             listing = True
         elif parts and not marker and len(parts[-1]) >= _WRAPPED and _runs_into(parts[-1], body):
             parts += [" ", body]

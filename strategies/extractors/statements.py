@@ -1,15 +1,15 @@
 """The three extractors that keep single statements: preferences, facts and a custom prompt's subject."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 
-from strategies.conversation import Brief, Extraction, Kept, Skipped
-from strategies.extractors import replies
-from strategies.extractors.cues import names_something
+from strategies.conversation import Brief, Extraction, Kept
+from strategies.extractors import replies, words
 from strategies.extractors.echoes import Known
-from strategies.extractors.kinds import ECHO, FACTUAL, REASONS, REPEATED, TAKEN, Kind
-from strategies.extractors.reading import Line, read, taken_keys
+from strategies.extractors.kinds import ECHO, FACTUAL, REASONS, TAKEN, Kind
+from strategies.extractors.reading import Key, Line, left_out, read, taken_keys
 from strategies.extractors.sentences import joined
 from strategies.extractors.subject import subject_of
 
@@ -54,7 +54,7 @@ def on_subject(brief: Brief) -> Extraction:
             return ECHO
         if line.kind in (Kind.QUESTION, Kind.REQUEST):
             # "Book me the 9:40 to Lyon" tells of a plan, and an assistant's advice is often a command.
-            telling = line.kind is Kind.REQUEST and (_is_specific(line) or not line.from_user)
+            telling = line.kind is Kind.REQUEST and (words.specifics(line.text) or not line.from_user)
             if not telling and not (subject.wants_asking and line.from_user):
                 return REASONS[line.kind]
         elif line.kind not in FACTUAL and not (line.kind is Kind.REMARK and subject.wanted):
@@ -65,71 +65,58 @@ def on_subject(brief: Brief) -> Extraction:
 
 
 @dataclass
-class _Sieve:
-    taken: set[tuple[str, str]]
-    groups: list[list[Line]] = field(default_factory=list)
-    seen: set[tuple[str, str]] = field(default_factory=set)
+class _Statement:
+    """A line, with those that lean on it, and every message in which it was said."""
 
-    def offer(self, line: Line, before: Line | None) -> str | None:
-        """Keeps the line, with the one before it if it leans on that, or says why not."""
-        if line.key in self.taken:
-            return TAKEN
-        if not (before and line.leans):
+    lines: list[Line]
+    messages: set[int]
+
+    def kept(self) -> Kept:
+        text = self.lines[0].attributed(joined(line.text for line in self.lines))
+        return Kept(text, tuple(sorted(self.messages)))
+
+
+@dataclass
+class _Statements:
+    taken: set[Key]
+    by_key: dict[Key, _Statement] = field(default_factory=dict)
+    last: _Statement | None = None
+
+    def add(self, line: Line, before: Line | None) -> list[Line]:
+        """Returns the lines that this keeps: one that leans on the line before brings that in too."""
+        if not before or not line.leans_on(before) or line.key == before.key:
             return self._start([line])
-        if self.groups and self.groups[-1][-1] is before and len(self.groups[-1]) < _MOST_JOINED:
-            if line.key == before.key:
-                return REPEATED
-            self.groups[-1].append(line)
-            return None
-        explains = before.kind in FACTUAL or before.kind is Kind.REMARK
-        fresh = before.key not in self.seen and before.key not in self.taken and not before.leans
+        if self.last and self.last.lines[-1] is before and len(self.last.lines) < _MOST_JOINED:
+            self.last.lines.append(line)
+            return [line]
+        explains = (before.kind in FACTUAL or before.kind is Kind.REMARK) and not before.leans
+        fresh = before.key not in self.by_key and before.key not in self.taken
         return self._start([before, line] if explains and fresh else [line])
 
-    def _start(self, group: list[Line]) -> str | None:
-        if group[0].key in self.seen:
-            return REPEATED
-        self.seen.add(group[0].key)
-        self.groups.append(group)
-        return None
+    def _start(self, lines: list[Line]) -> list[Line]:
+        self.last = self.by_key.setdefault(lines[0].key, _Statement(lines, set()))
+        self.last.messages.add(lines[0].position)
+        return lines
 
 
 def _sift(brief: Brief, objection: Objection, *, with_replies: bool = False) -> Extraction:
-    sieve = _Sieve(taken_keys(brief))
-    answered: list[Kept] = []
-    left: list[Skipped | tuple[Line, str]] = []
-    for line, before in _with_previous(read(brief)):
-        if isinstance(line, Skipped):
-            left.append(line)
-        elif with_replies and before and _is_reply(line, before) and line.key not in sieve.taken:
+    items = list(read(brief))
+    statements = _Statements(taken_keys(brief))
+    answers: dict[str, Kept] = {}
+    reasons: dict[Line, str] = {}
+    for previous, line in pairwise([None, *items]):
+        if not isinstance(line, Line):
+            continue
+        before = previous if isinstance(previous, Line) else None
+        if line.key in statements.taken:
+            reasons[line] = TAKEN
+        elif with_replies and before and before in reasons and replies.answers(line, before):
             text = line.attributed(replies.in_context(line, before))
-            answered.append(Kept(text, (before.position, line.position)))
-        elif reason := objection(line) or sieve.offer(line, _same_message(line, before)):
-            left.append((line, reason))
-    kept = [Kept(g[0].attributed(joined(line.text for line in g)), (g[0].position,)) for g in sieve.groups]
-    used = {line for group in sieve.groups for line in group}
-    skipped = [
-        item if isinstance(item, Skipped) else item[0].skipped(item[1])
-        for item in left
-        if isinstance(item, Skipped) or item[0] not in used
-    ]
-    unique = {memory.text: memory for memory in kept + answered}
-    return Extraction(sorted(unique.values(), key=lambda memory: memory.messages[-1]), skipped)
-
-
-def _with_previous(items: Iterator[Line | Skipped]) -> Iterator[tuple[Line | Skipped, Line | None]]:
-    before = None
-    for item in items:
-        yield item, before
-        before = item if isinstance(item, Line) else None
-
-
-def _same_message(line: Line, before: Line | None) -> Line | None:
-    return before if before and before.position == line.position else None
-
-
-def _is_specific(line: Line) -> bool:
-    return names_something(line.text) or any(map(str.isdigit, line.text))
-
-
-def _is_reply(line: Line, before: Line) -> bool:
-    return line.from_user and line.speaker != before.speaker and replies.answers(line, before)
+            answers[text] = Kept(text, (before.position, line.position))
+        elif reason := objection(line):
+            reasons[line] = reason
+        else:
+            for used in statements.add(line, before):
+                reasons.pop(used, None)
+    kept = [*(statement.kept() for statement in statements.by_key.values()), *answers.values()]
+    return Extraction(sorted(kept, key=lambda memory: memory.messages[-1]), left_out(items, reasons))

@@ -38,9 +38,10 @@ _WANTS_ASSISTANT = re.compile(
 )
 
 # A line is on the subject from 1. A cosine with the prompt's words counts in these units.
-_COSINE = 0.32
+_COSINE = 0.28
 _SHARED_WORDS = 0.8
-_KNOWN_WORD = 0.7
+_ONLY_WORDS = 3
+_KNOWN_WORD = 0.6
 _NEAR_FIELD = 0.55
 
 
@@ -62,6 +63,8 @@ class Facet:
     english: str
     words: frozenset[str]
     fields: tuple[Field, ...]
+    # False when the fields are only the nearest ones: not all that is said of drinks is about wine.
+    named: bool = True
     any_taste: bool = False
 
     def nearness(self, line: Line) -> float:
@@ -70,11 +73,18 @@ class Facet:
         shared = len(self.words & line.content) / len(self.words)
         known = any(field.words & line.content for field in self.fields)
         if line.language is not Language.ENGLISH:
+            # One shared word says more here, since the encoder has nothing to add.
             text = simplified(line.text)
             known = known or any(word in text for field in self.fields for word in field.chinese_words)
-            return 2 * shared + known
-        cosine = float(line.embed(line.text) @ line.embed(self.english)) if self.english else 0
-        return cosine / _COSINE + _SHARED_WORDS * shared + _KNOWN_WORD * known
+            return _ONLY_WORDS * shared + known
+        return self._cosine(line) / _COSINE + _SHARED_WORDS * shared + _KNOWN_WORD * (known and self.named)
+
+    def _cosine(self, line: Line) -> float:
+        if not self.english:
+            return 0
+        # A bare noun is a poor match for a sentence, so it is also put the way a speaker would.
+        wordings = (self.english, f"I am talking about my {self.english}")
+        return sum(float(line.embed(line.text) @ line.embed(text)) for text in wordings) / len(wordings)
 
 
 @dataclass(frozen=True)
@@ -127,10 +137,11 @@ def _facet(phrase: str, embed: Embed) -> Facet:
     fields = [f for f in _fields() if f.names & stems or any(name in core for name in f.chinese_names)]
     if language_of(phrase) is Language.CHINESE:
         return Facet(" ".join(field.title for field in fields), stems, tuple(fields))
-    if not fields:
-        nearest = max(_fields(), key=lambda field: float(embed(field.title) @ embed(core)))
-        fields = [nearest] if embed(nearest.title) @ embed(core) >= _NEAR_FIELD else []
-    return Facet(phrase, stems, tuple(fields))
+    if fields:
+        return Facet(phrase, stems, tuple(fields))
+    nearest = max(_fields(), key=lambda field: float(embed(field.title) @ embed(core)))
+    near = embed(nearest.title) @ embed(core) >= _NEAR_FIELD
+    return Facet(phrase, stems, (nearest,) if near else (), named=False)
 
 
 @cache

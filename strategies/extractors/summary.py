@@ -5,16 +5,17 @@ import math
 from collections.abc import Iterator
 from itertools import groupby
 
-from strategies.conversation import Brief, Extraction, Kept, Skipped
+from strategies.conversation import Brief, Extraction, Kept
 from strategies.extractors import words
 from strategies.extractors.cues import names_something
 from strategies.extractors.echoes import Known
 from strategies.extractors.kinds import ECHO, REASONS, REPEATED, TAKEN, Kind
-from strategies.extractors.reading import Line, read, taken_keys
+from strategies.extractors.reading import Key, Line, left_out, read, taken_keys
 from strategies.extractors.sentences import joined, size
 
-_TOO_SHORT = 160
-_SHARE = 0.29
+_SHORTEST = 160
+_SHORTEST_TURN = 300
+_SHARE = 0.3
 # A share of a brief exchange would not hold one sentence, so it gets a larger one, up to a fixed size.
 _BRIEF_SHARE = 0.6
 _BRIEF_SIZE = 240
@@ -35,11 +36,11 @@ def summarise(brief: Brief) -> Extraction:
     items = list(read(brief))
     lines = [item for item in items if isinstance(item, Line)]
     taken, known = taken_keys(brief), Known(brief)
-    if sum(size(line.text) for line in lines) < _TOO_SHORT:
+    if _is_too_short(lines):
         reasons = dict.fromkeys(lines, "The exchange is too short to summarise.")
     else:
         reasons = {line: why for line in lines if (why := _objection(line, taken, known))}
-    said: set[tuple[str, str]] = set()
+    said: set[Key] = set()
     passages = []
     for stretch in _stretches(lines):
         reasons |= _repeats([line for line in stretch if line not in reasons], said)
@@ -48,27 +49,29 @@ def summarise(brief: Brief) -> Extraction:
         )
         passages += _passages(choice.make())
         reasons |= choice.reasons()
-    skipped = [
-        item if isinstance(item, Skipped) else item.skipped(reasons[item])
-        for item in items
-        if isinstance(item, Skipped) or item in reasons
-    ]
-    return Extraction(passages, skipped)
+    return Extraction(passages, left_out(items, reasons))
 
 
-def _objection(line: Line, taken: set[tuple[str, str]], known: Known) -> str | None:
+def _is_too_short(lines: list[Line]) -> bool:
+    one_turn = len({line.position for line in lines}) <= 2
+    return sum(size(line.text) for line in lines) < (_SHORTEST_TURN if one_turn else _SHORTEST)
+
+
+def _objection(line: Line, taken: set[Key], known: Known) -> str | None:
     if line.key in taken:
         return TAKEN
+    if line.clause.kind in (Kind.QUESTION, Kind.LEAD_IN, Kind.SMALL_TALK):
+        return REASONS[line.kind]
     if known.is_echoed_by(line):
         return ECHO
-    if line.kind is Kind.QUESTION or (line.from_user and line.odds.get(Kind.REQUEST, 0) >= _SURE):
-        return REASONS[line.kind]
+    if line.from_user and line.odds.get(Kind.REQUEST, 0) >= _SURE:
+        return REASONS[Kind.REQUEST]
     if len(line.content) < _FEWEST_NEW_WORDS or line.odds.get(Kind.SMALL_TALK, 0) >= _SURE:
         return REASONS[Kind.SMALL_TALK] if line.kind is Kind.SMALL_TALK else _SAYS_LITTLE
     return None
 
 
-def _repeats(lines: list[Line], said: set[tuple[str, str]]) -> dict[Line, str]:
+def _repeats(lines: list[Line], said: set[Key]) -> dict[Line, str]:
     repeats = {}
     for line in lines:
         if line.key in said:
@@ -101,8 +104,10 @@ class _Choice:
         self._stretch = stretch
         self._candidates = candidates
         self._worth = _worths(stretch, candidates)
+        self._terms = {line: _terms(line) for line in candidates}
         self._covered = {word for name in {line.speaker for line in stretch} for word in words.content(name)}
         self._chosen: list[Line] = []
+        self._used = 0
         length = sum(len(line.text) for line in stretch)
         self._room = max(_SHARE * length, min(_BRIEF_SHARE * length, _BRIEF_SIZE) if alone else 0)
 
@@ -125,24 +130,34 @@ class _Choice:
         return {line: _SAYS_LITTLE if self._is_new(line) else REPEATED for line in left}
 
     def _gain(self, line: Line) -> float:
-        return self._worth[line] * len(line.content - self._covered) / (len(line.text) + _OVERHEAD)
+        return self._worth[line] * len(self._terms[line] - self._covered) / (len(line.text) + _OVERHEAD)
 
     def _is_new(self, line: Line) -> bool:
-        return len(line.content - self._covered) >= max(_FEWEST_NEW_WORDS, _LEAST_NEW * len(line.content))
+        new = self._terms[line] - self._covered
+        enough = len(new) >= max(_FEWEST_NEW_WORDS, _LEAST_NEW * len(line.content))
+        return enough or not new.isdisjoint(words.specifics(line.text))
 
     def _take(self, line: Line) -> None:
+        if self._chosen and self._used + len(line.text) > self._room:
+            return
         added = {line, *self._antecedent(line)}
         trial = sorted({*self._chosen, *added}, key=self._order.__getitem__)
-        if not self._chosen or sum(len(passage.text) + 1 for passage in _passages(trial)) <= self._room:
-            self._chosen = trial
-            self._covered.update(*(each.content for each in added))
+        used = sum(len(passage.text) + 1 for passage in _passages(trial))
+        if not self._chosen or used <= self._room:
+            self._chosen, self._used = trial, used
+            self._covered.update(*(self._terms[each] for each in added))
 
     def _antecedent(self, line: Line) -> list[Line]:
         """The sentence that says what this one's "it" or "she" is."""
         before = self._stretch[self._order[line] - 1] if self._order[line] else None
-        if line.leans and before and before.position == line.position and before in self._worth:
+        if before and line.leans_on(before) and before in self._worth:
             return [before]
         return []
+
+
+def _terms(line: Line) -> frozenset[str]:
+    """A denial is no repeat of what it denies."""
+    return frozenset(f"not {word}" for word in line.content) if words.is_negated(line.text) else line.content
 
 
 def _worths(stretch: list[Line], candidates: list[Line]) -> dict[Line, float]:
