@@ -3,7 +3,19 @@ from csp.decorators import csp_update
 from django.urls import include, path, re_path
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 
-from memorybase.api import bases, failures, files, health, jobs, keys, memories, search, strategies
+from memorybase.api import (
+    bases,
+    failures,
+    files,
+    health,
+    jobs,
+    keys,
+    memories,
+    review,
+    search,
+    strategies,
+    templates,
+)
 
 app_name = "api"
 
@@ -22,6 +34,9 @@ ROUTES = [
     path(B, bases.Base.as_view()),
     path(f"{B}strategies/", strategies.Strategies.as_view()),
     path(f"{B}strategies/<uuid:strategy_id>/", strategies.Strategy.as_view()),
+    path(f"{B}review/", review.Reviews.as_view()),
+    path(f"{B}review/<uuid:review_id>/", review.Review.as_view()),
+    path("templates/", templates.Templates.as_view()),
     path("recall/", search.Recall.as_view()),
     path(f"{B}recall/", search.BaseRecall.as_view()),
     path("profiles/", search.Profiles.as_view()),

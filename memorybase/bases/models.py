@@ -106,6 +106,11 @@ class Memory(Versioned):
         max_length=32, help_text="A digest of the base, the scope and the content."
     )
     facets = models.TextField(default="", help_text="Digests of the tags and metadata, for exact filters.")
+    confirmations = models.PositiveIntegerField(default=0, help_text="How many later captures restated it.")
+    confirmed_at = models.DateTimeField(
+        null=True, help_text="When it was last restated, reworded or restored."
+    )
+    superseded_by = models.UUIDField(null=True, help_text="The id of the memory that replaced it.")
     created_at = models.DateTimeField()
 
     objects = MemoryQuerySet.as_manager()
@@ -119,7 +124,15 @@ class Memory(Versioned):
             models.Index(
                 fields=["base", "key", "user_id"], name="memory_by_key", condition=Q(key__isnull=False)
             ),
+            models.Index(
+                fields=["superseded_by"], name="memory_by_successor", condition=Q(superseded_by__isnull=False)
+            ),
         ]
+
+    @property
+    def stated_at(self) -> datetime:
+        """When it was last known to be true, which is what supersession goes by."""
+        return max(self.created_at, self.confirmed_at or self.created_at)
 
     @property
     def is_expired(self) -> bool:

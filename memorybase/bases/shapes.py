@@ -17,6 +17,7 @@ class SourceBody(TypedDict):
     extractor: str | None
     messages: list[dict[str, Any]] | None
     strategy_type: NotRequired[str]
+    model: NotRequired[str]
 
 
 class VersionBody(TypedDict):
@@ -41,6 +42,9 @@ class MemoryBody(VersionBody):
     strategy: IdText | None
     sensitivity: str | None
     state: str
+    superseded_by: IdText | None
+    confirmations: int
+    confirmed_at: TimeText | None
     created_at: TimeText
 
 
@@ -84,4 +88,7 @@ def describe_memory(memory: Memory) -> MemoryBody:
         "strategy": str(memory.strategy_id) if memory.strategy_id else None,
         "sensitivity": None,
         "state": memory.state,
+        "superseded_by": str(memory.superseded_by) if memory.superseded_by else None,
+        "confirmations": memory.confirmations,
+        "confirmed_at": iso(memory.confirmed_at),
     }

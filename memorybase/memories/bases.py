@@ -8,13 +8,17 @@ from django.db.models.functions import Coalesce
 from pydantic import AfterValidator, Field
 
 from memorybase import limits
+from memorybase.access.caller import Caller
 from memorybase.bases import changes
 from memorybase.bases.models import Embedding, Memory, MemoryBase
 from memorybase.engine import catalogue
-from memorybase.inputs import Input, Label, not_built, storable
+from memorybase.errors import Invalid
+from memorybase.inputs import Id, Input, Label, not_built, storable
 from memorybase.memories.reembed import start_reembedding
 from memorybase.memories.strategies import DEFAULTS, Config, ListedStrategy, Retention, replace_strategies
+from memorybase.memories.templates import copied_settings, template_settings
 from memorybase.retrieval.cache import index
+from strategies.templates import TEMPLATES
 
 _DELETE_BATCH = 5_000
 
@@ -26,7 +30,13 @@ def _known_profile(name: str) -> str:
     return name
 
 
-class BaseRequest(Input):
+def _known_template(name: str) -> str:
+    if name not in TEMPLATES:
+        raise ValueError(f"Must be one of {', '.join(TEMPLATES)}")
+    return name
+
+
+class _BaseFields(Input):
     name: Label
     description: Annotated[str, Field(max_length=limits.DESCRIPTION), AfterValidator(storable)] | None = ""
     status: Annotated[MemoryBase.Status, Field(strict=False)] = MemoryBase.Status.ACTIVE
@@ -40,7 +50,16 @@ class BaseRequest(Input):
     retention: Retention = None
 
 
-class BaseEdit(BaseRequest):
+class BaseRequest(_BaseFields):
+    """The fields that are named win over those of the template, or of the base that is copied."""
+
+    template: Annotated[Label, AfterValidator(_known_template)] | None = Field(
+        None, description=f"Start from one of {', '.join(TEMPLATES)}."
+    )
+    copy_from: Id | None = Field(None, description="Start from the settings of this base of yours.")
+
+
+class BaseEdit(_BaseFields):
     """Only the fields that are named change."""
 
     name: Label = ""
@@ -60,9 +79,18 @@ def _save(base: MemoryBase, fields: dict[str, Any]) -> MemoryBase:
     return base
 
 
+def _start_from(account_id: int, request: BaseRequest) -> dict[str, Any]:
+    if request.copy_from is None:
+        return template_settings(TEMPLATES[request.template]) if request.template else {}
+    if request.template:
+        raise Invalid.field("copy_from", "Give either template or copy_from, not both.")
+    return copied_settings(Caller(account_id).base(request.copy_from))
+
+
 @transaction.atomic
 def create_base(account_id: int, request: BaseRequest) -> MemoryBase:
-    return _save(MemoryBase(account_id=account_id), dict(request))
+    fields = {**dict(request), **_start_from(account_id, request), **request.given()}
+    return _save(MemoryBase(account_id=account_id), {name: fields[name] for name in _BaseFields.model_fields})
 
 
 @transaction.atomic

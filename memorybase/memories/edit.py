@@ -9,6 +9,7 @@ from memorybase.access.caller import one
 from memorybase.bases.models import Memory, MemoryBase, State, Versioned
 from memorybase.errors import Invalid
 from memorybase.inputs import Content, Input
+from memorybase.memories.models import Decision, Review
 from memorybase.memories.remember import Editable
 from memorybase.memories.writer import Writer, writing
 
@@ -31,8 +32,23 @@ def _revise(base: MemoryBase, memory: Memory, fields: Mapping[str, Any]) -> Memo
     with writing(base, [fields["content"]] if "content" in fields else []) as writer:
         memory = _current(writer, memory)
         if any(getattr(memory, name) != value for name, value in fields.items()):
+            if "state" in fields and memory.superseded_by:
+                _keep_beside_successor(writer, memory)
             writer.revise(memory, fields)
         return memory
+
+
+def _keep_beside_successor(writer: Writer, memory: Memory) -> None:
+    """Otherwise the next capture that restates the successor would supersede the memory again."""
+    for successor in writer.base.memories.filter(id=memory.superseded_by):
+        Review.objects.filter(old__in=[memory, successor], new__in=[memory, successor]).delete()
+        Review.objects.create(
+            base=writer.base,
+            old=memory,
+            new=successor,
+            reason="It was brought back.",
+            decision=Decision.KEEP_BOTH,
+        )
 
 
 def edit(base: MemoryBase, memory: Memory, change: Edit) -> Memory:
@@ -54,6 +70,11 @@ def restore(base: MemoryBase, memory: Memory, version: int) -> Memory:
         )
     fields = {name: getattr(wanted, name) for name in [*Editable.model_fields, "source"]}
     return _revise(base, memory, {**fields, "state": State.ACTIVE})
+
+
+def bring_back(base: MemoryBase, memory: Memory) -> Memory:
+    """Returns a superseded memory to search. The one that replaced it stays there too."""
+    return _revise(base, memory, {"state": State.ACTIVE})
 
 
 def forget(base: MemoryBase, memory: Memory) -> None:

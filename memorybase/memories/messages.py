@@ -1,5 +1,8 @@
 """A message in OpenAI's chat shape. What a provider adds to that shape is ignored."""
 
+import json
+import re
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -8,6 +11,18 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 from memorybase import limits
 from memorybase.inputs import Input, Label, Time, storable
 from strategies.conversation import Utterance
+
+_TURN = re.compile(r"^[ \t]*([^\W\d_][\w.' -]{0,39})[:：](?!//)[ \t]*", re.MULTILINE)
+_ROLES = {
+    "user": "user",
+    "human": "user",
+    "customer": "user",
+    "me": "user",
+    "用户": "user",
+    "system": "system",
+}
+_ROLES |= dict.fromkeys(["assistant", "ai", "agent", "bot", "助手"], "assistant")
+_LONGEST_NAME = 3
 
 
 def _text_of(content: Any) -> Any:
@@ -41,3 +56,23 @@ class Message(Input):
     def utterance(self, received_at: datetime) -> Utterance:
         role = "tool" if self.role == "function" else self.role
         return Utterance(role, self.content, self.created_at or received_at, self.name)
+
+
+def pasted(text: str) -> Any:
+    """A pasted conversation, as the `messages` of a request: JSON, or turns that start "User:" or "Ada:"."""
+    with suppress(ValueError, RecursionError):
+        data = json.loads(text)
+        if isinstance(data, list | dict):
+            return data.get("messages", [data]) if isinstance(data, dict) else data
+    labels = list(_TURN.finditer(text))
+    # Where the turns name roles, any other label, such as "Note:", is part of a message.
+    turns = [label for label in labels if label[1].lower() in _ROLES] or [
+        label for label in labels if label[1].istitle() and len(label[1].split()) <= _LONGEST_NAME
+    ]
+    ends = [turn.start() for turn in turns] + [len(text)]
+    messages = [{"role": "user", "content": text[: ends[0]].strip()}]
+    for turn, end in zip(turns, ends[1:], strict=True):
+        role = _ROLES.get(turn[1].lower())
+        speaker = {"role": role} if role else {"role": "user", "name": turn[1]}
+        messages.append({**speaker, "content": text[turn.end() : end].strip()})
+    return [message for message in messages if message["content"]]

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from memorybase.bases import changes
 from memorybase.bases.digests import stamp
-from memorybase.bases.models import VERSIONED_FIELDS, Embedding, Memory, MemoryBase, MemoryVersion
+from memorybase.bases.models import VERSIONED_FIELDS, Embedding, Memory, MemoryBase, MemoryVersion, State
 from memorybase.engine import catalogue, engine_for
+from memorybase.memories.models import Review
 from memorybase.retrieval import stored
 from memorybase.retrieval.transformer import Floats
 
@@ -65,8 +67,16 @@ class Writer:
             memory=memory, **{name: getattr(memory, name) for name in VERSIONED_FIELDS}
         )
         reworded = fields.get("content", memory.content) != memory.content
-        self.amend(memory, {**fields, "version": memory.version + 1, "updated_at": timezone.now()})
+        restored = fields.get("state") == State.ACTIVE != memory.state
+        now = timezone.now()
+        if reworded or restored:
+            memory.confirmed_at = now
+        if restored:
+            memory.superseded_by = None
+        self.amend(memory, {**fields, "version": memory.version + 1, "updated_at": now})
         if reworded:
+            # A doubt, and what was decided about it, was about the words that are gone.
+            Review.objects.filter(Q(old=memory) | Q(new=memory)).delete()
             memory.embeddings.all().delete()
             self.embedded.store([memory])
 
@@ -83,10 +93,16 @@ class Writer:
 
 
 @contextmanager
-def writing(base: MemoryBase, texts: Sequence[str] = ()) -> Iterator[Writer]:
-    """Never enter this in a transaction: embedding is slow, and SQLite has one write lock for everyone."""
+def writing(
+    base: MemoryBase, texts: Sequence[str] = (), *, ready: Embedded | None = None
+) -> Iterator[Writer]:
+    """Never enter this in a transaction: embedding is slow, and SQLite has one write lock for everyone.
+
+    `ready` holds the vectors of the texts, if the caller has made them already.
+    """
     while True:
-        embedded = embed(base, base.active_embedding, texts)
+        profile = base.active_embedding
+        embedded = ready if ready and ready.profile == profile else embed(base, profile, texts)
         with transaction.atomic():
             locked = changes.lock(base)
             base.active_embedding = locked.active_embedding

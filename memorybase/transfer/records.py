@@ -17,6 +17,7 @@ class Source(Input):
     extractor: Label | None = None
     messages: list[Metadata] | None = None
     strategy_type: Label | None = None
+    model: Label | None = None
 
 
 class Record(Draft):
@@ -25,6 +26,9 @@ class Record(Draft):
     source: Source = Source(kind="import")
     sensitivity: Label | None = None
     state: StateChoice = State.ACTIVE
+    superseded_by: Id | None = None
+    confirmations: Annotated[int, Field(ge=0, le=2**30)] = 0
+    confirmed_at: Time | None = None
     version: Annotated[int, Field(ge=1, le=2**30)] = 1
     updated_at: Time | None = None
 
@@ -39,12 +43,16 @@ def _strategy_for(record: Record, strategies: list[MemoryStrategy]) -> UUID | No
 
 def to_memory(base: MemoryBase, record: Record, strategies: list[MemoryStrategy]) -> Memory:
     given: dict[str, Any] = {"id": record.id, "updated_at": record.updated_at or record.created_at}
+    absent = {name for name in ("strategy_type", "model") if getattr(record.source, name) is None}
     return build(
         base,
         record,
         strategy_id=_strategy_for(record, strategies),
-        source=record.source.model_dump(exclude=None if record.source.strategy_type else {"strategy_type"}),
+        source=record.source.model_dump(exclude=absent),
         state=record.state,
+        superseded_by=record.superseded_by,
+        confirmations=record.confirmations,
+        confirmed_at=record.confirmed_at,
         version=record.version,
         **{name: value for name, value in given.items() if value},
     )

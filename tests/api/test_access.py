@@ -19,13 +19,15 @@ OPERATIONS = [
     if hasattr(route.callback.view_class, method)
 ]
 WITH_IDS = [(method, route) for method, route in OPERATIONS if "<" in route]
-BODIES = {"restore/": {"version": 1}}
+BODIES = {"restore/": {"version": 1}, "review_id>/": {"decision": "keep-both"}}
 
 
 @pytest.fixture
 def ids(api, base):
     """One of each of the owner's objects, by the name that routes give its id."""
+    old, new = (base.memories.get(id=m["id"]) for m in api.remember_all(base, ["I am 30", "I am 31"]))
     return {
+        "review_id": base.reviews.create(old=old, new=new).id,
         "base_id": base.id,
         "memory_id": api.remember(base, "The owner's secret recipe")["id"],
         "strategy_id": base.strategies.first().id,

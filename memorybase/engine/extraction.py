@@ -1,0 +1,126 @@
+"""One strategy on one piece of a conversation, through mem0's extraction."""
+
+import json
+import re
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.conf import settings
+
+from memorybase import limits
+from memorybase.bases.models import MemoryBase
+from memorybase.engine.llm import Llm
+from memorybase.engine.llm_failures import BadReply
+from memorybase.engine.providers import Embedder, History, Row, Store
+from memorybase.errors import Unavailable
+from memorybase.inputs import storable
+from memorybase.retrieval.profiles import Profile
+from memorybase.retrieval.transformer import Floats
+from strategies import prompts
+from strategies.conversation import Utterance
+
+# Nothing before this heading can hold a line break of a user's, so the first one is mem0's own.
+_OBSERVED = re.compile(r"(?<=\n## Observation Date\n)[\d-]+")
+_CONTEXT = 200
+_NEIGHBOUR = 1_000
+
+
+@dataclass(frozen=True)
+class Task:
+    """`earlier` is what was said just before. `neighbours` gives the memories near a vector."""
+
+    utterances: Sequence[Utterance]
+    earlier: Sequence[Utterance]
+    instructions: str
+    neighbours: Callable[[Floats], Sequence[str]]
+    purpose: Hashable
+
+
+@dataclass(frozen=True)
+class Extracted:
+    text: str
+    role: str | None
+    vectors: Floats
+
+
+def _message(utterance: Utterance, text: str) -> dict[str, str]:
+    """As JSON, a user's text is one line, and cannot pass for a heading or for another speaker."""
+    said = {"name": utterance.name, "text": text} if utterance.name else text
+    return {"role": utterance.role, "content": json.dumps(said, ensure_ascii=False)}
+
+
+def _fact(item: object) -> tuple[str, str | None]:
+    if not isinstance(item, dict) or not isinstance(text := item.get("text"), str):
+        raise BadReply('has a memory that is not an object with a "text"')
+    if len(text) > limits.CONTENT:
+        raise BadReply(f"has a memory of more than {limits.CONTENT:,} characters")
+    try:
+        storable(text)
+    except ValueError:
+        raise BadReply("has a memory with a NUL character or a lone surrogate in it") from None
+    role = item.get("attributed_to")
+    return text.strip(), role if isinstance(role, str) else None
+
+
+def _facts(items: list[Any]) -> dict[str, str | None]:
+    return {text: role for text, role in map(_fact, items) if text}
+
+
+@dataclass
+class _Model:
+    """What mem0 takes for its LLM. Left to itself, it reads a bad reply as "nothing to remember"."""
+
+    llm: Llm
+    task: Task
+    facts: dict[str, str | None] = field(default_factory=dict)
+
+    def generate_response(self, messages: list[dict[str, str]], response_format: object) -> str:
+        system, user = (message["content"] for message in messages)
+        # mem0 always gives today's date.
+        user = _OBSERVED.sub(self.task.utterances[0].at.date().isoformat(), user, count=1)
+        system = prompts.SHORT_SYSTEM if settings.LLM_PROMPT == "short" else system
+        self.facts = self.llm.ask(system, user, field="memory", read=_facts, purpose=self.task.purpose)
+        # mem0 strips think tags from the reply, even from inside a memory's text.
+        return json.dumps({"memory": [{"text": text} for text in self.facts]}).replace("<", "\\u003c")
+
+
+class _Neighbours(Store):
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self._task = task
+
+    def search(self, query: str, vectors: Floats, top_k: int, filters: object) -> list[Row]:
+        texts = self._task.neighbours(vectors)
+        return [Row(str(number), {"data": text[:_NEIGHBOUR]}) for number, text in enumerate(texts)]
+
+
+@dataclass
+class _Earlier(History):
+    utterances: Sequence[Utterance]
+
+    def get_last_messages(self, scope: str, limit: int) -> list[dict[str, str]]:
+        return [_message(utterance, utterance.text[-_CONTEXT:]) for utterance in self.utterances]
+
+
+def extract(base: MemoryBase, profile: Profile, llm: Llm, task: Task) -> list[Extracted]:
+    """Nothing is stored until the caller commits it."""
+    from mem0.exceptions import LLMError
+
+    from memorybase.engine.assembly import assemble
+
+    store, model = _Neighbours(task), _Model(llm, task)
+    memory = assemble(store, embedder=Embedder(profile), llm=model)
+    memory.db = _Earlier(task.earlier)
+    messages = [_message(utterance, utterance.text) for utterance in task.utterances]
+    try:
+        memory.add(messages, user_id=str(base.id), infer=True, prompt=task.instructions)
+    except LLMError as error:
+        raise error.__cause__ or error from None
+    if lost := len(model.facts) - len(store.inserted):
+        raise Unavailable(
+            f"{lost} of the {len(model.facts)} memories could not be embedded, so none was stored. "
+            f"The messages are kept: check the {profile.name} embedding profile, then retry the job.",
+            code="embedding_failed",
+        )
+    return [Extracted(row.text, model.facts[row.text], row.vectors) for row in store.inserted]

@@ -1,0 +1,6 @@
+"""Capture: a conversation goes through the base's strategies, in a job."""
+
+from memorybase.memories.capture.job import KIND, start_capture, start_trial
+from memorybase.memories.capture.requests import CaptureRequest, TrialRequest
+
+__all__ = ["KIND", "CaptureRequest", "TrialRequest", "start_capture", "start_trial"]

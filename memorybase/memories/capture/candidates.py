@@ -1,0 +1,107 @@
+"""Turns what the strategies kept into memories to be, without the assistant's echoes of older ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from memorybase.bases.models import Memory, MemoryType, State
+from memorybase.bases.shapes import SourceBody, iso
+from memorybase.memories.capture.extracting import Strategy
+from memorybase.memories.capture.marks import Scope
+from memorybase.memories.capture.nearby import near
+from memorybase.memories.capture.requests import CaptureRequest
+from memorybase.memories.remember import Draft, build
+from strategies.conversation import Kept, Skipped, Utterance
+from strategies.extractors.kinds import ECHO
+from strategies.models import StrategyType
+from strategies.statements.echoes import is_echo
+from strategies.statements.parting import text_of
+from strategies.statements.shapes import ASSISTANT, Statement
+
+_TYPES: dict[str, MemoryType] = {
+    StrategyType.CUSTOM_PROMPT: MemoryType.CUSTOM,
+    StrategyType.USER_PREFERENCES: MemoryType.USER_PREFERENCE,
+    StrategyType.FACTS: MemoryType.FACT,
+    StrategyType.SUMMARIZATION: MemoryType.SUMMARY,
+}
+_MOST_QUOTED = 8
+_QUOTE = 1_000
+_RECALLED = 5
+_RETIRED = 200
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`position` orders messages of one time. `hearsay` is the assistant's word, which overrules nobody's."""
+
+    memory: Memory
+    position: int
+    hearsay: bool = False
+
+
+def _quote(utterance: Utterance, kept: str) -> dict[str, Any]:
+    """Of a long message, the part around what was kept."""
+    text = utterance.text
+    if len(text) > _QUOTE:
+        opening = kept.split(": ", 1)[-1][:30]
+        start = min(max(text.find(opening) - _QUOTE // 4, 0), len(text) - _QUOTE)
+        text = "…" * (start > 0) + text[start : start + _QUOTE] + "…" * (start + _QUOTE < len(text))
+    named = {"name": utterance.name} if utterance.name else {}
+    return {"role": utterance.role, **named, "content": text, "created_at": iso(utterance.at)}
+
+
+@dataclass
+class Drafter:
+    """`model` names the LLM, if one did the extracting."""
+
+    scope: Scope
+    request: CaptureRequest
+    said: Sequence[Utterance]
+    model: str | None
+    echoes: list[Skipped] = field(default_factory=list)
+
+    def draft(self, strategy: Strategy, kept: Kept) -> Candidate | None:
+        sources = [self.said[position] for position in kept.messages]
+        parts = self.scope.parts(kept.text)
+        relayed = [part for part in parts if self._is_assistants(part, sources)]
+        echoed = [part for part in relayed if is_echo(part, self._recallable(part))]
+        self.echoes += [Skipped(part.text, ECHO) for part in echoed]
+        if len(echoed) == len(parts):
+            return None
+        text = text_of([part for part in parts if part not in echoed]) if echoed else kept.text
+        source: SourceBody = {
+            "kind": "capture",
+            "extractor": "llm" if self.model else "built-in",
+            "messages": [_quote(utterance, text) for utterance in sources[:_MOST_QUOTED]],
+            "strategy_type": strategy.type,
+        }
+        if self.model:
+            source["model"] = self.model
+        given = {
+            name: getattr(self.request, name)
+            for name in ("user_id", "agent_id", "session_id", "tags", "metadata")
+        }
+        at = max(utterance.at for utterance in sources)
+        draft = Draft.model_construct(content=text, type=_TYPES[strategy.type], created_at=at, **given)
+        memory = build(self.scope.base, draft, source=source, strategy_id=strategy.id)
+        return Candidate(memory, max(kept.messages), hearsay=len(relayed) == len(parts))
+
+    @staticmethod
+    def _is_assistants(part: Statement, sources: Sequence[Utterance]) -> bool:
+        """A named speaker in the assistant's role may be a person, whose words about themselves are their own."""
+        speakers = {(source.name or ASSISTANT).lower() for source in sources if source.role == "assistant"}
+        by_them = part.label.lower() in speakers or all(source.role == "assistant" for source in sources)
+        return by_them and not (part.reading.who in speakers - {ASSISTANT} and part.reading.personal)
+
+    def _recallable(self, part: Statement) -> list[Statement]:
+        memories = near(self.scope, part.text, _RECALLED, exact=False)
+        return [*(each for memory in memories for each in self.scope.parts(memory.content)), *self._retired]
+
+    @cached_property
+    def _retired(self) -> list[Statement]:
+        """An assistant may have recalled a memory before it was superseded."""
+        memories = self.scope.memories().filter(state=State.SUPERSEDED).order_by("-row")[:_RETIRED]
+        return [
+            part for text in memories.values_list("content", flat=True) for part in self.scope.parts(text)
+        ]

@@ -1,0 +1,219 @@
+"""The capture job: the slow work first, then one short transaction."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+from django.db import transaction
+
+from memorybase.bases import changes
+from memorybase.bases.models import MemoryBase
+from memorybase.engine import llm
+from memorybase.errors import NotFound
+from memorybase.inputs import parse
+from memorybase.jobs.models import Job
+from memorybase.jobs.queue import enqueue
+from memorybase.jobs.run import Run, handler
+from memorybase.memories.capture.candidates import Candidate, Drafter
+from memorybase.memories.capture.extracting import Harvest, Strategy, by_extractors, by_llm
+from memorybase.memories.capture.judging import Judge
+from memorybase.memories.capture.ledger import Ledger
+from memorybase.memories.capture.marks import Scope, keys_of
+from memorybase.memories.capture.nearby import refresh
+from memorybase.memories.capture.requests import CaptureRequest, TrialRequest
+from memorybase.memories.capture.result import describe_usage, left_out, report
+from memorybase.memories.capture.settling import Settlement
+from memorybase.memories.models import TokenUsage
+from memorybase.memories.writer import Embedded, embed, writing
+from memorybase.retrieval import profiles
+from memorybase.retrieval.transformer import Floats
+from strategies.conversation import Skipped
+from strategies.models import StrategyType
+
+KIND = "capture"
+
+_NO_TEXT = "The conversation has no messages with text."
+_NO_STRATEGY = "The base has no enabled strategy. Add or enable one."
+_PULSE_SECONDS = 1
+_MOST_VECTORS = 50_000
+# After this many, the rules alone weigh what others wrote meanwhile, so that a busy scope cannot starve a job.
+_MOST_JUDGINGS = 3
+
+
+def _start(account_id: int, base: MemoryBase | None, request: CaptureRequest) -> Job:
+    return enqueue(
+        KIND,
+        account_id=account_id,
+        base_id=base and base.id,
+        payload=request.model_dump(mode="json"),
+        user_id=request.user_id,
+        agent_id=request.agent_id,
+    )
+
+
+def start_capture(base: MemoryBase, request: CaptureRequest) -> Job:
+    return _start(base.account_id, base, request)
+
+
+def start_trial(account_id: int, base: MemoryBase | None, request: TrialRequest) -> Job:
+    """With a `base`, the result also shows what would be confirmed and superseded in it."""
+    return _start(account_id, base, request.model_copy(update={"dry_run": True}))
+
+
+def _strategies(base: MemoryBase, request: CaptureRequest) -> list[Strategy]:
+    if isinstance(request, TrialRequest):
+        tried = [strategy for strategy in request.strategies if strategy.enabled]
+        return [Strategy(s.type, s.prompt if s.type == StrategyType.CUSTOM_PROMPT else None) for s in tried]
+    return [Strategy(s.type, s.prompt, s.id) for s in base.strategies.filter(enabled=True)]
+
+
+class _Capture:
+    def __init__(self, run: Run) -> None:
+        job = run.job
+        self.run = run
+        self.request = parse(TrialRequest if "strategies" in job.payload else CaptureRequest, job.payload)
+        self.base = job.base or MemoryBase(active_embedding=profiles.FAST.name)
+        self.scope = Scope(self.base, job.user_id, job.agent_id)
+        self.said = [message.utterance(job.created_at) for message in self.request.messages]
+        self.llm = llm.Llm(self.pulse) if llm.is_configured() else None
+        self.embed = lru_cache(_MOST_VECTORS)(self._embed)
+        self.judge: Judge | None = None
+        self.warnings: list[str] = []
+        self._progress, self._heard = (0, 1), 0.0
+
+    def pulse(self) -> None:
+        """Reports progress now and then, which is also how a job learns that it was cancelled."""
+        if time.monotonic() - self._heard >= _PULSE_SECONDS:
+            self.run.progress(*self._progress)
+            self._heard = time.monotonic()
+
+    def advance(self, done: int, total: int) -> None:
+        # Storing is the last step.
+        self._progress, self._heard = (done, total + 1), 0
+        self.pulse()
+
+    def _embed(self, text: str) -> Floats:
+        self.pulse()
+        return profiles.FAST.encoder.passage(text)
+
+    def harvest(self) -> Harvest:
+        strategies = _strategies(self.base, self.request)
+        texts = [utterance.text for utterance in self.said if utterance.text.strip()]
+        if not (texts and strategies):
+            self.warnings.append(_NO_STRATEGY if texts else _NO_TEXT)
+            return Harvest(skipped=[Skipped(text, self.warnings[0]) for text in texts or [""]])
+        if self.llm:
+            return by_llm(strategies, self.said, self.scope, self.llm, self.advance)
+        return by_extractors(strategies, self.said, self.embed, self.advance)
+
+    def candidates(self, harvest: Harvest) -> tuple[list[Candidate], list[Skipped]]:
+        model = self.llm.model if self.llm and harvest.kept else None
+        drafter = Drafter(self.scope, self.request, self.said, model)
+        candidates = []
+        for strategy, kept in harvest.kept:
+            self.pulse()
+            if candidate := drafter.draft(strategy, kept):
+                candidates.append(candidate)
+        return candidates, [
+            *drafter.echoes,
+            *left_out(harvest.skipped, (kept.text for _, kept in harvest.kept)),
+        ]
+
+    def settle(self, candidates: Sequence[Candidate]) -> Settlement:
+        keys = keys_of(
+            part for candidate in candidates for part in self.scope.parts(candidate.memory.content)
+        )
+        rows = self.scope.holders(keys) | (self.judge.rows if self.judge else set())
+        if self.request.dry_run and candidates:
+            rows |= self.scope.unmarked_holders(keys)
+        settlement = Settlement(
+            Ledger(self.scope, rows), self.embed, self.judge.verdicts if self.judge else {}
+        )
+        settlement.settle(candidates)
+        return settlement
+
+    def work(self) -> None:
+        harvest = self.harvest()
+        candidates, skipped = self.candidates(harvest)
+        if self.llm and harvest.embedded:
+            self.judge = Judge(self.scope, self.llm, harvest.embedded)
+        embedded = harvest.embedded
+        for attempt in count(1):
+            refresh(self.base)
+            revision = self.base.revision
+            if candidates and not self.request.dry_run:
+                self.scope.catch_up(self.run.update)
+            if self.judge:
+                self.judge.weigh([candidate.memory.content for candidate in candidates])
+            settlement = self.settle(candidates)
+            if self.request.dry_run or not candidates:
+                self.run.succeed(self.result(settlement, skipped))
+                return
+            embedded = self._with_vectors(settlement, embedded)
+            with writing(self.base, list(embedded.vectors), ready=embedded) as writer:
+                if writer.base.revision != revision:
+                    if (
+                        self.judge
+                        and attempt < _MOST_JUDGINGS
+                        and self.scope.changed_since(revision).exists()
+                    ):
+                        continue
+                    for batch in self.scope.unmarked(self.scope.changed_since(revision)):
+                        self.scope.mark(batch)
+                    settlement = self.settle(candidates)
+                if all(memory.content in writer.embedded.vectors for memory in settlement.ledger.new):
+                    settlement.ledger.commit(writer)
+                    self.run.succeed(self.result(settlement, skipped))
+                    return
+
+    def _with_vectors(self, settlement: Settlement, ready: Embedded | None) -> Embedded:
+        profile = self.base.active_embedding
+        found = ready if ready and ready.profile == profile else Embedded(profile, {}, set())
+        for memory in settlement.ledger.new:
+            self.pulse()
+            if memory.content not in found.vectors:
+                more = embed(self.base, profile, [memory.content])
+                found.vectors.update(more.vectors)
+                found.unreadable.update(more.unreadable)
+        return found
+
+    def usage(self) -> list[TokenUsage]:
+        if self.llm is None:
+            return []
+        return [
+            TokenUsage(
+                base_id=self.base.id,
+                strategy_id=purpose.id if isinstance(purpose, Strategy) else None,
+                purpose=purpose.type if isinstance(purpose, Strategy) else TokenUsage.JUDGING,
+                model=self.llm.model,
+                **asdict(spent),
+            )
+            for purpose, spent in self.llm.spent.items()
+        ]
+
+    def result(self, settlement: Settlement, skipped: list[Skipped]) -> dict[str, Any]:
+        return {
+            **report(settlement.ledger, [*settlement.skipped, *skipped]),
+            "extractor": "llm" if self.llm else "built-in",
+            "tokens": describe_usage(self.usage()),
+            "dry_run": self.request.dry_run,
+            "warnings": [*self.warnings, *filter(None, [self.judge and self.judge.warning])],
+        }
+
+
+# A slow LLM must not hold every worker thread.
+@handler(KIND, long=llm.is_configured())
+def capture(run: Run) -> None:
+    attempt = _Capture(run)
+    try:
+        attempt.work()
+    finally:
+        # The tokens were spent whatever became of the job.
+        if run.job.base and (usage := attempt.usage()):
+            with suppress(NotFound), transaction.atomic():
+                changes.lock(run.job.base)
+                TokenUsage.objects.bulk_create(usage)

@@ -1,0 +1,108 @@
+"""Finds the memories of one exact scope that a new statement may repeat or contradict.
+
+It goes by digests of what they state, not by vectors, so it misses nothing in a large scope and works the same
+on every embedding profile. Memories get their marks at the next capture, whichever door they came through.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import islice
+from typing import TypeVar
+
+from django.db import transaction
+from django.db.models import Exists, F, OuterRef, Q, QuerySet, Window
+from django.db.models.functions import RowNumber
+
+from memorybase.bases import changes
+from memorybase.bases.models import Change, Memory, MemoryBase, MemoryType, State, unexpired
+from memorybase.memories.models import Mark
+from strategies.statements.parting import statements
+from strategies.statements.shapes import EDITION, Statement
+
+T = TypeVar("T")
+
+# Thousands of memories may share a topic. Only the newest are weighed, which keeps a capture linear.
+MOST_RIVALS = 20
+_BATCH = 500
+
+
+def batches(items: Iterable[T]) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, _BATCH)):
+        yield batch
+
+
+def keys_of(parts: Iterable[Statement]) -> set[str]:
+    return {key for part in parts for key in (*part.covers, *part.topics)}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """For one job. `parts` takes a text apart, once."""
+
+    base: MemoryBase
+    user_id: str | None
+    agent_id: str | None
+    parts: Callable[[str], list[Statement]] = field(default_factory=lambda: lru_cache(200_000)(statements))
+
+    def memories(self) -> QuerySet[Memory]:
+        """A turn is a record of what was said, and is never a repeat or out of date."""
+        own = Memory.objects.filter(base_id=self.base.id, user_id=self.user_id, agent_id=self.agent_id)
+        return own.filter(unexpired()).exclude(Q(type=MemoryType.TURN) | Q(state=State.ARCHIVED))
+
+    def changed_since(self, revision: int) -> QuerySet[Memory]:
+        log = Change.objects.filter(base_id=self.base.id, revision__gt=revision)
+        return self.memories().filter(row__in=log.values("row"))
+
+    def unmarked(self, memories: QuerySet[Memory]) -> Iterator[list[Memory]]:
+        marked = Mark.objects.filter(
+            memory=OuterRef("row"), fingerprint=OuterRef("fingerprint"), edition=EDITION
+        )
+        for rows in batches(memories.filter(~Exists(marked)).values_list("row", flat=True)):
+            yield list(Memory.objects.filter(row__in=rows).only("content", "fingerprint"))
+
+    def mark(self, memories: Collection[Memory]) -> None:
+        """Call it under the base's lock."""
+        for batch in batches(memories):
+            Mark.objects.filter(memory__in=batch).delete()
+            Mark.objects.bulk_create(
+                Mark(memory=memory, digest=self._digest(key), fingerprint=memory.fingerprint, edition=EDITION)
+                for memory in batch
+                for key in keys_of(self.parts(memory.content))
+            )
+
+    def catch_up(self, pulse: Callable[[], None]) -> None:
+        for batch in self.unmarked(self.memories()):
+            for memory in batch:
+                self.parts(memory.content)
+            with transaction.atomic():
+                changes.lock(self.base)
+                left = set(
+                    Memory.objects.filter(row__in=[m.row for m in batch]).values_list("row", flat=True)
+                )
+                self.mark([memory for memory in batch if memory.row in left])
+                pulse()
+
+    def holders(self, keys: Collection[str]) -> set[int]:
+        """The rows of the marked memories that have one of the keys."""
+        rank = Window(
+            RowNumber(), partition_by="digest", order_by=[F("memory__state"), F("memory_id").desc()]
+        )
+        rows: set[int] = set()
+        for digests in batches(map(self._digest, keys)):
+            marks = Mark.objects.filter(digest__in=digests).annotate(rank=rank).filter(rank__lte=MOST_RIVALS)
+            rows.update(marks.values_list("memory_id", flat=True))
+        return rows
+
+    def unmarked_holders(self, keys: set[str]) -> set[int]:
+        """For a dry run, which may not store marks."""
+        memories = (memory for batch in self.unmarked(self.memories()) for memory in batch)
+        return {memory.row for memory in memories if keys & keys_of(self.parts(memory.content))}
+
+    def _digest(self, key: str) -> int:
+        text = json.dumps([self.user_id, self.agent_id, key])
+        digest = hashlib.blake2b(text.encode(), digest_size=8, key=self.base.id.bytes).digest()
+        return int.from_bytes(digest, signed=True)

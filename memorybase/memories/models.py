@@ -1,0 +1,51 @@
+import uuid
+
+from django.db import models
+
+from memorybase import limits
+from memorybase.bases.models import Memory, MemoryBase
+
+
+class Mark(models.Model):
+    """A digest of something that a memory states, by which capture finds its repeats and its rivals."""
+
+    memory = models.ForeignKey(Memory, models.CASCADE, related_name="marks")
+    digest = models.BigIntegerField(db_index=True)
+    fingerprint = models.CharField(max_length=32, help_text="The memory's, when the mark was made.")
+    edition = models.PositiveSmallIntegerField(help_text="Of the rules that made it.")
+
+
+class Decision(models.TextChoices):
+    KEEP_BOTH = "keep-both", "Keep both"
+    KEEP_NEW = "keep-new", "Keep new"
+    KEEP_OLD = "keep-old", "Keep old"
+
+
+class Review(models.Model):
+    """Two memories that may not both be true. A decided one stays, so that the pair is not raised again."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    base = models.ForeignKey(MemoryBase, models.CASCADE, related_name="reviews")
+    old = models.ForeignKey(Memory, models.CASCADE, related_name="reviews_as_old")
+    new = models.ForeignKey(Memory, models.CASCADE, related_name="reviews_as_new")
+    reason = models.CharField(max_length=limits.LABEL)
+    decision = models.CharField(max_length=16, choices=Decision, null=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+
+class TokenUsage(models.Model):
+    """What one capture spent on one strategy, whether it succeeded, failed or was a dry run."""
+
+    JUDGING = "judging"
+
+    base = models.ForeignKey(MemoryBase, models.CASCADE, related_name="token_usage", db_index=False)
+    strategy_id = models.UUIDField(null=True, help_text="No foreign key: the figure outlives the strategy.")
+    purpose = models.CharField(max_length=32, help_text="The strategy's type, or `judging`.")
+    model = models.TextField()
+    calls = models.PositiveIntegerField()
+    prompt_tokens = models.PositiveBigIntegerField()
+    completion_tokens = models.PositiveBigIntegerField()
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["base", "created_at"], name="token_usage_by_time")]

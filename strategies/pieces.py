@@ -1,0 +1,77 @@
+"""Cuts a conversation into pieces that an LLM can take, and traces what it kept back to the messages."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from strategies.conversation import Kept, Utterance
+from strategies.extractors.words import content
+
+SPOKEN = ("user", "assistant")
+
+_BREAKS = ("\n", ". ", "。", "! ", "? ", "！", "？", "，", " ")
+_ENVELOPE = 20
+_SENTENCE = re.compile(r"[^.!?。！？\n]++[?？]?")
+_MOST_SOURCES = 5
+
+
+def _cut(text: str, size: int) -> Iterator[str]:
+    start = 0
+    while start < len(text):
+        part = text[start : start + size].encode()[:size].decode(errors="ignore")
+        if start + len(part) < len(text):
+            ends = (at + len(mark) for mark in _BREAKS if (at := part.rfind(mark, len(part) // 2)) >= 0)
+            part = part[: next(ends, len(part))]
+        start += len(part)
+        yield part
+
+
+@dataclass(frozen=True)
+class Part:
+    """A message, or some of a long one."""
+
+    position: int
+    utterance: Utterance
+
+    @cached_property
+    def stated(self) -> frozenset[str]:
+        """Its words outside questions: "Where do I live?" is not the source of where the user lives."""
+        sentences = _SENTENCE.findall(self.utterance.text)
+        told = " ".join(sentence for sentence in sentences if not sentence.endswith(("?", "？")))
+        return content(f"{self.utterance.name or ''} {told}")
+
+
+def pieces(utterances: Sequence[Utterance], size: int) -> list[list[Part]]:
+    """Each holds about `size` bytes at most, all from one day, so that "yesterday" has one meaning in it."""
+    found: list[list[Part]] = []
+    room = 0
+    for position, utterance in enumerate(utterances):
+        if utterance.role not in SPOKEN or not utterance.text.strip():
+            continue
+        for text in _cut(utterance.text, size):
+            weight = len(f"{utterance.name or ''}{text}".encode()) + _ENVELOPE
+            if weight > room or found[-1][-1].utterance.at.date() != utterance.at.date():
+                found.append([])
+                room = size
+            found[-1].append(Part(position, replace(utterance, text=text)))
+            room -= weight
+    return found
+
+
+def traced(text: str, role: str | None, piece: Sequence[Part]) -> Kept:
+    """An LLM does not say which messages a memory came from, so they are found by the words they share."""
+    left = set(content(text) - content("user assistant 用户"))
+    credited = role if role in SPOKEN else "user"
+    own = [part for part in piece if part.utterance.role == credited] or list(piece)
+    sources: list[Part] = []
+    while len(sources) < _MOST_SOURCES:
+        # Assistants restate what they are told, often more fully, so the credited role counts double.
+        best = max(
+            reversed(piece), key=lambda p: len(p.stated & left) * (2.1 if p.utterance.role == credited else 1)
+        )
+        if len(best.stated & left) <= bool(sources):
+            break
+        sources.append(best)
+        left -= best.stated
+    return Kept(text, tuple(sorted({part.position for part in sources or own[-_MOST_SOURCES:]})))

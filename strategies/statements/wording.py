@@ -1,0 +1,61 @@
+"""The words of a statement, with what does not change its meaning taken out."""
+
+import re
+import unicodedata
+
+from strategies.extractors.chinese import simplified
+from strategies.extractors.cues import spelled_out
+
+HAN = re.compile(r"[\u3400-\u9fff]")
+# A sign, a separator or a symbol can be all that tells two values apart: -5, 1.5, C++, a@b.c.
+_TOKEN = re.compile(
+    r"[\u3400-\u9fff]|'s\b|(?:(?<!\w)[-.](?=\d))?[^\W\u3400-\u9fff]++"
+    r"(?:(?:[.@/:]|(?<=\d)[,-](?=\d))[^\W\u3400-\u9fff]++)*+|[^\w\s.,;:!'\"“”‘’()\-–—…。、「」]"
+)
+_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
+_SPELLINGS = {word: str(number) for number, word in enumerate(_NUMBER_WORDS.split())} | {
+    "favorite": "favourite",
+    "fave": "favourite",
+    "color": "colour",
+    "flavor": "flavour",
+    "film": "movie",
+    "films": "movies",
+    "kids": "children",
+    "kid": "child",
+    "mum": "mother",
+    "mom": "mother",
+    "dad": "father",
+    "&": "and",
+}
+_NUMERAL = re.compile(
+    r"\d|[零一二两三四五六七八九十百千万亿]|^(?:(?:thir|four|fif|six|seven|eigh|nine)teen|(?:twen|thir|for|fif|six|seven"
+    r"|eigh|nine)ty|hundred|thousand|million|billion|dozen|half|once|twice|first|second|third)$"
+)
+_NEGATION = re.compile(r"not|no|never|cannot|none|nothing|nobody|neither|nor|without|[不没别无未非]")
+_WORD = re.compile(r"[^\W\d_]+")
+
+
+def folded(text: str) -> str:
+    return simplified(unicodedata.normalize("NFKC", text)).replace("’", "'")
+
+
+def tokens(text: str) -> list[str]:
+    plain = spelled_out(folded(text)).replace("n't", " not")
+    return [_SPELLINGS.get(token, token) for token in _TOKEN.findall(plain)]
+
+
+def capitalised(text: str) -> set[str]:
+    return {word.lower() for word in _WORD.findall(folded(text)) if word != word.lower() and word != "I"}
+
+
+def names(text: str) -> set[str]:
+    """The first word is left out, since it has a capital whatever it is."""
+    return capitalised(text.partition(" ")[2])
+
+
+def is_number(token: str) -> bool:
+    return bool(_NUMERAL.search(token))
+
+
+def is_negation(token: str) -> bool:
+    return bool(_NEGATION.fullmatch(token))
