@@ -120,7 +120,9 @@ class Server:
         self._processes.append(Process([str(self._programs / program), *arguments], env=self.env, log=log))
         return self._processes[-1]
 
-    def run(self, *arguments: str | Path, check: bool = True) -> subprocess.CompletedProcess[str]:
+    def run(
+        self, *arguments: str | Path, check: bool = True, seconds: float | None = None
+    ) -> subprocess.CompletedProcess[str]:
         """Runs a `memorybase` command on the same data folder, whether or not the server is up."""
         done = subprocess.run(
             [self._programs / "memorybase", *arguments],
@@ -130,6 +132,7 @@ class Server:
             capture_output=True,
             text=True,
             check=False,
+            timeout=seconds,
         )
         if check and done.returncode:
             raise RuntimeError(f"memorybase {arguments[0]} failed:\n{done.stderr}")

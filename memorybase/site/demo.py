@@ -55,13 +55,13 @@ def _add_once() -> uuid.UUID:
 
 
 def _search(base_id: uuid.UUID, request: SearchRequest) -> None:
-    if base := MemoryBase.objects.filter(id=base_id, status=MemoryBase.Status.ACTIVE).first():
-        recall(Caller(base.account_id), base, request)
+    try:
+        if base := MemoryBase.objects.filter(id=base_id, status=MemoryBase.Status.ACTIVE).first():
+            recall(Caller(base.account_id), base, request)
+    except (Problem, DatabaseError) as error:
+        logger.warning("The sample agent's search failed: %s", error)
 
 
 def _keep_searching(base_id: uuid.UUID, searches: Iterator[SearchRequest]) -> None:
     while not stopping.wait(_PAUSE_SECONDS):
-        try:
-            _search(base_id, next(searches))
-        except (Problem, DatabaseError) as error:
-            logger.warning("The sample agent's search failed: %s", error)
+        _search(base_id, next(searches))

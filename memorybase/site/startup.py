@@ -4,6 +4,7 @@ import redis
 from django.conf import settings
 
 from memorybase import engine
+from memorybase.engine import llm
 from memorybase.errors import Unavailable
 from memorybase.site import database
 
@@ -20,5 +21,6 @@ def check_redis() -> None:
 
 
 def prepare() -> None:
+    llm.check_configuration()
     database.migrate()
     engine.warm_up()

@@ -11,7 +11,7 @@ from tests.site.outside import the_one_line
 
 
 def refusal(server, *flags):
-    return the_one_line(server.run("serve", "--port", "0", *flags, check=False))
+    return the_one_line(server.run("serve", "--port", "0", *flags, check=False, seconds=60))
 
 
 @pytest.fixture

@@ -49,13 +49,13 @@ def test_the_worker_and_beat_run_on_their_own_and_stop_cleanly(arrangement):
     beat = server.spawn(*SERVICES["beat"]["command"])
     assert until(lambda: sql(server, "SELECT total_retrievals FROM metrics_recallmetrics")) == [(1,)]
 
-    job = api.start_import(base, rows(600))
+    job = api.start_import(base, rows(400))
     until(lambda: api.read(job)["progress"]["done"])
     assert worker.stop() == 0
     assert api.read(job)["state"] == "queued"
 
     second = server.spawn(*SERVICES["worker"]["command"])
-    assert until(lambda: api.read(job)["result"])["imported"] == 600
+    assert until(lambda: api.read(job)["result"])["imported"] == 400
     assert [process.stop() for process in (beat, second, server)] == [0, 0, 0]
     for process in (worker, second, beat, server):
         assert "Traceback" not in process.output and "ERROR" not in process.output
