@@ -135,6 +135,15 @@ LOGOUT_REDIRECT_URL = "dashboard:login"
 SESSION_COOKIE_NAME = "memorybase_session"
 CSRF_COOKIE_NAME = "memorybase_csrf"
 
+# Wrong passwords pause one username at one address, so nobody can lock another person out for long.
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = 5 / 60  # In hours.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_RESET_ON_SUCCESS = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_DISABLE_ACCESS_LOG = True
+AXES_LOCKOUT_TEMPLATE = "auth/paused.html"
+
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {
         "default-src": [SELF],
