@@ -63,11 +63,16 @@ def examples() -> list[tuple[str, Kind]]:
     return [(line, kind) for kind in KINDS for line in data.text(f"examples/{kind}").splitlines()]
 
 
-def fit(labelled: Sequence[tuple[str, Kind]], embed: Embed) -> Classifier:
+def features_of(labelled: Sequence[tuple[str, Kind]]) -> dict[str, int]:
+    """The row of each feature that more than one example has."""
     counts = Counter(feature for text, _ in labelled for feature in (*_cues(text), *grams(text)))
+    return {name: at for at, name in enumerate(sorted(name for name, count in counts.items() if count > 1))}
+
+
+def fit(labelled: Sequence[tuple[str, Kind]], embed: Embed) -> Classifier:
+    features = features_of(labelled)
     # Each example is also given as it might be typed in a hurry, so that punctuation decides nothing.
     labelled = [*labelled, *((re.sub(r"[',.!]", "", text.lower()), kind) for text, kind in labelled)]
-    features = {name: at for at, name in enumerate(sorted(name for name, n in counts.items() if n > 1))}
     rows = np.stack([_row(text, _cues(text), features, embed) for text, _ in labelled])
     truth = np.eye(len(KINDS), dtype=np.float32)[[KINDS.index(kind) for _, kind in labelled]]
     weights = np.zeros((rows.shape[1], len(KINDS)), np.float32)

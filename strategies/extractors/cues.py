@@ -11,8 +11,9 @@ _ADVERBS = (
 )
 _I = rf"\b(?:i|we)(?: am| are| have)? {_ADVERBS}"
 _LIKE = (
-    r"(?:like|love|prefer|enjoy|adore|hate|dislike|detest|despise|loathe|abhor|avoid|favou?r|value|prioriti[sz]e"
-    r"|refuse|insist|crave|dread|swear|gravitate|lean|tend|stick|steer|opt|thrive|object|oppose|boycott|shun)"
+    r"(?:like|love|prefer|enjoy|adore|hate|dislike|detest|despise|loathe|abhor|avoid|favou?r|value"
+    r"|prioriti[sz]e|refuse|insist|crave|dread|swear|gravitate|lean|tend|stick|steer|opt|thrive|object"
+    r"|oppose|boycott|shun)"
 )
 _NOT = r"(?:do not|cannot|will not|never|no longer|rarely|seldom|hardly ever)"
 _LEANING = (
@@ -22,66 +23,103 @@ _LEANING = (
     r"|uncomfortable|not (?:much of )?a (?:\w+ )?(?:fan|person))"
 )
 _KIN = (
-    r"(?:wife|husband|partner|mom|mum|mother|dad|father|parents?|sister|brother|son|daughter|kids?|children|boss"
-    r"|friends?|colleagues?|co-?workers?|manager|roommate|flatmate|neighbou?rs?|girlfriend|boyfriend|cousin|aunt"
-    r"|uncle|grand\w+|niece|nephew|in-laws?|dog|cat|client|customers?|teacher|doctor|fianc\w+|toddler|family)"
+    r"(?:wife|husband|partner|mom|mum|mother|dad|father|parents?|sister|brother|son|daughter|kids?|children"
+    r"|boss|friends?|colleagues?|co-?workers?|manager|roommate|flatmate|neighbou?rs?|girlfriend|boyfriend"
+    r"|cousin|aunt|uncle|grand\w+|niece|nephew|in-laws?|dog|cat|client|customers?|teacher|doctor|fianc\w+"
+    r"|toddler|family)"
 )
 _DAY = r"(?:(?:mon|tues|wednes|thurs|fri|satur|sun)day|weekend|weekday|morning|evening|night)"
 _PATTERNS = {
     "likes": rf"{_I}{_LIKE}\b",
-    "does not": rf"{_I}{_NOT} (?!know|live|own|think|understand|remember|wait|believe|see|get|mind|have|find|seem|thank)",
+    "does not": rf"{_I}{_NOT} (?!know|live|own|reach|open|log|access|think|understand|remember|wait|believe"
+    rf"|see|get|mind|have|find|seem|thank)",
     "does not like": rf"{_I}{_NOT} {_ADVERBS}(?:{_LIKE}|stand|bear|abide|tolerate|handle|stomach|care for|eat"
     r"|drink|wear|consume|touch|watch|use|buy)\b",
     "leans": rf"\b(?:i am|i get|we are|i have been|i have always been) {_ADVERBS}{_LEANING}\b",
-    "has a taste": r"\b(?:i have (?:\S+ ){0,7}|(?:my|due to) (?:\S+ ){0,2})(?:aversion|preference|allerg\w+|phobia|fear|intolerance"
-    r"|dislike|objection|weakness|soft spot|passion|bias|distaste|no interest|sensitivity)\b",
+    "has a taste": r"\b(?:i have (?:\S+ ){0,7}|(?:my|due to) (?:\S+ ){0,2})(?:aversion|preference|allerg\w+"
+    r"|phobia|fear|intolerance|dislike|objection|weakness|soft spot|passion|bias|distaste|no interest"
+    r"|sensitivity)\b",
     "restricts": r"\b(?:i|we)(?: can| will| am)? (?:only|exclusively|strictly|always|usually|never|normally"
     r"|typically|generally|mostly|often|rarely|regularly)\b",
-    "diet": r"\b(?:i am|i follow|i keep|i eat|as an?|i adhere|i stick) (?!\w+ing )(?:\S+ ){0,4}"
-    r"(?:vegan|vegetarian|pescatarian|kosher|halal|keto|diet|(?:gluten|dairy|nut|sugar)-free|teetotal\w*|co?eliac)\b",
-    "favourite": r"\bmy (?:\S+ ){0,2}(?:fav\w*|go-to|preferred|thing|cup of tea|jam|ideal|pet peeve)\b",
-    "compares": r"\b(?:would rather|rather than|instead of|best (?:when|with|in|through|by)|any day|no-go|dealbreaker)\b",
-    "affects me": r"\b(?:makes?|gives?|drives?|puts?|bores?|annoys?|bothers?|stress(?:es)?|freaks?|interests?) me\b"
-    r"|\bi find \w+",
-    "habit": rf"\b(?:every|each|most) (?:\w+ )?(?:day|week|month|year|time|{_DAY})|\b{_DAY}s\b|\b(?:daily|twice a)\b",
+    "diet": r"\b(?:i am|i follow|i keep|i eat|as an?|i adhere|i stick) (?!\w+ing )(?:\S+ ){0,4}(?:vegan"
+    r"|vegetarian|pescatarian|kosher|halal|keto|diet|(?:gluten|dairy|nut|sugar)-free|teetotal\w*|co?eliac)\b",
+    "favourite": r"\bmy (?:[\w-]+ ){0,2}(?:fav\w*|go-to|preferred|thing|cup of tea|jam|ideal|pet peeve)\b",
+    "compares": r"\b(?:would rather|rather than|instead of|best (?:when|with|in|through|by)|any day|no-go"
+    r"|dealbreaker)\b",
+    "affects me": r"\b(?:makes?|gives?|drives?|puts?|bores?|annoys?|bothers?|stress(?:es)?|freaks?"
+    r"|interests?) me\b|\bi find \w+",
+    "habit": rf"\b(?:every|each|most) (?:\w+ )?(?:day|week|month|year|time|{_DAY})|\b{_DAY}s\b|\b(?:daily"
+    rf"|twice a)\b",
     "standing": r"^(?:please )?(?:always|never|stop|avoid|only|do not ever|call me|address me|refer to me)\b"
     r"|\b(?:from now on|going forward|in (?:the )?future|by default|whenever|when(?:ever)? (?:you|i ask))\b",
     "replies": r"\b(?:answers|replies|responses|explanations|examples|summaries|messages|emails)\b",
-    "reacts": rf"\b(?:{_LIKE}|appreciate) (?:it|that|this|you|your|how you|the (?:idea|sound|way you)|these|those)\b(?! when)",
+    "reacts": rf"\b(?:{_LIKE}|appreciate) (?:it|that|this|you|your|how you|the (?:idea|sound|way you)|these"
+    rf"|those)\b(?! when)",
     "wants": r"\b(?:i|we) (?:would (?:like|love)|want|need|am (?:looking|hoping|trying|searching|in the))\b",
-    "needs": r"\b(?:i|and) (?:just )?need (?:an?|some|to (?:buy|find|get|pick))\b|\bin need of\b|\blooking (?:to|for)\b",
+    "needs": r"\b(?:i|and) (?:just )?need (?:an?|some|to (?:buy|find|get|pick))\b|\bin need of\b"
+    r"|\blooking (?:to|for)\b",
     "under way": r"\b(?:i am|we are|i will be) (?:\w+ly )?(?:\w{2,}ing|about to|interested in \w+ing)\b",
     "for now": r"\b(?:today|tonight|right now|now|this (?:time|once|one|morning|evening)|at the moment)\b",
-    "supposes": r"^(?:if|suppose|supposing|imagine|pretend|assum\w+|let us say|say|hypothetically|in theory)\b"
-    r"|\bif i (?:were|was|had|ever|could|lived|won)\b|\bi wish\b",
-    "would": r"\b(?:would(?! (?:much )?(?:rather|sooner|never|like|love|prefer))|might|maybe|perhaps|probably)\b",
-    "kin": rf"^(?:my|our|his|her|the) (?:\S+ ){{0,2}}{_KIN}\b|^(?:he|she|they|people|everyone|some|most|many)\b",
-    "theirs": r"^(?!.*\b(?:i|me|we|us)\b)(?!please|just|always|never)(?:\S+ ){1,4}(?:cannot|will not|does not|would rather|says"
-    r"|(?:always|never|only) \w+s|is (?:\w+ ){0,3}(?:fan|into|allergic|vegan|vegetarian|obsessed))\b",
+    "supposes": r"^(?:if|suppose|supposing|imagine|pretend|assum\w+|let us say|say|hypothetically"
+    r"|in theory)\b|\bif i (?:were|was|had|ever|could|lived|won)\b|\bi wish\b",
+    "would": r"\b(?:would(?! (?:much )?(?:rather|sooner|never|like|love|prefer))|might|maybe|perhaps"
+    r"|probably)\b",
+    "kin": rf"^(?:my|our|his|her|the) (?:\S+ ){{0,2}}{_KIN}\b|^(?:he|she|they|people|everyone|some|most"
+    rf"|many)\b",
+    "theirs": r"^(?!.*\b(?:i|me|we|us)\b)(?!please|just|always|never)(?:\S+ ){1,4}(?:cannot|will not"
+    r"|does not|would rather|says|(?:always|never|only) \w+s|is (?:\w+ ){0,3}(?:fan|into|allergic|vegan"
+    r"|vegetarian|obsessed))\b",
     "to you": r"^(?:you|your|congrat\w+|good luck|happy|hope|sorry|thanks?|let me)\b|\b(?:to|with) you$"
-    r"|\b(?:hate|like) to (?:bother|ask|say|be a|interrupt|brag|admit|thank|break)",
+    r"|\b(?:hate|like|prefer not|rather not)(?: to)? (?:bother|ask|say|be a|interrupt|brag|admit|thank|break"
+    r"|cut|rush|answer)\b",
+    "this talk": r"\b(?:this|that|these|those|your|favou?rite|second|first|last) (?:\w+ )?(?:answer|reply"
+    r"|response|idea|suggestion|explanation|joke|version|option|plan|chat|conversation|one)s?\b|\b(?:this"
+    r"|that|yours)\W*$|, thanks? (?:you )?for\b",
+    "embedded": r"\b(?:like|that|if|whether|what|saying|say|thinks?|her|him|them"
+    r"|though) i (?:do not )?(?:like|love|hate|dislike|prefer|enjoy)\b",
+    "for good": r"^(?!.*\bi will\b).*\b(?:from now on|going forward|from here on)\b|^(?:please )?(?:always"
+    r"|never) (?!mind|a |been|better|good|nice|happy)",
     "would rather": r"\bi would (?:much )?(?:rather|sooner|never)\b",
-    "command": r"^(?:please |just |now |kindly )?(?:write|give|find|tell|show|make|list|explain|describe|suggest|recommend"
-    r"|help|book|send|create|draft|translate|summari[sz]e|compare|rank|check|fix|add|plan|pick|name|put|get|generate)\b",
+    "command": r"^(?:please |just |now |kindly )?(?:write|give|find|tell|show|make|list|explain|describe"
+    r"|suggest|recommend|help|book|send|create|draft|translate|summari[sz]e|compare|rank|check|fix|add|plan"
+    r"|pick|name|put|get|generate)\b",
     "they like": r"\b(?:likes|loves|prefers|enjoys|hates|dislikes|adores|avoids|swears|refuses|despises)\b",
+    "someone's": r"^(?:my |our |the )?[\w-]+'s (?:fav|go-to|prefer)",
     "reported": r"\b(?:says|said|thinks|told me|claims|according to|wrote)\b",
-    "past": rf"\b(?:i|we) {_ADVERBS}(?:\w{{2,}}[^e\W]ed|went|got|had|was|were|took|made|saw|met|bought|won|lost|ran|found|left|began)\b",
-    "dated": r"\b(?:yesterday|ago|recently|lately|tomorrow|(?:last|next) \w+|since|january|february|march|april"
-    r"|june|july|august|september|october|november|december|(?:on|by) \w+day)\b",
-    "is": rf"{_I}(?:live|work|own|study|teach|manage|run|speak|moved?|from|based|married)\b|\bmy (?:\w+ )?(?:name|address|email|birthday|number|job|age) is\b",
+    "past": rf"\b(?:i|we) {_ADVERBS}(?:\w{{2,}}[^e\W]ed|went|got|had|was|were|took|made|saw|met|bought|won"
+    rf"|lost|ran|found|left|began)\b",
+    "dated": r"\b(?:yesterday|ago|recently|lately|tomorrow|(?:last|next) \w+|since|january|february|march"
+    r"|april|june|july|august|september|october|november|december|(?:on|by) \w+day)\b",
+    "is": rf"{_I}(?:live|work|own|study|teach|manage|run|speak|moved?|from|based|married)\b"
+    rf"|\bmy (?:\w+ )?(?:name|address|email|birthday|number|job|age) is\b",
     "describes": rf"{_I}an?\b|\bmy (?:\S+ ){{1,3}}is\b",
-    "decides": r"\b(?:decided|agreed|decision|settled on|go(?:ing)? with|chose|let us (?:use|go|switch|stick))\b",
+    "decides": r"\b(?:decided|agreed|decision|settled on|go(?:ing)? with|chose|let us (?:use|go|switch"
+    r"|stick))\b",
     "me": r"\b(?:i|me|my|mine)\b",
     "my": r"\b(?:my|our)\b",
     "you": r"\b(?:you|your|yours|yourself)\b",
     "number": r"\d",
-    "thanks": r"\b(?:thanks?|sorry|congrat\w+|glad|hope|wow|awesome|amazing|great|cool|nice|good luck|cheers)\b",
+    "thanks": r"\b(?:thanks?|sorry|congrat\w+|glad|hope|wow|awesome|amazing|great|cool|nice|good luck"
+    r"|cheers)\b",
 }
 _CUES = {name: re.compile(pattern) for name, pattern in _PATTERNS.items()}
 _OWN_TASTE = frozenset(
-    {"likes", "does not like", "leans", "has a taste", "diet", "favourite", "would rather"}
+    {"likes", "does not like", "leans", "has a taste", "diet", "favourite", "would rather", "for good"}
 )
-_DOUBT = frozenset({"reacts", "for now", "supposes", "would", "reported", "to you", "theirs", "past"})
+_DOUBT = frozenset(
+    {
+        "reacts",
+        "for now",
+        "supposes",
+        "would",
+        "reported",
+        "to you",
+        "theirs",
+        "past",
+        "this talk",
+        "embedded",
+    }
+)
 _NOT_PLAIN = _OWN_TASTE | {"supposes", "would", "thanks", "you", "they like", "restricts", "habit", "for now"}
 _INTRODUCES = re.compile(r"(?:I['’]m|I am|This is) (?:[A-Z][a-z]+|\d+)\b")
 _CONTRACTIONS = {

@@ -11,12 +11,13 @@ from strategies.extractors.sentences import pieces
 
 _RECALLS = re.compile(
     r"\byou(?: have| had)?(?: \w+ly| once| earlier)? (?:told me|mentioned|said|shared|noted)\b"
-    r"|\bi (?:remember|recall|know|see|understand|have noted)(?: that)? your?\b|\bi will (?:remember|note|keep .{1,30} in mind)"
-    r"|\b(?:since|as|because|given|given that|knowing|considering) you(?: are| have| live| work| \w+ed| like| love| prefer|r)\b"
-    r"|\b(?:my|our) (?:notes|records|memory|(?:last|previous|earlier) (?:chat|conversation))|\bif i (?:remember|recall)"
-    r"|\bbased on (?:your|what)|^(?:\w+[,:] )?(?:noted|got it|you (?:live|work|prefer|like|love|hate|dislike|are an?|are allergic))\b"
-    r"|^your (?:name|favou?rite|birthday)\b"
-    r"|[你您](?:之前|以前|上次|曾经?)?(?:说过|提到|提过|告诉)|我记得|记[住下]了|我会记住|(?:既然|因为|考虑到|根据)[你您]|^[你您](?:住在|不?喜欢|对.{1,8}过敏)"
+    r"|\bi (?:remember|recall|know|see|understand|have noted)(?: that)? your?\b|\bi will (?:remember|note"
+    r"|keep .{1,30} in mind)|\b(?:since|as|because|given|given that|knowing|considering) you(?: are| have"
+    r"| live| work| \w+ed| like| love| prefer|r)\b|\b(?:my|our) (?:notes|records|memory|(?:last|previous"
+    r"|earlier) (?:chat|conversation))|\bif i (?:remember|recall)|\bbased on (?:your|what)"
+    r"|^(?:\w+[,:] )?(?:noted|got it|you (?:live|work|prefer|like|love|hate|dislike|are an?|are allergic))\b"
+    r"|^your (?:name|favou?rite|birthday)\b|[你您](?:之前|以前|上次|曾经?)?(?:说过|提到|提过|告诉)|我记得"
+    r"|记[住下]了|我会记住|(?:既然|因为|考虑到|根据)[你您]|^[你您](?:住在|不?喜欢|对.{1,8}过敏)"
 )
 _SHARE = 0.6
 # An assistant wraps its echo in these.

@@ -9,7 +9,8 @@ _INVERTED = rf"{_AUXILIARY} (?:you|u|i|we|it|there|they|he|she|anyone|someone|pe
 _INVERTED_NOUN = r"(?:is|are|does|should|could|would|can) (?:the|a|an|this|that|these|my|your)\b"
 _WH = r"(?:what|which|who|where|when|why|how)"
 _ASKING = (
-    rf"{_WH}(?:'s|'re|s)? (?:{_AUXILIARY}|about|to|much|many|long|often|come|else)\b|(?:what|how|where|who)'?s\b"
+    rf"{_WH}(?:'s|'re|s)? (?:{_AUXILIARY}|about|to|much|many|long|often|come|else)\b|(?:what|how|where"
+    rf"|who)'?s\b"
     r"|(?:can|could|would|will|do|did|are|have) (?:you|u)\b|(?:can|could|should|shall|may|do|am) i\b"
     r"|(?:is|are) there\b|any (?:\w+ )?(?:ideas?|tips|suggestions|recommendations|recs|advice|thoughts)\b"
 )
@@ -21,7 +22,8 @@ _COMMAND = (
     r"|let me know|explain|i(?: was|'m| am)? wonder(?:ing)?|i'd like to know)\b|please \w"
 )
 _QUESTION = re.compile(
-    rf"(?:(?:so|and|but|also|then|hey|hi|ok|okay|oh|um|btw),? )?(?:{_ASKING}|{_INVERTED}|{_INVERTED_NOUN}|{_WONDERING})",
+    rf"(?:(?:so|and|but|also|then|hey|hi|ok|okay|oh|um|btw),? )?(?:{_ASKING}|{_INVERTED}|{_INVERTED_NOUN}"
+    rf"|{_WONDERING})",
     re.I,
 )
 # "What I love is…" and "Which is why…" open like questions.
@@ -36,12 +38,14 @@ _THEN_ASKS = re.compile(
     re.I,
 )
 _THEN_QUERIES = re.compile(
-    rf"(?:{_JOINT})(?={_WH}\b|{_AUXILIARY} |any|got any|want to|wanna|(?:right|you know|remember|ok|okay|you)\?)",
+    rf"(?:{_JOINT})(?={_WH}\b|{_AUXILIARY} |any|got any|want to|wanna|(?:right|you know|remember|ok|okay"
+    rf"|you)\?)",
     re.I,
 )
 _THEN_STATES = re.compile(
-    r"(?:,? (?:because|since|'?cause|given(?: that)?|considering(?: that)?|(?:bear|keep)(?:ing)? in mind(?: that)?)"
-    r" |, (?:as|but) |[,;:] | ?[–—] ?| -+ | \()(?=(?:i|i'm|im|i've|my|we're|we have|our)\b)",
+    r"(?:,? (?:because|since|'?cause|given(?: that)?|considering(?: that)?|(?:bear"
+    r"|keep)(?:ing)? in mind(?: that)?) |, (?:as|but) |[,;:] | ?[–—] ?| -+ | \()(?=(?:i|i'm|im|i've|my|we're"
+    r"|we have|our)\b)",
     re.I,
 )
 _OPENS_COMMAND = re.compile(_COMMAND, re.I)
@@ -53,19 +57,19 @@ _BECAUSE = re.compile(
     r"(?:since|because|given that|given|considering|seeing as|as) (?=(?:i|my|we|our)\b)", re.I
 )
 _INTERJECTION = (
-    r"(?:hi|hey|hello|hiya|good (?:morning|afternoon|evening)|thanks|thank you|wow|oh|ah|yeah|yes|yep|yup|well"
-    r"|ok|okay|sure|haha|lol|hmm|um|btw|by the way|anyway|anyways|also|so|plus|fyi|honestly|guess what|cool"
-    r"|great|awesome|totally|definitely|absolutely|congrats|for sure|woah|whoa|sorry|oh and)"
+    r"(?:hi|hey|hello|hiya|good (?:morning|afternoon|evening)|thanks|thank you|wow|oh|ah|yeah|yes|yep|yup"
+    r"|well|ok|okay|sure|haha|lol|hmm|um|btw|by the way|anyway|anyways|also|so|plus|fyi|honestly|guess what"
+    r"|cool|great|awesome|totally|definitely|absolutely|congrats|for sure|woah|whoa|sorry|oh and)"
 )
 _OPENER = re.compile(
-    rf"(?:(?i:{_INTERJECTION})(?: there| again|,? (?!I\b)[A-Z][a-z]+(?=[,!]))?(?:[,:!] | [-–—] | (?=[Ii]\b|my )))++"
+    rf"(?:(?i:{_INTERJECTION})(?: there| again|,? (?!I\b)[A-Z][a-z]+(?=[,!]))?(?:[,:!] | [-–—] | (?=[Ii]\b"
+    rf"|my )))++"
 )
-_STANDS = re.compile(r"(?:[A-Z]\S*|(?:i|im|my|we|our)\b\S*) \S")
+_STANDS = re.compile(r"(?:[A-Z]\S*|(?:i|im|my|we|our|remember|note)\b\S*) \S")
 _REMINDER = re.compile(
-    r"(?:(?:can|could|will) you )?(?:please )?(?:remember|note|keep in mind|bear in mind|don't forget"
-    r"|(?:did|have) i (?:mention|mentioned|tell you|told you)|(?:i )?(?:just )?wanted to (?:let you know|tell you|say)"
-    r"|just so you know|for the record)"
-    r"(?: that |[:,] | (?=(?:i|my|we|our)\b))",
+    r"(?:(?:can|could|will) you )?(?:please )?(?:remember|note|keep in mind|bear in mind|don't forget|(?:did"
+    r"|have) i (?:mention|mentioned|tell you|told you)|(?:i )?(?:just )?wanted to (?:let you know|tell you"
+    r"|say)|just so you know|for the record)(?: that |[:,] | (?=(?:i|my|we|our)\b))",
     re.I,
 )
 _STANDING = re.compile(
@@ -74,19 +78,22 @@ _STANDING = re.compile(
     re.I,
 )
 _MAKE_BELIEVE = re.compile(
-    r"(?:let'?s |just |now )?(?:suppos(?:e|ing)|imagine(?-i:(?! [A-Z][a-z]))|pretend|assum(?:e|ing)|hypothetically|say(?: that)? (?:i|we|my)"
-    r"|act as (?:if|though)|in (?:an?|another|some) (?:\w+ )?(?:universe|world|life|dream)|if i (?:were|ever|won))\b",
+    r"(?:let'?s |just |now )?(?:suppos(?:e|ing)|imagine(?-i:(?! [A-Z][a-z]))|pretend|assum(?:e|ing)"
+    r"|hypothetically|picture (?:me|a|this)|(?:for|in) this (?:game|story|role-?play|scenario)"
+    r"|say(?: that)? (?:i|we|my)|act as (?:if|though)|in (?:an?|another|some) (?:\w+ )?(?:universe|world"
+    r"|life|dream)|if i (?:were|ever|won))\b",
     re.I,
 )
 _LABELLED = re.compile(r"(?:[A-Za-z-]+ ){0,2}[A-Za-z-]+: (?=\S*[\d@])[^\s?]++(?: \d[^\s?]*+)*+")
 _COURTESY = re.compile(
-    r"(?:if you (?:have|need|want|would like) [^,]{1,60}, )?(?:please |just )?(?:feel free to|don't hesitate|let me know if"
-    r"|i(?:'m| am|'d be| would be) (?:always |more than )?(?:here|happy|glad) to (?:help|assist)|(?:i )?hope (?:this|that) helps"
-    r"|i apologi[sz]e for|as an ai\b)",
+    r"(?:if you (?:have|need|want|would like) [^,]{1,60}, )?(?:please |just )?(?:feel free to|don't hesitate"
+    r"|let me know if|i(?:'m| am|'d be| would be) (?:always |more than )?(?:here|happy|glad) to (?:help"
+    r"|assist)|(?:i )?hope (?:this|that) helps|i apologi[sz]e for|as an ai\b)",
     re.I,
 )
 _BARE_LIKING = re.compile(
-    r"(?:and |but )?i (?:\w+ly )?(?:love|like|hate|adore|prefer|(?:don't|do not) like|can't stand) (?:it|them)\W*",
+    r"(?:and |but )?i (?:\w+ly )?(?:love|like|hate|adore|prefer|(?:don't|do not) like|can't stand) (?:it"
+    r"|them)\W*",
     re.I,
 )
 _TAG = re.compile(r", (?:\w+n'?t (?:i|it|we|they|he|she)|am i right)\?$", re.I)

@@ -17,6 +17,7 @@ class Language(Enum):
 _HAN = re.compile(r"[\u3400-\u9fff]")
 _KANA_OR_HANGUL = re.compile(r"[\u3040-\u30ff\uac00-\ud7af]")
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
+_ADDRESS = re.compile(r"(?:@|://|www\.)[!-~]++")
 _WORD = re.compile(r"[^\W\d_]+")
 _LATIN = re.compile(r"[a-z\u00c0-\u024f\u1e00-\u1eff]")
 _ENGLISH = re.compile(
@@ -31,16 +32,17 @@ _FOREIGN = re.compile(
     r"|saya|dan|tidak|yang|tôi|không|là|al|del|soy|prefiero|prefiro|preferisco|odio|encanta|trabajo|llamo"
 )
 _LIKING = re.compile(
-    r"\bme (?:gusta|encanta)|\b(?:prefiero|prefiro|preferisco|odio|odeio|adoro|gosto de|mi piac)"
-    r"|\bj'(?:aime|adore)\b|\bje (?:n'aime|préfère|déteste)\b|\bich (?:mag|liebe|hasse|bevorzuge)\b"
-    r"|\bich \w+ (?:gerne?|lieber|keine?n?|nie)\b|\bmeine? lieblings|\bik (?:hou|houd|haat)\b"
-    r"|al+[eé]rgi(?:c[oa]|que|sch|as?\b)|v[eé]g[eé]tari(?:an[oa]|en|er)|люблю|мне (?:не )?нрав|предпочитаю|ненавижу"
-    r"|аллерги|好き|嫌い|苦手|アレルギー|좋아(?:해|합)|싫어(?:해|합)|알레르기"
+    r"\bme (?:gusta|encanta)|\b(?:prefiero|prefiro|preferisco|odio|odeio|adoro|gosto de|mi piac)|\bj'(?:aime"
+    r"|adore)\b|\bje (?:n'aime|préfère|déteste)\b|\bich (?:mag|liebe|hasse|bevorzuge)\b|\bich \w+ (?:gerne?"
+    r"|lieber|keine?n?|nie)\b|\bmeine? lieblings|\bik (?:hou|houd|haat)\b|al+[eé]rgi(?:c[oa]|que|sch|as?\b)"
+    r"|v[eé]g[eé]tari(?:an[oa]|en|er)|люблю|мне (?:не )?нрав|предпочитаю|ненавижу|аллерги|好き|嫌い|苦手"
+    r"|アレルギー|좋아(?:해|합)|싫어(?:해|합)|알레르기"
 )
 _GREETING = re.compile(
     r"\W*(?:hola|buen[oa]s|(?:muchas )?gracias|adiós|hasta|bonjour|bonsoir|salut|merci|au revoir|hallo|guten"
-    r"|danke|vielen dank|tschüss|ciao|buongiorno|grazie|olá|(?:muito )?obrigad|bom dia|bedankt|привет|спасибо"
-    r"|здравствуй|добрый|до свидания|こんにちは|こんばんは|おはよう|(?:どうも)?ありがとう|よろしく|안녕|감사|고마워|مرحبا|شكرا)"
+    r"|danke|vielen dank|tschüss|ciao|buongiorno|grazie|olá|(?:muito )?obrigad|bom dia|bedankt|привет"
+    r"|спасибо|здравствуй|добрый|до свидания|こんにちは|こんばんは|おはよう|(?:どうも)?ありがとう|よろしく"
+    r"|안녕|감사|고마워|مرحبا|شكرا)"
 )
 _ASKS = re.compile(r"^¿|[?？؟]\W{0,3}$|(?:ですか|ますか|습니까|나요)\W{0,3}$")
 _FEWEST_WORDS = 3
@@ -49,7 +51,7 @@ _LONGEST_GREETING = 5
 
 
 def language_of(text: str) -> Language:
-    words = _WORD.findall(text.lower())
+    words = _WORD.findall(_ADDRESS.sub(" ", text.lower()))
     english = sum(1 for word in words if _ENGLISH.fullmatch(word))
     if not text.isascii():
         han = len(_HAN.findall(text))

@@ -22,8 +22,8 @@ _CLAUSES = {
 }
 _LONGEST_NAME = 200
 _LONGEST_LEAD_IN = 40
-_PREFERENCE_FROM = 0.55
-_FACT_FROM = 0.5
+_PREFERENCE_FROM = 0.6
+_FACT_FROM = 0.42
 _LEANS = re.compile(
     r"(?:(?:and|but|so) )?(?:it|its|they|their|he|his|she|her|that|those|both|because|which)\b"
     r"|(?:\S+ ){1,5}(?:it|them|there|him)\W*$|[他她它]|这[个样让是]|那[个里儿]|因为|所以",

@@ -9,21 +9,23 @@ from strategies.extractors.reading import Line
 
 _LONGEST_ANSWER = 40
 _PROPOSES = re.compile(
-    r"\b(?:shall we|should we|how about we|what if we|why do not we|i (?:suggest|propose) (?:that )?we|we should"
-    r"|let us (?:use|go with|switch|move|ship|pick))\b|(?:我们|咱们).{1,30}(?:吧|怎么样|如何|好吗)|要不要?我们|建议我们"
+    r"\b(?:shall we|should we|how about we|what if we|why do not we|i (?:suggest|propose) (?:that )?we"
+    r"|we should|let us (?:use|go with|switch|move|ship|pick))\b|(?:我们|咱们).{1,30}(?:吧|怎么样|如何|好吗)"
+    r"|要不要?我们|建议我们"
 )
 _ASSENTS = re.compile(
     r"(?:(?:yes|yeah|yep|ok|okay|sure|agreed|deal|great|perfect|sounds good|works for me|go ahead|do it"
     r"|let us (?:do|go with) (?:it|that)|好的?|行|可以|同意|没问题|就这么[办定]了?|就这样)吧?\W*)+"
 )
 _ASKS_ABOUT_THEM = re.compile(
-    r"\b(?:(?:what|which|when) (?:\w+ )?(?:is|was|are) your|what's your|how old are you|where are you (?:from|based)"
-    r"|(?:where|who|what \w+|which \w+|how many \w+) do you (?:live|work|use|have|prefer|speak|own|study))\b"
-    r"|[你您](?:叫什么|住在?哪|在哪.{0,3}(?:工作|上班)|多大|的.{1,8}是(?:什么|多少|哪))"
+    r"\b(?:(?:what|which|when) (?:\w+ )?(?:is|was|are) your|what's your|how old are you"
+    r"|where are you (?:from|based)|(?:where|who|what \w+|which \w+|how many \w+) do you (?:live|work|use"
+    r"|have|prefer|speak|own|study))\b|[你您](?:叫什么|住在?哪|在哪.{0,3}(?:工作|上班)|多大"
+    r"|的.{1,8}是(?:什么|多少|哪))"
 )
 _EVADES = re.compile(
-    r"\b(?:no|not|nope|nothing|none|never|dunno|idk|why|you|thanks|sorry|hm+|um+|ok|okay|hi|hello|wait|skip|pass)\b"
-    r"|不|没|谢|你"
+    r"\b(?:no|not|nope|nothing|none|never|dunno|idk|why|you|thanks|sorry|hm+|um+|ok|okay|hi|hello|wait|skip"
+    r"|pass)\b|不|没|谢|你"
 )
 
 

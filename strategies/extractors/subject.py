@@ -14,8 +14,9 @@ from strategies.extractors.sentences import pieces
 
 _MOST_FACETS = 40
 _EXCLUDES = re.compile(
-    r"\b(?:ignor(?:e|ing)|skip|exclud(?:e|ing)|omit|except|leave out|disregard|but not|other than|nothing about"
-    r"|(?:do not|don['’]t|never) (?!forget|miss)\w+)\b|, (?:not|no|never) |忽略|不要|除了|排除|不包括|跳过|不记|别记",
+    r"\b(?:ignor(?:e|ing)|skip|exclud(?:e|ing)|omit|except|leave out|disregard|but not|other than"
+    r"|nothing about|(?:do not|don['’]t|never) (?!forget|miss)\w+)\b|, (?:not|no|never) |忽略|不要|除了|排除"
+    r"|不包括|跳过|不记|别记",
     re.I,
 )
 _RESUMES = re.compile(r"[;；]|[,，] ?(?=only|but|just|keep|只|仅)", re.I)
@@ -23,7 +24,8 @@ _LISTS = re.compile(
     r"[,;:()，、；：（）/]|\b(?:and|or|such as|including|like)\b|以及|或者|包括|例如|比如|[和与及或]", re.I
 )
 _CHINESE_INSTRUCTION = re.compile(
-    "请|只|仅|提取|记录|记住|保存|保留|关注|用户|客户|关于|有关|相关|信息|内容|对话中?|提到|所有|任何|重要|方面|一切|事情"
+    "请|只|仅|提取|记录|记住|保存|保留|关注|用户|客户|关于|有关|相关|信息|内容|对话中?|提到|所有|任何"
+    "|重要|方面|一切|事情"
 )
 # These qualify a subject: "food preferences" is about food, and "travel plans" about travel.
 _QUALIFIES = re.compile(

@@ -109,7 +109,8 @@ class _Choice:
         self._chosen: list[Line] = []
         self._used = 0
         length = sum(len(line.text) for line in stretch)
-        self._room = max(_SHARE * length, min(_BRIEF_SHARE * length, _BRIEF_SIZE) if alone else 0)
+        brief = min(_BRIEF_SHARE * length + len("User: Assistant: "), _BRIEF_SIZE)
+        self._room = max(_SHARE * length, brief if alone else 0)
 
     def make(self) -> list[Line]:
         queue = [(-self._gain(line), self._order[line]) for line in self._candidates]
