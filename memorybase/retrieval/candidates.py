@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ _MOST_KEYWORDS = 64
 # Below this share of a segment, copying the visible vectors out is cheaper than scanning them all.
 _FEW_VISIBLE = 0.2
 _UNREADABLE = -2.0
+# Among memories with the same keywords, the nearest vectors go first.
+_TIE_BREAK = 0.01
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class Memories:
     matches: Floats
     leader: Ints
     dated: Floats
+    has_subject: Mask
     asks: Mask
     tells_time: Mask
     window_counts: Ints
@@ -78,7 +82,7 @@ class Candidates(Memories):
     mean_cosine: float
 
 
-def _best(values: NDArray[Any], count: int, *, above: float) -> Ints:
+def _best(values: NDArray[Any], count: int, *, above: float = -np.inf) -> Ints:
     """The positions of the highest values. Among equals, the newest."""
     least = np.partition(values, -count)[-count] if len(values) > count else above
     if least <= above:
@@ -104,19 +108,14 @@ class _Scan:
         """All the keywords' postings as one array, so that the work does not grow with their number."""
         lists = [self.segment.postings(keyword.term) for keyword in keywords]
         self.postings = np.frombuffer(b"".join(lists), np.uint32)
-        self.keyword = np.arange(len(lists)).repeat([len(postings) for postings in lists])
-        self.slots = (self.postings >> SLOT_SHIFT).astype(np.int64)
-        if self.windows < len(self.visible):
-            seen = self.visible[self.slots]
-            self.postings, self.keyword, self.slots = (
-                self.postings[seen],
-                self.keyword[seen],
-                self.slots[seen],
-            )
-        counted = (
-            self.keyword[self.postings & REPEATED == 0] if self.windows > self.searched else self.keyword
-        )
-        self.holders = np.bincount(counted, minlength=len(lists))
+        self.sizes = np.array([len(postings) for postings in lists], np.int64)
+        self.ends = self.sizes.cumsum()
+        self.slots = np.right_shift(self.postings, SLOT_SHIFT, dtype=np.int64)
+        self.holders = self.sizes
+        if self.searched < len(self.visible):
+            counted = self.visible.take(self.slots) & (self.postings & REPEATED == 0)
+            spans = pairwise([0, *self.ends.tolist()])
+            self.holders = np.array([np.count_nonzero(counted[start:end]) for start, end in spans], np.int64)
 
     def _read_vectors(self, probe: Probe) -> None:
         trusted = self.visible & self.segment.trusted.values
@@ -150,42 +149,55 @@ class _Scan:
         winners: Ints = ((theirs == values[owners]) & (theirs > firsts)).nonzero()[0]
         return winners
 
-    def _choose(self, bm25: NDArray[Any], dated: Floats | None, depth: int) -> Mask:
-        """Has a spare item at its end, where NO_SLOT points."""
-        chosen = np.zeros(len(bm25) + 1, np.bool_)
+    def _choose(self, words: NDArray[Any], dated: Floats | None, depth: int) -> Ints:
+        segment = self.segment
+        eligible = self.visible.copy()
+        eligible[segment.later_windows.values] = False
         if self.searched <= depth:
-            chosen[:-1] = self.visible
-            chosen[self.segment.later_windows.values] = False
-            return chosen
-        picks = [_best(self.cosine, depth, above=_UNREADABLE), _best(bm25, depth, above=0)]
+            return eligible.nonzero()[0]
+        worded = ((words > 0) & eligible).nonzero()[0]
+        picks = [
+            _best(self.cosine, depth, above=_UNREADABLE),
+            worded[_best(words[worded] + _TIE_BREAK * self.cosine[worded], depth)],
+        ]
         if dated is not None:
-            eligible = (dated > 0) & self.visible
-            eligible[self.segment.later_windows.values] = False
-            within = eligible.nonzero()[0]
-            merit = dated[within] + self.cosine[within] + bm25[within]
-            picks.append(within[_best(merit, depth, above=-np.inf)])
+            within = ((dated > 0) & eligible).nonzero()[0]
+            picks.append(within[_best(dated[within] + self.cosine[within] + words[within], depth)])
         slots = np.concatenate(picks)
+        # The spare item at the end is where NO_SLOT points.
+        chosen = np.zeros(len(eligible) + 1, np.bool_)
         chosen[slots] = True
-        for links in (self.segment.before.values, self.segment.after.values):
+        for links in (segment.before.values, segment.after.values):
             near = links[slots]
             near = near[near != NO_SLOT]
             chosen[near] = chosen[links[near]] = True
-        chosen[:-1] &= self.visible
-        return chosen
+        return (chosen[:-1] & eligible).nonzero()[0]
+
+    def _matches(self, slots: Ints, mean_length: float) -> tuple[Floats, Ints]:
+        """BM25's factor for each keyword in each of the sorted `slots`, and the keyword that opens each."""
+        wanted = np.zeros(len(self.visible), np.bool_)
+        wanted[slots] = True
+        at = wanted.take(self.slots).nonzero()[0]
+        postings, held = self.postings[at], self.slots[at]
+        keyword, position = self.ends.searchsorted(at, "right"), slots.searchsorted(held)
+        counts = (postings & MOST_COUNT).astype(np.float32)
+        damping = self.segment.lengths.values[held] * (_K1 * _B / mean_length) + _K1 * (1 - _B)
+        matches = np.zeros((len(self.sizes), len(slots)), np.float32)
+        matches[keyword, position] = counts * (_K1 + 1) / (counts + damping)
+        leader, leading = np.full(len(slots), NO_SLOT), (postings & LEADS).nonzero()[0]
+        leader[position[leading]] = keyword[leading]
+        return matches, leader
 
     def pick(
         self, intent: Intent, priorities: Floats, mean_length: float, depth: int, offset: int
     ) -> Memories:
         segment = self.segment
-        counts = (self.postings & MOST_COUNT).astype(np.float32)
-        damping = segment.lengths.values[self.slots] * (_K1 * _B / mean_length) + _K1 * (1 - _B)
-        factors = counts * (_K1 + 1) / (counts + damping)
-        bm25 = np.bincount(self.slots, factors * priorities[self.keyword], len(self.visible))
-        winners = self._fold(self.cosine, nothing=_UNREADABLE), self._fold(bm25, nothing=0)
+        # Counts and lengths seldom change who is a candidate, so only candidates get the whole of BM25.
+        words = np.bincount(self.slots, priorities.astype(np.float64).repeat(self.sizes), len(self.visible))
+        winners = self._fold(self.cosine, nothing=_UNREADABLE), self._fold(words, nothing=0)
         dated = dates.fit(intent.periods, segment.created_at.values) if intent.periods else None
-        slots = self._choose(bm25, dated, depth)[:-1].nonzero()[0]
-
-        position = np.full(len(bm25) + 1, NO_SLOT, np.int32)
+        slots = self._choose(words, dated, depth)
+        position = np.full(len(words) + 1, NO_SLOT, np.int32)
         position[slots] = np.arange(len(slots))
         links = position[np.array([segment.before.values[slots], segment.after.values[slots]])].astype(
             np.int64
@@ -193,14 +205,7 @@ class _Scan:
         if offset:
             links[links != NO_SLOT] += offset
         best_windows = self._best_windows(winners, position, len(slots))
-        leader = np.full(len(slots) + 1, NO_SLOT)
-        leading = (self.postings & LEADS != 0).nonzero()[0]
-        leader[position[self.slots[leading]]] = self.keyword[leading]
-        # Each memory's keywords are those of its best window. The spare column takes every other posting.
-        position[slots] = NO_SLOT
-        position[slots + best_windows[1]] = np.arange(len(slots))
-        matches = np.zeros((len(priorities), len(slots) + 1), np.float32)
-        matches[self.keyword, position[self.slots]] = factors
+        matches, leader = self._matches(slots + best_windows[1], mean_length)
         cosine = self.cosine[slots]
         return Memories(
             rows=segment.rows.values[slots],
@@ -210,9 +215,10 @@ class _Scan:
             after=links[1],
             cosine=cosine,
             trusted=cosine > _UNREADABLE,
-            matches=matches[:, :-1],
-            leader=leader[:-1],
+            matches=matches,
+            leader=leader,
             dated=np.zeros(len(slots), np.float32) if dated is None else dated[slots],
+            has_subject=segment.has_subject.values[slots],
             asks=segment.asks.values[slots],
             tells_time=segment.tells_time.values[slots],
             window_counts=segment.window_counts.values[slots],

@@ -170,7 +170,8 @@ _RULES: list[tuple[re.Pattern[str], _Reader]] = [
     for pattern, reader in (
         (rf"(?<![\w-]){_YEAR}[-/](?P<month>\d\d?)(?:[-/](?P<day>\d\d?))?(?![\d-])", _calendar),
         (rf"\b(?P<a>\d\d?)[/.](?P<b>\d\d?)[/.]{_YEAR}\b", _slashed),
-        (rf"\b{_DATE} (?:of )?{_MONTH}(?:,? ?{_YEAR}\b)?", _calendar),
+        # In "which 2 may be wrong", "may" is a verb.
+        (rf"\b(?:(?<=on )|(?!\d\d? may [a-z])){_DATE} (?:of )?{_MONTH}(?:,? ?{_YEAR}\b)?", _calendar),
         (rf"\b{_MONTH} (?:the )?{_DATE}(?:,? ?{_YEAR}\b)?", _calendar),
         (rf"\b{_MONTH},? (?:of )?(?P<year>(?:19|20)\d\d|last year|this year)\b", _calendar),
         (rf"\b(?P<season>{'|'.join(_SEASONS)}) (?:of )?{_YEAR}\b", _season),
@@ -191,7 +192,8 @@ _RULES: list[tuple[re.Pattern[str], _Reader]] = [
         ("|".join(rf"\b{name}\b(?! of)" if name.isascii() else name for name in _NAMED), _named),
         # A month's name alone may be a verb or a person: "may I", "they march", "ask April".
         (
-            rf"\b(?:in|during|of|since|from|early|late|mid|this)[ -]{_MONTH}(?!'s| (?:i|be|have|not)\b)",
+            rf"\b(?:in|during|of|since|from|early|late|mid|this(?! may [a-z]))"
+            rf"[ -]{_MONTH}(?!'s| (?:i|be|have|not)\b)",
             _calendar,
         ),
         (rf"\b(?:in|during|of|since|from|early|late) {_YEAR}\b(?!-)", _calendar),

@@ -38,9 +38,10 @@ class Ranking:
 
 
 def _ordered(parts: dict[str, Floats], evidence: Evidence) -> tuple[Floats, Ints]:
+    """Memories that hold a code from the query come first, whatever speaks for the others."""
     first, *others = parts.values()
     total = sum(others, first)
-    return total, np.lexsort((-evidence.similarity, -total))
+    return total, np.lexsort((-evidence.similarity, -total, evidence.codes == 0))
 
 
 def rank(
@@ -56,10 +57,11 @@ def rank(
     if rerank:
         parts["rerank"] = second_opinion(found, order[:RERANKED], probe.text, rerank)
         total, order = _ordered(parts, evidence)
-    scores = best * (total[order].astype(np.float64) / (total[order[0]] or 1)) ** _STEEPNESS
-    if len(with_code := evidence.codes[order].nonzero()[0]):
-        sure = slice(with_code[-1] + 1)
-        scores[sure] = CERTAIN + (1 - CERTAIN) * scores[sure]
+    scores = best * (total[order].astype(np.float64) / (total.max() or 1)) ** _STEEPNESS
+    if with_code := np.count_nonzero(evidence.codes):
+        scores[:with_code] = CERTAIN + (1 - CERTAIN) * scores[:with_code]
+        # The rest are not the thing that was named, however like it they look.
+        scores[with_code:] /= 2
     return Ranking(
         found.rows[order].tolist(),
         scores.tolist(),

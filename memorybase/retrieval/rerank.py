@@ -24,7 +24,7 @@ def _logit(query: str, text: str) -> float:
     asked.truncate(_MOST_QUERY_TOKENS)
     told.truncate(_MOST_TEXT_TOKENS)
     encoded = model.tokenizer.post_process(asked, told)
-    return float(model.run(encoded.ids, encoded.type_ids)[0])
+    return float(model.run(encoded.ids, encoded.type_ids).item())
 
 
 def _judge(query: str, text: str, window_count: int, best_windows: Ints) -> float:

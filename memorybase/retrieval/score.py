@@ -23,6 +23,9 @@ _UNSEEN_MEMORIES = 4
 _SPEAKER = 0.8
 # The closest stranger comes ever more slowly nearer as a scope grows.
 _LARGE_SCOPE, _LARGE_SLOPE = 300, 0.25
+# Scores below a half fall more slowly than the fit has them: an indirect answer dropped by the default
+# threshold costs more than a stranger returned with a low score.
+_DOUBT = 0.7
 # With no vector to go by, half of the query's words make an even chance.
 _WORDS_ALONE, _HALF = 5.0, 0.5
 
@@ -98,7 +101,8 @@ def confidence(found: Candidates, evidence: Evidence, top: Ints, calibration: Ca
     trusted = found.trusted[top]
     if trusted.any():
         values = features(found, evidence, top[trusted], calibration)
-        chances.append(_sigmoid(sum(w * x for w, x in zip(calibration.weights, values, strict=True))))
+        logit = sum(weight * value for weight, value in zip(calibration.weights, values, strict=True))
+        chances.append(_sigmoid(max(logit, _DOUBT * logit)))
     if cover := float(evidence.cover[top[~trusted]].max(initial=0)):
         chances.append(_sigmoid(_WORDS_ALONE * (cover - _HALF)))
     return max(chances)

@@ -14,7 +14,7 @@ import numpy as np
 import simsimd
 from numpy.typing import DTypeLike, NDArray
 
-from memorybase.retrieval.terms import TIME_TERMS, terms
+from memorybase.retrieval.terms import TIME_TERMS, opens_with_subject, terms
 from memorybase.retrieval.transformer import Floats
 from memorybase.retrieval.windows import windows
 
@@ -128,6 +128,7 @@ class Segment:
         self.before, self.after = Column(np.int64), Column(np.int64)
         self.window_counts = Column(np.int32)
         self.asks, self.tells_time = Column(np.bool_), Column(np.bool_)
+        self.has_subject = Column(np.bool_)
         self.vectors = Vectors()
         # The slots of all windows but the first, and the first slot of the memory that each belongs to.
         self.later_windows, self.owners = Column(np.int64), Column(np.int64)
@@ -202,6 +203,7 @@ class Segment:
         self.rows.extend([entry.row for entry in owners])
         self.window_counts.extend([len(entry.vectors) for entry in owners])
         self.trusted.extend([entry.trusted for entry in owners])
+        self.has_subject.extend([opens_with_subject(entry.text) for entry in owners])
         self.asks.extend(["?" in parts[-1] or "？" in parts[-1] for parts in texts for _ in parts])
         self.created_at.extend([entry.created_at for entry in owners])
         self.strategies.extend([entry.strategy for entry in owners])
@@ -255,7 +257,8 @@ class Segment:
         self.vectors.keep(live)
         for column in (
             *(self.rows, self.lengths, self.trusted, self.created_at, self.strategies, self.window_counts),
-            *(self.asks, self.tells_time, self.before, self.after, self._expires_at, self._agents),
+            *(self.has_subject, self.asks, self.tells_time),
+            *(self.before, self.after, self._expires_at, self._agents),
         ):
             column.keep(live)
         for column in (self.before, self.after, self.later_windows, self.owners):

@@ -15,8 +15,7 @@ _STRONG, _WEAK = 5.5, 3.0
 _NEARBY_WORDS, _ANSWER, _FOLLOWED = 5.0, 2.2, 0.7
 _EPISODE, _SUBJECT = 5.7, 1.6
 _DATE, _TIME_ASKED, _TIME_TOLD = 5.0, 1.9, 0.8
-# A code outweighs all else that another memory can muster.
-_CODE, _EVERY_WORD = 25.0, 3.0
+_CODE, _EVERY_WORD = 6.0, 3.5
 
 # The vector signal runs from the candidate at this place to the best one, or over this much similarity.
 _BASELINE_PLACE, _LEAST_SPAN = 100, 0.4
@@ -67,9 +66,9 @@ def _closeness(found: Candidates, evidence: Evidence) -> Floats:
     best = max(float(similarity.max()), _LEAST_SPAN)
     baseline = 0.0
     if len(similarity) >= _BASELINE_PLACE:
-        baseline = min(
-            float(np.partition(similarity, -_BASELINE_PLACE)[-_BASELINE_PLACE]), best - _LEAST_SPAN
-        )
+        last = float(np.partition(similarity, -_BASELINE_PLACE)[-_BASELINE_PLACE])
+        # Among near-duplicates the hundredth is as good a match as the first.
+        baseline = min(last, best - _LEAST_SPAN, best / 2)
     closeness: Floats = np.maximum(similarity - baseline, 0) / np.float32(best - baseline)
     return closeness
 
@@ -108,8 +107,13 @@ def _episode(found: Candidates, match: Floats) -> Floats:
 
 def _is_subject(found: Candidates) -> Mask:
     """Whether the query names the word that opens this memory and many others: a speaker, or a person."""
-    leads = np.bincount(found.leader + 1, minlength=len(found.keywords) + 1).tolist()[1:]
-    named = [count >= _LEAST_LEADS and k.weight == 1 for k, count in zip(found.keywords, leads, strict=True)]
+    bins = len(found.keywords) + 1
+    leads = np.bincount(found.leader + 1, minlength=bins).tolist()[1:]
+    as_subject = np.bincount(found.leader + 1, found.has_subject, bins).tolist()[1:]
+    named = [
+        keyword.weight == 1 and count >= _LEAST_LEADS and sure > 0
+        for keyword, count, sure in zip(found.keywords, leads, as_subject, strict=True)
+    ]
     return np.array([*named, False])[found.leader]
 
 

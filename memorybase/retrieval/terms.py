@@ -28,6 +28,7 @@ _LETTERS_AND_DIGITS = re.compile(r"([a-z]+)(\d+)|(\d+)([a-z]+)")
 _ADDRESS = re.compile(
     rf"\b(\d{{1,5}}[a-z]?) ([a-z]++)(?: [a-z]++){{0,2}}? (?:{'|'.join(words.STREET_WORDS)})\b"
 )
+_SUBJECT = re.compile(r"(\w++)(?: [A-Z]\w*+)?(?::|['’]s\b| (?:is|has|was|had|will)\b)")
 _DIGIT = re.compile(r"\d")
 # Small and round numbers, years, and quantities such as "10mg" or "3rd" identify nothing.
 _QUANTITY = re.compile(r"\d{1,3}|(?:19|20)\d\d|\d{1,4}000|\d\d00|\d{1,4}[a-z]+")
@@ -62,6 +63,12 @@ def fold(text: str) -> str:
 
 def is_mostly_cjk(text: str) -> bool:
     return not text.isascii() and 3 * len(_CJK_RUN.findall(text)) >= len(text)
+
+
+def opens_with_subject(text: str) -> bool:
+    """Whether the first word is surely who the text is about: "Ann: hello" is, and "Plays chess" is not."""
+    match = _SUBJECT.match(text)
+    return bool(match and match[1].lower() not in _STOP_WORDS)
 
 
 def _stem(word: str) -> str:
