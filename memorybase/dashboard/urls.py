@@ -1,4 +1,46 @@
-from django.urls import URLPattern
+from django.contrib.auth.views import LogoutView
+from django.urls import path
+
+from memorybase.dashboard.views import accounts, auth, bases, files, jobs, keys, memories, pages
+
+_BASE = "bases/<uuid:base_id>/"
+_MEMORY = f"{_BASE}memories/<uuid:memory_id>/"
+_ACCOUNT = "accounts/<int:account_id>/"
 
 app_name = "dashboard"
-urlpatterns: list[URLPattern] = []
+urlpatterns = [
+    path("", pages.home, name="home"),
+    path("status/", pages.home_status, name="home-status"),
+    path("login/", auth.Login.as_view(), name="login"),
+    path("logout/", LogoutView.as_view(), name="logout"),
+    path("setup/<str:token>/", auth.first_account, name="setup"),
+    path("password/", auth.change_password, name="password"),
+    path("bases/new/", bases.create, name="create-base"),
+    path("strategies/new/", bases.strategy_row, name="strategy-row"),
+    path(_BASE, pages.base, name="base"),
+    path(f"{_BASE}status/", pages.base_status, name="base-status"),
+    path(f"{_BASE}edit/", bases.edit, name="edit-base"),
+    path(f"{_BASE}switch/", bases.switch, name="switch-base"),
+    path(f"{_BASE}delete/", bases.delete, name="delete-base"),
+    path(f"{_BASE}export.json", files.download, name="download"),
+    path(f"{_BASE}search/", memories.try_search, name="search"),
+    path(f"{_BASE}keys/new/", keys.create, name="create-base-key"),
+    path(f"{_BASE}memories/new/", memories.add, name="add-memory"),
+    path(f"{_MEMORY}edit/", memories.edit, name="edit-memory"),
+    path(f"{_MEMORY}history/", memories.history, name="history"),
+    path(f"{_MEMORY}restore/", memories.restore, name="restore"),
+    path(f"{_MEMORY}delete/", memories.delete, name="delete-memory"),
+    path("import/", files.upload, name="import"),
+    path("export/", files.choose_export, name="export"),
+    path("jobs/<uuid:job_id>/", jobs.detail, name="job"),
+    path("jobs/<uuid:job_id>/retry/", jobs.retry, name="retry-job"),
+    path("jobs/<uuid:job_id>/cancel/", jobs.cancel, name="cancel-job"),
+    path("keys/", keys.listing, name="keys"),
+    path("keys/new/", keys.create, name="create-key"),
+    path("keys/<uuid:key_id>/revoke/", keys.revoke, name="revoke-key"),
+    path("accounts/", accounts.listing, name="accounts"),
+    path("accounts/new/", accounts.add, name="add-account"),
+    path(f"{_ACCOUNT}password/", accounts.set_password, name="set-password"),
+    path(f"{_ACCOUNT}disable/", accounts.switch, {"enabled": False}, name="disable-account"),
+    path(f"{_ACCOUNT}enable/", accounts.switch, {"enabled": True}, name="enable-account"),
+]

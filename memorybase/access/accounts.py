@@ -1,0 +1,114 @@
+"""Makes and changes the accounts that sign in to the dashboard. There is no open sign-up."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from axes.utils import reset
+from django.contrib.auth.password_validation import validate_password
+from django.core.exceptions import ValidationError
+from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
+
+from memorybase.access import setup
+from memorybase.access.models import Account
+from memorybase.errors import Conflict, Forbidden, Invalid
+from memorybase.inputs import Input, Label
+
+# Holds the sample base until someone can sign in.
+DEMO_OWNER = "demo-owner"
+
+
+class Password(Input):
+    password: Label
+
+
+class Credentials(Password):
+    username: Label
+
+
+class AccountRequest(Credentials):
+    administrator: bool = False
+
+
+@contextmanager
+def _checking(field: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise Invalid({field: error.messages}) from None
+
+
+def _unsaved(username: str) -> Account:
+    account = Account(username=Account.normalize_username(username.strip()))
+    with _checking("username"):
+        Account._meta.get_field("username").run_validators(account.username)
+    return account
+
+
+def _give_password(account: Account, password: str) -> None:
+    with _checking("password"):
+        validate_password(password, account)
+    account.set_password(password)
+
+
+def unclaimed() -> QuerySet[Account]:
+    """The accounts that a command made. They have keys or bases, but no password."""
+    return Account.objects.filter(password__startswith="!").order_by("username")
+
+
+def create_first(credentials: Credentials) -> Account:
+    """The first administrator. A username that a command made already is claimed, with all that it has."""
+    new = _unsaved(credentials.username)
+    # Hashing is slow, so it comes before the transaction, whose write lock lets only one caller be first.
+    _give_password(new, credentials.password)
+    with transaction.atomic():
+        if not setup.is_open():
+            raise Conflict("The first account has been made already. Sign in instead.", code="set_up")
+        account, _ = Account.objects.update_or_create(
+            username=new.username,
+            defaults={"password": new.password, "is_superuser": True, "is_staff": True, "is_active": True},
+        )
+        _take_over_demo(account)
+    return account
+
+
+def _take_over_demo(heir: Account) -> None:
+    if demo := unclaimed().filter(username=DEMO_OWNER).first():
+        for owned in (demo.bases, demo.jobs, demo.keys):
+            owned.update(account=heir)
+        demo.delete()
+
+
+def managed_by(administrator_id: int) -> QuerySet[Account]:
+    """Every account, for an administrator alone."""
+    if not Account.objects.filter(id=administrator_id, is_superuser=True, is_active=True).exists():
+        raise Forbidden("Only an administrator can manage accounts.")
+    return Account.objects.order_by("username")
+
+
+def add_account(request: AccountRequest) -> Account:
+    account = _unsaved(request.username)
+    account.is_superuser = account.is_staff = request.administrator
+    _give_password(account, request.password)
+    try:
+        with transaction.atomic():
+            account.save()
+    except IntegrityError:
+        raise Invalid.field("username", "An account with this username exists already.") from None
+    return account
+
+
+def set_password(account: Account, request: Password) -> None:
+    """Ends the account's sessions, and any pause that wrong passwords caused. Its keys keep working."""
+    _give_password(account, request.password)
+    account.save(update_fields=["password"])
+    reset(username=account.username)
+
+
+@transaction.atomic
+def set_enabled(administrator_id: int, account: Account, *, enabled: bool) -> None:
+    """A disabled account keeps its bases, but cannot sign in or use its keys."""
+    if account.id == administrator_id and not enabled:
+        raise Conflict("You cannot disable your own account.", code="own_account")
+    # Asked under the write lock, so that two administrators cannot disable each other at once.
+    managed_by(administrator_id).filter(id=account.id).update(is_active=enabled)

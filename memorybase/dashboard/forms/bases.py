@@ -1,0 +1,113 @@
+"""The dialog that makes or edits a base, with a row for each strategy."""
+
+import secrets
+from typing import Any
+
+from django import forms
+from django.http import QueryDict
+
+from memorybase import limits
+from memorybase.bases.models import MemoryBase
+from memorybase.dashboard.forms.core import CoreForm, Switch, Text, lines, menu, share
+from memorybase.engine import catalogue
+from memorybase.inputs import parse
+from memorybase.memories.bases import BaseEdit, BaseRequest
+from memorybase.memories.strategies import DEFAULTS
+from strategies.models import MemoryStrategy, RecallConfig, StrategyType
+
+PURPOSES = {
+    StrategyType.FACTS: "Keeps what users state about themselves and their affairs.",
+    StrategyType.USER_PREFERENCES: "Keeps likes, dislikes, habits and standing instructions.",
+    StrategyType.SUMMARIZATION: "Compresses a conversation into its key points.",
+    StrategyType.CUSTOM_PROMPT: "Keeps what your own prompt asks for.",
+}
+
+
+def _values(row: RecallConfig, names: list[str]) -> dict[str, Any]:
+    return {name: getattr(row, name) for name in names}
+
+
+class ConfigForm(CoreForm):
+    max_memories = Text("Max memories", forms.NumberInput(), needed=True, min=1, max=limits.RESULTS)
+    similarity_threshold = share("Similarity threshold")
+
+    def config(self) -> dict[str, str]:
+        return {name: self.cleaned_data[name] for name in ConfigForm.base_fields}
+
+
+class StrategyForm(ConfigForm):
+    id = Text("Id", forms.HiddenInput())
+    type = Text("Type", menu((kind.value, kind.label) for kind in PURPOSES))
+    enabled = Switch("Enabled")
+    prompt = Text(
+        "Prompt",
+        lines(3),
+        hint="It keeps what is on the prompt’s subject. Instructions beyond that need an LLM.",
+        placeholder="Delivery problems, and the orders that they concern",
+    )
+    purposes = PURPOSES
+
+    @classmethod
+    def showing(cls, strategy: MemoryStrategy) -> "StrategyForm":
+        """A row has a prefix of its own, so rows can come and go without renumbering the others."""
+        initial = _values(strategy, list(cls.base_fields))
+        if strategy._state.adding:
+            del initial["id"]
+        return cls(prefix=f"s{secrets.token_hex(4)}", initial=initial)
+
+    def listed(self) -> dict[str, Any]:
+        data = self.cleaned_data
+        return {
+            "id": data["id"] or None,
+            "type": data["type"],
+            "enabled": data["enabled"],
+            # The other types hide the field, and a prompt left in it is not meant.
+            "prompt": self.text("prompt") if data["type"] == StrategyType.CUSTOM_PROMPT else None,
+            "config": self.config(),
+        }
+
+
+class MemoryBaseForm(ConfigForm):
+    name = Text("Name", needed=True, placeholder="Customer support", autofocus=True, autocomplete="off")
+    description = Text("Description", lines(2), placeholder="What this base remembers, and for which agents")
+    embedding = Text("Embedding profile")
+
+    def __init__(self, data: QueryDict | None, base: MemoryBase | None = None) -> None:
+        super().__init__(data, initial=_values(base or MemoryBase(), list(self.base_fields)))
+        self.profiles = catalogue.profiles()
+        stored = list(base.strategies.all()) if base else [MemoryStrategy(type=s.type) for s in DEFAULTS]
+        if data is None:
+            self.strategies = [StrategyForm.showing(strategy) for strategy in stored]
+        else:
+            prompts = {str(strategy.id): strategy.prompt for strategy in stored}
+            self.strategies = [
+                StrategyForm(data, prefix=row, initial={"prompt": prompts.get(data.get(f"{row}-id", ""))})
+                for row in data.getlist("strategy")
+            ]
+
+    def is_valid(self) -> bool:
+        return super().is_valid() and all(row.is_valid() for row in self.strategies)
+
+    def show_fault(self, path: str, faults: list[str]) -> None:
+        match path.split(".", 2):
+            case ["strategies", position, rest]:
+                self.strategies[int(position)].show_fault(rest, faults)
+            case _:
+                super().show_fault(path, faults)
+
+    def _fields(self) -> dict[str, Any]:
+        # Naming the profile starts a job, so it is named only when another was chosen.
+        chosen = self.cleaned_data["embedding"] and self.touched("embedding")
+        return {
+            "name": self.text("name"),
+            "description": self.text("description"),
+            "config": self.config(),
+            "strategies": [row.listed() for row in self.strategies],
+            **({"embedding": self.text("embedding")} if chosen else {}),
+        }
+
+    def request(self) -> BaseRequest:
+        return parse(BaseRequest, self._fields(), from_text=True)
+
+    def edit(self) -> BaseEdit:
+        return parse(BaseEdit, self._fields(), from_text=True)

@@ -1,0 +1,26 @@
+from django.http import QueryDict
+
+from memorybase.access.keys import KeyRequest
+from memorybase.access.models import Permission
+from memorybase.bases.models import MemoryBase
+from memorybase.dashboard.forms.core import CoreForm, Moment, Text
+from memorybase.inputs import parse
+
+
+class KeyForm(CoreForm):
+    name = Text("Name", placeholder="Support agent, production", autofocus=True, autocomplete="off")
+    permission = Text("Permission")
+    user_id = Text("User", hint="Holds the key to one user.", placeholder="Any")
+    agent_id = Text("Agent", hint="Holds the key to one agent.", placeholder="Any")
+    expires_at = Text("Expires", Moment(), hint="In your time zone. Empty means never.")
+    permissions = {
+        Permission.READ: "Search and list memories.",
+        Permission.WRITE: "Also write, capture, edit and delete them. Right for most agents.",
+        Permission.MANAGE: "Also change settings, make keys, import and export.",
+    }
+
+    def __init__(self, data: QueryDict | None) -> None:
+        super().__init__(data, initial={"permission": Permission.WRITE})
+
+    def request(self, base: MemoryBase | None) -> KeyRequest:
+        return parse(KeyRequest, {**self.filled(), "base": base and base.id}, from_text=True)

@@ -1,0 +1,112 @@
+"""Adding, editing, filtering and searching memories."""
+
+import json
+from typing import Any
+
+from django import forms
+from django.http import QueryDict
+
+from memorybase.bases.filters import ListFilters
+from memorybase.bases.models import Memory, MemoryBase, MemoryType, State, Versioned
+from memorybase.bases.shapes import iso
+from memorybase.dashboard.forms.core import CoreForm, Moment, Switch, Text, lines, menu, on_one_line, share
+from memorybase.errors import Invalid
+from memorybase.inputs import parse
+from memorybase.memories.edit import Edit
+from memorybase.memories.remember import Draft, Editable
+from memorybase.memories.search import SearchRequest
+
+_EXPIRED = "expired"
+
+
+class EditForm(CoreForm):
+    """`shown` is the version that the dialog opened on. Only what differs from it counts as an edit."""
+
+    content = Text("Content", lines(5), needed=True, autofocus=True)
+    type = Text("Type", menu(MemoryType.choices))
+    category = Text("Category")
+    tags = Text("Tags", lines(3), hint="One on each line.")
+    importance = share("Importance", hint="From 0 to 1.")
+    metadata = Text("Metadata", lines(3), hint="A JSON object.", spellcheck="false", **{"class": "mono"})
+    expires_at = Text("Expires", Moment(), hint="In your time zone. Empty means never.")
+    version = Text("Version", forms.HiddenInput())
+
+    def __init__(self, data: QueryDict | None, shown: Versioned) -> None:
+        self._tags = {on_one_line(tag): tag for tag in shown.tags}
+        as_text = {
+            "tags": "\n".join(self._tags),
+            "metadata": json.dumps(shown.metadata, ensure_ascii=False, indent=2) if shown.metadata else "",
+            "expires_at": iso(shown.expires_at),
+        }
+        initial = {name: getattr(shown, name) for name in EditForm.base_fields}
+        super().__init__(data, initial=initial | as_text)
+
+    def _value(self, name: str) -> Any:
+        text = self.text(name)
+        match name:
+            case "tags":
+                return [self._tags.get(line, line.strip()) for line in text.split("\n") if line.strip()]
+            case "metadata":
+                return _json(text) if text.strip() else {}
+            case "content" | "importance":
+                return text
+        return text or None
+
+    def edit(self) -> Edit:
+        changed = {name: self._value(name) for name in Editable.model_fields if self.touched(name)}
+        return parse(Edit, changed, from_text=True)
+
+
+def _json(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Invalid.field("metadata", f"This is not valid JSON: {error}.") from None
+
+
+class AddForm(EditForm):
+    user_id = Text("User", hint="Empty shares it with every user.")
+    agent_id = Text("Agent", hint="Empty shares it with every agent.")
+
+    def __init__(self, data: QueryDict | None) -> None:
+        super().__init__(data, Memory())
+
+    def draft(self) -> Draft:
+        names = [name for name in Draft.model_fields if name in self.fields]
+        return parse(Draft, {name: self._value(name) for name in names}, from_text=True)
+
+
+class FilterForm(CoreForm):
+    user_id = Text("User", placeholder="Any")
+    agent_id = Text("Agent", placeholder="Any")
+    session_id = Text("Session", placeholder="Any")
+    tag = Text("Tag", placeholder="Any")
+    category = Text("Category", placeholder="Any")
+    type = Text("Type", menu([("", "Any"), *MemoryType.choices]))
+    strategy = Text("Strategy")
+    state = Text("State", menu([("", State.ACTIVE.label), *State.choices[1:], (_EXPIRED, "Expired")]))
+
+    def __init__(self, data: QueryDict, base: MemoryBase) -> None:
+        super().__init__(data, auto_id="filter-%s")
+        strategies = [(strategy.id, str(strategy)) for strategy in base.strategies.all()]
+        self.fields["strategy"].widget = menu([("", "Any"), *strategies])
+
+    def filters(self) -> ListFilters:
+        given = self.filled()
+        if given.get("state") == _EXPIRED:
+            given |= {"state": State.ACTIVE, "expired": True}
+        return parse(ListFilters, given, from_text=True)
+
+
+class SearchForm(CoreForm):
+    query = Text("Query", needed=True, placeholder="Ask as an agent would", autocomplete="off")
+    user_id = Text("User", placeholder="None", **{"data-instead-of": "search-all_users"})
+    agent_id = Text("Agent", placeholder="Any")
+    all_users = Switch("All users")
+    rerank = Switch("Rerank")
+
+    def __init__(self, data: QueryDict | None = None) -> None:
+        super().__init__(data, auto_id="search-%s", initial={"all_users": True})
+
+    def request(self) -> SearchRequest:
+        return parse(SearchRequest, {**self.filled(), "explain": True}, from_text=True)

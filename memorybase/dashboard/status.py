@@ -1,0 +1,64 @@
+"""The figures and notices that the Memory page and a base's page keep up to date."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from memorybase.access.caller import Caller, one
+from memorybase.bases.models import MemoryBase
+from memorybase.engine import catalogue
+from memorybase.jobs.models import Job
+from memorybase.memories.bases import unreadable_count, with_counts
+from memorybase.memories.reembed import reembedding_job
+from memorybase.retrieval.profiles import MULTILINGUAL
+from memorybase.transfer import importing
+from metrics.recall import SUCCESS_ABOVE, last_hour
+from metrics.shapes import describe_recall
+
+_ENDED_IMPORTS_STAY = timedelta(minutes=5)
+_IMPORTS_SHOWN = 3
+
+
+def _recall(bases: Sequence[MemoryBase]) -> dict[str, Any]:
+    buckets = last_hour([base.id for base in bases], timezone.now())
+    uncalibrated = {profile.name for profile in catalogue.profiles() if not profile.calibrated}
+    return {
+        "recall": describe_recall(buckets),
+        "buckets": buckets,
+        "success_above": SUCCESS_ABOVE,
+        "uncalibrated": any(base.active_embedding in uncalibrated for base in bases),
+    }
+
+
+def _imports(jobs: QuerySet[Job]) -> QuerySet[Job]:
+    """So that an import can be followed after its dialog was closed."""
+    recent = Q(state__in=Job.OPEN) | Q(finished_at__gt=timezone.now() - _ENDED_IMPORTS_STAY)
+    imports = jobs.filter(recent, kind=importing.KIND).select_related("base")
+    return imports.order_by("-created_at")[:_IMPORTS_SHOWN]
+
+
+def of_account(caller: Caller) -> dict[str, Any]:
+    bases = list(with_counts(caller.bases()).order_by("-created_at"))
+    return {
+        "bases": bases,
+        "memory_count": sum(base.memory_count for base in bases),
+        "active_count": sum(base.is_active for base in bases),
+        "imports": _imports(caller.jobs()),
+        **_recall(bases),
+    }
+
+
+def of_base(caller: Caller, base_id: UUID) -> dict[str, Any]:
+    base = one(with_counts(caller.bases()), "base", id=base_id)
+    return {
+        "base": base,
+        "reembedding": reembedding_job(base),
+        "unreadable": 0 if base.embedding == MULTILINGUAL.name else unreadable_count(base),
+        "suggested_profile": MULTILINGUAL.name,
+        "imports": _imports(caller.jobs().filter(base=base)),
+        **_recall([base]),
+    }

@@ -1,0 +1,90 @@
+from uuid import UUID
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from memorybase.access.caller import Caller
+from memorybase.bases.models import Memory, Versioned
+from memorybase.dashboard.door import action, dialog, done, page, posted
+from memorybase.dashboard.forms.memories import AddForm, EditForm, SearchForm
+from memorybase.dashboard.views.bases import page_of
+from memorybase.inputs import parse
+from memorybase.memories import edit as editing
+from memorybase.memories.remember import remember
+from memorybase.memories.search import search
+from metrics.recall import SUCCESS_ABOVE
+
+_VERSIONS_SHOWN = 20
+
+
+@dialog
+def add(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    form = AddForm(posted(request))
+    if form.is_valid():
+        with form.showing_problems():
+            [stored] = remember(base, [form.draft()], source="dashboard")
+            if stored.created:
+                return done(request, "Added the memory.", page_of(base))
+            form.add_error("content", "The base has this memory already, for the same user and agent.")
+    return render(request, "dialogs/memory.html", {"form": form})
+
+
+def _opened_on(request: HttpRequest, memory: Memory) -> Versioned:
+    """An agent may have changed the memory while the dialog was open."""
+    number = request.POST.get("version", str(memory.version))
+    if number == str(memory.version):
+        return memory
+    return next((version for version in editing.history(memory) if str(version.version) == number), memory)
+
+
+@dialog
+def edit(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    memory = caller.own_memory(base, memory_id)
+    form = EditForm(posted(request), _opened_on(request, memory))
+    if form.is_valid():
+        with form.showing_problems():
+            version = editing.edit(base, memory, form.edit()).version
+            message = "Nothing changed." if version == memory.version else f"Saved as version {version}."
+            return done(request, message, page_of(base))
+    return render(request, "dialogs/memory.html", {"form": form, "memory": memory})
+
+
+@page
+def history(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
+    memory = caller.memory(caller.base(base_id), memory_id)
+    versions = Paginator(editing.history(memory)[::-1], _VERSIONS_SHOWN).get_page(request.GET.get("page"))
+    return render(request, "dialogs/history.html", {"memory": memory, "versions": versions})
+
+
+@action
+def restore(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    memory = caller.own_memory(base, memory_id)
+    wanted = parse(editing.Restore, {"version": request.POST.get("version")}, from_text=True)
+    editing.restore(base, memory, wanted.version)
+    return done(request, f"Restored version {wanted.version}.", page_of(base))
+
+
+@dialog
+def delete(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    memory = caller.own_memory(base, memory_id)
+    if request.method == "POST":
+        editing.forget(base, memory)
+        return done(request, "Deleted the memory.", page_of(base))
+    return render(request, "dialogs/delete_memory.html", {"memory": memory})
+
+
+@action
+def try_search(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    """A POST, so that the query stays out of addresses and their logs."""
+    base = caller.base(base_id)
+    form, found = SearchForm(request.POST), None
+    if form.is_valid():
+        with form.showing_problems():
+            found = search(base, form.request())
+    context = {"base": base, "search": form, "found": found, "success_above": SUCCESS_ABOVE}
+    return render(request, "base/search.html", context)

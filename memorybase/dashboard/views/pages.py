@@ -1,0 +1,66 @@
+"""The Memory page and a base's page, and the parts of them that refresh by themselves."""
+
+from typing import Any
+from uuid import UUID
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from memorybase.access.caller import Caller
+from memorybase.access.keys import keys_of
+from memorybase.bases.models import MemoryBase
+from memorybase.dashboard import status
+from memorybase.dashboard.door import page
+from memorybase.dashboard.forms.memories import FilterForm, SearchForm
+from memorybase.dashboard.snippets import KEY_VARIABLE, snippets
+
+PAGE_SIZE = 20
+
+
+@page
+def home(request: HttpRequest, caller: Caller) -> HttpResponse:
+    return render(request, "home/page.html", status.of_account(caller))
+
+
+@page
+def home_status(request: HttpRequest, caller: Caller) -> HttpResponse:
+    return render(request, "home/live.html", status.of_account(caller))
+
+
+@page
+def base(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    context = status.of_base(caller, base_id)
+    for panel in (_search_panel, _memories_panel, _connect_panel):
+        context |= panel(request, caller, context["base"])
+    return render(request, "base/page.html", context)
+
+
+@page
+def base_status(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    return render(request, "base/status.html", status.of_base(caller, base_id))
+
+
+def _search_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
+    return {"search": SearchForm()}
+
+
+def _memories_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
+    form = FilterForm(request.GET, base)
+    memories = caller.memories(base).none()
+    if form.is_valid():
+        with form.showing_problems():
+            memories = caller.memories(base).filter(form.filters().condition(base.id))
+    return {
+        "filters": form,
+        "filtered": bool(form.errors or form.filled()),
+        "memories": Paginator(memories.order_by("-row"), PAGE_SIZE).get_page(request.GET.get("page")),
+    }
+
+
+def _connect_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
+    return {
+        "keys": keys_of(caller).filter(base=base).order_by("-created_at"),
+        "snippets": snippets(request, base),
+        "key_variable": KEY_VARIABLE,
+    }

@@ -1,0 +1,47 @@
+// The page has one dialog. It opens when htmx fills it.
+const dialog = document.getElementById("dialog");
+let openerId = "";
+
+function show() {
+  const kept = dialog.open && dialog.contains(document.activeElement);
+  if (!dialog.open) dialog.showModal();
+  const invalid = dialog.querySelector("[aria-invalid=true]");
+  const first = dialog.querySelector("[autofocus]") ?? dialog.querySelector(".content input, footer button:last-of-type");
+  (invalid ?? (kept ? null : first))?.focus();
+  dialog.querySelector("[role=alert]")?.scrollIntoView({ block: "nearest" });
+}
+
+document.addEventListener("htmx:beforeRequest", ({ target }) => {
+  if (!dialog.open && target.matches("[aria-haspopup=dialog]")) openerId = target.id;
+});
+
+dialog.addEventListener("htmx:beforeSwap", (event) => {
+  // A poll that was on its way when the dialog closed must not open it again.
+  const asker = event.detail.requestConfig.elt;
+  if (asker.matches("[data-poll]") && !asker.isConnected) event.preventDefault();
+});
+
+dialog.addEventListener("htmx:afterSwap", ({ detail }) => {
+  if (detail.target === dialog) show();
+  // htmx would move the focus to `autofocus` again, away from a field that has an error.
+  for (const element of dialog.querySelectorAll("[autofocus]")) element.removeAttribute("autofocus");
+});
+
+dialog.addEventListener("click", ({ target }) => {
+  if (target.closest("[data-close]")) dialog.close();
+});
+
+dialog.addEventListener("close", () => {
+  if (dialog.open) return;
+  const changes = dialog.querySelector("[data-changes]");
+  // Emptying it stops its polls, and takes a new key off the page.
+  dialog.replaceChildren();
+  document.getElementById(openerId || "main")?.focus({ preventScroll: true });
+  if (changes) htmx.trigger(document.body, "changed");
+});
+
+// A dialog's own address shows it over an empty page.
+if (dialog.firstElementChild) {
+  show();
+  dialog.addEventListener("close", () => location.assign(document.querySelector(".brand").href));
+}

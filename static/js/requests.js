@@ -1,0 +1,31 @@
+// What every htmx request shares: the CSRF token, and what happens when it ends an action or fails.
+import { toast } from "./toasts.js";
+
+document.addEventListener("htmx:configRequest", ({ detail }) => {
+  detail.headers["X-CSRFToken"] = document.body.dataset.csrf;
+});
+
+document.addEventListener("htmx:beforeRequest", (event) => {
+  if (document.hidden && event.target.matches("[data-poll]")) event.preventDefault();
+});
+
+document.addEventListener("done", ({ detail }) => {
+  document.getElementById("dialog").close();
+  toast(detail.message);
+  htmx.trigger(document.body, "changed");
+});
+
+document.addEventListener("htmx:responseError", ({ detail: { xhr } }) => {
+  if (xhr.getResponseHeader("Content-Type")?.startsWith("text/plain")) {
+    toast(xhr.responseText, { bad: true });
+  } else if (xhr.status === 403) {
+    // The CSRF token went with its session. A reload gets a new one, or leads to the login page.
+    location.reload();
+  } else {
+    toast(`The server answered with error ${xhr.status}. Try again.`, { bad: true });
+  }
+});
+
+document.addEventListener("htmx:sendError", () => {
+  toast("The server cannot be reached, so this page may be out of date.", { bad: true });
+});

@@ -1,0 +1,41 @@
+// The server speaks UTC. These show and read times in the viewer's zone.
+import { onRender } from "./render.js";
+
+const MINUTE = 60_000;
+const HOUR = 60 * MINUTE;
+const DAY = 24 * HOUR;
+
+export const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
+const full = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+const date = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
+const distance = new Intl.RelativeTimeFormat(document.documentElement.lang);
+
+function relative(moment) {
+  const ahead = moment - Date.now();
+  if (Math.abs(ahead) < MINUTE) return "just now";
+  for (const [unit, size, until] of [["minute", MINUTE, HOUR], ["hour", HOUR, DAY], ["day", DAY, 7 * DAY]]) {
+    if (Math.abs(ahead) < until) return distance.format(Math.trunc(ahead / size), unit);
+  }
+  return date.format(moment);
+}
+
+const styles = { relative, full: full.format, clock: clock.format };
+
+onRender(() => {
+  for (const time of document.querySelectorAll("time[data-style]")) {
+    const moment = new Date(time.dateTime);
+    const text = styles[time.dataset.style](moment);
+    if (time.textContent !== text) time.textContent = text;
+    time.title = full.format(moment);
+  }
+  for (const input of document.querySelectorAll("[data-moment]")) {
+    delete input.dataset.moment;
+    const sent = input.nextElementSibling;
+    const moment = new Date(sent.value);
+    if (!isNaN(moment)) input.value = new Date(moment - moment.getTimezoneOffset() * MINUTE).toISOString().slice(0, 16);
+    input.addEventListener("input", () => {
+      // What is no date to the browser goes as it is, for the server to refuse.
+      sent.value = input.value && (new Date(input.value).toJSON() ?? input.value);
+    });
+  }
+});
