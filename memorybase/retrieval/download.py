@@ -95,7 +95,7 @@ def _cause(error: Exception) -> str:
 
 
 def convert(source: Path, target: Path) -> None:
-    command = [sys.executable, "-m", "memorybase.retrieval.bert", str(source), str(target)]
+    command = [sys.executable, "-P", "-m", "memorybase.retrieval.bert", str(source), str(target)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2] or "the converter was stopped"

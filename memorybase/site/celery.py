@@ -1,6 +1,7 @@
 """The Celery application: `celery -A memorybase.site worker`, and the same for `beat`."""
 
 import os
+import sys
 from contextlib import suppress
 from importlib import import_module
 
@@ -11,7 +12,10 @@ from memorybase.site.failures import one_line_failures
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "memorybase.site.settings")
 
+_search_path = sys.path.copy()
 app = Celery("memorybase")
+# Celery puts the working folder first, where a user's own `metrics.py` would hide ours.
+sys.path[:] = _search_path
 app.config_from_object("django.conf:settings", namespace="CELERY")
 app.autodiscover_tasks()
 # Without this, a task sent from any thread but the main one would go to Celery's own default broker.

@@ -1,7 +1,7 @@
 """Celery's worker and beat on threads of the server's process, for when there is no Redis."""
 
 import threading
-from typing import Any
+from typing import Any, cast
 
 from celery import beat
 from celery.worker import state
@@ -31,7 +31,7 @@ def start() -> None:
     while not ready.wait(0.05):
         if not thread.is_alive():
             raise Unavailable("The worker could not start. The lines above say why.")
-    beat.EmbeddedService(app, thread=True).start()
+    cast(threading.Thread, beat.EmbeddedService(app, thread=True)).start()
 
 
 def is_busy() -> bool:

@@ -11,7 +11,12 @@ from tests.site.outside import Remote, rows, sql, until
 AN_HOUR_AGO = "UPDATE metrics_retrieval SET bucket = datetime(bucket, '-1 hour')"
 
 
-def test_a_first_start_is_quiet_private_and_ends_on_ctrl_c(server):
+def test_a_first_start_is_quiet_private_and_ends_on_ctrl_c(make_server):
+    server = make_server()
+    (server.folder / "metrics.py").write_text(
+        "raise SystemExit('A file of the working folder was imported.')"
+    )
+    server.start()
     assert server.url.startswith("http://127.0.0.1:")
     assert httpx.get(f"{server.url}/healthz").status_code == 200
     assert httpx.get(server.setup_link).status_code == 200

@@ -14,7 +14,7 @@ from django.urls import get_resolver
 from memorybase import __version__
 from memorybase.access import setup
 from memorybase.jobs.run import stopping
-from memorybase.site import embedded, startup
+from memorybase.site import demo, embedded, startup
 from memorybase.site.management.base import MemorybaseCommand
 from memorybase.site.web import WebServer
 
@@ -47,8 +47,6 @@ class Command(MemorybaseCommand):
         # Imports every view now, so that the first request need not.
         get_resolver().check()
         if options["demo"]:
-            from memorybase.site import demo
-
             demo.start()
         status = 1
         try:
