@@ -1,14 +1,20 @@
 import time
 
 import pytest
+from celery.contrib.testing.worker import start_worker
 from django.core.cache import cache
 
 from memorybase.access.caller import Caller
 from memorybase.access.keys import KeyRequest, create_key
 from memorybase.access.models import Account
 from memorybase.inputs import parse
+from memorybase.jobs.models import Job
 from memorybase.memories.bases import BaseRequest, create_base
+from memorybase.site.celery import app
 from tests.agent import PASSWORD, Agent
+
+_route = {"queue": "unheard"}
+app.conf.task_routes = [lambda *task, **options: dict(_route)]
 
 
 @pytest.fixture
@@ -51,16 +57,21 @@ def api(make_agent):
     return make_agent()
 
 
-@pytest.fixture
-def worker(transactional_db):
-    """A real Celery worker, on threads of this process. Without it, jobs stay queued."""
-    from celery.contrib.testing.worker import start_worker
-
-    from memorybase.jobs.models import Job
-    from memorybase.site.celery import app
-
-    with start_worker(app, pool="threads", concurrency=4, perform_ping_check=False, loglevel="WARNING"):
+@pytest.fixture(scope="session")
+def celery_threads():
+    """One worker serves the whole run, since stopping one takes seconds."""
+    options = {"pool": "threads", "concurrency": 4, "queues": ["celery"], "loglevel": "WARNING"}
+    with start_worker(app, perform_ping_check=False, **options):
         yield
-        deadline = time.monotonic() + 60
-        while Job.objects.filter(state="running").exists() and time.monotonic() < deadline:
-            time.sleep(0.02)
+
+
+@pytest.fixture
+def worker(transactional_db, celery_threads):
+    """A real Celery worker, on threads of this process. Without it, jobs stay queued."""
+    _route["queue"] = "celery"
+    yield
+    _route["queue"] = "unheard"
+    Job.objects.filter(state="queued").update(state="cancelled")
+    deadline = time.monotonic() + 60
+    while Job.objects.filter(state="running").exists() and time.monotonic() < deadline:
+        time.sleep(0.02)

@@ -12,6 +12,7 @@ from memorybase.bases.models import Memory, MemoryBase, MemoryQuerySet
 from memorybase.errors import Forbidden, NotFound
 from memorybase.inputs import Scoped
 from memorybase.jobs.models import Job
+from memorybase.prepared import fetch
 
 M = TypeVar("M", bound=Model)
 S = TypeVar("S", bound=Scoped)
@@ -75,7 +76,11 @@ class Caller:
         return bases.filter(id=self.base_id) if self.base_id else bases
 
     def base(self, base_id: UUID) -> MemoryBase:
-        return one(self.bases(), "base", id=base_id)
+        """One of `bases()`. Nearly every request starts here, so it goes without the ORM."""
+        for base in fetch(MemoryBase, "id", base_id):
+            if base.account_id == self.account_id and self.base_id in (None, base.id):
+                return base
+        raise NotFound("There is no such base.")
 
     def memories(self, base: MemoryBase) -> MemoryQuerySet:
         """Of every state. A bound key reads its own and the shared ones."""

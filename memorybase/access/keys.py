@@ -9,9 +9,10 @@ from django.utils import timezone
 from pydantic import Field
 
 from memorybase.access.caller import Caller
-from memorybase.access.models import ApiKey, Permission
+from memorybase.access.models import Account, ApiKey, Permission
 from memorybase.errors import Forbidden, Invalid, Problem
 from memorybase.inputs import Id, Label, Scoped, Time, not_built
+from memorybase.prepared import fetch
 
 
 class Unauthenticated(Problem):
@@ -67,8 +68,8 @@ def keys_of(caller: Caller) -> QuerySet[ApiKey]:
 
 
 def authenticate(secret: str) -> Caller:
-    key = ApiKey.objects.filter(digest=_digest(secret), account__is_active=True).first()
-    if key is None:
+    key = next(iter(fetch(ApiKey, "digest", _digest(secret))), None)
+    if key is None or not any(account.is_active for account in fetch(Account, "id", key.account_id)):
         raise Unauthenticated("The key is unknown or revoked, or its account is disabled.")
     if key.expires_at and key.expires_at <= timezone.now():
         raise Unauthenticated("The key has expired. Make a new one.")

@@ -1,6 +1,8 @@
 """The `local` engine: mem0's `Memory`, on our database and our models."""
 
+import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,6 +18,8 @@ from memorybase.retrieval.query import Found, Query
 from memorybase.retrieval.transformer import Floats
 
 _EXPORT_PAGE = 500
+_CHUNK = 5
+_EMBEDDING_THREADS = min(os.cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,14 @@ class LocalEngine:
 
     def add(self, texts: Sequence[str], profile: Profile) -> list[Floats]:
         """The vectors of each text. Nothing is stored until the caller commits them."""
+        if len(texts) <= _CHUNK:
+            return self._add(profile, texts)
+        chunks = [texts[start : start + _CHUNK] for start in range(0, len(texts), _CHUNK)]
+        # A pool for each call, so that a long import never has a short batch waiting behind it.
+        with ThreadPoolExecutor(_EMBEDDING_THREADS, "embedding") as pool:
+            return [vectors for chunk in pool.map(partial(self._add, profile), chunks) for vectors in chunk]
+
+    def _add(self, profile: Profile, texts: Sequence[str]) -> list[Floats]:
         store = Store()
         messages = [{"role": "user", "content": text} for text in texts]
         assemble(store, embedder=Embedder(profile)).add(messages, infer=False, **self._owner)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Annotated, Self
 from uuid import UUID
 
-from django.db import transaction
 from django.utils import timezone
 from pydantic import AfterValidator, Field, model_validator
 
@@ -16,10 +15,11 @@ from memorybase.engine import engine_for
 from memorybase.errors import Forbidden, Invalid, NotFound, Unavailable
 from memorybase.inputs import ResultCount, Scoped, Share, filled, not_built
 from memorybase.memories.remember import require_active
+from memorybase.prepared import assign, fetch, unsynced_transaction
 from memorybase.retrieval.query import Cutoff, Found, Query
 from memorybase.retrieval.stored import ProfileChanged
 from metrics.recall import log_attempt
-from strategies.models import RecallConfig
+from strategies.models import MemoryStrategy, RecallConfig
 
 _NO_USER_HINT = "Without a user_id, only shared memories are searched. Pass a user_id, or all_users: true."
 
@@ -61,7 +61,9 @@ def _query(base: MemoryBase, request: SearchRequest) -> Query:
     return Query(
         text=request.query,
         cutoff=cutoff(base),
-        strategy_cutoffs={strategy.id: cutoff(strategy) for strategy in base.strategies.all()},
+        strategy_cutoffs={
+            strategy.id: cutoff(strategy) for strategy in fetch(MemoryStrategy, "base_id", base.id)
+        },
         user_id=request.user_id,
         agent_id=request.agent_id,
         all_users=request.all_users,
@@ -103,8 +105,8 @@ def recall(caller: Caller, base: MemoryBase, request: SearchRequest) -> Answer:
 
 def _log(base: MemoryBase, found: Found | None) -> UUID:
     now = timezone.now()
-    with transaction.atomic():
-        if not MemoryBase.objects.filter(id=base.id).update(last_used_at=now):
+    with unsynced_transaction():
+        if not assign(base, "last_used_at", now):
             raise NotFound("The base was deleted.")
         if found is None:
             return log_attempt(base.id, at=now, best_score=None, failed=True)

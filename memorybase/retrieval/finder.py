@@ -10,6 +10,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from memorybase.bases.models import Memory, MemoryBase, State
+from memorybase.prepared import fetch
 from memorybase.retrieval.cache import index
 from memorybase.retrieval.candidates import Probe, gather
 from memorybase.retrieval.profiles import Profile
@@ -72,7 +73,7 @@ def _cut(ranking: Ranking, query: Query) -> tuple[list[int], bool]:
 
 def _read(base: MemoryBase, rows: Sequence[int]) -> dict[int, Memory]:
     """A memory that left the base since the index was brought up to date is missing here."""
-    memories = Memory.objects.filter(row__in=rows)
+    memories = fetch(Memory, "row", *rows)
     return {
         memory.row: memory
         for memory in memories

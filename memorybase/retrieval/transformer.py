@@ -20,8 +20,8 @@ class Transformer:
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
         options = onnxruntime.SessionOptions()
-        # Spinning threads take the processor from the rest of the request.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # A short text gains little from a second thread. Requests and batches run side by side instead.
+        options.intra_op_num_threads = 1
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(folder / GRAPH, options, ["CPUExecutionProvider"])
         self._inputs = [given.name for given in self._session.get_inputs()]

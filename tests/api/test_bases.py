@@ -123,5 +123,5 @@ def test_listing_bases_takes_the_same_queries_however_many(api, make_base, djang
     for number in range(8):
         make_base(f"Base {number}")
 
-    with django_assert_max_num_queries(4):
+    with django_assert_max_num_queries(5):
         assert ok(api.get("bases/"))["count"] == 8

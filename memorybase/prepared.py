@@ -1,0 +1,78 @@
+"""Lookups by column whose SQL is built once, for the few queries that every search makes.
+
+The ORM builds its SQL anew each time, which takes ten times as long as such a query does.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
+from django.db.models import Field, Model
+
+M = TypeVar("M", bound=Model)
+
+
+@cache
+def _columns(model: type[Model]) -> dict[str, "Field[Any, Any]"]:
+    return {field.attname: field for field in model._meta.concrete_fields}
+
+
+@cache
+def _select(model: type[Model]) -> tuple[str, list[tuple[int, Callable[..., Any], Any]]]:
+    """The statement's start, and what turns each stored value into its field's."""
+    database, table = connections[DEFAULT_DB_ALIAS], model._meta.db_table
+    fields = _columns(model).values()
+    converters = [
+        (position, convert, column)
+        for position, column in enumerate(field.get_col(table) for field in fields)
+        for convert in database.ops.get_db_converters(column) + column.get_db_converters(database)
+    ]
+    names = ", ".join(f'"{field.column}"' for field in fields)
+    return f'SELECT {names} FROM "{table}"', converters
+
+
+def fetch(model: type[M], name: str, *values: object) -> list[M]:
+    """The rows whose column `name` has one of the values, in no order."""
+    if not values:
+        return []
+    database, columns = connections[DEFAULT_DB_ALIAS], _columns(model)
+    select, converters = _select(model)
+    with database.cursor() as cursor:
+        cursor.execute(
+            f'{select} WHERE "{columns[name].column}" IN ({", ".join(["%s"] * len(values))})',
+            [columns[name].get_db_prep_value(value, database) for value in values],
+        )
+        rows = [list(row) for row in cursor.fetchall()]
+    for position, convert, column in converters:
+        for row in rows:
+            row[position] = convert(row[position], column, database)
+    return [model.from_db(DEFAULT_DB_ALIAS, columns, row) for row in rows]
+
+
+def assign(row: Model, name: str, value: object) -> bool:
+    """Writes one column of a row. False if the row is gone."""
+    database, field, key = connections[DEFAULT_DB_ALIAS], _columns(type(row))[name], row._meta.pk
+    with database.cursor() as cursor:
+        cursor.execute(
+            f'UPDATE "{row._meta.db_table}" SET "{field.column}" = %s WHERE "{key.column}" = %s',
+            [field.get_db_prep_save(value, database), key.get_db_prep_value(row.pk, database)],
+        )
+        return bool(cursor.rowcount)
+
+
+@contextmanager
+def unsynced_transaction() -> Iterator[None]:
+    """Commits without waiting for the disk. It survives a crash of ours, but maybe not a power cut."""
+    database = connections[DEFAULT_DB_ALIAS]
+    relax = database.vendor == "sqlite" and not database.in_atomic_block
+    with database.cursor() as cursor:
+        if relax:
+            cursor.execute("PRAGMA synchronous=NORMAL")
+        try:
+            with transaction.atomic():
+                yield
+        finally:
+            if relax:
+                cursor.execute("PRAGMA synchronous=FULL")
