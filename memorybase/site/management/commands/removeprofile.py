@@ -1,0 +1,18 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from memorybase.engine import operator_profiles
+from memorybase.site import database
+from memorybase.site.management.base import MemorybaseCommand
+
+
+class Command(MemorybaseCommand):
+    help = "Remove a profile that you added. No base may be using it."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("name", metavar="NAME")
+
+    def handle(self, **options: Any) -> None:
+        database.migrate()
+        operator_profiles.remove_profile(operator_profiles.named(options["name"]))
+        self.say(f"Removed the profile {options['name']}.")
