@@ -28,7 +28,7 @@ _QUESTION = re.compile(
 )
 # "What I love is…" and "Which is why…" open like questions.
 _CLEFT = re.compile(
-    r"which (?:is|was) (?:why|what|how|where|a|the reason)\b|do it\b|have it\b|did it\b", re.I
+    r"which (?:is|was) (?:why|what|how|where|a|the reason)\b|(?:\w+,? )?(?:do|have|did) it\b", re.I
 )
 _JOINT = r"(?:[,;:] | ?[–—] ?| -+ |\.{2,3} ?)(?:(?:so|and|but),? )?| (?:so|and|but) "
 _THEN_ASKS = re.compile(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 LONGEST = 1_000
 _SHORT_ITEM = 60
 _WRAPPED = 55
+_RAMBLING = 120
 
 _FENCE = re.compile(r"(```|~~~)")
 _ITEM = re.compile(r"(?:[-*+•·–]\s+|\d{1,3}[.)]\s+|\d{1,3}[、）]\s*)(?:\[[ xX]\]\s+)?")
@@ -24,13 +25,15 @@ _RUN_ON = re.compile(r"(?<=[a-z]{2}[.!?])I[ '’]")
 _WORD_BEFORE = re.compile(r"[A-Za-z.]+$")
 _TITLE = re.compile(r"mrs?|ms|dr|prof|st|mt|ft|vs|e\.g|i\.e|cf|approx|sgt|capt|rev|sra|z\.b", re.I)
 _ABBREVIATION = re.compile(
-    r"etc|inc|ltd|co|corp|jr|sr|dept|apt|ave|rd|blvd|no|nr|fig|vol|ext|tel|est|min|max|hrs?|oz|lbs?|ph\.d"
-    r"|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec|mon|tues?|wed|thu|thurs|fri|(?:[a-z]\.)+[a-z]",
+    r"etc|al|pp|inc|ltd|co|corp|jr|sr|dept|apt|ave|rd|blvd|no|nr|fig|vol|ext|tel|est|min|max|hrs?|oz|lbs?"
+    r"|ph\.d|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec|mon|tues?|wed|thu|thurs|fri|(?:[a-z]\.)+[a-z]",
     re.I,
 )
 _OPENS_SENTENCE = re.compile(
     r"(?:I|We|My|Our|It|The|They|He|She|You|This|That|Please|Can|Could|What|How|Do|Is|But|So|Any)\b"
 )
+_PUNCTUATION = re.compile(r"[,;.!?] ")
+_NEW_THOUGHT = re.compile(r" (?:(?:oh )?and (?:also |then )?|but |also |anyway |btw )(?=(?:i|im|my)\b)", re.I)
 _BREAKS = ("; ", "；", "，", ", ", " and ", " but ", " ")
 
 
@@ -55,7 +58,10 @@ def sentences(line: str) -> Iterator[str]:
         if _ends_sentence(line, stop):
             yield from _bounded(line[start : stop.end()].strip())
             start = stop.end()
-    yield from _bounded(line[start:].strip())
+    rest = line[start:].strip()
+    unpunctuated = len(rest) > _RAMBLING and not _PUNCTUATION.search(rest)
+    for part in _NEW_THOUGHT.split(rest) if unpunctuated else [rest]:
+        yield from _bounded(part)
 
 
 def joined(texts: Iterable[str]) -> str:

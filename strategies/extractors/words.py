@@ -34,8 +34,9 @@ def is_negated(text: str) -> bool:
 
 
 def essence(text: str) -> str:
-    """The same for two texts that differ only in case, punctuation or contractions."""
-    return " ".join(_ESSENCE.findall(spelled_out(text)))
+    """The same for two texts that differ only in case, punctuation or contractions. Codes keep their case."""
+    codes = [word for word in re.findall(r"[A-Za-z\d]+", text) if not word.isalpha()]
+    return " ".join([*_ESSENCE.findall(spelled_out(text)), *codes])
 
 
 def _terms(text: str) -> set[str]:

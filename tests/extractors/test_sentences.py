@@ -12,6 +12,7 @@ from strategies.extractors.sentences import LONGEST, Piece, pieces
         ["Write to ada.l@example.com or see https://example.com/a.b?c=1.", "Thanks!"],
         ["I read J. K. Rowling, e.g. the first one.", "Really?!", "Yes."],
         ['She said "stop!" and left.', "I stayed... for a while."],
+        ["Lee et al. (2020) found no effect.", "We agree."],
         ["we run v2.1.3 now.", "it works"],
     ],
 )
@@ -34,6 +35,13 @@ def test_a_full_stop_ends_a_sentence_only_where_a_reader_would_stop(sentences):
 )
 def test_lines_lists_and_chinese_are_cut_as_they_are_read(text, sentences):
     assert [piece.text for piece in pieces(text)] == sentences
+
+
+def test_a_long_unpunctuated_message_is_cut_where_a_new_thought_begins():
+    first = "we spent the weekend clearing out the garage and the loft before the builders come in June"
+    second = "i hate dust more than anything"
+
+    assert [piece.text for piece in pieces(f"{first} also {second}")] == [first, second]
 
 
 def test_code_is_set_apart_from_prose():

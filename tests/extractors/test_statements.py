@@ -116,8 +116,9 @@ def test_a_restatement_is_one_memory_placed_where_it_was_last_said():
     ]
 
 
-def test_statements_that_differ_in_a_number_are_both_kept():
+def test_statements_that_differ_in_a_number_or_a_code_are_both_kept():
     assert len(kept("facts", "My balance is -15 euros.", "My balance is 15 euros.")) == 2
+    assert len(kept("facts", "My booking code is aB3x.", "My booking code is Ab3X.")) == 2
 
 
 @pytest.mark.parametrize(
@@ -125,6 +126,7 @@ def test_statements_that_differ_in_a_number_are_both_kept():
     [
         ("Where do you live?", "Oslo.", ["Oslo. (In reply to: Where do you live?)"]),
         ("Shall we use Redis?", "Yes, do it.", ["Yes, do it. (In reply to: Shall we use Redis?)"]),
+        ("I suggest we use Go.", "OK, do it.", ["OK, do it. (In reply to: I suggest we use Go.)"]),
         ("Where do you live?", "Not telling.", []),
         ("Shall we use Redis?", "No.", []),
         ("Can I help with anything else?", "Yes.", []),
