@@ -19,7 +19,7 @@ _SIZE_REMEDY = (
 
 
 class LlmFailure(Unavailable):
-    """`again` is whether another attempt may help, or the seconds that the server asked us to wait for one."""
+    """`again` is whether another attempt may help, or the seconds that the server asked us to wait."""
 
     def __init__(self, cause: str, remedy: str, *, code: str, again: bool | float) -> None:
         super().__init__(f"{cause} The messages are kept: {remedy}, then retry the job.", code=code)

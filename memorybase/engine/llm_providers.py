@@ -71,7 +71,11 @@ def _key() -> str | None:
 
 def _options() -> dict[str, Any]:
     name, address = _name(), settings.LLM_BASE_URL
-    options = {"model": settings.LLM_MODEL, "api_key": _key(), "max_tokens": settings.LLM_MAX_TOKENS}
+    options: dict[str, Any] = {
+        "model": settings.LLM_MODEL,
+        "api_key": _key(),
+        "max_tokens": settings.LLM_MAX_TOKENS,
+    }
     if name == "azure_openai":
         options["azure_kwargs"] = {"api_key": _key(), "azure_endpoint": address or None}
     elif name not in _ADDRESS_ELSEWHERE:

@@ -7,9 +7,9 @@ from strategies.statements import wording
 from strategies.statements.shapes import Statement
 
 _RECALLING = content(
-    "remember recall mention mentioned told tell said say earlier before previously last time know noted note notes "
-    "record records memory according based understand remind reminded confirm confirmed assistant user course "
-    "yes sure right correct still currently like love enjoy prefer file shared conversation "
+    "remember recall mention mentioned told tell said say earlier before previously last time know note "
+    "record memory according based understand remind confirm assistant user course yes sure right correct "
+    "still currently like love enjoy prefer file shared conversation "
     "记得 记录 之前 提到 说过 告诉 根据 知道 用户 上次"
 )
 _HELD = 0.66

@@ -4,7 +4,8 @@ import re
 from dataclasses import replace
 
 from strategies.statements import wording
-from strategies.statements.english_claims import WHEN, Said, claims_of, mentioned
+from strategies.statements.english_claims import claims_of
+from strategies.statements.english_names import WHEN, Said, mentioned
 from strategies.statements.shapes import ASSISTANT, USER, Reading
 
 VERBS = (
@@ -29,21 +30,25 @@ _ADVERBS = {
     "always",
     "usually",
 }
-_NO_NAMES = re.compile(r"he|she|it|they|this|that|there|here|who|what|which|\w+(?:one|body|thing)")
-_LEAD_IN = re.compile(
-    r"(?:(?:by the way|btw|fyi|actually|well|oh|so|and|but|also|yes|yeah|ok|okay|hi|hello|hey|anyway|honestly"
-    r"|again|update|correction|note|sorry|(?:big|good) news|guess what|just so you know|for the record"
-    r"|as you know|as a reminder|to be honest|(?:as|like) i (?:said|mentioned)(?: before| earlier)?"
-    r"|(?:please )?(?:remember|note|keep in mind)(?: that)?|i changed my mind|no(?= i | my )) )+"
-    r"(?=(?:i|my|we|our|you|your|call|please|now|last|these|nowadays) )"
+_NO_NAMES = re.compile(
+    r"we|you|my|our|he|she|it|they|this|that|there|here|who|what|which|\w+(?:one|body|thing)"
 )
-_OPENING_TIME = re.compile(rf"({WHEN}|now|nowadays|these days|currently) (.+)")
+_NO_SUBJECT = re.compile(r"(?:(?:just|recently|finally) )?(?:moved|relocated) (?:to|back|from)\b")
+_LEAD_IN = re.compile(
+    r"(?:(?:by the way|btw|fyi|actually|anyway|honestly|guess what|just so you know|for the record"
+    r"|as you know|as a reminder|to be honest|(?:as|like) i (?:said|mentioned)(?: before| earlier)?"
+    r"|i changed my mind|(?:well|oh|so|and|but|also|yes|yeah|ok|okay|hi|hello|hey|again|update|correction"
+    r"|sorry|(?:big|good) news|(?:please )?(?:remember|note|keep in mind)(?: that)?|no)"
+    r"(?= (?:i|my|we|our|you|your|call|please|now|last|these|actually|and|by) )) )+"
+)
+_OPENING_TIME = re.compile(rf"({WHEN}|now|nowadays|these days|currently|from now on|every \w+) (.+)")
 _OF_THE_PRESENT = re.compile(
     r" (?:right now|now|nowadays|these days|currently|at the moment|anymore|any more|from now on)\b"
 )
 _STRESS = re.compile(
     r" (?:really|absolutely|truly|definitely|totally|actually|honestly|very much|so much|a lot$|very|still)\b"
 )
+_HOW_IT_IS = re.compile(r" (?:is|are) (?:very|really) ")
 _ARTICLE = re.compile(r"(?<!\S)(?:the|an|a(?! few| little| lot)) (?=\S)")
 _REWORDINGS = [
     (re.compile(pattern), instead)
@@ -79,6 +84,8 @@ def _about(words: list[str], text: str, speaker: str) -> tuple[str, list[str]]:
         return USER, _first_person(["my" if word == "their" else word for word in rest])
     if speaker == ASSISTANT and first in ("you", "your"):
         return USER, _first_person(rest) if first == "you" else ["my", *rest]
+    if _NO_SUBJECT.match(" ".join(words[:3])):
+        return speaker, ["i", *words]
     if first in _THIRD_PERSON and first[:-1] in VERBS.split("|") and verb not in ("is", "are") and rest:
         return speaker, _first_person(words)
     named = first in wording.capitalised(text) and not _NO_NAMES.fullmatch(first)
@@ -120,6 +127,8 @@ def read(text: str, speaker: str) -> Reading:
         changed=bool(_OF_THE_PRESENT.search(line)) or " no longer " in line,
     )
     claims, short = claims_of(said)
+    if _HOW_IT_IS.search(line):
+        claims = [claim for claim in claims if not claim.topic.startswith(("favourite", "preferred"))]
     # What one speaker says of another is no proof.
     hearsay = speaker not in (who, USER) or (who != speaker and said.line.startswith("i am "))
     source = f"{speaker}>{who}" if speaker not in (who, USER) else who
@@ -127,7 +136,7 @@ def read(text: str, speaker: str) -> Reading:
     if passing := [claim for claim in passing if all(claim.topic != other.topic for other in claims)]:
         who, claims = USER if speaker == ASSISTANT else who, claims + passing
     claims = [replace(claim, firm=False) for claim in claims] if hearsay else claims
-    gist = f"{source}|{short.gist if short and short.whole else said.line}"
+    gist = f"{source}|{short.gist if short and short.whole else said.line}{wording.codes(text)}"
     return Reading(
         gist,
         who,

@@ -18,15 +18,16 @@ _NO_SPEAKER = re.compile(
     r"update|correction|note|fyi|btw|reminder|edit|ps|actually|\w+ news|by the way", re.I
 )
 _LEANS = re.compile(
-    r"(?:(?:and|but|so) )?(?:it|its|they|their|he|his|she|her|that|this|those|both|because|which|just kidding)\b"
-    r"|(?:\S+ ){1,6}(?:it|them|there|here|him)\W*$|[他她它这那]|因为|所以",
+    r"(?:(?:and|but|so) )?(?:it|its|they|their|he|his|she|her|that|this|those|both|because|which)\b"
+    r"|just kidding|(?:\S+ ){1,6}(?:it|them|there|here|him)\W*$|[他她它这那]|因为|所以",
     re.I,
 )
 _OF_ANOTHER = re.compile(r"\b(?:he|his|she|her|kidding|joke)\b|[他她]|玩笑", re.I)
 _SUBJECT = re.compile(r"(?:(?:Hi|Hello|Hey|Actually|Also),? )?(I|We|(?:The u|U)ser|My|Our)\b", re.I)
 _JOINT = re.compile(
     r"(?:,? (?:and|but) |[,;] )(?:(?=(?:I|my|we|our)\b)|(?P<shared>(?=(?:(?:now|also|currently|really) )?"
-    r"(?:(?:live|work)s? (?:in|at|for|as)|(?:love|hate|prefer|enjoy|dislike)s? (?!and|or)\w+|am|has|have an?) ?)))",
+    r"(?:(?:live|work)s? (?:in|at|for|as)"
+    r"|(?:love|hate|prefer|enjoy|dislike)s? (?!and|or)\w+|am|has|have an?) ?)))",
     re.I,
 )
 _GOVERNS = re.compile(

@@ -47,7 +47,7 @@ def usual_name(place: str) -> str:
 
 
 def size_of(place: str) -> Size | None:
-    """By the longest known name that it starts with: Portland, Oregon is a town, and 北京朝阳区 a district."""
+    """By the longest known name that it starts with: Portland, Oregon is a town."""
     words = place.split()
     starts = [" ".join(words[:count]) for count in range(len(words), 0, -1)]
     if not place.isascii():

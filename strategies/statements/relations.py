@@ -1,4 +1,4 @@
-"""Whether two statements can both be true now. Where the rules are unsure they say so, and a person decides."""
+"""Whether two statements can both be true now. Where the rules are unsure, they say so."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,10 @@ from strategies.conversation import Embed
 from strategies.statements import places, wording
 from strategies.statements.parting import statements
 from strategies.statements.places import Size
-from strategies.statements.shapes import HOME, Claim, Relation, Statement
+from strategies.statements.shapes import HOME, PREFERS, Claim, Relation, Statement
 
+# From this cosine on, two things may be alternatives, as tea and coffee are.
+_ALTERNATIVES = 0.45
 _OPENERS = {"i", "my", "we", "our", "user", "the", "a", "an"}
 _EMPTY_CHARACTERS = set("我用户的了是在很非常都也喜欢爱好吃喝居住于有着")
 
@@ -21,7 +23,7 @@ def _narrows(one: str, other: str) -> bool:
 
 
 def _homes(old: Claim, new: Claim, embed: Embed) -> Relation:
-    if not all(places.is_place(claim.value, embed) for claim in (old, new) if claim.moved):
+    if not all(places.is_place(claim.value, embed) for claim in (old, new)):
         return Relation.DOUBTFUL
     sizes = {places.size_of(claim.value) or Size.TOWN for claim in (old, new)}
     if len(sizes) == 1 or (new.moved and not sizes & {Size.DISTRICT, Size.CONTINENT}):
@@ -36,8 +38,9 @@ def _between(old: Claim, new: Claim, embed: Embed) -> Relation:
         at_odds = old.affirmed and not _narrows(old.value, new.value)
     if not at_odds:
         return Relation.UNRELATED
-    # "I prefer light mode now" settles what "I prefer dark mode" left open.
-    if not (new.firm and old.plain and (old.firm or old.topic.startswith("i prefer"))):
+    if old.topic == PREFERS and float(embed(old.value) @ embed(new.value)) < _ALTERNATIVES:
+        return Relation.UNRELATED
+    if not (old.firm and new.firm and old.plain) or new.vague or (old.vague and not new.moved):
         return Relation.DOUBTFUL
     return _homes(old, new, embed) if old.topic == HOME and old.value != new.value else Relation.REPLACES
 

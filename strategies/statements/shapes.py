@@ -7,6 +7,8 @@ from enum import StrEnum
 EDITION = 1
 
 HOME = "home"
+EMPLOYER = "employer"
+PREFERS = "prefers"
 # The speaker of words that have no name in front.
 USER = ""
 ASSISTANT = "assistant"
@@ -24,7 +26,8 @@ class Claim:
     """That someone's `topic`, which has one value at a time, has (or has not) this `value`.
 
     A claim that is not `firm` can raise a doubt, but neither replaces nor is replaced. One that is not
-    `plain` shares its statement with something else that would be lost with it.
+    `plain` shares its statement with something else that would be lost with it. A `vague` one gives way only
+    to a claim that `moved`: one that tells of a change.
     """
 
     topic: str
@@ -33,6 +36,7 @@ class Claim:
     firm: bool = True
     plain: bool = True
     moved: bool = False
+    vague: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from strategies.extractors.cues import spelled_out
 HAN = re.compile(r"[\u3400-\u9fff]")
 # A sign, a separator or a symbol can be all that tells two values apart: -5, 1.5, C++, a@b.c.
 _TOKEN = re.compile(
-    r"[\u3400-\u9fff]|'s\b|(?:(?<!\w)[-.](?=\d))?[^\W\u3400-\u9fff]++"
+    r"[\u3400-\u9fff]|'s\b|(?<=\w)-(?!\w)|"
+    r"(?:(?<!\w)[-.](?=\d))?[^\W\u3400-\u9fff]++"
     r"(?:(?:[.@/:]|(?<=\d)[,-](?=\d))[^\W\u3400-\u9fff]++)*+|[^\w\s.,;:!'\"“”‘’()\-–—…。、「」]"
 )
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
@@ -51,6 +52,12 @@ def capitalised(text: str) -> set[str]:
 def names(text: str) -> set[str]:
     """The first word is left out, since it has a capital whatever it is."""
     return capitalised(text.partition(" ")[2])
+
+
+def codes(text: str) -> str:
+    """The words in which case may matter, such as aB3x."""
+    mixed = (word for word in re.findall(r"\w+", text) if word[1:] != word[1:].lower() and not word.isupper())
+    return "".join(f" {word}" for word in mixed if not word.isalpha())
 
 
 def is_number(token: str) -> bool:

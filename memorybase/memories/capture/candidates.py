@@ -89,7 +89,7 @@ class Drafter:
 
     @staticmethod
     def _is_assistants(part: Statement, sources: Sequence[Utterance]) -> bool:
-        """A named speaker in the assistant's role may be a person, whose words about themselves are their own."""
+        """A named speaker in the assistant's role may be a person who tells of their own life."""
         speakers = {(source.name or ASSISTANT).lower() for source in sources if source.role == "assistant"}
         by_them = part.label.lower() in speakers or all(source.role == "assistant" for source in sources)
         return by_them and not (part.reading.who in speakers - {ASSISTANT} and part.reading.personal)

@@ -40,7 +40,7 @@ _NO_TEXT = "The conversation has no messages with text."
 _NO_STRATEGY = "The base has no enabled strategy. Add or enable one."
 _PULSE_SECONDS = 1
 _MOST_VECTORS = 50_000
-# After this many, the rules alone weigh what others wrote meanwhile, so that a busy scope cannot starve a job.
+# After this many, the rules alone weigh what others wrote meanwhile, or a busy scope could starve a job.
 _MOST_JUDGINGS = 3
 
 
@@ -79,21 +79,24 @@ class _Capture:
         self.base = job.base or MemoryBase(active_embedding=profiles.FAST.name)
         self.scope = Scope(self.base, job.user_id, job.agent_id)
         self.said = [message.utterance(job.created_at) for message in self.request.messages]
-        self.llm = llm.Llm(self.pulse) if llm.is_configured() else None
+        self.llm = llm.Llm(self.report) if llm.is_configured() else None
         self.embed = lru_cache(_MOST_VECTORS)(self._embed)
         self.judge: Judge | None = None
         self.warnings: list[str] = []
         self._progress, self._heard = (0, 1), 0.0
 
+    def report(self) -> None:
+        """Reporting progress is also how a job learns that it was cancelled."""
+        self.run.progress(*self._progress)
+        self._heard = time.monotonic()
+
     def pulse(self) -> None:
-        """Reports progress now and then, which is also how a job learns that it was cancelled."""
         if time.monotonic() - self._heard >= _PULSE_SECONDS:
-            self.run.progress(*self._progress)
-            self._heard = time.monotonic()
+            self.report()
 
     def advance(self, done: int, total: int) -> None:
         # Storing is the last step.
-        self._progress, self._heard = (done, total + 1), 0
+        self._progress = (done, total + 1)
         self.pulse()
 
     def _embed(self, text: str) -> Floats:

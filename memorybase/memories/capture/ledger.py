@@ -132,6 +132,11 @@ class Ledger:
         return [entry.memory for entry in self.entries.values() if entry.was is None]
 
     def commit(self, writer: Writer) -> None:
+        # A strategy may have been deleted while the job ran.
+        strategies = set(writer.base.strategies.values_list("id", flat=True))
+        for entry in self.entries.values():
+            if entry.memory.strategy_id not in strategies:
+                entry.memory.strategy_id = None
         writer.insert(self.new)
         self.scope.mark(self.new)
         for entry in self.entries.values():

@@ -1,7 +1,7 @@
 """Finds the memories of one exact scope that a new statement may repeat or contradict.
 
-It goes by digests of what they state, not by vectors, so it misses nothing in a large scope and works the same
-on every embedding profile. Memories get their marks at the next capture, whichever door they came through.
+It goes by digests of what they state, not by vectors, so it works the same in a scope of any size and on
+every embedding profile. Memories get their marks at the next capture, whichever door they came through.
 """
 
 import hashlib

@@ -1,5 +1,7 @@
 """The memories that are near a text, by the base's own search."""
 
+from dataclasses import replace
+
 from django.db.models import Q
 
 from memorybase.bases.models import Memory, MemoryBase, MemoryType
@@ -12,6 +14,7 @@ from memorybase.retrieval.stored import ProfileChanged
 from memorybase.retrieval.transformer import Floats
 
 _LONGEST_QUERY = 2_000
+_SURPLUS = 3
 
 
 def refresh(base: MemoryBase) -> None:
@@ -24,21 +27,7 @@ def refresh(base: MemoryBase) -> None:
     base.revision, base.active_embedding = now
 
 
-def near(
-    scope: Scope, text: str, count: int, *, exact: bool = True, vector: Floats | None = None
-) -> list[Memory]:
-    """Without `exact`, everything that a search in this scope could have recalled."""
-    base = scope.base
-    if base._state.adding or not base.revision:
-        return []
-    own = Q(user_id=scope.user_id, agent_id=scope.agent_id) if exact else Q()
-    query = Query(
-        text[:_LONGEST_QUERY],
-        Cutoff(count, 0),
-        user_id=scope.user_id,
-        agent_id=scope.agent_id,
-        condition=own & ~Q(type=MemoryType.TURN),
-    )
+def _hits(base: MemoryBase, query: Query, vector: Floats | None) -> list[Memory]:
     profile = catalogue.profile(base.active_embedding)
     try:
         found = find(base, profile, query, profile.encoder.query(query.text) if vector is None else vector)
@@ -46,5 +35,22 @@ def near(
         refresh(base)
         if base.active_embedding == profile.name:
             raise
-        return near(scope, text, count, exact=exact)
+        return _hits(base, query, None)
     return [hit.memory for hit in found.hits]
+
+
+def near(
+    scope: Scope, text: str, count: int, *, exact: bool = True, vector: Floats | None = None
+) -> list[Memory]:
+    """Without `exact`, everything that a search in this scope could have recalled. Never a turn."""
+    base, depth = scope.base, _SURPLUS * count
+    if not base.revision:
+        return []
+    query = Query(text[:_LONGEST_QUERY], Cutoff(depth, 0), user_id=scope.user_id, agent_id=scope.agent_id)
+    own = {"user_id": scope.user_id, "agent_id": scope.agent_id} if exact else {}
+    hits = _hits(base, query, vector)
+    wanted = [m for m in hits if m.type != MemoryType.TURN and all(getattr(m, k) == own[k] for k in own)]
+    # A filter reads the whole scope, so it is used only when other memories crowded these out.
+    if len(hits) == depth and len(wanted) < count:
+        wanted = _hits(base, replace(query, condition=Q(**own) & ~Q(type=MemoryType.TURN)), None)
+    return wanted[:count]

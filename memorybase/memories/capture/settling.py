@@ -121,7 +121,7 @@ class Settlement:
             return _KEYED
         if not outdated and (len(old.parts) > 1 or old.memory.type == MemoryType.SUMMARY):
             return _HOLDS_MORE
-        # Confirming one statement moves the time of the whole memory, so its others may be older than they look.
+        # Confirming one statement moves the whole memory's time, so the others may be older than they look.
         if len(new.parts) > 1 and new.memory.created_at < old.said[0]:
             return _UNSURE
         old.supersede(new.memory.id)
