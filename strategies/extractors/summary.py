@@ -14,7 +14,6 @@ from strategies.extractors.reading import Key, Line, left_out, read, taken_keys
 from strategies.extractors.sentences import joined, size
 
 _SHORTEST = 160
-_SHORTEST_TURN = 300
 _SHARE = 0.3
 # A share of a brief exchange would not hold one sentence, so it gets a larger one, up to a fixed size.
 _BRIEF_SHARE = 0.6
@@ -36,7 +35,7 @@ def summarise(brief: Brief) -> Extraction:
     items = list(read(brief))
     lines = [item for item in items if isinstance(item, Line)]
     taken, known = taken_keys(brief), Known(brief)
-    if _is_too_short(lines):
+    if sum(size(line.text) for line in lines) < _SHORTEST:
         reasons = dict.fromkeys(lines, "The exchange is too short to summarise.")
     else:
         reasons = {line: why for line in lines if (why := _objection(line, taken, known))}
@@ -50,11 +49,6 @@ def summarise(brief: Brief) -> Extraction:
         passages += _passages(choice.make())
         reasons |= choice.reasons()
     return Extraction(passages, left_out(items, reasons))
-
-
-def _is_too_short(lines: list[Line]) -> bool:
-    one_turn = len({line.position for line in lines}) <= 2
-    return sum(size(line.text) for line in lines) < (_SHORTEST_TURN if one_turn else _SHORTEST)
 
 
 def _objection(line: Line, taken: set[Key], known: Known) -> str | None:
