@@ -21,10 +21,9 @@ dialog.addEventListener("htmx:beforeSwap", (event) => {
   if (asker.matches("[data-poll]") && !asker.isConnected) event.preventDefault();
 });
 
-dialog.addEventListener("htmx:afterSwap", ({ detail }) => {
+// After settling, since a field with an error may be hidden until then, and htmx has had its turn at the focus.
+dialog.addEventListener("htmx:afterSettle", ({ detail }) => {
   if (detail.target === dialog) show();
-  // htmx would move the focus to `autofocus` again, away from a field that has an error.
-  for (const element of dialog.querySelectorAll("[autofocus]")) element.removeAttribute("autofocus");
 });
 
 dialog.addEventListener("click", ({ target }) => {

@@ -28,7 +28,9 @@ class Text(forms.CharField):
         **attrs: Any,
     ) -> None:
         super().__init__(label=label, widget=widget, help_text=hint, required=False, strip=False)
-        self.widget.attrs.update(attrs, required=needed)
+        self.widget.attrs.update(
+            {name.replace("_", "-"): value for name, value in attrs.items()}, required=needed
+        )
 
 
 class Switch(forms.BooleanField):

@@ -27,7 +27,7 @@ class EditForm(CoreForm):
     category = Text("Category")
     tags = Text("Tags", lines(3), hint="One on each line.")
     importance = share("Importance", hint="From 0 to 1.")
-    metadata = Text("Metadata", lines(3), hint="A JSON object.", spellcheck="false", **{"class": "mono"})
+    metadata = Text("Metadata", lines(3), hint="A JSON object.", spellcheck="false")
     expires_at = Text("Expires", Moment(), hint="In your time zone. Empty means never.")
     version = Text("Version", forms.HiddenInput())
 
@@ -100,7 +100,7 @@ class FilterForm(CoreForm):
 
 class SearchForm(CoreForm):
     query = Text("Query", needed=True, placeholder="Ask as an agent would", autocomplete="off")
-    user_id = Text("User", placeholder="None", **{"data-instead-of": "search-all_users"})
+    user_id = Text("User", placeholder="None", data_instead_of="search-all_users")
     agent_id = Text("Agent", placeholder="Any")
     all_users = Switch("All users")
     rerank = Switch("Rerank")

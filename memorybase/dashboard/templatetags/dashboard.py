@@ -13,8 +13,8 @@ from memorybase.bases.shapes import iso
 
 register = template.Library()
 
-# The stylesheet has this many numbered tones.
-_TONES = 6
+# The stylesheet's numbered tones are colours up to this one.
+_GREY = 5
 _SIGNALS = ("vector", "keyword", "neighbours", "date", "rerank")
 
 
@@ -51,7 +51,7 @@ def as_json(value: object) -> str:
 
 @register.filter
 def tone(identity: UUID) -> int:
-    return identity.int % _TONES
+    return identity.int % _GREY
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,11 @@ class Segment:
 
 @register.filter
 def segments(shares: dict[str, float] | None) -> list[Segment]:
-    """Signals that added nothing are left out. Those that the dashboard does not know share the last tone."""
+    """Signals that added nothing are left out. Those with no colour of their own are grey."""
     adding = {name: share for name, share in (shares or {}).items() if share > 0}
     bar: list[Segment] = []
     for name, share in adding.items():
         start = bar[-1].start + bar[-1].width if bar else 0
-        colour = _SIGNALS.index(name) if name in _SIGNALS else _TONES - 1
+        colour = _SIGNALS.index(name) if name in _SIGNALS else _GREY
         bar.append(Segment(name, colour, start, 100 * share / sum(adding.values())))
     return bar

@@ -1,0 +1,148 @@
+"""The whole path, in Chromium, against the real server."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.agent import PASSWORD
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+SAMPLE = "Ada prefers email to phone calls."
+MARKUP = "<img src=x onerror=alert(1)> 你好"
+
+pytestmark = pytest.mark.skipif(
+    not (CHROMIUM and shutil.which("curl")), reason="Chromium and curl must be on the PATH"
+)
+
+
+@pytest.fixture
+def page(server):
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(timezone_id="Asia/Shanghai")
+        faults = []
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        yield page
+    assert faults == []
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def run_snippets(scope, **env):
+    """Pastes each into its interpreter, as an agent's author would."""
+    for language, interpreter in {"curl": ["sh"], "Python": [sys.executable, "-S"]}.items():
+        code = scope.locator(f"[data-language={language}]").text_content()
+        ran = subprocess.run(interpreter, input=code, env=os.environ | env, capture_output=True, text=True)
+        assert ran.returncode == 0, ran.stderr
+        assert SAMPLE in ran.stdout
+
+
+def set_up_and_create_a_base(page, link):
+    page.goto(link)
+    for name, value in {"username": "ada", "password": PASSWORD, "repeated": PASSWORD}.items():
+        page.fill(f"[name={name}]", value)
+    press(page, "Create account")
+    press(page, "Create your first base")
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("Name").fill("Support")
+    press(dialog, "Add strategy")
+    prompt = dialog.get_by_role("textbox", name="Prompt")
+    expect(prompt).to_be_visible()
+    press(dialog, "Create base")
+    expect(prompt).to_have_attribute("aria-invalid", "true")
+    expect(prompt).to_be_focused()
+    prompt.fill("Deliveries")
+    dialog.get_by_label("Remove strategy").first.click()
+    press(dialog, "Create base")
+    page.get_by_role("link", name="Support").click()
+    expect(page.locator("#strategies li")).to_contain_text(
+        ["User preferences", "Summarization", "Deliveries"]
+    )
+
+
+def connect_an_agent(page):
+    press(page, "Make a key")
+    dialog = page.get_by_role("dialog")
+    press(dialog, "Make key")
+    secret = dialog.locator("#secret").text_content()
+    run_snippets(dialog)
+    press(dialog, "Done")
+    expect(page.locator("#keys")).to_contain_text(secret[:9])
+    assert secret not in page.content()
+    run_snippets(page.locator("#connect"), MEMORYBASE_KEY=secret)
+    expect(page.locator("#recall")).to_contain_text("4 of 4 searches")
+    points = page.evaluate("Chart.getChart('recall-chart').data.datasets[0].data")
+    assert (points[:9], set(points) - {None}) == ([None] * 9, {100})
+
+
+def edit_and_restore(page):
+    dialog, memories = page.get_by_role("dialog"), page.locator("#memories")
+    press(memories, "Edit memory")
+    dialog.get_by_label("Content").fill(MARKUP)
+    dialog.get_by_label("Expires").fill("2999-01-01T08:00")
+    press(dialog, "Save")
+    expect(memories).to_contain_text(MARKUP)
+    expect(memories.locator("[datetime='2999-01-01T00:00:00Z']")).to_be_visible()
+    expect(memories.get_by_label("Edit memory")).to_be_focused()
+    press(memories, "History of memory")
+    press(dialog, "Restore version 1")
+    expect(memories).to_contain_text(SAMPLE)
+
+
+def search_and_filter(page):
+    page.fill("#search-query", "Does Ada like email?")
+    page.fill("#search-user_id", "ada")
+    press(page, "Search")
+    expect(page.locator("#hits .shares")).to_contain_text("vector")
+    page.click(".filters summary")
+    page.fill("#filter-user_id", "ben")
+    press(page, "Apply")
+    expect(page.locator("#memories")).to_contain_text("No memory matches")
+
+
+def export_and_import(page, folder):
+    page.get_by_role("link", name="All bases").click()
+    dialog = page.get_by_role("dialog")
+    press(page, "Export")
+    with page.expect_download() as download:
+        dialog.get_by_role("link", name="Download Support").click()
+    exported = json.loads(download.value.path().read_text(encoding="utf-8"))
+    assert [(memory["content"], memory["version"]) for memory in exported] == [(SAMPLE, 3)]
+    page.keyboard.press("Escape")
+    (folder / "Copy.json").write_text(json.dumps([*exported, {"content": ""}]))
+    press(page, "Import")
+    dialog.get_by_label("File").set_input_files(folder / "Copy.json")
+    press(dialog, "Import")
+    expect(dialog).to_contain_text("Row 2")
+    page.keyboard.press("Escape")
+    expect(page.locator(".base-card h3")).to_have_text(["Copy", "Support"])
+    expect(page.locator("#total .figure")).to_have_text("2")
+
+
+def switch_off_and_delete(page):
+    page.get_by_role("switch", name="Active: Copy").click()
+    expect(page.locator("#active .figure")).to_have_text("1 of 2")
+    press(page, "Delete Support")
+    expect(page.get_by_role("dialog")).to_contain_text("1 memory")
+    press(page, "Delete base")
+    expect(page.locator(".base-card h3")).to_have_text(["Copy"])
+
+
+def test_a_newcomer_goes_from_the_set_up_link_to_a_charted_agent_and_back(page, server, tmp_path):
+    set_up_and_create_a_base(page, server.setup_link)
+    connect_an_agent(page)
+    edit_and_restore(page)
+    search_and_filter(page)
+    export_and_import(page, tmp_path)
+    switch_off_and_delete(page)
+
+    page.context.clear_cookies()
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()

@@ -1,0 +1,93 @@
+"""What holds for every route. The list comes from the URLconf, so a new route is tested at once."""
+
+import pytest
+from django.test import Client
+from django.urls import reverse
+
+from memorybase.access.models import ApiKey
+from memorybase.dashboard.urls import urlpatterns
+from memorybase.jobs.models import Job
+from tests.dashboard.visitor import Visitor, url
+
+PUBLIC = {"login", "logout", "setup"}
+PRIVATE = [route for route in urlpatterns if route.name not in PUBLIC]
+MARKUP = "<img src=x onerror=owned>"
+
+
+@pytest.fixture
+def paths(owner, make_base, make_agent, api):
+    """Every private route, aimed at rows of the owner's that have markup in every text."""
+    base = make_base(MARKUP, description=MARKUP, strategies=[{"type": "custom-prompt", "prompt": MARKUP}])
+    texts = dict.fromkeys(["user_id", "agent_id", "session_id", "category", "key"], MARKUP)
+    memory = api.remember(base, MARKUP, tags=[MARKUP], metadata={MARKUP: MARKUP}, **texts)
+    make_agent(name=MARKUP, base=base.id, user_id=MARKUP)
+    job = Job.objects.create(
+        account=owner, base=base, kind="import", state="failed", error={"detail": MARKUP}
+    )
+    ids = {"base_id": base.id, "memory_id": memory["id"], "job_id": job.id, "account_id": owner.id}
+    ids["key_id"] = ApiKey.objects.get(base=base).id
+    return {
+        route: reverse(
+            f"dashboard:{route.name}", kwargs={name: ids[name] for name in route.pattern.converters}
+        )
+        for route in PRIVATE
+    }
+
+
+def answers(client, path):
+    responses = [client.get(path), client.post(path, {"query": MARKUP, "user_id": MARKUP})]
+    allowed = [response for response in responses if response.status_code != 405]
+    assert allowed, path
+    return allowed
+
+
+def test_every_route_sends_the_signed_out_to_the_login_page(paths):
+    for path in paths.values():
+        for response in answers(Client(), path):
+            assert response.url.startswith(url("login")), path
+
+
+def test_an_expired_session_in_an_htmx_request_leaves_for_the_login_page(paths):
+    client = Client(headers={"HX-Request": "true", "HX-Current-URL": "http://testserver/keys/"})
+    for path in paths.values():
+        for response in answers(client, path):
+            assert (response["HX-Redirect"], response.content) == ("/login/?next=%2Fkeys%2F", b""), path
+
+
+def test_no_route_lets_an_outsider_see_or_change_anything(paths, outsider, owner):
+    for route, path in paths.items():
+        for response in answers(Visitor(outsider), path):
+            assert "owned" not in response.text, path
+            if path.startswith("/accounts/"):
+                assert response.status_code == 403, path
+            elif route.pattern.converters:
+                assert response.status_code == 404, path
+    assert (owner.bases.get().memories.count(), owner.keys.count(), owner.jobs.get().state) == (
+        1,
+        2,
+        "failed",
+    )
+
+
+def test_markup_is_shown_as_text_everywhere(paths, visitor):
+    escaped = set()
+    for route, path in paths.items():
+        response = answers(visitor, path)[0] if route.name == "search" else visitor.get(path)
+        assert response.status_code in (200, 405), path
+        if not response.streaming:
+            assert MARKUP not in response.text, path
+            escaped |= {route.name} if "&lt;img src=x onerror=owned&gt;" in response.text else set()
+    assert escaped >= {"home", "base", "search", "history", "edit-memory", "keys", "job"}
+
+
+def test_no_post_is_taken_without_a_csrf_token(paths, owner):
+    client = Client(enforce_csrf_checks=True)
+    client.force_login(owner)
+    for path in paths.values():
+        response = client.post(path)
+        assert (response.status_code, "The form is out of date" in response.text) == (403, True), path
+
+
+def test_error_pages_say_what_happened(client, db):
+    assert "There is no such page" in client.get("/nowhere/").text
+    assert "MEMORYBASE_ALLOWED_HOSTS" in client.get("/login/", headers={"Host": "unlisted.test"}).text
