@@ -62,6 +62,11 @@ def test_wrong_passwords_pause_sign_in_for_five_minutes_only(owner):
         assert sign_in("owner", PASSWORD) == 302
 
 
+def test_signing_out_ends_the_session(visitor):
+    visitor.post(url("logout"))
+    assert visitor.get(url("home"))["HX-Redirect"] == url("login")
+
+
 def test_changing_a_password_needs_the_old_one_and_ends_other_sessions(owner, visitor):
     elsewhere = Visitor(owner)
     assert list(errors(visitor.submit("password", current="wrong", **NEW))) == ["current"]

@@ -33,7 +33,11 @@ def page(server):
 
 
 def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
+    button = scope.get_by_role("button", name=name, exact=True)
+    button.wait_for()
+    # A button of a page that has just arrived does nothing until the page's scripts have run.
+    button.page.wait_for_load_state()
+    button.click()
 
 
 def run_snippets(scope, **env):
@@ -81,6 +85,17 @@ def connect_an_agent(page):
     expect(page.locator("#recall")).to_contain_text("4 of 4 searches")
     points = page.evaluate("Chart.getChart('recall-chart').data.datasets[0].data")
     assert (points[:9], set(points) - {None}) == ([None] * 9, {100})
+
+
+def connect_a_reader_of_one_user(page):
+    press(page, "Make a key")
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_role("radio", name="Read").check()
+    dialog.get_by_label("User").fill("ada")
+    press(dialog, "Make key")
+    run_snippets(dialog)
+    press(dialog, "Done")
+    expect(page.locator("#keys li")).to_have_count(2)
 
 
 def edit_and_restore(page):
@@ -139,6 +154,7 @@ def switch_off_and_delete(page):
 def test_a_newcomer_goes_from_the_set_up_link_to_a_charted_agent_and_back(page, server, tmp_path):
     set_up_and_create_a_base(page, server.setup_link)
     connect_an_agent(page)
+    connect_a_reader_of_one_user(page)
     edit_and_restore(page)
     search_and_filter(page)
     export_and_import(page, tmp_path)

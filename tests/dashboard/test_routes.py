@@ -3,6 +3,7 @@
 import pytest
 from django.test import Client
 from django.urls import reverse
+from django.views.defaults import server_error
 
 from memorybase.access.models import ApiKey
 from memorybase.dashboard.urls import urlpatterns
@@ -88,6 +89,7 @@ def test_no_post_is_taken_without_a_csrf_token(paths, owner):
         assert (response.status_code, "The form is out of date" in response.text) == (403, True), path
 
 
-def test_error_pages_say_what_happened(client, db):
+def test_error_pages_say_what_happened(client, rf, db):
+    assert "Something went wrong" in server_error(rf.get("/")).text
     assert "There is no such page" in client.get("/nowhere/").text
     assert "MEMORYBASE_ALLOWED_HOSTS" in client.get("/login/", headers={"Host": "unlisted.test"}).text
