@@ -23,6 +23,7 @@ _MOST_KEYWORDS = 64
 # Below this share of a segment, copying the visible vectors out is cheaper than scanning them all.
 _FEW_VISIBLE = 0.2
 _UNREADABLE = -2.0
+_LEAST_GROUP, _FAR_PART, _MOST_FAR = 8, 3, 24
 # Among memories with the same keywords, the nearest vectors go first.
 _TIE_BREAK = 0.01
 
@@ -54,6 +55,7 @@ class Memories:
     before: Ints
     after: Ints
     cosine: Floats
+    centrality: Floats
     trusted: Mask
     matches: Floats
     leader: Ints
@@ -214,6 +216,7 @@ class _Scan:
             before=links[0],
             after=links[1],
             cosine=cosine,
+            centrality=self._centrality(slots, np.where(cosine > _UNREADABLE, leader, NO_SLOT)),
             trusted=cosine > _UNREADABLE,
             matches=matches,
             leader=leader,
@@ -224,6 +227,21 @@ class _Scan:
             window_counts=segment.window_counts.values[slots],
             best_windows=best_windows,
         )
+
+    def _centrality(self, slots: Ints, leader: Ints) -> Floats:
+        """How much more than its fellows each memory resembles any other that opens with the same name."""
+        centrality = np.zeros(len(slots), np.float32)
+        sizes = np.bincount(leader + 1, minlength=2)[1:]
+        if sizes[largest := sizes.argmax()] >= _LEAST_GROUP:
+            group = (leader == largest).nonzero()[0]
+            # Those farthest from the query share nothing with it but the name.
+            far = self.cosine[slots[group]].argsort()[: min(len(group) // _FAR_PART, _MOST_FAR)]
+            closeness = self.segment.vectors.closeness_to(slots[group], slots[group[far]])
+            # Each of those was also compared with itself.
+            closeness[far] = (closeness[far] * len(far) - 1) / (len(far) - 1)
+            # Above the median only, or among many like answers the odd one out would win.
+            centrality[group] = np.maximum(closeness - np.sort(closeness)[len(group) // 2], 0)
+        return centrality
 
     def _best_windows(self, winners: tuple[Ints, Ints], position: NDArray[Any], count: int) -> Ints:
         best = np.zeros((2, count + 1), np.int64)

@@ -37,6 +37,10 @@ class Ranking:
         return {**parts, "vector": 1.0}
 
 
+def _evidence(found: Candidates, calibration: Calibration) -> Evidence:
+    return weigh(found, similarities(found, calibration), found.centrality / calibration.span)
+
+
 def _ordered(parts: dict[str, Floats], evidence: Evidence) -> tuple[Floats, Ints]:
     """Memories that hold a code from the query come first, whatever speaks for the others."""
     first, *others = parts.values()
@@ -49,7 +53,7 @@ def rank(
 ) -> Ranking:
     if not len(found.rows):
         return Ranking()
-    evidence = weigh(found, similarities(found, calibration))
+    evidence = _evidence(found, calibration)
     parts = signals(found, evidence)
     total, order = _ordered(parts, evidence)
     # Taken before reranking, so that asking for it does not change what counts as a success.
@@ -72,6 +76,6 @@ def rank(
 
 def score_features(found: Candidates, calibration: Calibration) -> list[float]:
     """What the score's weights would be applied to, for fitting them. All text must be trusted."""
-    evidence = weigh(found, similarities(found, calibration))
+    evidence = _evidence(found, calibration)
     _, order = _ordered(signals(found, evidence), evidence)
     return features(found, evidence, order[:JUDGED], calibration)

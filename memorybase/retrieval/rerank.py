@@ -14,7 +14,7 @@ from memorybase.retrieval.transformer import Floats
 ReadTexts = Callable[[Sequence[int]], dict[int, str]]
 
 RERANKED = 20
-_WEIGHT = 0.4
+_WEIGHT = 0.25
 _MOST_QUERY_TOKENS, _MOST_TEXT_TOKENS = 96, 256
 
 

@@ -60,13 +60,17 @@ class Calibration:
             self.bias,
         ]
 
+    @property
+    def span(self) -> float:
+        return self.typical - self.floor
+
     def scaled(self, cosine: float) -> float:
-        return (cosine - self.floor) / (self.typical - self.floor)
+        return (cosine - self.floor) / self.span
 
 
 def similarities(found: Candidates, calibration: Calibration) -> Floats:
     """0 for an unrelated or unreadable text, and 1 for a typical paraphrase."""
-    scaled = (found.cosine - calibration.floor) / (calibration.typical - calibration.floor)
+    scaled = (found.cosine - calibration.floor) / calibration.span
     scaled -= _PER_LOG_WINDOW * np.log(found.window_counts, dtype=np.float32)
     return np.where(found.trusted, scaled, np.float32(0))
 

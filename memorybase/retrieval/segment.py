@@ -109,6 +109,11 @@ class Vectors:
         cosines *= scale[0]
         return cosines
 
+    def closeness_to(self, slots: Ints, others: Ints) -> Floats:
+        """The mean cosine of each of `slots` with `others`."""
+        mean = (self.codes.values[others] * self.scales.values[others, None]).sum(axis=0) / len(others)
+        return self.cosines(mean, slots)
+
 
 class Segment:
     """Each window of a memory has a slot: its position in every column. Hold `lock` to read or change it.

@@ -23,6 +23,7 @@ _BASELINE_PLACE, _LEAST_SPAN = 100, 0.4
 _FULL_MATCH = 0.5
 # What a word counts for in the turn before, and in the other turns within two.
 _JUST_BEFORE, _NEARBY = 0.7, 0.5
+_MOST_CENTRALITY = 0.4
 _EPISODE_SECONDS = 3600
 _LEAST_LEADS = 3
 _MOST_CODE_HOLDERS = 20
@@ -32,20 +33,21 @@ _MOST_CODE_HOLDERS = 20
 class Evidence:
     """How each candidate matches, taken alone.
 
-    `similarity` is 0 for an unrelated text and 1 for a typical answer, whatever the model. `cover` is the
-    weighted share of the query's words that it holds, `codes` its share of the query's rare codes, and
-    `complete` says that it lacks no word that matters, and `subject` that it is about someone whom the
-    query names.
+    `similarity` is 0 for an unrelated text and 1 for a typical answer, whatever the model, and `distinct`
+    is the same with a shared name's part taken out. `cover` is the weighted share of the query's words that
+    it holds, `codes` its share of the query's rare codes, and `complete` says that it lacks no word that
+    matters, and `subject` that it is about someone whom the query names.
     """
 
     similarity: Floats
+    distinct: Floats
     cover: Floats
     codes: Floats
     complete: Mask
     subject: Mask
 
 
-def weigh(found: Candidates, similarity: Floats) -> Evidence:
+def weigh(found: Candidates, similarity: Floats, centrality: Floats) -> Evidence:
     held = found.matches > 0
     keywords, date_terms = found.keywords, found.intent.date_terms
     codes = [i for i, k in enumerate(keywords) if k.is_code and 0 < found.holders[i] <= _MOST_CODE_HOLDERS]
@@ -57,12 +59,14 @@ def weigh(found: Candidates, similarity: Floats) -> Evidence:
     if not any(needed):
         needed = [k.term in date_terms or not date_terms for k in keywords]
     complete = np.logical_and.reduce(held[needed], initial=any(needed))
-    return Evidence(similarity, found.weights @ held, share, complete, _is_subject(found))
+    # A memory that says little beyond a name is close to every query with that name.
+    distinct = similarity - np.minimum(centrality, _MOST_CENTRALITY)
+    return Evidence(similarity, distinct, found.weights @ held, share, complete, _is_subject(found))
 
 
 def _closeness(found: Candidates, evidence: Evidence) -> Floats:
     """From 0 to 1. A small scope has no hundredth memory, and is measured from an unrelated text instead."""
-    similarity = evidence.similarity
+    similarity = evidence.distinct
     best = max(float(similarity.max()), _LEAST_SPAN)
     baseline = 0.0
     if len(similarity) >= _BASELINE_PLACE:

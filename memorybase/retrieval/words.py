@@ -52,8 +52,8 @@ STREET_WORDS = listed(
     crescent highway parkway"""
 )
 
-# Pronouns, particles and question words of Chinese, then Korean particles and endings.
+# Pronouns, particles, question words and framing words of Chinese, then Korean particles and endings.
 LIGHT_CHARACTERS = (
-    "的了吗嗎呢吧啊是我你他她它们們什么麼哪谁誰怎样樣有在和这這那个個些很都也就请請私何"
+    "的了吗嗎呢吧啊是我你他她它们們什么麼哪谁誰怎样樣有在和这這那个個些很都也就请請私何喜欢歡用户戶最"
     "은는이가을를에의도와과로서요다까니습나내저무엇뭐"
 )

@@ -1,8 +1,10 @@
+import re
 from datetime import timedelta
 
 import pytest
 
 from memorybase.retrieval import profiles
+from memorybase.retrieval.calibrate import sample
 from memorybase.retrieval.segment import Segment
 from tests.retrieval.store import CHORES, NOW, Store
 
@@ -223,3 +225,19 @@ def test_any_query_gives_falling_scores_and_whole_shares(query, rerank):
     for shares in map(ranking.shares, range(len(ranking.rows))):
         assert min(shares.values()) >= 0
         assert sum(shares.values()) == pytest.approx(1)
+
+
+def _about_li(text):
+    return "小李" + re.sub("用户|我们|我|他", "", text)
+
+
+def test_a_name_in_every_memory_does_not_drown_their_meaning():
+    pairs = [(_about_li(fact), _about_li(queries[0])) for fact, queries in sample("chinese").facts[:20]]
+    store = Store([fact for fact, _ in pairs], profile="multilingual")
+
+    def nearest(query):
+        found, _ = store.gather(query)
+        return store.texts[found.rows[found.cosine.argmax()]]
+
+    by_vector = sum(nearest(query) == fact for fact, query in pairs)
+    assert sum(store.first(query) == fact for fact, query in pairs) > by_vector

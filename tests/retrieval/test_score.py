@@ -93,3 +93,10 @@ def test_a_model_that_tells_nothing_apart_still_gets_finite_weights():
 
     assert np.isfinite(fitted.weights).all()
     assert fitted.typical > fitted.floor
+
+
+def test_many_like_answers_about_one_person_stay_above_her_other_facts():
+    others = ["Ada is a pilot", "Ada lives in Oslo", "Ada has a beagle", "Ada collects stamps"]
+    store = Store([*(f"Ada drank a cup of coffee on day {n}" for n in range(15)), *others])
+
+    assert {text for text, _ in store.search("Does Ada like espresso?")[-4:]} == set(others)
