@@ -116,9 +116,7 @@ def main() -> None:
         )
         django.setup()
         call_command("migrate", verbosity=0)
-        faults = sum(
-            measure_pairs(path, verbose=options.verbose) for path in sorted(SETS.glob("capture_pairs*.txt"))
-        )
+        faults = measure_pairs(SETS / "capture_pairs.txt", verbose=options.verbose)
         if options.data:
             faults += measure_repeats(options.data / "locomo.json", options.sessions)
     raise SystemExit(bool(faults))

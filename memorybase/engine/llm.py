@@ -1,6 +1,7 @@
 """The operator's LLM. A call gives a reply that was checked, or fails with its cause."""
 
 import json
+import logging
 import threading
 import time
 from collections import defaultdict
@@ -16,6 +17,8 @@ from memorybase.engine import llm_providers
 from memorybase.engine.llm_failures import BadReply, LlmFailure, explained, scrubbed, timed_out
 from memorybase.engine.llm_providers import misconfigured
 from memorybase.errors import Problem
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -67,8 +70,12 @@ def _list_in(reply: object, field: str) -> list[Any]:
     raise BadReply(f'is cut off, or is not JSON with a "{field}" list')
 
 
-def _again(error: Exception) -> bool | float:
-    return isinstance(error, LlmFailure) and error.again
+def _again(error: BaseException) -> bool | float:
+    if not isinstance(error, LlmFailure):
+        return False
+    # The detail stays out of the log, since a server's message may quote the conversation.
+    logger.warning("A call to the LLM failed: %s", error.code)
+    return error.again
 
 
 class Llm:

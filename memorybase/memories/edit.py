@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Annotated, Any
+from uuid import UUID
 
 from pydantic import Field
 
@@ -33,14 +34,14 @@ def _revise(base: MemoryBase, memory: Memory, fields: Mapping[str, Any]) -> Memo
         memory = _current(writer, memory)
         if any(getattr(memory, name) != value for name, value in fields.items()):
             if "state" in fields and memory.superseded_by:
-                _keep_beside_successor(writer, memory)
+                _keep_beside_successor(writer, memory, memory.superseded_by)
             writer.revise(memory, fields)
         return memory
 
 
-def _keep_beside_successor(writer: Writer, memory: Memory) -> None:
+def _keep_beside_successor(writer: Writer, memory: Memory, successor_id: UUID) -> None:
     """Otherwise the next capture that restates the successor would supersede the memory again."""
-    for successor in writer.base.memories.filter(id=memory.superseded_by):
+    for successor in writer.base.memories.filter(id=successor_id):
         Review.objects.filter(old__in=[memory, successor], new__in=[memory, successor]).delete()
         Review.objects.create(
             base=writer.base,

@@ -63,6 +63,8 @@ _REWORDINGS = [
         r"^i have allergy to ": "i am allergic to ",
         r"^i have (\w+) allergy$": r"i am allergic to \1",
         r"^(i am (?:not )?allergic to \w+)s$": r"\1",
+        r"^my \w+ and i (?=(?:have |just )?(?:moved|relocated|live) )": "we ",
+        r"^i have come to (?:like|love|enjoy) ": "i like ",
         r"^i own ": "i have ",
         r"^(i have \w+) called ": r"\1 named ",
         r"^my (\w+) (?:'s name is|is called) ": r"my \1 is named ",

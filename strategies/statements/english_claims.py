@@ -65,7 +65,8 @@ def _own(said: Said) -> list[Claim]:
         " ".join(w for w in words if not is_number(w) and w not in said.names)
     )
     topic = topic.replace("timezone", "time zone")
-    return [Claim(topic, value, affirmed=not denied, firm=firm, plain=len(words) <= _LONGEST_VALUE)]
+    plain = len(words) <= _LONGEST_VALUE
+    return [Claim(topic, value, affirmed=not denied, firm=firm, plain=plain, is_name=is_name)]
 
 
 def _liking(thing: str) -> str:

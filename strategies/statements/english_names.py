@@ -117,11 +117,6 @@ def _value(topic: str, name: str) -> str:
     return places.usual_name(name) if topic == HOME else name
 
 
-def _is_harmless(asides: list[str], said: Said) -> bool:
-    is_town = asides[:1] == ["in"] and said.names.issuperset(asides[1:])
-    return is_town or bool(_HARMLESS.match(" ".join(asides)))
-
-
 def named(said: Said) -> tuple[Claim, Short | None] | None:
     for pattern, form in _FORMS:
         if not (found := pattern.match(said.line)):
@@ -130,11 +125,13 @@ def named(said: Said) -> tuple[Claim, Short | None] | None:
         if not name:
             continue
         asides = SINCE.sub("", tail).split()
+        # The town of an office goes with the job.
+        asides = [] if asides[:1] == ["in"] and said.names.issuperset(asides[1:]) else asides
         guessed = said.casual and not places.size_of(name)
         claim = replace(
             form,
             value=_value(form.topic, name),
-            firm=form.firm and not is_hedged(tail) and _is_harmless(asides, said),
+            firm=form.firm and not is_hedged(tail) and bool(_HARMLESS.match(" ".join(asides))),
             plain=len(asides) <= _MOST_ASIDES and not any(w in said.names or is_number(w) for w in asides),
             moved=form.moved or said.changed,
             vague=guessed and (form.topic == HOME or not (form.moved or said.changed)),

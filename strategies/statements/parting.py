@@ -63,7 +63,7 @@ def _clauses(sentence: str) -> list[str]:
 
 
 def _read(text: str, speaker: str) -> Reading:
-    return (chinese if wording.HAN.search(text) else english).read(text, speaker)
+    return chinese.read(text, speaker) if wording.HAN.search(text) else english.read(text, speaker)
 
 
 def _with_aside(statement: Statement, aside: str) -> Statement:

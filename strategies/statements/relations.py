@@ -40,6 +40,9 @@ def _between(old: Claim, new: Claim, embed: Embed) -> Relation:
         return Relation.UNRELATED
     if old.topic == PREFERS and float(embed(old.value) @ embed(new.value)) < _ALTERNATIVES:
         return Relation.UNRELATED
+    # A favourite team that was Arsenal and is "top of the league" may well be the same team.
+    if old.is_name != new.is_name:
+        return Relation.DOUBTFUL
     if not (old.firm and new.firm and old.plain) or new.vague or (old.vague and not new.moved):
         return Relation.DOUBTFUL
     return _homes(old, new, embed) if old.topic == HOME and old.value != new.value else Relation.REPLACES

@@ -37,6 +37,7 @@ class Claim:
     plain: bool = True
     moved: bool = False
     vague: bool = False
+    is_name: bool = False
 
 
 @dataclass(frozen=True)

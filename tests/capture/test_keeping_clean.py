@@ -145,10 +145,10 @@ def test_what_is_still_true_in_a_replaced_memory_stays(api, base, capture):
 
 
 def test_a_summary_that_mentions_an_outdated_fact_goes_to_review(api, base, capture):
-    summary = "The user, who lives in Berlin, asked about tax returns."
-    api.remember(base, summary, type="summary")
+    summaries = {f"The user, who lives in Berlin, asked about form {number}." for number in range(5)}
+    api.remember_all(base, summaries, type="summary")
 
-    assert [review["old"]["content"] for review in capture(base, LISBON)["review"]] == [summary]
+    assert {review["old"]["content"] for review in capture(base, LISBON)["review"]} == summaries
 
 
 def test_turns_and_keyed_memories_are_never_superseded(api, base, capture):

@@ -12,7 +12,8 @@ from strategies.statements.parting import statements, text_of
 from strategies.statements.relations import may_merge, relation
 from strategies.statements.shapes import Relation
 
-WORDS = "I my User Ada: live moved to in not and but now, like the a 5 Berlin. 's ? \n 我 住在 北京 不 了 ， 。 it very"
+WORDS = "I my User Ada: live moved to in not and but now, like the a 5 Berlin. 's ? \n "
+WORDS += "我 住在 北京 不 了 ， 。 it very"
 
 
 @cache

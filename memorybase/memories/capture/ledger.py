@@ -74,8 +74,8 @@ class Ledger:
         self._reviewed: dict[frozenset[UUID], str | None] = {}
         for batch in batches(sorted(rows)):
             self._load(scope.memories().filter(row__in=batch).order_by("row"))
-        successors = {entry.memory.superseded_by for entry in self.entries.values()} - {None, *self.entries}
-        for ids in batches(successors):
+        successors = {key for entry in self.entries.values() if (key := entry.memory.superseded_by)}
+        for ids in batches(successors - self.entries.keys()):
             self._load(scope.memories().filter(id__in=ids))
 
     def _load(self, memories: Iterable[Memory]) -> None:

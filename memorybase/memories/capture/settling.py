@@ -103,17 +103,24 @@ class Settlement:
                 continue
             old, new = (rival, entry) if entry.said >= rival.said else (entry, rival)
             ours, theirs = (rival.parts, parts) if old is rival else (parts, rival.parts)
-            found = {part: {relation(part, later, self.embed) for later in theirs} for part in ours}
-            outdated = [part for part, kinds in found.items() if Relation.REPLACES in kinds]
-            doubtful = any(Relation.DOUBTFUL in kinds for kinds in found.values())
-            by_rule = Relation.REPLACES if outdated else Relation.DOUBTFUL if doubtful else Relation.UNRELATED
+            by_rule, outdated = self._by_rule(ours, theirs)
             verdict = judged.get(rival, by_rule)
             if verdict is Relation.DOUBTFUL or (verdict is Relation.REPLACES and hearsay and new is entry):
                 doubts.append((old, new, _UNSURE))
             elif verdict is Relation.REPLACES and (objection := self._replace(old, new, outdated)):
                 doubts.append((old, new, objection))
-        for old, new, reason in doubts[:_MOST_DOUBTS]:
-            self.ledger.doubt(old, new, reason)
+        for number, (old, new, reason) in enumerate(doubts):
+            # A series of readings would flood the list, but no summary may go out of date unnoticed.
+            if number < _MOST_DOUBTS or old.memory.type == MemoryType.SUMMARY:
+                self.ledger.doubt(old, new, reason)
+
+    def _by_rule(self, older: list[Statement], newer: list[Statement]) -> tuple[Relation, list[Statement]]:
+        """The strongest bearing of any newer statement on any older one, and the older that are outdated."""
+        found = {part: {relation(part, later, self.embed) for later in newer} for part in older}
+        if outdated := [part for part, kinds in found.items() if Relation.REPLACES in kinds]:
+            return Relation.REPLACES, outdated
+        doubtful = any(Relation.DOUBTFUL in kinds for kinds in found.values())
+        return Relation.DOUBTFUL if doubtful else Relation.UNRELATED, []
 
     def _replace(self, old: Entry, new: Entry, outdated: list[Statement]) -> str | None:
         """Supersedes `old`, and carries on what is still true in it. Or says why a person must decide."""
