@@ -239,8 +239,11 @@ class _Scan:
             closeness = self.segment.vectors.closeness_to(slots[group], slots[group[far]])
             # Each of those was also compared with itself.
             closeness[far] = (closeness[far] * len(far) - 1) / (len(far) - 1)
-            # Above the median only, or among many like answers the odd one out would win.
-            centrality[group] = np.maximum(closeness - np.sort(closeness)[len(group) // 2], 0)
+            median = np.sort(closeness)[len(group) // 2]
+            # Near-duplicates, far closer to each other than to the query, share more than a name.
+            if 2 * (1 - median) > 1 - self.cosine[slots[group]].max():
+                # Above the median only, or among many like answers the odd one out would win.
+                centrality[group] = np.maximum(closeness - median, 0)
         return centrality
 
     def _best_windows(self, winners: tuple[Ints, Ints], position: NDArray[Any], count: int) -> Ints:

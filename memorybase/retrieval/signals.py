@@ -23,7 +23,7 @@ _BASELINE_PLACE, _LEAST_SPAN = 100, 0.4
 _FULL_MATCH = 0.5
 # What a word counts for in the turn before, and in the other turns within two.
 _JUST_BEFORE, _NEARBY = 0.7, 0.5
-_MOST_CENTRALITY = 0.4
+_MOST_DISCOUNT = 0.2
 _EPISODE_SECONDS = 3600
 _LEAST_LEADS = 3
 _MOST_CODE_HOLDERS = 20
@@ -60,7 +60,7 @@ def weigh(found: Candidates, similarity: Floats, centrality: Floats) -> Evidence
         needed = [k.term in date_terms or not date_terms for k in keywords]
     complete = np.logical_and.reduce(held[needed], initial=any(needed))
     # A memory that says little beyond a name is close to every query with that name.
-    distinct = similarity - np.minimum(centrality, _MOST_CENTRALITY)
+    distinct = similarity - np.minimum(centrality, _MOST_DISCOUNT * np.maximum(similarity, 0))
     return Evidence(similarity, distinct, found.weights @ held, share, complete, _is_subject(found))
 
 
