@@ -1,21 +1,17 @@
 """Measures search through the HTTP API of a real server, beside stock mem0."""
 
-import argparse
-import json
 from pathlib import Path
 
 from benchmarks import search_quality, search_speed
 from benchmarks.client import Api
+from benchmarks.locomo import data_option, read_conversations
 from benchmarks.server import Server
 
 _ENVIRONMENT = {"MEMORYBASE_RATE_LIMIT": "1000000/min"}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--data", type=Path, default=Path("../shared/data"), help="the folder with locomo.json"
-    )
+    parser = data_option(__doc__)
     parser.add_argument("--only", choices=["quality", "speed"])
     parser.add_argument(
         "--largest",
@@ -26,9 +22,7 @@ def main() -> None:
     )
     parser.add_argument("--keep", type=Path, help="a data folder that keeps the timed bases for the next run")
     options = parser.parse_args()
-    if not (path := options.data / "locomo.json").is_file():
-        parser.error(f"{path} is missing. Name its folder with --data; docs/benchmarks.md gives its shape.")
-    conversations = json.loads(path.read_bytes())
+    conversations = read_conversations(options.data)
     if options.only != "speed":
         with Server(env=_ENVIRONMENT) as server:
             search_quality.run(Api(server), conversations)

@@ -44,8 +44,8 @@ def _milliseconds(ask: Ask, query: str) -> float:
     return 1000 * (time.perf_counter() - start)
 
 
-def _medians(asks: Sequence[Ask], queries: Sequence[str]) -> list[float]:
-    """They take turns over the same queries, so that a slow moment of the machine hits them alike."""
+def medians(asks: Sequence[Ask], queries: Sequence[str]) -> list[float]:
+    """They take turns over the same queries, so that a slow moment hits them alike."""
     times: list[list[float]] = [[] for _ in asks]
     for number in range(_ROUNDS):
         for ask, taken in zip(asks, times, strict=True):
@@ -58,7 +58,8 @@ def _stock_copy(server: Server, base: str) -> StockMem0:
     stock = StockMem0()
     with closing(sqlite3.connect(server.data_dir / "memorybase.sqlite3")) as database:
         rows = database.execute(
-            "SELECT content, vectors FROM bases_memory JOIN bases_embedding ON memory_id = row WHERE base_id = ?",
+            "SELECT content, vectors FROM bases_memory JOIN bases_embedding ON memory_id = row "
+            "WHERE base_id = ?",
             [uuid.UUID(base).hex],
         )
         while batch := rows.fetchmany(5000):
@@ -70,7 +71,7 @@ def _stock_copy(server: Server, base: str) -> StockMem0:
 def _against_mem0(api: Api, server: Server, base: str, size: int, queries: list[str]) -> None:
     stock = _stock_copy(server, base)
     api.reconnect()
-    ours, theirs = _medians([lambda query: api.search(base, query), stock.search], queries)
+    ours, theirs = medians([lambda query: api.search(base, query), stock.search], queries)
     report(f"Median search of {size:,} memories, over HTTP", ours, " ms")
     report("  stock mem0, in-process", theirs, " ms")
     report("  times as fast", theirs / ours, "x", least=_SPEED_UPS[size])
@@ -93,7 +94,7 @@ def _one_user(api: Api, memories: list[dict[str, Any]], queries: list[str]) -> N
     owned = [{**memory, "user_id": f"user-{n % (LARGE // 100)}"} for n, memory in enumerate(memories)]
     crowd = api.base("many users", "fast", owned, reuse=True)
     alone = api.base("one user", "fast", owned[:: LARGE // 100], reuse=True)
-    among, apart = _medians(
+    among, apart = medians(
         [
             lambda text: api.search(crowd, text, user_id="user-0"),
             lambda text: api.search(alone, text, user_id="user-0"),
@@ -117,7 +118,7 @@ def _english(api: Api, server: Server, base: str, queries: list[str]) -> None:
         lambda query: api.search(base, query, rerank=True),
         lambda query: api.search(base, query, filters={"type": "fact"}),
     ]
-    for name, taken in zip(["warm", "with rerank", "with a filter"], _medians(asks, queries), strict=True):
+    for name, taken in zip(["warm", "with rerank", "with a filter"], medians(asks, queries), strict=True):
         report(f"  median, {name}", taken, " ms")
     status = Path(f"/proc/{server.process.popen.pid}/status").read_text()
     peak = re.search(r"VmHWM:\s+(\d+) kB", status)

@@ -34,6 +34,7 @@ class Input(BaseModel):
 
 
 I = TypeVar("I", bound=Input)  # noqa: E741
+J = TypeVar("J")
 
 
 def parse(kind: type[I], data: object, *, from_text: bool = False) -> I:
@@ -96,27 +97,37 @@ def _in_utc(moment: datetime) -> datetime:
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _check_json(value: object, depth: int) -> None:
+def _check_json(value: object, most_levels: int, level: int = 1) -> None:
     if isinstance(value, dict | list):
-        if depth > limits.METADATA_DEPTH:
-            raise ValueError(f"Must be nested at most {limits.METADATA_DEPTH} levels deep")
-        if len(value) > limits.METADATA_BYTES:
-            raise ValueError(_TOO_BIG)
+        if level > most_levels:
+            raise ValueError(f"Must be nested at most {most_levels} levels deep")
         for item in [*value, *value.values()] if isinstance(value, dict) else value:
-            _check_json(item, depth + 1)
+            _check_json(item, most_levels, level + 1)
     elif isinstance(value, str):
         storable(value)
     elif isinstance(value, float) and not math.isfinite(value):
         raise ValueError("Must not hold NaN or Infinity")
 
 
-_TOO_BIG = f"Must be at most {limits.METADATA_BYTES // limits.KIB} KiB as JSON"
+def _compact(value: object) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    except RecursionError:
+        raise ValueError("Is nested too deeply") from None
 
 
 def _metadata(value: dict[str, Any]) -> dict[str, Any]:
-    _check_json(value, 1)
-    if len(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()) > limits.METADATA_BYTES:
-        raise ValueError(_TOO_BIG)
+    if len(_compact(value).encode(errors="replace")) > limits.METADATA_BYTES:
+        raise ValueError(f"Must be at most {limits.METADATA_BYTES // limits.KIB} KiB as JSON")
+    _check_json(value, limits.METADATA_DEPTH)
+    return value
+
+
+def json_value(value: J) -> J:
+    """Any JSON that is no longer than a message."""
+    if len(value if isinstance(value, str) else _compact(value)) > limits.MESSAGE:
+        raise ValueError(f"Must be at most {limits.MESSAGE} characters as JSON")
+    _check_json(value, limits.VALUE_DEPTH)
     return value
 
 
@@ -124,6 +135,9 @@ Label = Annotated[str, Field(max_length=limits.LABEL), AfterValidator(filled)]
 Content = Annotated[str, Field(max_length=limits.CONTENT), AfterValidator(filled)]
 Tags = Annotated[list[Label], Field(max_length=limits.TAGS)]
 Metadata = Annotated[dict[str, Any], AfterValidator(_metadata)]
+JsonValue = Annotated[Any, AfterValidator(json_value)]
+Seconds = Annotated[int, Field(ge=1, le=limits.DURATION_SECONDS)]
+TimeToLive = Annotated[float, Field(gt=0, le=limits.DURATION_SECONDS, description="Seconds.")]
 Share = Annotated[float, Field(ge=0, le=1)]
 ResultCount = Annotated[int, Field(ge=1, le=limits.RESULTS)]
 Id = Annotated[UUID, _from_text(UUID, "a UUID")]

@@ -24,6 +24,15 @@ class StrategyType(models.TextChoices):
     FACTS = "facts", "Facts"
 
 
+class Policy(models.TextChoices):
+    """What a session leaves in long-term memory when it ends."""
+
+    CARRY_ALL = "carry_all", "Everything that the base's strategies keep"
+    FACTS_ONLY = "facts_only", "Facts and preferences"
+    EXPLICIT_ONLY = "explicit_only", "Only what the user asked to have remembered"
+    NONE = "none", "Nothing, and the session is emptied"
+
+
 class MemoryStrategy(RecallConfig):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="strategies")

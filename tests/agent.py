@@ -25,6 +25,9 @@ class Agent:
     def post(self, path, body=None, headers=None):
         return self.request("POST", path, body, headers)
 
+    def put(self, path, body):
+        return self.request("PUT", path, body)
+
     def patch(self, path, body):
         return self.request("PATCH", path, body)
 

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from django.db.models import Model, Q, QuerySet
 
-from memorybase.access.models import Permission
+from memorybase.access.models import Layer, Permission
 from memorybase.bases.models import Memory, MemoryBase, MemoryQuerySet
 from memorybase.errors import Forbidden, NotFound
 from memorybase.inputs import Scoped
@@ -17,6 +17,7 @@ from memorybase.prepared import fetch
 M = TypeVar("M", bound=Model)
 S = TypeVar("S", bound=Scoped)
 
+ALL_LAYERS = frozenset(Layer.values)
 _WIDTH = {permission: width for width, permission in enumerate(Permission.values)}
 
 
@@ -38,6 +39,7 @@ class Caller:
     agent_id: str | None = None
     key_id: UUID | None = None
     expires_at: datetime | None = None
+    layers: frozenset[str] = ALL_LAYERS
 
     @property
     def scope(self) -> dict[str, str]:
@@ -54,13 +56,24 @@ class Caller:
                 f"This needs a key with the {permission} permission. This key has {self.permission}."
             )
 
+    def require_layers(self, *layers: str) -> None:
+        if lacking := sorted(set(layers) - self.layers):
+            raise Forbidden(f"This touches a layer that the key does not have: {', '.join(lacking)}.")
+
+    def require_whole_agent(self) -> None:
+        self.require_layers(*ALL_LAYERS)
+        if self.user_id:
+            raise Forbidden("This affects every user of an agent, and the key is bound to one of them.")
+
     def require_whole_base(self) -> None:
+        self.require_layers(*ALL_LAYERS)
         if self.scope:
             raise Forbidden(
                 "This affects every user and agent of a base, and the key is bound to one of them."
             )
 
     def require_whole_account(self) -> None:
+        self.require_layers(*ALL_LAYERS)
         if self.base_id or self.scope:
             raise Forbidden("This needs a key that is not bound to a base, a user or an agent.")
 

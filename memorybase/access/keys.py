@@ -8,11 +8,13 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from pydantic import Field
 
-from memorybase.access.caller import Caller
-from memorybase.access.models import Account, ApiKey, Permission
+from memorybase.access.caller import ALL_LAYERS, Caller
+from memorybase.access.models import Account, ApiKey, Layer, Permission
 from memorybase.errors import Forbidden, Invalid, Problem
-from memorybase.inputs import Id, Label, Scoped, Time, not_built
+from memorybase.inputs import Id, Label, Scoped, Time
 from memorybase.prepared import fetch
+
+Layers = Annotated[list[Annotated[Layer, Field(strict=False)]], Field(min_length=1, max_length=len(Layer))]
 
 
 class Unauthenticated(Problem):
@@ -24,7 +26,7 @@ class KeyRequest(Scoped):
     name: Label = "Unnamed key"
     permission: Annotated[Permission, Field(strict=False)] = Permission.READ
     base: Id | None = None
-    layers: Annotated[None, not_built("Limiting a key to layers")] = None
+    layers: Layers | None = Field(None, description="The layers of memory that it may touch. All by default.")
     expires_at: Time | None = None
 
 
@@ -37,6 +39,8 @@ def _refuse_wider(caller: Caller, request: KeyRequest) -> None:
     for name, bound in {"base": caller.base_id, **caller.scope}.items():
         if bound is not None and getattr(request, name) != bound:
             raise Forbidden(f"A key cannot make a wider key. Set {name} to this key's own.")
+    if not caller.layers.issuperset(request.layers or ALL_LAYERS):
+        raise Forbidden("A key cannot make a wider key. Set layers to this key's own, or to fewer.")
     if caller.expires_at and (request.expires_at is None or request.expires_at > caller.expires_at):
         raise Forbidden(
             "A key cannot make a key that outlives it. Set expires_at to this key's own, or earlier."
@@ -56,7 +60,7 @@ def create_key(caller: Caller, request: KeyRequest) -> tuple[ApiKey, str]:
         digest=_digest(secret),
         prefix=secret[:9],
         base=base,
-        **request.model_dump(exclude={"base", "layers"}),
+        **request.model_dump(exclude={"base"}),
     )
     return key, secret
 
@@ -73,6 +77,5 @@ def authenticate(secret: str) -> Caller:
         raise Unauthenticated("The key is unknown or revoked, or its account is disabled.")
     if key.expires_at and key.expires_at <= timezone.now():
         raise Unauthenticated("The key has expired. Make a new one.")
-    return Caller(
-        key.account_id, key.permission, key.base_id, key.user_id, key.agent_id, key.id, key.expires_at
-    )
+    bounds = (key.permission, key.base_id, key.user_id, key.agent_id)
+    return Caller(key.account_id, *bounds, key.id, key.expires_at, frozenset(key.layers or ALL_LAYERS))

@@ -18,6 +18,12 @@ class Permission(models.TextChoices):
     MANAGE = "manage"
 
 
+class Layer(models.TextChoices):
+    PERSISTENT = "persistent", "Long-term memory"
+    CONTEXTUAL = "contextual", "Sessions' messages"
+    EPHEMERAL = "ephemeral", "Working memory"
+
+
 class ApiKey(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     account = models.ForeignKey(Account, models.CASCADE, related_name="keys")
@@ -28,5 +34,6 @@ class ApiKey(models.Model):
     base = models.ForeignKey("bases.MemoryBase", models.CASCADE, null=True, related_name="keys")
     user_id = models.CharField(max_length=limits.LABEL, null=True)
     agent_id = models.CharField(max_length=limits.LABEL, null=True)
+    layers = models.JSONField(null=True, help_text="Null for all of them.")
     expires_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField(auto_now_add=True)

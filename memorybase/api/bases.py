@@ -14,7 +14,7 @@ def _describe(caller: Caller, base_id: UUID) -> BaseBody:
 
 
 class Bases(Endpoint):
-    @Operation("List the bases", "read", {200: Page[BaseBody]}, query=Paging)
+    @Operation("List the bases", "read", {200: Page[BaseBody]}, query=Paging, layers=())
     def get(self, query: Paging) -> Page[BaseBody]:
         return page(self.request, query, with_counts(self.caller.bases()), describe_base)
 
@@ -26,7 +26,7 @@ class Bases(Endpoint):
 
 
 class Base(Endpoint):
-    @Operation("Get a base", "read", {200: BaseBody})
+    @Operation("Get a base", "read", {200: BaseBody}, layers=())
     def get(self, base: MemoryBase) -> BaseBody:
         return _describe(self.caller, base.id)
 

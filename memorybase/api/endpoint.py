@@ -18,6 +18,7 @@ from rest_framework.views import APIView
 
 from memorybase import limits
 from memorybase.access.caller import Caller
+from memorybase.access.models import Layer
 from memorybase.api import idempotency, reading
 from memorybase.api.authentication import KeyAuthentication
 from memorybase.api.schema import parameters_of, schema_of
@@ -45,6 +46,8 @@ class Endpoint(APIView):
     parser_classes = []
     renderer_classes = [JSONRenderer]
     metadata_class = None
+    # The layers of memory that a key needs here, unless an operation names others.
+    layers: tuple[str, ...] = (Layer.PERSISTENT,)
 
     @property
     def caller(self) -> Caller:
@@ -79,11 +82,14 @@ class Operation:
     query: type[Input] | None = None
     # For a body that has more than one shape: picks the type to check it against.
     choose: Callable[[object], type[Input]] | None = None
+    # For a body that may also be YAML: reads it.
+    yaml: Callable[[bytes], object] | None = None
+    layers: tuple[str, ...] | None = None
 
     def __call__(self, method: Method) -> Method:
         @wraps(method)
         def serve(view: Endpoint, request: Request, **ids: Any) -> HttpResponseBase:
-            return self._serve(partial(method, view), view.caller, request._request, ids)
+            return self._serve(partial(method, view), view, request._request, ids)
 
         return self._documented(serve)
 
@@ -96,12 +102,13 @@ class Operation:
         return "file" in getattr(self.body, "model_fields", ())
 
     def _serve(
-        self, method: Method, caller: Caller, request: HttpRequest, given: dict[str, Any]
+        self, method: Method, view: Endpoint, request: HttpRequest, given: dict[str, Any]
     ) -> HttpResponseBase:
-        base_id = given.pop("base_id", None)
+        caller, base_id = view.caller, given.pop("base_id", None)
         if base_id:
             given["base"] = caller.base(base_id)
         caller.require(self.permission)
+        caller.require_layers(*(view.layers if self.layers is None else self.layers))
         query = parse(self._query or Input, reading.single_values(request.GET), from_text=True)
         if self.query:
             given["query"] = query
@@ -109,7 +116,8 @@ class Operation:
         if self._is_form:
             given["body"] = parse(self.body, reading.form(request), from_text=True)
         elif self.body:
-            data = reading.decode(raw := reading.body_bytes(request))
+            raw = reading.body_bytes(request)
+            data = self.yaml(raw) if self.yaml and reading.is_yaml(request, raw) else reading.decode(raw)
             given["body"] = parse(self.choose(data) if self.choose else self.body, data)
 
         act = partial(self._act, method, given)
@@ -148,7 +156,8 @@ class Operation:
             status: kind and schema_of(kind, "serialization") for status, kind in self.answers.items()
         }
         responses["default"] = OpenApiResponse(schema_of(ErrorBody, "serialization"), "An error.")
-        media_type = "multipart/form-data" if self._is_form else "application/json"
+        media_types = ["multipart/form-data" if self._is_form else "application/json"]
+        media_types += ["application/yaml"] if self.yaml else []
         view_name, module = serve.__qualname__.partition(".")[0], serve.__module__.rpartition(".")[2]
         return extend_schema(
             operation_id=f"{serve.__name__}{view_name}",
@@ -156,7 +165,7 @@ class Operation:
             summary=self.summary,
             description=f"{serve.__doc__ or ''}\n\nNeeds the `{self.permission}` permission.".strip(),
             parameters=parameters,
-            request={media_type: schema_of(self.body)} if self.body else None,
+            request=dict.fromkeys(media_types, schema_of(self.body)) if self.body else None,
             responses=responses,
         )(serve)
 

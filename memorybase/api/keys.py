@@ -9,6 +9,8 @@ from memorybase.api.shapes import KeyBody, NewKeyBody, describe_key
 
 
 class Keys(Endpoint):
+    layers = ()
+
     @Operation("List the keys", "manage", {200: Page[KeyBody]}, query=Paging)
     def get(self, query: Paging) -> Page[KeyBody]:
         return page(self.request, query, keys_of(self.caller), describe_key)
@@ -21,6 +23,8 @@ class Keys(Endpoint):
 
 
 class Key(Endpoint):
+    layers = ()
+
     @Operation("Revoke a key", "manage", NO_CONTENT)
     def delete(self, key_id: UUID) -> None:
         one(keys_of(self.caller), "key", id=key_id).delete()

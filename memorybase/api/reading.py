@@ -31,6 +31,12 @@ def body_bytes(request: HttpRequest) -> bytes:
     raise TooLarge(f"The body is over the limit of {limits.BODY_BYTES // limits.MIB} MiB. Send it in parts.")
 
 
+def is_yaml(request: HttpRequest, data: bytes) -> bool:
+    """curl calls any file a form, so a body that does not say JSON, or look like it, is taken for YAML."""
+    kind = request.content_type or ""
+    return "yaml" in kind or not ("json" in kind or data.lstrip().startswith(b"{"))
+
+
 def decode(data: bytes) -> object:
     """NaN and lone surrogates pass here, so that the field that holds one can be named."""
     try:

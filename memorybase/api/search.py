@@ -3,11 +3,11 @@ from django.utils import timezone
 from typing_extensions import TypedDict
 
 from memorybase.api.endpoint import Endpoint, Operation
+from memorybase.api.findings import AnswerBody, describe_findings
 from memorybase.api.paging import Page
-from memorybase.api.shapes import AnswerBody, describe_answer
 from memorybase.bases.models import MemoryBase
 from memorybase.engine import catalogue
-from memorybase.memories.search import SearchRequest, recall
+from memorybase.sessions.layers import LayeredSearch, search_layers
 from metrics.recall import last_hour
 from metrics.shapes import RecallBody, describe_recall
 
@@ -29,10 +29,10 @@ def _rate(bases: QuerySet[MemoryBase]) -> RateBody:
 
 
 class Search(Endpoint):
-    @Operation("Search a base", "read", {200: AnswerBody}, body=SearchRequest)
-    def post(self, base: MemoryBase, body: SearchRequest) -> AnswerBody:
+    @Operation("Search a base", "read", {200: AnswerBody}, body=LayeredSearch, layers=())
+    def post(self, base: MemoryBase, body: LayeredSearch) -> AnswerBody:
         """With a `user_id`: that user's memories and the shared ones. Without: only the shared ones."""
-        return describe_answer(recall(self.caller, base, body))
+        return describe_findings(search_layers(self.caller, base, body), body)
 
 
 class Recall(Endpoint):
@@ -48,6 +48,8 @@ class BaseRecall(Endpoint):
 
 
 class Profiles(Endpoint):
+    layers = ()
+
     @Operation("List the embedding profiles", "read", {200: Page[ProfileBody]})
     def get(self) -> Page[ProfileBody]:
         results: list[ProfileBody] = [

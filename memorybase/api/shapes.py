@@ -9,7 +9,6 @@ from memorybase.bases.shapes import IdText, MemoryBody, TimeText, describe_memor
 from memorybase.errors import ErrorBody
 from memorybase.jobs.models import Job
 from memorybase.memories.reembed import reembedding_job
-from memorybase.memories.search import Answer
 from memorybase.retrieval.query import Hit
 from strategies.models import MemoryStrategy, RecallConfig
 
@@ -84,13 +83,7 @@ class JobBody(TypedDict):
 class HitBody(MemoryBody):
     score: float
     explain: NotRequired[dict[str, float]]
-
-
-class AnswerBody(TypedDict):
-    results: list[HitBody]
-    retrieval_id: IdText
-    degraded: bool
-    hint: NotRequired[str]
+    layer: NotRequired[str]
 
 
 def _config(config: RecallConfig) -> ConfigBody:
@@ -140,7 +133,7 @@ def describe_key(key: ApiKey) -> KeyBody:
         "base": str(key.base_id) if key.base_id else None,
         "user_id": key.user_id,
         "agent_id": key.agent_id,
-        "layers": None,
+        "layers": key.layers,
         "expires_at": iso(key.expires_at),
         "created_at": iso(key.created_at),
     }
@@ -160,20 +153,9 @@ def describe_job(job: Job) -> JobBody:
     }
 
 
-def _describe_hit(hit: Hit) -> HitBody:
+def describe_hit(hit: Hit) -> HitBody:
     body = cast(HitBody, describe_memory(hit.memory))
     body["score"] = hit.score
     if hit.shares is not None:
         body["explain"] = hit.shares
-    return body
-
-
-def describe_answer(answer: Answer) -> AnswerBody:
-    body: AnswerBody = {
-        "results": [_describe_hit(hit) for hit in answer.found.hits],
-        "retrieval_id": str(answer.retrieval_id),
-        "degraded": answer.found.degraded,
-    }
-    if answer.hint:
-        body["hint"] = answer.hint
     return body

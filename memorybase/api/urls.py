@@ -4,6 +4,7 @@ from django.urls import include, path, re_path
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 
 from memorybase.api import (
+    agents,
     bases,
     failures,
     files,
@@ -13,20 +14,41 @@ from memorybase.api import (
     memories,
     review,
     search,
+    sessions,
     strategies,
     templates,
+    working,
 )
 
 app_name = "api"
 
 B = "bases/<uuid:base_id>/"
 M = f"{B}memories/<uuid:memory_id>/"
+S = f"{B}sessions/<str:session_id>/"
 
 # Routes are tried in order, so the busiest come first.
 ROUTES = [
     path(f"{B}search/", search.Search.as_view()),
     path(f"{B}memories/", memories.Memories.as_view()),
     path(f"{B}capture/", memories.Capture.as_view()),
+    path(f"{S}messages/", sessions.Messages.as_view()),
+    path(f"{S}context/", sessions.Context.as_view()),
+    path(f"{S}search/", sessions.MessageSearch.as_view()),
+    path(f"{S}end/", sessions.End.as_view()),
+    path(f"{S}begin/", working.Begin.as_view()),
+    path(f"{S}tool/", working.Tool.as_view()),
+    path(f"{S}finish/", working.Finish.as_view()),
+    path(f"{S}working/", working.Working.as_view()),
+    path(f"{S}storage/", working.Items.as_view()),
+    path(f"{S}storage/<path:key>/", working.Item.as_view()),
+    path(f"{S}actions/", working.Actions.as_view()),
+    path(f"{S}interactions/", working.Interactions.as_view()),
+    path(f"{S}reflection/", working.Reflection.as_view()),
+    path(f"{S}suggestion/", working.Suggestion.as_view()),
+    path(S, sessions.Session.as_view()),
+    path(f"{B}sessions/", sessions.Sessions.as_view()),
+    path(f"{B}agents/", agents.Agents.as_view()),
+    path(f"{B}agents/<path:agent_id>/", agents.Agent.as_view()),
     path(M, memories.Memory.as_view()),
     path(f"{M}history/", memories.History.as_view()),
     path(f"{M}restore/", memories.Restore.as_view()),
@@ -60,6 +82,7 @@ urlpatterns = [
     path("api/v1/", include(ROUTES)),
     path("api/v1/schema/", SpectacularAPIView.as_view(), name="schema"),
     path("api/v1/docs/", _docs, name="docs"),
+    path("api/agents/<path:agent_id>/memory/ltm", agents.LongTerm.as_view()),
     path("healthz", health.healthz),
     re_path(r"^api/", failures.no_route),
 ]

@@ -12,6 +12,7 @@ from kombu.exceptions import OperationalError
 
 from memorybase.errors import Conflict, NotFound
 from memorybase.jobs.models import Job
+from memorybase.jobs.run import stopping
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ def wait(job: Job, seconds: float) -> Job:
     """The job once it has ended, or as it stands after `seconds`."""
     deadline = time.monotonic() + seconds
     pause = 0.01
-    while job.is_open and (left := deadline - time.monotonic()) > 0:
+    while job.is_open and not stopping.is_set() and (left := deadline - time.monotonic()) > 0:
         time.sleep(min(pause, left))
         pause = min(pause * 1.3, 0.25)
         job = reload(job)

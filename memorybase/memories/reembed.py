@@ -1,5 +1,7 @@
 """Moves a base to another embedding profile. Searches use the old vectors until the last new one is made."""
 
+from collections.abc import Callable
+
 from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 
@@ -13,6 +15,8 @@ from memorybase.memories.writer import embed
 from memorybase.retrieval.cache import index
 
 KIND = "reembed"
+# Whatever else has vectors of a base's profile. Each is given the base, and a function to call now and then.
+AFTER_SWITCH: list[Callable[[MemoryBase, Callable[[], None]], None]] = []
 _BATCH = 50
 _DELETE_BATCH = 2_000
 
@@ -67,6 +71,9 @@ def reembed(run: Run) -> None:
             _embed_batch(run, base, profile, batch, progress=(done, total))
     _drop_other_vectors(run, base, profile)
     index.drop(base.id)
+    base.active_embedding = profile
+    for follow in AFTER_SWITCH:
+        follow(base, lambda: run.progress(done, total))
     run.succeed({"embedding": profile, "memories": total})
 
 

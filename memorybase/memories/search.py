@@ -1,6 +1,7 @@
 """Search, and the log of agents' attempts that the recall rate is made from."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Self
 from uuid import UUID
 
@@ -13,19 +14,21 @@ from memorybase.bases.filters import SearchFilters
 from memorybase.bases.models import MemoryBase
 from memorybase.engine import engine_for
 from memorybase.errors import Forbidden, Invalid, NotFound, Unavailable
-from memorybase.inputs import ResultCount, Scoped, Share, filled, not_built
+from memorybase.inputs import ResultCount, Scoped, Share, filled
 from memorybase.memories.remember import require_active
 from memorybase.prepared import assign, fetch, unsynced_transaction
 from memorybase.retrieval.query import Cutoff, Found, Query
 from memorybase.retrieval.stored import ProfileChanged
 from metrics.recall import log_attempt
-from strategies.models import MemoryStrategy, RecallConfig
+from strategies.models import MemoryStrategy
+
+QueryText = Annotated[str, Field(max_length=limits.QUERY), AfterValidator(filled)]
 
 _NO_USER_HINT = "Without a user_id, only shared memories are searched. Pass a user_id, or all_users: true."
 
 
 class SearchRequest(Scoped):
-    query: Annotated[str, Field(max_length=limits.QUERY), AfterValidator(filled)]
+    query: QueryText
     all_users: bool = False
     filters: SearchFilters | None = None
     limit: ResultCount | None = Field(
@@ -34,10 +37,6 @@ class SearchRequest(Scoped):
     threshold: Share | None = Field(None, description="Overrides their similarity_threshold.")
     rerank: bool = Field(False, description="Blend a cross-encoder into the top of the ranking. Slower.")
     explain: bool = Field(False, description="Give each signal's share of each result's rank.")
-    layers: Annotated[None, not_built("Searching layers")] = None
-    session_id: Annotated[
-        None, not_built("Searching a session (to narrow by one, use filters.session_id)")
-    ] = None
 
     @model_validator(mode="after")
     def _one_way_to_name_users(self) -> Self:
@@ -54,10 +53,7 @@ class Answer:
 
 
 def _query(base: MemoryBase, request: SearchRequest) -> Query:
-    def cutoff(config: RecallConfig) -> Cutoff:
-        threshold = config.similarity_threshold if request.threshold is None else request.threshold
-        return Cutoff(request.limit or config.max_memories, threshold)
-
+    cutoff = partial(Cutoff.of, limit=request.limit, threshold=request.threshold)
     return Query(
         text=request.query,
         cutoff=cutoff(base),

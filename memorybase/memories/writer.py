@@ -26,15 +26,19 @@ class Embedded:
     vectors: dict[str, Floats]
     unreadable: set[str]
 
+    def columns(self, text: str) -> dict[str, Any]:
+        """A text's vectors, as a row holds them."""
+        vectors, trusted = self.vectors[text], text not in self.unreadable
+        return {
+            "profile": self.profile,
+            "windows": len(vectors),
+            "trusted": trusted,
+            "vectors": stored.pack(vectors),
+        }
+
     def store(self, memories: Iterable[Memory]) -> None:
         Embedding.objects.bulk_create(
-            stored.pack(
-                memory,
-                self.profile,
-                self.vectors[memory.content],
-                trusted=memory.content not in self.unreadable,
-            )
-            for memory in memories
+            Embedding(memory=memory, **self.columns(memory.content)) for memory in memories
         )
 
 

@@ -2,10 +2,11 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import islice
+from typing import Protocol
 from uuid import UUID
 
 from django.conf import settings
@@ -19,8 +20,20 @@ from memorybase.retrieval.segment import Segment
 _BATCH = 2_000
 
 
+class Part(Hashable, Protocol):
+    """What one segment holds, and how it follows the database."""
+
+    @property
+    def base_id(self) -> UUID: ...
+
+    def is_stale(self, segment: Segment, revision: int) -> bool:
+        """Whether to start again from an empty segment."""
+
+    def catch_up(self, segment: Segment, revision: int) -> None: ...
+
+
 @dataclass(frozen=True)
-class Part:
+class _Memories:
     """The memories of one user, the shared ones (no `user_id`), or with `everyone` the whole base."""
 
     base_id: UUID
@@ -28,38 +41,33 @@ class Part:
     user_id: str | None = None
     everyone: bool = False
 
-    def memories(self) -> QuerySet[Memory]:
+    def is_stale(self, segment: Segment, revision: int) -> bool:
+        """A small user in a busy base is quicker to load than to follow."""
+        behind = 0 if segment.revision is None else revision - segment.revision
+        return behind > min(max(10 * len(segment), _BATCH), changes.KEPT)
+
+    def catch_up(self, segment: Segment, revision: int) -> None:
+        """Rows that are read here may be newer than `revision`. Applying their change again does no harm."""
         memories = Memory.objects.filter(base_id=self.base_id)
-        return memories if self.everyone else memories.filter(user_id=self.user_id)
+        memories = memories if self.everyone else memories.filter(user_id=self.user_id)
+        if segment.revision is None:
+            # A load that failed may have left some rows behind.
+            segment.remove(segment.rows.values.tolist())
+            self._add(segment, memories)
+        else:
+            log = Change.objects.filter(
+                base_id=self.base_id, revision__range=(segment.revision + 1, revision)
+            )
+            rows = list(set(log.values_list("row", flat=True)))
+            segment.remove(rows)
+            for start in range(0, len(rows), _BATCH):
+                self._add(segment, memories.filter(row__in=rows[start : start + _BATCH]))
+        segment.revision = revision
 
-
-def _add(segment: Segment, part: Part, memories: QuerySet[Memory]) -> None:
-    entries = stored.entries(stored.entry_rows(memories, part.profile).iterator(_BATCH))
-    while batch := list(islice(entries, _BATCH)):
-        segment.add(batch)
-
-
-def _catch_up(segment: Segment, part: Part, revision: int) -> None:
-    """Rows that are read here may be newer than `revision`. Applying their change again does no harm."""
-    if segment.revision is None:
-        # A load that failed may have left some rows behind.
-        segment.remove(segment.rows.values.tolist())
-        _add(segment, part, part.memories())
-    else:
-        log = Change.objects.filter(
-            base_id=part.base_id, revision__gt=segment.revision, revision__lte=revision
-        )
-        rows = list(set(log.values_list("row", flat=True)))
-        segment.remove(rows)
-        for start in range(0, len(rows), _BATCH):
-            _add(segment, part, part.memories().filter(row__in=rows[start : start + _BATCH]))
-    segment.revision = revision
-
-
-def _reloads_sooner(segment: Segment, revision: int) -> bool:
-    """A small user in a busy base is quicker to load than to follow."""
-    behind = 0 if segment.revision is None else revision - segment.revision
-    return behind > min(max(10 * len(segment), _BATCH), changes.KEPT)
+    def _add(self, segment: Segment, memories: QuerySet[Memory]) -> None:
+        entries = stored.entries(stored.entry_rows(memories, self.profile).iterator(_BATCH))
+        while batch := list(islice(entries, _BATCH)):
+            segment.add(batch)
 
 
 class IndexCache:
@@ -72,25 +80,25 @@ class IndexCache:
     @contextmanager
     def open(self, base: MemoryBase, user_id: str | None, *, all_users: bool) -> Iterator[list[Segment]]:
         """The locked segments that a search may see, each at least as new as `base`."""
-        parts = [Part(base.id, base.active_embedding, everyone=all_users)]
+        parts = [_Memories(base.id, base.active_embedding, everyone=all_users)]
         if user_id is not None:
             # The user's lock comes first, so that loading one user never holds up the others.
-            parts.insert(0, Part(base.id, base.active_embedding, user_id))
+            parts.insert(0, _Memories(base.id, base.active_embedding, user_id))
         with ExitStack() as locks:
-            yield [locks.enter_context(self._current(part, base.revision)) for part in parts]
+            yield [locks.enter_context(self.current(part, base.revision)) for part in parts]
 
-    def drop(self, base_id: UUID) -> None:
+    def drop(self, base_id: UUID, which: Callable[[Part], bool] = lambda part: True) -> None:
         with self._lock:
-            for part in [part for part in self._segments if part.base_id == base_id]:
+            for part in [part for part in self._segments if part.base_id == base_id and which(part)]:
                 self._evict(part)
 
     @contextmanager
-    def _current(self, part: Part, revision: int) -> Iterator[Segment]:
+    def current(self, part: Part, revision: int) -> Iterator[Segment]:
         segment = self._get(part, revision)
         with segment.lock:
             if segment.revision is None or segment.revision < revision:
                 try:
-                    _catch_up(segment, part, revision)
+                    part.catch_up(segment, revision)
                 finally:
                     self._resize(part, segment)
             yield segment
@@ -98,7 +106,7 @@ class IndexCache:
     def _get(self, part: Part, revision: int) -> Segment:
         with self._lock:
             segment = self._segments.get(part)
-            if segment is None or _reloads_sooner(segment, revision):
+            if segment is None or part.is_stale(segment, revision):
                 segment = self._segments[part] = Segment()
             self._segments.move_to_end(part)
             return segment

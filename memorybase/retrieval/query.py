@@ -7,6 +7,7 @@ from uuid import UUID
 from django.db.models import Q
 
 from memorybase.bases.models import Memory
+from strategies.models import RecallConfig
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,13 @@ class Cutoff:
 
     limit: int
     threshold: float
+
+    @classmethod
+    def of(cls, config: RecallConfig, limit: int | None, threshold: float | None) -> "Cutoff":
+        """A request's own limit and threshold override the base's and a strategy's."""
+        return cls(
+            limit or config.max_memories, config.similarity_threshold if threshold is None else threshold
+        )
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from uuid import UUID
 
 import numpy as np
 from django.db.models import FilteredRelation, Q, QuerySet
+from numpy.typing import NDArray
 
-from memorybase.bases.models import Embedding, Memory, MemoryType, State
+from memorybase.bases.models import Memory, MemoryType, State
 from memorybase.retrieval.segment import Entry
 from memorybase.retrieval.transformer import Floats
 
@@ -19,9 +20,12 @@ class ProfileChanged(Exception):
     """The base finished re-embedding after the search read it. Read the base again, and repeat."""
 
 
-def pack(memory: Memory, profile: str, vectors: Floats, *, trusted: bool) -> Embedding:
-    data = vectors.astype(_STORED).tobytes()
-    return Embedding(memory=memory, profile=profile, windows=len(vectors), trusted=trusted, vectors=data)
+def pack(vectors: Floats) -> bytes:
+    return vectors.astype(_STORED).tobytes()
+
+
+def unpack(data: bytes | memoryview, windows: int) -> NDArray[np.float16]:
+    return np.frombuffer(data, _STORED).reshape(windows, -1)
 
 
 def entry_rows(memories: QuerySet[Memory], profile: str) -> QuerySet[Memory, tuple[Any, ...]]:
@@ -45,7 +49,7 @@ def entries(rows: Iterator[tuple[Any, ...]]) -> Iterator[Entry]:
         yield Entry(
             row=row,
             text=text,
-            vectors=np.frombuffer(vectors, _STORED).reshape(windows, -1),
+            vectors=unpack(vectors, windows),
             trusted=trusted,
             created_at=created.timestamp(),
             expires_at=expires.timestamp() if expires else math.inf,

@@ -59,6 +59,8 @@ ROOT_URLCONF = "memorybase.site.urls"
 TIME_ZONE = "UTC"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.BODY_BYTES
+# The dialog of a base with the most strategies has about seven fields for each.
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 8 * limits.BATCH
 FILE_UPLOAD_TEMP_DIR = UPLOAD_DIR
 
 INSTALLED_APPS = [
@@ -66,6 +68,7 @@ INSTALLED_APPS = [
     "memorybase.dashboard",
     "memorybase.api",
     "memorybase.transfer",
+    "memorybase.sessions",
     "memorybase.memories",
     "memorybase.retrieval",
     "memorybase.access",
@@ -191,6 +194,8 @@ CELERY_BEAT_SCHEDULE = {
     task: {"task": task, "schedule": seconds, "options": {"expires": seconds}}
     for task, seconds in {
         "jobs.sweep": 10,
+        "sessions.end_idle": 15,
+        "sessions.drop_expired": 3600,
         "metrics.fold": 30,
         "metrics.prune": 3600,
         "bases.prune_changes": 3600,

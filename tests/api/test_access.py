@@ -19,16 +19,28 @@ OPERATIONS = [
     if hasattr(route.callback.view_class, method)
 ]
 WITH_IDS = [(method, route) for method, route in OPERATIONS if "<" in route]
-BODIES = {"restore/": {"version": 1}, "review_id>/": {"decision": "keep-both"}}
+APPENDS = ("messages/", "begin/", "tool/", "finish/")
+BODIES = {
+    "restore/": {"version": 1},
+    "review_id>/": {"decision": "keep-both"},
+    "search/": {"query": "secret"},
+    "key>/": {"value": 1},
+}
 
 
 @pytest.fixture
 def ids(api, base):
     """One of each of the owner's objects, by the name that routes give its id."""
+    session = f"bases/{base.id}/sessions/owners-session/"
+    ok(api.post(f"{session}begin/", {"input": "The owner's secret task"}))
+    ok(api.put(f"{session}storage/owners-item/", {"value": 1}))
     old, new = (base.memories.get(id=m["id"]) for m in api.remember_all(base, ["I am 30", "I am 31"]))
     return {
         "review_id": base.reviews.create(old=old, new=new).id,
         "base_id": base.id,
+        "session_id": "owners-session",
+        "agent_id": "owners-agent",
+        "key": "owners-item",
         "memory_id": api.remember(base, "The owner's secret recipe")["id"],
         "strategy_id": base.strategies.first().id,
         "key_id": ok(api.post("keys/", {"name": "The owner's key"}))["id"],
@@ -39,6 +51,7 @@ def ids(api, base):
 def call(agent, method, route, ids):
     path = re.sub(r"<\w+:(\w+)>", lambda found: str(ids[found[1]]), route)
     body = next((body for end, body in BODIES.items() if route.endswith(end)), {})
+    path += "?tool=search" if route.endswith("suggestion/") else ""
     return agent.request(method, path, body if method != "GET" else None)
 
 
@@ -60,9 +73,14 @@ def test_every_route_hides_an_account_from_an_outsider(api, base, ids, outsider,
 
 def test_an_outsider_cannot_reach_a_row_through_a_base_of_their_own(ids, outsider, make_base, make_agent):
     stranger, ids = make_agent(account=outsider), {**ids, "base_id": make_base(account=outsider).id}
-    nested = [(method, route) for method, route in WITH_IDS if route.count("<") > 1]
+    # An agent's id names no row, and has a profile in every base.
+    nested = [
+        (method, route) for method, route in WITH_IDS if route.count("<") > 1 and "agents/" not in route
+    ]
+    # An append would start a session of that name in the outsider's own base.
+    reading = [(method, route) for method, route in nested if not route.endswith(APPENDS) or method == "GET"]
 
-    assert {call(stranger, method, route, ids).status_code for method, route in nested} == {404}
+    assert {call(stranger, method, route, ids).status_code for method, route in reading} == {404}
 
 
 def test_lists_show_an_outsider_nothing_of_ours(api, base, ids, outsider, make_agent):
@@ -90,7 +108,7 @@ def test_a_read_key_can_only_look(ids, make_agent):
 
     allowed = {(m, route) for m, route in OPERATIONS if call(reader, m, route, ids).status_code != 403}
 
-    assert {route for method, route in allowed if method != "GET"} == {"bases/<uuid:base_id>/search/"}
+    assert {route.split("/")[-2] for method, route in allowed if method != "GET"} == {"search", "context"}
     assert not {("GET", "keys/"), ("GET", "bases/<uuid:base_id>/export.json")} & allowed
 
 
@@ -100,10 +118,10 @@ def test_a_write_key_cannot_manage(ids, make_agent):
         (method, route)
         for method, route in OPERATIONS
         if re.search("keys/|export|import", route)
-        or (method != "GET" and re.search(r"strategies/|^bases/(<[^/]+/)?$", route))
+        or (method != "GET" and re.search(r"strategies/|agents/|^bases/(<[^/]+/)?$", route))
     ]
 
-    assert len(managed) == 12
+    assert len(managed) == 14
     assert {call(writer, method, route, ids).status_code for method, route in managed} == {403}
 
 

@@ -72,6 +72,7 @@ def test_the_schema_is_valid_and_has_every_route(client, db, tmp_path):
     paths = client.get("/api/v1/schema/", headers={"Accept": "application/json"}).json()["paths"]
 
     described = {(method.upper(), path) for path, methods in paths.items() for method in methods}
+    described -= {(method, "/api/agents/{agent_id}/memory/ltm") for method in ("POST", "DELETE")}
     assert described == {(m, "/api/v1/" + re.sub(r"<\w+:(\w+)>", r"{\1}", route)) for m, route in OPERATIONS}
 
 

@@ -1,6 +1,6 @@
 """Capture: a conversation goes through the base's strategies, in a job."""
 
 from memorybase.memories.capture.job import KIND, start_capture, start_trial
-from memorybase.memories.capture.requests import CaptureRequest, TrialRequest
+from memorybase.memories.capture.requests import CaptureRequest, TransferRequest, TrialRequest
 
-__all__ = ["KIND", "CaptureRequest", "TrialRequest", "start_capture", "start_trial"]
+__all__ = ["KIND", "CaptureRequest", "TransferRequest", "TrialRequest", "start_capture", "start_trial"]

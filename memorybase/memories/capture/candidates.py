@@ -70,14 +70,15 @@ class Drafter:
         if len(echoed) == len(parts):
             return None
         text = text_of([part for part in parts if part not in echoed]) if echoed else kept.text
+        model = None if strategy.as_told else self.model
         source: SourceBody = {
             "kind": "capture",
-            "extractor": "llm" if self.model else "built-in",
+            "extractor": "llm" if model else "built-in",
             "messages": [_quote(utterance, text) for utterance in sources[:_MOST_QUOTED]],
             "strategy_type": strategy.type,
         }
-        if self.model:
-            source["model"] = self.model
+        if model:
+            source["model"] = model
         given = {
             name: getattr(self.request, name)
             for name in ("user_id", "agent_id", "session_id", "tags", "metadata")

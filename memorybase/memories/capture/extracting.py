@@ -38,11 +38,12 @@ _EARLIER = 2
 
 @dataclass(frozen=True)
 class Strategy:
-    """One that is only being tried has no `id`."""
+    """One that is only being tried has no `id`. `as_told` stands for no strategy, and never uses an LLM."""
 
     type: str
     prompt: str | None = None
     id: UUID | None = None
+    as_told: bool = False
 
 
 @dataclass

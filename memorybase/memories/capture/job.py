@@ -14,7 +14,6 @@ from memorybase.bases import changes
 from memorybase.bases.models import MemoryBase
 from memorybase.engine import llm
 from memorybase.errors import NotFound
-from memorybase.inputs import parse
 from memorybase.jobs.models import Job
 from memorybase.jobs.queue import enqueue
 from memorybase.jobs.run import Run, handler
@@ -24,9 +23,10 @@ from memorybase.memories.capture.judging import Judge
 from memorybase.memories.capture.ledger import Ledger
 from memorybase.memories.capture.marks import Scope, keys_of
 from memorybase.memories.capture.nearby import refresh
-from memorybase.memories.capture.requests import CaptureRequest, TrialRequest
+from memorybase.memories.capture.requests import CaptureRequest, TransferRequest, TrialRequest, read_payload
 from memorybase.memories.capture.result import describe_usage, left_out, report
 from memorybase.memories.capture.settling import Settlement
+from memorybase.memories.capture.transfers import harvest_session
 from memorybase.memories.models import TokenUsage
 from memorybase.memories.writer import Embedded, embed, writing
 from memorybase.retrieval import profiles
@@ -48,7 +48,7 @@ def _start(account_id: int, base: MemoryBase | None, request: CaptureRequest) ->
     return enqueue(
         KIND,
         account_id=account_id,
-        base_id=base and base.id,
+        base_id=base.id if base else None,
         payload=request.model_dump(mode="json"),
         user_id=request.user_id,
         agent_id=request.agent_id,
@@ -75,10 +75,10 @@ class _Capture:
     def __init__(self, run: Run) -> None:
         job = run.job
         self.run = run
-        self.request = parse(TrialRequest if "strategies" in job.payload else CaptureRequest, job.payload)
+        self.request = read_payload(job.payload)
         self.base = job.base or MemoryBase(active_embedding=profiles.FAST.name)
         self.scope = Scope(self.base, job.user_id, job.agent_id)
-        self.said = [message.utterance(job.created_at) for message in self.request.messages]
+        self.said = [message.utterance(job.created_at) for message in self.request.sources]
         self.llm = llm.Llm(self.report) if llm.is_configured() else None
         self.embed = lru_cache(_MOST_VECTORS)(self._embed)
         self.judge: Judge | None = None
@@ -104,14 +104,23 @@ class _Capture:
         return profiles.FAST.encoder.passage(text)
 
     def harvest(self) -> Harvest:
-        strategies = _strategies(self.base, self.request)
-        texts = [utterance.text for utterance in self.said if utterance.text.strip()]
+        if not isinstance(self.request, TransferRequest):
+            return self._extract()
+        if reason := self.request.reason:
+            self.warnings.append(reason)
+            return Harvest(skipped=[Skipped("", reason)])
+        return harvest_session(self.base, self.request, self.said, self._extract)
+
+    def _extract(self, strategies: list[Strategy] | None = None) -> Harvest:
+        strategies = _strategies(self.base, self.request) if strategies is None else strategies
+        said = self.said[: len(self.request.messages)]
+        texts = [utterance.text for utterance in said if utterance.text.strip()]
         if not (texts and strategies):
             self.warnings.append(_NO_STRATEGY if texts else _NO_TEXT)
             return Harvest(skipped=[Skipped(text, self.warnings[0]) for text in texts or [""]])
         if self.llm:
-            return by_llm(strategies, self.said, self.scope, self.llm, self.advance)
-        return by_extractors(strategies, self.said, self.embed, self.advance)
+            return by_llm(strategies, said, self.scope, self.llm, self.advance)
+        return by_extractors(strategies, said, self.embed, self.advance)
 
     def candidates(self, harvest: Harvest) -> tuple[list[Candidate], list[Skipped]]:
         model = self.llm.model if self.llm and harvest.kept else None
@@ -148,30 +157,32 @@ class _Capture:
         for attempt in count(1):
             refresh(self.base)
             revision = self.base.revision
-            if candidates and not self.request.dry_run:
-                self.scope.catch_up(self.run.update)
-            if self.judge:
-                self.judge.weigh([candidate.memory.content for candidate in candidates])
-            settlement = self.settle(candidates)
+            settlement = self._prepare(candidates)
             if self.request.dry_run or not candidates:
                 self.run.succeed(self.result(settlement, skipped))
                 return
             embedded = self._with_vectors(settlement, embedded)
             with writing(self.base, list(embedded.vectors), ready=embedded) as writer:
                 if writer.base.revision != revision:
-                    if (
-                        self.judge
-                        and attempt < _MOST_JUDGINGS
-                        and self.scope.changed_since(revision).exists()
-                    ):
+                    written = self.scope.changed_since(revision)
+                    if self.judge and attempt < _MOST_JUDGINGS and written.exists():
                         continue
-                    for batch in self.scope.unmarked(self.scope.changed_since(revision)):
+                    for batch in self.scope.unmarked(written):
                         self.scope.mark(batch)
                     settlement = self.settle(candidates)
+                # Settling again can leave a new remainder of some memory, which is embedded outside the lock.
                 if all(memory.content in writer.embedded.vectors for memory in settlement.ledger.new):
                     settlement.ledger.commit(writer)
                     self.run.succeed(self.result(settlement, skipped))
                     return
+
+    def _prepare(self, candidates: Sequence[Candidate]) -> Settlement:
+        """Settles them before the lock is taken. That holds unless someone writes to the base meanwhile."""
+        if candidates and not self.request.dry_run:
+            self.scope.catch_up(self.run.update)
+        if self.judge:
+            self.judge.weigh([candidate.memory.content for candidate in candidates])
+        return self.settle(candidates)
 
     def _with_vectors(self, settlement: Settlement, ready: Embedded | None) -> Embedded:
         profile = self.base.active_embedding

@@ -1,0 +1,96 @@
+"""Agents' profiles. An agent without one has the defaults."""
+
+from datetime import timedelta
+from typing import Annotated, Any
+
+import yaml
+from django.db import transaction
+from django.db.models import F
+from pydantic import AfterValidator, Field
+
+from memorybase import limits
+from memorybase.bases import changes
+from memorybase.bases.models import MemoryBase
+from memorybase.errors import Invalid, Problem, TooLarge
+from memorybase.inputs import Input, Label, Seconds, storable
+from memorybase.sessions import models
+from memorybase.sessions.models import AgentProfile, Interaction, Item, Session, ToolHabit
+from strategies.models import Policy
+
+PolicyChoice = Annotated[Policy, Field(strict=False)]
+Prompt = Annotated[str, Field(max_length=limits.CONTENT), AfterValidator(storable)]
+
+
+class ProfileRequest(Input):
+    """A field that is left out takes its default."""
+
+    agent_id: Label | None = Field(None, description="If given, it must be the one in the path.")
+    system_prompt: Prompt = models.SYSTEM_PROMPT
+    reflection_prompt: Prompt = models.REFLECTION_PROMPT
+    transfer_policy: PolicyChoice | None = Field(
+        None, description="facts_only by default. Naming one also lets sessions with no user transfer."
+    )
+    ltm_max_results: Annotated[int, Field(ge=0, le=limits.RESULTS)] = models.LTM_MAX_RESULTS
+    stm_window: Annotated[int, Field(ge=1, le=limits.BATCH)] = models.STM_WINDOW
+    idle_timeout: Seconds | None = Field(models.IDLE_TIMEOUT, description="Seconds, or null for never.")
+
+
+def read_yaml(data: bytes) -> Any:
+    """A profile's fields, from an agent's file with a `memory:` section, or from a file of just those fields.
+
+    The prompts may stand beside that section. The rest of such a file is the agent's own business.
+    """
+    if len(data) > limits.PROFILE_BYTES:
+        raise TooLarge(f"A profile's file may have at most {limits.PROFILE_BYTES // limits.KIB} KiB.")
+    try:
+        document = yaml.safe_load(data)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+        where = f" on line {mark.line + 1}" if mark else ""
+        cause = cause or "it is not UTF-8 or UTF-16 text, is nested too deeply, or has an impossible value"
+        raise Problem(f"The file is not valid YAML: {cause}{where}.", code="invalid_yaml") from None
+    if not isinstance(document, dict) or not isinstance(section := document.get("memory", document), dict):
+        raise Invalid.field(
+            "memory", "Must be a section with the profile's fields, such as `stm_window: 20`."
+        )
+    return {
+        name: document[name] for name in ("system_prompt", "reflection_prompt") if name in document
+    } | section
+
+
+def profile_of(base_id: Any, agent_id: str | None) -> AgentProfile:
+    stored = agent_id and AgentProfile.objects.filter(base_id=base_id, agent_id=agent_id).first()
+    return stored or AgentProfile(base_id=base_id, agent_id=agent_id or "")
+
+
+def named_policy(session: Session, profile: AgentProfile) -> str | None:
+    return session.transfer_policy or profile.transfer_policy
+
+
+def policy_of(session: Session, profile: AgentProfile) -> str:
+    return named_policy(session, profile) or Policy.FACTS_ONLY
+
+
+def _reschedule(base: MemoryBase, agent_id: str, idle_timeout: int | None) -> None:
+    idle_at = idle_timeout and F("last_activity_at") + timedelta(seconds=idle_timeout)
+    base.sessions.filter(agent_id=agent_id, state=Session.State.ACTIVE).update(idle_at=idle_at)
+
+
+@transaction.atomic
+def save_profile(base: MemoryBase, agent_id: str, request: ProfileRequest) -> AgentProfile:
+    """Open sessions follow it at once, but keep the system prompt that they began with."""
+    if request.agent_id not in (None, agent_id):
+        raise Invalid.field("agent_id", "Names another agent than the one being saved.")
+    fields = request.model_dump(exclude={"agent_id"})
+    profile, _ = changes.lock(base).agents.update_or_create(agent_id=agent_id, defaults=fields)
+    _reschedule(base, agent_id, profile.idle_timeout)
+    return profile
+
+
+@transaction.atomic
+def delete_profile(base: MemoryBase, agent_id: str) -> None:
+    """This ends the agent's working memory too. Its sessions and long-term memories stay."""
+    changes.lock(base).agents.filter(agent_id=agent_id).delete()
+    for kind in (Item, Interaction, ToolHabit):
+        kind.objects.filter(base=base, agent_id=agent_id, session=None).delete()
+    _reschedule(base, agent_id, models.IDLE_TIMEOUT)

@@ -1,0 +1,12 @@
+from django.apps import AppConfig
+
+
+class SessionsConfig(AppConfig):
+    name = "memorybase.sessions"
+    label = "agent_sessions"
+
+    def ready(self) -> None:
+        from memorybase.memories.reembed import AFTER_SWITCH
+        from memorybase.sessions.lookup import reembed_messages
+
+        AFTER_SWITCH.append(reembed_messages)

@@ -1,0 +1,202 @@
+"""The prompt for an agent's next call, from all three layers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Annotated
+
+import numpy as np
+from django.db.models import Q
+from pydantic import Field
+
+from memorybase import limits
+from memorybase.access.caller import Caller
+from memorybase.access.models import Layer
+from memorybase.bases.models import Memory, MemoryBase, MemoryType
+from memorybase.errors import Invalid
+from memorybase.inputs import Input
+from memorybase.memories.remember import require_active
+from memorybase.memories.search import QueryText, SearchRequest, recall, search
+from memorybase.retrieval.query import Cutoff, Hit
+from memorybase.sessions import budget, fencing
+from memorybase.sessions.agents import profile_of
+from memorybase.sessions.budget import Piece
+from memorybase.sessions.lookup import Question, find_messages, searchable
+from memorybase.sessions.models import Session
+from memorybase.sessions.transcript import live_messages
+from memorybase.sessions.turns import interactions_of
+from memorybase.sessions.window import ChatMessage, Exchange, window
+from memorybase.sessions.working import notes
+from metrics.recall import SUCCESS_ABOVE
+
+_PREFERENCES = 20
+_INTERACTIONS = 5
+# An older message must be more than loosely related to earn a place.
+_OLDER = Cutoff(limit=5, threshold=SUCCESS_ABOVE / 2)
+_QUOTED = 2_000
+# What the first message found gives way to an equally good match for the latest.
+_PRIMED = 0.6
+_USEFULNESS_OF_NOTES = {"current_task": 0.95, "plan_steps": 0.85, "variables": 0.7, "scratchpad": 0.6}
+
+
+class ContextRequest(Input):
+    query: QueryText | None = Field(None, description="What to recall for, in place of the latest message.")
+    max_tokens: Annotated[int, Field(ge=1)] | None = None
+
+
+@dataclass(frozen=True)
+class Context:
+    messages: list[ChatMessage]
+    memories: list[Hit]
+    preferences: list[Memory]
+    tokens: int
+    dropped: int
+
+
+@dataclass(frozen=True)
+class _Sources:
+    """With no `caller` it is a preview, and nothing counts toward the recall rate."""
+
+    base: MemoryBase
+    session: Session
+    caller: Caller | None
+
+    def has(self, layer: str) -> bool:
+        return self.caller is None or layer in self.caller.layers
+
+    def said(self, order: str) -> str | None:
+        messages = live_messages(self.session).filter(role="user", embedding__isnull=False).order_by(order)
+        return next((searchable(message)[: limits.QUERY] for message in messages[:1]), None)
+
+    def look_up(self, query: str, limit: int, *, counts: bool) -> list[Hit]:
+        user_id, agent_id = self.session.user_id, self.session.agent_id
+        request = SearchRequest(query=query, limit=limit, user_id=user_id, agent_id=agent_id)
+        if counts and self.caller:
+            return recall(self.caller, self.base, request).found.hits
+        return search(self.base, request).hits
+
+    def memories(self, latest: str | None, limit: int, *, asked: bool) -> list[Hit]:
+        """The first message is looked up afresh each time, so that a deleted memory never lingers."""
+        first = self.said("number")
+        unprimed = Session.objects.filter(row=self.session.row, primed=False)
+        priming = bool(first and self.caller and not self.session.primed and unprimed.update(primed=True))
+        weighed: list[tuple[float, Hit]] = []
+        if first and first != latest:
+            weighed += [(_PRIMED * hit.score, hit) for hit in self.look_up(first, limit, counts=priming)]
+        if latest:
+            counts = asked or (priming and first == latest)
+            weighed += [(hit.score, hit) for hit in self.look_up(latest, limit, counts=counts)]
+        best: dict[int, Hit] = {}
+        for _, hit in sorted(weighed, key=lambda pair: -pair[0]):
+            best.setdefault(hit.memory.row, hit)
+        return sorted(list(best.values())[:limit], key=lambda hit: -hit.score)
+
+    def preferences(self) -> list[Memory]:
+        if self.session.user_id is None:
+            return []
+        own = Memory.objects.live().filter(
+            base=self.base, user_id=self.session.user_id, type=MemoryType.USER_PREFERENCE
+        )
+        if agent_id := self.session.agent_id:
+            own = own.filter(Q(agent_id=agent_id) | Q(agent_id=None))
+        return list(own.order_by("-importance", "-created_at")[:_PREFERENCES])
+
+
+def _noted(section: str, text: str, usefulness: float, subject: object = None) -> Piece:
+    return Piece(usefulness, section, fencing.entry(text), subject=subject)
+
+
+def _long_term(hits: Sequence[Hit], preferences: Sequence[Memory]) -> Iterator[Piece]:
+    """A preference that the look-up found too is shown once."""
+    found = {hit.memory.row: hit for hit in hits}
+    for memory in preferences:
+        hit = found.pop(memory.row, None)
+        usefulness = max(0.5 + 0.3 * memory.importance, 0.2 + 0.7 * hit.score if hit else 0)
+        yield _noted("user_preferences", memory.content, usefulness, memory)
+    for hit in found.values():
+        dated = f"({hit.memory.created_at:%Y-%m-%d}) {hit.memory.content}"
+        yield _noted("long_term_memory", dated, 0.2 + 0.7 * hit.score, hit.memory)
+
+
+def _older(sources: _Sources, query: str, exchanges: Sequence[Exchange]) -> Iterator[Piece]:
+    start = min((message.number for exchange in exchanges for message in exchange.members), default=1)
+    if start > 1:
+        found = find_messages(
+            sources.session, Question.of(sources.base, query, _OLDER), among=np.arange(start)
+        )
+        for message, score in sorted(found, key=lambda pair: pair[0].number):
+            text = f"{message.name or message.role}: {fencing.shortened(searchable(message), _QUOTED)}"
+            yield _noted("earlier_in_this_session", text, 0.7 * score.value + message.priority - 0.5)
+
+
+def _working(session: Session) -> Iterator[Piece]:
+    for interaction in reversed(interactions_of(session).order_by("-id")[:_INTERACTIONS]):
+        yield _noted("past_interactions", interaction.summary, 0.2)
+    for field, line in notes(session):
+        text = f"{field}: {fencing.shortened(line, _QUOTED)}"
+        yield _noted("working_memory", text, _USEFULNESS_OF_NOTES.get(field, 0.4))
+
+
+def _recent(exchanges: Sequence[Exchange]) -> Iterator[Piece]:
+    """All but the latest. What the user said last comes before anything recalled."""
+    asked = next((exchange for exchange in reversed(exchanges) if exchange.head.role == "user"), None)
+    for position, exchange in enumerate(exchanges[:-1]):
+        recency = 2 if exchange is asked else 0.2 + 0.8 * 0.85 ** (len(exchanges) - 2 - position)
+        priority = max(message.priority for message in exchange.results.values() or [exchange.head])
+        yield Piece(recency + 2 * (priority - 0.5), messages=exchange.chat(latest=False))
+
+
+def _assembled(session: Session, pieces: Sequence[Piece], latest: list[ChatMessage]) -> list[ChatMessage]:
+    sections = "".join(
+        fencing.section(name, (piece.entry for piece in members))
+        for name, members in groupby(pieces, key=lambda piece: piece.section)
+        if name
+    )
+    system = {"role": "system", "content": session.system_prompt + (sections and budget.PREAMBLE + sections)}
+    return [system, *(message for piece in pieces for message in piece.messages), *latest]
+
+
+def _context(sources: _Sources, request: ContextRequest) -> Context:
+    session = sources.session
+    profile = profile_of(session.base_id, session.agent_id)
+    exchanges = window(session, profile.stm_window)
+    latest = exchanges[-1].chat(latest=True) if exchanges else []
+    least = budget.tokens(_assembled(session, [], latest))
+    if request.max_tokens and request.max_tokens < least:
+        raise Invalid.field(
+            "max_tokens", f"The system prompt and the latest message alone take {least} tokens."
+        )
+
+    query = request.query or sources.said("-number")
+    hits: list[Hit] = []
+    preferences: list[Memory] = []
+    if sources.has(Layer.PERSISTENT):
+        preferences = sources.preferences()
+        if profile.ltm_max_results:
+            hits = sources.memories(query, profile.ltm_max_results, asked=bool(request.query))
+    pieces = [
+        *_long_term(hits, preferences),
+        *(_older(sources, query, exchanges) if query else []),
+        *(_working(session) if sources.has(Layer.EPHEMERAL) else []),
+        *_recent(exchanges),
+    ]
+    kept = budget.fitting(pieces, request.max_tokens - least) if request.max_tokens else pieces
+    messages, shown = _assembled(session, kept, latest), {piece.subject for piece in kept}
+    return Context(
+        messages=messages,
+        memories=[hit for hit in hits if hit.memory in shown],
+        preferences=[memory for memory in preferences if memory in shown],
+        tokens=budget.tokens(messages),
+        dropped=len(pieces) - len(kept),
+    )
+
+
+def context(caller: Caller, base: MemoryBase, session: Session, request: ContextRequest) -> Context:
+    """From the key's layers. The priming look-up and an explicit query count toward the recall rate."""
+    require_active(base)
+    return _context(_Sources(base, session, caller), request)
+
+
+def preview(base: MemoryBase, session: Session, request: ContextRequest) -> Context:
+    """What `context` would give a key with every layer. It leaves no trace."""
+    return _context(_Sources(base, session, None), request)

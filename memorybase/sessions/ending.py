@@ -1,0 +1,149 @@
+"""Ends a session, by a call or when it has gone idle, and hands its messages to capture once."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from memorybase import limits
+from memorybase.access.caller import Caller
+from memorybase.access.models import Layer
+from memorybase.bases import changes
+from memorybase.bases.models import MemoryBase
+from memorybase.errors import NotFound
+from memorybase.inputs import filled
+from memorybase.jobs import queue
+from memorybase.jobs.models import Job
+from memorybase.memories.capture import TransferRequest, start_capture
+from memorybase.memories.messages import Message
+from memorybase.memories.remember import require_active
+from memorybase.sessions.agents import named_policy, policy_of, profile_of
+from memorybase.sessions.lifecycle import session_of
+from memorybase.sessions.lookup import drop_messages
+from memorybase.sessions.models import Interaction, Item, Lifetime, Session, SessionMessage, ToolHabit
+from memorybase.sessions.storage import drop_items
+from memorybase.sessions.transcript import live_messages
+from memorybase.sessions.working import clear
+from strategies.models import Policy
+
+_NO_USER = (
+    "The session has no user_id, so its memories would be shown to every user. "
+    "Give it one, or name a transfer_policy in the session or the agent's profile."
+)
+_POLICY_NONE = "The transfer policy is none. The session's messages and working memory were deleted."
+_NO_LAYER = "A key without the persistent layer wrote to this session."
+_NOTHING_NEW = "The session has no messages that were not transferred before."
+# Clients put a server's name before its tools' names.
+_SAVING_TOOL = re.compile(r"(?:.*[_.:/-])?save_memory")
+
+
+def _why_not(session: Session, policy: str | None) -> str | None:
+    if policy == Policy.NONE:
+        return _POLICY_NONE
+    if not session.may_transfer:
+        return _NO_LAYER
+    if session.user_id is None and policy is None:
+        return _NO_USER
+    return _NOTHING_NEW if session.transferred == session.last_number else None
+
+
+def _saved(messages: Sequence[SessionMessage]) -> Iterator[Message]:
+    """What the agent passed to `save_memory`, unless the tool said that it failed."""
+    failed = {message.tool_call_id for message in messages if not message.ok}
+    for message in messages:
+        for call in message.tool_calls:
+            if _SAVING_TOOL.fullmatch(call["function"]["name"]) and call["id"] not in failed:
+                # An LLM wrote the arguments, and they may be anything.
+                with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError):
+                    content = filled(json.loads(call["function"]["arguments"])["content"])
+                    yield Message(
+                        role="user", content=content[: limits.CONTENT], created_at=message.created_at
+                    )
+
+
+def _request(session: Session, policy: str, reason: str | None) -> TransferRequest:
+    """It carries the messages, so the session can be deleted before the job has run."""
+    new = (
+        []
+        if reason
+        else list(live_messages(session).filter(number__gt=session.transferred).order_by("number"))
+    )
+    said: list[dict[str, Any]] = [
+        {"role": m.role, "content": m.content[: limits.MESSAGE], "name": m.name, "created_at": m.created_at}
+        for m in new
+        if m.role in ("user", "assistant") and m.content.strip()
+    ]
+    return TransferRequest.model_validate(
+        {
+            "messages": said,
+            "saved": list(_saved(new)),
+            "policy": policy,
+            "reason": reason,
+            "user_id": session.user_id,
+            "agent_id": session.agent_id,
+            "session_id": session.id,
+        }
+    )
+
+
+def _empty(session: Session) -> None:
+    drop_messages(session)
+    clear(session, Lifetime.SESSION)
+    for kind in (Interaction, ToolHabit):
+        kind.objects.filter(session=session).delete()
+    session.message_count = session.turn_count = session.size = 0
+
+
+def _close(base: MemoryBase, session: Session, state: str) -> Job:
+    """Under the base's lock, which is what makes each message go into one job only."""
+    profile = profile_of(base.id, session.agent_id)
+    policy, reason = policy_of(session, profile), _why_not(session, named_policy(session, profile))
+    job = session.transfer_job
+    if reason == _NOTHING_NEW and job and job.state != Job.State.SUCCEEDED:
+        job = job if job.is_open else queue.retry(job)
+    else:
+        job = start_capture(base, _request(session, policy, reason))
+    if reason is None:
+        session.transferred, session.transfer_job = session.last_number, job
+    if policy == Policy.NONE:
+        _empty(session)
+    elif state == Session.State.ENDED:
+        # An idle session keeps them, since its user may answer tomorrow.
+        drop_items(session, Lifetime.TASK, Lifetime.SESSION)
+    session.state, session.idle_at = state, None
+    session.save()
+    return job
+
+
+@transaction.atomic
+def end(caller: Caller, base: MemoryBase, session_id: str) -> Job:
+    """Ending it again transfers nothing twice, but does retry a transfer that failed."""
+    require_active(changes.lock(base))
+    session = session_of(caller, base, session_id)
+    policy = named_policy(session, profile_of(base.id, session.agent_id))
+    if policy == Policy.NONE:
+        caller.require_layers(Layer.EPHEMERAL)
+    elif session.may_transfer:
+        caller.require_layers(Layer.PERSISTENT)
+    return _close(base, session, Session.State.ENDED)
+
+
+def end_idle() -> None:
+    """The sessions of an inactive base wait until it is active again."""
+    due = Session.objects.filter(idle_at__lte=timezone.now(), base__status=MemoryBase.Status.ACTIVE)
+    for row, base_id in list(due.values_list("row", "base_id")):
+        with suppress(NotFound), transaction.atomic():
+            base = changes.lock(MemoryBase(id=base_id))
+            if session := due.filter(row=row).first():
+                _close(base, session, Session.State.IDLE)
+
+
+def drop_expired() -> None:
+    """They are hidden from the moment that they expire. This frees their text."""
+    now = timezone.now()
+    Item.objects.filter(expires_at__lte=now).delete()
+    SessionMessage.objects.filter(expires_at__lte=now).only("id").delete()

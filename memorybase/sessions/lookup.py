@@ -1,0 +1,167 @@
+"""Finds a session's messages by meaning and keyword, with the ranker that finds memories."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from memorybase import limits
+from memorybase.bases import changes
+from memorybase.bases.models import MemoryBase
+from memorybase.engine import catalogue
+from memorybase.memories.writer import Embedded, embed
+from memorybase.retrieval import stored
+from memorybase.retrieval.cache import index
+from memorybase.retrieval.candidates import Candidates, Probe, gather
+from memorybase.retrieval.profiles import Profile
+from memorybase.retrieval.query import Cutoff
+from memorybase.retrieval.ranking import DEPTH, ReadTexts, rank
+from memorybase.retrieval.segment import Entry, Ints, Segment
+from memorybase.sessions.models import MessageEmbedding, Session, SessionMessage
+
+_BATCH = 500
+# A tool's result can be huge, and an agent waits while it is embedded.
+_OF_A_RESULT = 4_000
+
+
+def searchable(message: SessionMessage) -> str:
+    calls = [f"{call['function']['name']} {call['function']['arguments']}" for call in message.tool_calls]
+    text = "\n".join([message.content, *calls]).strip()
+    return text[: _OF_A_RESULT if message.role == "tool" else limits.CONTENT]
+
+
+def embed_messages(base: MemoryBase, messages: Sequence[SessionMessage]) -> Embedded:
+    return embed(base, base.active_embedding, filter(None, map(searchable, messages)))
+
+
+def vectors_of(messages: Sequence[SessionMessage], embedded: Embedded) -> list[MessageEmbedding]:
+    return [
+        MessageEmbedding(message=message, **embedded.columns(text))
+        for message in messages
+        if (text := searchable(message))
+    ]
+
+
+def _renew(base: MemoryBase, messages: Sequence[SessionMessage]) -> None:
+    """Gives the messages vectors of the base's profile, in place of those that they have."""
+    renewed = vectors_of(messages, embed_messages(base, messages))
+    with transaction.atomic():
+        changes.lock(base)
+        old = MessageEmbedding.objects.filter(message__in=messages)
+        still_there = set(old.values_list("message_id", flat=True))
+        old.delete()
+        MessageEmbedding.objects.bulk_create(row for row in renewed if row.message_id in still_there)
+
+
+def _outdated(base: MemoryBase) -> QuerySet[SessionMessage]:
+    embedded = SessionMessage.objects.filter(session__base=base, embedding__isnull=False)
+    return embedded.exclude(embedding__profile=base.active_embedding)
+
+
+def reembed_messages(base: MemoryBase, pulse: Callable[[], None]) -> None:
+    after = 0
+    while batch := list(_outdated(base).filter(id__gt=after).order_by("id")[:50]):
+        _renew(base, batch)
+        after = batch[-1].id
+        pulse()
+
+
+def drop_messages(session: Session) -> None:
+    while ids := list(session.messages.values_list("id", flat=True)[:_BATCH]):
+        SessionMessage.objects.filter(id__in=ids).only("id").delete()
+    index.drop(session.base_id, lambda part: isinstance(part, _Transcript) and part.row == session.row)
+
+
+def _entry(message: SessionMessage) -> Entry:
+    vectors = message.embedding
+    return Entry(
+        row=message.number,
+        text=searchable(message),
+        vectors=stored.unpack(vectors.vectors, vectors.windows),
+        trusted=vectors.trusted,
+        created_at=message.created_at.timestamp(),
+        expires_at=message.expires_at.timestamp() if message.expires_at else math.inf,
+        thread=(None, "session"),
+    )
+
+
+@dataclass(frozen=True)
+class _Transcript:
+    """A session in the index cache. Messages are only ever appended, so their number is its revision."""
+
+    base_id: UUID
+    profile: str
+    row: int
+
+    def is_stale(self, segment: Segment, revision: int) -> bool:
+        return False
+
+    def catch_up(self, segment: Segment, revision: int) -> None:
+        messages = SessionMessage.objects.filter(session_id=self.row).select_related("embedding")
+        for after in range(segment.revision or 0, revision, _BATCH):
+            last = min(after + _BATCH, revision)
+            batch = messages.filter(number__gt=after, number__lte=last, embedding__isnull=False)
+            # The base changed its profile, and the job has not come to this session yet.
+            if outdated := [message for message in batch if message.embedding.profile != self.profile]:
+                _renew(MemoryBase(id=self.base_id, active_embedding=self.profile), outdated)
+                batch = batch.all()
+            segment.add([_entry(message) for message in batch if message.embedding.profile == self.profile])
+            segment.revision = last
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float
+    shares: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Question:
+    """A query, embedded once for all the layers of a session."""
+
+    profile: Profile
+    probe: Probe
+    cutoff: Cutoff
+    rerank: bool = False
+
+    @classmethod
+    def of(cls, base: MemoryBase, text: str, cutoff: Cutoff, *, rerank: bool = False) -> "Question":
+        profile = catalogue.profile(base.active_embedding)
+        probe = Probe(text, profile.encoder.query(text), timezone.now(), profile.reads(text))
+        return cls(profile, probe, cutoff, rerank)
+
+    def gather(self, segment: Segment, rows: Ints | None = None) -> Candidates | None:
+        return gather([segment], replace(self.probe, rows=rows), max(DEPTH, self.cutoff.limit))
+
+    def best(self, found: Candidates | None, read: ReadTexts) -> dict[int, Score]:
+        """The rows that make the cut, best first."""
+        if found is None:
+            return {}
+        ranking = rank(found, self.probe, self.profile.calibration, rerank=read if self.rerank else None)
+        return {
+            ranking.rows[position]: Score(score, ranking.shares(position))
+            for position, score in enumerate(ranking.scores[: self.cutoff.limit])
+            if score >= self.cutoff.threshold
+        }
+
+
+def find_messages(
+    session: Session, question: Question, *, among: Ints | None = None
+) -> list[tuple[SessionMessage, Score]]:
+    """`among` are the only numbers that may be found."""
+
+    def read(numbers: Iterable[int]) -> dict[int, SessionMessage]:
+        return {message.number: message for message in session.messages.filter(number__in=numbers)}
+
+    transcript = _Transcript(session.base_id, question.profile.name, session.row)
+    with index.current(transcript, session.last_number) as segment:
+        found = question.gather(segment, among)
+    scores = question.best(
+        found, lambda numbers: {n: searchable(message) for n, message in read(numbers).items()}
+    )
+    messages = read(scores)
+    return [(messages[number], score) for number, score in scores.items() if number in messages]

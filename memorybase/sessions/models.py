@@ -1,0 +1,156 @@
+from django.db import models
+from django.db.models import Q
+
+from memorybase import limits
+from memorybase.privacy.fields import UserJSONField, UserTextField
+from strategies.models import Policy
+
+
+class Lifetime(models.TextChoices):
+    TASK = "task"
+    SESSION = "session"
+    AGENT = "agent"
+
+
+SYSTEM_PROMPT = "You are a helpful assistant."
+REFLECTION_PROMPT = (
+    "Look back at the task and the actions below. Say what worked, what did not, and what to do next."
+)
+LTM_MAX_RESULTS = 10
+STM_WINDOW = 50
+IDLE_TIMEOUT = 1800
+
+
+class AgentProfile(models.Model):
+    base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="agents", db_index=False)
+    agent_id = models.CharField(max_length=limits.LABEL)
+    system_prompt = UserTextField(default=SYSTEM_PROMPT)
+    reflection_prompt = UserTextField(default=REFLECTION_PROMPT)
+    transfer_policy = models.CharField(
+        max_length=16, choices=Policy, null=True, help_text="Null if none is named."
+    )
+    ltm_max_results = models.PositiveIntegerField(default=LTM_MAX_RESULTS)
+    stm_window = models.PositiveIntegerField(default=STM_WINDOW)
+    idle_timeout = models.PositiveIntegerField(null=True, default=IDLE_TIMEOUT)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["base", "agent_id"], name="one_profile_per_agent")]
+
+
+class Session(models.Model):
+    class State(models.TextChoices):
+        ACTIVE = "active"
+        IDLE = "idle"
+        ENDED = "ended"
+
+    row = models.BigAutoField(primary_key=True)
+    id = models.CharField(max_length=limits.LABEL)
+    base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="sessions")
+    user_id = models.CharField(max_length=limits.LABEL, null=True)
+    agent_id = models.CharField(max_length=limits.LABEL, null=True)
+    state = models.CharField(max_length=16, choices=State, default=State.ACTIVE)
+    transfer_policy = models.CharField(
+        max_length=16, choices=Policy, null=True, help_text="Null for the agent's."
+    )
+    may_transfer = models.BooleanField(
+        default=True, help_text="False once a key without that layer wrote to it."
+    )
+    last_number = models.PositiveIntegerField(default=0, help_text="Of the newest message.")
+    transferred = models.PositiveIntegerField(
+        default=0, help_text="The number of the last message distilled."
+    )
+    transfer_job = models.ForeignKey("jobs.Job", models.SET_NULL, null=True, related_name="+")
+    message_count = models.PositiveIntegerField(default=0)
+    turn_count = models.PositiveIntegerField(default=0, help_text="The user's messages.")
+    size = models.PositiveBigIntegerField(default=0, help_text="Of the messages, in bytes.")
+    steps = models.PositiveIntegerField(default=0, help_text="Tools used for the current task.")
+    primed = models.BooleanField(
+        default=False, help_text="Its first look-up has counted toward the recall rate."
+    )
+    created_at = models.DateTimeField(auto_now_add=True)
+    last_activity_at = models.DateTimeField()
+    idle_at = models.DateTimeField(null=True, help_text="When it goes idle, unless something happens first.")
+    system_prompt = UserTextField()
+    working = UserJSONField(default=dict)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["base", "id"], name="session_id_in_base")]
+        indexes = [
+            models.Index(fields=["base", "user_id"], name="session_by_user"),
+            models.Index(fields=["idle_at"], name="session_going_idle", condition=Q(idle_at__isnull=False)),
+        ]
+
+
+class SessionMessage(models.Model):
+    session = models.ForeignKey(Session, models.CASCADE, related_name="messages", db_index=False)
+    number = models.PositiveIntegerField(help_text="Its place in the session, from 1.")
+    role = models.CharField(max_length=16)
+    name = models.CharField(max_length=limits.LABEL, null=True)
+    tool_call_id = models.CharField(max_length=limits.LABEL, null=True)
+    ok = models.BooleanField(default=True, help_text="False for the result of a tool that failed.")
+    priority = models.FloatField(default=0.5)
+    facets = models.TextField(default="", help_text="Digests of the context, for exact filters.")
+    expires_at = models.DateTimeField(null=True)
+    created_at = models.DateTimeField()
+    context = UserJSONField(default=dict)
+    content = UserTextField()
+    parts = UserJSONField(null=True, help_text="The content as it came, if it had more than text.")
+    tool_calls = UserJSONField(default=list)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["session", "number"], name="one_message_per_number")]
+
+
+class MessageEmbedding(models.Model):
+    """As a memory's `Embedding`."""
+
+    message = models.OneToOneField(SessionMessage, models.CASCADE, primary_key=True, related_name="embedding")
+    profile = models.CharField(max_length=64)
+    windows = models.PositiveSmallIntegerField()
+    trusted = models.BooleanField()
+    vectors = models.BinaryField()
+
+
+class Action(models.Model):
+    session = models.ForeignKey(Session, models.CASCADE, related_name="actions")
+    tool = models.CharField(max_length=limits.LABEL)
+    ok = models.BooleanField()
+    created_at = models.DateTimeField(auto_now_add=True)
+    params = UserJSONField(default=dict)
+    result = UserJSONField(null=True)
+
+
+class Keepsake(models.Model):
+    """Something of one user and agent that outlives their sessions, unless `session` confines it to one."""
+
+    base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="+", db_index=False)
+    user_id = models.CharField(max_length=limits.LABEL, null=True)
+    agent_id = models.CharField(max_length=limits.LABEL, null=True)
+    session = models.ForeignKey(Session, models.CASCADE, null=True, related_name="+")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        abstract = True
+        indexes = [models.Index(fields=["base", "user_id", "agent_id"], name="%(class)s_by_owner")]
+
+
+class Item(Keepsake):
+    """A value in the key-value store."""
+
+    key = models.CharField(max_length=limits.LABEL)
+    scope = models.CharField(max_length=16, choices=Lifetime)
+    expires_at = models.DateTimeField(null=True)
+    value = UserJSONField(null=True)
+
+
+class Interaction(Keepsake):
+    """One line about a task that took some work."""
+
+    summary = UserTextField()
+
+
+class ToolHabit(Keepsake):
+    """The last parameters that worked with a tool."""
+
+    tool = models.CharField(max_length=limits.LABEL)
+    params = UserJSONField()

@@ -1,0 +1,138 @@
+"""Sessions and what they hold, as JSON."""
+
+from typing import Any
+
+from typing_extensions import TypedDict
+
+from memorybase.bases.shapes import IdText, TimeText, iso
+from memorybase.sessions.models import Action, AgentProfile, Interaction, Item, Session, SessionMessage
+from strategies.models import Policy
+
+
+class AgentBody(TypedDict):
+    agent_id: str
+    system_prompt: str
+    reflection_prompt: str
+    transfer_policy: str
+    ltm_max_results: int
+    stm_window: int
+    idle_timeout: int | None
+
+
+class SessionBody(TypedDict):
+    id: str
+    user_id: str | None
+    agent_id: str | None
+    state: str
+    transfer_policy: str | None
+    transfer_job: IdText | None
+    system_prompt: str
+    message_count: int
+    turn_count: int
+    size: int
+    created_at: TimeText
+    last_activity_at: TimeText
+
+
+class MessageBody(TypedDict):
+    number: int
+    role: str
+    content: str | list[dict[str, Any]]
+    name: str | None
+    tool_calls: list[dict[str, Any]] | None
+    tool_call_id: str | None
+    priority: float
+    context: dict[str, Any]
+    expires_at: TimeText | None
+    created_at: TimeText
+
+
+class WorkingBody(TypedDict):
+    current_task: str | None
+    plan_steps: list[dict[str, str]]
+    partial_results: dict[str, Any]
+    variables: dict[str, Any]
+    scratchpad: str
+    reasoning: list[str]
+
+
+class ItemBody(TypedDict):
+    key: str
+    value: Any
+    scope: str
+    expires_at: TimeText | None
+
+
+class ActionBody(TypedDict):
+    tool: str
+    params: dict[str, Any]
+    result: Any
+    ok: bool
+    created_at: TimeText
+
+
+class InteractionBody(TypedDict):
+    summary: str
+    created_at: TimeText
+
+
+def describe_agent(profile: AgentProfile) -> AgentBody:
+    return {
+        "agent_id": profile.agent_id,
+        "system_prompt": profile.system_prompt,
+        "reflection_prompt": profile.reflection_prompt,
+        "transfer_policy": profile.transfer_policy or Policy.FACTS_ONLY,
+        "ltm_max_results": profile.ltm_max_results,
+        "stm_window": profile.stm_window,
+        "idle_timeout": profile.idle_timeout,
+    }
+
+
+def describe_session(session: Session) -> SessionBody:
+    return {
+        "id": session.id,
+        "user_id": session.user_id,
+        "agent_id": session.agent_id,
+        "state": session.state,
+        "transfer_policy": session.transfer_policy,
+        "transfer_job": str(session.transfer_job_id) if session.transfer_job_id else None,
+        "system_prompt": session.system_prompt,
+        "message_count": session.message_count,
+        "turn_count": session.turn_count,
+        "size": session.size,
+        "created_at": iso(session.created_at),
+        "last_activity_at": iso(session.last_activity_at),
+    }
+
+
+def describe_message(message: SessionMessage) -> MessageBody:
+    return {
+        "number": message.number,
+        "role": message.role,
+        "content": message.parts or message.content,
+        "name": message.name,
+        "tool_calls": message.tool_calls or None,
+        "tool_call_id": message.tool_call_id,
+        "priority": message.priority,
+        "context": message.context,
+        "expires_at": iso(message.expires_at),
+        "created_at": iso(message.created_at),
+    }
+
+
+def describe_item(item: Item) -> ItemBody:
+    return {"key": item.key, "value": item.value, "scope": item.scope, "expires_at": iso(item.expires_at)}
+
+
+def describe_action(action: Action) -> ActionBody:
+    return {
+        "tool": action.tool,
+        "params": action.params,
+        "result": action.result,
+        "ok": action.ok,
+        "created_at": iso(action.created_at),
+    }
+
+
+def describe_interaction(interaction: Interaction) -> InteractionBody:
+    return {"summary": interaction.summary, "created_at": iso(interaction.created_at)}

@@ -1,0 +1,186 @@
+"""Short-term memory: the complete, ordered record of a session's messages."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
+    model_validator,
+)
+
+from memorybase import limits
+from memorybase.access.caller import Caller
+from memorybase.bases.digests import metadata_facet
+from memorybase.bases.models import MemoryBase, unexpired
+from memorybase.inputs import (
+    Input,
+    Label,
+    ResultCount,
+    Scoped,
+    Share,
+    Tags,
+    Time,
+    TimeToLive,
+    json_value,
+    parse,
+    storable,
+)
+from memorybase.memories.messages import MessageText
+from memorybase.memories.remember import require_active
+from memorybase.memories.search import QueryText
+from memorybase.retrieval.query import Cutoff
+from memorybase.sessions.lifecycle import SessionRequest, changing
+from memorybase.sessions.lookup import Question, Score, embed_messages, find_messages, vectors_of
+from memorybase.sessions.models import MessageEmbedding, Session, SessionMessage
+
+Role = Literal["user", "assistant", "system", "developer", "tool", "reasoning"]
+
+
+class _FromProvider(Input):
+    model_config = ConfigDict(extra="ignore")
+
+
+class Function(_FromProvider):
+    name: Label
+    arguments: Annotated[str, Field(max_length=limits.MESSAGE), AfterValidator(storable)] = "{}"
+
+
+class ToolCall(_FromProvider):
+    id: Label
+    type: Literal["function"] = "function"
+    function: Function
+
+
+class MessageContext(Input):
+    topic: Label | None = None
+    intent: Label | None = None
+    sentiment: Label | None = None
+    entities: Tags = []
+
+
+class NewMessage(_FromProvider):
+    """OpenAI's chat shape, and what a session adds. A `reasoning` message is a step of the agent's own."""
+
+    role: Role | Literal["function"]
+    content: MessageText = ""
+    name: Label | None = None
+    tool_calls: Annotated[list[ToolCall], Field(max_length=limits.BATCH)] | None = None
+    tool_call_id: Label | None = None
+    created_at: Time | None = None
+    priority: Share = Field(0.5, description="A higher one stays longer in a context that must be cut.")
+    ttl: TimeToLive | None = None
+    context: MessageContext | None = None
+    _parts: list[Any] | None = PrivateAttr(None)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_parts(cls, data: Any, check: ModelWrapValidatorHandler["NewMessage"]) -> "NewMessage":
+        """`content` is reduced to its text, but images and the like belong to the record too."""
+        message = check(data)
+        if message.tool_calls and message.role != "assistant":
+            raise ValueError("Only an assistant's message can have tool_calls")
+        parts = data.get("content") if isinstance(data, dict) else None
+        if isinstance(parts, list) and any("text" not in part for part in parts):
+            message._parts = json_value(parts)
+        return message
+
+    def unsaved(self, base: MemoryBase) -> SessionMessage:
+        now = timezone.now()
+        context = self.context.model_dump(exclude_defaults=True) if self.context else {}
+        labels = [(name, value) for name, value in context.items() if name != "entities"]
+        labels += [("entity", entity) for entity in context.get("entities", [])]
+        return SessionMessage(
+            role="tool" if self.role == "function" else self.role,
+            content=self.content,
+            parts=self._parts,
+            name=self.name,
+            tool_calls=[call.model_dump() for call in self.tool_calls or []],
+            tool_call_id=self.tool_call_id,
+            priority=self.priority,
+            context=context,
+            facets="".join(metadata_facet(base.id, *label) for label in labels),
+            created_at=self.created_at or now,
+            expires_at=now + timedelta(seconds=self.ttl) if self.ttl else None,
+        )
+
+
+class Append(Scoped):
+    messages: Annotated[list[NewMessage], Field(min_length=1, max_length=limits.BATCH)]
+
+
+class MessageFilters(Input):
+    role: Role | None = None
+    min_priority: Share | None = None
+    topic: Label | None = None
+    intent: Label | None = None
+    sentiment: Label | None = None
+    entity: Label | None = None
+
+    def condition(self, session: Session) -> Q:
+        labels = self.model_dump(include={"topic", "intent", "sentiment", "entity"}, exclude_none=True)
+        lookups = [("facets__contains", metadata_facet(session.base_id, *label)) for label in labels.items()]
+        others = {"role": self.role, "priority__gte": self.min_priority}
+        return Q(*lookups, *((lookup, value) for lookup, value in others.items() if value is not None))
+
+
+class MessageSearch(Input):
+    query: QueryText
+    limit: ResultCount | None = None
+    threshold: Share | None = None
+    filters: MessageFilters | None = None
+
+
+def live_messages(session: Session) -> QuerySet[SessionMessage]:
+    return session.messages.filter(unexpired())
+
+
+def _size(message: SessionMessage) -> int:
+    extras = [json.dumps(extra, ensure_ascii=False) for extra in (message.parts, message.tool_calls) if extra]
+    return sum(len(text.encode()) for text in ["" if message.parts else message.content, *extras])
+
+
+@contextmanager
+def appending(
+    caller: Caller, base: MemoryBase, session_id: str, scope: Scoped, messages: Sequence[SessionMessage]
+) -> Iterator[Session]:
+    """Appends all of the messages or none, with whatever else the block does. The first append starts it."""
+    require_active(base)
+    first = parse(SessionRequest, {"id": session_id, "user_id": scope.user_id, "agent_id": scope.agent_id})
+    embedded = embed_messages(base, messages)
+    with changing(caller, base, session_id, or_start=first) as session:
+        for number, message in enumerate(messages, start=session.last_number + 1):
+            message.session, message.number = session, number
+        SessionMessage.objects.bulk_create(messages)
+        MessageEmbedding.objects.bulk_create(vectors_of(messages, embedded))
+        session.last_number += len(messages)
+        session.message_count += len(messages)
+        session.turn_count += sum(message.role == "user" for message in messages)
+        session.size += sum(map(_size, messages))
+        yield session
+
+
+def append(caller: Caller, base: MemoryBase, session_id: str, request: Append) -> list[SessionMessage]:
+    messages = [message.unsaved(base) for message in request.messages]
+    with appending(caller, base, session_id, request, messages):
+        return messages
+
+
+def search_messages(
+    base: MemoryBase, session: Session, request: MessageSearch
+) -> list[tuple[SessionMessage, Score]]:
+    require_active(base)
+    among = None
+    if request.filters and (condition := request.filters.condition(session)):
+        among = np.fromiter(session.messages.filter(condition).values_list("number", flat=True), np.int64)
+    question = Question.of(base, request.query, Cutoff.of(base, request.limit, request.threshold))
+    return find_messages(session, question, among=among)

@@ -1,0 +1,83 @@
+"""Working memory: the task in hand, its plan, and what has been found so far."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from memorybase import limits
+from memorybase.inputs import Content, Input, Label, json_value, storable
+from memorybase.sessions.models import Lifetime, Session
+from memorybase.sessions.storage import drop_items
+
+Text = Annotated[str, Field(max_length=limits.MESSAGE), AfterValidator(storable)]
+
+
+class Step(Input):
+    description: Content
+    status: Literal["pending", "in_progress", "done", "failed", "skipped"] = "pending"
+
+
+PlanStep = Annotated[
+    Step,
+    BeforeValidator(
+        lambda step: {"description": step} if isinstance(step, str) else step,
+        json_schema_input_type=Step | str,
+    ),
+]
+
+
+class Working(Input):
+    """In a PATCH, only the fields that are named change."""
+
+    current_task: Text | None = None
+    plan_steps: Annotated[list[PlanStep], Field(max_length=limits.BATCH)] = []
+    partial_results: Annotated[dict[Label, Any], AfterValidator(json_value)] = {}
+    variables: Annotated[dict[Label, Any], AfterValidator(json_value)] = {}
+    scratchpad: Text = ""
+    reasoning: Annotated[list[Content], Field(max_length=limits.BATCH)] = []
+
+
+_OF_THE_TASK = ("current_task", "plan_steps", "partial_results")
+
+
+def working_of(session: Session) -> dict[str, Any]:
+    return {**Working().model_dump(), **session.working}
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def notes(session: Session) -> list[tuple[str, str]]:
+    """What the working state holds, as the name of a field and a line of it."""
+    working = working_of(session)
+    lines = [
+        ("current_task", working["current_task"]),
+        *(("plan_steps", f"[{step['status']}] {step['description']}") for step in working["plan_steps"]),
+        *(
+            (field, f"{name}: {as_text(value)}")
+            for field in ("variables", "partial_results")
+            for name, value in working[field].items()
+        ),
+        ("scratchpad", working["scratchpad"]),
+        *(("reasoning", step) for step in working["reasoning"]),
+    ]
+    return [(field, line) for field, line in lines if line and line.strip()]
+
+
+def edit_working(session: Session, change: Working) -> None:
+    """This and `clear` take a session that `changing` has locked, and will save."""
+    session.working |= change.model_dump(include=change.model_fields_set)
+
+
+def clear(session: Session, *scopes: str) -> None:
+    """A task's things go with its session's."""
+    if Lifetime.SESSION in scopes:
+        session.working = {}
+        session.actions.all().delete()
+        scopes = (*scopes, Lifetime.TASK)
+    if Lifetime.TASK in scopes:
+        session.working = {name: value for name, value in session.working.items() if name not in _OF_THE_TASK}
+        session.steps = 0
+    drop_items(session, *scopes)
