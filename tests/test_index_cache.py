@@ -1,6 +1,10 @@
 """Each process's index follows the database."""
 
+import re
+
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from memorybase.bases import changes
 from memorybase.retrieval import finder, segment
@@ -87,3 +91,19 @@ def test_an_index_that_fell_behind_the_pruned_log_is_loaded_afresh(api, base, in
 
     assert base.changes.count() == 4
     assert len(api.found(base, "note", threshold=0)) == 9
+
+
+def test_one_users_searches_and_writes_never_read_through_the_whole_base(api, base, index, make_agent):
+    api.remember(base, "Green tea", user_id="ada")
+    ada = make_agent(user_id="ada")
+
+    with CaptureQueriesContext(connection) as queries:
+        ada.search(base, "tea")
+        ada.remember(base, "Black tea", key="tea")
+        ada.search(base, "tea", filters={"type": "fact"})
+        api.listed(base, "user_id=ada")
+
+    reads = [query["sql"] for query in queries if 'FROM "bases_memory"' in query["sql"]]
+    plans = [str(connection.cursor().execute(f"EXPLAIN QUERY PLAN {sql}").fetchall()) for sql in reads]
+    assert len(plans) > 5
+    assert [plan for plan in plans if not re.search(r"(user_id|rowid|key)=\?", plan)] == []

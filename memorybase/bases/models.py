@@ -118,7 +118,8 @@ class Memory(Versioned):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["id", "base"], name="memory_id_in_base")]
         indexes = [
-            models.Index(fields=["base", "user_id"], name="memory_by_user"),
+            # With `state`, SQLite prefers this to the next, and a user never costs a scan of the base.
+            models.Index(fields=["base", "user_id", "state"], name="memory_by_user"),
             models.Index(fields=["base", "state", "expires_at"], name="memory_by_state"),
             models.Index(fields=["base", "fingerprint"], name="memory_by_fingerprint"),
             models.Index(

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from uuid import UUID
 
 import numpy as np
-from django.db.models import Q
 from django.utils import timezone
 
 from memorybase.bases.models import Memory, MemoryBase, State
@@ -47,10 +47,10 @@ def find(base: MemoryBase, profile: Profile, query: Query, vector: Floats) -> Fo
 def _filtered(base: MemoryBase, query: Query) -> Ints | None:
     if not query.condition:
         return None
-    memories = Memory.objects.filter(query.condition, base=base)
-    if not query.all_users:
-        memories = memories.filter(Q(user_id=query.user_id) | Q(user_id=None))
-    return np.fromiter(memories.values_list("row", flat=True), np.int64)
+    rows = Memory.objects.filter(query.condition, base=base, state=State.ACTIVE).values_list("row", flat=True)
+    # A query for each, since SQLite would answer "this user or none" by reading the whole base.
+    parts = [rows] if query.all_users else [rows.filter(user_id=user) for user in {query.user_id, None}]
+    return np.fromiter(chain(*parts), np.int64)
 
 
 def _cut(ranking: Ranking, query: Query) -> tuple[list[int], bool]:
