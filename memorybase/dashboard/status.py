@@ -12,8 +12,10 @@ from memorybase.access.caller import Caller, one
 from memorybase.bases.models import MemoryBase
 from memorybase.engine import catalogue
 from memorybase.jobs.models import Job
+from memorybase.memories import capture
 from memorybase.memories.bases import unreadable_count, with_counts
 from memorybase.memories.reembed import reembedding_job
+from memorybase.memories.review import open_reviews
 from memorybase.retrieval.profiles import MULTILINGUAL
 from memorybase.transfer import importing
 from metrics.recall import SUCCESS_ABOVE, last_hour
@@ -41,6 +43,24 @@ def _imports(jobs: QuerySet[Job]) -> QuerySet[Job]:
     return imports.order_by("-created_at")[:_IMPORTS_SHOWN]
 
 
+def captures(caller: Caller, base: MemoryBase) -> QuerySet[Job]:
+    return caller.jobs().filter(base=base, kind=capture.KIND)
+
+
+def failed_captures(caller: Caller, base: MemoryBase) -> QuerySet[Job]:
+    """A dry run that failed has lost nothing, so it raises no alarm."""
+    return captures(caller, base).filter(state=Job.State.FAILED, payload__dry_run=False)
+
+
+def of_tabs(caller: Caller, base: MemoryBase) -> dict[str, Any]:
+    """What `base/frame.html` needs, on each of a base's tabs."""
+    return {
+        "base": base,
+        "review_count": open_reviews(caller, base).count(),
+        "failed_count": failed_captures(caller, base).count(),
+    }
+
+
 def of_account(caller: Caller) -> dict[str, Any]:
     bases = list(with_counts(caller.bases()).order_by("-created_at"))
     return {
@@ -55,7 +75,8 @@ def of_account(caller: Caller) -> dict[str, Any]:
 def of_base(caller: Caller, base_id: UUID) -> dict[str, Any]:
     base = one(with_counts(caller.bases()), "base", id=base_id)
     return {
-        "base": base,
+        **of_tabs(caller, base),
+        "failed_capture": failed_captures(caller, base).order_by("-finished_at").first(),
         "reembedding": reembedding_job(base),
         "unreadable": 0 if base.embedding == MULTILINGUAL.name else unreadable_count(base),
         "suggested_profile": MULTILINGUAL.name,

@@ -34,3 +34,10 @@ document.addEventListener("input", ({ target }) => {
     if (target === toggle && toggle.checked) field.value = "";
   }
 });
+
+// Enter in a field with data-enter presses the button that it names, and does not send the form.
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.isComposing || !event.target.dataset?.enter) return;
+  event.preventDefault();
+  document.getElementById(event.target.dataset.enter).click();
+});

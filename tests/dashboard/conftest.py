@@ -1,5 +1,6 @@
 import pytest
 
+from tests.capture.conftest import capture, facts_base, llm, run_capture, waits  # noqa: F401
 from tests.dashboard.visitor import Visitor
 from tests.server import make_server, server  # noqa: F401
 

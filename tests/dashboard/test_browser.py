@@ -40,20 +40,23 @@ def press(scope, name):
     button.click()
 
 
-def run_snippets(scope, **env):
+def run_snippets(scope, example="memories", expected=SAMPLE, **env):
     """Pastes each into its interpreter, as an agent's author would."""
     for language, interpreter in {"curl": ["sh"], "Python": [sys.executable, "-S"]}.items():
-        code = scope.locator(f"[data-language={language}]").text_content()
+        code = scope.locator(f"[data-example={example}] [data-language={language}]").text_content()
         ran = subprocess.run(interpreter, input=code, env=os.environ | env, capture_output=True, text=True)
         assert ran.returncode == 0, ran.stderr
-        assert SAMPLE in ran.stdout
+        assert expected in ran.stdout
 
 
-def set_up_and_create_a_base(page, link):
+def set_up(page, link):
     page.goto(link)
     for name, value in {"username": "ada", "password": PASSWORD, "repeated": PASSWORD}.items():
         page.fill(f"[name={name}]", value)
     press(page, "Create account")
+
+
+def create_a_base(page):
     press(page, "Create your first base")
     dialog = page.get_by_role("dialog")
     dialog.get_by_label("Name").fill("Support")
@@ -152,7 +155,8 @@ def switch_off_and_delete(page):
 
 
 def test_a_newcomer_goes_from_the_set_up_link_to_a_charted_agent_and_back(page, server, tmp_path):
-    set_up_and_create_a_base(page, server.setup_link)
+    set_up(page, server.setup_link)
+    create_a_base(page)
     connect_an_agent(page)
     connect_a_reader_of_one_user(page)
     edit_and_restore(page)
@@ -162,3 +166,63 @@ def test_a_newcomer_goes_from_the_set_up_link_to_a_charted_agent_and_back(page, 
 
     page.context.clear_cookies()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def start_from_a_template_and_try_it(page):
+    press(page, "Create your first base")
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("Name").fill("Support")
+    dialog.get_by_label("Start from").select_option("customer-support")
+    dialog.get_by_role("textbox", name="Prompt").fill("Gardening")
+    dialog.get_by_text("Try these strategies").click()
+    dialog.get_by_label("Conversation").fill("User: Hello! I prefer short answers.")
+    press(dialog, "Try")
+    expect(dialog.locator(".outcomes li")).to_contain_text(["I prefer short answers", "Skipped"])
+    press(dialog, "Create base")
+    page.get_by_role("link", name="Support").click()
+    expect(page.locator("#strategies")).to_contain_text("Gardening")
+
+
+def run_sessions_and_review(page, server):
+    dialog = page.get_by_role("dialog")
+    press(page, "Make a key")
+    press(dialog, "Make key")
+    secret = dialog.locator("#secret").text_content()
+    run_snippets(dialog, "session", "succeeded")
+    press(dialog, "Done")
+    said = {"user_id": "ada", "messages": [{"role": "user", "content": "I live in Portugal."}]}
+    address = page.url.replace(server.url, f"{server.url}/api/v1") + "sessions/next/messages/"
+    assert page.request.post(address, data=said, headers={"Authorization": f"Bearer {secret}"}).ok
+
+    page.click("#tab-sessions")
+    page.get_by_role("link", name="next").click()
+    press(page, "Show the prompt")
+    dialog.get_by_label("Query").fill("Do I live in Lisbon?")
+    press(dialog, "Rebuild")
+    expect(dialog.locator(".prompt")).to_contain_text("I live in Lisbon.")
+    page.keyboard.press("Escape")
+    press(page, "End")
+    press(dialog, "End session")
+    expect(page.locator("#left .memory")).to_contain_text("I live in Portugal.")
+
+    page.click(".crumb")
+    page.get_by_role("link", name="Review 1 waiting").click()
+    press(page, "Keep new")
+    expect(page.locator("#tab-review")).to_have_text("Review")
+    page.click("#tab-memories")
+    page.get_by_role("link", name="1 superseded").click()
+    press(page, "Bring back")
+    expect(page.locator("#memories")).to_contain_text("No memory matches")
+
+
+def test_strategies_are_tried_and_sessions_are_followed_into_long_term_memory(page, server):
+    set_up(page, server.setup_link)
+    start_from_a_template_and_try_it(page)
+    run_sessions_and_review(page, server)
+
+    page.click("#tab-agents")
+    press(page, "Load YAML")
+    file = {"name": "bot.yaml", "mimeType": "text/yaml", "buffer": b"memory: {agent_id: bot, stm_window: 7}"}
+    page.get_by_label("File", exact=True).set_input_files(file)
+    press(page, "Load profile")
+    expect(page.locator("#agents")).to_contain_text("Window of 7")

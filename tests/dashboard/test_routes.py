@@ -1,5 +1,7 @@
 """What holds for every route. The list comes from the URLconf, so a new route is tested at once."""
 
+from urllib.parse import quote
+
 import pytest
 from django.test import Client
 from django.urls import reverse
@@ -8,11 +10,25 @@ from django.views.defaults import server_error
 from memorybase.access.models import ApiKey
 from memorybase.dashboard.urls import urlpatterns
 from memorybase.jobs.models import Job
+from memorybase.memories.models import Review
+from tests.agent import ok
 from tests.dashboard.visitor import Visitor, url
 
 PUBLIC = {"login", "logout", "setup"}
 PRIVATE = [route for route in urlpatterns if route.name not in PUBLIC]
 MARKUP = "<img src=x onerror=owned>"
+
+
+def fill_session(api, base):
+    path, scope = f"bases/{base.id}/sessions/chat/", {"user_id": MARKUP, "agent_id": MARKUP}
+    ok(api.put(f"bases/{base.id}/agents/{quote(MARKUP)}/", {"system_prompt": MARKUP}))
+    ok(api.post(f"{path}begin/", {"input": MARKUP, **scope}))
+    context = {"topic": MARKUP, "entities": [MARKUP]}
+    ok(api.post(f"{path}messages/", {"messages": [{"role": "user", "name": MARKUP, "context": context}]}))
+    ok(api.post(f"{path}tool/", {"tool": MARKUP, "params": {MARKUP: MARKUP}, "result": MARKUP}))
+    lists = {"plan_steps": [MARKUP, MARKUP], "reasoning": [MARKUP]}
+    ok(api.patch(f"{path}working/", {"variables": {MARKUP: MARKUP}, "scratchpad": MARKUP, **lists}))
+    ok(api.post(f"{path}finish/", {"result": MARKUP}))
 
 
 @pytest.fixture
@@ -22,11 +38,31 @@ def paths(owner, make_base, make_agent, api):
     texts = dict.fromkeys(["user_id", "agent_id", "session_id", "category", "key"], MARKUP)
     memory = api.remember(base, MARKUP, tags=[MARKUP], metadata={MARKUP: MARKUP}, **texts)
     make_agent(name=MARKUP, base=base.id, user_id=MARKUP)
+    api.remember(base, f"{MARKUP} again")
+    said = {"role": MARKUP, "name": MARKUP, "content": MARKUP}
+    source = {
+        "kind": MARKUP,
+        "extractor": "llm",
+        "model": MARKUP,
+        "strategy_type": MARKUP,
+        "messages": [said],
+    }
+    base.memories.update(source=source)
+    old, new = base.memories.order_by("row")
+    review = Review.objects.create(base=base, old=old, new=new, reason=MARKUP)
+    fill_session(api, base)
     job = Job.objects.create(
-        account=owner, base=base, kind="import", state="failed", error={"detail": MARKUP}
+        account=owner,
+        base=base,
+        kind="capture",
+        state="failed",
+        error={"detail": MARKUP},
+        payload={"dry_run": False},
     )
+    base.sessions.update(transfer_job=job)
     ids = {"base_id": base.id, "memory_id": memory["id"], "job_id": job.id, "account_id": owner.id}
     ids["key_id"] = ApiKey.objects.get(base=base).id
+    ids |= {"review_id": review.id, "session_id": "chat", "profile_id": base.agents.get().id}
     return {
         route: reverse(
             f"dashboard:{route.name}", kwargs={name: ids[name] for name in route.pattern.converters}
@@ -35,8 +71,8 @@ def paths(owner, make_base, make_agent, api):
     }
 
 
-def answers(client, path):
-    responses = [client.get(path), client.post(path, {"query": MARKUP, "user_id": MARKUP})]
+def answers(client, path, typed=MARKUP):
+    responses = [client.get(path), client.post(path, {"query": typed, "user_id": typed, "decision": "keep-new"})]
     allowed = [response for response in responses if response.status_code != 405]
     assert allowed, path
     return allowed
@@ -57,16 +93,22 @@ def test_an_expired_session_in_an_htmx_request_leaves_for_the_login_page(paths):
 
 def test_no_route_lets_an_outsider_see_or_change_anything(paths, outsider, owner):
     for route, path in paths.items():
-        for response in answers(Visitor(outsider), path):
+        for response in answers(Visitor(outsider), path, "eve"):
             assert "owned" not in response.text, path
             if path.startswith("/accounts/"):
                 assert response.status_code == 403, path
             elif route.pattern.converters:
                 assert response.status_code == 404, path
     assert (owner.bases.get().memories.count(), owner.keys.count(), owner.jobs.get().state) == (
-        1,
+        2,
         2,
         "failed",
+    )
+    base = owner.bases.get()
+    assert (base.sessions.get().state, base.agents.count(), base.reviews.get().decision) == (
+        "active",
+        1,
+        None,
     )
 
 
@@ -79,6 +121,14 @@ def test_markup_is_shown_as_text_everywhere(paths, visitor):
             assert MARKUP not in response.text, path
             escaped |= {route.name} if "&lt;img src=x onerror=owned&gt;" in response.text else set()
     assert escaped >= {"home", "base", "search", "history", "edit-memory", "keys", "job"}
+    assert escaped >= {"review", "captures", "trial", "sessions", "session", "prompt", "agents", "edit-agent"}
+
+
+def test_markup_in_a_captures_result_is_shown_as_text(visitor, facts_base, run_capture):
+    job = run_capture(facts_base, f"I work at {MARKUP} in Berlin.", f"What is {MARKUP}?")
+    for route in ("job", "trial"):
+        shown = visitor.read(route, job["id"])
+        assert (MARKUP in shown, "onerror=owned&gt;" in shown) == (False, True)
 
 
 def test_no_post_is_taken_without_a_csrf_token(paths, owner):

@@ -1,6 +1,7 @@
 """A client of the dashboard that fills in forms as a browser would."""
 
 import re
+from html import unescape
 from html.parser import HTMLParser
 
 from django.test import Client
@@ -48,11 +49,16 @@ class Visitor(Client):
         assert response.status_code == 200
         return response.text
 
-    def form(self, route, *arguments):
-        return _Fields(self.read(route, *arguments)).values
+    def form(self, route, *arguments, **query):
+        return _Fields(self.read(route, *arguments, **query)).values
 
     def submit(self, route, *arguments, **typed):
         return self.post(url(route, *arguments), self.form(route, *arguments) | typed, follow=True)
+
+
+def words(html):
+    """The text of a page, on one line."""
+    return " ".join(unescape(re.sub(r"<[^>]*>", " ", html)).split())
 
 
 def errors(response):

@@ -9,7 +9,7 @@ from django.http import QueryDict
 from memorybase import limits
 from memorybase.bases.models import MemoryBase
 from memorybase.dashboard.forms.core import CoreForm, Switch, Text, lines, menu, share
-from memorybase.engine import catalogue
+from memorybase.engine import catalogue, llm
 from memorybase.inputs import parse
 from memorybase.memories.bases import BaseEdit, BaseRequest
 from memorybase.memories.strategies import DEFAULTS
@@ -21,6 +21,11 @@ PURPOSES = {
     StrategyType.SUMMARIZATION: "Compresses a conversation into its key points.",
     StrategyType.CUSTOM_PROMPT: "Keeps what your own prompt asks for.",
 }
+_WITH_LLM = "Instructions beyond the prompt’s subject need an LLM. This server has one, and it follows them."
+_WITHOUT_LLM = (
+    "It keeps what is on the prompt’s subject. Instructions beyond that need an LLM, "
+    "and this server has none configured."
+)
 
 
 def _values(row: RecallConfig, names: list[str]) -> dict[str, Any]:
@@ -42,10 +47,13 @@ class StrategyForm(ConfigForm):
     prompt = Text(
         "Prompt",
         lines(3),
-        hint="It keeps what is on the prompt’s subject. Instructions beyond that need an LLM.",
         placeholder="Delivery problems, and the orders that they concern",
     )
     purposes = PURPOSES
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.fields["prompt"].help_text = _WITH_LLM if llm.is_configured() else _WITHOUT_LLM
 
     @classmethod
     def showing(cls, strategy: MemoryStrategy) -> "StrategyForm":
@@ -75,7 +83,7 @@ class MemoryBaseForm(ConfigForm):
     def __init__(self, data: QueryDict | None, base: MemoryBase | None = None) -> None:
         super().__init__(data, initial=_values(base or MemoryBase(), list(self.base_fields)))
         self.profiles = catalogue.profiles()
-        stored = list(base.strategies.all()) if base else [MemoryStrategy(type=s.type) for s in DEFAULTS]
+        stored = list(base.strategies.all()) if base else []
         if data is None:
             self.strategies = [StrategyForm.showing(strategy) for strategy in stored]
         else:
@@ -84,6 +92,17 @@ class MemoryBaseForm(ConfigForm):
                 StrategyForm(data, prefix=row, initial={"prompt": prompts.get(data.get(f"{row}-id", ""))})
                 for row in data.getlist("strategy")
             ]
+
+    def start_from(self, settings: dict[str, Any]) -> None:
+        """Fills a new base's form with fields of a `BaseRequest`."""
+        self.initial.update({name: settings[name] for name in self.fields if name in settings})
+        self.initial.update(dict(settings.get("config", {})))
+        self.strategies = [
+            StrategyForm.showing(
+                MemoryStrategy(type=s.type, prompt=s.prompt, enabled=s.enabled, **dict(s.config))
+            )
+            for s in settings.get("strategies", DEFAULTS)
+        ]
 
     def is_valid(self) -> bool:
         return super().is_valid() and all(row.is_valid() for row in self.strategies)

@@ -1,15 +1,18 @@
+from django import forms
 from django.http import QueryDict
 
 from memorybase.access.keys import KeyRequest
-from memorybase.access.models import Permission
+from memorybase.access.models import Layer, Permission
 from memorybase.bases.models import MemoryBase
 from memorybase.dashboard.forms.core import CoreForm, Moment, Text
+from memorybase.errors import Invalid
 from memorybase.inputs import parse
 
 
 class KeyForm(CoreForm):
     name = Text("Name", placeholder="Support agent, production", autofocus=True, autocomplete="off")
     permission = Text("Permission")
+    layers = forms.MultipleChoiceField(label="Layers", choices=Layer.choices, required=False)
     user_id = Text("User", hint="Holds the key to one user.", placeholder="Any")
     agent_id = Text("Agent", hint="Holds the key to one agent.", placeholder="Any")
     expires_at = Text("Expires", Moment(), hint="In your time zone. Empty means never.")
@@ -20,7 +23,13 @@ class KeyForm(CoreForm):
     }
 
     def __init__(self, data: QueryDict | None) -> None:
-        super().__init__(data, initial={"permission": Permission.WRITE})
+        super().__init__(data, initial={"permission": Permission.WRITE, "layers": Layer.values})
 
     def request(self, base: MemoryBase | None) -> KeyRequest:
-        return parse(KeyRequest, {**self.filled(), "base": base and base.id}, from_text=True)
+        chosen = [layer for layer in Layer.values if layer in self.cleaned_data["layers"]]
+        if not chosen:
+            raise Invalid.field("layers", "Choose at least one.")
+        layers = None if chosen == Layer.values else chosen
+        return parse(
+            KeyRequest, {**self.filled(), "layers": layers, "base": base and base.id}, from_text=True
+        )

@@ -9,13 +9,16 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from memorybase.access.models import Layer
 from memorybase.bases.shapes import iso
+from memorybase.sessions import working
 
 register = template.Library()
 
-# The stylesheet's numbered tones are colours up to this one.
+# Of the stylesheet's numbered tones, this one is grey, and bases take those before it.
 _GREY = 5
-_SIGNALS = ("vector", "keyword", "neighbours", "date", "rerank")
+_LEAST_SHARE = 0.005
+_SIGNALS = {"vector": 0, "keyword": 1, "neighbours": 2, "date": 3, "rerank": 4, "exact": 6, "subject": 7}
 
 
 @register.simple_tag
@@ -50,6 +53,16 @@ def as_json(value: object) -> str:
 
 
 @register.filter
+def as_text(value: object) -> str:
+    return working.as_text(value)
+
+
+@register.filter
+def layer_name(layer: str) -> str:
+    return str(Layer(layer).label)
+
+
+@register.filter
 def tone(identity: UUID) -> int:
     return identity.int % _GREY
 
@@ -66,11 +79,10 @@ class Segment:
 
 @register.filter
 def segments(shares: dict[str, float] | None) -> list[Segment]:
-    """Signals that added nothing are left out. Those with no colour of their own are grey."""
-    adding = {name: share for name, share in (shares or {}).items() if share > 0}
+    """Signals that would show as 0% are left out. Those with no colour of their own are grey."""
+    adding = {name: share for name, share in (shares or {}).items() if share >= _LEAST_SHARE}
     bar: list[Segment] = []
     for name, share in adding.items():
         start = bar[-1].start + bar[-1].width if bar else 0
-        colour = _SIGNALS.index(name) if name in _SIGNALS else _GREY
-        bar.append(Segment(name, colour, start, 100 * share / sum(adding.values())))
+        bar.append(Segment(name, _SIGNALS.get(name, _GREY), start, 100 * share / sum(adding.values())))
     return bar

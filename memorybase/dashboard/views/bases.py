@@ -1,3 +1,4 @@
+from typing import Any
 from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
@@ -8,23 +9,56 @@ from memorybase.access.caller import Caller
 from memorybase.bases.models import MemoryBase
 from memorybase.dashboard.door import action, dialog, done, leave, page, posted
 from memorybase.dashboard.forms.bases import MemoryBaseForm, StrategyForm
-from memorybase.inputs import parse
+from memorybase.dashboard.forms.trials import TrialForm
+from memorybase.inputs import Id, Input, parse
 from memorybase.memories.bases import BaseEdit, create_base, delete_base, edit_base
+from memorybase.memories.templates import copied_settings, template_settings
 from strategies.models import MemoryStrategy
+from strategies.templates import TEMPLATES
+
+
+class _Copy(Input):
+    start: Id
 
 
 def page_of(base: MemoryBase) -> str:
     return reverse("dashboard:base", args=[base.id])
 
 
+def _dialog(request: HttpRequest, form: MemoryBaseForm, **context: object) -> HttpResponse:
+    return render(
+        request, "dialogs/base.html", {"form": form, "trial": TrialForm(posted(request)), **context}
+    )
+
+
+def _start_from(caller: Caller, start: str, description: str) -> dict[str, Any]:
+    """`start` is a template's id or a base's. A description that the user wrote is kept."""
+    if start in TEMPLATES:
+        settings = template_settings(TEMPLATES[start])
+    elif start:
+        settings = copied_settings(caller.base(parse(_Copy, {"start": start}).start))
+    else:
+        settings = {}
+    own = description and all(description != template.description for template in TEMPLATES.values())
+    return settings | ({"description": description} if own else {})
+
+
 @dialog
 def create(request: HttpRequest, caller: Caller) -> HttpResponse:
     form = MemoryBaseForm(posted(request))
+    if not form.is_bound:
+        form.start_from(_start_from(caller, request.GET.get("start", ""), request.GET.get("description", "")))
     if form.is_valid():
         with form.showing_problems():
             base = create_base(caller.account_id, form.request())
             return done(request, f"Created “{base.name}”.", reverse("dashboard:home"))
-    return render(request, "dialogs/base.html", {"form": form})
+    return _dialog(
+        request,
+        form,
+        templates=TEMPLATES.values(),
+        others=caller.bases().order_by("name"),
+        start=request.POST.get("start") or request.GET.get("start"),
+    )
 
 
 @dialog
@@ -36,7 +70,7 @@ def edit(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     if form.is_valid():
         with form.showing_problems():
             return done(request, f"Saved “{edit_base(base, form.edit()).name}”.", page_of(base))
-    return render(request, "dialogs/base.html", {"form": form, "base": base})
+    return _dialog(request, form, base=base)
 
 
 @page

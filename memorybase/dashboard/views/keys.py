@@ -8,7 +8,7 @@ from memorybase.access.caller import Caller, one
 from memorybase.access.keys import create_key, keys_of
 from memorybase.dashboard.door import dialog, done, page, posted
 from memorybase.dashboard.forms.keys import KeyForm
-from memorybase.dashboard.snippets import snippets
+from memorybase.dashboard.snippets import examples
 
 
 @page
@@ -25,8 +25,8 @@ def create(request: HttpRequest, caller: Caller, base_id: UUID | None = None) ->
     if form.is_valid():
         with form.showing_problems():
             key, secret = create_key(caller, form.request(base))
-            examples = snippets(request, base, key, secret) if base else []
-            return render(request, "dialogs/key_made.html", {"secret": secret, "snippets": examples})
+            usable = examples(request, base, key, secret) if base else []
+            return render(request, "dialogs/key_made.html", {"secret": secret, "examples": usable})
     return render(request, "dialogs/key.html", {"form": form, "base": base})
 
 

@@ -68,6 +68,13 @@ def restore(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID
     return done(request, f"Restored version {wanted.version}.", page_of(base))
 
 
+@action
+def bring_back(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    editing.bring_back(base, caller.own_memory(base, memory_id))
+    return done(request, "Brought it back. Searches find it again.", page_of(base))
+
+
 @dialog
 def delete(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
     base = caller.base(base_id)

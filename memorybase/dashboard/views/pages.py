@@ -3,19 +3,17 @@
 from typing import Any
 from uuid import UUID
 
-from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from memorybase.access.caller import Caller
 from memorybase.access.keys import keys_of
-from memorybase.bases.models import MemoryBase
+from memorybase.bases.models import MemoryBase, State, unexpired
 from memorybase.dashboard import status
 from memorybase.dashboard.door import page
 from memorybase.dashboard.forms.memories import FilterForm, SearchForm
-from memorybase.dashboard.snippets import KEY_VARIABLE, snippets
-
-PAGE_SIZE = 20
+from memorybase.dashboard.paging import paged
+from memorybase.dashboard.snippets import KEY_VARIABLE, examples
 
 
 @page
@@ -38,7 +36,7 @@ def base(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
 
 @page
 def base_status(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
-    return render(request, "base/status.html", status.of_base(caller, base_id))
+    return render(request, "base/live.html", status.of_base(caller, base_id))
 
 
 def _search_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
@@ -54,13 +52,14 @@ def _memories_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> d
     return {
         "filters": form,
         "filtered": bool(form.errors or form.filled()),
-        "memories": Paginator(memories.order_by("-row"), PAGE_SIZE).get_page(request.GET.get("page")),
+        "memories": paged(request, memories.order_by("-row")),
+        "superseded_count": caller.memories(base).filter(unexpired(), state=State.SUPERSEDED).count(),
     }
 
 
 def _connect_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
     return {
         "keys": keys_of(caller).filter(base=base).order_by("-created_at"),
-        "snippets": snippets(request, base),
+        "examples": examples(request, base),
         "key_variable": KEY_VARIABLE,
     }

@@ -1,0 +1,81 @@
+"""An agent's profile, typed in or loaded from a file."""
+
+from django import forms
+from django.http import QueryDict
+
+from memorybase import limits
+from memorybase.dashboard.forms.core import CoreForm, Text, lines
+from memorybase.errors import Invalid
+from memorybase.inputs import parse
+from memorybase.sessions.agents import ProfileRequest, read_yaml
+from memorybase.sessions.models import AgentProfile
+from strategies.models import Policy
+
+
+def named(request: ProfileRequest) -> str:
+    if request.agent_id is None:
+        raise Invalid.field("agent_id", "Give the id that the agent sends with its calls.")
+    return request.agent_id
+
+
+class ProfileForm(CoreForm):
+    agent_id = Text(
+        "Agent id",
+        hint="The agent_id that it sends with its calls.",
+        needed=True,
+        placeholder="support-bot",
+        autofocus=True,
+        autocomplete="off",
+    )
+    system_prompt = Text("System prompt", lines(3), hint="A session keeps the one that it began with.")
+    reflection_prompt = Text("Reflection prompt", lines(2))
+    transfer_policy = Text("Transfer policy")
+    ltm_max_results = Text(
+        "Memories recalled",
+        forms.NumberInput(),
+        hint="The most in one prompt.",
+        needed=True,
+        min=0,
+        max=limits.RESULTS,
+    )
+    stm_window = Text(
+        "Message window",
+        forms.NumberInput(),
+        hint="Older ones are found by search.",
+        needed=True,
+        min=1,
+        max=limits.BATCH,
+    )
+    idle_timeout = Text("Idle after", forms.NumberInput(), hint="Seconds. Empty means never.", min=1)
+    policies = Policy.choices
+
+    def __init__(self, data: QueryDict | None, profile: AgentProfile) -> None:
+        super().__init__(data, initial={name: getattr(profile, name) for name in self.base_fields})
+
+    def request(self) -> ProfileRequest:
+        fields: dict[str, str | None] = {name: self.text(name) for name in self.fields}
+        fields["agent_id"] = self.initial["agent_id"] or fields["agent_id"]
+        for name in ("agent_id", "transfer_policy", "idle_timeout"):
+            fields[name] = fields[name] or None
+        return parse(ProfileRequest, fields, from_text=True)
+
+
+class ProfileFileForm(CoreForm):
+    file = forms.FileField(label="File", widget=forms.FileInput({"autofocus": True}))
+    agent_id = Text(
+        "Agent id",
+        hint="Empty takes it from the file. If the agent has a profile, this replaces it.",
+        autocomplete="off",
+    )
+
+    def show_fault(self, path: str, faults: list[str]) -> None:
+        if path in ("agent_id", "file"):
+            super().show_fault(path, faults)
+        else:
+            self.add_error("file", f"{path}: {' '.join(faults)}")
+
+    def request(self) -> ProfileRequest:
+        # One byte past the limit is enough for the core to refuse it.
+        fields = read_yaml(self.cleaned_data["file"].read(limits.PROFILE_BYTES + 1))
+        typed = self.cleaned_data["agent_id"]
+        return parse(ProfileRequest, fields | ({"agent_id": typed} if typed else {}))

@@ -1,0 +1,55 @@
+"""Trying the strategies of a base's dialog, saved or not, on a pasted conversation."""
+
+from django.http import QueryDict
+
+from memorybase.dashboard.forms.bases import StrategyForm
+from memorybase.dashboard.forms.core import CoreForm, Text, lines
+from memorybase.errors import Invalid
+from memorybase.inputs import parse
+from memorybase.memories.capture import TrialRequest
+from memorybase.memories.messages import pasted
+
+
+class TrialForm(CoreForm):
+    conversation = Text(
+        "Conversation",
+        lines(4),
+        hint="Turns that start with “User:”, “Assistant:” or a name, or messages as JSON.",
+        placeholder="User: Hi! I moved to Lisbon. Please always answer briefly.\nAssistant: Noted.",
+    )
+    user_id = Text(
+        "As user",
+        hint="Shows which of this user’s memories would be confirmed or superseded.",
+        placeholder="None",
+        data_enter="try",
+    )
+
+    def __init__(self, data: QueryDict | None) -> None:
+        super().__init__(data)
+        self.strategies = [StrategyForm(data, prefix=row) for row in data.getlist("strategy")] if data else []
+
+    def show_fault(self, path: str, faults: list[str]) -> None:
+        """Only the result is drawn again, so a fault must say where it is."""
+        match path.split("."):
+            case ["strategies" | "messages" as kind, position, *_, name]:
+                place = f"{'Strategy' if kind == 'strategies' else 'Message'} {int(position) + 1}, {name}"
+            case ["user_id"]:
+                place = "As user"
+            case ["strategies", *_]:
+                place = "Strategies"
+            case _:
+                place = "Conversation"
+        self.add_error(None, f"{place.replace('_', ' ')}: {' '.join(faults)}")
+
+    def request(self) -> TrialRequest:
+        if not (messages := pasted(self.text("conversation"))):
+            raise Invalid.field("messages", "Paste one to try the strategies on.")
+        for position, row in enumerate(self.strategies):
+            for name, faults in row.errors.items():
+                raise Invalid.field(f"strategies.{position}.{name}", str(faults[0]))
+        fields = {
+            "messages": messages,
+            "strategies": [row.listed() for row in self.strategies],
+            "user_id": self.cleaned_data["user_id"] or None,
+        }
+        return parse(TrialRequest, fields, from_text=True)

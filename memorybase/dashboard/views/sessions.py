@@ -1,0 +1,122 @@
+"""A base's sessions, and the page of one."""
+
+import json
+from typing import Any
+from uuid import UUID
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+
+from memorybase.access.caller import Caller
+from memorybase.bases.models import MemoryBase
+from memorybase.dashboard import status
+from memorybase.dashboard.door import dialog, done, leave, page
+from memorybase.dashboard.forms.sessions import PromptForm, SessionFilterForm
+from memorybase.dashboard.paging import paged
+from memorybase.sessions import budget, ending
+from memorybase.sessions.agents import named_policy, policy_of, profile_of
+from memorybase.sessions.context import preview
+from memorybase.sessions.lifecycle import delete_session, session_of, sessions_of
+from memorybase.sessions.models import Session
+from memorybase.sessions.storage import items_of
+from memorybase.sessions.transcript import live_messages
+from memorybase.sessions.turns import interactions_of
+from memorybase.sessions.working import as_text, working_of
+from strategies.models import Policy
+
+_MESSAGES_SHOWN = 50
+_MEMORIES_SHOWN = 10
+_ITEMS_SHOWN = 100
+
+
+@page
+def listing(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    form, sessions = SessionFilterForm(request.GET), base.sessions.none()
+    if form.is_valid():
+        with form.showing_problems():
+            sessions = sessions_of(caller, base).filter(**form.lookups()).defer("working", "system_prompt")
+    context = {
+        "filters": form,
+        "filtered": bool(form.errors or form.filled()),
+        "sessions": paged(request, sessions.order_by("-last_activity_at", "-row")),
+    }
+    return render(request, "sessions/list.html", status.of_tabs(caller, base) | context)
+
+
+def _policy(session: Session) -> dict[str, Any]:
+    profile = profile_of(session.base_id, session.agent_id)
+    return {"policy": Policy(policy_of(session, profile)), "policy_named": named_policy(session, profile)}
+
+
+def _working(session: Session) -> dict[str, Any]:
+    working, items = working_of(session), items_of(session)
+    # As pairs, since a template would take a key named "items" for the method.
+    values = {
+        name: [(key, as_text(value)) for key, value in working[name].items()]
+        for name in ("variables", "partial_results")
+    }
+    return {
+        "working": working | values,
+        "has_state": any(working.values()),
+        "items": items.order_by("key")[:_ITEMS_SHOWN],
+        "item_count": items.count(),
+        "actions": session.actions.order_by("-id"),
+        "interactions": interactions_of(session).order_by("-id"),
+    }
+
+
+def _left(caller: Caller, base: MemoryBase, session: Session) -> dict[str, Any]:
+    memories = caller.memories(base).filter(
+        session_id=session.id, user_id=session.user_id, agent_id=session.agent_id
+    )
+    return {
+        "memories": memories.order_by("-row")[:_MEMORIES_SHOWN],
+        "memory_count": memories.count(),
+        "job": caller.jobs().filter(id=session.transfer_job_id).first() if session.transfer_job_id else None,
+        **_policy(session),
+    }
+
+
+@page
+def detail(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) -> HttpResponse:
+    base = caller.base(base_id)
+    session = session_of(caller, base, session_id)
+    transcript = paged(request, live_messages(session).order_by("number"), size=_MESSAGES_SHOWN)
+    context = {"base": base, "session": session, "transcript": transcript}
+    return render(request, "sessions/page.html", context | _working(session) | _left(caller, base, session))
+
+
+@dialog
+def prompt(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) -> HttpResponse:
+    """A query is posted, so that it stays out of addresses and their logs."""
+    base = caller.base(base_id)
+    session = session_of(caller, base, session_id)
+    form = PromptForm(request.POST)
+    context: dict[str, Any] = {"form": form, "counting": budget.COUNTING}
+    if form.is_valid():
+        with form.showing_problems():
+            made = preview(base, session, form.request())
+            context |= {"prompt": made, "json": json.dumps(made.messages, ensure_ascii=False, indent=2)}
+    return render(request, "dialogs/prompt.html", context)
+
+
+@dialog
+def end(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) -> HttpResponse:
+    base = caller.base(base_id)
+    session = session_of(caller, base, session_id)
+    if request.method == "POST":
+        ending.end(caller, base, session.id)
+        return done(request, "Ended the session.", reverse("dashboard:session", args=[base.id, session.id]))
+    return render(request, "dialogs/end_session.html", {"session": session, **_policy(session)})
+
+
+@dialog
+def delete(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) -> HttpResponse:
+    base = caller.base(base_id)
+    session = session_of(caller, base, session_id)
+    if request.method == "POST":
+        delete_session(base, session)
+        return leave(request, "Deleted the session.", reverse("dashboard:sessions", args=[base.id]))
+    return render(request, "dialogs/delete_session.html", {"session": session})
