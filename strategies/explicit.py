@@ -10,7 +10,8 @@ NOT_ASKED = "The user did not ask to have this remembered."
 
 _ENGLISH = re.compile(
     # A request opens its clause. "I remember that…" and "do you remember…" are no requests.
-    r"(?:^|[,;:—–] ?|\b(?=please))(?:(?:and|but|oh|ok|okay|also|just|please|pls|always|hey|so|btw),? ){0,4}"
+    r"(?:^|[,;:—–] ?|\b(?=please))"
+    r"(?:(?:and|but|oh|ok|okay|also|just|please|pls|always|hey|hi|hello|yes|now|thanks|so|btw),? ){0,4}"
     r"(?P<polite>(?:can|could|would|will) you (?:please |also ){0,2})?"
     r"(?:(?:i (?:want|need|would like)|i['’]d like) you to |you (?:should|must|need to) )?"
     r"(?:remember|memori[sz]e|(?:don['’]?t|do not|never) (?:ever )?forget"
@@ -22,12 +23,19 @@ _ENGLISH = re.compile(
     re.IGNORECASE,
 )
 _CHINESE = re.compile(
-    r"(?:^|[，,；：]|(?=请))(?:请你?|麻烦你?|你要|你得|一定要|千万|务必|帮我|另外|还有|也){0,3}"
-    r"(?:记住(?![了啦])|记一下|记下(?!了)来?|记得(?![吗么])|牢记|别忘了?|不要忘[了记]了?)"
-    r"(?:这一点|这个|这件事)?[ ，,：:]*"
+    r"(?:^|[，,；： ]|(?=[请請]))(?P<polite>你?(?:能不能|可不可以|能否|可以|能)(?=[帮幫]我))?"
+    r"(?:[请請]你?|麻[烦煩]你?|你要|你得|你可|一定要|千[万萬]|[务務]必|[帮幫给給]我|我希望你|另外|[还還]有|也){0,3}"
+    r"(?:[记記](?:住(?![了啦])|一下|下(?!了)[来來]?|得(?![吗么嗎麼]))|牢[记記]|(?:[别別]|不要)忘[记記]?了?)"
+    r"(?:[这這](?:一[点點]|[个個]|件事)(?=\W|$))?(?:[哦啊呀哈](?=\W|$))?[ ，,：:]*"
 )
-_REMINISCING = re.compile(r"(?:when|how|what|where|who|why|if|whether|the time|me\b|it\W*$)", re.IGNORECASE)
+_REMINISCING = re.compile(r"(?:when|how|what|where|who|why|if|whether|me)\b|it\W*$", re.IGNORECASE)
+# People leave the question mark off these.
+_LOOKING_BACK = re.compile(r"(?:when we|th(?:e|at) time (?:when|we|I|you))\b", re.IGNORECASE)
 _ENDING = " .!?。！？,，;；"
+
+
+def _is_question(sentence: str) -> bool:
+    return sentence.rstrip().endswith(("?", "？", "吗", "嗎"))
 
 
 def _asked(sentence: str) -> tuple[str, str] | None:
@@ -36,11 +44,14 @@ def _asked(sentence: str) -> tuple[str, str] | None:
     if found is None:
         return None
     before, after = sentence[: found.start()], sentence[found.end() :]
-    is_question = sentence.rstrip().endswith(("?", "？", "吗"))
-    if is_question and (not found.groupdict().get("polite") or _REMINISCING.match(after)):
+    if _LOOKING_BACK.match(after):
         return None
+    if _is_question(sentence):
+        if not found["polite"] or _REMINISCING.match(after):
+            return None
+        after = after.rstrip("?？吗嗎 ")
     after = "" if after.strip(_ENDING).lower() == "it" else after
-    return before.strip(_ENDING), after.rstrip("?") if after.strip(_ENDING) else ""
+    return before.strip(_ENDING), after if after.strip(_ENDING) else ""
 
 
 def _tidy(text: str) -> str:
@@ -69,6 +80,9 @@ def asked_to_remember(utterances: Sequence[Utterance]) -> Extraction:
     previous: Kept | None = None
     for position, utterance in enumerate(utterances):
         if utterance.role != "user":
+            # After a question and its answer, "Remember that." means the answer.
+            if previous and _is_question(previous.text) and utterance.role == "assistant":
+                previous = Kept(utterance.text, (position,))
             continue
         sentences = [piece.text for piece in pieces(utterance.text) if piece.text.strip()]
         requests = _requests(sentences)

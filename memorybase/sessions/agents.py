@@ -30,9 +30,19 @@ class ProfileRequest(Input):
     transfer_policy: PolicyChoice | None = Field(
         None, description="facts_only by default. Naming one also lets sessions with no user transfer."
     )
+    policy_is_default: bool = Field(
+        False, description="As GET gives it. While it is true, facts_only does not count as named."
+    )
     ltm_max_results: Annotated[int, Field(ge=0, le=limits.RESULTS)] = models.LTM_MAX_RESULTS
     stm_window: Annotated[int, Field(ge=1, le=limits.BATCH)] = models.STM_WINDOW
     idle_timeout: Seconds | None = Field(models.IDLE_TIMEOUT, description="Seconds, or null for never.")
+
+
+class _AgentFile(yaml.SafeLoader):
+    """Leaves a program's own tags, such as `!ENV`, unread. No field of a profile accepts what is left."""
+
+
+_AgentFile.add_multi_constructor("!", lambda loader, tag, node: object())
 
 
 def read_yaml(data: bytes) -> Any:
@@ -43,19 +53,24 @@ def read_yaml(data: bytes) -> Any:
     if len(data) > limits.PROFILE_BYTES:
         raise TooLarge(f"A profile's file may have at most {limits.PROFILE_BYTES // limits.KIB} KiB.")
     try:
-        document = yaml.safe_load(data)
+        documents = [found for found in yaml.load_all(data, _AgentFile) if found is not None]
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         where = f" on line {mark.line + 1}" if mark else ""
         cause = cause or "it is not UTF-8 or UTF-16 text, is nested too deeply, or has an impossible value"
         raise Problem(f"The file is not valid YAML: {cause}{where}.", code="invalid_yaml") from None
-    if not isinstance(document, dict) or not isinstance(section := document.get("memory", document), dict):
+    if len(documents) > 1:
+        raise Problem("The file has several YAML documents. Send one agent's.", code="invalid_yaml")
+    document = documents[0] if documents and isinstance(documents[0], dict) else None
+    section = document.get("memory", document) if document else None
+    # A section whose lines are all commented out reads as null.
+    if not document or not isinstance(section, dict | None):
         raise Invalid.field(
             "memory", "Must be a section with the profile's fields, such as `stm_window: 20`."
         )
-    return {
-        name: document[name] for name in ("system_prompt", "reflection_prompt") if name in document
-    } | section
+    return {name: document[name] for name in ("system_prompt", "reflection_prompt") if name in document} | (
+        section or {}
+    )
 
 
 def profile_of(base_id: Any, agent_id: str | None) -> AgentProfile:
@@ -81,7 +96,10 @@ def save_profile(base: MemoryBase, agent_id: str, request: ProfileRequest) -> Ag
     """Open sessions follow it at once, but keep the system prompt that they began with."""
     if request.agent_id not in (None, agent_id):
         raise Invalid.field("agent_id", "Names another agent than the one being saved.")
-    fields = request.model_dump(exclude={"agent_id"})
+    fields = request.model_dump(exclude={"agent_id", "policy_is_default"})
+    # Putting back what GET gave must not start sharing the sessions that have no user.
+    if request.policy_is_default and request.transfer_policy == Policy.FACTS_ONLY:
+        fields["transfer_policy"] = None
     profile, _ = changes.lock(base).agents.update_or_create(agent_id=agent_id, defaults=fields)
     _reschedule(base, agent_id, profile.idle_timeout)
     return profile

@@ -18,11 +18,12 @@ from memorybase.inputs import Input
 from memorybase.memories.remember import require_active
 from memorybase.memories.search import QueryText, SearchRequest, recall, search
 from memorybase.retrieval.query import Cutoff, Hit
+from memorybase.retrieval.segment import Ints
 from memorybase.sessions import budget, fencing
 from memorybase.sessions.agents import profile_of
 from memorybase.sessions.budget import Piece
 from memorybase.sessions.lookup import Question, find_messages, searchable
-from memorybase.sessions.models import Session
+from memorybase.sessions.models import PRIORITY, SYSTEM_PROMPT, Session
 from memorybase.sessions.transcript import live_messages
 from memorybase.sessions.turns import interactions_of
 from memorybase.sessions.window import ChatMessage, Exchange, window
@@ -31,6 +32,9 @@ from metrics.recall import SUCCESS_ABOVE
 
 _PREFERENCES = 20
 _INTERACTIONS = 5
+_REASONING_STEPS = 20
+# Of two lines that are otherwise as useful, the later one stays.
+_LATER = 1e-6
 # An older message must be more than loosely related to earn a place.
 _OLDER = Cutoff(limit=5, threshold=SUCCESS_ABOVE / 2)
 _QUOTED = 2_000
@@ -118,50 +122,82 @@ def _long_term(hits: Sequence[Hit], preferences: Sequence[Memory]) -> Iterator[P
         yield _noted("long_term_memory", dated, 0.2 + 0.7 * hit.score, hit.memory)
 
 
-def _older(sources: _Sources, query: str, exchanges: Sequence[Exchange]) -> Iterator[Piece]:
-    start = min((message.number for exchange in exchanges for message in exchange.members), default=1)
-    if start > 1:
-        found = find_messages(
-            sources.session, Question.of(sources.base, query, _OLDER), among=np.arange(start)
-        )
-        for message, score in sorted(found, key=lambda pair: pair[0].number):
-            text = f"{message.name or message.role}: {fencing.shortened(searchable(message), _QUOTED)}"
-            yield _noted("earlier_in_this_session", text, 0.7 * score.value + message.priority - 0.5)
+def _older(session: Session, question: Question, numbers: Ints) -> Iterator[Piece]:
+    found = find_messages(session, question, among=numbers)
+    for message, score in sorted(found, key=lambda pair: pair[0].number):
+        text = f"{message.name or message.role}: {fencing.shortened(searchable(message), _QUOTED)}"
+        yield _noted("earlier_in_this_session", text, 0.7 * score.value + message.priority - PRIORITY)
 
 
 def _working(session: Session) -> Iterator[Piece]:
-    for interaction in reversed(interactions_of(session).order_by("-id")[:_INTERACTIONS]):
-        yield _noted("past_interactions", interaction.summary, 0.2)
-    for field, line in notes(session):
-        text = f"{field}: {fencing.shortened(line, _QUOTED)}"
-        yield _noted("working_memory", text, _USEFULNESS_OF_NOTES.get(field, 0.4))
+    for position, interaction in enumerate(
+        reversed(interactions_of(session).order_by("-id")[:_INTERACTIONS])
+    ):
+        yield _noted("past_interactions", interaction.summary, 0.2 + position * _LATER)
+    for field, group in groupby(notes(session), key=lambda note: note[0]):
+        lines = [f"{field}: {fencing.shortened(line, _QUOTED)}" for _, line in group]
+        for position, text in enumerate(lines[-_REASONING_STEPS:] if field == "reasoning" else lines):
+            yield _noted("working_memory", text, _USEFULNESS_OF_NOTES.get(field, 0.4 + position * _LATER))
 
 
-def _recent(exchanges: Sequence[Exchange]) -> Iterator[Piece]:
+def _recent(exchanges: Sequence[Exchange], matches: dict[int, float]) -> Iterator[Piece]:
     """All but the latest. What the user said last comes before anything recalled."""
     asked = next((exchange for exchange in reversed(exchanges) if exchange.head.role == "user"), None)
     for position, exchange in enumerate(exchanges[:-1]):
-        recency = 2 if exchange is asked else 0.2 + 0.8 * 0.85 ** (len(exchanges) - 2 - position)
-        priority = max(message.priority for message in exchange.results.values() or [exchange.head])
-        yield Piece(recency + 2 * (priority - 0.5), messages=exchange.chat(latest=False))
+        recency = 2 if exchange is asked else 0.85 ** (len(exchanges) - 2 - position)
+        match = max(matches.get(message.number, 0) for message in exchange.members)
+        priority = max((m.priority for m in exchange.members if m.priority != PRIORITY), default=PRIORITY)
+        usefulness = 0.2 + 0.8 * max(recency, match) + 2 * (priority - PRIORITY)
+        yield Piece(usefulness, messages=exchange.chat(latest=False))
 
 
-def _assembled(session: Session, pieces: Sequence[Piece], latest: list[ChatMessage]) -> list[ChatMessage]:
+def _conversation(
+    sources: _Sources, query: str | None, exchanges: Sequence[Exchange], *, first: int, cut: bool
+) -> Iterator[Piece]:
+    """The window, and what matches from message `first` up to it. In a `cut` window, matches stay longer."""
+    shown = [message.number for exchange in exchanges for message in exchange.members]
+    older = np.setdiff1d(np.arange(first, exchanges[0].last_number if exchanges else first), shown)
+    others = np.array([m.number for exchange in exchanges[:-1] for m in exchange.members] if cut else [], int)
+    matches: dict[int, float] = {}
+    if query and (older.size or others.size):
+        question = Question.of(sources.base, query, _OLDER)
+        if older.size:
+            yield from _older(sources.session, question, older)
+        if others.size:
+            found = find_messages(sources.session, question, among=np.sort(others))
+            matches = {message.number: score.value for message, score in found}
+    yield from _recent(exchanges, matches)
+
+
+def _instructions(session: Session) -> tuple[str, int]:
+    """The system prompt, and the number of the first message that is no part of it.
+
+    An agent that opens with a system message of its own must not lose it to the window or the budget.
+    """
+    opening = live_messages(session).filter(number=1, role__in=("system", "developer")).first()
+    if opening is None:
+        return session.system_prompt, 1
+    chosen = "" if session.system_prompt in (SYSTEM_PROMPT, opening.content) else session.system_prompt
+    return "\n\n".join(filter(None, [chosen, opening.content])), 2
+
+
+def _assembled(prompt: str, pieces: Sequence[Piece], latest: list[ChatMessage]) -> list[ChatMessage]:
     sections = "".join(
         fencing.section(name, (piece.entry for piece in members))
         for name, members in groupby(pieces, key=lambda piece: piece.section)
         if name
     )
-    system = {"role": "system", "content": session.system_prompt + (sections and budget.PREAMBLE + sections)}
+    system = {"role": "system", "content": prompt + (sections and budget.PREAMBLE + sections)}
     return [system, *(message for piece in pieces for message in piece.messages), *latest]
 
 
 def _context(sources: _Sources, request: ContextRequest) -> Context:
     session = sources.session
     profile = profile_of(session.base_id, session.agent_id)
-    exchanges = window(session, profile.stm_window)
+    prompt, first = _instructions(session)
+    exchanges = [e for e in window(session, profile.stm_window) if e.head.number >= first]
     latest = exchanges[-1].chat(latest=True) if exchanges else []
-    least = budget.tokens(_assembled(session, [], latest))
+    least = budget.tokens(_assembled(prompt, [], latest))
     if request.max_tokens and request.max_tokens < least:
         raise Invalid.field(
             "max_tokens", f"The system prompt and the latest message alone take {least} tokens."
@@ -176,12 +212,11 @@ def _context(sources: _Sources, request: ContextRequest) -> Context:
             hits = sources.memories(query, profile.ltm_max_results, asked=bool(request.query))
     pieces = [
         *_long_term(hits, preferences),
-        *(_older(sources, query, exchanges) if query else []),
+        *_conversation(sources, query, exchanges, first=first, cut=bool(request.max_tokens)),
         *(_working(session) if sources.has(Layer.EPHEMERAL) else []),
-        *_recent(exchanges),
     ]
     kept = budget.fitting(pieces, request.max_tokens - least) if request.max_tokens else pieces
-    messages, shown = _assembled(session, kept, latest), {piece.subject for piece in kept}
+    messages, shown = _assembled(prompt, kept, latest), {piece.subject for piece in kept}
     return Context(
         messages=messages,
         memories=[hit for hit in hits if hit.memory in shown],

@@ -1,6 +1,7 @@
 """Ends a session, by a call or when it has gone idle, and hands its messages to capture once."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -30,6 +31,8 @@ from memorybase.sessions.transcript import live_messages
 from memorybase.sessions.working import clear
 from strategies.models import Policy
 
+logger = logging.getLogger(__name__)
+
 _NO_USER = (
     "The session has no user_id, so its memories would be shown to every user. "
     "Give it one, or name a transfer_policy in the session or the agent's profile."
@@ -52,11 +55,16 @@ def _why_not(session: Session, policy: str | None) -> str | None:
 
 
 def _saved(messages: Sequence[SessionMessage]) -> Iterator[Message]:
-    """What the agent passed to `save_memory`, unless the tool said that it failed."""
-    failed = {message.tool_call_id for message in messages if not message.ok}
-    for message in messages:
-        for call in message.tool_calls:
-            if _SAVING_TOOL.fullmatch(call["function"]["name"]) and call["id"] not in failed:
+    """What the agent passed to `save_memory`, newest first, unless the tool said that it failed."""
+    failed: set[str | None] = set()
+    # Backwards, since providers reuse ids, and a result answers the nearest call before it.
+    for message in reversed(messages):
+        if not message.ok:
+            failed.add(message.tool_call_id)
+        for call in reversed(message.tool_calls):
+            if call["id"] in failed:
+                failed.remove(call["id"])
+            elif _SAVING_TOOL.fullmatch(call["function"]["name"]):
                 # An LLM wrote the arguments, and they may be anything.
                 with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError):
                     content = filled(json.loads(call["function"]["arguments"])["content"])
@@ -80,7 +88,7 @@ def _request(session: Session, policy: str, reason: str | None) -> TransferReque
     return TransferRequest.model_validate(
         {
             "messages": said,
-            "saved": list(_saved(new)),
+            "saved": list(_saved(new))[::-1],
             "policy": policy,
             "reason": reason,
             "user_id": session.user_id,
@@ -98,17 +106,27 @@ def _empty(session: Session) -> None:
     session.message_count = session.turn_count = session.size = 0
 
 
+def _transfer(base: MemoryBase, session: Session, policy: str, reason: str | None) -> Job:
+    last = session.transfer_job
+    if reason == _NOTHING_NEW and last and last.state != Job.State.SUCCEEDED:
+        return last if last.is_open else queue.retry(last)
+    if reason is None and last and last.state == Job.State.FAILED:
+        # It holds the messages from before the session was reopened, and is about to be lost from sight.
+        queue.retry(last)
+    job = start_capture(base, _request(session, policy, reason))
+    if reason is None:
+        session.transferred = session.last_number
+    # Nobody hears the answer when a session goes idle, so it also points to why nothing was kept.
+    if reason is None or (reason != _NOTHING_NEW and not session.transferred):
+        session.transfer_job = job
+    return job
+
+
 def _close(base: MemoryBase, session: Session, state: str) -> Job:
     """Under the base's lock, which is what makes each message go into one job only."""
     profile = profile_of(base.id, session.agent_id)
-    policy, reason = policy_of(session, profile), _why_not(session, named_policy(session, profile))
-    job = session.transfer_job
-    if reason == _NOTHING_NEW and job and job.state != Job.State.SUCCEEDED:
-        job = job if job.is_open else queue.retry(job)
-    else:
-        job = start_capture(base, _request(session, policy, reason))
-    if reason is None:
-        session.transferred, session.transfer_job = session.last_number, job
+    policy = policy_of(session, profile)
+    job = _transfer(base, session, policy, _why_not(session, named_policy(session, profile)))
     if policy == Policy.NONE:
         _empty(session)
     elif state == Session.State.ENDED:
@@ -136,10 +154,14 @@ def end_idle() -> None:
     """The sessions of an inactive base wait until it is active again."""
     due = Session.objects.filter(idle_at__lte=timezone.now(), base__status=MemoryBase.Status.ACTIVE)
     for row, base_id in list(due.values_list("row", "base_id")):
-        with suppress(NotFound), transaction.atomic():
-            base = changes.lock(MemoryBase(id=base_id))
-            if session := due.filter(row=row).first():
-                _close(base, session, Session.State.IDLE)
+        try:
+            with suppress(NotFound), transaction.atomic():
+                base = changes.lock(MemoryBase(id=base_id))
+                if session := due.filter(row=row).first():
+                    _close(base, session, Session.State.IDLE)
+        except Exception:
+            # It comes up again at every beat, and must not hold up the sessions behind it for ever.
+            logger.exception("Could not end the idle session in row %s.", row)
 
 
 def drop_expired() -> None:

@@ -1,6 +1,8 @@
 """One search over long-term memory, a session's messages and its working memory."""
 
 from dataclasses import dataclass, replace
+from heapq import nlargest
+from itertools import chain
 from typing import Annotated
 
 from pydantic import Field
@@ -53,14 +55,17 @@ class Findings:
 
 def _notes(session: Session, query: str) -> list[Note]:
     """If there are too many, those that share the most words with the query."""
-    items = items_of(session).order_by("-id")[:_ITEMS_READ]
-    everything = [
-        *(Note(field, line) for field, line in notes(session)),
-        *(Note("storage", f"{item.key}: {as_text(item.value)}", item.key) for item in items),
-    ]
+    items = items_of(session).order_by("-id")[:_ITEMS_READ].iterator(chunk_size=_NOTES_EMBEDDED)
+    everything = chain(
+        (Note(field, line) for field, line in notes(session)),
+        (Note("storage", f"{item.key}: {as_text(item.value)}", item.key) for item in items),
+    )
     wanted = set(terms(query))
-    everything.sort(key=lambda note: -len(wanted.intersection(terms(note.content[:_OF_A_NOTE]))))
-    return everything[:_NOTES_EMBEDDED]
+    return nlargest(
+        _NOTES_EMBEDDED,
+        everything,
+        key=lambda note: len(wanted.intersection(terms(note.content[:_OF_A_NOTE]))),
+    )
 
 
 def _find_notes(base: MemoryBase, session: Session, question: Question) -> list[tuple[Note, Score]]:

@@ -56,8 +56,9 @@ def _touch(caller: Caller, session: Session) -> None:
     timeout = profile_of(session.base_id, session.agent_id).idle_timeout
     session.state, session.last_activity_at = Session.State.ACTIVE, timezone.now()
     session.idle_at = session.last_activity_at + timedelta(seconds=timeout) if timeout else None
-    # Otherwise such a key could write to long-term memory by letting its session go idle.
-    session.may_transfer &= Layer.PERSISTENT in caller.layers
+    # Otherwise a key that writes messages could feed long-term memory by letting its session go idle.
+    if Layer.CONTEXTUAL in caller.layers:
+        session.may_transfer &= Layer.PERSISTENT in caller.layers
     session.save()
 
 

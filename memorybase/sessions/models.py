@@ -19,6 +19,7 @@ REFLECTION_PROMPT = (
 LTM_MAX_RESULTS = 10
 STM_WINDOW = 50
 IDLE_TIMEOUT = 1800
+PRIORITY = 0.5
 
 
 class AgentProfile(models.Model):
@@ -88,7 +89,7 @@ class SessionMessage(models.Model):
     name = models.CharField(max_length=limits.LABEL, null=True)
     tool_call_id = models.CharField(max_length=limits.LABEL, null=True)
     ok = models.BooleanField(default=True, help_text="False for the result of a tool that failed.")
-    priority = models.FloatField(default=0.5)
+    priority = models.FloatField(default=PRIORITY)
     facets = models.TextField(default="", help_text="Digests of the context, for exact filters.")
     expires_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField()

@@ -14,6 +14,7 @@ class AgentBody(TypedDict):
     system_prompt: str
     reflection_prompt: str
     transfer_policy: str
+    policy_is_default: bool
     ltm_max_results: int
     stm_window: int
     idle_timeout: int | None
@@ -82,6 +83,7 @@ def describe_agent(profile: AgentProfile) -> AgentBody:
         "system_prompt": profile.system_prompt,
         "reflection_prompt": profile.reflection_prompt,
         "transfer_policy": profile.transfer_policy or Policy.FACTS_ONLY,
+        "policy_is_default": profile.transfer_policy is None,
         "ltm_max_results": profile.ltm_max_results,
         "stm_window": profile.stm_window,
         "idle_timeout": profile.idle_timeout,

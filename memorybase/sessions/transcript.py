@@ -10,8 +10,6 @@ import numpy as np
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 from pydantic import (
-    AfterValidator,
-    ConfigDict,
     Field,
     ModelWrapValidatorHandler,
     PrivateAttr,
@@ -33,51 +31,40 @@ from memorybase.inputs import (
     TimeToLive,
     json_value,
     parse,
-    storable,
 )
 from memorybase.memories.messages import MessageText
 from memorybase.memories.remember import require_active
 from memorybase.memories.search import QueryText
 from memorybase.retrieval.query import Cutoff
+from memorybase.sessions.calls import FromProvider, Function, OptionalLabel, ToolCall, recorded
 from memorybase.sessions.lifecycle import SessionRequest, changing
 from memorybase.sessions.lookup import Question, Score, embed_messages, find_messages, vectors_of
-from memorybase.sessions.models import MessageEmbedding, Session, SessionMessage
+from memorybase.sessions.models import PRIORITY, MessageEmbedding, Session, SessionMessage
 
 Role = Literal["user", "assistant", "system", "developer", "tool", "reasoning"]
-
-
-class _FromProvider(Input):
-    model_config = ConfigDict(extra="ignore")
-
-
-class Function(_FromProvider):
-    name: Label
-    arguments: Annotated[str, Field(max_length=limits.MESSAGE), AfterValidator(storable)] = "{}"
-
-
-class ToolCall(_FromProvider):
-    id: Label
-    type: Literal["function"] = "function"
-    function: Function
 
 
 class MessageContext(Input):
     topic: Label | None = None
     intent: Label | None = None
     sentiment: Label | None = None
-    entities: Tags = []
+    entities: Tags | None = None
 
 
-class NewMessage(_FromProvider):
+class NewMessage(FromProvider):
     """OpenAI's chat shape, and what a session adds. A `reasoning` message is a step of the agent's own."""
 
     role: Role | Literal["function"]
     content: MessageText = ""
-    name: Label | None = None
+    refusal: MessageText = Field("", description="Recorded as the content, if there is none.")
+    name: OptionalLabel = None
+    function_call: Function | None = Field(None, description="The older form of one tool call.")
     tool_calls: Annotated[list[ToolCall], Field(max_length=limits.BATCH)] | None = None
-    tool_call_id: Label | None = None
+    tool_call_id: OptionalLabel = None
     created_at: Time | None = None
-    priority: Share = Field(0.5, description="A higher one stays longer in a context that must be cut.")
+    priority: Share | None = Field(
+        PRIORITY, description="A higher one stays longer in a context that must be cut."
+    )
     ttl: TimeToLive | None = None
     context: MessageContext | None = None
     _parts: list[Any] | None = PrivateAttr(None)
@@ -87,12 +74,16 @@ class NewMessage(_FromProvider):
     def _keep_parts(cls, data: Any, check: ModelWrapValidatorHandler["NewMessage"]) -> "NewMessage":
         """`content` is reduced to its text, but images and the like belong to the record too."""
         message = check(data)
-        if message.tool_calls and message.role != "assistant":
+        if message.calls and message.role != "assistant":
             raise ValueError("Only an assistant's message can have tool_calls")
         parts = data.get("content") if isinstance(data, dict) else None
-        if isinstance(parts, list) and any("text" not in part for part in parts):
+        if isinstance(parts, list) and any(part.get("text") is None for part in parts):
             message._parts = json_value(parts)
         return message
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return self.tool_calls or ([ToolCall(function=self.function_call)] if self.function_call else [])
 
     def unsaved(self, base: MemoryBase) -> SessionMessage:
         now = timezone.now()
@@ -101,12 +92,12 @@ class NewMessage(_FromProvider):
         labels += [("entity", entity) for entity in context.get("entities", [])]
         return SessionMessage(
             role="tool" if self.role == "function" else self.role,
-            content=self.content,
+            content=self.content or self.refusal,
             parts=self._parts,
             name=self.name,
-            tool_calls=[call.model_dump() for call in self.tool_calls or []],
+            tool_calls=recorded(self.calls),
             tool_call_id=self.tool_call_id,
-            priority=self.priority,
+            priority=PRIORITY if self.priority is None else self.priority,
             context=context,
             facets="".join(metadata_facet(base.id, *label) for label in labels),
             created_at=self.created_at or now,

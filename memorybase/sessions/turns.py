@@ -1,8 +1,6 @@
 """An agent's turn: it begins a task, uses tools, and finishes. And what it can learn from earlier ones."""
 
-import json
 import re
-import uuid
 from typing import Annotated, Any
 
 from django.db.models import QuerySet
@@ -15,10 +13,11 @@ from memorybase.bases.models import MemoryBase
 from memorybase.inputs import JsonValue, Label, Scoped, filled, json_value
 from memorybase.sessions import fencing, keepsakes
 from memorybase.sessions.agents import profile_of
+from memorybase.sessions.calls import OptionalLabel, new_call_id, written_call
 from memorybase.sessions.models import Action, Interaction, Lifetime, Session, SessionMessage, ToolHabit
 from memorybase.sessions.storage import ItemRequest, drop_items, put_item
 from memorybase.sessions.transcript import appending
-from memorybase.sessions.working import as_text, clear, working_of
+from memorybase.sessions.working import as_text, clear, note_result, working_of
 
 ACTIONS_KEPT = 100
 INTERACTIONS_KEPT = 20
@@ -34,10 +33,10 @@ class Begin(Scoped):
 
 class ToolUse(Scoped):
     tool: Label
-    params: Annotated[dict[str, Any], AfterValidator(json_value)] = {}
+    params: Annotated[dict[str, Any], AfterValidator(json_value)] | None = None
     result: JsonValue = None
     ok: bool = True
-    tool_call_id: Label | None = Field(None, description="Without it, the assistant's call is written too.")
+    tool_call_id: OptionalLabel = Field(None, description="Without it, the assistant's call is written too.")
 
 
 class Finish(Scoped):
@@ -61,25 +60,23 @@ def begin(caller: Caller, base: MemoryBase, session_id: str, request: Begin) -> 
 
 
 def _tool_messages(use: ToolUse) -> list[SessionMessage]:
-    call_id = use.tool_call_id or f"call_{uuid.uuid4().hex[:24]}"
+    call_id = use.tool_call_id or new_call_id()
     content = "" if use.result is None else as_text(use.result)
     result = _message("tool", content, name=use.tool, tool_call_id=call_id, ok=use.ok)
-    function = {"name": use.tool, "arguments": json.dumps(use.params, ensure_ascii=False)}
-    call = _message("assistant", tool_calls=[{"id": call_id, "type": "function", "function": function}])
+    call = _message("assistant", tool_calls=[written_call(call_id, use.tool, use.params or {})])
     return [result] if use.tool_call_id else [call, result]
 
 
 def use_tool(caller: Caller, base: MemoryBase, session_id: str, use: ToolUse) -> Session:
     with appending(caller, base, session_id, use, _tool_messages(use)) as session:
-        session.actions.create(tool=use.tool, params=use.params, result=use.result, ok=use.ok)
+        session.actions.create(tool=use.tool, params=use.params or {}, result=use.result, ok=use.ok)
         _keep_newest(session.actions.all(), ACTIONS_KEPT)
-        results = working_of(session)["partial_results"] | {use.tool: use.result}
-        session.working["partial_results"] = dict(list(results.items())[-ACTIONS_KEPT:])
+        note_result(session, use.tool, use.result)
         session.steps += 1
         if use.ok:
             where = {"session": keepsakes.confinement(session), "tool": use.tool, **keepsakes.owner(session)}
             ToolHabit.objects.filter(**where).delete()
-            ToolHabit.objects.create(params=use.params, **where)
+            ToolHabit.objects.create(params=use.params or {}, **where)
     return session
 
 

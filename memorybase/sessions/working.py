@@ -1,6 +1,7 @@
 """Working memory: the task in hand, its plan, and what has been found so far."""
 
 import json
+from itertools import accumulate
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -28,17 +29,19 @@ PlanStep = Annotated[
 
 
 class Working(Input):
-    """In a PATCH, only the fields that are named change."""
+    """In a PATCH, only the fields that are named change, and null empties one."""
 
     current_task: Text | None = None
-    plan_steps: Annotated[list[PlanStep], Field(max_length=limits.BATCH)] = []
-    partial_results: Annotated[dict[Label, Any], AfterValidator(json_value)] = {}
-    variables: Annotated[dict[Label, Any], AfterValidator(json_value)] = {}
-    scratchpad: Text = ""
-    reasoning: Annotated[list[Content], Field(max_length=limits.BATCH)] = []
+    plan_steps: Annotated[list[PlanStep], Field(max_length=limits.BATCH)] | None = []
+    partial_results: Annotated[dict[Label, Any], AfterValidator(json_value)] | None = {}
+    variables: Annotated[dict[Label, Any], AfterValidator(json_value)] | None = {}
+    scratchpad: Text | None = ""
+    reasoning: Annotated[list[Content], Field(max_length=limits.BATCH)] | None = []
 
 
 _OF_THE_TASK = ("current_task", "plan_steps", "partial_results")
+# The state is read and written with every call on its session.
+_RESULTS_KEPT, _RESULTS_SIZE = 100, 4 * limits.MESSAGE
 
 
 def working_of(session: Session) -> dict[str, Any]:
@@ -68,7 +71,17 @@ def notes(session: Session) -> list[tuple[str, str]]:
 
 def edit_working(session: Session, change: Working) -> None:
     """This and `clear` take a session that `changing` has locked, and will save."""
-    session.working |= change.model_dump(include=change.model_fields_set)
+    changed = session.working | change.model_dump(include=change.model_fields_set)
+    session.working = {name: value for name, value in changed.items() if value is not None}
+
+
+def note_result(session: Session, tool: str, result: object) -> None:
+    """The results of the tools that were used longest ago make room."""
+    others = [pair for pair in working_of(session)["partial_results"].items() if pair[0] != tool]
+    newest_first = [(tool, result), *reversed(others)][:_RESULTS_KEPT]
+    sizes = accumulate(len(as_text(value)) for _, value in newest_first)
+    kept = [pair for pair, size in zip(newest_first, sizes, strict=True) if size <= _RESULTS_SIZE]
+    session.working["partial_results"] = dict(reversed(kept))
 
 
 def clear(session: Session, *scopes: str) -> None:

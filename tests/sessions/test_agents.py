@@ -95,3 +95,10 @@ def test_the_ltm_routes_write_and_clear_one_agent_in_the_keys_base(api, base, ma
     assert agent.client.delete(route).status_code == 204
     assert (set(api.listed(base)), api.listed(other)) == ({"Shared", "Another agent's"}, ["Elsewhere"])
     assert "Refunds take 5 days" not in api.found(base, "refund", agent_id="helper", threshold=0)
+
+
+def test_the_rest_of_an_agents_file_may_hold_anything(api, base):
+    assert ok(put_yaml(api, base, f"---\ntoken: !ENV TOKEN\n{YAML}---\n".encode()))["stm_window"] == 20
+    assert ok(put_yaml(api, base, b"system_prompt: Hi\nmemory:\n  # stm_window: 5"))["stm_window"] == 50
+    assert "system_prompt" in put_yaml(api, base, b"system_prompt: !include a.md\nmemory:").json()["fields"]
+    assert "several" in put_yaml(api, base, f"{YAML}---\n{YAML}".encode()).json()["detail"]

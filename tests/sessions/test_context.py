@@ -4,6 +4,8 @@ import re
 import pytest
 
 from memorybase.sessions.budget import tokens
+from memorybase.sessions.models import Session, SessionMessage
+from memorybase.sessions.window import window
 from tests.agent import ok
 from tests.sessions.conftest import assistant, calling, result, user
 
@@ -170,3 +172,54 @@ def test_a_key_without_long_term_memory_neither_reads_nor_feeds_it(api, base, ch
 
     assert "persistent" in chat().end()["skipped"][0]["reason"]
     assert api.listed(base) == ["Ada is allergic to peanuts"]
+
+
+@pytest.mark.parametrize(("own", "expected"), [({}, "Be Bob."), ({"system_prompt": "Hi."}, "Hi.\n\nBe Bob.")])
+def test_an_opening_system_message_outlasts_the_window(chat, profile, own, expected):
+    profile(stm_window=2, **own)
+    session = chat().say({"role": "system", "content": "Be Bob."}, "Are you Bob?")
+    assert session.post("context")["messages"] == [
+        {"role": "system", "content": expected},
+        user("Are you Bob?"),
+    ]
+
+    assert (
+        session.say(assistant("Yes"), "Good").post("context", max_tokens=20)["messages"][0]["content"]
+        == expected
+    )
+
+
+def test_a_tight_budget_keeps_the_message_in_the_window_that_answers(chat):
+    chatter = [assistant(f"Some chatter about nothing much, and then some more, part {n}") for n in range(30)]
+    reference = user("My booking reference is ZX81, if you need it later on for anything at all.")
+    session = chat().say(reference, *chatter, "What is my booking reference?")
+
+    assert reference in session.post("context", max_tokens=200)["messages"]
+
+
+def test_the_newest_reasoning_stays_longest(api, chat):
+    session = chat().say("Go")
+    ok(api.patch(f"{session.path}working/", {"reasoning": [f"Step {number}." for number in range(100, 200)]}))
+
+    assert re.findall(r"Step (\d+)", session.prompt()) == [str(number) for number in range(180, 200)]
+    tight = session.prompt(max_tokens=120)
+    assert "Step 199" in tight and "Step 180" not in tight
+
+
+def test_a_result_at_the_windows_edge_does_not_read_the_whole_session(chat, monkeypatch):
+    chat().say(
+        *[assistant("")] * 300, calling(*map(str, range(30))), *(result(str(n), "") for n in range(30))
+    )
+    session, read, from_db = Session.objects.get(), [], SessionMessage.from_db
+    monkeypatch.setattr(SessionMessage, "from_db", lambda *row: read.append(row) or from_db(*row))
+
+    [exchange] = window(session, 2)
+
+    assert len(exchange.results) == 30 and 30 < len(read) < 50
+
+
+def test_a_key_with_only_working_memory_does_not_stop_the_transfer(chat, make_agent):
+    session = chat().say("I live in Oslo.")
+    chat(api=make_agent(layers=["ephemeral"])).put("draft", 1)
+
+    assert len(session.end()["memories"]) == 1

@@ -168,6 +168,14 @@ def test_ending_again_retries_a_transfer_that_stopped(api, base, chat):
         (["记住我对花生过敏。我住在北京。"], ["我对花生过敏。"]),
         (["请帮我记一下：周五交报告"], ["周五交报告"]),
         (["别忘了我喜欢绿茶"], ["我喜欢绿茶"]),
+        (["不要忘记我住在杭州", "别忘记我吃素", "請記住我對貓過敏"], ["我住在杭州", "我吃素", "我對貓過敏"]),
+        (["你能帮我记住我的车位是B12吗？", "记住这个周末我不在家"], ["我的车位是B12", "这个周末我不在家"]),
+        (["我不吃辣，记住哦"], ["我不吃辣"]),
+        (
+            ["hi remember I row", "Can you remember whole milk is my choice?"],
+            ["I row", "Whole milk is my choice"],
+        ),
+        (["remember when we went to Paris", "Remember the time I fell.", "你能记住多少东西？"], []),
         (["Do you remember that I moved?", "Remember when we met?", "Can you remember what I said?"], []),
         (["I remember that it rained.", "I can't remember my password.", "I never forget a face."], []),
         (["你还记得我吗？", "我记住了。", "我记得那天下雨了。"], []),
@@ -181,3 +189,63 @@ def test_only_what_was_asked_for_is_explicit(said, kept):
     ]
 
     assert [found.text for found in asked_to_remember(utterances).kept] == kept
+
+
+def test_remember_that_after_an_answer_keeps_the_answer(chat):
+    session = chat(start={"transfer_policy": "explicit_only"})
+    session.say("Which gate is it?", assistant("Your flight leaves from gate 12."), "Remember that.")
+
+    assert [memory["content"] for memory in session.end()["memories"]] == ["Your flight leaves from gate 12."]
+
+
+def test_a_failed_transfer_is_not_lost_when_the_session_reopens(api, base, chat):
+    session = chat().say("I live in Oslo.")
+    with time_machine.travel(timezone.now() + timedelta(hours=1)):
+        end_idle()
+    Job.objects.update(state="failed")
+
+    session.say("I own a bicycle.")
+    go_idle()
+
+    assert sorted(api.listed(base)) == ["I live in Oslo.", "I own a bicycle."]
+
+
+def test_an_idle_session_says_why_nothing_was_kept(api, chat):
+    session = chat(user_id=None).say("I live in Oslo.")
+    go_idle()
+
+    assert "user_id" in ok(api.get(f"jobs/{session.get()['transfer_job']}/"))["result"]["warnings"][0]
+
+
+def test_a_damaged_session_does_not_keep_others_from_going_idle(api, base, chat):
+    chat().say("Hello")
+    SessionMessage.objects.update(tool_calls=[{}])
+    chat("s2").say("I live in Oslo.")
+
+    go_idle()
+
+    assert api.listed(base) == ["I live in Oslo."]
+
+
+def test_a_failed_save_does_not_undo_others_with_its_id(chat):
+    session = chat(start={"transfer_policy": "explicit_only"})
+    for content, worked in [("Ada rows", True), ("Ada sails", False), ("The boat is red", True)]:
+        session.say(calling("0", name="save_memory", arguments=f'{{"content": "{content}"}}'))
+        session.post("tool", tool="save_memory", tool_call_id="0", ok=worked)
+
+    assert [memory["content"] for memory in session.end()["memories"]] == ["Ada rows", "The boat is red"]
+
+
+def test_putting_back_a_profile_does_not_share_sessions_with_no_user(api, base, chat, profile):
+    profile(**ok(api.get(f"bases/{base.id}/agents/helper/")) | {"stm_window": 5})
+
+    assert chat(user_id=None).say("I live in Oslo.").end()["memories"] == []
+
+
+def test_a_remembered_answer_is_no_longer_than_a_memory_may_be(chat):
+    session = chat(start={"transfer_policy": "explicit_only"})
+    session.say("Which way?", assistant("Go north." + " " * 32_000 + "Then east."), "Remember that.")
+
+    [memory] = session.end()["memories"]
+
+    assert memory["content"].startswith("Go north.") and "east" not in memory["content"]

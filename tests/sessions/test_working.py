@@ -177,3 +177,11 @@ def test_a_bad_value_is_refused(api, chat):
         assert list(api.put(f"{session.path}storage/k/", body).json()["fields"]) == ["value"]
     assert list(api.put(f"{session.path}storage/{'k' * 256}/", {"value": 1}).json()["fields"]) == ["key"]
     assert session.items() == {}
+
+
+def test_the_partial_results_used_longest_ago_make_room(chat):
+    session = chat().say("Go")
+    for tool in "abcdae":
+        working = session.post("tool", tool=tool, result=" " * 250_000)
+
+    assert list(working["partial_results"]) == list("cdae")

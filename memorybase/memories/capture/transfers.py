@@ -1,7 +1,9 @@
 """What a session's transfer policy changes about a capture."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from memorybase import limits
 from memorybase.bases.models import MemoryBase
 from memorybase.memories.capture.extracting import Harvest, Strategy
 from memorybase.memories.capture.requests import TransferRequest
@@ -28,7 +30,8 @@ def harvest_session(
     spoken, as_told = len(request.messages), Strategy(StrategyType.FACTS, as_told=True)
     if request.policy == Policy.EXPLICIT_ONLY:
         found = asked_to_remember(said[:spoken])
-        harvest = Harvest([(as_told, kept) for kept in found.kept], found.skipped)
+        asked = [replace(kept, text=kept.text[: limits.CONTENT]) for kept in found.kept]
+        harvest = Harvest([(as_told, kept) for kept in asked], found.skipped)
     elif request.saved and not spoken:
         harvest = Harvest()
     elif request.policy == Policy.FACTS_ONLY:
