@@ -18,7 +18,7 @@ from strategies.extractors.kinds import Kind
 Floats = NDArray[np.float32]
 
 WEIGHTS = data.FOLDER / "classifier.npz"
-KINDS = tuple(kind for kind in Kind if kind not in (Kind.QUESTION, Kind.LEAD_IN, Kind.UNREAD))
+KINDS = tuple(kind for kind in Kind if kind not in (Kind.QUESTION, Kind.LEAD_IN, Kind.BORROWED, Kind.UNREAD))
 
 # The examples lean to hard cases, so the fit undervalues wordings that almost never mislead.
 _TELLING = {"<plain taste>": Kind.PREFERENCE, "<plain fact>": Kind.FACT}

@@ -59,7 +59,9 @@ _PATTERNS = {
     "needs": r"\b(?:i|and) (?:just )?need (?:an?|some|to (?:buy|find|get|pick))\b|\bin need of\b"
     r"|\blooking (?:to|for)\b",
     "under way": r"\b(?:i am|we are|i will be) (?:\w+ly )?(?:\w{2,}ing|about to|interested in \w+ing)\b",
-    "for now": r"\b(?:today|tonight|right now|now|this (?:time|once|one|morning|evening)|at the moment)\b",
+    "for now": r"\b(?:today|tonight|right now|for now|this (?:time|once|one|morning|evening)|at the moment)\b"
+    # "I love running now" tells of a change that lasts.
+    r"|^(?!.*\bi (?:now |do not )?(?:like|love|hate|prefer|enjoy)\b).*\bnow\b",
     "supposes": r"^(?:if|suppose|supposing|imagine|pretend|assum\w+|let us say|say|hypothetically"
     r"|in theory)\b|\bif i (?:were|was|had|ever|could|lived|won)\b|\bi wish\b",
     "would": r"\b(?:would(?! (?:much )?(?:rather|sooner|never|like|love|prefer))|might|maybe|perhaps"

@@ -88,7 +88,8 @@ _LABELLED = re.compile(r"(?:[A-Za-z-]+ ){0,2}[A-Za-z-]+: (?=\S*[\d@])[^\s?]++(?:
 _COURTESY = re.compile(
     r"(?:if you (?:have|need|want|would like) [^,]{1,60}, )?(?:please |just )?(?:feel free to|don't hesitate"
     r"|let me know if|i(?:'m| am|'d be| would be) (?:always |more than )?(?:here|happy|glad) to (?:help"
-    r"|assist)|(?:i )?hope (?:this|that) helps|i apologi[sz]e for|as an ai\b)",
+    r"|assist)|(?:i )?hope (?:this|that) helps|i apologi[sz]e for|as an ai\b"
+    r"|i(?: have|'ve got) (?:a|another|one more) (?:\w+ )?question\W*$)",
     re.I,
 )
 _BARE_LIKING = re.compile(

@@ -14,6 +14,7 @@ class Kind(StrEnum):
     REMARK = "remark"
     QUESTION = "question"
     LEAD_IN = "lead-in"
+    BORROWED = "borrowed"
     # A statement in a language for which there are too few rules to say more.
     UNREAD = "unread"
 
@@ -29,6 +30,7 @@ REASONS = {
     Kind.REMARK: "It is a general remark, not about the speaker or their affairs.",
     Kind.QUESTION: "It is a question.",
     Kind.LEAD_IN: "It only introduces what follows.",
+    Kind.BORROWED: "It is pasted text, role-play or a joke, not the speaker's own word.",
     Kind.UNREAD: "Without an LLM, only English and Chinese are fully understood.",
 }
 TAKEN = "Another strategy kept it."

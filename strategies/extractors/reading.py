@@ -1,16 +1,15 @@
 """Turns a conversation into lines, each one a clause with its speaker and its kind."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
 from strategies.conversation import Brief, Embed, Skipped, Utterance
-from strategies.extractors import chinese, english, languages, words
+from strategies.extractors import chinese, english, languages, voices, words
 from strategies.extractors.classifier import shipped
 from strategies.extractors.kinds import FACTUAL, Clause, Kind
 from strategies.extractors.languages import Language, language_of
-from strategies.extractors.sentences import pieces, size
+from strategies.extractors.sentences import leans, pieces, reply_parts, size
 
 # Who said it, and what, whatever the punctuation.
 Key = tuple[str, str]
@@ -24,11 +23,6 @@ _LONGEST_NAME = 200
 _LONGEST_LEAD_IN = 40
 _PREFERENCE_FROM = 0.6
 _FACT_FROM = 0.42
-_LEANS = re.compile(
-    r"(?:(?:and|but|so) )?(?:it|its|they|their|he|his|she|her|that|those|both|because|which)\b"
-    r"|(?:\S+ ){1,5}(?:it|them|there|him)\W*$|[他她它]|这[个样让是]|那[个里儿]|因为|所以",
-    re.I,
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +48,7 @@ class Line:
 
     @property
     def leans(self) -> bool:
-        """Whether it needs the sentence before it to be understood."""
-        return bool(_LEANS.match(self.text))
+        return leans(self.text)
 
     @cached_property
     def content(self) -> frozenset[str]:
@@ -100,15 +93,15 @@ def read(brief: Brief) -> Iterator[Line | Skipped]:
         if utterance.role not in ("user", "assistant"):
             yield from _unheard(utterance)
             continue
-        before = None
-        for piece in pieces(utterance.text):
+        before, message = None, list(pieces(utterance.text))
+        borrowed = voices.borrowed(message)
+        for at, piece in enumerate(message):
             if piece.code:
                 yield Skipped(piece.text, "It is code.")
                 continue
             for clause, language in parse(piece.text):
-                before = Line(
-                    _following(clause, before), language, utterance, position, brief.embed, classify
-                )
+                heard = Clause(clause.text, Kind.BORROWED) if at in borrowed else _following(clause, before)
+                before = Line(heard, language, utterance, position, brief.embed, classify)
                 yield before
 
 
@@ -128,6 +121,7 @@ def taken_keys(brief: Brief) -> set[Key]:
         for row in kept.text.splitlines():
             named = [speaker for speaker in speakers if row.startswith(f"{speaker}: ")]
             said = row.removeprefix(f"{named[0]}: ") if named else row
+            said = reply[0] if (reply := reply_parts(said)) else said
             texts = [said, *(clause.text for piece in pieces(said) for clause, _ in _clauses(piece.text))]
             keys |= {(speaker, words.essence(text)) for speaker in named or speakers for text in texts}
     return keys

@@ -34,6 +34,14 @@ _OPENS_SENTENCE = re.compile(
 )
 _PUNCTUATION = re.compile(r"[,;.!?] ")
 _NEW_THOUGHT = re.compile(r" (?:(?:oh )?and (?:also |then )?|but |also |anyway |btw )(?=(?:i|im|my)\b)", re.I)
+_QUOTATION = re.compile(r'(?<![A-Za-z\d])"(?=\S)[^"]{1,500}+"|“[^“”]{1,500}+”')
+_LEANS = re.compile(
+    r"(?:(?:and|but|so) )?(?:it|its|they|their|he|his|she|her|that|those|both|because|which)\b"
+    r"|the \w+ (?:was|were|had)\b|(?:\S+ ){1,5}(?:it|them|there|him)\W*$|[他她它]|这[个样让是]|那[个里儿]"
+    r"|因为|所以",
+    re.I,
+)
+_IN_REPLY = re.compile(r"(.{1,300}?) \((?:In reply to: |回应：)(.+)\)")
 _BREAKS = ("; ", "；", "，", ", ", " and ", " but ", " ")
 
 
@@ -53,9 +61,11 @@ def pieces(text: str) -> Iterator[Piece]:
 
 
 def sentences(line: str) -> Iterator[str]:
+    # Cut from its quotation marks, another person's "I" would be taken for the speaker's.
+    quoted = {at for found in _QUOTATION.finditer(line) for at in range(*found.span())}
     start = 0
     for stop in _STOP.finditer(line):
-        if _ends_sentence(line, stop):
+        if stop.end() not in quoted and _ends_sentence(line, stop):
             yield from _bounded(line[start : stop.end()].strip())
             start = stop.end()
     rest = line[start:].strip()
@@ -68,6 +78,21 @@ def joined(texts: Iterable[str]) -> str:
     """Sentences side by side, so that they can be told apart again."""
     *first, last = texts
     return "".join(map(_closed, first)) + last
+
+
+def leans(sentence: str) -> bool:
+    """Whether it needs the sentence before it to be understood."""
+    return bool(_LEANS.match(sentence))
+
+
+def in_reply(answer: str, question: str) -> str:
+    return f"{answer} ({'回应：' if _HAN.search(question) else 'In reply to: '}{question})"
+
+
+def reply_parts(text: str) -> tuple[str, str] | None:
+    """The answer and the question, if `in_reply` wrote the text."""
+    found = _IN_REPLY.fullmatch(text) if text.endswith(")") else None
+    return (found[1], found[2]) if found else None
 
 
 def size(text: str) -> int:

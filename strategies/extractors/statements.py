@@ -10,13 +10,15 @@ from strategies.extractors import replies, words
 from strategies.extractors.echoes import Known
 from strategies.extractors.kinds import ECHO, FACTUAL, REASONS, TAKEN, Kind
 from strategies.extractors.reading import Key, Line, left_out, read, taken_keys
-from strategies.extractors.sentences import joined
+from strategies.extractors.sentences import in_reply, joined
 from strategies.extractors.subject import subject_of
 
 # The reason to skip a line, or None to keep it.
 Objection = Callable[[Line], str | None]
 
-_MOST_JOINED = 3
+_MOST_JOINED = 6
+_TELLS_MORE = re.compile(r"(?:it|they|he|she)\b(?!.*\byour?\b)", re.I)
+_OF_SOMEONE = re.compile(r"(?:he|his|she|her)\b|[他她]", re.I)
 _NOT_THE_USER = "The assistant said it, not the user."
 _CONFIRMS = re.compile(
     r"(?:agreed|decided|decision|(?:it|that)['’]s (?:settled|decided))[:,] \S+ \S+ \S|决定[:：]", re.I
@@ -41,7 +43,7 @@ def facts(brief: Brief) -> Extraction:
         decision = _CONFIRMS.match(line.text) and line.clause.kind is not Kind.QUESTION
         return None if decision and not known.is_echoed_by(line) else _NOT_THE_USER
 
-    return _sift(brief, objection, with_replies=True)
+    return _sift(brief, objection, in_context=True)
 
 
 def on_subject(brief: Brief) -> Extraction:
@@ -86,12 +88,24 @@ class _Statements:
         """Returns the lines that this keeps: one that leans on the line before brings that in too."""
         if not before or not line.leans_on(before) or line.key == before.key:
             return self._start([line])
-        if self.last and self.last.lines[-1] is before and len(self.last.lines) < _MOST_JOINED:
+        if self.last and self._is_open_at(before):
             self.last.lines.append(line)
             return [line]
         explains = (before.kind in FACTUAL or before.kind is Kind.REMARK) and not before.leans
-        fresh = before.key not in self.by_key and before.key not in self.taken
+        # "His name is Max" is of no use alone, so it is worth repeating what another strategy kept.
+        free = before.key not in self.taken or _OF_SOMEONE.match(line.text)
+        fresh = before.key not in self.by_key and free
         return self._start([before, line] if explains and fresh else [line])
+
+    def goes_on(self, line: Line, before: Line | None) -> bool:
+        """Whether it tells more of what the last statement, just before it, was about."""
+        if not (before and self._is_open_at(before) and line.leans_on(before)):
+            return False
+        weak = not line.clause.kind and line.kind in (Kind.SMALL_TALK, Kind.REMARK)
+        return weak and bool(line.content) and bool(_TELLS_MORE.match(line.text))
+
+    def _is_open_at(self, line: Line) -> bool:
+        return self.last is not None and self.last.lines[-1] is line and len(self.last.lines) < _MOST_JOINED
 
     def _start(self, lines: list[Line]) -> list[Line]:
         self.last = self.by_key.setdefault(lines[0].key, _Statement(lines, set()))
@@ -99,24 +113,39 @@ class _Statements:
         return lines
 
 
-def _sift(brief: Brief, objection: Objection, *, with_replies: bool = False) -> Extraction:
+def _is_answer(line: Line, before: Line | None, asked: Line, so_far: list[Line] | None) -> bool:
+    """An answer opens its message, pleasantries aside, and may run on into what says nothing alone."""
+    if so_far:
+        in_place = so_far[-1] is before and len(so_far) < _MOST_JOINED and line.kind not in FACTUAL
+    else:
+        in_place = not before or before.position != line.position or before.kind is Kind.SMALL_TALK
+    return in_place and replies.answers(line, asked)
+
+
+def _sift(brief: Brief, objection: Objection, *, in_context: bool = False) -> Extraction:
+    """`in_context` also keeps what says little alone: a bare answer, or "It is broken" after a fact."""
     items = list(read(brief))
     statements = _Statements(taken_keys(brief))
-    answers: dict[str, Kept] = {}
+    answers: dict[Line, list[Line]] = {}
     reasons: dict[Line, str] = {}
+    asked: Line | None = None
     for previous, line in pairwise([None, *items]):
         if not isinstance(line, Line):
             continue
         before = previous if isinstance(previous, Line) else None
         if line.key in statements.taken:
             reasons[line] = TAKEN
-        elif with_replies and before and before in reasons and replies.answers(line, before):
-            text = line.attributed(replies.in_context(line, before))
-            answers[text] = Kept(text, (before.position, line.position))
-        elif reason := objection(line):
+        elif asked and _is_answer(line, before, asked, answers.get(asked)):
+            answers.setdefault(asked, []).append(line)
+        elif (reason := objection(line)) and not (in_context and statements.goes_on(line, before)):
             reasons[line] = reason
         else:
             for used in statements.add(line, before):
                 reasons.pop(used, None)
-    kept = [*(statement.kept() for statement in statements.by_key.values()), *answers.values()]
+        if in_context and line in reasons and replies.asks(line):
+            asked = line
+    kept = [statement.kept() for statement in statements.by_key.values()]
+    for question, lines in answers.items():
+        text = lines[0].attributed(in_reply(joined(line.text for line in lines), question.text))
+        kept.append(Kept(text, (question.position, lines[0].position)))
     return Extraction(sorted(kept, key=lambda memory: memory.messages[-1]), left_out(items, reasons))

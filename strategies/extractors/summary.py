@@ -54,7 +54,7 @@ def summarise(brief: Brief) -> Extraction:
 def _objection(line: Line, taken: set[Key], known: Known) -> str | None:
     if line.key in taken:
         return TAKEN
-    if line.clause.kind in (Kind.QUESTION, Kind.LEAD_IN, Kind.SMALL_TALK):
+    if line.clause.kind in (Kind.QUESTION, Kind.LEAD_IN, Kind.BORROWED, Kind.SMALL_TALK):
         return REASONS[line.kind]
     if known.is_echoed_by(line):
         return ECHO

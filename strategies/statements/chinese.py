@@ -9,7 +9,8 @@ from strategies.statements.shapes import ASSISTANT, EMPLOYER, HOME, USER, Claim,
 _LEAD_IN = re.compile(
     r"(?:对了|顺便说一[下句]|其实|说实话|另外|你好|请?记住|不过|但是|而且)+(?=我|现在|用户)"
 )
-_WHEN = "上个?月|上周|这个月|这周|去年|今年|最近|昨天|今天|刚刚|刚|已经|又"
+_DATED = "上个?月|上周|这个月|这周|去年|今年|最近|昨天|今天"
+_WHEN = f"{_DATED}|刚刚|刚|已经|又"
 _TIME = re.compile(rf"^我?(?:{_WHEN})*我?(?:{_WHEN})*")
 _PRESENT = re.compile(r"^(我?)(?:现在|目前|如今)")
 _STRESS = re.compile(
@@ -41,7 +42,7 @@ _FORMS = [
     )
 ]
 _NO_NAME = re.compile(
-    r"^(?:家|一|这|那|公司|办公室|晚上|白天|夜里|认真|努力|远程|酒店|宿舍|新家)|[楼层边里]$"
+    r"^(?:家|一|这|那|公司|办公室|晚上|白天|夜里|认真|努力|远程|酒店|宿舍|新家)|(?:[楼层边里店]|宾馆)$"
 )
 _COMPANY = re.compile(
     r"[a-z]+|.{2,}(?:公司|集团|科技|银行|大学|医院|中学|小学)|腾讯|阿里|阿里巴巴|百度|华为|小米|京东|美团|网易|字节"
@@ -79,6 +80,8 @@ def _named(line: str) -> Claim | None:
 def _others(line: str) -> list[Claim]:
     if found := _OWN.fullmatch(line):
         topic, value = f"favourite {found['liked']}" if found["liked"] else found["own"], found["value"]
+        if not wording.can_be(topic, value):
+            return []
         # 是…的 says how a thing is, not which it is.
         firm = not _HEDGE.search(value) and not value.endswith("的")
         return [Claim(topic, value, firm=firm, plain=len(line) <= _LONGEST_PLAIN)]
@@ -106,6 +109,9 @@ def read(text: str, speaker: str) -> Reading:
     line = _LIKING.sub(r"我\1喜欢", _STRESS.sub("", _PRESENT.sub(r"\1", line)))
     timeless = _TIME.sub("我", line, count=1) if "我" in line[:6] else line
     claim = _named(timeless)
+    # A move made 这周 lasts. Being somewhere 这周 does not.
+    if claim and not claim.moved and re.match(f"我?(?:{_DATED})", line):
+        claim = replace(claim, firm=False)
     claims = tuple(replace(c, firm=c.firm and not told) for c in ([claim] if claim else _others(line)))
     if claim and claim.firm and claim.affirmed:
         short = f"{source}|{claim.topic}={claim.value}"

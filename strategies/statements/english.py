@@ -37,10 +37,12 @@ _NO_SUBJECT = re.compile(r"(?:(?:just|recently|finally) )?(?:moved|relocated) (?
 _LEAD_IN = re.compile(
     r"(?:(?:by the way|btw|fyi|actually|anyway|honestly|guess what|just so you know|for the record"
     r"|as you know|as a reminder|to be honest|(?:as|like) i (?:said|mentioned)(?: before| earlier)?"
-    r"|i changed my mind|(?:well|oh|so|and|but|also|yes|yeah|ok|okay|hi|hello|hey|again|update|correction"
+    r"|i changed my mind|i meant?(?= (?:i|my|we) )"
+    r"|(?:well|oh|so|and|but|also|yes|yeah|ok|okay|hi|hello|hey|again|update|correction"
     r"|sorry|(?:big|good) news|(?:please )?(?:remember|note|keep in mind)(?: that)?|no)"
     r"(?= (?:i|my|we|our|you|your|call|please|now|last|these|actually|and|by) )) )+"
 )
+_AFTERTHOUGHT = re.compile(r" (?:by the way|btw|fyi)$")
 _OPENING_TIME = re.compile(rf"({WHEN}|now|nowadays|these days|currently|from now on|every \w+) (.+)")
 _OF_THE_PRESENT = re.compile(
     r" (?:right now|now|nowadays|these days|currently|at the moment|anymore|any more|from now on)\b"
@@ -115,7 +117,7 @@ def _reworded(line: str) -> str:
 
 
 def read(text: str, speaker: str) -> Reading:
-    line = " ".join(wording.tokens(text))
+    line = _AFTERTHOUGHT.sub("", " ".join(wording.tokens(text)))
     line = line[found.end() :] if (found := _LEAD_IN.match(line)) else line
     line = f"{found[2]} {found[1]}" if (found := _OPENING_TIME.fullmatch(line)) else line
     if not line:

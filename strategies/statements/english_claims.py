@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from strategies.statements.english_names import JOBS, JUST, SINCE, Said, Short, is_hedged, named
 from strategies.statements.shapes import PREFERS, Claim
-from strategies.statements.wording import is_negation, is_number
+from strategies.statements.wording import can_be, is_negation, is_number
 
 _FLEETING = re.compile(
     r"\b(?:today|tonight|yesterday|tomorrow|yet|this|that|it|them|him|her|here|there|you)\b|\?"
@@ -25,8 +25,9 @@ _DESCRIBES = re.compile(
 )
 _TASTE = re.compile(
     r"i (like|hate|do not like|do not love|used to (?:like|love|enjoy)|(?:have )?stopped liking) "
-    r"(?:(?:to )?(?:drink|eat|play|watch|listen)(?:ing)? (?:to )?)?(.+?)(?: (because|it|they|but) (.+))?"
+    r"(?:(?:to )?(?:drink|eat|listen)(?:ing)? (?:to )?)?(.+?)(?: (because|it|they|but) (.+))?"
 )
+_PASTIME = re.compile(r"(?:to )?(play|watch)(?:ing)? (.+)")
 _TURNED = re.compile(r"\b(?:not|hate|cannot stand|gone off|sick of)\b")
 _RANKING = re.compile(r"i prefer (?!to )(.{1,60}) to (.+)")
 _PREFERENCE = re.compile(r"i prefer (?!to )((?:\w+ ){0,2}(\w+))")
@@ -64,7 +65,9 @@ def _own(said: Said) -> list[Claim]:
     firm = verb != "are" and not is_hedged(
         " ".join(w for w in words if not is_number(w) and w not in said.names)
     )
-    topic = topic.replace("timezone", "time zone")
+    topic = "email" if topic == "address" and "@" in value else topic.replace("timezone", "time zone")
+    if not can_be(topic, value):
+        return []
     plain = len(words) <= _LONGEST_VALUE
     return [Claim(topic, value, affirmed=not denied, firm=firm, plain=plain, is_name=is_name)]
 
@@ -83,7 +86,11 @@ def _tastes(said: Said) -> list[Claim]:
         firm = joint == "but" and bool(_TURNED.search(rest))
     else:
         firm = verb != "do not love" and joint != "but"
-    claim = Claim(_liking(thing), affirmed=verb == "like", firm=firm)
+    # Apple is not apples, and one may love playing a game and hate watching it.
+    claim = Claim(_liking(thing), affirmed=verb == "like", firm=firm, is_name=thing in said.names)
+    if pastime := _PASTIME.fullmatch(thing):
+        topic = _liking(pastime[2])
+        return [replace(claim, topic=f"{topic} {pastime[1]}"), replace(claim, topic=topic, firm=False)]
     listed = thing.split(" and ") if " and " in thing else []
     return [claim, *(replace(claim, topic=_liking(each), plain=False) for each in listed)]
 

@@ -14,6 +14,7 @@ SINCE = re.compile(
     rf"\b(?:{WHEN}|(?:\d+ |few |a few |couple of )?(?:days?|weeks?|months?) ago|since \w+"
     r"|for \w+ years|again)\b"
 )
+_FOR_A_WHILE = re.compile(rf"(?<!since )(?<!as of )\b(?:{WHEN})\b")
 _HEDGE = re.compile(
     r"\b(?:too|also|as well|part|half|during|weekends?|weekdays|\w+days|in (?:summer|winter)s?|temporar\w+"
     r"|or|if|when|while|until|unless|next|tomorrow|soon|maybe|might|perhaps|probably|sometimes|years? ago"
@@ -128,10 +129,13 @@ def named(said: Said) -> tuple[Claim, Short | None] | None:
         # The town of an office goes with the job.
         asides = [] if asides[:1] == ["in"] and said.names.issuperset(asides[1:]) else asides
         guessed = said.casual and not places.size_of(name)
+        # A move made "this week" lasts. Being somewhere "this week" does not.
+        passing = not form.moved and bool(_FOR_A_WHILE.search(tail))
+        settled = not (passing or is_hedged(tail)) and bool(_HARMLESS.match(" ".join(asides)))
         claim = replace(
             form,
             value=_value(form.topic, name),
-            firm=form.firm and not is_hedged(tail) and bool(_HARMLESS.match(" ".join(asides))),
+            firm=form.firm and settled,
             plain=len(asides) <= _MOST_ASIDES and not any(w in said.names or is_number(w) for w in asides),
             moved=form.moved or said.changed,
             vague=guessed and (form.topic == HOME or not (form.moved or said.changed)),

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from strategies.extractors.sentences import joined, sentences
+from strategies.extractors.sentences import joined, leans, reply_parts, sentences
 from strategies.statements import chinese, english, wording
-from strategies.statements.shapes import USER, Reading, Statement
+from strategies.statements.shapes import USER, Claim, Reading, Statement
 
 # A longer text is a document, which is only ever compared as a whole.
 _LONGEST = 4_000
@@ -17,11 +17,20 @@ _LABEL = re.compile(r"([^\s:.!?,，。]{1,40}(?: [^\s:.!?,，。]{1,40}){0,2}): 
 _NO_SPEAKER = re.compile(
     r"update|correction|note|fyi|btw|reminder|edit|ps|actually|\w+ news|by the way", re.I
 )
-_LEANS = re.compile(
-    r"(?:(?:and|but|so) )?(?:it|its|they|their|he|his|she|her|that|this|those|both|because|which)\b"
-    r"|just kidding|(?:\S+ ){1,6}(?:it|them|there|here|him)\W*$|[他她它这那]|因为|所以",
-    re.I,
+# Keeping two sentences together loses nothing, so more counts as leaning here than in extraction.
+_MAY_LEAN = re.compile(
+    r"(?:(?:and|but|so) )?this\b|just kidding|(?:\S+ ){1,6}(?:it|them|t?here|him)\W*$|[这那]", re.I
 )
+_ANSWERED = [
+    (re.compile(question, re.I), statement)
+    for question, statement in {
+        r"where (?:do you live|are you based)": "I live in {}",
+        r"where do you work": "I work at {}",
+        r"what(?: is|['’]s) your name": "My name is {}",
+        r"[你您]住在?哪": "我住在{}",
+        r"[你您]叫什么": "我叫{}",
+    }.items()
+]
 _OF_ANOTHER = re.compile(r"\b(?:he|his|she|her|kidding|joke)\b|[他她]|玩笑", re.I)
 _SUBJECT = re.compile(r"(?:(?:Hi|Hello|Hey|Actually|Also),? )?(I|We|(?:The u|U)ser|My|Our)\b", re.I)
 _JOINT = re.compile(
@@ -41,6 +50,10 @@ _CHINESE_JOINT = re.compile(
 )
 
 
+def _leans(sentence: str) -> bool:
+    return leans(sentence) or bool(_MAY_LEAN.match(sentence))
+
+
 def _clauses(sentence: str) -> list[str]:
     """Only a plain list of things about the speaker is cut, so that each part means what it did."""
     is_chinese = sentence.startswith("我") and not sentence.startswith(("我的", "我妈", "我爸", "我们"))
@@ -52,7 +65,7 @@ def _clauses(sentence: str) -> list[str]:
         clause = carried + sentence[start : joint.start()]
         subject = "我" if is_chinese else f"{found[1]} " if (found := _SUBJECT.match(clause)) else ""
         shares = joint["shared"] is not None
-        if _LEANS.match(sentence[joint.end() :]) or len(wording.tokens(clause)) < 3:
+        if _leans(sentence[joint.end() :]) or len(wording.tokens(clause)) < 3:
             continue
         if shares and (subject.lower() in ("", "my ", "our ") or _REACHES_ON.search(clause)):
             continue
@@ -64,6 +77,16 @@ def _clauses(sentence: str) -> list[str]:
 
 def _read(text: str, speaker: str) -> Reading:
     return chinese.read(text, speaker) if wording.HAN.search(text) else english.read(text, speaker)
+
+
+def _read_reply(answer: str, question: str, speaker: str) -> Reading:
+    """Neither half means anything alone. Another answer to the same question raises a doubt."""
+    for pattern, statement in _ANSWERED:
+        if pattern.match(question) and (reading := _read(statement.format(answer), speaker)).implied:
+            return reading
+    asked, value = (" ".join(wording.tokens(text)) for text in (question, answer))
+    claim = Claim(f"answer to {asked}", value, firm=False)
+    return Reading(f"{speaker}|{asked}={value}{wording.codes(answer)}", speaker, (claim,))
 
 
 def _with_aside(statement: Statement, aside: str) -> Statement:
@@ -83,9 +106,13 @@ def _in_line(line: str) -> Iterator[Statement]:
     found = _LABEL.match(line)
     label = found[1] if found and not _NO_SPEAKER.fullmatch(found[1]) else ""
     speaker = USER if label.lower() == "user" else label.lower()
+    said = line[len(label) + 2 :] if label else line
+    if reply := reply_parts(said):
+        yield Statement(said, label, _read_reply(*reply, speaker))
+        return
     held: Statement | None = None
-    for sentence in sentences(line[len(label) + 2 :] if label else line):
-        if held and _LEANS.match(sentence):
+    for sentence in sentences(said):
+        if held and _leans(sentence):
             held = _with_aside(held, sentence)
             continue
         for clause in _clauses(sentence):

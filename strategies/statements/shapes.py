@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 # Stored marks are made again when this rises. Raise it whenever a rule changes a gist or a topic.
-EDITION = 1
+EDITION = 2
 
 HOME = "home"
 EMPLOYER = "employer"

@@ -33,6 +33,7 @@ _NUMERAL = re.compile(
     r"|eigh|nine)ty|hundred|thousand|million|billion|dozen|half|once|twice|first|second|third)$"
 )
 _NEGATION = re.compile(r"not|no|never|cannot|none|nothing|nobody|neither|nor|without|[不没别无未非]")
+_FEWEST_DIGITS = 5
 _WORD = re.compile(r"[^\W\d_]+")
 
 
@@ -62,6 +63,15 @@ def codes(text: str) -> str:
 
 def is_number(token: str) -> bool:
     return bool(_NUMERAL.search(token))
+
+
+def can_be(topic: str, value: str) -> bool:
+    """A phone number that is "10 digits long" has been described, not replaced."""
+    if topic in ("email", "邮箱"):
+        return "@" in value
+    if topic in ("phone number", "mobile number", "手机号", "电话"):
+        return sum(map(str.isdigit, value)) >= _FEWEST_DIGITS
+    return True
 
 
 def is_negation(token: str) -> bool:

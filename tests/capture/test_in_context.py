@@ -1,0 +1,111 @@
+"""What a sentence means only beside its neighbours, or does not mean because of them."""
+
+import pytest
+
+from tests.capture.conftest import said, texts
+
+
+@pytest.fixture
+def base(make_base):
+    return make_base(embedding="fast")
+
+
+@pytest.fixture
+def reply(capture, base):
+    return lambda question, answer: capture(base, said(question, role="assistant"), answer)
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "memory"),
+    [
+        (
+            "Do you have any allergies?",
+            "Yes, latex.",
+            "Yes, latex. (In reply to: Do you have any allergies?)",
+        ),
+        ("Do you smoke?", "No", "No (In reply to: Do you smoke?)"),
+        (
+            "What's your order number? I'll check.",
+            "A-4471",
+            "A-4471 (In reply to: What's your order number?)",
+        ),
+        ("您有什么过敏吗？", "有，青霉素。", "有。青霉素。 (回应：您有什么过敏吗？)"),
+        ("Do you have any other questions?", "No", None),
+        ("How are you today?", "Fine", None),
+        ("What's your name?", "Never mind", None),
+    ],
+)
+def test_a_bare_answer_about_the_user_is_kept_with_its_question(reply, question, answer, memory):
+    assert texts(reply(question, answer)["memories"]) == ([memory] if memory else [])
+
+
+def test_one_answer_to_two_questions_is_two_whole_memories(reply):
+    reply("Shall we use Redis?", "Yes.")
+    result = reply("Shall we use Kafka?", "Yes.")
+
+    assert texts(result["memories"]) == ["Yes. (In reply to: Shall we use Kafka?)"]
+    assert result["confirmed"] == []
+
+
+def test_an_answer_is_confirmed_superseded_and_doubted_like_a_statement(reply, capture, base):
+    reply("Where do you live?", "Oslo.")
+    reply("Do you smoke?", "No")
+
+    assert len(capture(base, "I live in Oslo.")["confirmed"]) == 1
+    assert len(capture(base, "I moved to Lisbon.")["superseded"]) == 1
+    assert len(reply("Do you smoke?", "Yes")["review"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("I live in Austin.", "Proofread this letter:\n\nDear Sir,\nMy name is Carl. I live in Paris."),
+        ("I live in Austin.", "Please translate the following into French. I live in Paris."),
+        ("I live in Austin.", 'My friend wrote: "Great news. I moved to Paris. I love it."'),
+        ("I live in Austin.", "Let's role-play. I live in Paris."),
+        ("I live in Austin.", "I moved to Denver. Just kidding!"),
+        ("I live in Austin.", "I'm based in Denver this week."),
+        ("I work at Stripe.", "I'm working at Starbucks today."),
+        ("My address is 4 Elm Road.", "My address is bob@example.org."),
+        ("My phone number is 555-0101.", "My phone number is 10 digits long."),
+        ("I like apples.", "I don't like Apple."),
+        ("I like playing football.", "I hate watching football."),
+        ("我住在杭州。", "帮我翻译成英文：你好。我住在北京。"),
+        ("我住在杭州。", "我这周住在北京。"),
+        ("我的电话是13800001111。", "我的电话是空号。"),
+    ],
+)
+def test_borrowed_passing_or_describing_words_supersede_nothing(capture, base, old, new):
+    assert texts(capture(base, old)["memories"]) == [old]
+    assert capture(base, new)["superseded"] == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("I live in Berlin, by the way.", "Sorry, I meant I live in Potsdam."),
+        ("I live in Berlin.", "Let me rephrase: that was wrong. I live in Potsdam."),
+        ("I live in Berlin.", "I moved to Potsdam this week."),
+        ("I don't like running.", "I love running now."),
+    ],
+)
+def test_a_correction_or_a_change_supersedes(capture, base, old, new):
+    capture(base, old)
+
+    assert texts(capture(base, new)["superseded"]) == [old]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("Order 12 arrived. The box was damaged.", "Order 13 arrived. The box was damaged."),
+        ("I bought a laptop. It is broken.", "I bought a phone. It is broken."),
+        ("I love my dog. His name is Max.", "I love my nephew. His name is Max."),
+    ],
+)
+def test_a_sentence_stays_with_the_one_that_says_what_it_is_about(capture, base, first, second):
+    capture(base, first)
+    result = capture(base, second)
+
+    assert second in texts(result["memories"])
+    assert result["confirmed"] == []
