@@ -43,13 +43,13 @@ def _imports(jobs: QuerySet[Job]) -> QuerySet[Job]:
     return imports.order_by("-created_at")[:_IMPORTS_SHOWN]
 
 
-def captures(caller: Caller, base: MemoryBase) -> QuerySet[Job]:
-    return caller.jobs().filter(base=base, kind=capture.KIND)
+def captures(caller: Caller) -> QuerySet[Job]:
+    return caller.jobs().filter(kind=capture.KIND)
 
 
-def failed_captures(caller: Caller, base: MemoryBase) -> QuerySet[Job]:
+def failed_captures(caller: Caller) -> QuerySet[Job]:
     """A dry run that failed has lost nothing, so it raises no alarm."""
-    return captures(caller, base).filter(state=Job.State.FAILED, payload__dry_run=False)
+    return captures(caller).filter(state=Job.State.FAILED, payload__dry_run=False)
 
 
 def of_tabs(caller: Caller, base: MemoryBase) -> dict[str, Any]:
@@ -57,7 +57,7 @@ def of_tabs(caller: Caller, base: MemoryBase) -> dict[str, Any]:
     return {
         "base": base,
         "review_count": open_reviews(caller, base).count(),
-        "failed_count": failed_captures(caller, base).count(),
+        "failed_count": failed_captures(caller).filter(base=base).count(),
     }
 
 
@@ -76,7 +76,7 @@ def of_base(caller: Caller, base_id: UUID) -> dict[str, Any]:
     base = one(with_counts(caller.bases()), "base", id=base_id)
     return {
         **of_tabs(caller, base),
-        "failed_capture": failed_captures(caller, base).order_by("-finished_at").first(),
+        "failed_capture": failed_captures(caller).filter(base=base).order_by("-finished_at").first(),
         "reembedding": reembedding_job(base),
         "unreadable": 0 if base.embedding == MULTILINGUAL.name else unreadable_count(base),
         "suggested_profile": MULTILINGUAL.name,

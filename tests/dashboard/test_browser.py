@@ -199,6 +199,7 @@ def run_sessions_and_review(page, server):
     press(page, "Show the prompt")
     dialog.get_by_label("Query").fill("Do I live in Lisbon?")
     press(dialog, "Rebuild")
+    expect(dialog.get_by_label("Query")).to_have_attribute("value", "Do I live in Lisbon?")
     expect(dialog.locator(".prompt")).to_contain_text("I live in Lisbon.")
     page.keyboard.press("Escape")
     press(page, "End")

@@ -66,6 +66,7 @@ def test_a_failed_capture_shows_on_the_base_and_is_retried(visitor, facts_base, 
     job = run_capture(facts_base, "I have a cat.")
     page = words(visitor.read("base", facts_base.id))
     assert "Captures 1 failed" in page
+    assert "1 failed capture" in visitor.read("home")
     assert job["error"]["detail"] in page
 
     ok(api.patch(f"bases/{facts_base.id}/", {"status": "inactive"}))
@@ -98,8 +99,9 @@ def test_a_new_base_is_tried_with_its_unsaved_strategies(visitor, owner):
 
 
 def test_a_trial_in_a_base_shows_what_it_would_supersede(visitor, facts_base, capture, api):
-    capture(facts_base, "I live in Berlin.", user_id="ada")
-    form = visitor.form("edit-base", facts_base.id) | {"conversation": "I moved to Lisbon.", "user_id": "ada"}
+    scope = {"user_id": "ada", "agent_id": "bot"}
+    capture(facts_base, "I live in Berlin.", **scope)
+    form = visitor.form("edit-base", facts_base.id) | {"conversation": "I moved to Lisbon.", **scope}
     assert "Superseded I live in Berlin" in tried(visitor, url("try-in-base", facts_base.id), form)
     assert api.listed(facts_base) == ["I live in Berlin."]
 

@@ -72,7 +72,10 @@ def paths(owner, make_base, make_agent, api):
 
 
 def answers(client, path, typed=MARKUP):
-    responses = [client.get(path), client.post(path, {"query": typed, "user_id": typed, "decision": "keep-new"})]
+    responses = [
+        client.get(path),
+        client.post(path, {"query": typed, "user_id": typed, "decision": "keep-new"}),
+    ]
     allowed = [response for response in responses if response.status_code != 405]
     assert allowed, path
     return allowed

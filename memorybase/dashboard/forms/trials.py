@@ -17,12 +17,8 @@ class TrialForm(CoreForm):
         hint="Turns that start with “User:”, “Assistant:” or a name, or messages as JSON.",
         placeholder="User: Hi! I moved to Lisbon. Please always answer briefly.\nAssistant: Noted.",
     )
-    user_id = Text(
-        "As user",
-        hint="Shows which of this user’s memories would be confirmed or superseded.",
-        placeholder="None",
-        data_enter="try",
-    )
+    user_id = Text("As user", placeholder="None", data_enter="try")
+    agent_id = Text("As agent", placeholder="None", data_enter="try")
 
     def __init__(self, data: QueryDict | None) -> None:
         super().__init__(data)
@@ -33,8 +29,8 @@ class TrialForm(CoreForm):
         match path.split("."):
             case ["strategies" | "messages" as kind, position, *_, name]:
                 place = f"{'Strategy' if kind == 'strategies' else 'Message'} {int(position) + 1}, {name}"
-            case ["user_id"]:
-                place = "As user"
+            case ["user_id" | "agent_id" as name]:
+                place = str(self.fields[name].label)
             case ["strategies", *_]:
                 place = "Strategies"
             case _:
@@ -51,5 +47,6 @@ class TrialForm(CoreForm):
             "messages": messages,
             "strategies": [row.listed() for row in self.strategies],
             "user_id": self.cleaned_data["user_id"] or None,
+            "agent_id": self.cleaned_data["agent_id"] or None,
         }
         return parse(TrialRequest, fields, from_text=True)

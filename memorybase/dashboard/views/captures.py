@@ -25,8 +25,8 @@ _TRIAL_SECONDS = 1
 def listing(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     only_failed = request.GET.get("state") == "failed"
-    rows = status.failed_captures(caller, base) if only_failed else status.captures(caller, base)
-    jobs = paged(request, rows.order_by("-created_at"))
+    rows = status.failed_captures(caller) if only_failed else status.captures(caller)
+    jobs = paged(request, rows.filter(base=base).order_by("-created_at"))
     context = {"jobs": jobs, "only_failed": only_failed, "running": any(job.is_open for job in jobs)}
     return render(request, "captures/page.html", status.of_tabs(caller, base) | context)
 
@@ -34,7 +34,7 @@ def listing(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse
 @action
 def retry_all(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     require_active(base := caller.base(base_id))
-    for job in status.failed_captures(caller, base):
+    for job in status.failed_captures(caller).filter(base=base):
         # An agent may have retried it meanwhile.
         with suppress(Conflict):
             queue.retry(job)

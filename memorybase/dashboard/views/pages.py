@@ -3,6 +3,7 @@
 from typing import Any
 from uuid import UUID
 
+from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
@@ -18,7 +19,10 @@ from memorybase.dashboard.snippets import KEY_VARIABLE, examples
 
 @page
 def home(request: HttpRequest, caller: Caller) -> HttpResponse:
-    return render(request, "home/page.html", status.of_account(caller))
+    context = status.of_account(caller)
+    failures = dict(status.failed_captures(caller).values_list("base").annotate(Count("id")))
+    cards = [(base, failures.get(base.id)) for base in context["bases"]]
+    return render(request, "home/page.html", context | {"cards": cards})
 
 
 @page
