@@ -92,9 +92,10 @@ def _from_text(read: Callable[[str], object], expected: str) -> BeforeValidator:
 
 
 def _in_utc(moment: datetime) -> datetime:
-    if not 1 < moment.year < 9999:
+    moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    if not datetime(2, 1, 1, tzinfo=UTC) <= moment < datetime(9999, 1, 1, tzinfo=UTC):
         raise ValueError("The year must be from 2 to 9998")
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return moment.astimezone(UTC)
 
 
 def _check_json(value: object, most_levels: int, level: int = 1) -> None:

@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from pydantic import Field
 
+from memorybase import commits
 from memorybase.access.caller import ALL_LAYERS, Caller
 from memorybase.access.models import Account, ApiKey, Layer, Permission
 from memorybase.errors import Forbidden, Invalid, Problem
@@ -47,6 +48,7 @@ def _refuse_wider(caller: Caller, request: KeyRequest) -> None:
         )
 
 
+@commits.atomic()
 def create_key(caller: Caller, request: KeyRequest) -> tuple[ApiKey, str]:
     """The new key, and its secret."""
     caller.require(Permission.MANAGE)
@@ -66,8 +68,12 @@ def create_key(caller: Caller, request: KeyRequest) -> tuple[ApiKey, str]:
 
 
 def keys_of(caller: Caller) -> QuerySet[ApiKey]:
-    """The keys that the caller may list and revoke: those within its own base and scope."""
+    """The keys that the caller may list and revoke: those within its own base, scope and layers."""
     keys = ApiKey.objects.filter(account_id=caller.account_id, **caller.scope)
+    if caller.layers != ALL_LAYERS:
+        keys = keys.filter(
+            id__in=[key.id for key in keys if caller.layers.issuperset(key.layers or ALL_LAYERS)]
+        )
     return keys.filter(base_id=caller.base_id) if caller.base_id else keys
 
 

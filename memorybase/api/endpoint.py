@@ -101,6 +101,10 @@ class Operation:
     def _is_form(self) -> bool:
         return "file" in getattr(self.body, "model_fields", ())
 
+    def _is_recorded(self, method: str | None) -> bool:
+        """A search is safe to repeat, and a recorded one would outlive the memories that it found."""
+        return method == "POST" and self.permission != "read"
+
     def _serve(
         self, method: Method, view: Endpoint, request: HttpRequest, given: dict[str, Any]
     ) -> HttpResponseBase:
@@ -121,7 +125,7 @@ class Operation:
             given["body"] = parse(self.choose(data) if self.choose else self.body, data)
 
         act = partial(self._act, method, given)
-        name = request.META.get("HTTP_IDEMPOTENCY_KEY") if request.method == "POST" else None
+        name = request.META.get("HTTP_IDEMPOTENCY_KEY") if self._is_recorded(request.method) else None
         if name is None:
             outcome = act()
         else:
@@ -149,7 +153,7 @@ class Operation:
 
     def _documented(self, serve: Method) -> Method:
         parameters = parameters_of(self._query) if self._query else []
-        if serve.__name__ == "post":
+        if self._is_recorded(serve.__name__.upper()):
             about = "Makes the request safe to repeat for a day."
             parameters.append(OpenApiParameter(idempotency.HEADER, location="header", description=about))
         responses: dict[int | str, Any] = {

@@ -3,12 +3,13 @@
 import logging
 from typing import Any
 
-from django.core.exceptions import SuspiciousOperation
-from django.db import OperationalError
-from django.http import HttpRequest, JsonResponse, UnreadablePostError
+from django.core.exceptions import BadRequest, DisallowedHost, SuspiciousOperation
+from django.db import IntegrityError, OperationalError
+from django.http import HttpRequest, HttpResponse, JsonResponse, UnreadablePostError
 from django.http.multipartparser import MultiPartParserError
 from django.urls import resolve
 from django.views.decorators.csrf import csrf_exempt
+from django.views.defaults import bad_request
 from rest_framework.exceptions import APIException
 from rest_framework.response import Response
 
@@ -20,8 +21,12 @@ logger = logging.getLogger(__name__)
 def _as_problem(error: Exception) -> Problem:
     if isinstance(error, Problem):
         return error
-    if isinstance(error, SuspiciousOperation | MultiPartParserError | UnreadablePostError):
+    if isinstance(error, DisallowedHost):
+        return Problem("The server does not answer to this host name. Add it to MEMORYBASE_ALLOWED_HOSTS.")
+    if isinstance(error, BadRequest | SuspiciousOperation | MultiPartParserError | UnreadablePostError):
         return Problem(f"The request could not be read: {error}")
+    if isinstance(error, IntegrityError) and "foreign key" in str(error).lower():
+        return NotFound("The base or the key was deleted while this request ran.")
     if isinstance(error, APIException):
         problem = Problem(str(error.detail), code=error.default_code)
         problem.status = error.status_code
@@ -44,6 +49,13 @@ def answer(error: Exception, context: dict[str, Any]) -> Response:
     if problem.status == 401:
         response["WWW-Authenticate"] = "Bearer"
     return response
+
+
+def unreadable(request: HttpRequest, exception: Exception) -> HttpResponse:
+    """Django's own 400, such as for a host name that the server does not answer to."""
+    if not request.path.startswith("/api/"):
+        return bad_request(request, exception)
+    return JsonResponse(_as_problem(exception).body(), status=400)
 
 
 @csrf_exempt

@@ -1,16 +1,18 @@
 """Lets a POST with an Idempotency-Key be repeated for a day without being done twice."""
 
 import hashlib
-import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from uuid import UUID
 
-from django.db.models import Q
+from django.db import IntegrityError
+from django.db.models import QuerySet
 from django.utils import timezone
 from rest_framework.response import Response
 
-from memorybase import limits
+from memorybase import commits, limits
 from memorybase.access.caller import Caller
 from memorybase.api.models import Reply
 from memorybase.errors import Conflict, Invalid
@@ -18,8 +20,6 @@ from memorybase.jobs.models import Job
 
 HEADER = "Idempotency-Key"
 _KEPT = timedelta(days=1)
-_ABANDONED_AFTER = timedelta(minutes=10)
-_PATIENCE_SECONDS = 5
 
 
 class Secretive(Response):
@@ -37,31 +37,43 @@ def _digest(parts: Iterable[bytes]) -> str:
     return digest.hexdigest()
 
 
-def _outdated() -> Q:
-    now = timezone.now()
-    return Q(created_at__lt=now - _KEPT) | Q(status=None, created_at__lt=now - _ABANDONED_AFTER)
+class _Answered(Exception):
+    """A twin of this request committed first."""
 
 
 def prune() -> None:
-    Reply.objects.filter(_outdated()).delete()
+    Reply.objects.filter(created_at__lt=timezone.now() - _KEPT).delete()
 
 
-def _reserve(caller: Caller, name: str, request: str, base_id: UUID | None) -> Reply:
-    """A finished reply to repeat, or an unfinished one that is now ours to fill."""
-    Reply.objects.filter(_outdated(), key_id=caller.key_id, name=name).delete()
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while time.monotonic() < deadline:
-        defaults = {"request": request, "base_id": base_id}
-        reply, ours = Reply.objects.get_or_create(key_id=caller.key_id, name=name, defaults=defaults)
-        if reply.request != request:
-            detail = f"This {HEADER} was used for a different request. Use a new one for each request."
-            raise Conflict(detail, code="idempotency_key_reused")
-        if ours or reply.status:
-            return reply
-        time.sleep(0.05)
-    raise Conflict(
-        f"A request with this {HEADER} is still under way.", code="request_in_progress", retry_after=5
-    )
+def _recorded(reply: Reply) -> QuerySet[Reply]:
+    return Reply.objects.filter(key_id=reply.key_id, name=reply.name)
+
+
+def _replay(reply: Reply) -> Response | Job | None:
+    earlier = _recorded(reply).filter(created_at__gte=timezone.now() - _KEPT).first()
+    if earlier is None:
+        return None
+    if earlier.request != reply.request:
+        detail = f"This {HEADER} was used for a different request. Use a new one for each request."
+        raise Conflict(detail, code="idempotency_key_reused")
+    return earlier.job or Response(earlier.body, earlier.status, headers={"Idempotent-Replayed": "true"})
+
+
+def _reserve(reply: Reply) -> None:
+    _recorded(reply).filter(created_at__lt=timezone.now() - _KEPT).delete()
+    try:
+        reply.save()
+    except IntegrityError:
+        raise _Answered from None
+
+
+def _record(reply: Reply, outcome: Response | Job) -> None:
+    if isinstance(outcome, Job):
+        reply.status, reply.job = 202, outcome
+    else:
+        hidden = {outcome.secret: None} if isinstance(outcome, Secretive) else {}
+        reply.status, reply.body = outcome.status_code, {**outcome.data, **hidden}
+    reply.save()
 
 
 def once(
@@ -72,21 +84,17 @@ def once(
     request: Iterable[bytes],
     base_id: UUID | None,
 ) -> Response | Job:
-    """A request that fails is not recorded, so repeating it tries again."""
+    """The answer commits with the request's own writes, so a failure or a crash leaves neither."""
     if not 0 < len(name) <= limits.LABEL:
         raise Invalid.field(HEADER, f"Must have from 1 to {limits.LABEL} characters.")
-    reply = _reserve(caller, _digest([name.encode()]), _digest(request), base_id)
-    if reply.status:
-        return reply.job or Response(reply.body, reply.status, headers={"Idempotent-Replayed": "true"})
-    record = Reply.objects.filter(id=reply.id)
-    try:
-        outcome = act()
-    except Exception:
-        record.delete()
-        raise
-    if isinstance(outcome, Job):
-        record.update(status=202, job=outcome)
-    else:
-        body = {**outcome.data, outcome.secret: None} if isinstance(outcome, Secretive) else outcome.data
-        record.update(status=outcome.status_code, body=body)
+    assert caller.key_id
+    reply = Reply(
+        key_id=caller.key_id, name=_digest([name.encode()]), request=_digest(request), base_id=base_id
+    )
+    while (outcome := _replay(reply)) is None:
+        with suppress(_Answered), commits.together(partial(_reserve, reply)):
+            outcome = act()
+            with commits.atomic():
+                _record(reply, outcome)
+            return outcome
     return outcome

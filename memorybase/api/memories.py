@@ -5,7 +5,7 @@ from rest_framework.response import Response
 from typing_extensions import TypedDict
 
 from memorybase.api.endpoint import NO_CONTENT, STARTS_JOB, Endpoint, Operation
-from memorybase.api.paging import Page, Paging, page, page_of, position
+from memorybase.api.paging import Page, Paging, page, page_of_list
 from memorybase.bases.filters import ListFilters
 from memorybase.bases.models import MemoryBase
 from memorybase.bases.shapes import MemoryBody, VersionBody, describe_memory, describe_version
@@ -73,9 +73,7 @@ class History(Endpoint):
     @Operation("List a memory's versions, oldest first", "read", {200: Page[VersionBody]}, query=Paging)
     def get(self, base: MemoryBase, memory_id: UUID, query: Paging) -> Page[VersionBody]:
         versions = edit.history(self.caller.memory(base, memory_id))
-        [last] = position(self.request, query) or ["0"]
-        rest = [version for version in versions if version.version > int(last)]
-        return page_of(self.request, query, rest, describe_version, count=len(versions), order=["version"])
+        return page_of_list(self.request, query, versions, describe_version, key="version")
 
 
 class Restore(Endpoint):

@@ -4,7 +4,7 @@ from memorybase.privacy.fields import UserJSONField
 
 
 class Reply(models.Model):
-    """The answer to a POST that had an Idempotency-Key. It has no status while that POST is under way."""
+    """The answer to a POST that had an Idempotency-Key."""
 
     key = models.ForeignKey("access.ApiKey", models.CASCADE, db_index=False)
     name = models.CharField(max_length=64, help_text="A digest of the Idempotency-Key.")

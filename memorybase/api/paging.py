@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Generic, TypeVar
 
 from django.core import signing
-from django.db.models import Model, Q, QuerySet
+from django.db.models import Q, QuerySet
 from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.utils.urls import replace_query_param
@@ -14,7 +14,7 @@ from memorybase import limits
 from memorybase.errors import Invalid
 from memorybase.inputs import Input
 
-M = TypeVar("M", bound=Model)
+M = TypeVar("M")
 T = TypeVar("T")
 
 
@@ -33,7 +33,7 @@ def _signer(request: Request) -> signing.Signer:
     return signing.Signer(salt=f"cursor:{request.path}")
 
 
-def position(request: Request, paging: Paging) -> list[str] | None:
+def _position(request: Request, paging: Paging) -> list[str] | None:
     """The ordering values of the last row of the page before."""
     try:
         return None if paging.cursor is None else list(_signer(request).unsign_object(paging.cursor))
@@ -41,7 +41,7 @@ def position(request: Request, paging: Paging) -> list[str] | None:
         raise Invalid.field("cursor", "Is not a cursor of this list. Follow the `next` link.") from None
 
 
-def page_of(
+def _page_of(
     request: Request,
     paging: Paging,
     rest: Sequence[M],
@@ -72,6 +72,15 @@ def page(
     *,
     order: Sequence[str] = ("-created_at", "id"),
 ) -> Page[T]:
-    last = position(request, paging)
+    last = _position(request, paging)
     rest = (rows.filter(_after(order, last)) if last else rows).order_by(*order)[: paging.page_size + 1]
-    return page_of(request, paging, list(rest), describe, count=rows.count(), order=order)
+    return _page_of(request, paging, list(rest), describe, count=rows.count(), order=order)
+
+
+def page_of_list(
+    request: Request, paging: Paging, items: Sequence[M], describe: Callable[[M], T], *, key: str
+) -> Page[T]:
+    """For a list that is in memory already, and whose items differ in the attribute `key`."""
+    last = _position(request, paging)
+    start = next((at + 1 for at, item in enumerate(items) if [str(getattr(item, key))] == last), 0)
+    return _page_of(request, paging, items[start:], describe, count=len(items), order=[key])

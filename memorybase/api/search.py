@@ -4,9 +4,10 @@ from typing_extensions import TypedDict
 
 from memorybase.api.endpoint import Endpoint, Operation
 from memorybase.api.findings import AnswerBody, describe_findings
-from memorybase.api.paging import Page
+from memorybase.api.paging import Page, Paging, page_of_list
 from memorybase.bases.models import MemoryBase
 from memorybase.engine import catalogue
+from memorybase.retrieval.profiles import Profile
 from memorybase.sessions.layers import LayeredSearch, search_layers
 from metrics.recall import last_hour
 from metrics.shapes import RecallBody, describe_recall
@@ -20,6 +21,10 @@ class ProfileBody(TypedDict):
     name: str
     description: str
     calibrated: bool
+
+
+def _describe_profile(profile: Profile) -> ProfileBody:
+    return {"name": profile.name, "description": profile.description, "calibrated": profile.calibrated}
 
 
 def _rate(bases: QuerySet[MemoryBase]) -> RateBody:
@@ -50,10 +55,6 @@ class BaseRecall(Endpoint):
 class Profiles(Endpoint):
     layers = ()
 
-    @Operation("List the embedding profiles", "read", {200: Page[ProfileBody]})
-    def get(self) -> Page[ProfileBody]:
-        results: list[ProfileBody] = [
-            {"name": profile.name, "description": profile.description, "calibrated": profile.calibrated}
-            for profile in catalogue.profiles()
-        ]
-        return {"count": len(results), "next": None, "results": results}
+    @Operation("List the embedding profiles", "read", {200: Page[ProfileBody]}, query=Paging)
+    def get(self, query: Paging) -> Page[ProfileBody]:
+        return page_of_list(self.request, query, catalogue.profiles(), _describe_profile, key="name")

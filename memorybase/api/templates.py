@@ -1,7 +1,7 @@
 from typing_extensions import TypedDict
 
 from memorybase.api.endpoint import Endpoint, Operation
-from memorybase.api.paging import Page
+from memorybase.api.paging import Page, Paging, page_of_list
 from strategies.templates import TEMPLATES, Template
 
 
@@ -27,6 +27,12 @@ def _describe(template: Template) -> TemplateBody:
 
 
 class Templates(Endpoint):
-    @Operation("List the templates that a base can start from", "read", {200: Page[TemplateBody]})
-    def get(self) -> Page[TemplateBody]:
-        return {"count": len(TEMPLATES), "next": None, "results": [_describe(t) for t in TEMPLATES.values()]}
+    @Operation(
+        "List the templates that a base can start from",
+        "read",
+        {200: Page[TemplateBody]},
+        query=Paging,
+        layers=(),
+    )
+    def get(self, query: Paging) -> Page[TemplateBody]:
+        return page_of_list(self.request, query, list(TEMPLATES.values()), _describe, key="id")

@@ -1,6 +1,7 @@
 from csp.constants import SELF, UNSAFE_INLINE
 from csp.decorators import csp_update
-from django.urls import include, path, re_path
+from django.urls import include, path, re_path, register_converter
+from django.urls.converters import UUIDConverter
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 
 from memorybase.api import (
@@ -22,8 +23,17 @@ from memorybase.api import (
 
 app_name = "api"
 
-B = "bases/<uuid:base_id>/"
-M = f"{B}memories/<uuid:memory_id>/"
+
+class IdConverter(UUIDConverter):
+    """Some languages print a UUID in capitals."""
+
+    regex = UUIDConverter.regex.replace("a-f", "a-fA-F")
+
+
+register_converter(IdConverter, "id")
+
+B = "bases/<id:base_id>/"
+M = f"{B}memories/<id:memory_id>/"
 S = f"{B}sessions/<str:session_id>/"
 
 # Routes are tried in order, so the busiest come first.
@@ -55,9 +65,9 @@ ROUTES = [
     path("bases/", bases.Bases.as_view()),
     path(B, bases.Base.as_view()),
     path(f"{B}strategies/", strategies.Strategies.as_view()),
-    path(f"{B}strategies/<uuid:strategy_id>/", strategies.Strategy.as_view()),
+    path(f"{B}strategies/<id:strategy_id>/", strategies.Strategy.as_view()),
     path(f"{B}review/", review.Reviews.as_view()),
-    path(f"{B}review/<uuid:review_id>/", review.Review.as_view()),
+    path(f"{B}review/<id:review_id>/", review.Review.as_view()),
     path("templates/", templates.Templates.as_view()),
     path("recall/", search.Recall.as_view()),
     path(f"{B}recall/", search.BaseRecall.as_view()),
@@ -66,11 +76,11 @@ ROUTES = [
     path(f"{B}import/", files.Import.as_view()),
     path("bases/import/", files.ImportAsBase.as_view()),
     path("keys/", keys.Keys.as_view()),
-    path("keys/<uuid:key_id>/", keys.Key.as_view()),
+    path("keys/<id:key_id>/", keys.Key.as_view()),
     path("jobs/", jobs.Jobs.as_view()),
-    path("jobs/<uuid:job_id>/", jobs.Job.as_view()),
-    path("jobs/<uuid:job_id>/retry/", jobs.Retry.as_view()),
-    path("jobs/<uuid:job_id>/cancel/", jobs.Cancel.as_view()),
+    path("jobs/<id:job_id>/", jobs.Job.as_view()),
+    path("jobs/<id:job_id>/retry/", jobs.Retry.as_view()),
+    path("jobs/<id:job_id>/cancel/", jobs.Cancel.as_view()),
 ]
 
 # Swagger UI styles its elements inline.

@@ -10,6 +10,7 @@ from django.db import transaction
 from django.utils import timezone
 from kombu.exceptions import OperationalError
 
+from memorybase import commits
 from memorybase.errors import Conflict, NotFound
 from memorybase.jobs.models import Job
 from memorybase.jobs.run import stopping
@@ -17,6 +18,7 @@ from memorybase.jobs.run import stopping
 logger = logging.getLogger(__name__)
 
 
+@commits.atomic()
 def enqueue(
     kind: str,
     *,
@@ -57,6 +59,7 @@ def wait(job: Job, seconds: float) -> Job:
     return job
 
 
+@commits.atomic()
 def cancel(job: Job) -> Job:
     """What the job has committed so far stays. Without its claim, its worker can commit no more."""
     changes = {"state": Job.State.CANCELLED, "claim": None, "finished_at": timezone.now()}
@@ -65,6 +68,7 @@ def cancel(job: Job) -> Job:
     return reload(job)
 
 
+@commits.atomic()
 def retry(job: Job) -> Job:
     stopped = Job.objects.filter(id=job.id, state__in=[Job.State.FAILED, Job.State.CANCELLED])
     if not stopped.update(

@@ -7,7 +7,7 @@ from django.db.models import Count, OuterRef, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 from pydantic import AfterValidator, Field
 
-from memorybase import limits
+from memorybase import commits, limits
 from memorybase.access.caller import Caller
 from memorybase.bases import changes
 from memorybase.bases.models import Embedding, Memory, MemoryBase
@@ -87,7 +87,7 @@ def _start_from(account_id: int, request: BaseRequest) -> dict[str, Any]:
     return copied_settings(Caller(account_id).base(request.copy_from))
 
 
-@transaction.atomic
+@commits.atomic()
 def create_base(account_id: int, request: BaseRequest) -> MemoryBase:
     fields = {**dict(request), **_start_from(account_id, request), **request.given()}
     return _save(MemoryBase(account_id=account_id), {name: fields[name] for name in _BaseFields.model_fields})

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from memorybase.access.caller import one
 from memorybase.bases.models import Memory, MemoryBase, State, Versioned
-from memorybase.errors import Invalid
+from memorybase.errors import Conflict, Invalid
 from memorybase.inputs import Content, Input
 from memorybase.memories.models import Decision, Review
-from memorybase.memories.remember import Editable
+from memorybase.memories.remember import Editable, with_same_keys
 from memorybase.memories.writer import Writer, writing
 
 
@@ -33,10 +33,20 @@ def _revise(base: MemoryBase, memory: Memory, fields: Mapping[str, Any]) -> Memo
     with writing(base, [fields["content"]] if "content" in fields else []) as writer:
         memory = _current(writer, memory)
         if any(getattr(memory, name) != value for name, value in fields.items()):
+            if "state" in fields:
+                _require_free_key(writer, memory)
             if "state" in fields and memory.superseded_by:
                 _keep_beside_successor(writer, memory, memory.superseded_by)
             writer.revise(memory, fields)
         return memory
+
+
+def _require_free_key(writer: Writer, memory: Memory) -> None:
+    for other in with_same_keys(writer.base, [memory]):
+        if other != memory and other.state == State.ACTIVE:
+            raise Conflict(
+                f"The active memory {other.id} has this one's key. Delete it first.", code="key_in_use"
+            )
 
 
 def _keep_beside_successor(writer: Writer, memory: Memory, successor_id: UUID) -> None:

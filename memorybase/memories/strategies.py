@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from django.db import transaction
 from pydantic import AfterValidator, Field
 
-from memorybase import limits
+from memorybase import commits, limits
 from memorybase.access.caller import one
 from memorybase.bases import changes
 from memorybase.bases.models import MemoryBase
@@ -68,7 +68,7 @@ def _save(strategy: MemoryStrategy, fields: dict[str, Any], *, path: str = "") -
     return strategy
 
 
-@transaction.atomic
+@commits.atomic()
 def add_strategy(base: MemoryBase, request: StrategyRequest) -> MemoryStrategy:
     return _save(MemoryStrategy(base=changes.lock(base)), dict(request))
 

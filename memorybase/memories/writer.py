@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from memorybase import commits
 from memorybase.bases import changes
 from memorybase.bases.digests import stamp
 from memorybase.bases.models import VERSIONED_FIELDS, Embedding, Memory, MemoryBase, MemoryVersion, State
@@ -107,7 +107,7 @@ def writing(
     while True:
         profile = base.active_embedding
         embedded = ready if ready and ready.profile == profile else embed(base, profile, texts)
-        with transaction.atomic():
+        with commits.atomic():
             locked = changes.lock(base)
             base.active_embedding = locked.active_embedding
             # Re-embedding may have ended meanwhile, and a base never mixes the vectors of two models.

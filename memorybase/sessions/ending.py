@@ -10,7 +10,7 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from memorybase import limits
+from memorybase import commits, limits
 from memorybase.access.caller import Caller
 from memorybase.access.models import Layer
 from memorybase.bases import changes
@@ -137,7 +137,7 @@ def _close(base: MemoryBase, session: Session, state: str) -> Job:
     return job
 
 
-@transaction.atomic
+@commits.atomic()
 def end(caller: Caller, base: MemoryBase, session_id: str) -> Job:
     """Ending it again transfers nothing twice, but does retry a transfer that failed."""
     require_active(changes.lock(base))

@@ -12,6 +12,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from pydantic import AfterValidator
 
+from memorybase import commits
 from memorybase.access.caller import Caller, one
 from memorybase.access.models import Layer
 from memorybase.bases import changes
@@ -69,7 +70,7 @@ def _create(caller: Caller, base: MemoryBase, request: SessionRequest) -> Sessio
     return session
 
 
-@transaction.atomic
+@commits.atomic()
 def start(caller: Caller, base: MemoryBase, request: SessionRequest) -> Session:
     require_active(base)
     if changes.lock(base).sessions.filter(id=request.id).exists():
@@ -85,7 +86,7 @@ def changing(
 ) -> Iterator[Session]:
     """The session under its base's lock, saved afterwards. Any change reopens an idle one."""
     require_active(base)
-    with transaction.atomic():
+    with commits.atomic():
         changes.lock(base)
         try:
             session = session_of(caller, base, session_id)

@@ -169,6 +169,7 @@ SPECTACULAR_SETTINGS = {
     "DESCRIPTION": "Long-term memory for AI agents. Send a key as `Authorization: Bearer KEY`.",
     "VERSION": __version__,
     "OAS_VERSION": "3.1.0",
+    "PATH_CONVERTER_OVERRIDES": {"id": {"type": "string", "format": "uuid"}},
     "SERVE_INCLUDE_SCHEMA": False,
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
@@ -200,7 +201,7 @@ CELERY_BEAT_SCHEDULE = {
         "metrics.prune": 3600,
         "bases.prune_changes": 3600,
         "api.prune_replies": 3600,
-        "transfer.prune_uploads": 3600,
+        "transfer.prune_uploads": 300,
     }.items()
 }
 

@@ -4,3 +4,4 @@ urlpatterns = [
     path("", include("memorybase.api.urls")),
     path("", include("memorybase.dashboard.urls")),
 ]
+handler400 = "memorybase.api.failures.unreadable"

@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from django.conf import settings
@@ -11,6 +12,7 @@ from memorybase import limits
 from memorybase.errors import TooLarge, Unavailable
 
 KEPT_SECONDS = 24 * 3600
+_ARRIVING_SECONDS = 300
 
 
 def path_of(name: str) -> Path:
@@ -40,8 +42,10 @@ def keep(chunks: Iterable[bytes]) -> str:
     return path.name
 
 
-def prune(*, in_use: set[str]) -> None:
-    """A failed import's file stays for a day, so that the job can be retried."""
+def prune(*, in_use: set[str], retriable: set[str]) -> None:
+    """A stopped import's file stays for a day. One with no job is being received, or lost its base."""
     for path in Path(settings.UPLOAD_DIR).iterdir():
-        if path.name not in in_use and path.stat().st_mtime < time.time() - KEPT_SECONDS:
-            path.unlink(missing_ok=True)
+        kept = KEPT_SECONDS if path.name in retriable else _ARRIVING_SECONDS
+        with suppress(FileNotFoundError):
+            if path.name not in in_use and path.stat().st_mtime < time.time() - kept:
+                path.unlink()

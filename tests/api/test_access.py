@@ -109,7 +109,7 @@ def test_a_read_key_can_only_look(ids, make_agent):
     allowed = {(m, route) for m, route in OPERATIONS if call(reader, m, route, ids).status_code != 403}
 
     assert {route.split("/")[-2] for method, route in allowed if method != "GET"} == {"search", "context"}
-    assert not {("GET", "keys/"), ("GET", "bases/<uuid:base_id>/export.json")} & allowed
+    assert not {("GET", "keys/"), ("GET", "bases/<id:base_id>/export.json")} & allowed
 
 
 def test_a_write_key_cannot_manage(ids, make_agent):
@@ -222,3 +222,10 @@ def test_each_key_has_its_own_rate_limit(api, make_agent, settings):
         assert make_agent().get("bases/").status_code == 200
         clock.shift(45)
         assert api.get("bases/").status_code == 200
+
+
+def test_a_key_with_fewer_layers_cannot_revoke_a_wider_one(api, make_agent):
+    narrow = make_agent(layers=["ephemeral"])
+    wide, own = (ok(api.post("keys/", body))["id"] for body in ({}, {"layers": ["ephemeral"]}))
+
+    assert [narrow.delete(f"keys/{key}/").status_code for key in (wide, own)] == [404, 204]

@@ -25,7 +25,13 @@ BAD_MEMORIES = [
     ("metadata", {"a": "é" * 8200}),
     *[
         ("created_at", value)
-        for value in ("yesterday", 1700000000, "0001-01-01T00:00:00+09:00", "2024-02-30")
+        for value in (
+            "yesterday",
+            1700000000,
+            "0001-01-01T00:00:00+09:00",
+            "2024-02-30",
+            "0002-01-01T00:00+09:00",
+        )
     ],
     ("type", "opinion"),
     ("colour", "red"),

@@ -1,17 +1,24 @@
 """Repeating a POST, waiting for a job, the schema and the health check."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import pytest
 import time_machine
+from django.apps import apps
 from django.contrib.staticfiles import finders
 from django.core.management import call_command
+from django.db import connection
 from django.utils import timezone
 from jsonschema import Draft202012Validator
 
+from memorybase.access.caller import Caller
+from memorybase.api import idempotency
 from memorybase.api.models import Reply
 from memorybase.api.tasks import prune_replies
-from tests.agent import ok
+from memorybase.bases.models import MemoryBase
+from tests.agent import Agent, ok
 from tests.api.test_access import OPERATIONS
 
 ONCE = {"Idempotency-Key": "request-1"}
@@ -30,6 +37,76 @@ def test_a_repeated_post_is_done_once_for_a_day_and_for_one_key(api, base, make_
         assert api.post(route, TURN, ONCE).json()["id"] != first.json()["id"]
         prune_replies()
     assert Reply.objects.count() == 1
+
+
+def test_a_crash_before_the_answer_is_recorded_leaves_nothing_and_blocks_nothing(api, base, monkeypatch):
+    posts = {
+        f"bases/{base.id}/memories/": TURN,
+        f"bases/{base.id}/capture/": {"messages": []},
+        f"bases/{base.id}/strategies/": {"type": "facts"},
+        f"bases/{base.id}/sessions/": {},
+        f"bases/{base.id}/sessions/s/begin/": {"input": "Hello"},
+        f"bases/{base.id}/sessions/s/end/": {},
+        "bases/": {"name": "Another"},
+        "keys/": {},
+    }
+
+    def rows():
+        return [model.objects.count() for model in apps.get_models()]
+
+    for route, body in posts.items():
+        before = rows()
+        with monkeypatch.context() as patch:
+            patch.setattr(idempotency, "_record", lambda *_: 1 / 0)
+            assert api.post(route, body, {"Idempotency-Key": route}).status_code == 500
+
+        assert rows() == before, route
+        ok(api.post(route, body, {"Idempotency-Key": route}))
+
+
+def test_simultaneous_repeats_are_done_once(api, base):
+    def write(_):
+        try:
+            return ok(Agent(api.key).post(f"bases/{base.id}/memories/", TURN, ONCE))["id"]
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert len(set(pool.map(write, range(8)))) == 1
+    assert api.listed(base) == ["Yes"]
+
+
+def test_a_repeated_search_never_brings_back_a_deleted_memory(api, base):
+    memory = api.remember(base, "Ada prefers email")
+    assert ok(api.post(f"bases/{base.id}/search/", {"query": "email"}, ONCE))["results"]
+    api.delete(f"bases/{base.id}/memories/{memory['id']}/")
+
+    assert ok(api.post(f"bases/{base.id}/search/", {"query": "email"}, ONCE))["results"] == []
+
+
+def test_a_request_whose_base_is_deleted_meanwhile_is_a_404(api, make_base, monkeypatch):
+    find = Caller.base
+
+    def find_then_delete(caller, base_id):
+        found = find(caller, base_id)
+        MemoryBase.objects.filter(id=base_id).delete()
+        return found
+
+    monkeypatch.setattr(Caller, "base", find_then_delete)
+    for route, body in {"capture": {"messages": []}, "memories": TURN, "search": {"query": "Hello"}}.items():
+        assert api.post(f"bases/{make_base().id}/{route}/", body, ONCE).status_code == 404
+
+
+@pytest.mark.parametrize("route", ["profiles/", "templates/"])
+def test_short_lists_are_paged_like_the_others(api, route):
+    first = ok(api.get(f"{route}?page_size=2"))
+
+    assert first["results"] + ok(api.client.get(first["next"]))["results"] == ok(api.get(route))["results"]
+
+
+def test_an_id_may_be_in_capitals_and_a_wrong_host_is_told_in_json(api, base):
+    assert ok(api.get(f"bases/{str(base.id).upper()}/"))["id"] == str(base.id)
+    assert "ALLOWED_HOSTS" in api.request("GET", "bases/", headers={"Host": "other.test"}).json()["detail"]
 
 
 def test_a_post_that_failed_can_be_repeated(api, base):

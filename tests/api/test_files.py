@@ -1,7 +1,10 @@
 import json
+from datetime import timedelta
 
 import pytest
+import time_machine
 from django.conf import settings as django_settings
+from django.utils import timezone
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -10,6 +13,7 @@ from memorybase.bases.models import Memory, MemoryBase
 from memorybase.jobs import worker as jobs
 from memorybase.jobs.run import Interrupted, Run
 from memorybase.transfer import json_array
+from memorybase.transfer.tasks import prune_uploads
 from tests.agent import ok
 
 
@@ -173,3 +177,30 @@ def test_an_array_is_read_the_same_wherever_the_reads_break(tmp_path_factory, it
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_array, "_READ", read_size)
         assert list(json_array.read_items(path)) == items
+
+
+def test_two_active_memories_never_share_a_key(api, base, worker):
+    imported(
+        api,
+        [{"content": "Berlin", "key": "home", "state": "superseded"}, {"content": "Oslo", "key": "home"}],
+        base,
+    )
+    old = api.export(base.id)[0]
+
+    assert (
+        api.post(f"bases/{base.id}/memories/{old['id']}/restore/", {"version": 1}).json()["code"]
+        == "key_in_use"
+    )
+
+
+def test_an_upload_stays_only_while_its_job_may_need_it(api, make_base, settings, tmp_path):
+    settings.UPLOAD_DIR = tmp_path
+    bases = [make_base(name) for name in ("Waiting", "Cancelled", "Deleted")]
+    jobs = [ok(api.upload(f"bases/{base.id}/import/", [{"content": base.name}])) for base in bases]
+    api.post(f"jobs/{jobs[1]['id']}/cancel/")
+    api.delete(f"bases/{bases[2].id}/")
+
+    for hours, left in [(1, {"Waiting", "Cancelled"}), (25, {"Waiting"})]:
+        with time_machine.travel(timezone.now() + timedelta(hours=hours)):
+            prune_uploads()
+        assert {json.loads(path.read_text())[0]["content"] for path in tmp_path.iterdir()} == left
