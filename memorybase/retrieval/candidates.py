@@ -1,7 +1,7 @@
 """Picks the memories worth ranking out of everything that a search may see."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from itertools import pairwise
 from typing import Any
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from memorybase.retrieval import dates
 from memorybase.retrieval.intent import Intent, read_intent
 from memorybase.retrieval.segment import LEADS, MOST_COUNT, NO_SLOT, REPEATED, SLOT_SHIFT, Ints, Mask, Segment
-from memorybase.retrieval.terms import Keyword
+from memorybase.retrieval.terms import ANY_CODE, Keyword
 from memorybase.retrieval.transformer import Floats
 
 # Length counts for less than is usual in BM25, since a very short turn seldom answers anything.
@@ -30,7 +30,10 @@ _TIE_BREAK = 0.01
 
 @dataclass(frozen=True)
 class Probe:
-    """What is looked for, and where. `rows`, if given, are the only ones that passed the filters."""
+    """What is looked for, and where. `rows`, if given, are the only ones that passed the filters.
+
+    `parts` are sentences of a long query, each of which is also looked for alone, in the same place.
+    """
 
     text: str
     vector: Floats
@@ -38,6 +41,7 @@ class Probe:
     trusted: bool = True
     agent_id: str | None = None
     rows: Ints | None = None
+    parts: Sequence["Probe"] = ()
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class Memories:
     `before` and `after` hold a turn's neighbours as positions on that axis, or NO_SLOT. `matches` has a row
     for each keyword, with BM25's factor for its count. `leader` is the row of the keyword that opens the
     memory, or NO_SLOT. `best_windows` has two rows: the best window by vector, and by keyword.
+    If the query has a code, `has_code` says that the memory has one too, and `like_code` one of that kind.
     """
 
     rows: Ints
@@ -63,6 +68,9 @@ class Memories:
     has_subject: Mask
     asks: Mask
     tells_time: Mask
+    has_code: Mask
+    like_code: Mask
+    lengths: Floats
     window_counts: Ints
     best_windows: Ints
 
@@ -74,7 +82,10 @@ class Memories:
 
 @dataclass(frozen=True)
 class Candidates(Memories):
-    """`weights` (summing to 1) and `holders` (how many memories have it) run over `keywords`."""
+    """`weights` (summing to 1) and `holders` (how many memories have it) run over `keywords`.
+
+    `parts` are the candidates for each of the probe's parts.
+    """
 
     intent: Intent
     keywords: list[Keyword]
@@ -82,6 +93,7 @@ class Candidates(Memories):
     holders: Ints
     searched: int
     mean_cosine: float
+    parts: Sequence["Candidates"]
 
 
 def _best(values: NDArray[Any], count: int, *, above: float = -np.inf) -> Ints:
@@ -208,7 +220,7 @@ class _Scan:
             links[links != NO_SLOT] += offset
         best_windows = self._best_windows(winners, position, len(slots))
         matches, leader = self._matches(slots + best_windows[1], mean_length)
-        cosine = self.cosine[slots]
+        cosine, nearest = self.cosine[slots], slots + best_windows[0]
         return Memories(
             rows=segment.rows.values[slots],
             strategies=segment.strategies.values[slots],
@@ -224,9 +236,19 @@ class _Scan:
             has_subject=segment.has_subject.values[slots],
             asks=segment.asks.values[slots],
             tells_time=segment.tells_time.values[slots],
+            has_code=self._holds_any({ANY_CODE} if intent.code_kinds else set(), nearest),
+            like_code=self._holds_any(intent.code_kinds, nearest),
+            lengths=segment.lengths.values[slots],
             window_counts=segment.window_counts.values[slots],
             best_windows=best_windows,
         )
+
+    def _holds_any(self, terms: set[str], slots: Ints) -> Mask:
+        if not terms:
+            return np.zeros(len(slots), np.bool_)
+        holds = np.zeros(len(self.visible), np.bool_)
+        holds[np.frombuffer(b"".join(map(self.segment.postings, terms)), np.uint32) >> SLOT_SHIFT] = True
+        return holds[slots]
 
     def _centrality(self, slots: Ints, leader: Ints) -> Floats:
         """How much more than its fellows each memory resembles any other that opens with the same name."""
@@ -292,6 +314,7 @@ def gather(segments: Sequence[Segment], probe: Probe, depth: int) -> Candidates 
     parts: list[Memories] = []
     for scan in scans:
         parts.append(scan.pick(intent, priorities, mean_length, depth, sum(len(part.rows) for part in parts)))
+    alone = (replace(part, agent_id=probe.agent_id, rows=probe.rows) for part in probe.parts)
     return Candidates(
         **_joined(parts),
         intent=intent,
@@ -300,4 +323,5 @@ def gather(segments: Sequence[Segment], probe: Probe, depth: int) -> Candidates 
         holders=holders,
         searched=searched,
         mean_cosine=sum(scan.cosine_sum for scan in scans) / max(sum(scan.readable for scan in scans), 1),
+        parts=[found for part in alone if (found := gather(segments, part, depth))],
     )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from uuid import UUID
@@ -12,7 +13,7 @@ from django.utils import timezone
 from memorybase.bases.models import Memory, MemoryBase, State
 from memorybase.prepared import fetch
 from memorybase.retrieval.cache import index
-from memorybase.retrieval.candidates import Probe, gather
+from memorybase.retrieval.candidates import gather
 from memorybase.retrieval.profiles import Profile
 from memorybase.retrieval.query import Found, Hit, Query
 from memorybase.retrieval.ranking import DEPTH, Ranking, rank
@@ -21,14 +22,8 @@ from memorybase.retrieval.transformer import Floats
 
 
 def find(base: MemoryBase, profile: Profile, query: Query, vector: Floats) -> Found:
-    probe = Probe(
-        text=query.text,
-        vector=vector,
-        now=timezone.now(),
-        trusted=profile.reads(query.text),
-        agent_id=query.agent_id,
-        rows=_filtered(base, query),
-    )
+    probe = profile.probe(query.text, vector, timezone.now())
+    probe = replace(probe, agent_id=query.agent_id, rows=_filtered(base, query))
     depth = max(DEPTH, query.cutoff.limit)
     while True:
         with index.open(base, query.user_id, all_users=query.all_users) as segments:

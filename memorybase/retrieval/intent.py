@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from memorybase.retrieval.dates import Period, asks_when, periods
-from memorybase.retrieval.terms import LIGHT, Keyword, fold, is_mostly_cjk, keywords, terms
+from memorybase.retrieval.terms import LIGHT, Keyword, code_kinds, fold, is_mostly_cjk, keywords, terms
 
 # "ZX 9" may be the code "ZX-9". If no memory has that code, the guess must cost nothing.
 _SPACED_CODE = re.compile(r"\b([a-z]{2,4}) (\d{1,12})\b")
@@ -14,11 +14,16 @@ _GUESS = 0.001
 
 @dataclass(frozen=True)
 class Intent:
-    """`date_terms` are the keywords that only name one of the `periods`."""
+    """`date_terms` are the keywords that only name one of the `periods`.
+
+    `only_date` says that no other word matters. `code_kinds` are the kinds of the query's codes.
+    """
 
     keywords: list[Keyword]
     periods: list[Period]
     date_terms: frozenset[str]
+    only_date: bool
+    code_kinds: set[str]
     asks_when: bool
     is_cjk: bool
 
@@ -34,7 +39,16 @@ def read_intent(text: str, now: datetime) -> Intent:
             distinct[keyword.term] = replace(keyword, weight=LIGHT * keyword.weight)
         elif keyword.is_code or keyword.term not in distinct:
             distinct[keyword.term] = keyword
+    date_terms = frozenset(term for period in named for term in terms(period.phrase))
+    others = [keyword for keyword in distinct.values() if keyword.term not in date_terms]
     for letters, digits in _SPACED_CODE.findall(folded):
         distinct.setdefault(letters + digits, Keyword(letters + digits, _GUESS, is_code=True))
-    date_terms = frozenset(term for period in named for term in terms(period.phrase))
-    return Intent(list(distinct.values()), named, date_terms, asks_when(folded), is_mostly_cjk(folded))
+    return Intent(
+        keywords=list(distinct.values()),
+        periods=named,
+        date_terms=date_terms,
+        only_date=bool(named) and all(keyword.weight <= LIGHT for keyword in others),
+        code_kinds=code_kinds(folded) if any(keyword.is_code for keyword in others) else set(),
+        asks_when=asks_when(folded),
+        is_cjk=is_mostly_cjk(folded),
+    )

@@ -3,17 +3,20 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 
 from memorybase.retrieval import calibrations
+from memorybase.retrieval.candidates import Probe
 from memorybase.retrieval.download import HubModel
 from memorybase.retrieval.encoders import Encoder, Joined, Pooled
 from memorybase.retrieval.language import is_english
 from memorybase.retrieval.score import Calibration
+from memorybase.retrieval.terms import has_words
 from memorybase.retrieval.transformer import Floats, Transformer
-from memorybase.retrieval.windows import windows
+from memorybase.retrieval.windows import query_parts, windows
 
 # Stored vectors are known by their profile's name alone: another model or revision needs another name.
 MINILM = HubModel(
@@ -66,6 +69,15 @@ class Profile:
     def reads(self, text: str) -> bool:
         """Whether the vector of `text` means anything."""
         return not self.english_only or is_english(text)
+
+    def probe(self, text: str, vector: Floats, now: datetime) -> Probe:
+        """`vector` is that of the whole query. The parts of a long one are embedded here."""
+
+        def trusts(text: str) -> bool:
+            return has_words(text) and self.reads(text)
+
+        parts = [Probe(part, self.encoder.query(part), now, trusts(part)) for part in query_parts(text)]
+        return Probe(text, vector, now, trusts(text), parts=parts)
 
     def embed(self, text: str) -> Floats:
         """The vectors of a memory, a row for each window."""

@@ -7,15 +7,19 @@ import numpy as np
 
 from memorybase.retrieval.candidates import Candidates
 from memorybase.retrieval.segment import Ints
-from memorybase.retrieval.signals import Evidence
+from memorybase.retrieval.signals import IN_PERIOD, Evidence
 from memorybase.retrieval.transformer import Floats
 
 # The least score of a memory with the query's code, and the least confidence once one has all its words.
 CERTAIN, LIKELY = 0.75, 0.6
+# The most for a memory that has the wrong code, or that nothing but its date speaks for.
+DOUBTFUL = 0.4
 JUDGED = 5
 
 # The best of many windows is close to any query by chance.
 _PER_LOG_WINDOW = 0.05
+# Any two texts of a word or so are close, for their brevity alone.
+_BOTH_BRIEF = 0.5
 # A scope of near-duplicates resembles the query throughout, and that must not count against it for ever.
 _MOST_BACKGROUND = 0.4
 _UNSEEN_MEMORIES = 4
@@ -72,6 +76,8 @@ def similarities(found: Candidates, calibration: Calibration) -> Floats:
     """0 for an unrelated or unreadable text, and 1 for a typical paraphrase."""
     scaled = (found.cosine - calibration.floor) / calibration.span
     scaled -= _PER_LOG_WINDOW * np.log(found.window_counts, dtype=np.float32)
+    if (asked := len(found.keywords)) <= 2:
+        scaled -= _BOTH_BRIEF / np.maximum(max(asked, 1) * found.lengths, 1) ** 2
     return np.where(found.trusted, scaled, np.float32(0))
 
 
@@ -103,6 +109,8 @@ def _sigmoid(logit: float) -> float:
 def confidence(found: Candidates, evidence: Evidence, top: Ints, calibration: Calibration) -> float:
     chances = [LIKELY if evidence.complete[top].any() else 0]
     trusted = found.trusted[top]
+    if found.intent.only_date and found.dated[top].max() > IN_PERIOD:
+        chances.append(LIKELY)
     if trusted.any():
         values = features(found, evidence, top[trusted], calibration)
         logit = sum(weight * value for weight, value in zip(calibration.weights, values, strict=True))

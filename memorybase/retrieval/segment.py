@@ -14,7 +14,14 @@ import numpy as np
 import simsimd
 from numpy.typing import DTypeLike, NDArray
 
-from memorybase.retrieval.terms import TIME_TERMS, opens_with_subject, terms
+from memorybase.retrieval.terms import (
+    ANY_CODE,
+    TIME_TERMS,
+    code_kinds,
+    has_words,
+    keywords,
+    opens_with_subject,
+)
 from memorybase.retrieval.transformer import Floats
 from memorybase.retrieval.windows import windows
 
@@ -177,7 +184,7 @@ class Segment:
             self._slots[entry.row] = slot
             seen: set[str] = set()
             for offset, part in enumerate(parts):
-                lengths.append(self._post(slot + offset, terms(part), seen))
+                lengths.append(self._post(slot + offset, part, seen))
             tells_time += [not TIME_TERMS.isdisjoint(seen)] * len(parts)
             if len(parts) > 1:
                 self.later_windows.extend(range(slot + 1, slot + len(parts)))
@@ -207,7 +214,7 @@ class Segment:
         self.vectors.extend(np.concatenate([entry.vectors for entry in entries]))
         self.rows.extend([entry.row for entry in owners])
         self.window_counts.extend([len(entry.vectors) for entry in owners])
-        self.trusted.extend([entry.trusted for entry in owners])
+        self.trusted.extend([entry.trusted and has_words(entry.text) for entry in owners])
         self.has_subject.extend([opens_with_subject(entry.text) for entry in owners])
         self.asks.extend(["?" in parts[-1] or "？" in parts[-1] for parts in texts for _ in parts])
         self.created_at.extend([entry.created_at for entry in owners])
@@ -217,15 +224,18 @@ class Segment:
         self._expires_at.extend([entry.expires_at for entry in owners])
         self._agents.extend([numbers.setdefault(entry.agent_id, len(numbers)) for entry in owners])
 
-    def _post(self, slot: int, found: list[str], seen: set[str]) -> int:
+    def _post(self, slot: int, text: str, seen: set[str]) -> int:
         """Returns the window's length. `seen` gathers the terms of the memory's windows."""
-        counts = Counter(found)
+        found = keywords(text)
+        counts = Counter([keyword.term for keyword in found])
+        if any(keyword.is_code for keyword in found):
+            counts.update([ANY_CODE, *code_kinds(text)])
         for term, count in counts.items():
             if (postings := self._postings.get(term)) is None:
                 postings = self._postings[term] = array("I")
             postings.append(slot << SLOT_SHIFT | (REPEATED if term in seen else 0) | min(count, MOST_COUNT))
         if found and not seen:
-            self._postings[found[0]][-1] |= LEADS
+            self._postings[found[0].term][-1] |= LEADS
         seen.update(counts)
         self._posting_count += len(counts)
         return len(found)

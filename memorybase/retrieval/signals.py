@@ -23,10 +23,13 @@ _BASELINE_PLACE, _LEAST_SPAN = 100, 0.4
 _FULL_MATCH = 0.5
 # What a word counts for in the turn before, and in the other turns within two.
 _JUST_BEFORE, _NEARBY = 0.7, 0.5
+# A date counts in full for a memory whose similarity and cover add up to this.
+_DATED_MATCH = 0.7
 _MOST_DISCOUNT = 0.2
 _EPISODE_SECONDS = 3600
 _LEAST_LEADS = 3
 _MOST_CODE_HOLDERS = 20
+IN_PERIOD = 0.5
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,8 @@ class Evidence:
     `similarity` is 0 for an unrelated text and 1 for a typical answer, whatever the model, and `distinct`
     is the same with a shared name's part taken out. `cover` is the weighted share of the query's words that
     it holds, `codes` its share of the query's rare codes, and `complete` says that it lacks no word that
-    matters, and `subject` that it is about someone whom the query names.
+    matters, and `subject` that it is about someone whom the query names. `mistaken` says that it holds none
+    of the query's codes, but another of their kind.
     """
 
     similarity: Floats
@@ -45,23 +49,28 @@ class Evidence:
     codes: Floats
     complete: Mask
     subject: Mask
+    mistaken: Mask
 
 
 def weigh(found: Candidates, similarity: Floats, centrality: Floats) -> Evidence:
     held = found.matches > 0
-    keywords, date_terms = found.keywords, found.intent.date_terms
+    keywords, intent = found.keywords, found.intent
     codes = [i for i, k in enumerate(keywords) if k.is_code and 0 < found.holders[i] <= _MOST_CODE_HOLDERS]
     share = held[codes].mean(axis=0, dtype=np.float32) if codes else np.zeros(len(similarity), np.float32)
-    if date_terms:
-        # A memory from May answers to the word "May" without holding it.
-        held[[keyword.term in date_terms for keyword in keywords]] |= found.dated > 0.5
+    mistaken = found.like_code
+    if intent.code_kinds:
+        mistaken = mistaken & ~held[[k.is_code for k in keywords]].any(axis=0)
     needed = [k.weight > LIGHT for k in keywords]
+    if intent.date_terms and not intent.only_date:
+        # A memory from May that has some other word of the query answers to "May" without holding it.
+        of_date = np.array([k.term in intent.date_terms for k in keywords], np.bool_)
+        held[of_date] |= (found.dated > IN_PERIOD) & held[~of_date].any(axis=0)
     if not any(needed):
-        needed = [k.term in date_terms or not date_terms for k in keywords]
+        needed = [not intent.date_terms] * len(keywords)
     complete = np.logical_and.reduce(held[needed], initial=any(needed))
     # A memory that says little beyond a name is close to every query with that name.
     distinct = similarity - np.minimum(centrality, _MOST_DISCOUNT * np.maximum(similarity, 0))
-    return Evidence(similarity, distinct, found.weights @ held, share, complete, _is_subject(found))
+    return Evidence(similarity, distinct, found.weights @ held, share, complete, _is_subject(found), mistaken)
 
 
 def _closeness(found: Candidates, evidence: Evidence) -> Floats:
@@ -121,6 +130,20 @@ def _is_subject(found: Candidates) -> Mask:
     return np.array([*named, False])[found.leader]
 
 
+def _date(found: Candidates, evidence: Evidence) -> Floats:
+    if not found.intent.periods:
+        return found.dated
+    if found.intent.only_date:
+        # The date is all that was asked, so the memories that fit it best lack nothing.
+        return _DATE * found.dated + np.float32(_EVERY_WORD) * (
+            found.dated >= max(found.dated.max(), IN_PERIOD)
+        )
+    # It chooses among the memories that match, and one that every candidate shares tells none apart.
+    match = np.minimum((np.maximum(evidence.similarity, 0) + evidence.cover) / _DATED_MATCH, 1)
+    lift: Floats = _DATE * (found.dated - found.dated.min()) * match**2
+    return lift
+
+
 def signals(found: Candidates, evidence: Evidence) -> dict[str, Floats]:
     is_turn = found.is_turn
     has_turns = bool(is_turn.any())
@@ -138,12 +161,12 @@ def signals(found: Candidates, evidence: Evidence) -> dict[str, Floats]:
     neighbours = np.zeros_like(match)
     if has_turns:
         neighbours = _NEARBY_WORDS / full * np.maximum(nearby - bm25, 0) + _replies(found, match)
-    # A subject or a date that every candidate shares tells none of them apart.
+    # A subject that every candidate shares tells none of them apart.
     return {
         "vector": vector_weight * closeness,
         "keyword": (_STRONG + _WEAK - vector_weight) * words + vector_weight * stand_in,
         "exact": _CODE * evidence.codes + np.float32(_EVERY_WORD) * evidence.complete,
         "neighbours": neighbours + _EPISODE * relevance * _episode(found, match),
         "subject": np.float32(_SUBJECT) * (evidence.subject & ~evidence.subject.all()),
-        "date": _DATE * (found.dated - found.dated.min()) + told * relevance * found.tells_time,
+        "date": _date(found, evidence) + told * relevance * found.tells_time,
     }

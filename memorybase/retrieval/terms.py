@@ -3,6 +3,7 @@
 import re
 import threading
 import unicodedata
+from bisect import bisect
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -12,6 +13,8 @@ import Stemmer
 from memorybase.retrieval import words
 
 LIGHT = 0.25
+# The kind that every code is of.
+ANY_CODE = "#"
 
 _CJK = "\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
 # Thai, Lao, Burmese and Khmer, which like Chinese put no spaces between words.
@@ -30,6 +33,18 @@ _ADDRESS = re.compile(
 )
 _SUBJECT = re.compile(r"(\w++)(?: [A-Z]\w*+)?(?::|['’]s\b| (?:is|has|was|had|will)\b)")
 _DIGIT = re.compile(r"\d")
+_DIGITS, _LETTERS = re.compile(r"\d+"), re.compile(r"[^\W\d_]+")
+_IP_ADDRESS = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
+# Numbers are of a like size unless one of these lengths parts them.
+_NUMBER_SIZES = (2, 3, 5, 9)
+# A flag, or one picture without its skin tone.
+_EMOJI = re.compile(
+    "[\U0001f1e6-\U0001f1ff]{2}|[\u2300-\u23ff\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001f3fa\U0001f400-\U0001faff]"
+)
+# Neither an endless run of letters nor one letter over and over is a word.
+_REAL_WORD = re.compile(
+    rf"(?<![^\W_])(?!(.)\1{{2,}}+(?![^\W_]))[^\W_]{{1,64}}+(?![^\W_])|[{_CJK}{_UNSPACED}]"
+)
 # Small and round numbers, years, and quantities such as "10mg" or "3rd" identify nothing.
 _QUANTITY = re.compile(r"\d{1,3}|(?:19|20)\d\d|\d{1,4}000|\d\d00|\d{1,4}[a-z]+")
 # Accents, the optional vowel points of Hebrew and Arabic, and invisible characters.
@@ -63,6 +78,11 @@ def fold(text: str) -> str:
 
 def is_mostly_cjk(text: str) -> bool:
     return not text.isascii() and 3 * len(_CJK_RUN.findall(text)) >= len(text)
+
+
+def has_words(text: str) -> bool:
+    """To an encoder, all texts that have none look alike."""
+    return bool(_REAL_WORD.search(text))
 
 
 def opens_with_subject(text: str) -> bool:
@@ -101,9 +121,11 @@ def _compound(token: str, parts: list[str]) -> list[Keyword]:
     """Its parts, and the whole as a code: "ZX-9" must find "ZX9", and one address must not find another."""
     found = [keyword for part in parts for keyword in _word(part)]
     joined = "".join(parts)
-    if "@" not in token and _is_code(joined) and (len(joined) >= 6 or not joined.isdigit()):
+    if "@" in token or _IP_ADDRESS.fullmatch(token):
+        return [*(Keyword(keyword.term, keyword.weight) for keyword in found), Keyword(token, is_code=True)]
+    if _is_code(joined) and (len(joined) >= 6 or not joined.isdigit()):
         whole = joined
-    elif len(token) >= 6 and any(joiner in token for joiner in "@_."):
+    elif len(token) >= 6 and any(joiner in token for joiner in "_."):
         whole = token
     else:
         return found
@@ -126,19 +148,62 @@ def _split(token: str) -> tuple[Keyword, ...]:
 _split_cached = lru_cache(maxsize=50_000)(_split)
 
 
+def _tokens(folded: str) -> list[str]:
+    return (_ASCII_TOKEN if folded.isascii() else _TOKEN).findall(folded)
+
+
+def _of_token(token: str) -> tuple[Keyword, ...]:
+    return _split_cached(token) if len(token) <= _LONGEST_CACHED else _split(token)
+
+
+def _addresses(folded: str) -> list[Keyword]:
+    return [
+        Keyword(f"{number} {street}", is_code=True)
+        for number, street in (_ADDRESS.findall(folded) if _DIGIT.search(folded) else ())
+        if street not in _STOP_WORDS and _stem(street) not in _UNITS
+    ]
+
+
 def keywords(text: str) -> list[Keyword]:
-    """In the order of the text, with repeats."""
+    """In the order of the text, with repeats. Street addresses and emoji come last."""
     folded = fold(text)
     found: list[Keyword] = []
-    for token in (_ASCII_TOKEN if folded.isascii() else _TOKEN).findall(folded):
-        found += _split_cached(token) if len(token) <= _LONGEST_CACHED else _split(token)
-    if _DIGIT.search(folded):
-        found += [
-            Keyword(f"{number} {street}", is_code=True)
-            for number, street in _ADDRESS.findall(folded)
-            if street not in _STOP_WORDS and _stem(street) not in _UNITS
-        ]
+    for token in _tokens(folded):
+        found += _of_token(token)
+    found += _addresses(folded)
+    if not folded.isascii():
+        found += [Keyword(emoji, LIGHT) for emoji in _EMOJI.findall(folded)]
     return found
+
+
+def _forms(code: str) -> list[str]:
+    if "@" in code:
+        return ["@"]
+    if _IP_ADDRESS.fullmatch(code):
+        return ["ip"]
+    if not _DIGIT.search(code):
+        # Hosts and files go by their ending.
+        return [code[code.rfind(".") :]] if "." in code else []
+    sized = _DIGITS.sub(lambda run: str(bisect(_NUMBER_SIZES, len(run[0]))), code)
+    shape = _LETTERS.sub(lambda run: "a" * len(run[0]), sized)
+    if len(_DIGITS.findall(code)) > 2:
+        # In a hash or a key, letters and digits fall anywhere.
+        return [f"{len(code)} mixed"]
+    return [shape] if code.isdigit() else [shape, _DIGITS.sub("*", code)]
+
+
+def code_kinds(text: str) -> set[str]:
+    """Terms that two codes of one kind share: their shape, their letters, or the word that labels them."""
+    folded = fold(text)
+    kinds = {"street"} if _addresses(folded) else set()
+    for before, found in pairwise([(), *map(_of_token, _tokens(folded))]):
+        if codes := [keyword.term for keyword in found if keyword.is_code]:
+            # "A-48213" is also known as 48213.
+            numbers = [k.term for k in found if k.term.isdigit() and _is_code(k.term)]
+            kinds.update(form for code in (*codes, *numbers) for form in _forms(code))
+            if len(before) == 1 and before[0].weight == 1:
+                kinds.add(f"after {before[0].term}")
+    return {ANY_CODE + kind for kind in kinds}
 
 
 def terms(text: str) -> list[str]:

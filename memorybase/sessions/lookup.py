@@ -131,7 +131,7 @@ class Question:
     @classmethod
     def of(cls, base: MemoryBase, text: str, cutoff: Cutoff, *, rerank: bool = False) -> "Question":
         profile = catalogue.profile(base.active_embedding)
-        probe = Probe(text, profile.encoder.query(text), timezone.now(), profile.reads(text))
+        probe = profile.probe(text, profile.encoder.query(text), timezone.now())
         return cls(profile, probe, cutoff, rerank)
 
     def gather(self, segment: Segment, rows: Ints | None = None) -> Candidates | None:

@@ -1,5 +1,6 @@
 """A scope with no database behind it: the real encoders, index and ranking."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 from itertools import product
@@ -7,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from memorybase.retrieval import profiles
-from memorybase.retrieval.candidates import Probe, gather
+from memorybase.retrieval.candidates import gather
 from memorybase.retrieval.ranking import DEPTH, rank
 from memorybase.retrieval.segment import Entry, Segment
 
@@ -51,10 +52,8 @@ class Store:
         return entry.row
 
     def gather(self, query, *, rows=None, agent_id=None, depth=DEPTH):
-        vector, trusted = self.profile.encoder.query(query), self.profile.reads(query)
-        probe = Probe(
-            query, vector, NOW, trusted, agent_id, None if rows is None else np.array(rows, np.int64)
-        )
+        probe = self.profile.probe(query, self.profile.encoder.query(query), NOW)
+        probe = replace(probe, agent_id=agent_id, rows=None if rows is None else np.array(rows, np.int64))
         return gather(self.segments, probe, depth), probe
 
     def rank(self, query, *, rerank=False, **options):
