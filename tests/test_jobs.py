@@ -82,6 +82,13 @@ def test_a_job_that_raises_keeps_its_input(start, error, state, code):
     assert "private text" not in str(job.error)
 
 
+def test_a_failed_job_can_be_dismissed_and_still_be_retried(start):
+    job = start(lambda run: run.fail({"code": "no", "detail": "No."}))
+    jobs.work_on(job.id)
+
+    assert (queue.cancel(job).state, queue.retry(job).state) == ("cancelled", "queued")
+
+
 def test_the_sweeper_sends_a_job_whose_message_was_lost(start, worker, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(queue, "wake", lambda job_id: None)

@@ -9,8 +9,7 @@ from memorybase.api.paging import Page, Paging, page
 from memorybase.api.shapes import JobBody, describe_job
 from memorybase.inputs import Id, Input, Label
 from memorybase.jobs import models, queue
-from memorybase.memories import capture
-from memorybase.memories.remember import require_active
+from memorybase.memories import capture, retrying
 
 
 class JobListing(Paging):
@@ -42,10 +41,7 @@ class Job(Endpoint):
 class Retry(Endpoint):
     @Operation("Run a failed or cancelled job again", "write", STARTS_JOB, body=Input)
     def post(self, job_id: UUID, body: Input) -> models.Job:
-        job = _own_job(self.caller, job_id)
-        if job.kind == capture.KIND and job.base:
-            require_active(job.base)
-        return queue.retry(job)
+        return retrying.retry(_own_job(self.caller, job_id))
 
 
 class Cancel(Endpoint):

@@ -61,9 +61,12 @@ def wait(job: Job, seconds: float) -> Job:
 
 @commits.atomic()
 def cancel(job: Job) -> Job:
-    """What the job has committed so far stays. Without its claim, its worker can commit no more."""
+    """What the job has committed so far stays. Without its claim, its worker can commit no more.
+
+    Cancelling a failed job dismisses it: it stops asking for attention, and can still be retried.
+    """
     changes = {"state": Job.State.CANCELLED, "claim": None, "finished_at": timezone.now()}
-    if not Job.objects.filter(id=job.id, state__in=Job.OPEN).update(**changes):
+    if not Job.objects.filter(id=job.id, state__in=[*Job.OPEN, Job.State.FAILED]).update(**changes):
         raise Conflict("The job has ended already.", code="job_ended")
     return reload(job)
 

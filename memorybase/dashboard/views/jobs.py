@@ -7,8 +7,7 @@ from django.urls import reverse
 from memorybase.access.caller import Caller
 from memorybase.dashboard.door import action, done, page
 from memorybase.jobs import queue
-from memorybase.memories import capture
-from memorybase.memories.remember import require_active
+from memorybase.memories import retrying
 
 
 @page
@@ -18,10 +17,7 @@ def detail(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
 
 @action
 def retry(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
-    job = caller.job(job_id)
-    if job.kind == capture.KIND and job.base:
-        require_active(job.base)
-    queue.retry(job)
+    retrying.retry(caller.job(job_id))
     return done(request, "Trying again.", reverse("dashboard:job", args=[job_id]))
 
 
