@@ -29,7 +29,8 @@ def page(server):
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(str(error)))
         yield page
-    assert faults == []
+    # htmx logs both for a refresh that a newer one, or the next page, cut short. A real failure logs more.
+    assert [fault for fault in faults if not fault.startswith(("htmx:sendAbort", "htmx:afterRequest"))] == []
 
 
 def press(scope, name):
