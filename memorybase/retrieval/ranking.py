@@ -107,11 +107,12 @@ def _rank_one(found: Candidates, text: str, calibration: Calibration, rerank: Re
         total, order = _ordered(parts, evidence)
     # From the order before reranking, so that asking for it does not change what counts as a success.
     scores = _falling(confidence(found, evidence, plain[:JUDGED], calibration), total)
-    if evidence.codes.any() or evidence.mistaken.any():
+    if has_codes := bool(found.intent.code_kinds or evidence.codes.any()):
         scores = _beside_codes(found, evidence, calibration, plain, total, scores)
     if found.intent.periods:
         np.minimum(scores, DOUBTFUL, out=scores, where=~found.trusted & (evidence.cover == 0))
-    order = order[np.argsort(-scores[order], kind="stable")]
+    if has_codes or found.intent.periods:
+        order = order[np.argsort(-scores[order], kind="stable")]
     return Ranking(
         found.rows[order].tolist(),
         scores[order].tolist(),

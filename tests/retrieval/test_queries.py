@@ -173,3 +173,12 @@ def test_a_query_with_no_words_finds_only_what_holds_it(profile):
 def test_two_single_words_match_by_meaning_and_not_by_brevity(profile):
     assert Store(["Hello"], profile=profile).search("greyhound")[0][1] < 0.3
     assert Store(["beagle"], profile=profile).search("dog")[0][1] > 0.5
+
+
+def test_the_api_finds_the_question_at_the_end_of_a_long_query(api, base):
+    api.remember_all(base, [ALLERGY, FLIGHT, TOOLS])
+
+    for rerank in (False, True):
+        hit, *_ = api.search(base, f"{CHAT}Anyway, what am I allergic to?", rerank=rerank, explain=True)
+        assert hit["content"] == ALLERGY
+        assert hit["score"] > 0.5
