@@ -49,3 +49,9 @@ Do not extract what the assistant only repeats from memory."""
 def instructions(strategy_type: str, prompt: str | None) -> str:
     task = _TASKS[StrategyType(strategy_type)]
     return "\n".join(filter(None, [task, prompt and json.dumps(prompt, ensure_ascii=False), _ALWAYS]))
+
+
+def hosted_instructions(strategy_type: str, prompt: str | None) -> str:
+    """For mem0's service, whose own prompt frames the messages."""
+    language = "Write each memory in the language and script of the message that it comes from."
+    return "\n".join(filter(None, [_TASKS[StrategyType(strategy_type)], prompt, language]))

@@ -79,10 +79,14 @@ def _take_over_demo(heir: Account) -> None:
         demo.delete()
 
 
+def require_administrator(account_id: int, deed: str) -> None:
+    if not Account.objects.filter(id=account_id, is_superuser=True, is_active=True).exists():
+        raise Forbidden(f"Only an administrator can {deed}.")
+
+
 def managed_by(administrator_id: int) -> QuerySet[Account]:
     """Every account, for an administrator alone."""
-    if not Account.objects.filter(id=administrator_id, is_superuser=True, is_active=True).exists():
-        raise Forbidden("Only an administrator can manage accounts.")
+    require_administrator(administrator_id, "manage accounts")
     return Account.objects.order_by("username")
 
 

@@ -15,6 +15,7 @@ from metrics.shapes import RecallBody, describe_recall
 
 class RateBody(RecallBody):
     calibrated: bool
+    mem0_scores: bool
 
 
 class ProfileBody(TypedDict):
@@ -30,7 +31,8 @@ def _describe_profile(profile: Profile) -> ProfileBody:
 def _rate(bases: QuerySet[MemoryBase]) -> RateBody:
     in_use = bases.values_list("active_embedding", flat=True).distinct()
     calibrated = all(catalogue.profile(name).calibrated for name in in_use)
-    return {**describe_recall(last_hour(bases, timezone.now())), "calibrated": calibrated}
+    rate = describe_recall(last_hour(bases, timezone.now()))
+    return {**rate, "calibrated": calibrated, "mem0_scores": bases.filter(engine="hosted").exists()}
 
 
 class Search(Endpoint):

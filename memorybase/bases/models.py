@@ -39,6 +39,10 @@ class MemoryBase(RecallConfig):
     def is_active(self) -> bool:
         return self.status == self.Status.ACTIVE
 
+    @property
+    def is_hosted(self) -> bool:
+        return self.engine == "hosted"
+
 
 class MemoryType(models.TextChoices):
     FACT = "fact"

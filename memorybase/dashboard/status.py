@@ -11,8 +11,9 @@ from django.utils import timezone
 from memorybase.access.caller import Caller, one
 from memorybase.bases.models import MemoryBase
 from memorybase.engine import catalogue
+from memorybase.engine.hosted.status import standing
 from memorybase.jobs.models import Job
-from memorybase.memories import capture
+from memorybase.memories import capture, reconcile
 from memorybase.memories.bases import unreadable_count, with_counts
 from memorybase.memories.reembed import reembedding_job
 from memorybase.memories.review import open_reviews
@@ -34,6 +35,11 @@ def _recall(bases: Sequence[MemoryBase]) -> dict[str, Any]:
         "success_above": SUCCESS_ABOVE,
         "uncalibrated": any(base.active_embedding in uncalibrated for base in bases),
     }
+
+
+def _hosted(bases: Sequence[MemoryBase]) -> dict[str, Any]:
+    ids = [base.id for base in bases if base.is_hosted]
+    return {"hosted": standing(ids) if ids else None}
 
 
 def _imports(jobs: QuerySet[Job]) -> QuerySet[Job]:
@@ -68,6 +74,7 @@ def of_account(caller: Caller) -> dict[str, Any]:
         "memory_count": sum(base.memory_count for base in bases),
         "active_count": sum(base.is_active for base in bases),
         "imports": _imports(caller.jobs()),
+        **_hosted(bases),
         **_recall(bases),
     }
 
@@ -81,5 +88,7 @@ def of_base(caller: Caller, base_id: UUID) -> dict[str, Any]:
         "unreadable": 0 if base.embedding == MULTILINGUAL.name else unreadable_count(base),
         "suggested_profile": MULTILINGUAL.name,
         "imports": _imports(caller.jobs().filter(base=base)),
+        "reconciling": base.is_hosted and base.jobs.filter(kind=reconcile.KIND).order_by("created_at").last(),
+        **_hosted([base]),
         **_recall([base]),
     }

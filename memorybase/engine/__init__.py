@@ -2,21 +2,22 @@
 
 from typing import TYPE_CHECKING
 
-from memorybase.bases.models import MemoryBase
-
 if TYPE_CHECKING:
+    from memorybase.bases.models import MemoryBase
     from memorybase.engine.local import LocalEngine
 
 
-def engine_for(base: MemoryBase) -> "LocalEngine":
+def engine_for(base: "MemoryBase") -> "LocalEngine":
     # Importing mem0 takes two seconds, which most commands need not spend.
+    from memorybase.engine.hosted.engine import HostedEngine
     from memorybase.engine.local import LocalEngine
 
-    return LocalEngine(base)
+    return HostedEngine(base) if base.is_hosted else LocalEngine(base)
 
 
 def warm_up() -> None:
     """Imports mem0 and loads the models that are in use, downloading any that are missing."""
+    from memorybase.bases.models import MemoryBase
     from memorybase.engine import assembly, catalogue
     from memorybase.retrieval import profiles
 

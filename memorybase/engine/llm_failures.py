@@ -65,7 +65,7 @@ def _status(error: BaseException) -> int | None:
     return next((status for status in found if isinstance(status, int) and status >= 300), None)
 
 
-def _asked_wait(error: BaseException) -> float | None:
+def asked_wait(error: BaseException) -> float | None:
     value = getattr(getattr(error, "response", None), "headers", {}).get("retry-after", "")
     with suppress(ValueError):
         return max(0.0, float(value))
@@ -86,7 +86,7 @@ def _refusal(error: BaseException, status: int, quote: str) -> LlmFailure:
         )
         return LlmFailure(cause, remedy, code="llm_refused", again=False)
     code = "llm_rate_limited" if status == 429 else "llm_unavailable"
-    wait = _asked_wait(error)
+    wait = asked_wait(error)
     if wait and wait > _LONGEST_WAIT:
         return LlmFailure(cause, f"wait the {wait:.0f} s that it asks for", code=code, again=False)
     return LlmFailure(cause, "wait until it is back or within its quota", code=code, again=wait or True)

@@ -35,11 +35,18 @@ def enqueue(
     return job
 
 
-def wake(job_id: UUID) -> None:
+def nudge(task: str, *arguments: str) -> None:
+    """Sends a task that beat will see to anyway, so a broker that is down is no error."""
     try:
-        current_app.send_task("jobs.run", [str(job_id)], retry=False, ignore_result=True)
+        current_app.send_task(task, arguments, retry=False, ignore_result=True)
     except OperationalError as error:
-        logger.warning("The broker did not take job %s, which the sweeper will send again: %s", job_id, error)
+        logger.warning(
+            "The broker did not take %s%s, which will be sent again: %s", task, [*arguments], error
+        )
+
+
+def wake(job_id: UUID) -> None:
+    nudge("jobs.run", str(job_id))
 
 
 def reload(job: Job) -> Job:

@@ -7,4 +7,4 @@ class MemoriesConfig(AppConfig):
 
     def ready(self) -> None:
         # Importing them registers their kinds of job.
-        from memorybase.memories import capture, reembed  # noqa: F401
+        from memorybase.memories import capture, reconcile, reembed  # noqa: F401

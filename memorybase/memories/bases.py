@@ -12,6 +12,7 @@ from memorybase.access.caller import Caller
 from memorybase.bases import changes
 from memorybase.bases.models import Embedding, Memory, MemoryBase
 from memorybase.engine import catalogue
+from memorybase.engine.hosted import mirrors
 from memorybase.errors import Invalid
 from memorybase.inputs import Id, Input, Label, not_built, storable
 from memorybase.memories.reembed import start_reembedding
@@ -41,7 +42,9 @@ class _BaseFields(Input):
     description: Annotated[str, Field(max_length=limits.DESCRIPTION), AfterValidator(storable)] | None = ""
     status: Annotated[MemoryBase.Status, Field(strict=False)] = MemoryBase.Status.ACTIVE
     strategies: Annotated[list[ListedStrategy], Field(max_length=limits.BATCH)] = DEFAULTS
-    engine: Literal["local"] = "local"
+    engine: Literal["local", "hosted"] = Field(
+        "local", description="Chosen when the base is made. `hosted` needs the operator's MEM0_API_KEY."
+    )
     embedding: Annotated[Label, AfterValidator(_known_profile)] = Field(
         "english", description="english, fast, multilingual, or a profile that the operator added."
     )
@@ -87,14 +90,23 @@ def _start_from(account_id: int, request: BaseRequest) -> dict[str, Any]:
     return copied_settings(Caller(account_id).base(request.copy_from))
 
 
-@commits.atomic()
 def create_base(account_id: int, request: BaseRequest) -> MemoryBase:
     fields = {**dict(request), **_start_from(account_id, request), **request.given()}
-    return _save(MemoryBase(account_id=account_id), {name: fields[name] for name in _BaseFields.model_fields})
+    if fields["engine"] == "hosted":
+        mirrors.check_offered()
+    with commits.atomic():
+        base = _save(
+            MemoryBase(account_id=account_id), {name: fields[name] for name in _BaseFields.model_fields}
+        )
+        if base.is_hosted:
+            mirrors.create(base.id)
+    return base
 
 
 @transaction.atomic
 def edit_base(base: MemoryBase, edit: BaseEdit) -> MemoryBase:
+    if edit.given().get("engine", base.engine) != base.engine:
+        raise Invalid.field("engine", "It is chosen when a base is made. Import an export into a new base.")
     return _save(changes.lock(base), edit.given())
 
 
@@ -105,6 +117,8 @@ def delete_base(base: MemoryBase) -> None:
         # In batches, since Django would otherwise load every memory to follow its foreign keys.
         while rows := list(locked.memories.values_list("row", flat=True)[:_DELETE_BATCH]):
             Memory.objects.filter(row__in=rows).only("row").delete()
+        if locked.is_hosted:
+            mirrors.retire(locked.id)
         locked.delete()
     index.drop(base.id)
 

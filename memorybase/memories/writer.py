@@ -13,6 +13,7 @@ from memorybase.bases import changes
 from memorybase.bases.digests import stamp
 from memorybase.bases.models import VERSIONED_FIELDS, Embedding, Memory, MemoryBase, MemoryVersion, State
 from memorybase.engine import catalogue, engine_for
+from memorybase.engine.hosted import mirrors
 from memorybase.memories.models import Review
 from memorybase.retrieval import stored
 from memorybase.retrieval.transformer import Floats
@@ -117,5 +118,7 @@ def writing(
             yield writer
             if writer.changed:
                 changes.record(locked, writer.changed)
+                if locked.is_hosted:
+                    mirrors.queue(locked.id, writer.changed)
         base.revision = locked.revision
         return

@@ -1,11 +1,9 @@
 """A search from its vector to its hits: the index, the ranking, the cut, and the rows read back."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from uuid import UUID
 
 import numpy as np
 from django.utils import timezone
@@ -33,7 +31,9 @@ def find(base: MemoryBase, profile: Profile, query: Query, vector: Floats) -> Fo
         ranking = rank(
             found, probe, profile.calibration, rerank=partial(_texts, base) if query.rerank else None
         )
-        chosen, crowded = _cut(ranking, query)
+        chosen, held_back = query.cut(zip(ranking.scores, ranking.strategies, strict=True))
+        # A full strategy may have crowded others out of the candidates.
+        crowded = len(chosen) < query.cutoff.limit and held_back >= DEPTH // 2
         if not crowded or depth >= found.searched:
             return Found(_hits(base, query, ranking, chosen), found.searched)
         depth *= 10
@@ -46,24 +46,6 @@ def _filtered(base: MemoryBase, query: Query) -> Ints | None:
     # A query for each, since SQLite would answer "this user or none" by reading the whole base.
     parts = [rows] if query.all_users else [rows.filter(user_id=user) for user in {query.user_id, None}]
     return np.fromiter(chain(*parts), np.int64)
-
-
-def _cut(ranking: Ranking, query: Query) -> tuple[list[int], bool]:
-    """The positions to return, and whether a full strategy may have crowded others out of the candidates."""
-    chosen: list[int] = []
-    taken: Counter[UUID | None] = Counter()
-    least = min(cutoff.threshold for cutoff in [query.cutoff, *query.strategy_cutoffs.values()])
-    held_back = 0
-    for position, (score, strategy) in enumerate(zip(ranking.scores, ranking.strategies, strict=True)):
-        if score < least or len(chosen) == query.cutoff.limit:
-            break
-        cutoff = query.strategy_cutoffs.get(strategy, query.cutoff)
-        if score >= cutoff.threshold and taken[strategy] < cutoff.limit:
-            taken[strategy] += 1
-            chosen.append(position)
-        else:
-            held_back += 1
-    return chosen, len(chosen) < query.cutoff.limit and held_back >= DEPTH // 2
 
 
 def _read(base: MemoryBase, rows: Sequence[int]) -> dict[int, Memory]:

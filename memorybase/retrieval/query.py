@@ -1,6 +1,7 @@
 """What a search asks of an engine, and what it gets back."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from uuid import UUID
 
@@ -38,6 +39,26 @@ class Query:
     condition: Q | None = None
     rerank: bool = False
     explain: bool = False
+
+    @property
+    def least_score(self) -> float:
+        return min(cutoff.threshold for cutoff in [self.cutoff, *self.strategy_cutoffs.values()])
+
+    def cut(self, ranked: Iterable[tuple[float, UUID | None]]) -> tuple[list[int], int]:
+        """Of scores and strategies, best first: the positions to return, and how many a cutoff held back."""
+        chosen: list[int] = []
+        taken: Counter[UUID | None] = Counter()
+        least, held_back = self.least_score, 0
+        for position, (score, strategy) in enumerate(ranked):
+            if score < least or len(chosen) == self.cutoff.limit:
+                break
+            cutoff = self.strategy_cutoffs.get(strategy, self.cutoff)
+            if score >= cutoff.threshold and taken[strategy] < cutoff.limit:
+                taken[strategy] += 1
+                chosen.append(position)
+            else:
+                held_back += 1
+        return chosen, held_back
 
 
 @dataclass(frozen=True)

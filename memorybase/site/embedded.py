@@ -8,6 +8,7 @@ from celery.worker import state
 from django.db.models import F
 from django.utils import timezone
 
+from memorybase.engine.hosted import lease
 from memorybase.errors import Unavailable
 from memorybase.jobs.models import Job
 from memorybase.jobs.worker import STALE_AFTER
@@ -17,6 +18,7 @@ from memorybase.site.celery import app
 def start() -> None:
     # Their messages and their worker went with the last process, so the first sweep need not wait for them.
     Job.objects.filter(state__in=Job.OPEN).update(seen_at=timezone.now() - STALE_AFTER)
+    lease.release_all()
     ready = threading.Event()
     worker: Any = app.WorkController(
         ready_callback=lambda _: ready.set(),

@@ -61,6 +61,15 @@ def redis_url(name: str) -> str:
     return url
 
 
+def web_address(name: str) -> str:
+    url = text(name)
+    if url and not re.fullmatch(r"https?://[^\s/?#]+(/[^\s?#]*)?", url):
+        raise ImproperlyConfigured(
+            f"{name} must be an address that starts with https:// or http://, or unset."
+        )
+    return url
+
+
 def database(name: str, default: Path) -> dict[str, Any]:
     url = text(name)
     if url and not url.startswith("sqlite:///"):

@@ -44,6 +44,10 @@ LLM_ATTEMPTS = options.number("MEMORYBASE_LLM_ATTEMPTS", 4)
 LLM_MAX_TOKENS = options.number("MEMORYBASE_LLM_MAX_TOKENS", 4_000)
 LLM_PIECE_BYTES = options.number("MEMORYBASE_LLM_PIECE_BYTES", 8_000, least=1_000)
 
+MEM0_API_KEY = options.text("MEM0_API_KEY")
+MEM0_BASE_URL = options.web_address("MEM0_BASE_URL")
+MEM0_TIMEOUT = options.number("MEMORYBASE_MEM0_TIMEOUT", 10)
+
 # These libraries read their environment once, when they are first imported.
 os.environ["MEM0_TELEMETRY"] = "false"
 os.environ["MEM0_DIR"] = str(DATA_DIR / "mem0")
@@ -70,6 +74,7 @@ INSTALLED_APPS = [
     "memorybase.transfer",
     "memorybase.sessions",
     "memorybase.memories",
+    "memorybase.engine.hosted",
     "memorybase.retrieval",
     "memorybase.access",
     "memorybase.bases",
@@ -195,6 +200,9 @@ CELERY_BEAT_SCHEDULE = {
     task: {"task": task, "schedule": seconds, "options": {"expires": seconds}}
     for task, seconds in {
         "jobs.sweep": 10,
+        "hosted.send": 3,
+        "hosted.probe": 10,
+        "hosted.reconcile_due": 30,
         "sessions.end_idle": 15,
         "sessions.drop_expired": 3600,
         "metrics.fold": 30,

@@ -9,7 +9,7 @@ from django.http import QueryDict
 from memorybase import limits
 from memorybase.bases.models import MemoryBase
 from memorybase.dashboard.forms.core import CoreForm, Switch, Text, lines, menu, share
-from memorybase.engine import catalogue, llm
+from memorybase.engine import catalogue, hosted, llm
 from memorybase.inputs import parse
 from memorybase.memories.bases import BaseEdit, BaseRequest
 from memorybase.memories.strategies import DEFAULTS
@@ -79,10 +79,12 @@ class MemoryBaseForm(ConfigForm):
     name = Text("Name", needed=True, placeholder="Customer support", autofocus=True, autocomplete="off")
     description = Text("Description", lines(2), placeholder="What this base remembers, and for which agents")
     embedding = Text("Embedding profile")
+    engine = Text("Engine")
 
     def __init__(self, data: QueryDict | None, base: MemoryBase | None = None) -> None:
         super().__init__(data, initial=_values(base or MemoryBase(), list(self.base_fields)))
         self.profiles = catalogue.profiles()
+        self.offers_hosted = hosted.is_offered()
         stored = list(base.strategies.all()) if base else []
         if data is None:
             self.strategies = [StrategyForm.showing(strategy) for strategy in stored]
@@ -123,6 +125,7 @@ class MemoryBaseForm(ConfigForm):
             "config": self.config(),
             "strategies": [row.listed() for row in self.strategies],
             **({"embedding": self.text("embedding")} if chosen else {}),
+            **({"engine": self.text("engine")} if self.cleaned_data["engine"] else {}),
         }
 
     def request(self) -> BaseRequest:

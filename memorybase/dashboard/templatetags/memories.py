@@ -11,6 +11,7 @@ _WRITERS = {
     "api": "Written through the API",
     "dashboard": "Added in the dashboard",
     "import": "Imported",
+    "mem0": "Taken from mem0’s service",
     "demo": "A sample",
 }
 

@@ -58,6 +58,7 @@ class Drafter:
     scope: Scope
     request: CaptureRequest
     said: Sequence[Utterance]
+    extractor: str
     model: str | None
     echoes: list[Skipped] = field(default_factory=list)
 
@@ -73,7 +74,7 @@ class Drafter:
         model = None if strategy.as_told else self.model
         source: SourceBody = {
             "kind": "capture",
-            "extractor": "llm" if model else "built-in",
+            "extractor": "built-in" if strategy.as_told else self.extractor,
             "messages": [_quote(utterance, text) for utterance in sources[:_MOST_QUOTED]],
             "strategy_type": strategy.type,
         }

@@ -58,7 +58,7 @@ class Harvest:
 Advance = Callable[[int, int], None]
 
 
-def _in_order(strategies: Iterable[Strategy]) -> list[Strategy]:
+def in_order(strategies: Iterable[Strategy]) -> list[Strategy]:
     return sorted(strategies, key=lambda strategy: ORDER.index(StrategyType(strategy.type)))
 
 
@@ -67,7 +67,7 @@ def by_extractors(
 ) -> Harvest:
     harvest = Harvest()
     skipped: dict[str, list[Skipped]] = {kind: [] for kind in _BEST_REASONS}
-    for done, strategy in enumerate(_in_order(strategies)):
+    for done, strategy in enumerate(in_order(strategies)):
         advance(done, len(strategies))
         taken = [kept for _, kept in harvest.kept]
         found = extractors.extract(strategy.type, Brief(said, embed, strategy.prompt, taken))
@@ -86,12 +86,9 @@ def _neighbours(
     return [*(memory.content for memory in stored), *taken]
 
 
-def _passed_over(said: Sequence[Utterance], harvest: Harvest) -> list[Skipped]:
+def passed_over(said: Sequence[Utterance], harvest: Harvest, nothing: str) -> list[Skipped]:
     used = {position for _, kept in harvest.kept for position in kept.messages}
-    nothing, unheard = (
-        "The LLM found nothing to keep in it.",
-        "Only the user's and the assistant's messages are read.",
-    )
+    unheard = "Only the user's and the assistant's messages are read."
     return [
         Skipped(utterance.text, nothing if utterance.role in SPOKEN else unheard)
         for position, utterance in enumerate(said)
@@ -107,7 +104,7 @@ def by_llm(
     cut = pieces(said, settings.LLM_PIECE_BYTES)
     for number, piece in enumerate(cut):
         taken: list[str] = []
-        for done, strategy in enumerate(_in_order(strategies), start=number * len(strategies)):
+        for done, strategy in enumerate(in_order(strategies), start=number * len(strategies)):
             advance(done, len(cut) * len(strategies))
             task = extraction.Task(
                 utterances=[part.utterance for part in piece],
@@ -120,6 +117,6 @@ def by_llm(
                 harvest.kept.append((strategy, traced(found.text, found.role, piece)))
                 vectors[found.text] = found.vectors
                 taken.append(found.text)
-    harvest.skipped = _passed_over(said, harvest)
+    harvest.skipped = passed_over(said, harvest, "The LLM found nothing to keep in it.")
     harvest.embedded = Embedded(profile.name, vectors, {text for text in vectors if not profile.reads(text)})
     return harvest

@@ -12,11 +12,14 @@ from django.db import transaction
 
 from memorybase.bases import changes
 from memorybase.bases.models import MemoryBase
-from memorybase.engine import llm
+from memorybase.engine import hosted, llm
+from memorybase.engine.hosted.failures import Failure, Misconfigured, Rejected
+from memorybase.engine.hosted.remote import EventFailed
 from memorybase.errors import NotFound
 from memorybase.jobs.models import Job
 from memorybase.jobs.queue import enqueue
 from memorybase.jobs.run import Run, handler
+from memorybase.memories.capture.by_mem0 import by_mem0
 from memorybase.memories.capture.candidates import Candidate, Drafter
 from memorybase.memories.capture.extracting import Harvest, Strategy, by_extractors, by_llm
 from memorybase.memories.capture.judging import Judge
@@ -31,7 +34,7 @@ from memorybase.memories.models import TokenUsage
 from memorybase.memories.writer import Embedded, embed, writing
 from memorybase.retrieval import profiles
 from memorybase.retrieval.transformer import Floats
-from strategies.conversation import Skipped
+from strategies.conversation import Skipped, Utterance
 from strategies.models import StrategyType
 
 KIND = "capture"
@@ -80,6 +83,7 @@ class _Capture:
         self.scope = Scope(self.base, job.user_id, job.agent_id)
         self.said = [message.utterance(job.created_at) for message in self.request.sources]
         self.llm = llm.Llm(self.report) if llm.is_configured() else None
+        self.extractor = "llm" if self.llm else "built-in"
         self.embed = lru_cache(_MOST_VECTORS)(self._embed)
         self.judge: Judge | None = None
         self.warnings: list[str] = []
@@ -118,13 +122,29 @@ class _Capture:
         if not (texts and strategies):
             self.warnings.append(_NO_STRATEGY if texts else _NO_TEXT)
             return Harvest(skipped=[Skipped(text, self.warnings[0]) for text in texts or [""]])
+        if self.base.is_hosted and not self.request.dry_run and (harvest := self._by_mem0(strategies, said)):
+            return harvest
         if self.llm:
             return by_llm(strategies, said, self.scope, self.llm, self.advance)
         return by_extractors(strategies, said, self.embed, self.advance)
 
+    def _by_mem0(self, strategies: list[Strategy], said: Sequence[Utterance]) -> Harvest | None:
+        """None in an outage, when the conversation is extracted here so that it can be found at once."""
+        try:
+            harvest = by_mem0(strategies, said, self.scope, self.run, advance=self.advance, pulse=self.pulse)
+        except (Misconfigured, Rejected, EventFailed):
+            raise
+        except Failure as failure:
+            self.warnings.append(
+                f"{failure.detail} The memories were extracted here, and will be sent later."
+            )
+            return None
+        self.extractor = "mem0"
+        return harvest
+
     def candidates(self, harvest: Harvest) -> tuple[list[Candidate], list[Skipped]]:
-        model = self.llm.model if self.llm and harvest.kept else None
-        drafter = Drafter(self.scope, self.request, self.said, model)
+        model = self.llm.model if self.llm and self.extractor == "llm" and harvest.kept else None
+        drafter = Drafter(self.scope, self.request, self.said, self.extractor, model)
         candidates = []
         for strategy, kept in harvest.kept:
             self.pulse()
@@ -212,15 +232,15 @@ class _Capture:
     def result(self, settlement: Settlement, skipped: list[Skipped]) -> dict[str, Any]:
         return {
             **report(settlement.ledger, [*settlement.skipped, *skipped]),
-            "extractor": "llm" if self.llm else "built-in",
+            "extractor": self.extractor,
             "tokens": describe_usage(self.usage()),
             "dry_run": self.request.dry_run,
             "warnings": [*self.warnings, *filter(None, [self.judge and self.judge.warning])],
         }
 
 
-# A slow LLM must not hold every worker thread.
-@handler(KIND, long=llm.is_configured())
+# A slow LLM or service must not hold every worker thread.
+@handler(KIND, long=llm.is_configured() or hosted.is_offered())
 def capture(run: Run) -> None:
     attempt = _Capture(run)
     try:

@@ -1,0 +1,27 @@
+from uuid import UUID
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from memorybase.access.accounts import require_administrator
+from memorybase.access.caller import Caller
+from memorybase.dashboard.door import action, dialog, done
+from memorybase.dashboard.views.bases import page_of
+from memorybase.memories.reconcile import start_reconciling
+
+
+@action
+def reconcile(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    start_reconciling(base)
+    return done(request, "Reconciling with mem0.", page_of(base))
+
+
+@dialog
+def move(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    require_administrator(caller.account_id, "move a base to another mem0 project")
+    if request.method == "POST":
+        start_reconciling(base, move=True)
+        return done(request, "Sending the base to the new project.", page_of(base))
+    return render(request, "dialogs/move_base.html", {"base": base})

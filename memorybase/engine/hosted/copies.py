@@ -1,0 +1,117 @@
+"""A memory as mem0 holds it.
+
+Many bases share one project, so the base's id is in both ids that are sent: `app_id` names the base, and
+`user_id` the base and the user. No `agent_id` is sent, since mem0 files a fact under the user or the agent,
+never both. Users' own ids never go as they came, since mem0 reads `*` as everyone.
+"""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, unquote
+from uuid import UUID
+
+from memorybase.bases.models import Memory
+from memorybase.bases.shapes import describe_memory
+
+MARKER = "memorybase_id"
+STEP = "memorybase_step"
+LABELS = "memorybase"
+LABEL_NAMES = ("agent_id", "session_id", "key", "type", "category", "tags", "importance", "expires_at")
+
+_OF_A_BASE = re.compile(r"memorybase-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_LONGEST_USER = 160
+_MOST_METADATA_BYTES = 1_500
+
+
+def app_of(base_id: UUID) -> str:
+    return f"memorybase-{base_id}"
+
+
+def owner_of(base_id: UUID, user_id: str | None) -> str:
+    if user_id is None:
+        return f"{app_of(base_id)}-shared"
+    name = quote(user_id, safe="")
+    long = len(name) > _LONGEST_USER
+    return f"{app_of(base_id)}-{f'digest-{_digest(user_id)}' if long else f'user-{name}'}"
+
+
+def user_of(base_id: UUID, owner: str) -> str | None:
+    """Raises `LookupError` for an owner that does not spell out a user."""
+    if owner == owner_of(base_id, None):
+        return None
+    user_id = unquote(owner.removeprefix(f"{app_of(base_id)}-user-"))
+    if owner_of(base_id, user_id) != owner:
+        raise LookupError(owner)
+    return user_id
+
+
+def is_of_a_base(item: dict[str, Any]) -> bool:
+    """Whether a row of the project belongs to any base, of this installation or another."""
+    return any(_OF_A_BASE.match(str(item.get(name))) for name in ("app_id", "user_id"))
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.blake2b(json.dumps(parts, sort_keys=True).encode(), digest_size=16).hexdigest()
+
+
+def _fits(value: object) -> bool:
+    return len(json.dumps(value)) <= _MOST_METADATA_BYTES
+
+
+@dataclass(frozen=True)
+class Copy:
+    """`id` is mem0's, and is empty until it has been sent."""
+
+    owner: str
+    text: str
+    metadata: dict[str, Any]
+    id: str = ""
+    created_at: str | None = None
+    score: float = 0
+
+    @classmethod
+    def of(cls, memory: Memory) -> "Copy":
+        """Its labels go along, so that a mirror that lost it can take it back whole."""
+        body: dict[str, Any] = dict(describe_memory(memory))
+        labels = {name: body[name] for name in LABEL_NAMES if body[name] not in (None, [])}
+        if not _fits(labels):
+            labels = {"agent_id": memory.agent_id}
+        ours = {MARKER: str(memory.id), LABELS: labels}
+        metadata = {**memory.metadata, **ours}
+        owner = owner_of(memory.base_id, memory.user_id)
+        return cls(owner, memory.content, metadata if _fits(metadata) else ours, "", body["created_at"])
+
+    @classmethod
+    def read(cls, item: dict[str, Any]) -> "Copy":
+        """From a listing, a search, an add or an event. A reply of another shape raises."""
+        text = item["memory"] if "memory" in item else item["data"]["memory"]
+        if not (isinstance(text, str) and item["id"]):
+            raise TypeError
+        metadata, score = item.get("metadata"), float(item.get("score") or 0)
+        return cls(
+            owner=str(item.get("user_id") or ""),
+            text=text,
+            metadata=metadata if isinstance(metadata, dict) else {},
+            id=str(item["id"]),
+            created_at=item.get("created_at"),
+            score=min(score, 1) if score > 0 else 0,
+        )
+
+    @property
+    def marker(self) -> UUID | None:
+        try:
+            return UUID(str(self.metadata.get(MARKER)))
+        except ValueError:
+            return None
+
+    @property
+    def wording(self) -> str:
+        """Blind to white space, which the service may trim."""
+        return _digest(self.owner, self.text.split())
+
+    @property
+    def details(self) -> str:
+        return _digest(self.metadata)

@@ -1,0 +1,109 @@
+"""A search that mem0 ranks. The mirror says which of its hits may be shown, and stands in when it is down."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+
+from django.core.cache.backends.locmem import LocMemCache
+from django.db.models import Q, QuerySet
+
+from memorybase import limits
+from memorybase.bases.models import Memory
+from memorybase.engine.hosted import mirrors, service
+from memorybase.engine.hosted.copies import Copy, owner_of
+from memorybase.engine.hosted.failures import Failure, Misconfigured, Rejected
+from memorybase.engine.hosted.models import Mirror
+from memorybase.engine.hosted.remote import Remote
+from memorybase.engine.local import LocalEngine
+from memorybase.retrieval.query import Found, Hit, Query
+
+# Of a search's three seconds. The rest is for the mirror, should mem0 not answer.
+SEARCH_SECONDS = 2.5
+CACHE_SECONDS = 30
+_LEAST_DEPTH = 30
+
+# Holds mem0's ids and scores, and no text.
+_answers = LocMemCache("hosted-searches", {"OPTIONS": {"MAX_ENTRIES": 2_000}})
+
+
+@dataclass(frozen=True)
+class _Ranked:
+    """`is_cut` if mem0 may have had more to give."""
+
+    scores: dict[str, float]
+    is_cut: bool
+
+
+@dataclass(frozen=True)
+class HostedEngine(LocalEngine):
+    """The mirror has vectors of its own, which `add` makes. Writes reach mem0 through `sender`."""
+
+    def search(self, query: Query) -> Found:
+        mirror = mirrors.mirror_of(self.base.id)
+        remote = Remote(mirror, until=service.deadline(SEARCH_SECONDS))
+        # Before mem0 is asked, so that a memory which is sent meanwhile is in one answer or the other.
+        unsent = self._unsent(mirror, query)
+        try:
+            hits = self._ranked_there(remote, query)
+        except (Misconfigured, Rejected):
+            raise
+        except Failure:
+            return replace(super().search(query), degraded=True)
+        by_row = {hit.memory.row: hit for hit in [*unsent, *hits]}
+        return Found(_cut(list(by_row.values()), query), self._visible(query).count())
+
+    def _unsent(self, mirror: Mirror, query: Query) -> list[Hit]:
+        if not mirror.outgoing.exists():
+            return []
+        condition = Q(row__in=mirror.outgoing.values("row")) & (query.condition or Q())
+        return super().search(replace(query, condition=condition)).hits
+
+    def _visible(self, query: Query) -> QuerySet[Memory]:
+        memories = Memory.objects.live().filter(query.condition or Q(), base=self.base)
+        if not query.all_users:
+            memories = memories.filter(Q(user_id=query.user_id) | Q(user_id=None))
+        return memories.filter(Q(agent_id=query.agent_id) | Q(agent_id=None)) if query.agent_id else memories
+
+    def _ranked_there(self, remote: Remote, query: Query) -> list[Hit]:
+        """Agents, filters and expiry are applied here, so mem0 is asked for more than will be shown."""
+        for depth in sorted({min(max(3 * query.cutoff.limit, _LEAST_DEPTH), limits.RESULTS), limits.RESULTS}):
+            ranked = self._ask(remote, query, depth)
+            hits = self._mirrored(remote.mirror, query, ranked.scores)
+            if not ranked.is_cut or len(_cut(hits, query)) == query.cutoff.limit:
+                return hits
+        # A narrow filter in a large scope: mem0 gives no more than a thousand.
+        return [*super().search(query).hits, *hits]
+
+    def _ask(self, remote: Remote, query: Query, depth: int) -> _Ranked:
+        users = dict.fromkeys([query.user_id, None])
+        owners = None if query.all_users else [owner_of(self.base.id, user) for user in users]
+        options = {"top_k": depth, "threshold": query.least_score, "rerank": query.rerank}
+        # A write moves the revision at once, and `sent` when mem0 has it.
+        asked = [str(self.base.id), self.base.revision, remote.mirror.sent, query.text, owners, options]
+        name = hashlib.blake2b(json.dumps(asked).encode(), digest_size=16).hexdigest()
+        ranked: _Ranked | None = _answers.get(name)
+        if ranked is None:
+            copies, count = remote.search(query.text, owners, **options)
+            is_cut = count >= depth and all(copy.score >= query.least_score for copy in copies)
+            ranked = _Ranked({copy.id: copy.score for copy in copies}, is_cut)
+            _answers.set(name, ranked, CACHE_SECONDS)
+        return ranked
+
+    def _mirrored(self, mirror: Mirror, query: Query, scores: dict[str, float]) -> list[Hit]:
+        """A copy that no memory here stands behind is never shown, so a deleted one cannot come back."""
+        links = list(mirror.links.filter(remote_id__in=scores))
+        if len({link.remote_id for link in links}) < len(scores) and not mirror.outgoing.exists():
+            mirrors.reconcile_soon(mirror.base_id)
+        by_row = {link.row: link for link in links if link.row}
+        return [
+            Hit(memory, scores[str(link.remote_id)], {"mem0": 1.0} if query.explain else None)
+            for memory in self._visible(query).filter(row__in=by_row)
+            # mem0's score is for the text that it has, which an edit that still waits has replaced.
+            if (link := by_row[memory.row]).wording == Copy.of(memory).wording
+        ]
+
+
+def _cut(hits: list[Hit], query: Query) -> list[Hit]:
+    hits = sorted(hits, key=lambda hit: (-hit.score, hit.memory.row))
+    chosen, _ = query.cut((hit.score, hit.memory.strategy_id) for hit in hits)
+    return [hits[position] for position in chosen]
