@@ -58,13 +58,16 @@ Work = Callable[[Run], None]
 @dataclass(frozen=True)
 class Handler:
     work: Work
-    long: bool
+    long: bool | Callable[[Job], bool]
+
+    def is_long(self, job: Job) -> bool:
+        return self.long(job) if callable(self.long) else self.long
 
 
 HANDLERS: dict[str, Handler] = {}
 
 
-def handler(kind: str, *, long: bool = False) -> Callable[[Work], Work]:
+def handler(kind: str, *, long: bool | Callable[[Job], bool] = False) -> Callable[[Work], Work]:
     """Registers the work for a kind of job. It ends by calling `Run.succeed`, or by raising a `Problem`."""
 
     def register(work: Work) -> Work:

@@ -23,16 +23,17 @@ MOST_ATTEMPTS = 5
 HEARTBEAT = timedelta(seconds=5)
 STALE_AFTER = timedelta(seconds=45)
 RESEND_AFTER = timedelta(seconds=8)
+_LOOKED_AT = 50
 
 # Half of the threads stay free for short jobs and the periodic tasks.
 _long_slots = threading.BoundedSemaphore(settings.CELERY_WORKER_CONCURRENCY // 2)
 
 
 def work_on(job_id: str) -> None:
-    kind = Job.objects.filter(id=job_id, state=Job.State.QUEUED).values_list("kind", flat=True).first()
-    if kind is None or stopping.is_set():
+    job = Job.objects.filter(id=job_id, state=Job.State.QUEUED).only("kind", "base").first()
+    if job is None or stopping.is_set():
         return
-    if not HANDLERS[kind].long:
+    if not HANDLERS[job.kind].is_long(job):
         _attempt(job_id)
     elif _long_slots.acquire(blocking=False):
         try:
@@ -45,8 +46,10 @@ def work_on(job_id: str) -> None:
 def _wake_next_long_job() -> None:
     kinds = [kind for kind, handler in HANDLERS.items() if handler.long]
     waiting = Job.objects.filter(state=Job.State.QUEUED, kind__in=kinds).order_by("created_at")
-    for job_id in waiting.values_list("id", flat=True)[:1]:
-        wake(job_id)
+    for job in waiting.only("kind", "base")[:_LOOKED_AT]:
+        if HANDLERS[job.kind].is_long(job):
+            wake(job.id)
+            return
 
 
 def claim(job_id: str) -> Run | None:

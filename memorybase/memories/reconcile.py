@@ -45,7 +45,9 @@ class Tally:
 
 
 def _draft(base_id: UUID, copy: Copy) -> Draft | None:
-    """None if we could not store it, or cannot tell whose it is."""
+    """None if we could not store it, cannot tell whose it is, or it may retell a memory that was deleted."""
+    if copy.derived:
+        return None
     labels = found if isinstance(found := copy.metadata.get(LABELS), dict) else {}
     with suppress(Invalid, LookupError):
         fields = {
@@ -159,7 +161,7 @@ class _Pass:
         for remote_id in self.strays:
             self.remote.delete(remote_id)
             self.tally.removed += 1
-        mirror.outgoing.exclude(refusal=None).update(refusal=None)
+        mirror.outgoing.exclude(refusal=None).update(refusal=None, failures=0)
         queued = Exists(mirror.outgoing.filter(row=OuterRef("row")))
         links = mirror.links.filter(~queued, row__isnull=False)
         missing = [
@@ -200,6 +202,8 @@ def reconcile(
         except Failure:
             mirrors.reconcile_soon(base.id)
             raise
+        if mirror.filter(doubted_at__gt=began - mirrors.SOON).exists():
+            mirrors.reconcile_soon(base.id)
         mirror.update(reconciled_at=began, rest_until=began, sent=F("sent") + 1)
     mirrors.wake_sender()
     return work.tally

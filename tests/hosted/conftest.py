@@ -17,7 +17,7 @@ def mem0(settings, monkeypatch):
     monkeypatch.setattr(service, "FIRST_WAIT", 0.002)
     monkeypatch.setattr(breaker, "FIRST_PAUSE", 0.05)
     monkeypatch.setattr(breaker, "LONGEST_PAUSE", 0.05)
-    monkeypatch.setattr(sender, "REST", timedelta(seconds=0.5))
+    monkeypatch.setattr(sender, "REST", timedelta(seconds=0.2))
     with Mem0Server() as server:
         settings.MEM0_API_KEY, settings.MEM0_BASE_URL = KEY, server.url
         yield server

@@ -1,14 +1,19 @@
 """Captures that mem0's service extracts."""
 
+from datetime import timedelta
+
 import pytest
+import time_machine
+from django.utils import timezone
 
 from memorybase.engine.hosted import remote
-from memorybase.jobs.run import stopping
+from memorybase.jobs.models import Job
+from memorybase.jobs.run import HANDLERS, stopping
 from memorybase.jobs.worker import work_on
 from tests.agent import ok
 from tests.capture.conftest import said, texts
 from tests.hosted.conftest import come_back, drain, go_down, run_job
-from tests.hosted.mem0_server import EMPTY, RESET
+from tests.hosted.mem0_server import EMPTY, RESET, Refusal
 
 
 def test_the_job_polls_the_event_and_keeps_mem0s_own_copy(api, base, mem0, capture):
@@ -121,3 +126,50 @@ def test_what_a_slow_event_makes_after_we_gave_up_is_removed(
 
     assert reconcile(base) == {"removed": 1}
     assert mem0.texts() == api.listed(base) == texts(result["memories"])
+
+
+FACT = "I work at Initech"
+
+
+def test_a_fact_that_another_agent_holds_is_captured_for_this_one_too(api, base, mem0, capture):
+    for agent in ("sales", "support"):
+        capture(base, FACT, user_id="ada", agent_id=agent)
+        drain()
+
+        assert api.found(base, "Initech", user_id="ada", agent_id=agent) == mem0.texts() == [FACT]
+
+
+def test_a_fact_that_expired_is_captured_again(api, base, capture):
+    soon = timezone.now() + timedelta(hours=1)
+    api.remember(base, FACT, expires_at=soon.isoformat())
+    drain()
+
+    with time_machine.travel(soon):
+        assert texts(capture(base, FACT)["memories"]) == [FACT]
+
+
+def test_a_fact_whose_delete_still_waits_is_captured_again(api, base, mem0, capture):
+    memory = api.remember(base, FACT)
+    drain()
+    api.delete(f"bases/{base.id}/memories/{memory['id']}/")
+
+    capture(base, FACT)
+    drain()
+
+    assert mem0.texts() == api.listed(base) == [FACT]
+
+
+def test_an_event_that_is_unknown_at_first_and_lists_no_results_loses_nothing(api, base, mem0, capture):
+    mem0.faults["event"], polled = [Refusal(404)], mem0.on_event
+    mem0.on_event = lambda *given: (200, {**polled(*given)[1], "results": None})
+
+    capture(base, FACT)
+    drain()
+
+    assert mem0.texts() == api.listed(base) == [FACT]
+
+
+def test_only_a_hosted_capture_takes_one_of_the_threads_for_long_jobs(base, make_base):
+    jobs = [Job(base=base), Job(base=make_base()), Job()]
+
+    assert [HANDLERS["capture"].is_long(job) for job in jobs] == [True, False, False]

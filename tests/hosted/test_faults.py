@@ -5,6 +5,7 @@ from itertools import pairwise
 import pytest
 
 from memorybase import engine
+from memorybase.engine import hosted
 from memorybase.engine.hosted import breaker, sender, service, status
 from memorybase.engine.hosted import engine as hosted_engine
 from tests.agent import ok
@@ -64,7 +65,7 @@ def test_a_long_retry_after_keeps_every_caller_away(api, base, mem0, wait):
 
 
 def test_a_search_that_hangs_is_answered_from_the_mirror(api, base, mem0, monkeypatch):
-    monkeypatch.setattr(hosted_engine, "SEARCH_SECONDS", 0.3)
+    monkeypatch.setattr(hosted, "SEARCH_SECONDS", 0.3)
     mem0.faults["search"], mem0.hang_seconds = [HANG], 600
 
     found = answer(api, base, "email")
@@ -93,6 +94,7 @@ def test_the_breaker_spares_callers_and_closes_by_itself(api, base, mem0, monkey
 
     assert all(answer(api, base, f"email {number}")["degraded"] for number in range(10))
     assert len(mem0.calls) == before + breaker.FAILURES_TO_OPEN
+    status.probe()
 
     mem0.fault, now = lambda call: None, breaker.time.monotonic
     monkeypatch.setattr(breaker.time, "monotonic", lambda: now() + 600)
@@ -218,3 +220,33 @@ def test_encrypt_all_is_refused(api, base):
     refused = api.post("bases/", {"name": "New", "engine": "hosted", "sensitive_data": "encrypt-all"})
 
     assert list(refused.json()["fields"]) == ["sensitive_data"]
+
+
+def test_searches_that_fail_alone_stay_known_and_spared_while_writes_work(api, base, mem0, monkeypatch):
+    monkeypatch.setattr(breaker, "FIRST_PAUSE", 600)
+    monkeypatch.setattr(breaker, "LONGEST_PAUSE", 600)
+    mem0.fault = lambda call: Refusal(503) if call.name == "search" else None
+    api.search(base, "email")
+
+    api.remember(base, "Bob prefers post")
+    drain()
+    status.probe()
+
+    assert answer(api, base, "post")["degraded"] and len(mem0.made("search")) == breaker.FAILURES_TO_OPEN
+    assert (len(mem0.texts()), standing(api, base)["fault"]["code"]) == (2, "mem0_unreachable")
+
+
+def test_a_write_that_is_sent_during_a_search_is_not_hidden_by_the_cache(api, base, monkeypatch):
+    api.remember(base, "Bob prefers post")
+    assert api.found(base, "post") == ["Bob prefers post"]
+    unsent = hosted_engine.HostedEngine._unsent
+    monkeypatch.setattr(hosted_engine.HostedEngine, "_unsent", lambda *given: drain() or unsent(*given))
+
+    assert api.found(base, "post") == ["Bob prefers post"]
+
+
+def test_hits_that_name_no_owner_are_known_by_their_ids(api, base, mem0):
+    mem0.store("Email of a stranger", user_id="ada")
+    mem0._found = lambda call: [{**row, "user_id": None, "app_id": None} for row in mem0.rows.values()]
+
+    assert api.found(base, "email") == ["Ada prefers email"]

@@ -98,8 +98,10 @@ def test_a_row_that_cannot_be_placed_stays_there(api, base, mem0, notes, reconci
     mem0.store("Whose is this?", app_id=app, user_id=f"{app}-digest-0123")
     mem0.store("Added by hand", app_id=app, user_id=f"{app}-shared")
 
-    assert reconcile(base) == {"added": 1, "left_alone": 1}
-    assert (len(mem0.texts()), api.found(base, "hand")) == (9, ["Added by hand"])
+    mem0.store("Made by hand from others", app_id=app, user_id=f"{app}-shared", synthesized=True)
+
+    assert reconcile(base) == {"added": 1, "left_alone": 2}
+    assert (len(mem0.texts()), api.found(base, "hand")) == (10, ["Added by hand"])
 
 
 def test_a_listing_that_breaks_off_changes_nothing(api, base, mem0, notes):

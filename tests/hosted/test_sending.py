@@ -249,3 +249,59 @@ def test_mixed_writes_through_failing_calls_and_an_outage_leave_both_sides_equal
     assert (
         sorted(mem0.texts()) == sorted(api.listed(base, "page_size=1000")) == sorted(work.expected.values())
     )
+
+
+@pytest.mark.parametrize("status", [413, 500])
+def test_one_write_that_always_fails_holds_up_neither_its_base_nor_another(
+    api, base, make_base, mem0, status
+):
+    mem0.fault = lambda call: Refusal(status) if call.name == "add" and "Odd" in str(call.body) else None
+    api.remember_all(base, ["Odd", "Next", "Last"])
+    api.remember(make_base(engine="hosted", embedding="fast"), "Elsewhere")
+
+    drain()
+
+    assert sorted(mem0.texts()) == ["Elsewhere", "Last", "Next"]
+    assert (standing(api, base)["rejected"], api.found(base, "odd")[0]) == (1, "Odd")
+
+
+def test_nothing_is_set_aside_while_every_write_fails(api, base, mem0):
+    mem0.faults["add"] = [Refusal(413)] * 4
+    api.remember_all(base, ["First", "Next", "Last"])
+
+    drain()
+
+    assert (len(mem0.texts()), standing(api, base)["rejected"]) == (3, 0)
+
+
+@pytest.mark.parametrize("call", ["add", "update"])
+def test_a_lost_reply_brings_the_next_reconciling_forward(api, base, mem0, call):
+    mem0.faults[call] = [RESET]
+    memory = api.remember(base, "Ada lives in Paris")
+    drain()
+    ok(api.patch(path(base, memory), {"content": "Ada lives in Tokyo"}))
+    drain()
+
+    assert Mirror.objects.get().due_at < timezone.now() + timedelta(minutes=2)
+
+
+def test_a_lost_add_is_found_though_mem0_refuses_to_filter_on_metadata(api, base, mem0):
+    mem0.merges_repeats, mem0.faults["add"] = False, [RESET]
+    mem0.fault = lambda call: Refusal(400) if "metadata" in str(call.body.get("filters")) else None
+
+    api.remember(base, "Ada prefers email")
+    drain()
+
+    assert (mem0.texts(), standing(api, base)["rejected"]) == (["Ada prefers email"], 0)
+
+
+def test_a_shared_copy_loses_the_metadata_of_a_memory_that_is_deleted(api, base, mem0):
+    first = api.remember(base, "Yes", type="turn", metadata={"secret": 1})
+    second = api.remember(base, "Yes", type="turn", metadata={"user_id": "bob"})
+    drain()
+
+    api.delete(path(base, first))
+    drain()
+
+    sent = mem0.row("Yes")["metadata"]
+    assert (sent["memorybase_id"], {"secret", "user_id"} & set(sent)) == (second["id"], set())

@@ -39,10 +39,15 @@ class Breaker:
     def failed(self, outage: Outage) -> None:
         with self._lock:
             self._failures, self._cause = self._failures + 1, outage.cause
-            if outage.wait:
-                self._asked_until = time.monotonic() + min(outage.wait, _LONGEST_ASKED)
             if self.is_open:
                 self._pause()
+
+    def hold_off(self, outage: Outage) -> None:
+        """For as long as the service asked."""
+        if outage.wait:
+            with self._lock:
+                self._asked_until = time.monotonic() + min(outage.wait, _LONGEST_ASKED)
+                self._cause = outage.cause
 
     def _pause(self) -> None:
         doublings = min(self._failures - FAILURES_TO_OPEN, 10)

@@ -43,7 +43,12 @@ class Converger:
             self._add(memory, copy)
 
     def drop(self, link: Link) -> None:
-        if link.remote_id and not self._is_shared(link):
+        heirs = self._links.filter(remote_id=link.remote_id or "").exclude(row=None).exclude(id=link.id)
+        if rows := [row for row in heirs.values_list("row", flat=True) if row]:
+            # The copy may carry this memory's metadata, which should go with it.
+            heirs.update(details="")
+            mirrors.queue(link.mirror_id, rows)
+        elif link.remote_id:
             # Nothing may come to share a copy that could be gone already.
             self._save(link, wording="")
             self.remote.delete(link.remote_id)
@@ -61,8 +66,7 @@ class Converger:
         if found := self.remote.find(link.wording, **{MARKER: str(link.marker)}):
             self._save(link, remote_id=found)
         else:
-            # A request that timed out may yet be applied.
-            mirrors.reconcile_soon(link.mirror_id)
+            mirrors.doubt(link.mirror_id)
 
     def _loose(self, memory: Memory, copy: Copy) -> Link | None:
         """The copy that mem0 made when it extracted this memory."""

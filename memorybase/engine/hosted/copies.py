@@ -22,6 +22,8 @@ LABELS = "memorybase"
 LABEL_NAMES = ("agent_id", "session_id", "key", "type", "category", "tags", "importance", "expires_at")
 
 _OF_A_BASE = re.compile(r"memorybase-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# In metadata, these might be taken for the scope.
+_MEM0S_OWN = ("user_id", "agent_id", "app_id", "run_id", "actor_id")
 _LONGEST_USER = 160
 _MOST_METADATA_BYTES = 1_500
 
@@ -36,6 +38,11 @@ def owner_of(base_id: UUID, user_id: str | None) -> str:
     name = quote(user_id, safe="")
     long = len(name) > _LONGEST_USER
     return f"{app_of(base_id)}-{f'digest-{_digest(user_id)}' if long else f'user-{name}'}"
+
+
+def scratch_owner(base_id: UUID, name: str) -> str:
+    """An owner who has no memories, so that mem0 leaves nothing out of a conversation as known already."""
+    return f"{app_of(base_id)}-capture-{name}"
 
 
 def user_of(base_id: UUID, owner: str) -> str | None:
@@ -71,6 +78,8 @@ class Copy:
     id: str = ""
     created_at: str | None = None
     score: float = 0
+    # mem0 made it from other rows, or has replaced it.
+    derived: bool = False
 
     @classmethod
     def of(cls, memory: Memory) -> "Copy":
@@ -80,7 +89,7 @@ class Copy:
         if not _fits(labels):
             labels = {"agent_id": memory.agent_id}
         ours = {MARKER: str(memory.id), LABELS: labels}
-        metadata = {**memory.metadata, **ours}
+        metadata = {**{k: v for k, v in memory.metadata.items() if k not in _MEM0S_OWN}, **ours}
         owner = owner_of(memory.base_id, memory.user_id)
         return cls(owner, memory.content, metadata if _fits(metadata) else ours, "", body["created_at"])
 
@@ -98,6 +107,7 @@ class Copy:
             id=str(item["id"]),
             created_at=item.get("created_at"),
             score=min(score, 1) if score > 0 else 0,
+            derived=bool(item.get("synthesized") or item.get("replaced_by")),
         )
 
     @property

@@ -3,24 +3,26 @@
 import hashlib
 import json
 from dataclasses import dataclass, replace
+from datetime import timedelta
 
 from django.core.cache.backends.locmem import LocMemCache
 from django.db.models import Q, QuerySet
+from django.utils import timezone
 
 from memorybase import limits
 from memorybase.bases.models import Memory
-from memorybase.engine.hosted import mirrors, service
+from memorybase.engine import hosted
+from memorybase.engine.hosted import mirrors, service, shared_deadline
 from memorybase.engine.hosted.copies import Copy, owner_of
 from memorybase.engine.hosted.failures import Failure, Misconfigured, Rejected
-from memorybase.engine.hosted.models import Mirror
+from memorybase.engine.hosted.models import Mirror, Outgoing
 from memorybase.engine.hosted.remote import Remote
 from memorybase.engine.local import LocalEngine
 from memorybase.retrieval.query import Found, Hit, Query
 
-# Of a search's three seconds. The rest is for the mirror, should mem0 not answer.
-SEARCH_SECONDS = 2.5
 CACHE_SECONDS = 30
 _LEAST_DEPTH = 30
+_RECONCILED_LATELY = timedelta(hours=1)
 
 # Holds mem0's ids and scores, and no text.
 _answers = LocMemCache("hosted-searches", {"OPTIONS": {"MAX_ENTRIES": 2_000}})
@@ -39,10 +41,10 @@ class HostedEngine(LocalEngine):
     """The mirror has vectors of its own, which `add` makes. Writes reach mem0 through `sender`."""
 
     def search(self, query: Query) -> Found:
-        mirror = mirrors.mirror_of(self.base.id)
-        remote = Remote(mirror, until=service.deadline(SEARCH_SECONDS))
-        # Before mem0 is asked, so that a memory which is sent meanwhile is in one answer or the other.
-        unsent = self._unsent(mirror, query)
+        until = shared_deadline.get() or service.deadline(hosted.SEARCH_SECONDS)
+        # In this order, a memory that is sent meanwhile is in one answer or the other, cached or not.
+        unsent = self._unsent(query)
+        remote = Remote(mirrors.mirror_of(self.base.id), until=until)
         try:
             hits = self._ranked_there(remote, query)
         except (Misconfigured, Rejected):
@@ -52,10 +54,11 @@ class HostedEngine(LocalEngine):
         by_row = {hit.memory.row: hit for hit in [*unsent, *hits]}
         return Found(_cut(list(by_row.values()), query), self._visible(query).count())
 
-    def _unsent(self, mirror: Mirror, query: Query) -> list[Hit]:
-        if not mirror.outgoing.exists():
+    def _unsent(self, query: Query) -> list[Hit]:
+        outgoing = Outgoing.objects.filter(mirror_id=self.base.id)
+        if not outgoing.exists():
             return []
-        condition = Q(row__in=mirror.outgoing.values("row")) & (query.condition or Q())
+        condition = Q(row__in=outgoing.values("row")) & (query.condition or Q())
         return super().search(replace(query, condition=condition)).hits
 
     def _visible(self, query: Query) -> QuerySet[Memory]:
@@ -92,7 +95,10 @@ class HostedEngine(LocalEngine):
     def _mirrored(self, mirror: Mirror, query: Query, scores: dict[str, float]) -> list[Hit]:
         """A copy that no memory here stands behind is never shown, so a deleted one cannot come back."""
         links = list(mirror.links.filter(remote_id__in=scores))
-        if len({link.remote_id for link in links}) < len(scores) and not mirror.outgoing.exists():
+        unknown = len({link.remote_id for link in links}) < len(scores)
+        # What the last reconciling could not place is no reason for another.
+        lately = mirror.reconciled_at and mirror.reconciled_at > timezone.now() - _RECONCILED_LATELY
+        if unknown and not lately and not mirror.outgoing.exists():
             mirrors.reconcile_soon(mirror.base_id)
         by_row = {link.row: link for link in links if link.row}
         return [

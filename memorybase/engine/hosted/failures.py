@@ -12,6 +12,8 @@ WRONG_ADDRESS = "mem0_wrong_address"
 class Failure(Unavailable):
     # Whether the service may have done what was asked all the same.
     unsure = False
+    # The status that the service answered with, if it answered.
+    answer: int | None = None
 
 
 class Outage(Failure):
@@ -19,9 +21,11 @@ class Outage(Failure):
 
     code = "mem0_unreachable"
 
-    def __init__(self, cause: str, *, unsure: bool = True, wait: float | None = None) -> None:
+    def __init__(
+        self, cause: str, *, unsure: bool = True, wait: float | None = None, answer: int | None = None
+    ) -> None:
         super().__init__(f"mem0's service {cause}.")
-        self.cause, self.unsure, self.wait = cause, unsure, wait
+        self.cause, self.unsure, self.wait, self.answer = cause, unsure, wait, answer
 
 
 class QuotaUsed(Failure):
@@ -31,6 +35,7 @@ class QuotaUsed(Failure):
         super().__init__(
             f"The mem0 account's quota is used up (HTTP {status}). Raise it, or wait for its reset."
         )
+        self.answer = status
 
 
 class NoKey(Failure):
@@ -82,7 +87,7 @@ def _of_status(error: httpx.HTTPStatusError) -> Failure:
     if status in (402, 413) or (status == 429 and "quota" in error.response.text.lower()):
         return QuotaUsed(status)
     if status >= 500 or status in (408, 429):
-        return Outage(f"answered HTTP {status}", unsure=status != 429, wait=asked_wait(error))
+        return Outage(f"answered HTTP {status}", unsure=status != 429, wait=asked_wait(error), answer=status)
     return (
         wrong_address(status)
         if status < 400 or error.request.url.path.endswith("/ping/")
@@ -105,4 +110,4 @@ def explained(error: BaseException) -> Failure:
         if isinstance(link, httpx.HTTPError):
             return Outage("dropped the connection")
         link = link.__context__
-    return Outage("gave an empty or unreadable answer")
+    return Outage("gave an empty or unreadable answer", answer=200)

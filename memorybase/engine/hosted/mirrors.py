@@ -9,13 +9,14 @@ from django.utils import timezone
 
 from memorybase.engine.hosted import is_offered, service
 from memorybase.engine.hosted.failures import Failure, Misconfigured
-from memorybase.engine.hosted.models import Mirror, Outgoing
+from memorybase.engine.hosted.models import Link, Mirror, Outgoing
 from memorybase.errors import Invalid, NotFound
 from memorybase.jobs.queue import nudge
 
 RECONCILE_EVERY = timedelta(hours=6)
 # Long enough for a request that timed out to have been applied, if it ever will be.
 SOON = timedelta(minutes=1)
+_ROWS_FOR_EACH_WAIT = 2_000
 _CHECK_SECONDS = 2
 
 
@@ -55,10 +56,16 @@ def queue(base_id: UUID, rows: Iterable[int]) -> None:
 
 
 def reconcile_soon(base_id: UUID) -> None:
-    soon = timezone.now() + SOON
-    later = Mirror.objects.filter(base_id=base_id, due_at__gt=soon)
-    if later.exists():
-        later.update(due_at=soon)
+    """A large base waits longer, since a flaky service would otherwise have it listed all the time."""
+    size = Link.objects.filter(mirror_id=base_id).count()
+    soon = timezone.now() + SOON * (1 + size // _ROWS_FOR_EACH_WAIT)
+    Mirror.objects.filter(base_id=base_id, due_at__gt=soon).update(due_at=soon)
+
+
+def doubt(base_id: UUID) -> None:
+    """A write's reply was lost, and the write may yet be applied, even after later ones."""
+    Mirror.objects.filter(base_id=base_id).update(doubted_at=timezone.now())
+    reconcile_soon(base_id)
 
 
 def retire(base_id: UUID) -> None:

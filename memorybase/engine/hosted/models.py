@@ -16,6 +16,7 @@ class Mirror(models.Model):
     held_until = models.DateTimeField(default=timezone.now)
     rest_until = models.DateTimeField(default=timezone.now, help_text="Nothing is sent before this.")
     due_at = models.DateTimeField(help_text="When it is next reconciled, or purged.")
+    doubted_at = models.DateTimeField(null=True, help_text="When we last lost the reply to a write.")
     reconciled_at = models.DateTimeField(null=True)
     deleted_at = models.DateTimeField(null=True)
 
@@ -25,6 +26,7 @@ class Outgoing(models.Model):
 
     mirror = models.ForeignKey(Mirror, models.CASCADE, related_name="outgoing", db_index=False)
     row = models.BigIntegerField(db_index=True)
+    failures = models.PositiveSmallIntegerField(default=0, help_text="Those that may be its own doing.")
     refusal = models.PositiveSmallIntegerField(null=True, help_text="The status that mem0 rejected it with.")
 
     class Meta:

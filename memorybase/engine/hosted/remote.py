@@ -10,17 +10,20 @@ from itertools import count
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from memorybase.engine.hosted import service
+from memorybase.engine.hosted import mirrors, service, trouble
 from memorybase.engine.hosted.copies import MARKER, Copy, app_of
 from memorybase.engine.hosted.failures import Failure, Outage, Rejected
 from memorybase.engine.hosted.models import Mirror
 
 T = TypeVar("T")
 
-EVENT_SECONDS = 120
+EVENT_SECONDS = 60
+# A new event may be unknown for a moment.
+_APPEARS_SECONDS = 5
 _PAGE = 200
 _BATCH = 1_000
 _EVENT_PAGES = 3
+_OPEN = ("PENDING", "RUNNING")
 
 
 class EventFailed(Failure):
@@ -107,11 +110,26 @@ class Remote:
         users = "*" if owners is None else owners[0] if len(owners) == 1 else {"in": list(owners)}
         return {"AND": [{"app_id": self._app}, {"user_id": users}, *more]}
 
-    def _own(self, items: Sequence[dict[str, Any]]) -> list[Copy]:
+    def _write(self, operation: str, request: Callable[[Any], T], made: Callable[[], T | None]) -> T:
+        """`made` looks for what an attempt did whose reply was lost."""
+
+        def recover() -> T | None:
+            mirrors.doubt(self.mirror.base_id)
+            return made()
+
+        try:
+            return self._call(operation, request, recover=recover)
+        except Failure as failure:
+            if failure.unsure:
+                mirrors.doubt(self.mirror.base_id)
+            raise
+
+    def _own(self, items: Sequence[dict[str, Any]], *, nameless: bool = False) -> list[Copy]:
+        """With `nameless`, also the rows that name no owner: the caller must then know them by their ids."""
         return [
             Copy.read(item)
             for item in items
-            if str(item.get("user_id")).startswith(f"{self._app}-")
+            if (str(item["user_id"]).startswith(f"{self._app}-") if item.get("user_id") else nameless)
             and item.get("app_id") in (None, self._app)
             and item.get("id")
             and isinstance(item.get("memory"), str)
@@ -122,30 +140,35 @@ class Remote:
 
         def request(client: Any) -> tuple[list[Copy], int]:
             items = client.search(query, filters=self._filters(owners), **options)["results"]
-            return self._own(items), len(items)
+            return self._own(items, nameless=True), len(items)
 
         return self._call("search", request)
 
-    def listing(self, owner: str | None = None, **metadata: str) -> Iterator[tuple[list[Copy], int]]:
+    def listing(self, owner: str | None = None, *more: dict[str, Any]) -> Iterator[tuple[list[Copy], int]]:
         """A page at a time, each with the number of rows in all."""
-        filters = self._filters([owner] if owner else None, *([{"metadata": metadata}] if metadata else []))
-        for page in pages(self._call, filters):
-            copies = self._own(page.items)
-            yield [copy for copy in copies if metadata.items() <= copy.metadata.items()], page.total
+        for page in pages(self._call, self._filters([owner] if owner else None, *more)):
+            yield self._own(page.items), page.total
+
+    def marked(self, owner: str | None, **metadata: str) -> list[Copy]:
+        def among(*more: dict[str, Any]) -> list[Copy]:
+            copies = (copy for page, _ in self.listing(owner, *more) for copy in page)
+            return [copy for copy in copies if metadata.items() <= copy.metadata.items()]
+
+        try:
+            return among({"metadata": metadata}) if metadata else among()
+        except Rejected:
+            return among()
 
     def find(self, wording: str, owner: str | None = None, **metadata: str) -> str | None:
-        copies = (copy for page, _ in self.listing(owner, **metadata) for copy in page)
-        return next((copy.id for copy in copies if copy.wording == wording), None)
+        return next((copy.id for copy in self.marked(owner, **metadata) if copy.wording == wording), None)
 
     def add(self, copy: Copy) -> str:
         """Stores it as written, once, and returns mem0's id for it."""
         assert copy.created_at
         marked = partial(self.find, copy.wording, copy.owner, **{MARKER: str(copy.marker)})
         fields = self._fields(copy.owner, copy.metadata, datetime.fromisoformat(copy.created_at))
-        answer: Receipt | str = self._call(
-            "add",
-            lambda client: Receipt.read(client.add(copy.text, infer=False, **fields)),
-            recover=marked,
+        answer: Receipt | str = self._write(
+            "add", lambda client: Receipt.read(client.add(copy.text, infer=False, **fields)), marked
         )
         if isinstance(answer, str):
             return answer
@@ -157,7 +180,7 @@ class Remote:
             failure.unsure = True
             raise
         if found is None:
-            raise Rejected(200)
+            raise Outage("took a memory, and does not list it yet", answer=200)
         return found
 
     def _fields(self, owner: str, metadata: dict[str, Any], at: datetime) -> dict[str, Any]:
@@ -168,11 +191,8 @@ class Remote:
     ) -> Receipt:
         """`metadata` must tell this add from every other."""
         fields = {**self._fields(owner, metadata, at), "custom_instructions": instructions}
-        return self._call(
-            "add",
-            lambda client: Receipt.read(client.add(messages, **fields)),
-            recover=partial(self.find_extraction, owner, **metadata),
-        )
+        made = partial(self.find_extraction, owner, **metadata)
+        return self._write("add", lambda client: Receipt.read(client.add(messages, **fields)), made)
 
     def find_extraction(self, owner: str, **metadata: str) -> Receipt | None:
         """An add whose reply was lost: by its event, else by the memories that it made."""
@@ -184,7 +204,7 @@ class Remote:
                     return Receipt(str(event.get("id")), "PENDING", [])
             if not more:
                 break
-        made = [{"id": c.id, "memory": c.text} for page, _ in self.listing(owner, **metadata) for c in page]
+        made = [{"id": copy.id, "memory": copy.text} for copy in self.marked(owner, **metadata)]
         return Receipt(None, "SUCCEEDED", made) if made else None
 
     def _events(self, number: int) -> tuple[list[dict[str, Any]], bool]:
@@ -197,19 +217,30 @@ class Remote:
         except Rejected:
             return [], False
 
+    def _event(self, event_id: str, *, is_new: bool) -> Receipt:
+        path = f"/v1/event/{quote(event_id, safe='')}/"
+        try:
+            receipt: Receipt = self._call(
+                "event", lambda client: Receipt.read({"id": event_id, **_get(client, path)})
+            )
+        except Rejected as rejected:
+            if rejected.answer == 404 and is_new:
+                return Receipt(event_id, "PENDING", [])
+            raise
+        # An event that is still running may list a part of its results.
+        return replace(receipt, items=[]) if receipt.status in _OPEN else receipt
+
     def outcome(self, receipt: Receipt, owner: str) -> list[Copy]:
         """What an add made, once its event has ended."""
-        path = f"/v1/event/{quote(receipt.event_id or '', safe='')}/"
-        until, pause = time.monotonic() + EVENT_SECONDS, 0.05
-        while receipt.status in ("PENDING", "RUNNING") and not receipt.items:
-            if time.monotonic() > until:
-                raise Outage(f"did not finish an add within {EVENT_SECONDS} s")
+        began, pause = time.monotonic(), 0.05
+        while receipt.event_id and receipt.status in _OPEN and not receipt.items:
+            if (waited := time.monotonic() - began) > EVENT_SECONDS:
+                slow = Outage(f"did not finish an add within {EVENT_SECONDS} s")
+                trouble.note(slow, "event")
+                raise slow
             time.sleep(pause)
             pause = min(2 * pause, 2)
-            receipt = self._call("event", lambda client: Receipt.read({"id": path, **_get(client, path)}))
-            # An event that is still running may list a part of its results.
-            if receipt.status in ("PENDING", "RUNNING"):
-                receipt = replace(receipt, items=[])
+            receipt = self._event(receipt.event_id, is_new=waited < _APPEARS_SECONDS)
         if receipt.status == "FAILED":
             raise EventFailed("mem0's service took the add, and then failed it.")
         copies = map(Copy.read, receipt.items)
@@ -237,7 +268,7 @@ class Remote:
 
     def _change(self, operation: str, request: Callable[[Any], object]) -> bool:
         try:
-            self._call(operation, request)
+            self._write(operation, request, lambda: None)
         except Rejected as rejected:
             if rejected.answer != 404:
                 raise

@@ -21,9 +21,12 @@ from memorybase.jobs.run import Interrupted, stopping
 
 logger = logging.getLogger(__name__)
 
-# After a refused key or a used quota, which trying again at once would not mend.
-REST = timedelta(seconds=15)
+# After a fault that trying again at once would not mend, such as a refused key or a used quota.
+REST = timedelta(seconds=5)
 _TURN = 20
+# Answers that one odd memory can cause: an unreadable success, "too large" and a crash.
+_MAYBE_ITS_OWN = (200, 413, 500)
+_SUSPECT_AFTER = 2
 _SHIFT_SECONDS = 20
 # A capture's add may still be running there when its base is deleted.
 _PURGED_FOR = timedelta(minutes=10)
@@ -45,7 +48,7 @@ def _with_work() -> list[UUID]:
     )
     work = (Q(deleted_at=None) & waiting) | Q(deleted_at__isnull=False, due_at__lte=now)
     free = Mirror.objects.filter(work, rest_until__lte=now, held_until__lte=now)
-    return list(free.values_list("base_id", flat=True))
+    return list(free.order_by("rest_until").values_list("base_id", flat=True))
 
 
 def send() -> None:
@@ -68,10 +71,15 @@ def _shift() -> bool:
             try:
                 with suppress(lease.Busy), lease.holding(base_id, pulse=_pulse) as remote:
                     _purge(remote) if remote.mirror.deleted_at else _take_turn(remote)
-            except (Outage, Interrupted):
+            except Interrupted:
                 return False
-            except Failure:
-                Mirror.objects.filter(base_id=base_id).update(rest_until=timezone.now() + REST)
+            except Failure as failure:
+                # The other bases go first next time, in case the fault is this one's alone.
+                passing = isinstance(failure, Outage) and failure.answer not in _MAYBE_ITS_OWN
+                rest_until = timezone.now() + (timedelta(0) if passing else REST)
+                Mirror.objects.filter(base_id=base_id).update(rest_until=rest_until)
+                if passing:
+                    return False
     return True
 
 
@@ -85,6 +93,8 @@ def _take_turn(remote: Remote) -> None:
     # Read first: a capture that has ended by now has queued all that it kept.
     unwanted = list(_unwanted().filter(mirror=mirror).values_list("id", flat=True)[:_TURN])
     entries = list(mirror.outgoing.filter(refusal=None).order_by("id")[:_TURN])
+    if entries and entries[0].failures >= _SUSPECT_AFTER and _try_another(converger, entries):
+        return
     for entry in entries:
         _send_one(converger, entry)
     if len(entries) < _TURN:
@@ -92,13 +102,26 @@ def _take_turn(remote: Remote) -> None:
             converger.drop(link)
 
 
-def _send_one(converger: Converger, entry: Outgoing) -> None:
+def _try_another(converger: Converger, entries: list[Outgoing]) -> bool:
+    """If the next write works and the first still does not, the first is to blame and is set aside."""
+    others = [entry for entry in entries if entry.row != entries[0].row]
+    if others:
+        _send_one(converger, min(others, key=lambda entry: entry.failures))
+        _send_one(converger, entries[0], last_try=True)
+    return bool(others)
+
+
+def _send_one(converger: Converger, entry: Outgoing, *, last_try: bool = False) -> None:
     refusal = None
     try:
         converger.converge(entry.row)
-    except (Rejected, EventFailed) as failure:
+    except Failure as failure:
+        suspect = failure.answer in _MAYBE_ITS_OWN
+        if not (isinstance(failure, Rejected | EventFailed) or (suspect and last_try)):
+            Outgoing.objects.filter(id=entry.id).update(failures=min(entry.failures + suspect, 1_000))
+            raise
         # One memory that mem0 will not take must not hold up the rest.
-        refusal = failure.answer if isinstance(failure, Rejected) else failure.status
+        refusal = failure.answer or failure.status
         logger.warning("A write of the base %s was not taken. %s", entry.mirror_id, failure.detail)
     with transaction.atomic():
         Outgoing.objects.filter(row=entry.row, id__lt=entry.id).delete()

@@ -17,7 +17,7 @@ from memorybase.engine.hosted.failures import Failure, NoKey, OtherProject, Outa
 T = TypeVar("T")
 
 FIRST_WAIT = 0.1
-_LONGEST_WAIT = 5
+_MOST_ATTEMPTS = 6
 # An attempt with less time than this would only count as one more failure.
 _LEAST_ATTEMPT = 0.2
 
@@ -27,12 +27,34 @@ def deadline(seconds: float | None = None) -> float:
     return time.monotonic() + (seconds or 3 * float(settings.MEM0_TIMEOUT))
 
 
+def _retrying(
+    attempt: Callable[[], T], breaker: Breaker, until: float, recover: Callable[[], T | None] | None
+) -> T:
+    unsure, step, left = False, FIRST_WAIT, _MOST_ATTEMPTS
+    while True:
+        left -= 1
+        try:
+            if unsure and recover and (found := recover()) is not None:
+                return found
+            return attempt()
+        except Failure as failure:
+            unsure = failure.unsure = unsure or failure.unsure
+            if not isinstance(failure, Outage) or breaker.is_open or not left:
+                raise
+            wait = (failure.wait or step / 2) + random.uniform(0, step / 2)
+            if time.monotonic() + wait + _LEAST_ATTEMPT > until:
+                raise
+        time.sleep(wait)
+        step *= 2
+
+
 class Service:
     def __init__(self, key: str, host: str, timeout: float) -> None:
         self._key, self._host, self._timeout = key, host, timeout
         self._http = httpx.Client(timeout=timeout)
         self._client: Any = None
-        self._breaker = Breaker()
+        # Searches may hang while all else works, and a write that works must not close their breaker.
+        self._searches, self._others = Breaker(), Breaker()
         # Calls run on threads of their own: httpx limits each read, but neither their sum nor a DNS lookup.
         self._threads = ThreadPoolExecutor(2 * settings.WEB_THREADS, "mem0")
 
@@ -57,8 +79,13 @@ class Service:
 
         Before a request that may have been applied is made again, `recover` looks for what it did.
         """
+        if time.monotonic() + _LEAST_ATTEMPT > until:
+            raise Outage("did not answer in time", unsure=False)
+        breaker = self._searches if operation == "search" else self._others
         try:
-            answer = self._retrying(lambda: self._attempt(request, project, until), until, recover)
+            answer = _retrying(
+                lambda: self._attempt(breaker, request, project, until), breaker, until, recover
+            )
         except (Rejected, OtherProject):
             trouble.clear(operation)
             raise
@@ -68,40 +95,25 @@ class Service:
         trouble.clear(operation)
         return answer
 
-    def _retrying(self, attempt: Callable[[], T], until: float, recover: Callable[[], T | None] | None) -> T:
-        unsure, step = False, FIRST_WAIT
-        while True:
-            try:
-                if unsure and recover and (found := recover()) is not None:
-                    return found
-                return attempt()
-            except Failure as failure:
-                unsure = failure.unsure = unsure or failure.unsure
-                if not isinstance(failure, Outage) or self._breaker.is_open:
-                    raise
-                wait = (failure.wait or step / 2) + random.uniform(0, step / 2)
-                if time.monotonic() + wait + _LEAST_ATTEMPT > until:
-                    raise
-            time.sleep(wait)
-            step = min(2 * step, _LONGEST_WAIT)
-
-    def _attempt(self, request: Callable[[Any], T], project: str | None, until: float) -> T:
-        self._breaker.admit()
+    def _attempt(self, breaker: Breaker, request: Callable[[Any], T], project: str | None, until: float) -> T:
+        breaker.admit()
         try:
             client = self._client = self._client or self._within(self._connect, until)
             if project and client.project_id != project:
                 raise OtherProject(project, client.project_id)
             answer = self._within(lambda: request(client), until)
         except Outage as outage:
-            self._breaker.failed(outage)
-            if self._breaker.is_open:
+            breaker.failed(outage)
+            self._searches.hold_off(outage)
+            self._others.hold_off(outage)
+            if breaker.is_open:
                 # What comes back at this address may be another project.
                 self._client = None
             raise
         except Failure:
-            self._breaker.succeeded()
+            breaker.succeeded()
             raise
-        self._breaker.succeeded()
+        breaker.succeeded()
         return answer
 
     def _within(self, work: Callable[[], T], until: float) -> T:

@@ -5,29 +5,39 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from memorybase.engine.hosted.failures import Failure, QuotaUsed
+from memorybase.engine.hosted.failures import Failure, Outage, QuotaUsed
 from memorybase.engine.hosted.models import Trouble
 
 logger = logging.getLogger(__name__)
 
+_EVERY_KIND = "any"
 _FRESH = timedelta(seconds=20)
-_STALE = timedelta(minutes=2)
+_STALE = timedelta(seconds=45)
 
 
 def note(failure: Failure, operation: str) -> None:
+    known = Trouble.objects.filter(code=failure.code).first()
+    if known and known.operation != operation and failure.code == Outage.code:
+        operation = _EVERY_KIND
     # In an outage every search comes here, and few of them need to write.
-    if Trouble.objects.filter(code=failure.code, seen_at__gt=timezone.now() - _FRESH).exists():
+    if known and known.operation == operation and known.seen_at > timezone.now() - _FRESH:
         return
-    _, began = Trouble.objects.update_or_create(
+    Trouble.objects.update_or_create(
         code=failure.code, defaults={"detail": failure.detail, "operation": operation}
     )
-    if began:
+    if not known:
         logger.warning("%s", failure.detail)
 
 
+def _is_particular(trouble: Trouble) -> bool:
+    """Whether other kinds of call may work while it lasts."""
+    partial = trouble.code == Outage.code and trouble.operation in ("add", "search", "event")
+    return partial or trouble.code == QuotaUsed.code
+
+
 def clear(operation: str) -> None:
-    """After a call that worked. Quotas differ by kind of call, and adds may fail while reads work."""
+    """After a call that worked."""
     for trouble in Trouble.objects.all():
-        particular = trouble.code == QuotaUsed.code or trouble.operation == "add"
-        if trouble.operation == operation or not particular or trouble.seen_at < timezone.now() - _STALE:
+        stale = trouble.seen_at < timezone.now() - _STALE
+        if stale or trouble.operation == operation or not _is_particular(trouble):
             trouble.delete()

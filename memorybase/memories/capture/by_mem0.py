@@ -1,18 +1,19 @@
 """Runs the strategies of a hosted base on mem0's service: an add for each, and then its event."""
 
+import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
 
+from memorybase.bases.models import Memory, State
 from memorybase.engine.hosted import mirrors
-from memorybase.engine.hosted.copies import MARKER, STEP, Copy, owner_of
-from memorybase.engine.hosted.failures import Failure, Rejected
-from memorybase.engine.hosted.models import Link
-from memorybase.engine.hosted.remote import EventFailed, Receipt, Remote
+from memorybase.engine.hosted.copies import MARKER, STEP, Copy, owner_of, scratch_owner
+from memorybase.engine.hosted.failures import Failure
+from memorybase.engine.hosted.models import Mirror
+from memorybase.engine.hosted.remote import Receipt, Remote
 from memorybase.errors import Invalid
 from memorybase.inputs import parse
-from memorybase.jobs.run import Run
+from memorybase.jobs.models import Job
+from memorybase.jobs.run import ClaimLost, Run
 from memorybase.memories.capture.extracting import Advance, Harvest, Strategy, in_order, passed_over
 from memorybase.memories.capture.marks import Scope
 from memorybase.memories.remember import Editable
@@ -29,54 +30,70 @@ def _message(utterance: Utterance) -> dict[str, str]:
     return {"role": utterance.role, "content": text}
 
 
-@dataclass
-class _Adds:
-    """`started` has the event of each step that was sent. It is the job's checkpoint."""
+def _holds_only_what_is_known(mirror: Mirror, scope: Scope, run: Run) -> bool:
+    """Whether all that mem0 holds of this user counts as known to this capture too.
 
-    run: Run
-    remote: Remote
-    owner: str
-    started: dict[str, Any] = field(default_factory=dict)
+    mem0 leaves out what it holds. That would lose a fact which only another agent has, or which has expired,
+    or which is deleted here but not yet there.
+    """
+    held = Memory.objects.filter(base=scope.base, user_id=scope.user_id, state=State.ACTIVE)
+    rivals = Job.objects.filter(
+        base=scope.base, kind=run.job.kind, user_id=scope.user_id, state=Job.State.RUNNING
+    )
+    in_doubt = mirror.doubted_at and not (mirror.reconciled_at and mirror.reconciled_at > mirror.doubted_at)
+    return not (
+        in_doubt
+        or rivals.exclude(id=run.job.id).exists()
+        or mirror.links.filter(loose=True).exists()
+        or mirror.outgoing.exists()
+        or held.count() != scope.memories().filter(state=State.ACTIVE).count()
+    )
+
+
+class _Adds:
+    """Its state is the job's checkpoint: whom mem0 extracts for, and the event of each step that was sent."""
+
+    def __init__(self, run: Run, scope: Scope, remote: Remote) -> None:
+        self._run, self._remote = run, remote
+        if run.job.checkpoint:
+            self._state = run.job.checkpoint
+            return
+        name, base_id = secrets.token_hex(8), scope.base.id
+        usual = _holds_only_what_is_known(remote.mirror, scope, run)
+        owner = owner_of(base_id, scope.user_id) if usual else scratch_owner(base_id, name)
+        self._state = {"name": name, "owner": owner, "events": {}}
 
     def extract(self, step: str, piece: Sequence[Part], strategy: Strategy) -> list[Copy]:
-        try:
-            receipt = self._earlier(step) or self._start(step, piece, strategy)
-            return self.remote.outcome(receipt, self.owner)
-        except (EventFailed, Rejected):
-            # A retry of the job should send it anew.
-            self.started.pop(step, None)
-            self.run.update(checkpoint=self.started)
-            raise
-
-    def _marks(self, step: str) -> dict[str, str]:
-        return {MARKER: str(self.run.job.id), STEP: step}
-
-    def _earlier(self, step: str) -> Receipt | None:
-        if event_id := self.started.get(step):
-            return Receipt(event_id, "PENDING", [])
-        return self.remote.find_extraction(self.owner, **self._marks(step)) if step in self.started else None
-
-    def _start(self, step: str, piece: Sequence[Part], strategy: Strategy) -> Receipt:
-        self._note(step, None)
-        receipt = self.remote.start_extracting(
-            [_message(part.utterance) for part in piece],
-            self.owner,
-            instructions=prompts.hosted_instructions(strategy.type, strategy.prompt),
-            at=piece[0].utterance.at,
-            **self._marks(step),
-        )
-        self._note(step, receipt.event_id)
-        return receipt
+        owner, events = self._state["owner"], self._state["events"]
+        marks = {MARKER: str(self._run.job.id), STEP: f"{self._state['name']}:{step};"}
+        receipt = Receipt(events[step], "PENDING", []) if events.get(step) else None
+        if receipt is None and step in events:
+            receipt = self._remote.find_extraction(owner, **marks)
+        if receipt is None:
+            self._note(step, None)
+            receipt = self._remote.start_extracting(
+                [_message(part.utterance) for part in piece],
+                owner,
+                instructions=prompts.hosted_instructions(strategy.type, strategy.prompt),
+                at=piece[0].utterance.at,
+                **marks,
+            )
+            self._note(step, receipt.event_id)
+        # An event need not list what it made, and one for an add that was sent twice lists nothing.
+        copies = self._remote.outcome(receipt, owner) or self._remote.marked(owner, **marks)
+        for copy in copies:
+            self._hold(copy)
+        return copies
 
     def _note(self, step: str, event_id: str | None) -> None:
-        self.started[step] = event_id
-        self.run.update(checkpoint=self.started)
+        self._state["events"][step] = event_id
+        self._run.update(checkpoint=self._state)
 
-    def hold(self, copy: Copy) -> None:
+    def _hold(self, copy: Copy) -> None:
         """The sender ties it to the memory that keeps it, or else deletes it."""
-        links = self.remote.mirror.links
+        links = self._remote.mirror.links
         if not links.filter(remote_id=copy.id).exists():
-            links.create(marker=self.run.job.id, remote_id=copy.id, loose=True, wording=copy.wording)
+            links.create(marker=self._run.job.id, remote_id=copy.id, loose=True, wording=copy.wording)
 
 
 def by_mem0(
@@ -90,20 +107,24 @@ def by_mem0(
 ) -> Harvest:
     mirror, harvest, cut = mirrors.mirror_of(scope.base.id), Harvest(), pieces(said, _PIECE_BYTES)
     # Whatever this job leaves there, however it ends, is then known to be ours.
-    if not Link.objects.filter(mirror=mirror, marker=run.job.id).exists():
-        Link.objects.create(mirror=mirror, marker=run.job.id)
-    adds = _Adds(run, Remote(mirror, pulse), owner_of(scope.base.id, scope.user_id), run.job.checkpoint or {})
+    if not mirror.links.filter(marker=run.job.id).exists():
+        mirror.links.create(marker=run.job.id)
+    adds = _Adds(run, scope, Remote(mirror, pulse))
     try:
         for number, piece in enumerate(cut):
             for done, strategy in enumerate(in_order(strategies), start=number * len(strategies)):
                 advance(done, len(cut) * len(strategies))
-                for copy in adds.extract(f"{number}:{strategy.id or strategy.type};", piece, strategy):
-                    adds.hold(copy)
+                for copy in adds.extract(f"{number}:{strategy.id or strategy.type}", piece, strategy):
                     with suppress(Invalid):
                         text = parse(Editable, {"content": copy.text.strip()}).content
                         harvest.kept.append((strategy, traced(text, None, piece)))
+    except ClaimLost:
+        mirrors.doubt(mirror.base_id)
+        raise
     except Failure:
-        mirrors.reconcile_soon(mirror.base_id)
+        # An event that we gave up on may still make memories there. A retry of the job starts afresh.
+        mirrors.doubt(mirror.base_id)
+        run.update(checkpoint=None)
         raise
     harvest.skipped = passed_over(said, harvest, "mem0 found nothing new to keep in it.")
     return harvest

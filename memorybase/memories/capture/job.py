@@ -12,7 +12,7 @@ from django.db import transaction
 
 from memorybase.bases import changes
 from memorybase.bases.models import MemoryBase
-from memorybase.engine import hosted, llm
+from memorybase.engine import llm
 from memorybase.engine.hosted.failures import Failure, Misconfigured, Rejected
 from memorybase.engine.hosted.remote import EventFailed
 from memorybase.errors import NotFound
@@ -239,8 +239,12 @@ class _Capture:
         }
 
 
-# A slow LLM or service must not hold every worker thread.
-@handler(KIND, long=llm.is_configured() or hosted.is_offered())
+def _may_be_slow(job: Job) -> bool:
+    """An LLM or mem0's service must not hold every worker thread, nor hold up captures that need neither."""
+    return llm.is_configured() or bool(job.base and job.base.is_hosted)
+
+
+@handler(KIND, long=_may_be_slow)
 def capture(run: Run) -> None:
     attempt = _Capture(run)
     try:
