@@ -10,6 +10,11 @@ from memorybase.retrieval.terms import LIGHT, Keyword, code_kinds, fold, is_most
 # "ZX 9" may be the code "ZX-9". If no memory has that code, the guess must cost nothing.
 _SPACED_CODE = re.compile(r"\b([a-z]{2,4}) (\d{1,12})\b")
 _GUESS = 0.001
+_ANYTHING = re.compile(
+    r"\W*(?:(?:what (?:else )?(?:do|can) you (?:know|remember|recall|tell me)|tell me(?: everything| all)?"
+    r"(?: you know)?|everything) about (?:me|myself|(?:the|this) user)|who am i|what do you remember"
+    r"|关于我\W?你(?:都|还)?(?:知道|记得|了解)些?什么|你(?:都|还)?(?:知道|记得|了解)我些?什么|我是谁)\W*"
+)
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,7 @@ class Intent:
     """`date_terms` are the keywords that only name one of the `periods`.
 
     `only_date` says that no other word matters. `code_kinds` are the kinds of the query's codes.
+    `asks_anything` is for a query with no subject, such as "What do you know about me?".
     """
 
     keywords: list[Keyword]
@@ -25,6 +31,7 @@ class Intent:
     only_date: bool
     code_kinds: set[str]
     asks_when: bool
+    asks_anything: bool
     is_cjk: bool
 
 
@@ -50,5 +57,6 @@ def read_intent(text: str, now: datetime) -> Intent:
         only_date=bool(named) and all(keyword.weight <= LIGHT for keyword in others),
         code_kinds=code_kinds(folded) if any(keyword.is_code for keyword in others) else set(),
         asks_when=asks_when(folded),
+        asks_anything=bool(_ANYTHING.fullmatch(folded)),
         is_cjk=is_mostly_cjk(folded),
     )

@@ -107,6 +107,8 @@ def _rank_one(found: Candidates, text: str, calibration: Calibration, rerank: Re
         total, order = _ordered(parts, evidence)
     # From the order before reranking, so that asking for it does not change what counts as a success.
     scores = _falling(confidence(found, evidence, plain[:JUDGED], calibration), total)
+    if found.intent.asks_anything:
+        scores = np.maximum(scores, (DOUBTFUL + _falling(DOUBTFUL, total)) / 2)
     if has_codes := bool(found.intent.code_kinds or evidence.codes.any()):
         scores = _beside_codes(found, evidence, calibration, plain, total, scores)
     if found.intent.periods:

@@ -182,3 +182,10 @@ def test_the_api_finds_the_question_at_the_end_of_a_long_query(api, base):
         hit, *_ = api.search(base, f"{CHAT}Anyway, what am I allergic to?", rerank=rerank, explain=True)
         assert hit["content"] == ALLERGY
         assert hit["score"] > 0.5
+
+
+@pytest.mark.parametrize(
+    "query", ["What do you know about me?", "tell me about myself", "关于我，你知道什么？"]
+)
+def test_a_query_with_no_subject_returns_what_there_is(query):
+    assert set(Store([ALLERGY, LOCKER, TEA]).returned(query)) == {ALLERGY, LOCKER, TEA}
