@@ -9,7 +9,7 @@ from django.db.models import Model, Q, QuerySet
 
 from memorybase.access.models import Layer, Permission
 from memorybase.bases.models import Memory, MemoryBase, MemoryQuerySet
-from memorybase.errors import Forbidden, NotFound
+from memorybase.errors import Forbidden, Invalid, NotFound
 from memorybase.inputs import Scoped
 from memorybase.jobs.models import Job
 from memorybase.prepared import fetch
@@ -95,10 +95,30 @@ class Caller:
                 return base
         raise NotFound("There is no such base.")
 
+    def bound_base(self) -> MemoryBase:
+        """For a door whose requests name no base."""
+        if self.base_id is None:
+            raise Forbidden(
+                "This request names no base, so it needs a key that is bound to one. "
+                "Make one in the base's Connect panel."
+            )
+        return self.base(self.base_id)
+
     def memories(self, base: MemoryBase) -> MemoryQuerySet:
         """Of every state. A bound key reads its own and the shared ones."""
         own_or_shared = [Q((name, bound)) | Q((name, None)) for name, bound in self.scope.items()]
         return Memory.objects.filter(*own_or_shared, base=base)
+
+    def in_view(self, base: MemoryBase, scope: Scoped, *, all_users: bool) -> MemoryQuerySet:
+        """Those that a search in this scope would see: with no user named, only the shared ones."""
+        if all_users and self.user_id:
+            raise Forbidden("This key is bound to one user, so it cannot see all_users.")
+        if all_users and scope.user_id:
+            raise Invalid.field("all_users", "Give either user_id or all_users, not both.")
+        scope, memories = self.held(scope), self.memories(base)
+        if scope.agent_id:
+            memories = memories.filter(Q(agent_id=scope.agent_id) | Q(agent_id=None))
+        return memories if all_users else memories.filter(Q(user_id=scope.user_id) | Q(user_id=None))
 
     def memory(self, base: MemoryBase, memory_id: UUID) -> Memory:
         return one(self.memories(base), "memory", id=memory_id)

@@ -5,7 +5,6 @@ from memorybase.api.paging import Page, Paging, page
 from memorybase.bases.filters import TypeChoice
 from memorybase.bases.models import MemoryBase, MemoryType
 from memorybase.bases.shapes import IdText, TimeText, iso
-from memorybase.errors import Forbidden
 from memorybase.inputs import Content, Input, Scoped, parse
 from memorybase.memories.remember import Draft, remember, require_active
 from memorybase.sessions import agents
@@ -69,9 +68,7 @@ class Agent(AgentEndpoint):
 class LongTerm(AgentEndpoint):
     def base(self, agent_id: str) -> MemoryBase:
         self.require_agent(agent_id)
-        if self.caller.base_id is None:
-            raise Forbidden("This route names no base, so it needs a key that is bound to one.")
-        return self.caller.base(self.caller.base_id)
+        return self.caller.bound_base()
 
     @Operation("Write to an agent's long-term memory", "write", {201: LongTermBody}, body=LongTermNote)
     def post(self, agent_id: str, body: LongTermNote) -> LongTermBody:

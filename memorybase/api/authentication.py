@@ -7,14 +7,19 @@ from memorybase.access.keys import Unauthenticated, authenticate
 from memorybase.access.rate import count_request
 
 
+def admit(authorization: str) -> Caller:
+    """The caller of a request with this header. The request counts toward the key's rate limit."""
+    scheme, _, secret = authorization.partition(" ")
+    if scheme.lower() not in ("bearer", "token") or not secret.strip():
+        raise Unauthenticated("Send an API key in the header `Authorization: Bearer KEY`.")
+    caller = authenticate(secret.strip())
+    count_request(caller)
+    return caller
+
+
 class KeyAuthentication(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[None, Caller]:
-        scheme, _, secret = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
-        if scheme.lower() not in ("bearer", "token") or not secret.strip():
-            raise Unauthenticated("Send an API key in the header `Authorization: Bearer KEY`.")
-        caller = authenticate(secret.strip())
-        count_request(caller)
-        return None, caller
+        return None, admit(request.META.get("HTTP_AUTHORIZATION", ""))
 
 
 class KeyScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]

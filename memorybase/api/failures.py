@@ -18,7 +18,7 @@ from memorybase.errors import NotFound, Problem, Unavailable
 logger = logging.getLogger(__name__)
 
 
-def _as_problem(error: Exception) -> Problem:
+def as_problem(error: Exception) -> Problem:
     if isinstance(error, Problem):
         return error
     if isinstance(error, DisallowedHost):
@@ -41,21 +41,21 @@ def _as_problem(error: Exception) -> Problem:
     return problem
 
 
+def headers_of(problem: Problem) -> dict[str, str]:
+    headers = {"Retry-After": str(problem.retry_after)} if problem.retry_after else {}
+    return headers | ({"WWW-Authenticate": "Bearer"} if problem.status == 401 else {})
+
+
 def answer(error: Exception, context: dict[str, Any]) -> Response:
-    problem = _as_problem(error)
-    response = Response(problem.body(), problem.status)
-    if problem.retry_after:
-        response["Retry-After"] = str(problem.retry_after)
-    if problem.status == 401:
-        response["WWW-Authenticate"] = "Bearer"
-    return response
+    problem = as_problem(error)
+    return Response(problem.body(), problem.status, headers=headers_of(problem))
 
 
 def unreadable(request: HttpRequest, exception: Exception) -> HttpResponse:
     """Django's own 400, such as for a host name that the server does not answer to."""
     if not request.path.startswith("/api/"):
         return bad_request(request, exception)
-    return JsonResponse(_as_problem(exception).body(), status=400)
+    return JsonResponse(as_problem(exception).body(), status=400)
 
 
 @csrf_exempt

@@ -23,12 +23,17 @@ def single_values(values: QueryDict) -> dict[str, Any]:
     return values.dict()
 
 
+def check_body_size(size: int) -> None:
+    if size > limits.BODY_BYTES:
+        most = limits.BODY_BYTES // limits.MIB
+        raise TooLarge(f"The body is over the limit of {most} MiB. Send it in parts.")
+
+
 def body_bytes(request: HttpRequest) -> bytes:
-    if _declared_length(request) <= limits.BODY_BYTES:
-        data = request.read(limits.BODY_BYTES + 1)
-        if len(data) <= limits.BODY_BYTES:
-            return data
-    raise TooLarge(f"The body is over the limit of {limits.BODY_BYTES // limits.MIB} MiB. Send it in parts.")
+    check_body_size(_declared_length(request))
+    data = request.read(limits.BODY_BYTES + 1)
+    check_body_size(len(data))
+    return data
 
 
 def is_yaml(request: HttpRequest, data: bytes) -> bool:

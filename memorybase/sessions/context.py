@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Annotated
 
 import numpy as np
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from pydantic import Field
 
 from memorybase import limits
@@ -98,19 +98,26 @@ class _Sources:
     def preferences(self) -> list[Memory]:
         if self.session.user_id is None:
             return []
-        own = Memory.objects.live().filter(
-            base=self.base, user_id=self.session.user_id, type=MemoryType.USER_PREFERENCE
-        )
-        if agent_id := self.session.agent_id:
-            own = own.filter(Q(agent_id=agent_id) | Q(agent_id=None))
-        return list(own.order_by("-importance", "-created_at")[:_PREFERENCES])
+        return preferences_of(self.base, self.session.user_id, self.session.agent_id)
+
+
+def weightiest(base: MemoryBase, user_id: str | None, agent_id: str | None) -> QuerySet[Memory]:
+    """One user's own memories, or the shared ones, that an agent sees. The most important come first."""
+    own = Memory.objects.live().filter(base=base, user_id=user_id)
+    if agent_id:
+        own = own.filter(Q(agent_id=agent_id) | Q(agent_id=None))
+    return own.order_by("-importance", "-created_at")
+
+
+def preferences_of(base: MemoryBase, user_id: str | None, agent_id: str | None) -> list[Memory]:
+    return list(weightiest(base, user_id, agent_id).filter(type=MemoryType.USER_PREFERENCE)[:_PREFERENCES])
 
 
 def _noted(section: str, text: str, usefulness: float, subject: object = None) -> Piece:
     return Piece(usefulness, section, fencing.entry(text), subject=subject)
 
 
-def _long_term(hits: Sequence[Hit], preferences: Sequence[Memory]) -> Iterator[Piece]:
+def long_term(hits: Sequence[Hit], preferences: Sequence[Memory]) -> Iterator[Piece]:
     """A preference that the look-up found too is shown once."""
     found = {hit.memory.row: hit for hit in hits}
     for memory in preferences:
@@ -181,7 +188,7 @@ def _instructions(session: Session) -> tuple[str, int]:
     return "\n\n".join(filter(None, [chosen, opening.content])), 2
 
 
-def _assembled(prompt: str, pieces: Sequence[Piece], latest: list[ChatMessage]) -> list[ChatMessage]:
+def assembled(prompt: str, pieces: Sequence[Piece], latest: list[ChatMessage]) -> list[ChatMessage]:
     sections = "".join(
         fencing.section(name, (piece.entry for piece in members))
         for name, members in groupby(pieces, key=lambda piece: piece.section)
@@ -197,7 +204,7 @@ def _context(sources: _Sources, request: ContextRequest) -> Context:
     prompt, first = _instructions(session)
     exchanges = [e for e in window(session, profile.stm_window) if e.head.number >= first]
     latest = exchanges[-1].chat(latest=True) if exchanges else []
-    least = budget.tokens(_assembled(prompt, [], latest))
+    least = budget.tokens(assembled(prompt, [], latest))
     if request.max_tokens and request.max_tokens < least:
         raise Invalid.field(
             "max_tokens", f"The system prompt and the latest message alone take {least} tokens."
@@ -211,12 +218,12 @@ def _context(sources: _Sources, request: ContextRequest) -> Context:
         if profile.ltm_max_results:
             hits = sources.memories(query, profile.ltm_max_results, asked=bool(request.query))
     pieces = [
-        *_long_term(hits, preferences),
+        *long_term(hits, preferences),
         *_conversation(sources, query, exchanges, first=first, cut=bool(request.max_tokens)),
         *(_working(session) if sources.has(Layer.EPHEMERAL) else []),
     ]
     kept = budget.fitting(pieces, request.max_tokens - least) if request.max_tokens else pieces
-    messages, shown = _assembled(prompt, kept, latest), {piece.subject for piece in kept}
+    messages, shown = assembled(prompt, kept, latest), {piece.subject for piece in kept}
     return Context(
         messages=messages,
         memories=[hit for hit in hits if hit.memory in shown],

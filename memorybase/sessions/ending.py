@@ -1,9 +1,6 @@
 """Ends a session, by a call or when it has gone idle, and hands its messages to capture once."""
 
-import json
 import logging
-import re
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,16 +13,15 @@ from memorybase.access.models import Layer
 from memorybase.bases import changes
 from memorybase.bases.models import MemoryBase
 from memorybase.errors import NotFound
-from memorybase.inputs import filled
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
 from memorybase.memories.capture import TransferRequest, start_capture
-from memorybase.memories.messages import Message
 from memorybase.memories.remember import require_active
 from memorybase.sessions.agents import named_policy, policy_of, profile_of
 from memorybase.sessions.lifecycle import session_of
 from memorybase.sessions.lookup import drop_messages
 from memorybase.sessions.models import Interaction, Item, Lifetime, Session, SessionMessage, ToolHabit
+from memorybase.sessions.saving import saved_in
 from memorybase.sessions.storage import drop_items
 from memorybase.sessions.transcript import live_messages
 from memorybase.sessions.working import clear
@@ -40,8 +36,6 @@ _NO_USER = (
 _POLICY_NONE = "The transfer policy is none. The session's messages and working memory were deleted."
 _NO_LAYER = "A key without the persistent layer wrote to this session."
 _NOTHING_NEW = "The session has no messages that were not transferred before."
-# Clients put a server's name before its tools' names.
-_SAVING_TOOL = re.compile(r"(?:.*[_.:/-])?save_memory")
 
 
 def _why_not(session: Session, policy: str | None) -> str | None:
@@ -52,25 +46,6 @@ def _why_not(session: Session, policy: str | None) -> str | None:
     if session.user_id is None and policy is None:
         return _NO_USER
     return _NOTHING_NEW if session.transferred == session.last_number else None
-
-
-def _saved(messages: Sequence[SessionMessage]) -> Iterator[Message]:
-    """What the agent passed to `save_memory`, newest first, unless the tool said that it failed."""
-    failed: set[str | None] = set()
-    # Backwards, since providers reuse ids, and a result answers the nearest call before it.
-    for message in reversed(messages):
-        if not message.ok:
-            failed.add(message.tool_call_id)
-        for call in reversed(message.tool_calls):
-            if call["id"] in failed:
-                failed.remove(call["id"])
-            elif _SAVING_TOOL.fullmatch(call["function"]["name"]):
-                # An LLM wrote the arguments, and they may be anything.
-                with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError):
-                    content = filled(json.loads(call["function"]["arguments"])["content"])
-                    yield Message(
-                        role="user", content=content[: limits.CONTENT], created_at=message.created_at
-                    )
 
 
 def _request(session: Session, policy: str, reason: str | None) -> TransferRequest:
@@ -88,7 +63,7 @@ def _request(session: Session, policy: str, reason: str | None) -> TransferReque
     return TransferRequest.model_validate(
         {
             "messages": said,
-            "saved": list(_saved(new))[::-1],
+            "saved": list(saved_in(new))[::-1],
             "policy": policy,
             "reason": reason,
             "user_id": session.user_id,

@@ -34,6 +34,12 @@ def _help() -> str:
 
 
 def _run(arguments: list[str]) -> None:
+    if arguments[:1] == ["mcp"]:
+        # It is a client of a server, and must not read the settings or make a data folder.
+        from memorybase.mcp import bridge
+
+        bridge.main(arguments[1:])
+        return
     from django.core.management import execute_from_command_line
 
     # Django would hide a fault in the settings behind "Unknown command".
@@ -56,4 +62,4 @@ def main() -> None:
             _run(arguments)
     except KeyboardInterrupt:
         # Stopping is how a server is meant to end.
-        sys.exit(0 if arguments[:1] == ["serve"] else _INTERRUPTED)
+        sys.exit(0 if arguments[:1] in (["serve"], ["mcp"]) else _INTERRUPTED)

@@ -1,0 +1,102 @@
+"""`/mcp` as an ASGI application. It skips Django's middleware, so it checks the host, key and size itself."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Executor
+from importlib import import_module
+from typing import Any, TypeVar
+
+from django.conf import settings
+from django.core.exceptions import DisallowedHost
+from django.db import close_old_connections
+from django.http.request import split_domain_port, validate_host
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.types import Message, Receive, Scope, Send
+
+from memorybase.api.authentication import admit
+from memorybase.api.failures import as_problem, headers_of
+from memorybase.api.reading import check_body_size
+from memorybase.errors import Forbidden, Problem
+
+T = TypeVar("T")
+
+PATHS = ("/mcp", "/mcp/")
+_INVALID_REQUEST, _INTERNAL_ERROR = -32600, -32603
+
+
+def _is_ours(host: str) -> bool:
+    domain, _ = split_domain_port(host)
+    return bool(domain) and validate_host(domain, settings.ALLOWED_HOSTS)
+
+
+def _check_names(headers: Headers) -> None:
+    if not _is_ours(headers.get("host", "")):
+        raise DisallowedHost
+    scheme, _, host = headers.get("origin", "").lower().partition("://")
+    # Desktop clients send origins of their own schemes, which no web page can have.
+    if scheme == "null" or (scheme in ("http", "https") and not _is_ours(host)):
+        raise Forbidden("Pages of this origin may not call MCP. Add its host to MEMORYBASE_ALLOWED_HOSTS.")
+
+
+async def _read(request: Request) -> bytes:
+    declared = request.headers.get("content-length", "")
+    check_body_size(int(declared) if declared.isdecimal() else 0)
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        check_body_size(len(body))
+    return bytes(body)
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": body, "more_body": False}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay
+
+
+def _refusal(problem: Problem) -> JSONResponse:
+    """As a JSON-RPC error, which is what clients show."""
+    code = _INTERNAL_ERROR if problem.status >= 500 else _INVALID_REQUEST
+    error = {"code": code, "message": problem.detail, "data": problem.body()}
+    return JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, problem.status, headers_of(problem))
+
+
+def _as_a_request(work: Callable[..., T], *arguments: Any) -> T:
+    """Does for the thread's database connection what Django does around each request."""
+    close_old_connections()
+    try:
+        return work(*arguments)
+    finally:
+        close_old_connections()
+
+
+class Door:
+    """`threads` are those that serve Django, so both doors share one bound on threads and connections."""
+
+    def __init__(self, threads: Executor) -> None:
+        self._threads = threads
+        self._protocol: Any = None
+
+    async def _on_thread(self, work: Callable[..., T], *arguments: Any) -> T:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, _as_a_request, work, *arguments)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        try:
+            _check_names(request.headers)
+            caller = await self._on_thread(admit, request.headers.get("authorization", ""))
+            body = await _read(request)
+            # The SDK takes a second to import, which a server that nobody calls by MCP never pays.
+            self._protocol = self._protocol or await self._on_thread(import_module, "memorybase.mcp.protocol")
+        except ClientDisconnect:
+            return
+        except Exception as error:  # noqa: BLE001 (`as_problem` logs what it cannot name)
+            await _refusal(as_problem(error))(scope, receive, send)
+            return
+        await self._protocol.exchange(caller, self._on_thread, scope, _replaying(body, receive), send)

@@ -1,0 +1,175 @@
+"""The six tools. Like REST's routes, each checks access through the caller, calls a verb and formats."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from memorybase.access.caller import Caller
+from memorybase.access.models import Layer
+from memorybase.api.findings import describe_findings
+from memorybase.bases.filters import ListFilters
+from memorybase.bases.models import MemoryBase
+from memorybase.bases.shapes import describe_memory
+from memorybase.errors import Invalid, Problem
+from memorybase.inputs import I, Input, Scoped, parse
+from memorybase.mcp import shapes
+from memorybase.memories import edit
+from memorybase.memories.remember import Draft
+from memorybase.sessions import lifecycle, saving
+from memorybase.sessions.briefing import BriefingRequest, brief
+from memorybase.sessions.context import ContextRequest, context
+from memorybase.sessions.layers import LayeredSearch, search_layers
+
+F = TypeVar("F", bound=Callable[..., Mapping[str, Any]])
+
+_NO_USER_HINT = "Without a user_id, only shared memories are listed. Pass a user_id, or all_users: true."
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    title: str
+    description: str
+    permission: str
+    # A key needs one of these. A tool with several checks for itself which of them a call touches.
+    layers: tuple[str, ...]
+    destructive: bool
+    arguments: type[Input]
+    answer: type
+    run: Callable[[Caller, MemoryBase, Any], Mapping[str, Any]]
+
+
+_TOOLS: dict[str, Tool] = {}
+
+
+def _tool(
+    title: str, permission: str, *, layers: tuple[str, ...] = (Layer.PERSISTENT,), destructive: bool = False
+) -> Callable[[F], F]:
+    """The function's name, docstring and types are the tool's."""
+
+    def register(run: F) -> F:
+        name, kinds, about = run.__name__, inspect.get_annotations(run), " ".join((run.__doc__ or "").split())
+        _TOOLS[name] = Tool(
+            name, title, about, permission, layers, destructive, kinds["given"], kinds["return"], run
+        )
+        return run
+
+    return register
+
+
+def offered(caller: Caller) -> list[Tool]:
+    return [t for t in _TOOLS.values() if caller.may(t.permission) and caller.layers.intersection(t.layers)]
+
+
+def needless(caller: Caller) -> set[str]:
+    """The arguments that the key has settled already."""
+    return {*caller.scope, *(["all_users"] if caller.user_id else [])}
+
+
+def call(caller: Caller, name: str, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Every call of every tool passes through here, with its caller, its base and its outcome."""
+    tool = _TOOLS.get(name)
+    if tool is None:
+        raise Problem(f"There is no such tool. The tools are {', '.join(_TOOLS)}.", code="unknown_tool")
+    base = caller.bound_base()
+    caller.require(tool.permission)
+    if not caller.layers.intersection(tool.layers):
+        caller.require_layers(*tool.layers)
+    # Some models fill every argument that they have no use for with null.
+    given = parse(tool.arguments, {field: value for field, value in arguments.items() if value is not None})
+    return tool.run(caller, base, given)
+
+
+def _as(kind: type[I], given: Input, **more: object) -> I:
+    """The arguments that `kind` has too."""
+    return parse(kind, {name: v for name, v in given.given().items() if name in kind.model_fields} | more)
+
+
+@_tool("Save a memory", "write")
+def save_memory(caller: Caller, base: MemoryBase, given: shapes.Save) -> shapes.Saved:
+    """Save something to long-term memory, to recall in later conversations: a lasting fact, preference or
+    decision, or whatever the user asks you to remember. It is stored exactly as written, so save one
+    self-contained statement a call. The same text is never stored twice. To correct a memory, use
+    update_memory."""
+    stored = saving.save(caller, base, _as(Draft, given), source="mcp")
+    return {**shapes.shown(describe_memory(stored.memory)), "created": stored.created}
+
+
+@_tool("Search memory", "read", layers=tuple(Layer.values))
+def search_memory(caller: Caller, base: MemoryBase, given: shapes.Search) -> shapes.Found:
+    """Search long-term memory by meaning and by keywords. Use it before answering anything that may depend on
+    earlier conversations, or on the user's facts and preferences. The best match comes first, and each has a
+    score from 0 to 1. No results means that nothing relevant is stored."""
+    filters = _as(shapes.Narrowing, given).given()
+    request = _as(LayeredSearch, given, filters=filters or None)
+    body = describe_findings(search_layers(caller, base, request), request)
+    found = {name: value for name, value in body.items() if value}
+    return cast(shapes.Found, found | {"results": [shapes.shown(hit) for hit in body["results"]]})
+
+
+@_tool("List memories", "read")
+def list_memories(caller: Caller, base: MemoryBase, given: shapes.Listing) -> shapes.Listed:
+    """List the memories, newest first, a page at a time. Use it to show or tidy what is remembered. To answer
+    a question, use search_memory."""
+    filters = _as(ListFilters, _as(shapes.Narrowing, given))
+    memories = caller.in_view(base, _as(Scoped, given), all_users=given.all_users)
+    memories = memories.filter(filters.condition(base.id))
+    rest = memories.filter(row__lt=int(given.cursor[1:])) if given.cursor else memories
+    rows = list(rest.order_by("-row")[: given.limit + 1])
+    listed: shapes.Listed = {
+        "count": memories.count(),
+        "results": [shapes.shown(describe_memory(memory)) for memory in rows[: given.limit]],
+    }
+    if len(rows) > given.limit:
+        listed["next_cursor"] = f"p{rows[-2].row}"
+    if not (listed["count"] or given.user_id or caller.user_id or given.all_users):
+        listed["hint"] = _NO_USER_HINT
+    return listed
+
+
+@_tool("Update a memory", "write", destructive=True)
+def update_memory(caller: Caller, base: MemoryBase, given: shapes.Update) -> shapes.Shown:
+    """Correct a memory that is wrong or out of date. Each argument that you give replaces the old value, and
+    the rest stay. The earlier version remains in the memory's history, but is no longer recalled."""
+    change = _as(edit.Edit, given)
+    if not change.given():
+        raise Invalid.field("content", "Give the new content, or another field to change.")
+    return shapes.shown(describe_memory(edit.edit(base, caller.own_memory(base, given.memory_id), change)))
+
+
+@_tool("Forget a memory", "write", destructive=True)
+def forget_memory(caller: Caller, base: MemoryBase, given: shapes.Which) -> shapes.Forgotten:
+    """Delete one memory for good, with its history. This cannot be undone. Use it when the user asks you to
+    forget something. If the memory has only changed, use update_memory."""
+    edit.forget(base, caller.own_memory(base, given.memory_id))
+    return {"id": str(given.memory_id), "forgotten": True}
+
+
+@_tool("Get context", "read", layers=(Layer.PERSISTENT, Layer.CONTEXTUAL))
+def get_context(caller: Caller, base: MemoryBase, given: shapes.Asking) -> shapes.Recalled:
+    """Get what you should know before you answer, as one block of text: the user's preferences, and the
+    memories that bear on the query, or the most important ones if there is no query. Call it when a
+    conversation or a new topic starts. An empty context means that nothing is remembered yet."""
+    if given.session_id:
+        return _of_session(caller, base, given.session_id, given)
+    caller.require_layers(Layer.PERSISTENT)
+    made = brief(caller, base, _as(BriefingRequest, given))
+    ids = [str(memory.id) for memory in made.memories]
+    return {"context": made.text, "memory_ids": ids, "tokens": made.tokens, "dropped": made.dropped}
+
+
+def _of_session(caller: Caller, base: MemoryBase, session_id: str, given: shapes.Asking) -> shapes.Recalled:
+    caller.require_layers(Layer.CONTEXTUAL)
+    session = lifecycle.session_of(caller, base, session_id)
+    lifecycle.require_scope(session, caller.held(_as(Scoped, given)))
+    made = context(caller, base, session, _as(ContextRequest, given))
+    system, *conversation = made.messages
+    memories = dict.fromkeys([*made.preferences, *(hit.memory for hit in made.memories)])
+    return {
+        "context": system["content"],
+        "messages": conversation,
+        "memory_ids": [str(memory.id) for memory in memories],
+        "tokens": made.tokens,
+        "dropped": made.dropped,
+    }

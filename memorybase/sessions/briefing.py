@@ -1,0 +1,54 @@
+"""The long-term part of a prompt, for an agent that keeps no session here."""
+
+from dataclasses import dataclass
+
+from memorybase.access.caller import Caller
+from memorybase.bases.models import Memory, MemoryBase, MemoryType
+from memorybase.inputs import Scoped
+from memorybase.memories.remember import require_active
+from memorybase.memories.search import SearchRequest, recall
+from memorybase.retrieval.query import Hit
+from memorybase.sessions import budget
+from memorybase.sessions.agents import profile_of
+from memorybase.sessions.context import ContextRequest, assembled, long_term, preferences_of, weightiest
+
+
+class BriefingRequest(ContextRequest, Scoped):
+    pass
+
+
+@dataclass(frozen=True)
+class Briefing:
+    text: str
+    memories: list[Memory]
+    tokens: int
+    dropped: int
+
+
+def _recalled(caller: Caller, base: MemoryBase, request: BriefingRequest) -> list[Hit]:
+    user_id, agent_id = request.user_id, request.agent_id
+    limit = profile_of(base.id, agent_id).ltm_max_results
+    if request.query and limit:
+        search = SearchRequest(query=request.query, limit=limit, user_id=user_id, agent_id=agent_id)
+        return recall(caller, base, search).found.hits
+    others = weightiest(base, user_id, agent_id).exclude(
+        type__in=[MemoryType.USER_PREFERENCE, MemoryType.TURN]
+    )
+    return [Hit(memory, memory.importance) for memory in others[:limit]]
+
+
+def brief(caller: Caller, base: MemoryBase, request: BriefingRequest) -> Briefing:
+    """The preferences, and what the query finds. With no query, the most important memories instead."""
+    require_active(base)
+    request = caller.held(request)
+    preferences = preferences_of(base, request.user_id, request.agent_id)
+    pieces = kept = list(long_term(_recalled(caller, base, request), preferences))
+    if request.max_tokens:
+        kept = budget.fitting(pieces, request.max_tokens - budget.tokens(assembled("", [], [])))
+    messages = assembled("", kept, [])
+    return Briefing(
+        text=messages[0]["content"].lstrip(),
+        memories=[piece.subject for piece in kept if isinstance(piece.subject, Memory)],
+        tokens=budget.tokens(messages) if kept else 0,
+        dropped=len(pieces) - len(kept),
+    )

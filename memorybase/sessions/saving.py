@@ -1,0 +1,61 @@
+"""What an agent saves on purpose, with a tool named `save_memory`. Every policy but `none` keeps it."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from memorybase import limits
+from memorybase.access.caller import Caller
+from memorybase.bases.models import MemoryBase
+from memorybase.errors import Conflict
+from memorybase.inputs import filled
+from memorybase.memories.messages import Message
+from memorybase.memories.remember import Draft, Stored, remember, require_active
+from memorybase.sessions.agents import named_policy, profile_of
+from memorybase.sessions.lifecycle import require_scope, sessions_of
+from memorybase.sessions.models import SessionMessage
+from strategies.models import Policy
+
+# Clients put a server's name before its tools' names.
+_SAVING_TOOL = re.compile(r"(?:.*[_.:/-])?save_memory")
+_REVISING_TOOL = re.compile(r"(?:.*[_.:/-])?(?:forget|update)_memory")
+_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+def save(caller: Caller, base: MemoryBase, draft: Draft, *, source: str) -> Stored:
+    """Stores it now. If it names a session, it belongs to that session's user and agent."""
+    require_active(base)
+    draft = caller.held(draft)
+    if session := draft.session_id and sessions_of(caller, base).filter(id=draft.session_id).first():
+        require_scope(session, draft)
+        if named_policy(session, profile_of(base.id, session.agent_id)) == Policy.NONE:
+            detail = "This session's transfer policy is none, so nothing from it may be remembered."
+            raise Conflict(detail, code="session_keeps_nothing")
+        draft = draft.model_copy(update={"user_id": session.user_id, "agent_id": session.agent_id})
+    return remember(base, [draft], source=source)[0]
+
+
+def saved_in(messages: Sequence[SessionMessage]) -> Iterator[Message]:
+    """What a transcript's calls saved, newest first, unless one failed or its memory was revised later."""
+    # Backwards, since providers reuse ids, and a result answers the nearest call before it.
+    results: dict[str | None, SessionMessage] = {}
+    revised: set[str] = set()
+    for message in reversed(messages):
+        if message.tool_call_id and (message.tool_call_id not in results or not message.ok):
+            results[message.tool_call_id] = message
+        for call in reversed(message.tool_calls):
+            result, function = results.pop(call["id"], None), call["function"]
+            if result and not result.ok:
+                continue
+            if _REVISING_TOOL.fullmatch(function["name"]):
+                revised.update(_ID.findall(function["arguments"].lower()))
+            elif _SAVING_TOOL.fullmatch(function["name"]) and not (
+                result and revised.intersection(_ID.findall(result.content))
+            ):
+                # An LLM wrote the arguments, and they may be anything.
+                with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError):
+                    content = filled(json.loads(function["arguments"])["content"])
+                    yield Message(
+                        role="user", content=content[: limits.CONTENT], created_at=message.created_at
+                    )

@@ -1,0 +1,17 @@
+"""Lists the bridge among the commands. `memorybase mcp` itself runs it without setting Django up."""
+
+from argparse import ArgumentParser
+from typing import Any
+
+from memorybase.mcp import bridge
+from memorybase.site.management.base import MemorybaseCommand
+
+
+class Command(MemorybaseCommand):
+    help = bridge.HELP
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        bridge.add_arguments(parser)
+
+    def handle(self, **options: Any) -> None:
+        bridge.run(options["url"], options["key"], options["wait"])
