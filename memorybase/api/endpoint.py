@@ -155,7 +155,8 @@ class Operation:
         parameters = parameters_of(self._query) if self._query else []
         if self._is_recorded(serve.__name__.upper()):
             about = "Makes the request safe to repeat for a day."
-            parameters.append(OpenApiParameter(idempotency.HEADER, location="header", description=about))
+            name = {"type": "string", "minLength": 1, "maxLength": limits.LABEL}
+            parameters.append(OpenApiParameter(idempotency.HEADER, name, "header", description=about))
         responses: dict[int | str, Any] = {
             status: kind and schema_of(kind, "serialization") for status, kind in self.answers.items()
         }

@@ -1,44 +1,79 @@
 """Describes our input and answer types to drf-spectacular, so the schema cannot drift from the checks."""
 
+import json
 import re
 from typing import Any, Literal
 
 from drf_spectacular.utils import OpenApiParameter
 from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core.core_schema import AfterValidatorFunctionSchema
 
-from memorybase.inputs import Input
+from memorybase.inputs import Input, filled
 
+_REF = "#/components/schemas/"
 _components: dict[str, Any] = {}
 
 
-def _tidy(schema: Any) -> Any:
-    """Drops the titles that pydantic makes up."""
+class _Generator(GenerateJsonSchema):
+    def function_after_schema(self, schema: AfterValidatorFunctionSchema) -> JsonSchemaValue:
+        """Pydantic cannot see what a validator of ours refuses."""
+        described = super().function_after_schema(schema)
+        return described | {"minLength": 1} if schema["function"]["function"] is filled else described
+
+
+def _tidy(schema: Any, choices: dict[str, Any]) -> Any:
+    """Drops the titles that pydantic makes up, and puts each list of choices where it is used."""
     if isinstance(schema, list):
-        return [_tidy(item) for item in schema]
+        return [_tidy(item, choices) for item in schema]
     if not isinstance(schema, dict):
         return schema
+    if named := choices.get(str(schema.get("$ref"))):
+        schema = named | {key: value for key, value in schema.items() if key != "$ref"}
     return {
-        key: _tidy(value) for key, value in schema.items() if not (key == "title" and isinstance(value, str))
+        key: _tidy(value, choices)
+        for key, value in schema.items()
+        if not (key == "title" and isinstance(value, str))
     }
+
+
+def _without_clashes(schema: dict[str, Any]) -> dict[str, Any]:
+    """Types of different modules may share a name, and must not take each other's place."""
+    for name, definition in schema["$defs"].items():
+        if _components.get(name, definition) != definition:
+            renamed = json.loads(json.dumps(schema).replace(f'"{_REF}{name}"', f'"{_REF}{name}_"'))
+            renamed["$defs"][f"{name}_"] = renamed["$defs"].pop(name)
+            return _without_clashes(renamed)
+    return schema
 
 
 def schema_of(kind: Any, mode: Literal["validation", "serialization"] = "validation") -> dict[str, Any]:
     # Inside a list, the type itself becomes a named component too.
-    schema = TypeAdapter(list[kind]).json_schema(ref_template="#/components/schemas/{model}", mode=mode)
-    _components.update(_tidy(schema.get("$defs", {})))
-    return dict(_tidy(schema["items"]))
+    schema = TypeAdapter(list[kind]).json_schema(
+        ref_template=_REF + "{model}", mode=mode, schema_generator=_Generator
+    )
+    named = schema.setdefault("$defs", {})
+    choices = {_REF + name: named.pop(name) for name in list(named) if "enum" in named[name]}
+    schema = _without_clashes(_tidy(schema, choices))
+    _components.update(schema["$defs"])
+    return dict(schema["items"])
 
 
 def parameters_of(kind: type[Input]) -> list[OpenApiParameter]:
-    fields = _components[schema_of(kind)["$ref"].rpartition("/")[2]]["properties"]
+    described = _components[schema_of(kind)["$ref"].rpartition("/")[2]]
     return [
-        # A query string cannot say null.
-        OpenApiParameter(name, field.get("anyOf", [field])[0], description=field.get("description", ""))
-        for name, field in fields.items()
+        OpenApiParameter(
+            name,
+            # A query string cannot say null.
+            field.get("anyOf", [field])[0],
+            required=name in described.get("required", ()),
+            description=field.get("description", ""),
+        )
+        for name, field in described["properties"].items()
     ]
 
 
 def add_components(result: dict[str, Any], **context: object) -> dict[str, Any]:
-    used = set(re.findall(r"#/components/schemas/(\w+)", str([result, _components])))
+    used = set(re.findall(rf"{_REF}(\w+)", str([result, _components])))
     result["components"]["schemas"] = {name: _components[name] for name in sorted(used)}
     return result

@@ -14,7 +14,12 @@ _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _LONGEST_NAME = 64
 
 # Some providers write "" where they have no id or name.
-OptionalLabel = Annotated[Label | None, BeforeValidator(lambda value: None if value == "" else value)]
+OptionalLabel = Annotated[
+    Label | None,
+    BeforeValidator(
+        lambda value: None if value == "" else value, json_schema_input_type=Label | Literal[""] | None
+    ),
+]
 
 
 def _as_json(arguments: object) -> object:

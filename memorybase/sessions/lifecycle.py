@@ -10,7 +10,7 @@ from typing import Annotated
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from memorybase import commits
 from memorybase.access.caller import Caller, one
@@ -24,15 +24,19 @@ from memorybase.sessions.agents import PolicyChoice, profile_of
 from memorybase.sessions.lookup import drop_messages
 from memorybase.sessions.models import Session
 
+_URL_SAFE = r"^\.*[A-Za-z0-9_~:@-][A-Za-z0-9._~:@-]*$"
+
 
 def _url_safe(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9._~:@-]+", text) or not text.strip("."):
+    if not re.fullmatch(_URL_SAFE, text):
         raise ValueError("Must be URL-safe: letters, digits and . _ ~ : @ -, and not only dots")
     return text
 
 
 class SessionRequest(Scoped):
-    id: Annotated[Label, AfterValidator(_url_safe)] | None = None
+    id: (
+        Annotated[Label, AfterValidator(_url_safe), Field(json_schema_extra={"pattern": _URL_SAFE})] | None
+    ) = None
     transfer_policy: PolicyChoice | None = None
 
 

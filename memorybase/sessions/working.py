@@ -23,7 +23,7 @@ PlanStep = Annotated[
     Step,
     BeforeValidator(
         lambda step: {"description": step} if isinstance(step, str) else step,
-        json_schema_input_type=Step | str,
+        json_schema_input_type=Step | Content,
     ),
 ]
 
