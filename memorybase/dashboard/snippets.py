@@ -7,10 +7,13 @@ from typing import Any
 
 from django.http import HttpRequest
 
+from memorybase import remote
 from memorybase.access.models import ApiKey, Layer, Permission
 from memorybase.bases.models import MemoryBase
 
-KEY_VARIABLE = "MEMORYBASE_KEY"
+KEY_VARIABLE = remote.KEY_VARIABLE
+
+_MEMORY, _QUERY = "Ada prefers email to phone calls.", "Does Ada prefer email or phone?"
 
 Calls = dict[str, dict[str, Any]]
 
@@ -49,24 +52,46 @@ class Snippet:
 
 @dataclass(frozen=True)
 class Example:
-    """The same calls in each language."""
+    """The same calls in each language. `door` is the tab that it stands under."""
 
+    door: str
     name: str
     title: str
     snippets: list[Snippet]
+    hint: str = ""
 
 
 @dataclass(frozen=True)
 class _Client:
+    host: str
     url: str
     secret: str | None
     scope: dict[str, str]
+    writes: bool
+
+    @property
+    def shell_key(self) -> str:
+        return self.secret or f"${KEY_VARIABLE}"
+
+    @property
+    def python_key(self) -> str:
+        return json.dumps(self.secret) if self.secret else f'os.environ["{KEY_VARIABLE}"]'
+
+    @property
+    def task(self) -> str:
+        return "Write a memory, and find it" if self.writes else "Find a memory"
+
+    def lines(self, before: str, write: str, search: str) -> str:
+        return "\n".join([before, "", *([write] if self.writes else []), search, ""])
+
+    def importing(self, line: str) -> str:
+        return line if self.secret else f"import os\n{line}"
 
     def curl(self, address: str, calls: Calls) -> str:
         """`address` is quoted for the shell already."""
         return "\n".join(
             f"curl {address}{shlex.quote(path)} \\\n"
-            f'  -H "Authorization: Bearer {self.secret or "$" + KEY_VARIABLE}" \\\n'
+            f'  -H "Authorization: Bearer {self.shell_key}" \\\n'
             '  -H "Content-Type: application/json" \\\n'
             f"  -d {shlex.quote(json.dumps(body))}\n"
             for path, body in calls.items()
@@ -78,21 +103,19 @@ class _Client:
                 f"import {name}" for name in ["json", *([] if self.secret else ["os"]), *modules]
             ),
             url=json.dumps(self.url),
-            key=json.dumps(self.secret) if self.secret else f'os.environ["{KEY_VARIABLE}"]',
+            key=self.python_key,
             calls=calls,
         )
 
 
-def _memories(client: _Client, *, writes: bool) -> Example:
-    memory = {"content": "Ada prefers email to phone calls.", **client.scope}
-    search = {"query": "Does Ada prefer email or phone?", **client.scope}
+def _memories(client: _Client) -> Example:
+    memory, search = {"content": _MEMORY, **client.scope}, {"query": _QUERY, **client.scope}
     curl = client.curl(
-        shlex.quote(client.url), {**({"memories/": memory} if writes else {}), "search/": search}
+        shlex.quote(client.url), {**({"memories/": memory} if client.writes else {}), "search/": search}
     )
-    write = f'post("memories/", {json.dumps(memory)})\n' if writes else ""
+    write = f'post("memories/", {json.dumps(memory)})\n' if client.writes else ""
     python = client.python(write + _PYTHON_SEARCH.format(search=json.dumps(search)))
-    title = "Write a memory, and find it" if writes else "Find a memory"
-    return Example("memories", title, [Snippet("curl", curl), Snippet("Python", python)])
+    return Example("REST", "memories", client.task, [Snippet("curl", curl), Snippet("Python", python)])
 
 
 def _session(client: _Client) -> Example:
@@ -103,7 +126,64 @@ def _session(client: _Client) -> Example:
     curl = start + client.curl('"$SESSION"', calls)
     python = client.python(_PYTHON_SESSION.format(append=json.dumps(append)), "uuid")
     title = "Run a session: append, get the context, end"
-    return Example("session", title, [Snippet("curl", curl), Snippet("Python", python)])
+    return Example("REST", "session", title, [Snippet("curl", curl), Snippet("Python", python)])
+
+
+def _mem0(client: _Client) -> Example:
+    host, named = json.dumps(client.host), bool(client.scope)
+    python = client.lines(
+        client.importing("from mem0 import MemoryClient")
+        + f"\n\nclient = MemoryClient(\n    host={host},\n    api_key={client.python_key},\n)",
+        f"""client.add("{_MEMORY}", {'user_id="ada", ' * named}infer=False)""",
+        f"""print(client.search("{_QUERY}"{', filters={"user_id": "ada"}' * named}))""",
+    )
+    key = json.dumps(client.secret) if client.secret else f"process.env.{KEY_VARIABLE}"
+    messages = f'[{{ role: "user", content: "{_MEMORY}" }}]'
+    npm = client.lines(
+        'import { MemoryClient } from "mem0ai";\n\n'
+        f"const client = new MemoryClient({{\n  host: {host},\n  apiKey: {key},\n}});",
+        f"""await client.add({messages}, {{ {'userId: "ada", ' * named}infer: false }});""",
+        f"""console.log(await client.search("{_QUERY}"{', { filters: { user_id: "ada" } }' * named}));""",
+    )
+    cli = client.lines(
+        f'export MEM0_BASE_URL={shlex.quote(client.host)}\nexport MEM0_API_KEY="{client.shell_key}"',
+        f'mem0 add "{_MEMORY}"{" --user-id ada" * named} --no-infer',
+        f'mem0 search "{_QUERY}"{" --user-id ada" * named}',
+    )
+    snippets = [Snippet("Python", python), Snippet("npm", npm), Snippet("CLI", cli)]
+    hint = "For mem0ai from pip or npm, or mem0-cli. They report usage to mem0 unless MEM0_TELEMETRY=false."
+    return Example("mem0", "mem0", client.task, snippets, hint)
+
+
+def _mcp(client: _Client) -> Example:
+    # Clients differ in how a config names a variable, and some cannot.
+    key = client.secret or "YOUR_KEY"
+    env = {remote.URL_VARIABLE: client.host, KEY_VARIABLE: key}
+    servers = {
+        "HTTP": {"type": "http", "url": f"{client.host}/mcp", "headers": {"Authorization": f"Bearer {key}"}},
+        "stdio": {"command": "memorybase", "args": ["mcp"], "env": env},
+    }
+    snippets = [
+        Snippet(name, json.dumps({"mcpServers": {"memorybase": server}}, indent=2) + "\n")
+        for name, server in servers.items()
+    ]
+    hint = "Use stdio if the client can only start commands."
+    if client.scope:
+        hint += " With a key that is bound to a user, the model needs no ids."
+    return Example("MCP", "mcp", "Add this to your MCP client's config", snippets, hint)
+
+
+def _langgraph(client: _Client) -> Example:
+    users = '    users=("memories", "*"),\n' if client.scope else ""
+    namespace = '("memories", "ada")' if client.scope else '("memories",)'
+    python = client.lines(
+        client.importing("from memorybase.langgraph import MemorybaseStore")
+        + f"\n\nstore = MemorybaseStore(\n    {json.dumps(client.host)},\n    {client.python_key},\n{users})",
+        f'store.put({namespace}, "contact", {{"text": "{_MEMORY}"}})',
+        f'print(store.search({namespace}, query="{_QUERY}"))',
+    )
+    hint = "Give it to a graph with compile(store=store). It needs Memorybase's langgraph extra."
+    return Example("LangGraph", "langgraph", client.task, [Snippet("Python", python)], hint)
 
 
 def examples(
@@ -112,10 +192,11 @@ def examples(
     """Those that the key may run. With no key, they read one that can write from the environment."""
     # A key that is held to a user fills in that user's id.
     scope = {} if key and key.user_id else {"user_id": "ada"}
-    client = _Client(request.build_absolute_uri(f"/api/v1/bases/{base.id}/"), secret, scope)
+    host = request.build_absolute_uri("/").rstrip("/")
     writes = key is None or key.permission != Permission.READ
+    client = _Client(host, f"{host}/api/v1/bases/{base.id}/", secret, scope, writes)
     layers = (key and key.layers) or Layer.values
-    return [
-        *([_memories(client, writes=writes)] if Layer.PERSISTENT in layers else []),
-        *([_session(client)] if writes and Layer.CONTEXTUAL in layers else []),
-    ]
+    session = [_session(client)] if writes and Layer.CONTEXTUAL in layers else []
+    if Layer.PERSISTENT not in layers:
+        return session
+    return [_memories(client), *session, _mem0(client), _mcp(client), _langgraph(client)]
