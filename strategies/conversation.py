@@ -43,9 +43,13 @@ class Extraction:
 
 @dataclass(frozen=True)
 class Brief:
-    """One strategy's task. `taken` is what the strategies before it kept from the same conversation."""
+    """One strategy's task. `taken` is what the strategies before it kept from the same conversation.
+
+    `rules` are instructions that only ever rule things out.
+    """
 
     utterances: Sequence[Utterance]
     embed: Embed
     prompt: str | None = None
     taken: Sequence[Kept] = ()
+    rules: str | None = None

@@ -32,7 +32,9 @@ def metadata_facet(base_id: UUID, key: str, value: object) -> str:
 def stamp(memory: Memory) -> Memory:
     """Sets the columns that are derived from the others."""
     base_id = memory.base_id
-    memory.fingerprint = _digest(base_id, 16, memory.user_id, memory.agent_id, memory.content)
+    # Left out when there is none, so that the fingerprints from before there were apps still match.
+    app = [memory.app_id] if memory.app_id else []
+    memory.fingerprint = _digest(base_id, 16, memory.user_id, memory.agent_id, memory.content, *app)
     tags = [tag_facet(base_id, tag) for tag in memory.tags]
     memory.facets = "".join(tags + [metadata_facet(base_id, *item) for item in memory.metadata.items()])
     return memory

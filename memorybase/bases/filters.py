@@ -18,6 +18,7 @@ _MOST_METADATA_KEYS = 50
 
 class Filters(Scoped):
     session_id: Label | None = None
+    app_id: Label | None = None
     type: TypeChoice | None = None
     category: Label | None = None
     tag: Label | None = None
@@ -32,6 +33,7 @@ class Filters(Scoped):
             "user_id": self.user_id,
             "agent_id": self.agent_id,
             "session_id": self.session_id,
+            "app_id": self.app_id,
             "type": self.type,
             "category": self.category,
             "facets__contains": self.tag and tag_facet(base_id, self.tag),

@@ -97,6 +97,7 @@ class Memory(Versioned):
     user_id = models.CharField(max_length=limits.LABEL, null=True)
     agent_id = models.CharField(max_length=limits.LABEL, null=True)
     session_id = models.CharField(max_length=limits.LABEL, null=True)
+    app_id = models.CharField(max_length=limits.LABEL, null=True)
     key = models.CharField(max_length=limits.LABEL, null=True)
     strategy = models.ForeignKey(
         "strategies.MemoryStrategy", models.SET_NULL, null=True, related_name="memories"

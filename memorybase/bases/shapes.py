@@ -38,6 +38,7 @@ class MemoryBody(VersionBody):
     user_id: str | None
     agent_id: str | None
     session_id: str | None
+    app_id: str | None
     key: str | None
     strategy: IdText | None
     sensitivity: str | None
@@ -84,6 +85,7 @@ def describe_memory(memory: Memory) -> MemoryBody:
         "user_id": memory.user_id,
         "agent_id": memory.agent_id,
         "session_id": memory.session_id,
+        "app_id": memory.app_id,
         "key": memory.key,
         "strategy": str(memory.strategy_id) if memory.strategy_id else None,
         "sensitivity": None,

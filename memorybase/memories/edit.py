@@ -1,18 +1,21 @@
 """Edits, versions and deletion."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any
 from uuid import UUID
 
+from django.db.models import QuerySet
 from pydantic import Field
 
-from memorybase.access.caller import one
 from memorybase.bases.models import Memory, MemoryBase, State, Versioned
-from memorybase.errors import Conflict, Invalid
-from memorybase.inputs import Content, Input
+from memorybase.errors import Conflict, Invalid, NotFound
+from memorybase.inputs import Content, Input, parse
 from memorybase.memories.models import Decision, Review
 from memorybase.memories.remember import Editable, with_same_keys
 from memorybase.memories.writer import Writer, writing
+
+_DELETE_BATCH = 2_000
 
 
 class Edit(Editable):
@@ -25,20 +28,43 @@ class Restore(Input):
     version: Annotated[int, Field(ge=1, lt=2**31)]
 
 
-def _current(writer: Writer, memory: Memory) -> Memory:
-    return one(writer.base.memories.all(), "memory", row=memory.row)
+@dataclass(frozen=True)
+class Patch:
+    """`fields` replace the memory's. `metadata` is merged into its own, and a null removes that key."""
+
+    memory: Memory
+    fields: Mapping[str, Any]
+    metadata: Mapping[str, Any]
+
+
+def _apply(writer: Writer, memory: Memory, patch: Patch) -> Memory:
+    fields = patch.fields
+    if patch.metadata:
+        merged = {**memory.metadata, **patch.metadata}
+        kept = {key: value for key, value in merged.items() if value is not None or key not in patch.metadata}
+        fields = {**fields, **parse(Edit, {"metadata": kept}).given()}
+    if any(getattr(memory, name) != value for name, value in fields.items()):
+        if "state" in fields:
+            _require_free_key(writer, memory)
+        if "state" in fields and memory.superseded_by:
+            _keep_beside_successor(writer, memory, memory.superseded_by)
+        writer.revise(memory, fields)
+    return memory
+
+
+def patch_all(base: MemoryBase, patches: Sequence[Patch]) -> list[Memory]:
+    """Makes all of the changes or none."""
+    texts = [patch.fields["content"] for patch in patches if "content" in patch.fields]
+    with writing(base, texts) as writer:
+        rows = {patch.memory.row for patch in patches}
+        current = {memory.row: memory for memory in writer.base.memories.filter(row__in=rows)}
+        if len(current) < len(rows):
+            raise NotFound("There is no such memory.")
+        return [_apply(writer, current[patch.memory.row], patch) for patch in patches]
 
 
 def _revise(base: MemoryBase, memory: Memory, fields: Mapping[str, Any]) -> Memory:
-    with writing(base, [fields["content"]] if "content" in fields else []) as writer:
-        memory = _current(writer, memory)
-        if any(getattr(memory, name) != value for name, value in fields.items()):
-            if "state" in fields:
-                _require_free_key(writer, memory)
-            if "state" in fields and memory.superseded_by:
-                _keep_beside_successor(writer, memory, memory.superseded_by)
-            writer.revise(memory, fields)
-        return memory
+    return patch_all(base, [Patch(memory, fields, {})])[0]
 
 
 def _require_free_key(writer: Writer, memory: Memory) -> None:
@@ -92,3 +118,12 @@ def forget(base: MemoryBase, memory: Memory) -> None:
     """Deletes the memory for good, with its versions and vectors."""
     with writing(base) as writer:
         writer.delete([memory.row])
+
+
+def forget_all(base: MemoryBase, memories: QuerySet[Memory]) -> int:
+    """Says how many there were. Up to a batch's worth go in one transaction, and more in several."""
+    rows = list(memories.values_list("row", flat=True))
+    for start in range(0, len(rows), _DELETE_BATCH):
+        with writing(base) as writer:
+            writer.delete(rows[start : start + _DELETE_BATCH])
+    return len(rows)

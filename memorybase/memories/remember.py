@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+from django.db.models import Q
 from django.utils import timezone
 from pydantic import Field
 
@@ -32,6 +33,7 @@ class Editable(Input):
 
 class Draft(Editable, Scoped):
     session_id: Label | None = None
+    app_id: Label | None = Field(None, description="The same content under another app is another memory.")
     key: Label | None = Field(None, description="Writing the same key in the same scope makes a new version.")
     created_at: Time | None = None
 
@@ -60,11 +62,16 @@ def build(base: MemoryBase, draft: Draft, **more: Any) -> Memory:
     return stamp(Memory(base_id=base.id, **{**fields, **times, **more}))
 
 
-def remember(base: MemoryBase, drafts: Sequence[Draft], *, source: str = "api") -> list[Stored]:
-    """Stores all of the drafts or none, and answers in their order."""
+def remember(
+    base: MemoryBase, drafts: Sequence[Draft], *, source: str = "api", by_session: bool = False
+) -> list[Stored]:
+    """Stores all of the drafts or none, and answers in their order.
+
+    With `by_session`, content is known only if the same session holds it.
+    """
     memories = [build(base, draft, source=plain_source(source)) for draft in drafts]
     with writing(base, [draft.content for draft in drafts]) as writer:
-        return put(writer, memories)
+        return put(writer, memories, by_session=by_session)
 
 
 def key_in_scope(memory: Memory) -> KeyInScope:
@@ -87,30 +94,36 @@ def with_same_keys(base: MemoryBase, memories: Sequence[Memory]) -> list[Memory]
 class _Known:
     """The memories that a new one may turn out to be."""
 
-    def __init__(self, base: MemoryBase, memories: Sequence[Memory]) -> None:
+    def __init__(self, base: MemoryBase, memories: Sequence[Memory], *, by_session: bool) -> None:
+        self._by_session = by_session
         self._by_key: dict[KeyInScope, Memory] = {}
-        self._by_content: dict[str, Memory] = {}
+        self._by_content: dict[tuple[str, str | None], Memory] = {}
         alike = Memory.objects.filter(
             base=base, fingerprint__in={m.fingerprint for m in memories if _is_unique(m)}
         )
+        if by_session:
+            alike = alike.filter(Q(session_id__in={m.session_id for m in memories}) | Q(session_id=None))
         found = [*alike.exclude(type=MemoryType.TURN), *with_same_keys(base, memories)]
         for memory in sorted(found, key=lambda memory: (memory.state == State.ACTIVE, -memory.row)):
             self.add(memory)
+
+    def _content(self, memory: Memory) -> tuple[str, str | None]:
+        return memory.fingerprint, memory.session_id if self._by_session else None
 
     def add(self, memory: Memory) -> None:
         if memory.key:
             self._by_key[key_in_scope(memory)] = memory
         if memory.type != MemoryType.TURN and memory.state == State.ACTIVE and not memory.is_expired:
-            self._by_content[memory.fingerprint] = memory
+            self._by_content[self._content(memory)] = memory
 
     def match(self, memory: Memory) -> Memory | None:
         if memory.key:
             return self._by_key.get(key_in_scope(memory))
-        return self._by_content.get(memory.fingerprint) if _is_unique(memory) else None
+        return self._by_content.get(self._content(memory)) if _is_unique(memory) else None
 
     def discard(self, memory: Memory) -> None:
-        if self._by_content.get(memory.fingerprint) == memory:
-            del self._by_content[memory.fingerprint]
+        if self._by_content.get(self._content(memory)) == memory:
+            del self._by_content[self._content(memory)]
 
 
 def _is_unique(memory: Memory) -> bool:
@@ -118,9 +131,9 @@ def _is_unique(memory: Memory) -> bool:
     return not memory.key and memory.type != MemoryType.TURN
 
 
-def put(writer: Writer, memories: Sequence[Memory]) -> list[Stored]:
+def put(writer: Writer, memories: Sequence[Memory], *, by_session: bool = False) -> list[Stored]:
     """Inserts what is new. A known key gets a new version, and known content is left as it is."""
-    known = _Known(writer.base, memories)
+    known = _Known(writer.base, memories, by_session=by_session)
     results: list[Stored] = []
     unsaved: list[Memory] = []
     for memory in memories:
@@ -130,9 +143,8 @@ def put(writer: Writer, memories: Sequence[Memory]) -> list[Stored]:
         elif memory.key:
             writer.insert(unsaved)
             unsaved = []
-            fields = {
-                name: getattr(memory, name) for name in [*Editable.model_fields, "source", "session_id"]
-            }
+            names = [*Editable.model_fields, "source", "session_id", "app_id"]
+            fields = {name: getattr(memory, name) for name in names}
             known.discard(existing)
             # A copy, since an earlier result of this batch may be the version before.
             existing = copy.copy(existing)

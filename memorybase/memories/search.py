@@ -5,6 +5,7 @@ from functools import partial
 from typing import Annotated, Self
 from uuid import UUID
 
+from django.db.models import Q
 from django.utils import timezone
 from pydantic import AfterValidator, Field, model_validator
 
@@ -52,7 +53,7 @@ class Answer:
     hint: str | None
 
 
-def _query(base: MemoryBase, request: SearchRequest) -> Query:
+def _query(base: MemoryBase, request: SearchRequest, *, condition: Q | None = None) -> Query:
     cutoff = partial(Cutoff.of, limit=request.limit, threshold=request.threshold)
     return Query(
         text=request.query,
@@ -63,15 +64,15 @@ def _query(base: MemoryBase, request: SearchRequest) -> Query:
         user_id=request.user_id,
         agent_id=request.agent_id,
         all_users=request.all_users,
-        condition=request.filters.condition(base.id) if request.filters else None,
+        condition=request.filters.condition(base.id) & (condition or Q()) if request.filters else condition,
         rerank=request.rerank,
         explain=request.explain,
     )
 
 
-def search(base: MemoryBase, request: SearchRequest) -> Found:
+def search(base: MemoryBase, request: SearchRequest, *, condition: Q | None = None) -> Found:
     """A search that is not an agent's, such as one tried in the dashboard. It leaves no trace."""
-    query = _query(base, request)
+    query = _query(base, request, condition=condition)
     try:
         return engine_for(base).search(query)
     except ProfileChanged as error:
@@ -81,10 +82,10 @@ def search(base: MemoryBase, request: SearchRequest) -> Found:
         if current.active_embedding == base.active_embedding:
             detail = "Some of the base's memories have no vectors. Change its embedding profile to make them."
             raise Unavailable(detail, code="vectors_missing") from error
-        return search(current, request)
+        return search(current, request, condition=condition)
 
 
-def recall(caller: Caller, base: MemoryBase, request: SearchRequest) -> Answer:
+def recall(caller: Caller, base: MemoryBase, request: SearchRequest, *, condition: Q | None = None) -> Answer:
     """An agent's search, through whichever door. It counts toward the recall rate even if it fails."""
     if request.all_users and caller.user_id:
         raise Forbidden("This key is bound to one user, so it cannot search all_users.")
@@ -92,7 +93,7 @@ def recall(caller: Caller, base: MemoryBase, request: SearchRequest) -> Answer:
     require_active(base)
     found = None
     try:
-        found = search(base, request)
+        found = search(base, request, condition=condition)
     finally:
         retrieval_id = _log(base, found)
     forgot_user = not (found.hits or request.user_id or request.all_users)

@@ -22,6 +22,7 @@ _WORD = re.compile(r"[^\W\d_]+")
 _LATIN = re.compile(r"[a-z\u00c0-\u024f\u1e00-\u1eff]")
 _ENGLISH = re.compile(
     r"i|my|the|is|and|to|of|you|it|we|our|that|for|with|have|are|was|this|at|on|not|what|how|can|from|please"
+    r"|write|tell|give|show"
 )
 _FOREIGN = re.compile(
     r"ich|und|ist|nicht|mein|meine|der|das|ein|eine|bin|habe|wir|sie|mit|für|bei|ihr|auf|sehr|wie|danke|guten"

@@ -1,4 +1,4 @@
-"""The three extractors that keep single statements: preferences, facts and a custom prompt's subject."""
+"""The extractors that keep single statements: preferences, facts, a custom prompt's subject, and notes."""
 
 import re
 from collections.abc import Callable
@@ -9,7 +9,8 @@ from strategies.conversation import Brief, Extraction, Kept
 from strategies.extractors import replies, words
 from strategies.extractors.echoes import Known
 from strategies.extractors.kinds import ECHO, FACTUAL, REASONS, TAKEN, Kind
-from strategies.extractors.reading import Key, Line, left_out, read, taken_keys
+from strategies.extractors.reading import Key, Line, left_out, taken_keys
+from strategies.extractors.rules import admitted
 from strategies.extractors.sentences import in_reply, joined
 from strategies.extractors.subject import subject_of
 
@@ -22,6 +23,12 @@ _OF_SOMEONE = re.compile(r"(?:he|his|she|her)\b|[他她]", re.I)
 _NOT_THE_USER = "The assistant said it, not the user."
 _CONFIRMS = re.compile(
     r"(?:agreed|decided|decision|(?:it|that)['’]s (?:settled|decided))[:,] \S+ \S+ \S|决定[:：]", re.I
+)
+# A note about someone that leaves them out, such as "Loves pizza", reads like a command or a question.
+_HEADLESS = re.compile(
+    r"(?:(?:is|was) (?:an?|not|from|\w+(?:ed|ing|ic))|has (?:an?|no|two|three|\d+)"
+    r"|(?!does|lets|thanks|always|perhaps|whats|yes)[a-z]{2,}[^\Wisu]s) [^?]+$",
+    re.I,
 )
 
 
@@ -62,6 +69,27 @@ def on_subject(brief: Brief) -> Extraction:
         elif line.kind not in FACTUAL and not (line.kind is Kind.REMARK and subject.wanted):
             return REASONS[line.kind]
         return None if subject.covers(line) else "It is not on the prompt's subject."
+
+    return _sift(brief, objection)
+
+
+def notes(brief: Brief) -> Extraction:
+    """For a text that was handed over alone to be remembered, where even a general remark is meant."""
+
+    def objection(line: Line) -> str | None:
+        headless = line.kind in (Kind.REQUEST, Kind.QUESTION) and _HEADLESS.match(line.text)
+        return None if line.kind is Kind.REMARK or line.kind in FACTUAL or headless else REASONS[line.kind]
+
+    return _sift(brief, objection)
+
+
+def of_assistant(brief: Brief) -> Extraction:
+    """What the assistant states, for a memory that is the agent's own."""
+
+    def objection(line: Line) -> str | None:
+        if line.from_user:
+            return "The user said it, not the assistant."
+        return None if line.kind in FACTUAL else REASONS[line.kind]
 
     return _sift(brief, objection)
 
@@ -124,7 +152,7 @@ def _is_answer(line: Line, before: Line | None, asked: Line, so_far: list[Line] 
 
 def _sift(brief: Brief, objection: Objection, *, in_context: bool = False) -> Extraction:
     """`in_context` also keeps what says little alone: a bare answer, or "It is broken" after a fact."""
-    items = list(read(brief))
+    items = list(admitted(brief))
     statements = _Statements(taken_keys(brief))
     answers: dict[Line, list[Line]] = {}
     reasons: dict[Line, str] = {}

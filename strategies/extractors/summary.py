@@ -10,7 +10,8 @@ from strategies.extractors import words
 from strategies.extractors.cues import names_something
 from strategies.extractors.echoes import Known
 from strategies.extractors.kinds import ECHO, REASONS, REPEATED, TAKEN, Kind
-from strategies.extractors.reading import Key, Line, left_out, read, taken_keys
+from strategies.extractors.reading import Key, Line, left_out, taken_keys
+from strategies.extractors.rules import admitted
 from strategies.extractors.sentences import joined, size
 
 _SHORTEST = 160
@@ -32,7 +33,7 @@ _OVERHEAD = 40
 
 
 def summarise(brief: Brief) -> Extraction:
-    items = list(read(brief))
+    items = list(admitted(brief))
     lines = [item for item in items if isinstance(item, Line)]
     taken, known = taken_keys(brief), Known(brief)
     if sum(size(line.text) for line in lines) < _SHORTEST:

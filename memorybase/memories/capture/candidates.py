@@ -79,10 +79,7 @@ class Drafter:
         }
         if model:
             source["model"] = model
-        given = {
-            name: getattr(self.request, name)
-            for name in ("user_id", "agent_id", "session_id", "tags", "metadata")
-        }
+        given = self.request.labels
         at = max(utterance.at for utterance in sources)
         draft = Draft.model_construct(content=text, type=_TYPES[strategy.type], created_at=at, **given)
         memory = build(self.scope.base, draft, source=source, strategy_id=strategy.id)

@@ -18,12 +18,19 @@ from memorybase.jobs.models import Job
 from memorybase.jobs.queue import enqueue
 from memorybase.jobs.run import Run, handler
 from memorybase.memories.capture.candidates import Candidate, Drafter
+from memorybase.memories.capture.directed import harvest_directed
 from memorybase.memories.capture.extracting import Harvest, Strategy, by_extractors, by_llm
 from memorybase.memories.capture.judging import Judge
 from memorybase.memories.capture.ledger import Ledger
 from memorybase.memories.capture.marks import Scope, keys_of
 from memorybase.memories.capture.nearby import refresh
-from memorybase.memories.capture.requests import CaptureRequest, TransferRequest, TrialRequest, read_payload
+from memorybase.memories.capture.requests import (
+    CaptureRequest,
+    DirectedRequest,
+    TransferRequest,
+    TrialRequest,
+    read_payload,
+)
 from memorybase.memories.capture.result import describe_usage, left_out, report
 from memorybase.memories.capture.settling import Settlement
 from memorybase.memories.capture.transfers import harvest_session
@@ -77,7 +84,7 @@ class _Capture:
         self.run = run
         self.request = read_payload(job.payload)
         self.base = job.base or MemoryBase(active_embedding=profiles.FAST.name)
-        self.scope = Scope(self.base, job.user_id, job.agent_id)
+        self.scope = Scope(self.base, job.user_id, job.agent_id, self.request.within)
         self.said = [message.utterance(job.created_at) for message in self.request.sources]
         self.llm = llm.Llm(self.report) if llm.is_configured() else None
         self.embed = lru_cache(_MOST_VECTORS)(self._embed)
@@ -104,6 +111,8 @@ class _Capture:
         return profiles.FAST.encoder.passage(text)
 
     def harvest(self) -> Harvest:
+        if isinstance(self.request, DirectedRequest):
+            return harvest_directed(self.base, self.request, self.said, self._extract, self.embed)
         if not isinstance(self.request, TransferRequest):
             return self._extract()
         if reason := self.request.reason:

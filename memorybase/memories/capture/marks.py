@@ -6,7 +6,7 @@ every embedding profile. Memories get their marks at the next capture, whichever
 
 import hashlib
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
@@ -41,16 +41,21 @@ def keys_of(parts: Iterable[Statement]) -> set[str]:
 
 @dataclass(frozen=True)
 class Scope:
-    """For one job. `parts` takes a text apart, once."""
+    """For one job. `within` narrows it by more columns. `parts` takes a text apart, once."""
 
     base: MemoryBase
     user_id: str | None
     agent_id: str | None
+    within: Mapping[str, str | None] = field(default_factory=dict)
     parts: Callable[[str], list[Statement]] = field(default_factory=lambda: lru_cache(200_000)(statements))
+
+    @property
+    def columns(self) -> dict[str, str | None]:
+        return {"user_id": self.user_id, "agent_id": self.agent_id, **self.within}
 
     def memories(self) -> QuerySet[Memory]:
         """A turn is a record of what was said, and is never a repeat or out of date."""
-        own = Memory.objects.filter(base_id=self.base.id, user_id=self.user_id, agent_id=self.agent_id)
+        own = Memory.objects.filter(base_id=self.base.id, **self.columns)
         return own.filter(unexpired()).exclude(Q(type=MemoryType.TURN) | Q(state=State.ARCHIVED))
 
     def changed_since(self, revision: int) -> QuerySet[Memory]:
@@ -91,9 +96,10 @@ class Scope:
         rank = Window(
             RowNumber(), partition_by="digest", order_by=[F("memory__state"), F("memory_id").desc()]
         )
+        own = Mark.objects.filter(**{f"memory__{name}": value for name, value in self.within.items()})
         rows: set[int] = set()
         for digests in batches(map(self._digest, keys)):
-            marks = Mark.objects.filter(digest__in=digests).annotate(rank=rank).filter(rank__lte=MOST_RIVALS)
+            marks = own.filter(digest__in=digests).annotate(rank=rank).filter(rank__lte=MOST_RIVALS)
             rows.update(marks.values_list("memory_id", flat=True))
         return rows
 

@@ -47,7 +47,7 @@ def near(
     if not base.revision:
         return []
     query = Query(text[:_LONGEST_QUERY], Cutoff(depth, 0), user_id=scope.user_id, agent_id=scope.agent_id)
-    own = {"user_id": scope.user_id, "agent_id": scope.agent_id} if exact else {}
+    own = scope.columns if exact else {}
     hits = _hits(base, query, vector)
     wanted = [m for m in hits if m.type != MemoryType.TURN and all(getattr(m, k) == own[k] for k in own)]
     # A filter reads the whole scope, so it is used only when other memories crowded these out.

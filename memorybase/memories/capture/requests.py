@@ -4,7 +4,7 @@ from pydantic import Field, model_validator
 
 from memorybase import limits
 from memorybase.errors import Invalid
-from memorybase.inputs import Label, Metadata, Scoped, Tags, parse
+from memorybase.inputs import Label, Metadata, Scoped, Tags, Time, parse
 from memorybase.memories.messages import Message
 from memorybase.memories.strategies import ListedStrategy
 from strategies.models import StrategyType
@@ -13,6 +13,7 @@ from strategies.models import StrategyType
 class CaptureRequest(Scoped):
     messages: Annotated[list[Message], Field(max_length=limits.BATCH)]
     session_id: Label | None = None
+    app_id: Label | None = None
     tags: Tags = []
     metadata: Metadata = {}
     dry_run: bool = Field(False, description="Say what would be kept and skipped, and store nothing.")
@@ -21,6 +22,32 @@ class CaptureRequest(Scoped):
     def sources(self) -> list[Message]:
         """All that a memory may come from."""
         return self.messages
+
+    @property
+    def within(self) -> dict[str, str | None]:
+        """What a memory must share with it, beside the scope, to be repeated or contradicted."""
+        return {"app_id": self.app_id}
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """What goes on each new memory."""
+        names = ("user_id", "agent_id", "session_id", "app_id", "tags", "metadata")
+        return {name: getattr(self, name) for name in names}
+
+
+class DirectedRequest(CaptureRequest):
+    """An add in mem0's protocol: each session has memories of its own, and `instructions` steer it."""
+
+    instructions: str | None
+    expires_at: Time | None = None
+
+    @property
+    def within(self) -> dict[str, str | None]:
+        return {**super().within, "session_id": self.session_id}
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        return {**super().labels, "expires_at": self.expires_at}
 
 
 class TransferRequest(CaptureRequest):
@@ -52,4 +79,6 @@ class TrialRequest(CaptureRequest):
 def read_payload(payload: dict[str, Any]) -> CaptureRequest:
     if "policy" in payload:
         return parse(TransferRequest, payload)
+    if "instructions" in payload:
+        return parse(DirectedRequest, payload)
     return parse(TrialRequest if "strategies" in payload else CaptureRequest, payload)
