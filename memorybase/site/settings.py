@@ -65,6 +65,7 @@ FILE_UPLOAD_TEMP_DIR = UPLOAD_DIR
 
 INSTALLED_APPS = [
     "memorybase.site",
+    "memorybase.compat",
     "memorybase.dashboard",
     "memorybase.api",
     "memorybase.transfer",

@@ -1,0 +1,110 @@
+"""The record of adds and bulk deletions, which mem0's clients poll."""
+
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from memorybase.access.caller import one
+from memorybase.bases.models import MemoryBase
+from memorybase.bases.shapes import iso
+from memorybase.compat.door import Body, Door, id_of
+from memorybase.compat.models import Event
+from memorybase.compat.requests import Call, Paged
+from memorybase.compat.shapes import describe, ids_of
+from memorybase.jobs.models import Job
+
+ADDED, KNOWN, REPLACED = "ADD", "NOOP", "DELETE"
+_KEPT = timedelta(days=7)
+_PAGE = 100
+_STATUSES: dict[str, str] = {
+    Job.State.QUEUED: "PENDING",
+    Job.State.RUNNING: "RUNNING",
+    Job.State.SUCCEEDED: "SUCCEEDED",
+    Job.State.FAILED: "FAILED",
+    Job.State.CANCELLED: "FAILED",
+}
+
+
+@transaction.atomic
+def record(
+    base: MemoryBase, kind: str, ids: Mapping[str, Any], outcomes: Iterable[tuple[str, str]] = ()
+) -> Event:
+    """An event that is over already. One with a job lasts as long as the job does."""
+    Event.objects.filter(job=None, created_at__lt=timezone.now() - _KEPT).delete()
+    return Event.objects.create(base=base, kind=kind, outcomes=list(outcomes), **ids)
+
+
+def status(event: Event) -> str:
+    return _STATUSES[event.job.state] if event.job else "SUCCEEDED"
+
+
+def error(event: Event) -> str | None:
+    if event.job is None or status(event) != "FAILED":
+        return None
+    return event.job.error["detail"] if event.job.error else "The job was cancelled."
+
+
+def _outcomes(event: Event) -> list[tuple[str, str]]:
+    if event.job is None:
+        return list(event.outcomes)
+    result, fates = event.job.result or {}, dict[str, str]()
+    for name, fate in [("memories", ADDED), ("confirmed", KNOWN), ("superseded", REPLACED)]:
+        for memory in result.get(name, []):
+            fates.setdefault(memory["id"], fate)
+    return list(fates.items())
+
+
+def results(event: Event) -> list[Body]:
+    """The memories as they are now, without those that were deleted since."""
+    outcomes = _outcomes(event)
+    found = event.base.memories.filter(id__in=[memory_id for memory_id, _ in outcomes])
+    memories = {str(memory.id): memory for memory in found}
+    return [
+        {**describe(memory), "event": fate, "data": {"memory": memory.content}}
+        for memory_id, fate in outcomes
+        if (memory := memories.get(memory_id))
+    ]
+
+
+def _describe(event: Event) -> Body:
+    started = event.job.created_at if event.job else event.created_at
+    ended = event.job.finished_at if event.job else started
+    return {
+        "id": str(event.id),
+        "event_type": event.kind,
+        "status": status(event),
+        "payload": {name: value for name, value in ids_of(event).items() if value},
+        "metadata": None,
+        "error": error(event),
+        "created_at": iso(started),
+        "updated_at": iso(ended or started),
+        "started_at": iso(started),
+        "completed_at": iso(ended),
+        "latency": (ended - started) / timedelta(milliseconds=1) if ended and event.job else None,
+    }
+
+
+class EventDoor(Door):
+    def events(self) -> QuerySet[Event]:
+        own = self.base.events.filter(**self.caller.scope)
+        return own.select_related("job").defer("job__payload").order_by("-created_at", "id")
+
+
+class Events(EventDoor):
+    def get(self, request: Request) -> Response:
+        """Without the results, of which one event may have a thousand."""
+        events = self.events().defer("job__result", "outcomes")
+        return Response(self.page(events, self.read(Paged), _PAGE, _describe))
+
+
+class OneEvent(EventDoor):
+    def get(self, request: Request, event_id: str) -> Response:
+        self.read(Call)
+        event = one(self.events(), "event", id=id_of(event_id, "event"))
+        return Response({**_describe(event), "results": results(event)})

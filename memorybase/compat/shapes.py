@@ -1,0 +1,55 @@
+"""Memories and their history, as mem0's clients expect them."""
+
+from typing import Any
+from uuid import uuid5
+
+from memorybase.bases.models import Memory, Versioned
+from memorybase.bases.shapes import iso
+from memorybase.compat.values import IDS, last_day
+from memorybase.memories.edit import history
+
+
+def ids_of(owner: object) -> dict[str, str | None]:
+    """mem0 calls a run's id `run_id` in some answers and `session_id` in others."""
+    return {name: getattr(owner, column) for name, column in {**IDS, "session_id": "session_id"}.items()}
+
+
+def _categories(version: Versioned) -> list[str]:
+    return list(dict.fromkeys(filter(None, [version.category, *version.tags])))
+
+
+def describe(memory: Memory) -> dict[str, Any]:
+    return {
+        "id": str(memory.id),
+        "memory": memory.content,
+        **ids_of(memory),
+        "metadata": memory.metadata,
+        "categories": _categories(memory),
+        "created_at": iso(memory.created_at),
+        "updated_at": iso(memory.updated_at),
+        "expiration_date": last_day(memory.expires_at),
+        "replaced_by": str(memory.superseded_by) if memory.superseded_by else None,
+        "lifecycle_state": memory.state,
+    }
+
+
+def describe_history(memory: Memory) -> list[dict[str, Any]]:
+    """Oldest first."""
+    versions = history(memory)
+    said = [{"role": m.get("role"), "content": m.get("content")} for m in memory.source.get("messages") or []]
+    return [
+        {
+            "id": str(uuid5(memory.id, str(version.version))),
+            "memory_id": str(memory.id),
+            "event": "UPDATE" if version.version > 1 else "ADD",
+            "input": [] if version.version > 1 else said,
+            "old_memory": before.content if before else None,
+            "new_memory": version.content,
+            **ids_of(memory),
+            "metadata": version.metadata,
+            "categories": _categories(version),
+            "created_at": iso(version.updated_at),
+            "updated_at": iso(version.updated_at),
+        }
+        for before, version in zip([None, *versions], versions, strict=False)
+    ]

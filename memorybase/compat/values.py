@@ -1,0 +1,66 @@
+"""Ids and times as mem0's clients write them."""
+
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Annotated
+from uuid import UUID
+
+from pydantic import AfterValidator, BeforeValidator
+
+from memorybase.inputs import Label, Time
+
+ANY = "*"
+# mem0's name for each id, and our column.
+IDS = {"user_id": "user_id", "agent_id": "agent_id", "app_id": "app_id", "run_id": "session_id"}
+TICK = timedelta(microseconds=1)
+DAY = timedelta(days=1)
+
+
+def _number_as_text(value: object) -> object:
+    return str(value) if type(value) is int else value
+
+
+def _not_any(name: str) -> str:
+    if name == ANY:
+        raise ValueError("Must not be *, which means every id in a filter")
+    return name
+
+
+def as_id(text: str) -> UUID | None:
+    """What is no UUID names nothing here."""
+    with suppress(ValueError):
+        return UUID(text)
+    return None
+
+
+def as_day(value: object) -> date | None:
+    """The date, if the value has no time of day."""
+    with suppress(ValueError):
+        return date.fromisoformat(value) if isinstance(value, str) and "-" in value else None
+    return None
+
+
+def _from_unix(value: object) -> object:
+    is_number = type(value) in (int, float) or (isinstance(value, str) and value.isdecimal())
+    if not (is_number and isinstance(value, int | float | str)):
+        return value
+    try:
+        return datetime.fromtimestamp(float(value), UTC)
+    except (ValueError, OverflowError, OSError):
+        raise ValueError("Must be a Unix time in seconds, or an ISO 8601 time") from None
+
+
+def _through_its_day(value: object) -> object:
+    day = as_day(value)
+    return datetime.combine(day, time(), UTC) + DAY if day and day < date.max else value
+
+
+def last_day(expires_at: datetime | None) -> str | None:
+    """A memory's `expiration_date`: the last day on which it can be found."""
+    return (expires_at - TICK).date().isoformat() if expires_at else None
+
+
+Name = Annotated[Label, BeforeValidator(_number_as_text)]
+OwnName = Annotated[Name, AfterValidator(_not_any)]
+Moment = Annotated[Time, BeforeValidator(_from_unix)]
+Expiry = Annotated[Moment, BeforeValidator(_through_its_day)]
