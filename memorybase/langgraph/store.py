@@ -95,10 +95,10 @@ class MemorybaseStore(BaseStore):
 
     def sweep_ttl(self) -> int:
         """Deletes the items that have expired, which are hidden already. Returns how many."""
-        return sum(self._forget(kept) for kept in self._under((), expired="true"))
+        return sum(self._forget(kept) for kept in self._under((), expired=True))
 
     def _sweep_if_due(self) -> None:
-        minutes = self.ttl_config and self.ttl_config.get("sweep_interval_minutes")
+        minutes = self.ttl_config.get("sweep_interval_minutes") if self.ttl_config else None
         if minutes and time.monotonic() >= self._next_sweep:
             self._next_sweep = time.monotonic() + 60 * minutes
             self.sweep_ttl()
@@ -125,14 +125,16 @@ class MemorybaseStore(BaseStore):
             if is_agents and user_id and self._owner(kept.item.namespace) in (None, user_id):
                 yield kept
 
-    def _under(self, prefix: Namespace, *, at_first: int = limits.PAGE, **filters: str) -> Iterator[Kept]:
+    def _under(
+        self, prefix: Namespace, *, at_first: int = limits.PAGE, expired: bool = False
+    ) -> Iterator[Kept]:
         user_id = None if self._spans_users(prefix) else self._owner(prefix)
         tag = items.tag_of(prefix)
-        return self._own(self._rest.listed(at_first=at_first, user_id=user_id, tag=tag, **filters))
+        return self._own(self._rest.listed(at_first=at_first, user_id=user_id, tag=tag, expired=expired))
 
-    def _find(self, op: GetOp | PutOp, **filters: str) -> Kept | None:
+    def _find(self, op: GetOp | PutOp, *, expired: bool = False) -> Kept | None:
         key = items.key_of(op.namespace, op.key)
-        memories = self._rest.listed(key=key, user_id=self._owner(op.namespace), **filters)
+        memories = self._rest.listed(key=key, user_id=self._owner(op.namespace), expired=expired)
         return next(self._own(memories), None)
 
     def _draft(self, op: PutOp) -> Json:
@@ -152,7 +154,7 @@ class MemorybaseStore(BaseStore):
         return self._change("DELETE", kept, unless=[404])
 
     def _delete(self, op: PutOp) -> None:
-        if kept := self._find(op) or self._find(op, expired="true"):
+        if kept := self._find(op) or self._find(op, expired=True):
             self._forget(kept)
 
     def _renew(self, found: Iterable[Kept]) -> None:

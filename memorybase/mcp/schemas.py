@@ -35,5 +35,7 @@ def of_answer(kind: type) -> dict[str, Any]:
 
 
 def of_arguments(kind: type[Input], *, hidden: Collection[str]) -> dict[str, Any]:
+    """The required ones come first."""
     schema = of_answer(kind)
-    return schema | {"properties": {n: of for n, of in schema["properties"].items() if n not in hidden}}
+    names = [*schema.get("required", []), *(name for name in schema["properties"] if name not in hidden)]
+    return schema | {"properties": {name: schema["properties"][name] for name in names}}
