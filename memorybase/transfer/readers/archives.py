@@ -1,0 +1,98 @@
+"""Unpacks zip and gzip files as streams, and stops at the limit whatever their headers claim."""
+
+import gzip
+import io
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from memorybase import limits
+from memorybase.transfer.readers.reading import Unreadable
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+UNPACKED_BYTES = 4 * limits.GIB
+# zipfile holds its whole table of contents in memory, at about ten times this.
+_DIRECTORY_BYTES = 8 * limits.MIB
+_DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, UnicodeDecodeError)
+
+
+def _too_large() -> Unreadable:
+    return Unreadable(
+        f"The archive unpacks to more than the limit of {UNPACKED_BYTES // limits.GIB} GiB. Split it.",
+        code="too_large",
+    )
+
+
+def _damaged(cause: object) -> Unreadable:
+    return Unreadable(f"The archive is cut off or damaged ({cause}). Download or make it again.")
+
+
+class _Bounded(io.RawIOBase):
+    def __init__(self, packed: IO[bytes] | gzip.GzipFile) -> None:
+        self._packed, self._left = packed, UNPACKED_BYTES
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer)
+        try:
+            data = self._packed.read(len(view))
+        except _DAMAGE as error:
+            raise _damaged(error) from None
+        self._left -= len(data)
+        if self._left < 0:
+            raise _too_large()
+        view[: len(data)] = data
+        return len(data)
+
+
+class _Directory(io.BufferedReader):
+    """zipfile reads the table of contents in one call, and everything else in small pieces."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is not None and size > _DIRECTORY_BYTES:
+            raise Unreadable("The archive holds too many files. Unpack it, and import the one with memories.")
+        return super().read(size)
+
+
+@contextmanager
+def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
+    """zipfile never gives more of a member than its header states, so the stated sizes bound the real ones."""
+    with _Directory(io.FileIO(path)) as file:
+        try:
+            archive = zipfile.ZipFile(file)
+        except (*_DAMAGE, NotImplementedError, OSError) as error:
+            raise _damaged(error) from None
+        with archive:
+            if sum(member.file_size for member in archive.infolist()) > UNPACKED_BYTES:
+                raise _too_large()
+            yield archive
+
+
+@contextmanager
+def open_member(archive: zipfile.ZipFile, name: str) -> Iterator[IO[bytes]]:
+    """Damage that shows while it is read is raised as `Unreadable`. An absent member is a `KeyError`."""
+    member = archive.getinfo(name)
+    if member.flag_bits & 1:
+        raise Unreadable("The archive has a password. Unpack it, and import the file inside.")
+    # zipfile unpacks the other methods with no bound on memory.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise Unreadable("The archive is packed by a rare method. Unpack it, and import the file inside.")
+    try:
+        packed = archive.open(member)
+    except (*_DAMAGE, NotImplementedError, OSError) as error:
+        raise _damaged(error) from None
+    with packed, io.BufferedReader(_Bounded(packed), 64 * limits.KIB) as file:
+        yield file
+
+
+@contextmanager
+def open_gzip(packed: IO[bytes]) -> Iterator[IO[bytes]]:
+    with gzip.GzipFile(fileobj=packed) as raw, io.BufferedReader(_Bounded(raw), 64 * limits.KIB) as file:
+        yield file

@@ -1,0 +1,35 @@
+"""What every reader gives: a file as rows that can be read again and again."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from memorybase.errors import Problem
+
+DateOrder = Literal["day-first", "month-first"]
+
+
+class Unreadable(Problem):
+    code = "unreadable_file"
+
+
+@dataclass(slots=True)
+class Row:
+    """`raw` is the row as the file has it. A row has either `fields` or a `fault`."""
+
+    position: str
+    raw: object
+    kind: Literal["memory", "session"] = "memory"
+    fields: dict[str, Any] | None = None
+    source_id: str | None = None
+    fault: str | None = None
+
+
+@dataclass
+class Reading:
+    """`warnings` is complete once `rows()` has been read to its end."""
+
+    format: str
+    title: str
+    rows: Callable[[], Iterator[Row]]
+    warnings: list[str] = field(default_factory=list)
