@@ -1,23 +1,46 @@
-"""Reads the memories of a file, whatever wrote it."""
+"""Reads the memories of a file, whatever wrote it. The format is told from the content."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
-from memorybase.transfer import json_array
-from memorybase.transfer.readers.reading import DateOrder, Reading, Row, Unreadable
+from memorybase.transfer.readers import delimited, listings, products, texts, workbooks
+from memorybase.transfer.readers.document import document_of, joined, strings_of
+from memorybase.transfer.readers.passes import Rows, reading_of
+from memorybase.transfer.readers.reading import DateOrder, Reading, Row, Unreadable, unrecognised
+from memorybase.transfer.readers.source import Source, members_of, sources_of
 
 __all__ = ["DateOrder", "Reading", "Row", "Unreadable", "open_file"]
 
+products.load()
+
+
+def _structured(source: Source) -> tuple[str, str, Rows] | None:
+    if document := document_of(source):
+        return listings.reader_for(document)
+    if table := delimited.reader_for(source):
+        return table
+    return listings.reader_for(document) if (document := strings_of(source)) else None
+
+
+def _reader_for(sources: list[Source]) -> tuple[str, str, Rows]:
+    if len(sources) > 1:
+        parts = [document for source in sources if (document := document_of(source))]
+        if len(parts) < len(sources):
+            raise unrecognised("A part of the archive is empty or is not JSON. Download it again.")
+        return listings.reader_for(joined(parts))
+    source = sources[0]
+    if not source.head:
+        raise Unreadable("The file is empty.")
+    fenced = texts.fenced_data(source)
+    return _structured(source) or (fenced and _structured(fenced)) or texts.reader_for(source)
+
 
 def open_file(path: Path, *, date_order: DateOrder | None = None) -> Reading:
-    def rows() -> Iterator[Row]:
-        try:
-            for number, item in enumerate(json_array.read_items(path), start=1):
-                if isinstance(item, dict):
-                    yield Row(f"row {number}", item, fields={k: v for k, v in item.items() if k != "base"})
-                else:
-                    yield Row(f"row {number}", item, fault="Must be a JSON object with a content field.")
-        except json_array.Unreadable as problem:
-            raise Unreadable(problem.detail) from None
-
-    return Reading("json", "Memorybase (JSON)", rows)
+    members = members_of(path)
+    if members and workbooks.MARK in members:
+        return reading_of(*workbooks.reader_for(path), order=date_order, known_warnings=[])
+    sources = sources_of(path, members)
+    guesses = [
+        f"The file is not UTF-8, and was read as {encoding}. If its letters look wrong, save it as UTF-8."
+        for encoding in sorted({source.encoding for source in sources if not source.is_sure})
+    ]
+    return reading_of(*_reader_for(sources), order=date_order, known_warnings=guesses)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from memorybase import limits
-from memorybase.transfer.readers.reading import Unreadable
+from memorybase.transfer.readers.reading import Unreadable, too_large
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -18,13 +18,12 @@ if TYPE_CHECKING:
 UNPACKED_BYTES = 4 * limits.GIB
 # zipfile holds its whole table of contents in memory, at about ten times this.
 _DIRECTORY_BYTES = 8 * limits.MIB
-_DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, UnicodeDecodeError)
+DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, UnicodeDecodeError)
 
 
 def _too_large() -> Unreadable:
-    return Unreadable(
-        f"The archive unpacks to more than the limit of {UNPACKED_BYTES // limits.GIB} GiB. Split it.",
-        code="too_large",
+    return too_large(
+        f"The archive unpacks to more than the limit of {UNPACKED_BYTES // limits.GIB} GiB. Split it."
     )
 
 
@@ -43,7 +42,7 @@ class _Bounded(io.RawIOBase):
         view = memoryview(buffer)
         try:
             data = self._packed.read(len(view))
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise _damaged(error) from None
         self._left -= len(data)
         if self._left < 0:
@@ -63,11 +62,11 @@ class _Directory(io.BufferedReader):
 
 @contextmanager
 def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
-    """zipfile never gives more of a member than its header states, so the stated sizes bound the real ones."""
+    """zipfile gives no more of a member than its header states, so the stated sizes bound the real ones."""
     with _Directory(io.FileIO(path)) as file:
         try:
             archive = zipfile.ZipFile(file)
-        except (*_DAMAGE, NotImplementedError, OSError) as error:
+        except (*DAMAGE, NotImplementedError, OSError) as error:
             raise _damaged(error) from None
         with archive:
             if sum(member.file_size for member in archive.infolist()) > UNPACKED_BYTES:
@@ -75,18 +74,22 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
             yield archive
 
 
-@contextmanager
-def open_member(archive: zipfile.ZipFile, name: str) -> Iterator[IO[bytes]]:
-    """Damage that shows while it is read is raised as `Unreadable`. An absent member is a `KeyError`."""
-    member = archive.getinfo(name)
+def require_plain(member: zipfile.ZipInfo) -> None:
     if member.flag_bits & 1:
         raise Unreadable("The archive has a password. Unpack it, and import the file inside.")
     # zipfile unpacks the other methods with no bound on memory.
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise Unreadable("The archive is packed by a rare method. Unpack it, and import the file inside.")
+
+
+@contextmanager
+def open_member(archive: zipfile.ZipFile, name: str) -> Iterator[IO[bytes]]:
+    """Damage that shows while it is read is raised as `Unreadable`. An absent member is a `KeyError`."""
+    member = archive.getinfo(name)
+    require_plain(member)
     try:
         packed = archive.open(member)
-    except (*_DAMAGE, NotImplementedError, OSError) as error:
+    except (*DAMAGE, NotImplementedError, OSError) as error:
         raise _damaged(error) from None
     with packed, io.BufferedReader(_Bounded(packed), 64 * limits.KIB) as file:
         yield file

@@ -33,3 +33,19 @@ class Reading:
     title: str
     rows: Callable[[], Iterator[Row]]
     warnings: list[str] = field(default_factory=list)
+
+
+class BadRow(Exception):
+    """One row cannot be read. The rest of the file can."""
+
+
+def unrecognised(cause: str) -> Unreadable:
+    return Unreadable(cause, code="unrecognised_file")
+
+
+def too_large(cause: str) -> Unreadable:
+    return Unreadable(cause, code="too_large")
+
+
+def cut_off(cause: str) -> Unreadable:
+    return Unreadable(f"The file is cut off: {cause}. Nothing was imported.")

@@ -1,0 +1,233 @@
+"""Turns an object with any names into a memory's fields. What has no field goes into the metadata."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from pydantic import ValidationError
+
+from memorybase import limits
+from memorybase.transfer.readers.ledger import digest
+from memorybase.transfer.readers.names import OWN_FIELDS, bare, sort_names
+from memorybase.transfer.readers.passes import Pass
+from memorybase.transfer.readers.reading import BadRow, Row
+from memorybase.transfer.records import Record
+
+Item = dict[str, Any]
+
+NO_DATE = frozenset(("unknown", "undated", "no date", "date unknown", "n/a", "none", "null", "nat", "-", "?"))
+_SCOPE = ("user_id", "agent_id", "session_id")
+_OWN = frozenset(OWN_FIELDS)
+_BETWEEN_TAGS = re.compile("[,;，；、]")
+# A UUID, a hash or the like: no other file has it for another memory.
+_UNIQUE_ID = re.compile(r"(?=.*\d)[\w:-]{16,}")
+_FEW_NAMES = 100
+_LONG_VECTOR = 64
+
+_sorted_names = lru_cache(maxsize=256)(sort_names)
+
+
+def is_absent(value: object) -> bool:
+    if isinstance(value, str):
+        return not value or value.isspace()
+    return value is None or value == [] or value == {}
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, list) and not any(isinstance(part, list | dict) for part in value):
+        return ", ".join(as_text(part) for part in value if not is_absent(part))
+    return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def as_pairs(item: Mapping[str, Any]) -> str:
+    return "; ".join(f"{name}: {as_text(value)}" for name, value in item.items() if not is_absent(value))
+
+
+def decoded(value: Any) -> Any:
+    """A cell may hold a JSON array or object."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value, strict=False)
+    return value
+
+
+def without(item: Item, *names: str) -> Item:
+    return {name: value for name, value in item.items() if name not in names}
+
+
+def put(metadata: Item, name: str, value: object) -> None:
+    """Nothing that is there is overwritten."""
+    while metadata.setdefault(name, value) != value and metadata[name] is not value:
+        name += "_"
+
+
+def merged(first: Item, second: Item) -> Item:
+    both = {name: value for name, value in first.items() if not is_absent(value)}
+    for name, value in second.items():
+        if not is_absent(value):
+            put(both, name, value)
+    return both
+
+
+def names_in(item: Item) -> dict[str, list[str]]:
+    return _sorted_names(tuple(item)) if len(item) <= _FEW_NAMES else sort_names(item)
+
+
+def has_text(item: object) -> bool:
+    names = names_in(item).get("content", ()) if isinstance(item, dict) else ()
+    return isinstance(item, dict) and any(isinstance(item[name], str) for name in names)
+
+
+def _fits(field: str, value: object) -> bool:
+    try:
+        Record.model_validate({"content": "x", field: value})
+    except ValidationError:
+        return False
+    return True
+
+
+def _tags(value: object, *, split: bool = True) -> Iterator[str]:
+    value = decoded(value)
+    if isinstance(value, list):
+        for tag in value:
+            yield from _tags(tag.get("name", tag) if isinstance(tag, dict) else tag, split=False)
+    elif isinstance(value, str) and split:
+        # As pandas writes a list into a cell.
+        listed = re.findall(r"'([^']*)'", value) if value.startswith("['") else None
+        yield from filter(None, map(str.strip, listed or _BETWEEN_TAGS.split(value)))
+    elif not is_absent(value):
+        yield as_text(value)
+
+
+class _Mapping:
+    """Takes the fields out of `rest`, one by one."""
+
+    def __init__(self, item: Item, position: str, this: Pass) -> None:
+        self.names, self.position, self.this = names_in(item), position, this
+        self.rest = {name: value for name, value in item.items() if not is_absent(value)}
+        self.in_our_names = "content" in item and _OWN.issuperset(item)
+        self.metadata: Item = {}
+        for name in self.offered("metadata"):
+            if isinstance(metadata := decoded(self.rest[name]), dict):
+                self.metadata = merged(self.metadata, metadata) if self.metadata else dict(metadata)
+                del self.rest[name]
+
+    def offered(self, field: str) -> list[str]:
+        return [name for name in self.names[field] if name in self.rest] if field in self.names else []
+
+    def label(self, field: str) -> str | None:
+        for name in self.offered(field):
+            value = self.rest[name]
+            if isinstance(value, str | int | float) and not isinstance(value, bool):
+                del self.rest[name]
+                # pandas makes floats of a column of ids with gaps, and NaN of the gaps.
+                text = as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
+                return text if value == value else None
+            if field in _SCOPE and isinstance(value, dict) and isinstance(value.get("id"), str | int):
+                return as_text(value["id"])
+            if field in _SCOPE:
+                # Without its owner, a memory would be shown to everyone.
+                raise BadRow(f"{name}: Must be a string or a number.")
+        return None
+
+    def inner(self, *names: str) -> Any:
+        found = (value for name, value in self.metadata.items() if bare(name) in names)
+        return next((value for value in found if not is_absent(value)), None)
+
+    def content(self) -> str:
+        for name in self.offered("content"):
+            if bare(name) == "value" and (key := self.label("key")):
+                return f"{key}: {as_text(self.rest.pop(name))}"
+            if isinstance(self.rest[name], str):
+                return as_text(self.rest.pop(name))
+        if names := self.names.get("content"):
+            raise BadRow(f"{names[0]}: Must {'be text' if self.offered('content') else 'not be empty'}.")
+        found = ", ".join(name[:40] for name in list(self.rest)[:10]) or "nothing"
+        raise BadRow(f"It has no field called content, memory or text. It has: {found}.")
+
+    def time(self, field: str) -> str | None:
+        for name in self.offered(field):
+            value = self.rest.pop(name)
+            if isinstance(value, str) and bare(name) == "date":
+                clock = next((n for n in self.offered(field) if bare(n) == "time"), None)
+                value += f" {self.rest.pop(clock)}" if clock else ""
+            if value == value and not (isinstance(value, str) and value.strip().lower() in NO_DATE):
+                return self.this.time(name, value, self.position)
+        if field == "created_at" and (value := self.inner("createdat", "timestamp")):
+            with suppress(BadRow):
+                return self.this.time(field, value, self.position)
+        return None
+
+    def fitting(self, field: str) -> Any:
+        """Another product's `type` or `state` may mean anything."""
+        for name in self.offered(field):
+            value = self.rest[name]
+            if isinstance(value, str):
+                value = value.strip().lower()
+                with suppress(ValueError):
+                    value = float(value.replace(",", ".")) if field == "importance" else value
+            if value != value or _fits(field, value):
+                del self.rest[name]
+                return value
+        return None
+
+    def tags(self, category: str | None) -> list[str]:
+        tags = [tag for name in self.offered("tags") for tag in _tags(self.rest.pop(name))]
+        tags += [*_tags(category, split=False), *_tags(self.inner("tags"))]
+        tags += [tag for name in self.offered("category") for tag in _tags(self.rest.pop(name))]
+        tags = list(dict.fromkeys(tags))
+        if len(tags) > limits.TAGS:
+            put(self.metadata, "more_tags", tags[limits.TAGS :])
+        return tags[: limits.TAGS]
+
+    def fields(self) -> Item:
+        fields: Item = {"content": self.content(), "category": self.label("category")}
+        fields["tags"] = self.tags(fields["category"]) or None
+        for field in _SCOPE:
+            fields[field] = self.label(field)
+            if not fields[field] and self.metadata:
+                inner = self.inner(bare(field))
+                fields[field] = as_text(inner) if isinstance(inner, str | int) else None
+        fields |= {field: self.time(field) for field in ("created_at", "updated_at", "expires_at")}
+        fields |= {field: self.fitting(field) for field in ("type", "state", "importance")}
+        if self.in_our_names:
+            ours = [name for name, value in self.rest.items() if _fits(name, value)]
+            fields |= {name: self.rest.pop(name) for name in ours}
+        for name in self.offered("vector"):
+            if isinstance(vector := decoded(self.rest[name]), list) and len(vector) >= _LONG_VECTOR:
+                del self.rest[name]
+                self.this.warn("The file's vectors were left out. The base makes its own from the text.")
+        return {field: value for field, value in fields.items() if value is not None}
+
+
+def _source_id(given: str, fields: Item, product: str | None) -> str:
+    if _UNIQUE_ID.fullmatch(given[: limits.LABEL]):
+        return given if len(given) <= limits.LABEL // 2 else digest(given)
+    # Row numbers and short names come again in other files, for other memories.
+    mark = fields.get("created_at") or (None if product else fields["content"])
+    return digest(product, given, fields.get("user_id"), fields.get("agent_id"), mark)
+
+
+def memory_row(
+    item: Item, position: str, this: Pass, *, raw: object = None, product: str | None = None
+) -> Row:
+    """`raw` is for an item that is not as the file has it. A `product` keeps its ids apart from others'."""
+    raw = item if raw is None else raw
+    try:
+        mapping = _Mapping(item, position, this)
+        fields = mapping.fields()
+        given = mapping.label("id")
+        for name, value in [*mapping.rest.items(), ("source_id", given)]:
+            # NaN is how pandas writes a gap.
+            if value is not None and value == value:
+                put(mapping.metadata, name.strip(), value)
+    except BadRow as fault:
+        return Row(position, raw, fault=str(fault))
+    except RecursionError:
+        return Row(position, None, fault="It is nested too deeply.")
+    if mapping.metadata:
+        fields["metadata"] = mapping.metadata
+    return Row(position, raw, fields=fields, source_id=_source_id(given, fields, product) if given else None)

@@ -1,0 +1,58 @@
+"""Rows of Memorybase's own exports. Nothing in them is trimmed or reinterpreted."""
+
+from contextlib import suppress
+from typing import Any
+
+from memorybase.transfer.readers.cells import unguard
+from memorybase.transfer.readers.fields import Item, decoded, is_absent, put
+from memorybase.transfer.readers.names import OWN_FIELDS, TIMES, bare
+from memorybase.transfer.readers.passes import Pass
+from memorybase.transfer.readers.reading import BadRow, Row
+
+_FIELDS = frozenset(OWN_FIELDS)
+_BY_BARE_NAME = {bare(name): name for name in (*OWN_FIELDS, "base")}
+_MARKS = frozenset(("content", "source", "version", "confirmations"))
+_NUMBERS = {"importance": float, "version": int, "confirmations": int}
+
+
+def is_own(item: Item) -> bool:
+    return item.keys() >= _MARKS
+
+
+def own_columns(header: list[str]) -> list[str] | None:
+    columns = [_BY_BARE_NAME.get(bare(name), name) for name in header]
+    return columns if _MARKS.issubset(columns) else None
+
+
+def from_cells(columns: list[str], cells: list[str]) -> Item:
+    """A cell that cannot be converted stays text, and is then rejected under its column's name."""
+    item: dict[str, Any] = {name: cell for name, cell in zip(columns, cells, strict=False) if cell}
+    for name, cell in item.items():
+        if "'" in cell:
+            item[name] = unguard(cell, first=name == "content")
+    for name in item.keys() & ("metadata", "source", "tags"):
+        item[name] = decoded(item[name])
+    if isinstance(item.get("tags"), str):
+        item["tags"] = [tag.strip() for tag in item["tags"].split(",") if tag.strip()]
+    for name in item.keys() & _NUMBERS:
+        with suppress(ValueError):
+            item[name] = _NUMBERS[name](item[name].replace(",", "."))
+    return item
+
+
+def own_row(item: Item, position: str, this: Pass) -> Row:
+    fields = dict(item)
+    fields.pop("base", None)
+    if not _FIELDS.issuperset(fields) and isinstance(metadata := fields.get("metadata") or {}, dict):
+        fields["metadata"] = dict(metadata)
+        for name in [name for name in fields if name not in _FIELDS]:
+            if not is_absent(value := fields.pop(name)):
+                put(fields["metadata"], name, value)
+    for name in TIMES:
+        value = fields.get(name)
+        if value and not (isinstance(value, str) and value[-1] == "Z" and value[4:11:3] == "--T"):
+            try:
+                fields[name] = this.time(name, value, position)
+            except BadRow as fault:
+                return Row(position, item, fault=str(fault))
+    return Row(position, item, fields=fields)
