@@ -1,8 +1,11 @@
 """A lean client of the REST API, on one kept connection, so that timings are the server's."""
 
 import json
+import shutil
+import uuid
 from collections.abc import Mapping, Sequence
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPResponse
+from pathlib import Path
 from typing import Any
 
 from benchmarks.server import Server
@@ -21,12 +24,27 @@ class Api:
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         data = None if body is None else json.dumps(body).encode()
-        self._connection.request(method, f"/api/v1/{path}", data, self._headers)
-        response = self._connection.getresponse()
-        answer = response.read()
-        if response.status >= 300:
-            raise RuntimeError(f"{method} {path} answered {response.status}: {answer.decode()}")
+        answer = self._send(method, path, data, {}).read()
         return json.loads(answer) if answer else None
+
+    def _send(self, method: str, path: str, data: bytes | None, headers: dict[str, str]) -> HTTPResponse:
+        self._connection.request(method, f"/api/v1/{path}", data, self._headers | headers)
+        response = self._connection.getresponse()
+        if response.status >= 300:
+            raise RuntimeError(f"{method} {path} answered {response.status}: {response.read().decode()}")
+        return response
+
+    def upload(self, path: str, file: Path) -> Any:
+        boundary = uuid.uuid4().hex
+        head = f'--{boundary}\r\nContent-Disposition: form-data; name="file"; filename="{file.name}"\r\n\r\n'
+        form = head.encode() + file.read_bytes() + f"\r\n--{boundary}--\r\n".encode()
+        return json.load(
+            self._send("POST", path, form, {"Content-Type": f"multipart/form-data; boundary={boundary}"})
+        )
+
+    def download(self, path: str, target: Path) -> None:
+        with target.open("wb") as file:
+            shutil.copyfileobj(self._send("GET", path, None, {}), file)
 
     def base(
         self, name: str, embedding: str, memories: Sequence[Mapping[str, Any]], *, reuse: bool = False

@@ -1,43 +1,83 @@
+from functools import partial
 from typing import Annotated, Any
+from uuid import UUID
 
 from django.http import StreamingHttpResponse
-from pydantic import Field, WithJsonSchema
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiResponse, extend_schema
+from pydantic import WithJsonSchema
 
-from memorybase.api.endpoint import STARTS_JOB, Endpoint, Operation
+from memorybase.api.endpoint import STARTS_JOB, Endpoint, Method, Operation
+from memorybase.api.schema import schema_of
 from memorybase.bases.models import MemoryBase
 from memorybase.bases.shapes import MemoryBody
-from memorybase.inputs import Input, Label
+from memorybase.errors import ErrorBody
 from memorybase.jobs.models import Job
-from memorybase.transfer.exporting import download
-from memorybase.transfer.importing import start_import
+from memorybase.transfer import rejections
+from memorybase.transfer.exporting import CONTENT_TYPES, FORMATS, Export, Format
+from memorybase.transfer.importing import NewBaseOptions, Options, start_import
+from memorybase.transfer.selection import ExportFilters
+
+_WHAT = {
+    "json": "the memories, as a JSON array",
+    "jsonl": "the memories, as JSON Lines",
+    "csv": "the memories, as CSV",
+    "zip": "everything, as an archive",
+}
 
 
-class Upload(Input):
+class Upload(Options):
     file: Annotated[Any, WithJsonSchema({"type": "string", "format": "binary"})]
-    dry_run: bool = Field(False, description="Count what would be imported, and store nothing.")
 
 
-class NewBaseUpload(Upload):
-    name: Label | None = Field(None, description="The new base's name. By default, the file's.")
+class NewBaseUpload(Upload, NewBaseOptions):
+    pass
 
 
-class Export(Endpoint):
-    @Operation("Export the memories of every state, as a JSON array", "manage", {200: list[MemoryBody]})
-    def get(self, base: MemoryBase) -> StreamingHttpResponse:
-        return download(base, self.caller.memories(base))
+def _answers_with(format: Format, method: Method) -> Method:
+    """An operation's answers are JSON, unless this says otherwise."""
+    if format == "json":
+        return method
+    responses: dict[Any, Any] = {
+        (200, CONTENT_TYPES[format].partition(";")[0]): OpenApiTypes.BINARY,
+        "default": OpenApiResponse(schema_of(ErrorBody, "serialization"), "An error."),
+    }
+    return extend_schema(responses=responses)(method)
+
+
+def _export(format: Format, name: str, source: str) -> type[Endpoint]:
+    def get(self: Endpoint, query: ExportFilters, base: MemoryBase | None = None) -> StreamingHttpResponse:
+        """It is one snapshot. With no filter, it has the memories of every state."""
+        return Export(self.caller, base, format, query).download()
+
+    name += "" if format == "json" else format.capitalize()
+    get.__qualname__ = f"{name}.get"
+    summary = f"Export from {source} {_WHAT[format]}"
+    operation = Operation(summary, "manage", {200: list[MemoryBody]}, query=ExportFilters)
+    return type(name, (Endpoint,), {"get": _answers_with(format, operation(get))})
+
+
+EXPORTS = {format: _export(format, "Export", "a base") for format in FORMATS}
+EXPORTS_OF_ALL = {format: _export(format, "ExportAll", "all bases") for format in FORMATS}
 
 
 class Import(Endpoint):
-    @Operation("Import an export into a base", "manage", STARTS_JOB, body=Upload)
+    @Operation("Import a file into a base", "manage", STARTS_JOB, body=Upload)
     def post(self, base: MemoryBase, body: Upload) -> Job:
         """Memories that the base has already are counted as duplicates, and left as they are."""
-        return start_import(self.caller, base, body.file.chunks(), dry_run=body.dry_run)
+        return start_import(self.caller, base, body.file.chunks(), body)
 
 
 class ImportAsBase(Endpoint):
-    @Operation("Import an export into a new base", "manage", STARTS_JOB, body=NewBaseUpload)
+    @Operation("Import a file into a new base", "manage", STARTS_JOB, body=NewBaseUpload)
     def post(self, body: NewBaseUpload) -> Job:
-        chunks, filename = body.file.chunks(), body.file.name
-        return start_import(
-            self.caller, None, chunks, filename=filename, name=body.name, dry_run=body.dry_run
-        )
+        """An archive of several bases makes them all."""
+        return start_import(self.caller, None, body.file.chunks(), body, filename=body.file.name)
+
+
+class Rejected(Endpoint):
+    @partial(_answers_with, "jsonl")
+    @Operation("Download the rows that an import rejected", "manage", {200: None})
+    def get(self, job_id: UUID) -> StreamingHttpResponse:
+        """JSON Lines of `position`, `cause` and `row`. Put the rows right, and import the file."""
+        return rejections.download(self.caller, self.caller.job(job_id))

@@ -10,6 +10,7 @@ from memorybase.api.shapes import JobBody, describe_job
 from memorybase.inputs import Id, Input, Label
 from memorybase.jobs import models, queue
 from memorybase.memories import capture, retrying
+from memorybase.transfer.undoing import start_undo
 
 
 class JobListing(Paging):
@@ -49,3 +50,10 @@ class Cancel(Endpoint):
     def post(self, job_id: UUID, body: Input) -> JobBody:
         """What it has stored so far stays."""
         return describe_job(queue.cancel(_own_job(self.caller, job_id)))
+
+
+class Undo(Endpoint):
+    @Operation("Take back what an import added", "manage", STARTS_JOB, body=Input)
+    def post(self, job_id: UUID, body: Input) -> models.Job:
+        """The answer is a job of its own, whose result says what was kept, and why."""
+        return start_undo(self.caller, self.caller.job(job_id))

@@ -76,6 +76,7 @@ class JobBody(TypedDict):
     result: dict[str, Any] | None
     error: ErrorBody | None
     base: IdText | None
+    undone_by: IdText | None
     created_at: TimeText
     finished_at: TimeText | None
 
@@ -148,6 +149,7 @@ def describe_job(job: Job) -> JobBody:
         "result": job.result,
         "error": job.error,
         "base": str(job.base_id) if job.base_id else None,
+        "undone_by": str(job.undone_by_id) if job.undone_by_id else None,
         "created_at": iso(job.created_at),
         "finished_at": iso(job.finished_at),
     }

@@ -72,7 +72,8 @@ ROUTES = [
     path("recall/", search.Recall.as_view()),
     path(f"{B}recall/", search.BaseRecall.as_view()),
     path("profiles/", search.Profiles.as_view()),
-    path(f"{B}export.json", files.Export.as_view()),
+    *(path(f"{B}export.{name}", view.as_view()) for name, view in files.EXPORTS.items()),
+    *(path(f"bases/export.{name}", view.as_view()) for name, view in files.EXPORTS_OF_ALL.items()),
     path(f"{B}import/", files.Import.as_view()),
     path("bases/import/", files.ImportAsBase.as_view()),
     path("keys/", keys.Keys.as_view()),
@@ -81,6 +82,8 @@ ROUTES = [
     path("jobs/<id:job_id>/", jobs.Job.as_view()),
     path("jobs/<id:job_id>/retry/", jobs.Retry.as_view()),
     path("jobs/<id:job_id>/cancel/", jobs.Cancel.as_view()),
+    path("jobs/<id:job_id>/undo/", jobs.Undo.as_view()),
+    path("jobs/<id:job_id>/rejected/", files.Rejected.as_view()),
 ]
 
 # Swagger UI styles its elements inline.

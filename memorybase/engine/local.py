@@ -1,10 +1,12 @@
 """The `local` engine: mem0's `Memory`, on our database and our models."""
 
 import os
+from array import array
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 
 from django.db.models import QuerySet
 
@@ -12,6 +14,7 @@ from memorybase.bases.models import Memory, MemoryBase
 from memorybase.engine import catalogue
 from memorybase.engine.assembly import assemble
 from memorybase.engine.providers import OURS, Embedder, Store
+from memorybase.prepared import fetch
 from memorybase.retrieval.finder import find
 from memorybase.retrieval.profiles import Profile
 from memorybase.retrieval.query import Found, Query
@@ -53,13 +56,15 @@ class LocalEngine:
         return Found([item["metadata"][OURS] for item in answer["results"]], store.searched)
 
     def export(self, memories: QuerySet[Memory]) -> Iterator[Memory]:
-        """In the order written. mem0's `get_all` has no cursor, so its store is given one."""
-        rest = memories = memories.filter(base=self.base).order_by("row")
-        while page := self._first_page(rest):
-            yield from page
-            rest = memories.filter(row__gt=page[-1].row)
+        """In the order written. mem0's `get_all` has no cursor, so its store is given each page."""
+        # Listed once: with some filters, SQLite would sort all the rest again for each page.
+        rows = array(
+            "q", memories.filter(base=self.base).order_by("row").values_list("row", flat=True).iterator()
+        )
+        for start in range(0, len(rows), _EXPORT_PAGE):
+            yield from self._page(rows[start : start + _EXPORT_PAGE])
 
-    def _first_page(self, memories: QuerySet[Memory]) -> list[Memory]:
-        store = Store(page=lambda count: list(memories[:count]))
+    def _page(self, rows: Sequence[int]) -> list[Memory]:
+        store = Store(page=lambda count: sorted(fetch(Memory, "row", *rows), key=attrgetter("row")))
         answer = assemble(store).get_all(filters=self._owner, top_k=_EXPORT_PAGE, show_expired=True)
         return [item["metadata"][OURS] for item in answer["results"]]

@@ -32,6 +32,7 @@ class Job(models.Model):
     seen_at = models.DateTimeField(default=timezone.now, help_text="When it was last sent, or heard from.")
     created_at = models.DateTimeField(auto_now_add=True)
     finished_at = models.DateTimeField(null=True)
+    undone_by = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+")
     error = UserJSONField(null=True)
     checkpoint = UserJSONField(null=True, help_text="Where the next attempt resumes.")
     result = UserJSONField(null=True)

@@ -73,6 +73,8 @@ def cancel(job: Job) -> Job:
 
 @commits.atomic()
 def retry(job: Job) -> Job:
+    if Job.objects.select_for_update().filter(id=job.id).values_list("undone_by", flat=True).first():
+        raise Conflict("The job was undone, so it cannot carry on. Start it anew.", code="undone")
     stopped = Job.objects.filter(id=job.id, state__in=[Job.State.FAILED, Job.State.CANCELLED])
     if not stopped.update(
         state=Job.State.QUEUED, attempts=0, error=None, finished_at=None, seen_at=timezone.now()

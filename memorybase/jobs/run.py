@@ -38,8 +38,9 @@ class Run:
             raise Interrupted
         self.update(done=done, total=total, **({} if checkpoint is None else {"checkpoint": checkpoint}))
 
-    def succeed(self, result: object) -> None:
-        self._end(Job.State.SUCCEEDED, result=result, payload={}, checkpoint=None, done=F("total"))
+    def succeed(self, result: object, *, keep: dict[str, Any] | None = None) -> None:
+        """The payload is emptied, but for `keep`."""
+        self._end(Job.State.SUCCEEDED, result=result, payload=keep or {}, checkpoint=None, done=F("total"))
 
     def fail(self, error: ErrorBody) -> None:
         self._end(Job.State.FAILED, error=error)

@@ -6,5 +6,5 @@ class TransferConfig(AppConfig):
     label = "transfer"
 
     def ready(self) -> None:
-        # Importing it registers its kind of job.
-        from memorybase.transfer import importing  # noqa: F401
+        # Importing them registers their kinds of job.
+        from memorybase.transfer import loading, undoing  # noqa: F401

@@ -1,35 +1,64 @@
-"""Writes memories out as they are read, so that an export of any size takes little memory."""
+"""Exports. Each is one snapshot, streamed, so that any size takes little memory."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import IO, Any, Literal, get_args
 
-from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from django.utils.text import slugify
 
-from memorybase.bases.models import Memory, MemoryBase
+from memorybase.access.caller import Caller, one
+from memorybase.bases.models import MemoryBase
 from memorybase.bases.shapes import describe_memory
-from memorybase.engine import engine_for
+from memorybase.transfer.archive.writing import write_archive
+from memorybase.transfer.selection import ExportFilters, Selection
+from memorybase.transfer.snapshot import Spool
+from memorybase.transfer.writers import WRITERS
 
-_CHUNK = 64 * 1024
-
-
-def export_json(base: MemoryBase, memories: QuerySet[Memory]) -> Iterator[bytes]:
-    """A JSON array in UTF-8, indented, in the order that the memories were written."""
-    chunk, separator = bytearray(b"["), b"\n"
-    for memory in engine_for(base).export(memories):
-        text = json.dumps(describe_memory(memory), ensure_ascii=False, indent=2)
-        chunk += separator + ("  " + text.replace("\n", "\n  ")).encode()
-        separator = b",\n"
-        if len(chunk) >= _CHUNK:
-            yield bytes(chunk)
-            chunk.clear()
-    yield bytes(chunk + b"\n]\n")
+Format = Literal["json", "jsonl", "csv", "zip"]
+FORMATS: tuple[Format, ...] = get_args(Format)
+CONTENT_TYPES = {name: writer.content_type for name, writer in WRITERS.items()} | {"zip": "application/zip"}
 
 
-def download(base: MemoryBase, memories: QuerySet[Memory]) -> StreamingHttpResponse:
-    response = StreamingHttpResponse(export_json(base, memories), content_type="application/json")
-    filename = f"{slugify(base.name, allow_unicode=True)[:60] or 'memories'}.json"
-    response["Content-Disposition"] = content_disposition_header(True, filename) or ""
+@dataclass(frozen=True)
+class Export:
+    """With no `base`, it takes all of the caller's. `tick` is called for each memory."""
+
+    caller: Caller
+    base: MemoryBase | None
+    format: Format
+    filters: ExportFilters = ExportFilters()  # noqa: RUF009 - it is frozen
+    tick: Callable[[], object] = lambda: None
+
+    def selections(self) -> list[Selection]:
+        bases = self.caller.bases().order_by("created_at", "id")
+        # It is read again, since its settings belong to the snapshot too.
+        chosen = [one(bases, "base", id=self.base.id)] if self.base else bases
+        return [Selection(self.caller, base, self.filters) for base in chosen]
+
+    def _rows(self) -> Iterator[Mapping[str, Any]]:
+        for selection in self.selections():
+            origin = {} if self.base else {"base": str(selection.base.id)}
+            for memory in selection.in_order():
+                self.tick()
+                yield {**describe_memory(memory), **origin}
+
+    def _write(self, file: IO[bytes]) -> None:
+        if self.format == "zip":
+            write_archive(file, self.selections(), self.tick)
+        else:
+            file.writelines(WRITERS[self.format].write(self._rows()))
+
+    def chunks(self) -> Spool:
+        return Spool(self._write)
+
+    def download(self) -> StreamingHttpResponse:
+        name = slugify(self.base.name, allow_unicode=True)[:60] if self.base else "all-bases"
+        return attachment(self.chunks(), name or "memories", self.format)
+
+
+def attachment(chunks: Iterator[bytes], name: str, format: Format) -> StreamingHttpResponse:
+    response = StreamingHttpResponse(chunks, content_type=CONTENT_TYPES[format])
+    response["Content-Disposition"] = content_disposition_header(True, f"{name}.{format}") or ""
     return response

@@ -1,74 +1,163 @@
 """Tells the rows of a file that a base lacks from those that it has. An import never overwrites."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from uuid import UUID
 
-from memorybase.bases.models import Memory, MemoryBase, MemoryType
+from django.db.models import QuerySet
+
+from memorybase.bases.models import Memory, MemoryType, State
 from memorybase.memories.remember import key_in_scope, with_same_keys
+from memorybase.transfer.parts.part import Arrival, Landing, Verdict
+from memorybase.transfer.records import Record
+
+_UUID_LENGTH = 36
 
 
-@dataclass(frozen=True)
-class Arrival:
-    memory: Memory
-    has_id: bool
+def _derived_id(*parts: object) -> UUID:
+    return UUID(
+        bytes=hashlib.blake2b(json.dumps(parts, default=str).encode(), digest_size=16).digest(), version=4
+    )
+
+
+def _id_from_source(source_id: str) -> UUID:
+    """A UUID is kept, so that whatever knew the memory by it still does."""
+    if len(source_id) == _UUID_LENGTH:
+        with suppress(ValueError):
+            return UUID(source_id)
+    return _derived_id(source_id)
+
+
+def _spare_id(memory: Memory) -> UUID:
+    """For a row whose id another row of the file, or of another user, has taken."""
+    return _derived_id(memory.id, memory.fingerprint)
 
 
 def _content(memory: Memory) -> Hashable:
-    session = memory.session_id if memory.type == MemoryType.TURN else None
-    return memory.fingerprint, memory.type == MemoryType.TURN, session, memory.state, memory.is_expired
+    return memory.fingerprint, memory.state, memory.is_expired
 
 
-@dataclass
+def _turn(memory: Memory, *, dated: bool) -> Hashable:
+    return memory.fingerprint, memory.session_id, memory.created_at if dated else None
+
+
+@dataclass(frozen=True, slots=True)
+class Clue:
+    """`repeat` is for a turn with no id: it is the file's first, second or later with these words."""
+
+    own_id: bool = False
+    repeat: int = 0
+    dated: bool = False
+
+
 class Novelty:
-    """`older` is the newest row from before the import. `pending` is what a dry run would have stored."""
+    def __init__(self, landing: Landing) -> None:
+        self._landing = landing
+        # These two grow with the file, so they hold hashes only. A dry run alone fills the second.
+        self._turns: Counter[int] = Counter()
+        self._pending: dict[int, int] = {}
 
-    base: MemoryBase
-    older: int
-    pending: dict[Hashable, str] = field(default_factory=dict)
+    def identify(self, memory: Memory, record: Record, source_id: str | None) -> Clue:
+        """Gives the memory the id that it would get from any import of the same row."""
+        if record.id:
+            return Clue(own_id=True)
+        if source_id:
+            memory.id = _id_from_source(source_id)
+        elif memory.type == MemoryType.TURN:
+            turn = _turn(memory, dated=record.created_at is not None)
+            self._turns[hash(turn)] += 1
+            repeat = self._turns[hash(turn)]
+            memory.id = _derived_id(turn, repeat)
+            return Clue(repeat=repeat, dated=record.created_at is not None)
+        return Clue()
 
-    def split(self, arrivals: Sequence[Arrival], *, remember: bool = False) -> tuple[list[Arrival], int]:
-        """The new arrivals, and how many of the others say something else than the base's memory does."""
-        known = self._stored([arrival.memory for arrival in arrivals])
-        seen = self.pending if remember else {}
-        new, differing = [], 0
+    @property
+    def _stored(self) -> QuerySet[Memory]:
+        return Memory.objects.filter(base_id=self._landing.base.id).defer(
+            "content", "source", "metadata", "tags"
+        )
+
+    def sift(self, arrivals: Sequence[Arrival]) -> None:
+        seen = self._pending if self._landing.dry_run else {}
+        by_id = self._by_id([arrival.row for arrival in arrivals])
+        unknown = [arrival for arrival in arrivals if arrival.row.id not in by_id]
+        changed = [
+            a for a in arrivals if a.row.id in by_id and by_id[a.row.id].fingerprint != a.row.fingerprint
+        ]
+        known, turns = self._alike(unknown + changed), self._older_turns(unknown)
         for arrival in arrivals:
-            memory = arrival.memory
-            names = self._names(arrival)
-            fingerprint = next(
-                (found for name in names if (found := known.get(name) or seen.get(name))), None
-            )
-            if fingerprint:
-                differing += fingerprint != memory.fingerprint
+            memory, clue = arrival.row, arrival.clue
+            if self._id_is_taken(memory, by_id, seen):
+                memory.id = _spare_id(memory)
+            names = [hash(name) for name in self._names(memory, clue)]
+            found = hash(by_id[memory.id].fingerprint) if memory.id in by_id else None
+            found = found or next(filter(None, (known.get(name) or seen.get(name) for name in names)), None)
+            if found:
+                arrival.verdict = Verdict.KNOWN if found == hash(memory.fingerprint) else Verdict.DIFFERING
+            elif clue.repeat and clue.repeat <= turns[_turn(memory, dated=clue.dated)]:
+                arrival.verdict = Verdict.KNOWN
             else:
-                new.append(arrival)
-                seen.update(
-                    dict.fromkeys([memory.id, self._key(memory), _content(memory)], memory.fingerprint)
-                )
-        return new, differing
+                seen.update((hash(name), hash(memory.fingerprint)) for name in self._answers_to(memory))
+
+    def _by_id(self, memories: Sequence[Memory]) -> dict[UUID, Memory]:
+        found = {row.id: row for row in self._stored.filter(id__in=[memory.id for memory in memories])}
+        spares = [
+            _spare_id(m) for m in memories if m.id in found and found[m.id].fingerprint != m.fingerprint
+        ]
+        return found | {row.id: row for row in self._stored.filter(id__in=spares)}
+
+    def _id_is_taken(self, memory: Memory, by_id: dict[UUID, Memory], seen: dict[int, int]) -> bool:
+        """Whether its id is that of another memory, as opposed to another wording of this one."""
+        holder = by_id.get(memory.id)
+        if holder is None:
+            return seen.get(hash(memory.id.bytes)) not in (None, hash(memory.fingerprint))
+        if holder.fingerprint == memory.fingerprint:
+            return False
+        hidden = any(
+            getattr(holder, name) not in (None, ours) for name, ours in self._landing.caller.scope.items()
+        )
+        return hidden or holder.row > self._landing.older or _spare_id(memory) in by_id
 
     @staticmethod
-    def _key(memory: Memory) -> Hashable:
-        return key_in_scope(memory), memory.state
+    def _names(memory: Memory, clue: Clue) -> Iterator[Hashable]:
+        """What it may be known by. An export may hold the same content twice, and keeps both."""
+        yield memory.id.bytes
+        if memory.key and memory.state == State.ACTIVE:
+            yield key_in_scope(memory)
+        elif memory.type != MemoryType.TURN:
+            yield ("older", _content(memory)) if clue.own_id else _content(memory)
 
-    def _names(self, arrival: Arrival) -> list[Hashable]:
-        """What it may be known by. Rows with ids of their own, and turns, may repeat within one file."""
-        memory, is_turn = arrival.memory, arrival.memory.type == MemoryType.TURN
-        if memory.key:
-            return [memory.id, self._key(memory)]
-        if arrival.has_id and is_turn:
-            return [memory.id]
-        return [memory.id, ("older", _content(memory)) if arrival.has_id or is_turn else _content(memory)]
+    @staticmethod
+    def _answers_to(memory: Memory) -> Iterator[Hashable]:
+        yield memory.id.bytes
+        if memory.key and memory.state == State.ACTIVE:
+            yield key_in_scope(memory)
+        if memory.type != MemoryType.TURN:
+            yield _content(memory)
 
-    def _stored(self, memories: Sequence[Memory]) -> dict[Hashable, str]:
-        stored = Memory.objects.filter(base_id=self.base.id).defer("content", "source", "metadata", "tags")
-        known: dict[Hashable, str] = {}
+    def _alike(self, arrivals: Sequence[Arrival]) -> dict[int, int]:
+        """The names of the stored memories that have the content or the key of one of these."""
+        memories = [arrival.row for arrival in arrivals]
+        fingerprints = {memory.fingerprint for memory in memories if memory.type != MemoryType.TURN}
+        known = {}
         for memory in [
-            *stored.filter(id__in=[memory.id for memory in memories]),
-            *stored.filter(fingerprint__in=[memory.fingerprint for memory in memories]),
-            *with_same_keys(self.base, memories),
+            *self._stored.filter(fingerprint__in=fingerprints).exclude(type=MemoryType.TURN),
+            *with_same_keys(self._landing.base, memories),
         ]:
-            names = [memory.id, self._key(memory), _content(memory)]
-            if memory.row <= self.older:
-                names.append(("older", _content(memory)))
-            known.update(dict.fromkeys(names, memory.fingerprint))
+            older = [("older", _content(memory))] if memory.row <= self._landing.older else []
+            known.update(
+                {hash(name): hash(memory.fingerprint) for name in [*self._answers_to(memory), *older]}
+            )
         return known
+
+    def _older_turns(self, arrivals: Sequence[Arrival]) -> Counter[Hashable]:
+        """How often the base had each turn before the import."""
+        fingerprints = {arrival.row.fingerprint for arrival in arrivals if arrival.clue.repeat}
+        older = self._stored.filter(
+            fingerprint__in=fingerprints, type=MemoryType.TURN, row__lte=self._landing.older
+        ).only("fingerprint", "session_id", "created_at")
+        return Counter(_turn(turn, dated=dated) for turn in older.iterator() for dated in (True, False))

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 from uuid import UUID
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from memorybase.bases.filters import StateChoice
 from memorybase.bases.models import Memory, MemoryBase, State
@@ -19,6 +19,11 @@ class Source(Input):
     strategy_type: Label | None = None
     model: Label | None = None
 
+    @model_serializer(mode="wrap")
+    def _as_stored(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        optional = ("strategy_type", "model")
+        return {name: value for name, value in dump(self).items() if value or name not in optional}
+
 
 class Record(Draft):
     id: Id | None = None
@@ -33,22 +38,25 @@ class Record(Draft):
     updated_at: Time | None = None
 
 
-def _strategy_for(record: Record, strategies: list[MemoryStrategy]) -> UUID | None:
-    """The strategy that captured it, or in another base the one of the same built-in type."""
+def _strategy_for(record: Record, strategies: list[MemoryStrategy], twins: dict[UUID, UUID]) -> UUID | None:
+    """The strategy that captured it, or in another base its twin or the one of the same built-in type."""
+    if record.strategy is None:
+        return None
     kind = record.source.strategy_type
-    same = [strategy for strategy in strategies if strategy.id == record.strategy]
+    same = [strategy for strategy in strategies if strategy.id == twins.get(record.strategy, record.strategy)]
     alike = [strategy for strategy in strategies if strategy.type == kind != StrategyType.CUSTOM_PROMPT]
-    return next((strategy.id for strategy in same + alike if record.strategy), None)
+    return next((strategy.id for strategy in same + alike), None)
 
 
-def to_memory(base: MemoryBase, record: Record, strategies: list[MemoryStrategy]) -> Memory:
+def to_memory(
+    base: MemoryBase, record: Record, strategies: list[MemoryStrategy], twins: dict[UUID, UUID]
+) -> Memory:
     given: dict[str, Any] = {"id": record.id, "updated_at": record.updated_at or record.created_at}
-    absent = {name for name in ("strategy_type", "model") if getattr(record.source, name) is None}
     return build(
         base,
         record,
-        strategy_id=_strategy_for(record, strategies),
-        source=record.source.model_dump(exclude=absent),
+        strategy_id=_strategy_for(record, strategies, twins),
+        source=record.source.model_dump(),
         state=record.state,
         superseded_by=record.superseded_by,
         confirmations=record.confirmations,

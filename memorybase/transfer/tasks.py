@@ -1,13 +1,21 @@
+from datetime import timedelta
+
 from celery import shared_task
+from django.utils import timezone
 
 from memorybase.jobs.models import Job
-from memorybase.transfer import importing, uploads
+from memorybase.transfer import importing, rejections, uploads
 
 
 @shared_task(name="transfer.prune_uploads")
 def prune_uploads() -> None:
-    jobs = Job.objects.filter(kind=importing.KIND).exclude(state=Job.State.SUCCEEDED).only("state", "payload")
+    imports = Job.objects.filter(kind=importing.KIND, undone_by=None).exclude(state=Job.State.SUCCEEDED)
+    previews = Job.objects.filter(kind=importing.PREVIEW)
+    jobs = [*imports.only("state", "payload"), *previews.only("state", "payload")]
     uploads.prune(
         in_use={job.payload["upload"] for job in jobs if job.is_open},
         retriable={job.payload["upload"] for job in jobs},
     )
+    rejections.prune()
+    # A preview quotes its file, and is of no use without it.
+    previews.filter(finished_at__lt=timezone.now() - timedelta(seconds=uploads.KEPT_SECONDS)).delete()

@@ -1,5 +1,6 @@
 import "./copy.js";
 import "./dialog.js";
 import "./fields.js";
+import "./files.js";
 import "./requests.js";
 import "./times.js";

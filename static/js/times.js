@@ -8,6 +8,8 @@ const DAY = 24 * HOUR;
 export const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
 const full = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 const date = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
+// A date with no time is stored as midnight UTC, which is the day before in the west.
+const day = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeZone: "UTC" });
 const distance = new Intl.RelativeTimeFormat(document.documentElement.lang);
 
 function relative(moment) {
@@ -19,7 +21,7 @@ function relative(moment) {
   return date.format(moment);
 }
 
-const styles = { relative, full: full.format, clock: clock.format };
+const styles = { relative, full: full.format, clock: clock.format, day: day.format };
 
 onRender(() => {
   for (const time of document.querySelectorAll("time[data-style]")) {

@@ -4,29 +4,54 @@ from typing import Any
 from django import forms
 
 from memorybase.bases.models import MemoryBase
-from memorybase.dashboard.forms.core import CoreForm, Text, menu
-from memorybase.inputs import Id, Input, Label, parse
+from memorybase.dashboard.forms.core import CoreForm, Text, lines, menu
+from memorybase.errors import Invalid
+from memorybase.inputs import Id, parse
+from memorybase.transfer.importing import NewBaseOptions
 
 
-class Destination(Input):
+class Destination(NewBaseOptions):
     base: Id | None = None
-    name: Label | None = None
 
 
-class ImportForm(CoreForm):
-    file = forms.FileField(
-        label="File",
-        help_text="A JSON array of memories, as Export writes it. Each needs at least a content field.",
-        widget=forms.FileInput({"autofocus": True}),
-    )
+class _DestinationForm(CoreForm):
     base = Text("Import into")
-    name = Text("Name of the new base", hint="Empty names it after the file.", autocomplete="off")
 
     def __init__(self, *arguments: Any, bases: Iterable[MemoryBase], **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.fields["base"].widget = menu([("", "A new base"), *((base.id, base.name) for base in bases)])
 
     def destination(self) -> Destination:
-        return parse(
-            Destination, {name: self.cleaned_data[name] or None for name in Destination.model_fields}
-        )
+        given = {name: value for name, value in self.filled().items() if name in Destination.model_fields}
+        return parse(Destination, given, from_text=True)
+
+
+class ImportForm(_DestinationForm):
+    file = forms.FileField(
+        label="File",
+        help_text=(
+            "Drop it here or anywhere on the page. An export of Memorybase, mem0, OpenMemory, ChatGPT, "
+            "Claude, Letta and others, a spreadsheet's CSV, JSON, Markdown or plain text."
+        ),
+        widget=forms.FileInput({"autofocus": True, "data-sends": True}),
+        required=False,
+        allow_empty_file=True,
+    )
+    pasted = Text("Or paste the text", lines(4), placeholder="One memory on each line, or any format above")
+    field_order = ["base", "file", "pasted"]
+
+    def content(self) -> tuple[Iterable[bytes], str]:
+        """The bytes, and the file's name."""
+        if file := self.cleaned_data["file"]:
+            return file.chunks(), file.name
+        if not self.cleaned_data["pasted"].strip():
+            raise Invalid.field("file", "Choose a file, or paste some text.")
+        return [self.text("pasted").encode()], "Pasted memories"
+
+
+class PreviewForm(_DestinationForm):
+    """The button that is pressed sends `dry_run` or `date_order`."""
+
+    name = Text("Name of the new base", autocomplete="off")
+    date_order = Text("Dates", forms.HiddenInput())
+    dry_run = Text("Preview again", forms.HiddenInput())

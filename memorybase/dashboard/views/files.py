@@ -1,16 +1,32 @@
 """Import and export."""
 
+from typing import Any
 from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
 
-from memorybase.access.caller import Caller
-from memorybase.dashboard.door import dialog, page, posted
-from memorybase.dashboard.forms.imports import ImportForm
+from memorybase.access.caller import Caller, one
+from memorybase.bases.models import MemoryBase
+from memorybase.dashboard.door import action, dialog, page, posted
+from memorybase.dashboard.forms.imports import ImportForm, PreviewForm
+from memorybase.dashboard.forms.memories import FilterForm
+from memorybase.errors import Invalid
+from memorybase.inputs import Id, Input, parse
+from memorybase.jobs.models import Job
 from memorybase.memories.bases import with_counts
-from memorybase.transfer import exporting
-from memorybase.transfer.importing import start_import
+from memorybase.transfer import rejections
+from memorybase.transfer.exporting import Export, Format
+from memorybase.transfer.importing import PREVIEW, follow_preview, start_import
+from memorybase.transfer.selection import ExportFilters
+from memorybase.transfer.undoing import start_undo
+
+_FORMATS = {
+    "zip": ("Archive (.zip)", "Everything: settings, history, vectors and sessions too."),
+    "json": ("JSON", "The memories. Readable, and good for version control."),
+    "csv": ("CSV", "The memories, for a spreadsheet."),
+    "jsonl": ("JSON Lines", "The memories, one on each line, for scripts."),
+}
 
 
 @dialog
@@ -19,19 +35,83 @@ def upload(request: HttpRequest, caller: Caller) -> HttpResponse:
     form = ImportForm(posted(request), request.FILES or None, bases=bases, initial=request.GET.dict())
     if form.is_valid():
         with form.showing_problems():
-            file, into = form.cleaned_data["file"], form.destination()
+            (chunks, filename), into = form.content(), form.destination()
             base = caller.base(into.base) if into.base else None
-            job = start_import(caller, base, file.chunks(), filename=file.name, name=into.name)
-            return redirect("dashboard:job", job.id)
+            job = start_import(caller, base, chunks, into, filename=filename, kind=PREVIEW)
+            return redirect("dashboard:preview", job.id)
     return render(request, "dialogs/import.html", {"form": form})
+
+
+def _chosen_so_far(job: Job) -> dict[str, Any]:
+    names = job.result["new_bases"] if job.result else []
+    name = job.payload["name"] or (names[0] if len(names) == 1 else None)
+    return {"base": job.base_id, "name": name, "date_order": job.payload["date_order"]}
+
+
+@dialog
+def preview(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
+    job = one(caller.jobs(), "preview", id=job_id, kind=PREVIEW)
+    form = PreviewForm(posted(request), bases=caller.bases().order_by("name"), initial=_chosen_so_far(job))
+    if form.is_valid():
+        with form.showing_problems():
+            into = form.destination()
+            base = caller.base(into.base) if into.base else None
+            following = follow_preview(caller, job, base, into)
+            return redirect("dashboard:preview" if into.dry_run else "dashboard:job", following.id)
+    return render(request, "dialogs/import_preview.html", {"job": job, "form": form})
+
+
+@action
+def undo(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
+    return redirect("dashboard:job", start_undo(caller, caller.job(job_id)).id)
+
+
+@page
+def rejected(request: HttpRequest, caller: Caller, job_id: UUID) -> StreamingHttpResponse:
+    return rejections.download(caller, caller.job(job_id))
+
+
+class _Choice(Input):
+    base: Id | None = None
+    format: Format = "json"
+    filtered: bool = False
+
+
+def _choice(request: HttpRequest) -> _Choice:
+    given = {name: request.GET[name] for name in _Choice.model_fields if request.GET.get(name)}
+    return parse(_Choice, given, from_text=True)
+
+
+def _filters(request: HttpRequest, base: MemoryBase) -> ExportFilters:
+    """The filter of the base's list, which selects what the list shows."""
+    form = FilterForm(request.GET, base)
+    if not form.is_valid():
+        raise Invalid({name: [str(fault) for fault in faults] for name, faults in form.errors.items()})
+    return ExportFilters(**dict(form.filters()))
 
 
 @page
 def choose_export(request: HttpRequest, caller: Caller) -> HttpResponse:
-    return render(request, "dialogs/export.html", {"bases": with_counts(caller.bases()).order_by("name")})
+    choice = _choice(request)
+    context: dict[str, Any] = {"formats": _FORMATS, "chosen": choice.base}
+    if choice.base and choice.filtered:
+        base = caller.base(choice.base)
+        matching = caller.memories(base).filter(_filters(request, base).condition(base.id))
+        given = {name: request.GET[name] for name in FilterForm.base_fields if request.GET.get(name)}
+        context |= {"base": base, "matching": matching.count(), "filters": given}
+    else:
+        context["bases"] = with_counts(caller.bases()).order_by("name")
+    return render(request, "dialogs/export.html", context)
+
+
+@page
+def export(request: HttpRequest, caller: Caller) -> StreamingHttpResponse:
+    choice = _choice(request)
+    base = caller.base(choice.base) if choice.base else None
+    filters = _filters(request, base) if base and choice.filtered else ExportFilters()
+    return Export(caller, base, choice.format, filters).download()
 
 
 @page
 def download(request: HttpRequest, caller: Caller, base_id: UUID) -> StreamingHttpResponse:
-    base = caller.base(base_id)
-    return exporting.download(base, caller.memories(base))
+    return Export(caller, caller.base(base_id), "json").download()

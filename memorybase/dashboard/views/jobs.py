@@ -1,18 +1,22 @@
 from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from memorybase.access.caller import Caller
 from memorybase.dashboard.door import action, done, page
 from memorybase.jobs import queue
 from memorybase.memories import retrying
+from memorybase.transfer import importing, undoing
 
 
 @page
 def detail(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
-    return render(request, "dialogs/job.html", {"job": caller.job(job_id)})
+    job = caller.job(job_id)
+    if job.kind == importing.PREVIEW:
+        return redirect("dashboard:preview", job.id)
+    return render(request, "dialogs/job.html", {"job": job, "undoable": undoing.why_not(job) is None})
 
 
 @action
@@ -23,5 +27,8 @@ def retry(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
 
 @action
 def cancel(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
-    queue.cancel(caller.job(job_id))
+    job = queue.cancel(caller.job(job_id))
+    if job.kind == importing.KIND and not job.error:
+        # Its dialog stays open, with the choice to carry on or to undo.
+        return redirect("dashboard:job", job.id)
     return done(request, "Stopped. What was stored so far stays.", reverse("dashboard:job", args=[job_id]))

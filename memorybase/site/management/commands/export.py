@@ -3,15 +3,23 @@ import sys
 import tempfile
 from argparse import ArgumentParser
 from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from memorybase.access.caller import Caller
-from memorybase.errors import Unavailable
+from memorybase.errors import Problem, Unavailable
+from memorybase.inputs import parse
 from memorybase.site import database
 from memorybase.site.management.arguments import BASE_HELP, find_base
 from memorybase.site.management.base import MemorybaseCommand
-from memorybase.transfer.exporting import export_json
+from memorybase.site.management.owners import add_account_option, find_account
+from memorybase.transfer.exporting import FORMATS, Export, Format
+from memorybase.transfer.selection import ExportFilters
 
 
 def _write_whole(path: Path, chunks: Iterable[bytes]) -> None:
@@ -36,23 +44,55 @@ def _write(target: str, chunks: Iterable[bytes]) -> None:
         _write_whole(path.resolve(), chunks)
 
 
+def _format_of(target: str) -> Format:
+    suffix = Path(target).suffix.lower().replace(".ndjson", ".jsonl")
+    return next((name for name in FORMATS if suffix == f".{name}"), "json")
+
+
+def _export(options: dict[str, Any]) -> Export:
+    if options["all"] == (options["base"] is not None) or (options["account"] and not options["all"]):
+        raise Problem("Give either BASE, or --all and perhaps --account.")
+    base = None if options["all"] else find_base(options["base"])
+    caller = Caller(base.account_id if base else find_account(options["account"]).id)
+    filters = parse(
+        ExportFilters, dict(pair.partition("=")[::2] for pair in options["filter"]), from_text=True
+    )
+    return Export(caller, base, options["format"] or _format_of(options["file"]), filters)
+
+
 class Command(MemorybaseCommand):
-    help = "Write a base's memories to a file. It is a JSON array of the memories of every state."
+    help = "Write a base to a file. It is JSON, JSON Lines or CSV of its memories, or a zip of everything."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("base", metavar="BASE", help=BASE_HELP)
+        parser.add_argument("base", metavar="BASE", nargs="?", help=BASE_HELP)
         parser.add_argument("file", metavar="FILE", help="the file to write, or - for standard output")
+        parser.add_argument("--all", action="store_true", help="in place of BASE, all of an account's bases")
+        add_account_option(parser, "--all")
+        parser.add_argument("--format", choices=FORMATS, help="by default the ending of FILE, or else json")
+        parser.add_argument(
+            "--filter",
+            metavar="NAME=VALUE",
+            action="append",
+            default=[],
+            help=f"may be repeated; the names are {', '.join(ExportFilters.model_fields)}",
+        )
 
     def handle(self, **options: Any) -> None:
         database.migrate()
-        base, target = find_base(options["base"]), options["file"]
-        memories = Caller(base.account_id).memories(base)
+        export, target, written = _export(options), options["file"], count()
+        total = sum(selection.memories.count() for selection in export.selections())
+        # On a terminal that shows the export itself, a bar would be in the way.
+        hidden = (target == "-" and sys.stdout.isatty()) or None
         try:
-            _write(target, export_json(base, memories))
+            with (
+                tqdm(total=total, unit=" memories", desc="Exporting", disable=hidden, leave=False) as bar,
+                closing(replace(export, tick=lambda: (next(written), bar.update())).chunks()) as chunks,
+            ):
+                _write(target, chunks)
         except BrokenPipeError:
             # The reader, such as `head`, has all that it wants.
             sys.exit(1)
         except OSError as error:
             raise Unavailable(f"Cannot write {target} ({error.strerror}). Choose another file.") from error
         if target != "-":
-            self.note(f"Exported {memories.count():,} memories to {target}.")
+            self.note(f"Exported {next(written):,} memories to {target}.")

@@ -4,27 +4,38 @@ from argparse import ArgumentParser
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from tqdm import tqdm
 
 from memorybase import limits
 from memorybase.access.caller import Caller
-from memorybase.bases.models import MemoryBase
-from memorybase.errors import Conflict, Problem
+from memorybase.errors import Conflict, Problem, Unavailable
+from memorybase.inputs import parse
 from memorybase.jobs import queue, worker
 from memorybase.jobs.models import Job
 from memorybase.site import database
 from memorybase.site.management.arguments import BASE_HELP, find_base
 from memorybase.site.management.base import MemorybaseCommand
-from memorybase.transfer.importing import start_import
+from memorybase.site.management.owners import add_account_option, find_account
+from memorybase.transfer import rejections
+from memorybase.transfer.importing import NewBaseOptions, start_import
+from memorybase.transfer.readers import DateOrder
 
 
-def _start(base: MemoryBase, source: str, *, dry_run: bool) -> Job:
+def _start(options: dict[str, Any]) -> Job:
+    source, base = options["file"], None if options["new"] else find_base(options["base"])
+    if base and options["account"]:
+        raise Problem("--account goes with --new. Leave it out, and name the base by its UUID.")
+    caller = Caller(base.account_id if base else find_account(options["account"]).id)
+    name = None if base or options["base"] == "-" else options["base"]
+    chosen = parse(
+        NewBaseOptions, {"name": name, "dry_run": options["dry_run"], "date_order": options["date_order"]}
+    )
     try:
         with nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb") as file:
             chunks = iter(partial(file.read, limits.MIB), b"")
-            return start_import(Caller(base.account_id), base, chunks, filename=source, dry_run=dry_run)
+            return start_import(caller, base, chunks, chosen, filename="" if source == "-" else source)
     except OSError as error:
         raise Problem(f"Cannot read {source} ({error.strerror}). Check the path.") from error
 
@@ -32,7 +43,7 @@ def _start(base: MemoryBase, source: str, *, dry_run: bool) -> Job:
 def _follow(job: Job) -> Job:
     """Runs the job here whenever no worker has it, so that no server is needed."""
     attempt = threading.Thread()
-    with tqdm(unit=" rows", desc="Importing", delay=1, disable=None) as bar:
+    with tqdm(unit=" rows", desc="Importing", disable=None, leave=False) as bar:
         while job.is_open:
             if job.state == Job.State.QUEUED and not attempt.is_alive():
                 attempt = threading.Thread(target=worker.work_on, args=[str(job.id)])
@@ -43,32 +54,69 @@ def _follow(job: Job) -> Job:
     return job
 
 
+def _failure(job: Job) -> Problem:
+    if not job.error:
+        return Problem("The import was cancelled.")
+    return Problem(_said(job.error["detail"]))
+
+
+def _said(text: str) -> str:
+    """In the command's words. What a file says must not steer the terminal."""
+    text = text.replace("date_order", "--date-order")
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
 class Command(MemorybaseCommand):
     help = "Add the memories in a file to a base. Those that it already has are skipped."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("base", metavar="BASE", help=BASE_HELP)
-        parser.add_argument("file", metavar="FILE", help="a JSON array of memories, or - for standard input")
+        parser.add_argument(
+            "file", metavar="FILE", help="a file of any known format, or - for standard input"
+        )
+        parser.add_argument(
+            "--new", action="store_true", help="make a base named BASE, or with - named by the file"
+        )
+        add_account_option(parser, "--new")
         parser.add_argument("--dry-run", action="store_true", help="count and check the rows, and store none")
+        parser.add_argument("--date-order", choices=get_args(DateOrder), help="how to read 03/04/2026")
+        parser.add_argument("--rejected", metavar="FILE", type=Path, help="write the rejected rows there")
 
     def handle(self, **options: Any) -> None:
         database.migrate()
-        job = _start(find_base(options["base"]), options["file"], dry_run=options["dry_run"])
+        job = _start(options)
         try:
             job = _follow(job)
         except KeyboardInterrupt:
             with suppress(Conflict):
                 queue.cancel(job)
-            self.note("Stopped. The rows imported so far stay, and the same command adds the rest.")
+            again = "the same command, without --new," if options["new"] else "the same command"
+            self.note(f"Stopped. The rows imported so far stay, and {again} adds the rest.")
             raise
         if job.state != Job.State.SUCCEEDED:
-            raise Problem(job.error["detail"] if job.error else "The import was cancelled.")
-        self._report(job.result)
+            raise _failure(job)
+        self._report(job.result, made=options["new"])
+        if options["rejected"]:
+            self._save_rejected(job, options["rejected"])
 
-    def _report(self, result: Any) -> None:
+    def _report(self, result: Any, *, made: bool) -> None:
         for error in result["errors"]:
-            self.note(f"Row {error['row']}: {error['detail']}")
+            position = error["position"]
+            self.note(_said(f"{position[:1].upper()}{position[1:]}: {error['detail']}"))
         for warning in result["warnings"]:
-            self.note(warning)
+            self.note(_said(warning))
+        self.note(f"Read as: {result['format_title']}.")
         counts = "{imported:,} new, {duplicates:,} already there, {rejected:,} rejected".format_map(result)
         self.say(f"Dry run, nothing stored: {counts}." if result["dry_run"] else f"Imported: {counts}.")
+        if result["others"]:
+            self.say(f"Also {', '.join(f'{part}: {count:,}' for part, count in result['others'].items())}.")
+        for base in result["bases"] if made else []:
+            self.say(f"New base: {base}")
+
+    def _save_rejected(self, job: Job, path: Path) -> None:
+        try:
+            path.touch(mode=0o600)
+            with path.open("wb") as file:
+                file.writelines(rejections.chunks(job))
+        except OSError as error:
+            raise Unavailable(f"Cannot write {path} ({error.strerror}). Choose another file.") from error

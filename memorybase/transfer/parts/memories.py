@@ -1,0 +1,83 @@
+"""The memories of a base."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from django.db.models import QuerySet
+
+from memorybase.bases.models import Embedding, Memory, MemoryType
+from memorybase.bases.shapes import describe_memory
+from memorybase.errors import Forbidden, Invalid
+from memorybase.inputs import parse
+from memorybase.memories.capture.marks import batches
+from memorybase.memories.writer import Writer
+from memorybase.transfer.novelty import Novelty
+from memorybase.transfer.parts.part import MEMORIES_NAME, Arrival, Dumped, Entry, Landing, Undone
+from memorybase.transfer.records import Record, to_memory
+from memorybase.transfer.selection import Selection
+
+
+def _mark(memory: Memory) -> int:
+    """Both only ever rise."""
+    return memory.version + memory.confirmations
+
+
+class _Loader:
+    def __init__(self, landing: Landing) -> None:
+        self._landing = landing
+        self._novelty = Novelty(landing)
+        self._strategies = list(landing.base.strategies.all())
+
+    def check(self, entry: Entry) -> Arrival:
+        record = self._landing.caller.held(parse(Record, entry.fields))
+        memory = to_memory(self._landing.base, record, self._strategies, self._landing.twins)
+        return Arrival(entry, memory, memory.content, self._novelty.identify(memory, record, entry.source_id))
+
+    def replay(self, entry: Entry) -> None:
+        # Equal turns are told apart by how many came before them.
+        if isinstance(entry.fields, dict) and entry.fields.get("type") == MemoryType.TURN:
+            with suppress(Invalid, Forbidden):
+                self.check(entry)
+
+    def sift(self, arrivals: Sequence[Arrival]) -> None:
+        self._novelty.sift(arrivals)
+
+    def insert(self, writer: Writer, arrivals: Sequence[Arrival]) -> None:
+        memories = [arrival.row for arrival in arrivals]
+        # One may have been deleted since the import began.
+        strategies = {None, *writer.base.strategies.values_list("id", flat=True)}
+        for memory in memories:
+            if memory.strategy_id not in strategies:
+                memory.strategy_id = None
+        writer.insert(memories)
+        self._landing.note(MEMORIES_NAME, [(memory.row, _mark(memory)) for memory in memories])
+
+    def finish(self) -> None:
+        pass
+
+
+class Memories:
+    name = MEMORIES_NAME
+    has_vectors = True
+
+    def selected(self, selection: Selection) -> QuerySet[Memory]:
+        return selection.memories
+
+    def dump(self, selection: Selection) -> Iterator[Dumped]:
+        embeddings = Embedding.objects.filter(profile=selection.base.active_embedding)
+        for batch in batches(selection.in_order()):
+            rows = [memory.row for memory in batch]
+            packed = dict(embeddings.filter(memory__in=rows).values_list("memory_id", "vectors"))
+            for memory in batch:
+                yield Dumped({**describe_memory(memory)}, memory.content, bytes(packed.get(memory.row, b"")))
+
+    def loader(self, landing: Landing) -> _Loader:
+        return _Loader(landing)
+
+    def undo(self, writer: Writer, marks: dict[int, int]) -> Undone:
+        memories = Memory.objects.filter(row__in=marks).only("id", "version", "confirmations")
+        unchanged = [memory.row for memory in memories if _mark(memory) == marks[memory.row]]
+        why = "It was edited, restored or restated after the import."
+        kept = {str(memory.id): why for memory in memories if _mark(memory) != marks[memory.row]}
+        writer.delete(unchanged)
+        return Undone(len(unchanged), kept)

@@ -1,0 +1,202 @@
+"""A part that is a model's rows, column for column."""
+
+import json
+import zlib
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+from uuid import UUID
+
+from django.db.models import F, Field, Model, Q, QuerySet
+
+from memorybase.access.caller import Caller
+from memorybase.bases.models import MemoryBase
+from memorybase.bases.shapes import iso
+from memorybase.errors import Invalid
+from memorybase.inputs import Input, Scoped, parse
+from memorybase.memories.capture.marks import batches
+from memorybase.memories.writer import Writer
+from memorybase.transfer.parts.columns import row_check
+from memorybase.transfer.parts.part import Arrival, Dumped, Entry, Landing, Undone, Verdict
+from memorybase.transfer.selection import Selection
+
+
+def _plain(value: object) -> object:
+    return iso(value) if isinstance(value, datetime) else str(value) if isinstance(value, UUID) else value
+
+
+@dataclass(frozen=True)
+class Table:
+    """A subclass says which rows an export takes, and whatever else is special.
+
+    `links` maps a foreign key to the part that it points into. The file has the parent's `id` there, and the
+    row comes in only with a parent that the same import added. No two rows agree in all of `known_by`.
+    """
+
+    name: str
+    model: type[Model]
+    stricter: type[Input] = Input
+    links: dict[str, str] = field(default_factory=dict)
+    known_by: tuple[str, ...] = ()
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    has_vectors = False
+    why_kept = "It was changed after the import."
+
+    def selected(self, selection: Selection) -> QuerySet[Any]:
+        raise NotImplementedError
+
+    def permit(self, caller: Caller, record: Any) -> None:
+        """Raises `Forbidden` if the key could not have written this through the API."""
+
+    def complete(self, row: Any, base: MemoryBase) -> None:
+        """Sets what is derived, and raises `Invalid` if the row is at odds with its parent or itself."""
+
+    def text(self, row: Any) -> str:
+        return ""
+
+    def after_insert(self, writer: Writer, rows: Sequence[Any]) -> None:
+        pass
+
+    def finish(self, landing: Landing) -> None:
+        pass
+
+    def remove(self, writer: Writer, rows: Sequence[Any]) -> None:
+        self.rows.filter(pk__in=[row.pk for row in rows]).delete()
+
+    def label(self, row: Any) -> str:
+        return str(getattr(row, self.known_by[0]))
+
+    @property
+    def rows(self) -> QuerySet[Any]:
+        return self.model._default_manager.all()
+
+    @cached_property
+    def columns(self) -> list["Field[Any, Any]"]:
+        return [
+            column
+            for column in self.model._meta.fields
+            if not (column.primary_key or column.is_relation or column.name in self.left_out)
+        ]
+
+    @cached_property
+    def row_check(self) -> type[Input]:
+        return row_check(self.columns, self.stricter)
+
+    def describe(self, row: Model) -> dict[str, Any]:
+        return {column.name: _plain(getattr(row, column.name)) for column in self.columns}
+
+    def mark(self, row: Any) -> int:
+        return zlib.crc32(json.dumps(self.describe(row), sort_keys=True).encode())
+
+    def vectors_of(self, rows: Sequence[Any], profile: str) -> dict[int, bytes]:
+        return {}
+
+    def dump(self, selection: Selection) -> Iterator[Dumped]:
+        rows = self.selected(selection).annotate(**{f"{link}_named": F(f"{link}__id") for link in self.links})
+        for batch in batches(rows.order_by(*rows.query.order_by or ["pk"]).iterator(100)):
+            packed = self.vectors_of(batch, selection.base.active_embedding)
+            for row in batch:
+                parents = {link: _plain(getattr(row, f"{link}_named")) for link in self.links}
+                yield Dumped(parents | self.describe(row), self.text(row), packed.get(row.pk, b""))
+
+    def loader(self, landing: Landing) -> "_Loader":
+        return _Loader(self, landing)
+
+    def undo(self, writer: Writer, marks: dict[int, int]) -> Undone:
+        rows = list(self.rows.filter(pk__in=marks))
+        unchanged = [row for row in rows if self.mark(row) == marks[row.pk]]
+        kept = {self.label(row): self.why_kept for row in rows if self.mark(row) != marks[row.pk]}
+        self.remove(writer, unchanged)
+        return Undone(len(unchanged), kept)
+
+
+@dataclass
+class _Loader:
+    table: Table
+    landing: Landing
+
+    @cached_property
+    def _has_base(self) -> bool:
+        return any(column.name == "base" for column in self.table.model._meta.fields)
+
+    def check(self, entry: Entry) -> Arrival:
+        table, caller = self.table, self.landing.caller
+        record = parse(table.row_check, entry.fields)
+        record = caller.held(record) if isinstance(record, Scoped) else record
+        table.permit(caller, record)
+        values = record.model_dump()
+        row: Any = table.model(**{column.name: values[column.name] for column in table.columns})
+        if self._has_base:
+            row.base_id = self.landing.base.id
+        return Arrival(
+            entry, row, table.text(row), {link: values[link] for link in table.links if values[link]}
+        )
+
+    def replay(self, entry: Entry) -> None:
+        pass
+
+    def _parents(self, link: str, arrivals: Sequence[Arrival]) -> dict[Any, Model]:
+        model: Any = self.table.model._meta.get_field(link).related_model
+        ids = {arrival.clue[link] for arrival in arrivals if link in arrival.clue}
+        return {
+            parent.id: parent for parent in model.objects.filter(base_id=self.landing.base.id, id__in=ids)
+        }
+
+    def _adopt(self, arrival: Arrival, parents: dict[str, dict[Any, Model]]) -> Verdict:
+        found = {link: parents[link].get(name) for link, name in arrival.clue.items()}
+        if None in found.values():
+            # A dry run has stored none of the parents that it would have added.
+            return Verdict.NEW if self.landing.dry_run else Verdict.ORPHAN
+        for link, parent in found.items():
+            assert parent
+            if parent.pk not in self.landing.added(self.table.links[link]):
+                return Verdict.KNOWN
+            setattr(arrival.row, link, parent)
+        self.table.complete(arrival.row, self.landing.base)
+        return Verdict.NEW
+
+    def _stored(self, rows: Sequence[Model]) -> set[Hashable]:
+        names = self.table.known_by
+        stored = self.table.rows.filter(base_id=self.landing.base.id) if self._has_base else self.table.rows
+        for name in names:
+            values = {getattr(row, name) for row in rows}
+            stored = stored.filter(
+                Q((f"{name}__in", values - {None})) | (Q((name, None)) if None in values else Q())
+            )
+        return set(stored.values_list(*names))
+
+    def sift(self, arrivals: Sequence[Arrival]) -> None:
+        parents = {link: self._parents(link, arrivals) for link in self.table.links}
+        for arrival in arrivals:
+            try:
+                arrival.verdict = self._adopt(arrival, parents)
+            except Invalid as invalid:
+                arrival.verdict = invalid
+        new = [a for a in arrivals if a.verdict is Verdict.NEW and not (self.landing.dry_run and a.clue)]
+        if new and self.table.known_by:
+            known = self._stored([arrival.row for arrival in new])
+            for arrival in new:
+                name = tuple(getattr(arrival.row, column) for column in self.table.known_by)
+                if name in known:
+                    arrival.verdict = Verdict.KNOWN
+                known.add(name)
+
+    def insert(self, writer: Writer, arrivals: Sequence[Arrival]) -> None:
+        table, rows = self.table, [arrival.row for arrival in arrivals]
+        # Django overwrites these as it inserts.
+        stamped = [column.name for column in table.columns if getattr(column, "auto_now_add", False)]
+        times = [{name: getattr(row, name) for name in stamped} for row in rows]
+        table.rows.bulk_create(rows)
+        if stamped:
+            for row, given in zip(rows, times, strict=True):
+                vars(row).update(given)
+            table.rows.bulk_update(rows, stamped, batch_size=100)
+        table.after_insert(writer, rows)
+        # A row with a parent is undone with it.
+        self.landing.note(table.name, [(a.row.pk, table.mark(a.row)) for a in arrivals if not a.clue])
+
+    def finish(self) -> None:
+        self.table.finish(self.landing)

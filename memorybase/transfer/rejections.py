@@ -1,0 +1,47 @@
+"""The rows that an import rejected, as a file that can be put right and imported again."""
+
+import json
+from collections.abc import Iterator
+from datetime import timedelta
+
+from django.http import StreamingHttpResponse
+from django.utils import timezone
+
+from memorybase.access.caller import Caller
+from memorybase.errors import NotFound
+from memorybase.jobs.models import Job
+from memorybase.transfer.exporting import attachment
+from memorybase.transfer.importing import require_reach
+from memorybase.transfer.models import Rejections
+
+_KEPT = timedelta(days=7)
+
+
+def line_of(position: str, cause: str, raw: object) -> str:
+    """It is valid JSON that any database stores, whatever was wrong with the row."""
+    try:
+        # NaN and Infinity become strings.
+        row = json.loads(json.dumps(raw, default=str), parse_constant=str)
+        line = json.dumps({"position": position, "cause": cause, "row": row}, ensure_ascii=False)
+    except (RecursionError, ValueError):
+        line = json.dumps({"position": position, "cause": cause, "row": None})
+    return line.encode(errors="backslashreplace").decode() + "\n"
+
+
+def chunks(job: Job) -> Iterator[bytes]:
+    # A query for each, so that a slow reader holds no cursor open.
+    for batch in list(job.rejections.order_by("id").values_list("id", flat=True)):
+        yield from (
+            lines.encode() for lines in job.rejections.filter(id=batch).values_list("lines", flat=True)
+        )
+
+
+def download(caller: Caller, job: Job) -> StreamingHttpResponse:
+    require_reach(caller, job)
+    if not job.rejections.exists():
+        raise NotFound(f"The job has no rejected rows. They are kept for {_KEPT.days} days.")
+    return attachment(chunks(job), "rejected-rows", "jsonl")
+
+
+def prune() -> None:
+    Rejections.objects.filter(job__finished_at__lt=timezone.now() - _KEPT).delete()
