@@ -4,7 +4,7 @@ import gzip
 import io
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 UNPACKED_BYTES = 4 * limits.GIB
 # zipfile holds its whole table of contents in memory, at about ten times this.
 _DIRECTORY_BYTES = 8 * limits.MIB
+_TRIAL_BYTES, _BOMB_RATE = 64 * limits.MIB, 100
 DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, UnicodeDecodeError)
 
 
@@ -32,8 +33,12 @@ def _damaged(cause: object) -> Unreadable:
 
 
 class _Bounded(io.RawIOBase):
-    def __init__(self, packed: IO[bytes] | gzip.GzipFile) -> None:
-        self._packed, self._left = packed, UNPACKED_BYTES
+    """`is_hopeless` is told how much was unpacked so far, and may give up before the limit is reached."""
+
+    def __init__(
+        self, packed: IO[bytes] | gzip.GzipFile, is_hopeless: Callable[[int], bool] | None = None
+    ) -> None:
+        self._packed, self._is_hopeless, self._given = packed, is_hopeless, 0
 
     def readable(self) -> bool:
         return True
@@ -44,8 +49,8 @@ class _Bounded(io.RawIOBase):
             data = self._packed.read(len(view))
         except DAMAGE as error:
             raise _damaged(error) from None
-        self._left -= len(data)
-        if self._left < 0:
+        self._given += len(data)
+        if self._given > UNPACKED_BYTES or (self._is_hopeless and self._is_hopeless(self._given)):
             raise _too_large()
         view[: len(data)] = data
         return len(data)
@@ -97,5 +102,18 @@ def open_member(archive: zipfile.ZipFile, name: str) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def open_gzip(packed: IO[bytes]) -> Iterator[IO[bytes]]:
-    with gzip.GzipFile(fileobj=packed) as raw, io.BufferedReader(_Bounded(raw), 64 * limits.KIB) as file:
+    """A gzip file states no size that can be trusted, so a bomb is known by the rate at which it grows."""
+    size = 0
+    if packed.seekable():
+        size = packed.seek(0, io.SEEK_END)
+        packed.seek(0)
+
+    def is_hopeless(given: int) -> bool:
+        rate = given / packed.tell() if size and given > _TRIAL_BYTES else 0
+        return rate > _BOMB_RATE and rate * size > UNPACKED_BYTES
+
+    with (
+        gzip.GzipFile(fileobj=packed) as raw,
+        io.BufferedReader(_Bounded(raw, is_hopeless), 64 * limits.KIB) as file,
+    ):
         yield file

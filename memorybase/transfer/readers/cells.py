@@ -3,7 +3,7 @@
 import re
 
 _SIGN = "[=+\\-@＝＋－＠]"
-_AT_START = (r"\A", rf"""(?=['\t\r\n]|\s*+{_SIGN})""")
+_AT_START = (r"\A", rf"""(?=['\t\r\n]|[\s']*+{_SIGN})""")
 # A spreadsheet that expects semicolons or tabs starts new cells inside every column but the first.
 _INSIDE = (r"(?<=[;\t\r\n])", rf"""(?=[ '"]*+{_SIGN})""")
 _PLACES = {True: [_AT_START], False: [_AT_START, _INSIDE]}

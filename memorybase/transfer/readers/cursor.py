@@ -26,6 +26,16 @@ _LONGEST_TOKEN = len(r"\ud83d\udc15") + 1
 _DEEPEST = 32
 
 
+def cause_of(error: json.JSONDecodeError) -> str:
+    """The slips of people who write JSON by hand, or print it from Python, get their own words."""
+    found = error.doc[error.pos : error.pos + 1]
+    if found in ("]", "}") and error.doc[max(0, error.pos - 200) : error.pos].rstrip().endswith(","):
+        return f"a comma comes before '{found}'"
+    if found in ("'", "“", "”"):
+        return f'text is quoted with {found} instead of "'
+    return "there is a comment" if found == "/" else error.msg.lower().removesuffix(" at")
+
+
 class Cursor:
     def __init__(self, chunks: Iterator[str]) -> None:
         self._chunks = chunks
@@ -78,7 +88,7 @@ class Cursor:
                 if at_end and len(self._text) - self._at > most:
                     return TOO_BIG
                 if not at_end or not self._read_more():
-                    raise self.fault(error.msg.lower().removesuffix(" at"), error.pos) from None
+                    raise self.fault(cause_of(error), error.pos) from None
             except (RecursionError, ValueError):
                 raise self.fault("a value is nested too deeply, or a number is too long,") from None
             else:

@@ -23,6 +23,7 @@ from memorybase.transfer.readers.tables import (
     table_rows,
 )
 
+_TITLE_ROWS = 5
 _SEPARATORS = ",;\t|"
 _STATED = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
 _MARKDOWN_TABLE = re.compile(r"^\|? ?:?-{2,}:? ?\|", re.MULTILINE)
@@ -68,11 +69,11 @@ def _cells(table: _Table, this: Pass) -> Iterator[Cells]:
     for number, cells in enumerate(
         csv.reader(feed, delimiter=table.separator, skipinitialspace=is_spaced), 1
     ):
-        feed.size, feed.rows = 0, number
         if cells and cells[-1].endswith(_END):
-            if cells != [_END]:
+            if feed.size:
                 raise cut_off(f"a quote in row {number} is never closed")
             return
+        feed.size, feed.rows = 0, number
         if feed.last[-1:] not in "\r\n" and len(cells) < width and not is_empty(cells):
             if is_own:
                 raise cut_off(f"row {number} has only {len(cells)} of its {width} cells")
@@ -93,7 +94,8 @@ def _start(source: Source, separator: str) -> list[Cells]:
 
 
 def _is_a_list(lines: list[str]) -> bool:
-    return any(BULLET.match(line) or HEADING.match(line) or "date" in split_date(line) for line in lines)
+    marks = (BULLET, HEADING, FENCE)
+    return any(any(mark.match(line) for mark in marks) or "date" in split_date(line) for line in lines)
 
 
 def _is_believable(table: _Table, rows: list[Cells]) -> bool:
@@ -105,9 +107,9 @@ def _is_believable(table: _Table, rows: list[Cells]) -> bool:
     if len(header.cells) > 1:
         return 2 * sum(len(cells) == len(header.cells) for cells in below) > len(below) or not below
     above = [number for number, _ in rows if number < header.number]
-    is_on_top = not above or (len(above) <= 3 and above[-1] < header.number - 1)
-    is_marked = _is_a_list(lines) or any(map(FENCE.match, lines)) or header.cells[0].strip().endswith(":")
-    return is_on_top and not is_marked
+    is_under_a_title = len(above) <= _TITLE_ROWS and header.number - 1 not in above
+    is_on_top = is_under_a_title or bool(_STATED.match(table.source.head))
+    return is_on_top and not _is_a_list(lines)
 
 
 def _is_a_grid(source: Source, separator: str, rows: list[Cells]) -> bool:
@@ -115,7 +117,9 @@ def _is_a_grid(source: Source, separator: str, rows: list[Cells]) -> bool:
     lines = source.head.split("\n")[:SEARCHED_ROWS]
     widths = [len(cells) for _, cells in rows]
     width = max(widths, key=widths.count, default=0)
-    tight = sum(bool(re.search(rf"{re.escape(separator)}(?! )", line.strip())) for line in lines)
+    tight = sum(
+        bool(re.search(rf"{re.escape(separator)}(?! |\d{{3}}\b[ .])", line.strip())) for line in lines
+    )
     is_even = width > 1 and widths.count(width) >= max(2, 0.7 * len(widths))
     return is_even and tight >= 0.7 * len(widths) and not _is_a_list(lines)
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from memorybase.transfer.readers.cursor import DECODER, TOO_BIG, Cursor
-from memorybase.transfer.readers.reading import cut_off
+from memorybase.transfer.readers.cursor import DECODER, TOO_BIG, Cursor, cause_of
+from memorybase.transfer.readers.reading import Unreadable, cut_off
 from memorybase.transfer.readers.source import ROW, TOO_LONG, Source
 
 # Names and indexes that lead to a value. In a query, `...` stands for each of them.
@@ -18,6 +18,7 @@ Found = tuple[Trail, Any]
 _SAMPLES, _MEMBERS, _LEVELS = 20, 200, 4
 # Text may start with a bracket too: "[2026-03-01] - Likes tea", "[[Wiki link]]".
 _JSON = re.compile(r"""\s*(\{|\[\s*([{"'\]]|\[(?![^\W\d])|\Z|(-?[\d.]+|true|false|null)\s*(,|\]\s*\Z)))""")
+_COMMENTED = re.compile(r"\s*+(?:(?://[^\n]*+|/\*.*?\*/)\s*+)++[\[{]", re.DOTALL)
 _ENCODED_TWICE = re.compile(r'\s*"(\s|\\[nrt])*+[\[{](\s|\\[nrt]|[\[{])*+\\"')
 
 
@@ -112,7 +113,7 @@ def parse_line(line: str) -> Any:
     try:
         return DECODER.decode(line)
     except json.JSONDecodeError as error:
-        cause = f"{error.msg.lower().removesuffix(' at')} at column {error.pos + 1}"
+        cause = f"{cause_of(error)} at column {error.pos + 1}"
     except (RecursionError, ValueError):
         cause = "a value is nested too deeply, or a number is too long"
     return Broken(f"It is not valid JSON: {cause}.", line.strip())
@@ -134,8 +135,16 @@ def _json_lines(source: Source) -> Document:
                 raise cut_off(f"line {index + 1} ends in the middle of its JSON")
             yield from _descend(value, query[1:], (index,))
 
-    samples = islice(filter(str.strip, source.head.split("\n")), _SAMPLES)
-    return Document([parse_line(line) for line in samples], find, unit="line")
+    return Document([parse_line(line) for line in _first_lines(source)], find, unit="line")
+
+
+def _first_lines(source: Source) -> list[str]:
+    lines: list[str] = []
+    for line in islice(filter(str.strip, source.lines()), _SAMPLES):
+        lines.append(line.rstrip())
+        if sum(map(len, lines)) > ROW:
+            break
+    return lines
 
 
 def _stops_short(text: str) -> bool:
@@ -150,8 +159,10 @@ def _stops_short(text: str) -> bool:
     return False
 
 
-def _has_a_value_a_line(head: str, opener: str) -> bool:
-    lines = [line.rstrip() for line in islice(filter(str.strip, head.split("\n")), _SAMPLES)]
+def _has_a_value_a_line(source: Source, opener: str) -> bool:
+    if not source.head.lstrip().startswith(opener):
+        return False
+    lines = _first_lines(source)
     whole = [line.startswith(opener) and not isinstance(parse_line(line), Broken) for line in lines]
     if opener == '"':
         return len(lines) > 1 and all(whole[:-1]) and lines[-1].startswith('"')
@@ -188,16 +199,17 @@ def _inner_text(source: Source) -> Iterator[str]:
 
 def strings_of(source: Source) -> Document | None:
     """JSON Lines of strings. Ask only once the file is known to be no table of quoted cells."""
-    return _json_lines(source) if _has_a_value_a_line(source.head, '"') else None
+    return _json_lines(source) if _has_a_value_a_line(source, '"') else None
 
 
 def document_of(source: Source) -> Document | None:
     if _ENCODED_TWICE.match(source.head):
         return _json(lambda: _inner_text(source))
+    if _COMMENTED.match(source.head):
+        raise Unreadable("The file is not valid JSON: it starts with a comment. Remove its comments.")
     if not _JSON.match(source.head):
         return None
-    is_lines = source.head.lstrip().startswith("{") and _has_a_value_a_line(source.head, "{")
-    return _json_lines(source) if is_lines else _json(source.chunks)
+    return _json_lines(source) if _has_a_value_a_line(source, "{") else _json(source.chunks)
 
 
 def joined(parts: list[Document]) -> Document:

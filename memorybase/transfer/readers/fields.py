@@ -1,6 +1,7 @@
 """Turns an object with any names into a memory's fields. What has no field goes into the metadata."""
 
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -39,7 +40,8 @@ def is_absent(value: object) -> bool:
 def as_text(value: object) -> str:
     if isinstance(value, list) and not any(isinstance(part, list | dict) for part in value):
         return ", ".join(as_text(part) for part in value if not is_absent(part))
-    return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    # Exports of fixed width pad text with NULs.
+    return value.strip().rstrip("\0") if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def as_pairs(item: Mapping[str, Any]) -> str:
@@ -203,6 +205,17 @@ class _Mapping:
         return {field: value for field, value in fields.items() if value is not None}
 
 
+def _finite(value: Any) -> Any:
+    """Python writes NaN and Infinity into JSON, which has neither."""
+    if isinstance(value, dict):
+        return {name: part if isinstance(part, str) else _finite(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_finite(part) for part in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else json.dumps(value)
+    return value
+
+
 def _source_id(given: str, fields: Item, product: str | None) -> str:
     if _UNIQUE_ID.fullmatch(given[: limits.LABEL]):
         return given if len(given) <= limits.LABEL // 2 else digest(given)
@@ -224,10 +237,10 @@ def memory_row(
             # NaN is how pandas writes a gap.
             if value is not None and value == value:
                 put(mapping.metadata, name.strip(), value)
+        if mapping.metadata:
+            fields["metadata"] = _finite(mapping.metadata)
     except BadRow as fault:
         return Row(position, raw, fault=str(fault))
     except RecursionError:
         return Row(position, None, fault="It is nested too deeply.")
-    if mapping.metadata:
-        fields["metadata"] = mapping.metadata
     return Row(position, raw, fields=fields, source_id=_source_id(given, fields, product) if given else None)

@@ -28,12 +28,19 @@ _SETTING = re.compile(
 _ERROR = {"error", "errors", "detail", "message", "code", "status", "statuscode", "success"}
 _NUMBERING = re.compile(r"\d+|[0-9a-f-]{32,36}|(mem|memory|fact|note)[_ -]?\d+", re.IGNORECASE)
 _DEEPEST = 8
-_WORDS_IN_A_SENTENCE = 3
 
 
 def _is_flat(value: object) -> bool:
     parts = value if isinstance(value, list) else [value]
     return not any(isinstance(part, list | dict) for part in parts)
+
+
+def has_named_lists(top: Item) -> bool:
+    """As in {"facts": ["..."], "preferences": ["..."]}, where no one list is the memories."""
+    lists = [
+        name for name, value in top.items() if value and isinstance(value, list) and field_of(name) != "tags"
+    ]
+    return len(lists) > 1 and all(map(_is_flat, top.values()))
 
 
 def require_memories(top: Item) -> None:
@@ -56,22 +63,25 @@ def facts(name: str, value: Any, depth: int = 0) -> Iterator[Item]:
     """A value under its name, as items for `memory_row`."""
     if is_absent(value):
         return
-    is_unnamed = not name or bool(_NUMBERING.fullmatch(name))
+    is_unnamed = (
+        not name or (bare(name) in LISTS and not isinstance(value, str)) or bool(_NUMBERING.fullmatch(name))
+    )
     if has_text(value):
         is_value = bare(names_in(value)["content"][0]) == "value" and not is_unnamed
         yield merged(value, {"key" if is_value else "id" if is_unnamed else "name": name})
     elif isinstance(value, dict) and depth < _DEEPEST:
         for inner, part in value.items():
             yield from facts(f"{name}.{inner}" if name else inner, part, depth + 1)
-    elif isinstance(value, list) and depth < _DEEPEST and _is_one_each(value):
+    elif isinstance(value, list) and depth < _DEEPEST and (is_unnamed or _is_one_each(value)):
         for part in value:
-            yield from facts(name, part, depth + 1 if has_text(part) else _DEEPEST)
+            label = "" if is_unnamed else name
+            yield from facts(label, part, depth + 1 if has_text(part) else _DEEPEST)
     else:
         yield {"text": as_text(value) if is_unnamed else f"{name}: {as_text(value)}"}
 
 
 def _is_one_each(parts: list[Any]) -> bool:
-    return not _is_flat(parts) or all(len(str(part).split()) >= _WORDS_IN_A_SENTENCE for part in parts)
+    return not _is_flat(parts) or all(" " in str(part).strip() for part in parts)
 
 
 def rows(document: Document, this: Pass) -> Iterator[Row]:

@@ -48,7 +48,7 @@ def _lists_in(item: Item, trail: Trail = ()) -> Iterator[Trail]:
     for name, value in item.items():
         if isinstance(value, list) and (bare(name) in LISTS or any(map(_is_record, value[:20]))):
             yield *trail, name
-        elif isinstance(value, dict) and len(trail) + 1 < _LEVELS:
+        elif isinstance(value, dict) and len(trail) + 1 < _LEVELS and not _is_one_memory(value):
             yield from _lists_in(value, (*trail, name))
 
 
@@ -172,10 +172,11 @@ def _name(samples: list[Any], unit: str) -> tuple[str, str]:
 def reader_for(document: Document) -> tuple[str, str, Rows]:
     if reader := registry.documents.of(document):
         return reader.format, reader.title, partial(reader.read, document, document.unit)
-    named = _name(document.samples, document.unit)
+    # An export of one memory is one line.
+    named = _name(document.samples, "line" if is_own(document.top) else document.unit)
     if isinstance(document.outline, list) or _is_one_memory(document.top):
         return *named, partial(_top_rows, document)
-    if lists := list(_lists_in(document.top)):
+    if (lists := list(_lists_in(document.top))) and not key_values.has_named_lists(document.top):
         return *named, partial(_wrapped_rows, document, lists)
     key_values.require_memories(document.top)
     return "key-value", "JSON (keys and values)", partial(key_values.rows, document)

@@ -34,15 +34,28 @@ def from_cells(columns: list[str], cells: list[str]) -> Item:
         item[name] = decoded(item[name])
     if isinstance(item.get("tags"), str):
         item["tags"] = [tag.strip() for tag in item["tags"].split(",") if tag.strip()]
-    for name in item.keys() & _NUMBERS:
-        with suppress(ValueError):
-            item[name] = _NUMBERS[name](item[name].replace(",", "."))
     return item
+
+
+def _tidy(fields: Item) -> None:
+    """A spreadsheet or a script may have respelled the numbers and the keywords."""
+    for name, kind in _NUMBERS.items():
+        value = fields.get(name)
+        if value is None:
+            fields.pop(name, None)
+        elif isinstance(value, str | float) and not isinstance(value, kind):
+            with suppress(ValueError):
+                number = float(str(value).replace(",", "."))
+                fields[name] = kind(number) if number.is_integer() else number
+    for name in ("type", "state"):
+        if isinstance(value := fields.get(name), str):
+            fields[name] = value.strip().lower()
 
 
 def own_row(item: Item, position: str, this: Pass) -> Row:
     fields = dict(item)
     fields.pop("base", None)
+    _tidy(fields)
     if not _FIELDS.issuperset(fields) and isinstance(metadata := fields.get("metadata") or {}, dict):
         fields["metadata"] = dict(metadata)
         for name in [name for name in fields if name not in _FIELDS]:

@@ -13,14 +13,15 @@ Note = tuple[int, Item]
 
 FENCE = re.compile(r" {0,8}(?:```|~~~)[`~]*+ *+([\w+#-]*+)[^`]*$")
 BULLET = re.compile(r"\s*+(?:[-*+–•◦▪·](?:\s++|$)|[•◦▪]|\d{1,4}[.)]\s++|\d{1,4}、)")
-HEADING = re.compile(r" {0,3}#{1,6}(?:\s++(.*)|$)|(?:\*\*?|__?)([^*_]{1,80})(?:\*\*?|__?):?$")
-_RULE = re.compile(r"\s*+([-=*_]) ?(?:\1 ?){2,}+$")
+HEADING = re.compile(r" {0,3}#{1,6}(?:\s++(.*)|$)| ?(?:\*\*?|__?)([^*_]{1,80})(?:\*\*?|__?):?$")
+_RULE = re.compile(r"\s*+(?:([-=*_]) ?(?:\1 ?){2,}+|==)$")
 _TABLE_RULE = re.compile(r"\|?[ :]*+-[-| :]++$")
 _DATED = re.compile(
     r"\[([^\[\]]{1,40})\](?!\()\s*+(?:[-–—.:：](?:\s++|$))?|(\d[\d./-]{7,9})(?:\s++[-–—]|:)\s++"
 )
 _ENDS_A_SENTENCE = re.compile(r"""[.!?。！？]["'”’)*]*$""")
 _FRONT_MATTER = re.compile(r"[\w-]+:")
+_TITLE = re.compile(r"((my|saved|user) )*(memories|memory|notes|facts)", re.IGNORECASE)
 _WRAPPED_AT = range(50, 131)
 _LONGEST_BLOCK = 200
 
@@ -98,7 +99,8 @@ class _Splitter:
         bullet = BULLET.match(line)
         text = line[bullet.end() if bullet else 0 :].strip()
         is_dated = "date" in split_date(text)
-        if (bullet or is_dated) and last.endswith((":", "：")) and len(last) <= limits.LABEL:
+        is_title = last.endswith((":", "：")) or (not self.is_bullet and _TITLE.fullmatch(last))
+        if (bullet or is_dated) and is_title and len(last) <= limits.LABEL:
             yield from self._heading(self.block.pop()[1])
         continues = not self.is_bullet or line[0].isspace() or text[:1].islower()
         is_full = len(self.block) >= _LONGEST_BLOCK or self.size > limits.CONTENT

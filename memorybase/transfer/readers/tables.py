@@ -1,5 +1,6 @@
 """Tables: where the header is, and what the rows under it say. CSV and workbooks share it."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ Cells = tuple[int, list[str]]
 
 SEARCHED_ROWS = 30
 _LONGEST_NAME = 80
+_NO_NAME = re.compile(r"[:{\[]")
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,12 @@ def find_header(rows: Iterable[Cells]) -> Header | None:
     headers = []
     for number, cells in rows:
         names = [cell for cell in cells if cell.strip()]
-        if all(len(name) <= _LONGEST_NAME for name in names) and "content" in (fields := sort_names(names)):
-            headers.append(Header(number, cells, len(fields)))
-    return max(headers, key=lambda header: header.known, default=None)
+        if all(len(name) <= _LONGEST_NAME for name in names):
+            fields = sort_names(name for name in names if not _NO_NAME.search(name))
+            headers.append((len(fields), "content" in fields, -number, cells))
+    # Where the header names no text, a cell below it that says "fact" must not pass for it.
+    known, has_text, number, cells = max(headers, default=(0, False, 0, []))
+    return Header(-number, cells, known) if has_text else None
 
 
 def no_header(rows: list[Cells]) -> Unreadable:

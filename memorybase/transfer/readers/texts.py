@@ -39,7 +39,7 @@ def fenced_data(source: Source) -> Source | None:
     if len(fences) != 2 or sum(1 for _ in zip(source.chunks(), "..", strict=False)) > 1:
         return None
     outside = [line for line in lines[: fences[0]] + lines[fences[1] + 1 :] if line.strip()]
-    if len(outside) > _CHATTER_LINES or any(BULLET.match(line) for line in outside):
+    if len(outside) > _CHATTER_LINES or any(BULLET.match(line) or line[0] == "#" for line in outside):
         return None
     # Empty lines keep the positions right.
     return Source.of_text("\n" * (fences[0] + 1) + "\n".join(lines[fences[0] + 1 : fences[1]]) + "\n")
@@ -141,8 +141,6 @@ def reader_for(source: Source) -> tuple[str, str, Rows]:
         )
     if source.head.startswith("#!"):
         raise unrecognised("The file is a script, not memories.")
-    if re.match(r"\s*(//[^\n]*|/\*.{0,2000}?\*/)\s*[\[{]", source.head, re.DOTALL):
-        raise unrecognised("The file is not valid JSON: it starts with a comment. Remove its comments.")
     survey = _survey(source)
     if survey.has_gemini_section:
         name = "gemini"
