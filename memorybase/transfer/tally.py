@@ -55,7 +55,7 @@ class Tally:
             self.errors.append(error)
         if self.rejected_bytes > _REJECTED_BYTES:
             return ""
-        line = line_of(entry.position, detail, entry.raw)
+        line = line_of(entry.position, detail, entry.as_rejected)
         self.rejected_bytes += len(line)
         return line
 

@@ -9,9 +9,10 @@ from memorybase.transfer import importing, rejections, uploads
 
 @shared_task(name="transfer.prune_uploads")
 def prune_uploads() -> None:
-    imports = Job.objects.filter(kind=importing.KIND, undone_by=None).exclude(state=Job.State.SUCCEEDED)
     previews = Job.objects.filter(kind=importing.PREVIEW)
-    jobs = [*imports.only("state", "payload"), *previews.only("state", "payload")]
+    imports = Job.objects.filter(kind=importing.KIND, undone_by=None).exclude(state=Job.State.SUCCEEDED)
+    # One query, since a file passes from its preview to its import.
+    jobs = (previews | imports).only("state", "payload")
     uploads.prune(
         in_use={job.payload["upload"] for job in jobs if job.is_open},
         retriable={job.payload["upload"] for job in jobs},

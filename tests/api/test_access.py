@@ -88,7 +88,7 @@ def test_lists_show_an_outsider_nothing_of_ours(api, base, ids, outsider, make_a
     api.search(base, "recipe")
 
     for method, route in set(OPERATIONS) - set(WITH_IDS):
-        text = call(stranger, method, route, ids).content.decode()
+        text = call(stranger, method, route, ids).getvalue().decode(errors="replace")
         assert not [found for found in ids.values() if str(found) in text], route
     assert ok(stranger.get("recall/"))["total_retrievals"] == 0
     assert stranger.post("keys/", {"base": str(base.id)}).status_code == 404
@@ -117,11 +117,11 @@ def test_a_write_key_cannot_manage(ids, make_agent):
     managed = [
         (method, route)
         for method, route in OPERATIONS
-        if re.search("keys/|export|import", route)
+        if re.search("keys/|export|import|undo|rejected", route)
         or (method != "GET" and re.search(r"strategies/|agents/|^bases/(<[^/]+/)?$", route))
     ]
 
-    assert len(managed) == 14
+    assert len(managed) == 23
     assert {call(writer, method, route, ids).status_code for method, route in managed} == {403}
 
 

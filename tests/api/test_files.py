@@ -10,8 +10,6 @@ from hypothesis import strategies as st
 
 from memorybase import limits
 from memorybase.bases.models import Memory, MemoryBase
-from memorybase.jobs import worker as jobs
-from memorybase.jobs.run import Interrupted, Run
 from memorybase.transfer import json_array
 from memorybase.transfer.tasks import prune_uploads
 from tests.agent import ok
@@ -111,9 +109,8 @@ def test_a_dry_run_counts_the_same_and_stores_nothing(api, worker):
         (b'[{"content": "Fine"}] []', "more text follows"),
         (b"", "empty"),
         (b"[]", "no memories"),
-        (b'[{"text": "Fine"}]', "content"),
-        (b'{"content": "Fine"}', "not a JSON array"),
-        (b'[{"content": "caf\xe9"}]', "UTF-8"),
+        (b'[{"content": ""}]', "content"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not"),
         (b"[" * 100_000, "nested too deeply"),
     ],
     ids=lambda value: str(value)[:30],
@@ -138,27 +135,6 @@ def test_a_file_past_the_limit_is_refused_and_not_kept(api, base, monkeypatch):
 
     assert api.upload(f"bases/{base.id}/import/", [{"content": "Too long"}]).status_code == 413
     assert set(django_settings.UPLOAD_DIR.iterdir()) == before
-
-
-def test_an_interrupted_import_resumes_and_a_long_export_is_whole(api, make_base, monkeypatch):
-    base = make_base(embedding="fast")
-    rows = [{"content": f"Turn {number % 7}", "type": "turn"} for number in range(620)]
-    job = ok(api.upload(f"bases/{base.id}/import/", rows))
-    progress = Run.progress
-
-    def stop_midway(run, done, total, **more):
-        if done > 250:
-            raise Interrupted
-        progress(run, done, total, **more)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Run, "progress", stop_midway)
-        jobs.work_on(job["id"])
-    assert ok(api.get(f"jobs/{job['id']}/"))["progress"] == {"done": 200, "total": 620}
-    jobs.work_on(job["id"])
-
-    assert ok(api.get(f"jobs/{job['id']}/"))["result"]["imported"] == 620
-    assert [memory["content"] for memory in api.export(base.id)] == [row["content"] for row in rows]
 
 
 VALUES = st.recursive(

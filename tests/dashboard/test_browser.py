@@ -131,19 +131,44 @@ def export_and_import(page, folder):
     page.get_by_role("link", name="All bases").click()
     dialog = page.get_by_role("dialog")
     press(page, "Export")
+    dialog.get_by_label("Base", exact=True).select_option(label="Support (1 active)")
+    dialog.get_by_role("radio", name="JSON The memories").check()
     with page.expect_download() as download:
-        dialog.get_by_role("link", name="Download Support").click()
+        dialog.get_by_role("link", name="Download").click()
     exported = json.loads(download.value.path().read_text(encoding="utf-8"))
     assert [(memory["content"], memory["version"]) for memory in exported] == [(SAMPLE, 3)]
     page.keyboard.press("Escape")
     (folder / "Copy.json").write_text(json.dumps([*exported, {"content": ""}]))
     press(page, "Import")
     dialog.get_by_label("File").set_input_files(folder / "Copy.json")
+    expect(dialog.locator("#problems")).to_contain_text("Row 2")
     press(dialog, "Import")
-    expect(dialog).to_contain_text("Row 2")
+    expect(dialog).to_contain_text("Import succeeded")
     page.keyboard.press("Escape")
     expect(page.locator(".base-card h3")).to_have_text(["Copy", "Support"])
     expect(page.locator("#total .figure")).to_have_text("2")
+
+
+def drop_a_file_and_undo(page):
+    dialog = page.get_by_role("dialog")
+    dragged = page.evaluate_handle(
+        """() => {
+            const dragged = new DataTransfer();
+            dragged.items.add(new File(["content,date\\nLikes tea,03/04/2026"], "Sheet.csv"));
+            return dragged;
+        }"""
+    )
+    page.dispatch_event("main", "drop", {"dataTransfer": dragged})
+    dialog.get_by_role("button", name="Day first").click()
+    expect(dialog.locator("#first-rows time")).to_have_attribute("datetime", "2026-04-03T00:00:00Z")
+    dialog.get_by_label("Import into").select_option(label="Copy")
+    expect(dialog.locator("select [selected]")).to_have_text("Copy")
+    press(dialog, "Import")
+    page.once("dialog", lambda question: question.accept())
+    press(dialog, "Undo the import")
+    expect(dialog.locator(".facts dd")).to_have_text(["1", "0", "0"])
+    page.keyboard.press("Escape")
+    expect(page.locator("#main")).to_contain_text("Import undone")
 
 
 def switch_off_and_delete(page):
@@ -163,6 +188,7 @@ def test_a_newcomer_goes_from_the_set_up_link_to_a_charted_agent_and_back(page, 
     edit_and_restore(page)
     search_and_filter(page)
     export_and_import(page, tmp_path)
+    drop_a_file_and_undo(page)
     switch_off_and_delete(page)
 
     page.context.clear_cookies()

@@ -1,5 +1,6 @@
 """What holds for every route. The list comes from the URLconf, so a new route is tested at once."""
 
+import json
 from urllib.parse import quote
 
 import pytest
@@ -7,10 +8,13 @@ from django.test import Client
 from django.urls import reverse
 from django.views.defaults import server_error
 
+from memorybase.access.caller import Caller
 from memorybase.access.models import ApiKey
 from memorybase.dashboard.urls import urlpatterns
 from memorybase.jobs.models import Job
+from memorybase.jobs.worker import work_on
 from memorybase.memories.models import Review
+from memorybase.transfer.importing import PREVIEW, Options, start_import
 from tests.agent import ok
 from tests.dashboard.visitor import Visitor, url
 
@@ -63,12 +67,18 @@ def paths(owner, make_base, make_agent, api):
     ids = {"base_id": base.id, "memory_id": memory["id"], "job_id": job.id, "account_id": owner.id}
     ids["key_id"] = ApiKey.objects.get(base=base).id
     ids |= {"review_id": review.id, "session_id": "chat", "profile_id": base.agents.get().id}
-    return {
-        route: reverse(
-            f"dashboard:{route.name}", kwargs={name: ids[name] for name in route.pattern.converters}
+    preview = start_import(
+        Caller(owner.id), base, [json.dumps([MARKUP, 7]).encode()], Options(), kind=PREVIEW
+    )
+    work_on(preview.id)
+
+    def path_of(route):
+        given = ids | ({"job_id": preview.id} if route.name in ("preview", "rejected") else {})
+        return reverse(
+            f"dashboard:{route.name}", kwargs={name: given[name] for name in route.pattern.converters}
         )
-        for route in PRIVATE
-    }
+
+    return {route: path_of(route) for route in PRIVATE}
 
 
 def answers(client, path, typed=MARKUP):
@@ -97,12 +107,12 @@ def test_an_expired_session_in_an_htmx_request_leaves_for_the_login_page(paths):
 def test_no_route_lets_an_outsider_see_or_change_anything(paths, outsider, owner):
     for route, path in paths.items():
         for response in answers(Visitor(outsider), path, "eve"):
-            assert "owned" not in response.text, path
+            assert b"owned" not in response.getvalue(), path
             if path.startswith("/accounts/"):
                 assert response.status_code == 403, path
             elif route.pattern.converters:
                 assert response.status_code == 404, path
-    assert (owner.bases.get().memories.count(), owner.keys.count(), owner.jobs.get().state) == (
+    assert (owner.bases.get().memories.count(), owner.keys.count(), owner.jobs.get(kind="capture").state) == (
         2,
         2,
         "failed",
@@ -123,7 +133,7 @@ def test_markup_is_shown_as_text_everywhere(paths, visitor):
         if not response.streaming:
             assert MARKUP not in response.text, path
             escaped |= {route.name} if "&lt;img src=x onerror=owned&gt;" in response.text else set()
-    assert escaped >= {"home", "base", "search", "history", "edit-memory", "keys", "job"}
+    assert escaped >= {"home", "base", "search", "history", "edit-memory", "keys", "job", "preview"}
     assert escaped >= {"review", "captures", "trial", "sessions", "session", "prompt", "agents", "edit-agent"}
 
 

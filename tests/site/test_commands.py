@@ -51,7 +51,7 @@ def test_a_running_server_finds_what_import_adds_and_export_gives_it_back(runnin
     base = api.new_base("Round trip")
     assert api.write(f"{base}search/", query="tea")["results"] == []
     source, target = tmp_path / "in.json", tmp_path / "out.json"
-    source.write_text(json.dumps([{"content": "Zoë drinks green tea."}, {"content": 7}]))
+    source.write_text(json.dumps([{"content": "Zoë drinks green tea."}, {"content": ""}]))
 
     assert "1 new" in server.run("import", "Round trip", source, "--dry-run").stdout
     done = server.run("import", "Round trip", source)
@@ -63,6 +63,25 @@ def test_a_running_server_finds_what_import_adds_and_export_gives_it_back(runnin
     assert json.loads(target.read_bytes()) == api.read(f"{base}export.json")
     assert server.run("export", "Round trip", "-").stdout == target.read_text()
     assert sorted(tmp_path.iterdir()) == [source, target]
+
+
+def test_the_commands_move_a_whole_account_and_take_filters_dates_and_rejected_rows(running, tmp_path):
+    server, _ = running
+    for name in ("leaver", "arriver"):
+        server.create_key(name)
+    sheet, rejected, archive = tmp_path / "sheet.txt", tmp_path / "rejected.jsonl", tmp_path / "all.zip"
+    sheet.write_text("user;content;date\nada;Likes tea;03/04/2026\nbob;Has a cat;\nbob;Is late;soon\n")
+    new = ["import", "Moving", sheet, "--new", "--account", "leaver"]
+
+    assert "--date-order" in the_one_line(server.run(*new, check=False))
+    assert "--account" in the_one_line(server.run("export", "--all", archive, check=False))
+    server.run(*new, "--date-order", "day-first", "--rejected", rejected)
+    server.run("export", "--all", archive, "--account", "leaver")
+    copy = server.run("import", "-", archive, "--new", "--account", "arriver").stdout.split()[-1]
+
+    adas = server.run("export", copy, "-", "--format", "jsonl", "--filter", "user_id=ada").stdout
+    assert json.loads(adas)["created_at"] == "2026-04-03T00:00:00Z"
+    assert "soon" in json.loads(rejected.read_text())["cause"]
 
 
 def test_a_wrong_base_or_file_gives_one_line(running, tmp_path):
@@ -95,9 +114,9 @@ def test_an_export_that_fails_midway_leaves_the_old_file(base, api, tmp_path, mo
 
 
 def test_an_import_with_no_server_can_be_stopped_and_run_again(server):
-    Remote(server).new_base("Parcels")
+    Remote(server).write("bases/", name="Parcels", embedding="fast")
     server.stop()
-    (server.folder / "rows.json").write_text(json.dumps(rows(500)))
+    (server.folder / "rows.json").write_text(json.dumps(rows(1200)))
 
     first = server.spawn("memorybase", "import", "Parcels", "rows.json")
     until(lambda: sql(server, "SELECT 1 FROM jobs_job WHERE done > 0"))
@@ -106,4 +125,4 @@ def test_an_import_with_no_server_can_be_stopped_and_run_again(server):
     assert sql(server, "SELECT state FROM jobs_job") == [("cancelled",)]
 
     server.run("import", "Parcels", "rows.json")
-    assert sql(server, "SELECT count(*) FROM bases_memory") == [(500,)]
+    assert sql(server, "SELECT count(*) FROM bases_memory") == [(1200,)]

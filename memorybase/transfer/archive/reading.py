@@ -121,7 +121,7 @@ def _entry(part: str, position: str, line: bytes) -> Entry:
     try:
         fields = json.loads(line)
     except _NOT_JSON:
-        return Entry(part, position, line.decode(errors="replace"), fault="The line is not valid JSON.")
+        return Entry.of(part, position, line.decode(errors="replace"), fault="The line is not valid JSON.")
     return Entry.of(part, position, fields)
 
 

@@ -1,5 +1,6 @@
 """What export, import and undo ask of each part of a base, such as its memories or its sessions."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -43,8 +44,14 @@ class Entry:
 
     @classmethod
     def of(cls, part: str, position: str, fields: object, *, fault: str | None = None) -> "Entry":
-        """Among the rejected rows, which can be imported again, nothing else may pass for a memory."""
-        return cls(part, position, fields if part == MEMORIES_NAME else {part: [fields]}, fields, fault=fault)
+        return cls(part, position, fields, fields, fault=fault)
+
+    @property
+    def as_rejected(self) -> object:
+        """The rejected rows can be imported again, and there a message must not pass for a memory."""
+        if self.part == MEMORIES_NAME or self.raw is not self.fields:
+            return self.raw
+        return {"part_of_archive": self.part, "as_json": json.dumps(self.raw, default=str)}
 
     def sound(self) -> "Entry":
         """Itself, unless its reader found a fault in it."""

@@ -71,16 +71,15 @@ class _Working(Working):
     partial_results: dict[Label, JsonValue] | None = {}
 
 
+def _working(given: dict[str, Any]) -> dict[str, Any]:
+    checked = _Working.model_validate(given).model_dump()
+    return {name: checked[name] for name in given if checked[name] is not None}
+
+
 class _Session(SessionRequest):
     id: Annotated[Label, AfterValidator(lambda text: parse(SessionRequest, {"id": text}).id)]
     system_prompt: LongText = models.SYSTEM_PROMPT
-    working: _Working = _Working()
-
-    @field_serializer("working")
-    def _as_stored(self, working: _Working) -> dict[str, Any]:
-        return working.model_dump(
-            include={name for name, value in working.given().items() if value is not None}
-        )
+    working: Annotated[dict[str, Any], AfterValidator(_working)] = {}
 
 
 class _Sessions(_ShortTerm):
