@@ -87,7 +87,7 @@ def test_a_rarer_encoding_is_read_with_a_warning(read, text, encoding):
 
 
 def test_the_first_accent_may_come_late(read):
-    assert read(b"Plain line\n" * 30_000 + b"Caf\xe9").each("content")[-1] == "Café"
+    assert read((b"Plain line " * 100 + b"\n") * 400 + b"Caf\xe9").each("content")[-1] == "Café"
 
 
 def test_one_foreign_byte_does_not_garble_a_utf8_file(refusal):

@@ -20,6 +20,9 @@ OBJECTS = [{"text": text} for text in TWO]
         {"1": TWO[0], "2": TWO[1]},
         {"ada": OBJECTS[:1], "bob": OBJECTS[1:]},
         [{"Memory Text": f" {text}\0"} for text in TWO],
+        [{"content": OBJECTS[0]}, {"content": [{"type": "text", **OBJECTS[1]}]}],
+        "# Exported: today\nMemory\nLikes tea\nHas a dog\n",
+        "```json\n" + json.dumps({"kinds": ["memories", "x"], "items": OBJECTS}, indent=2) + "\n```",
         lines(*TWO),
         "\n" + lines(*OBJECTS).replace("\n", "\r\n\r\n"),
         "".join(json.dumps(item, indent=2) for item in OBJECTS),
@@ -32,6 +35,7 @@ OBJECTS = [{"text": text} for text in TWO]
         "Memories\n• Likes tea\n• Has a dog\n",
         "---\ntitle: Me\n---\nMe\n==\n<!-- draft\n-->\n* Likes\n  tea\n\n***\n\n**Pets**\n> Has a dog\n",
         "| Memory | User |\n|---|---|\n| Likes tea | |\n| Has a dog | |\n",
+        "---\nname: me\ntype: user\n---\nLikes tea\nHas a dog\n",
         "Memory\nLikes tea\nHas a dog\n",
         "sep=,\nMemory\nLikes tea\nHas a dog\n",
         '"Memory"\n"Likes tea"\n"Has a dog"\n',
@@ -80,6 +84,13 @@ def test_what_has_no_field_goes_into_the_metadata(read):
         }
     ]
     assert "vectors" in result.warnings[0] and result.warnings[1].endswith("left out: extra.")
+
+
+@pytest.mark.parametrize(
+    "said", [{"scope": {"user_id": "ada"}}, {"metadata": {"userId": "ada"}}, {"user": {"id": "ada"}}]
+)
+def test_a_user_inside_another_field_still_owns_the_memory(read, said):
+    assert read([{"fact": "Sails", **said}]).each("user_id") == ["ada"]
 
 
 def test_a_bad_row_has_its_position_and_cause_and_the_rest_is_read(read):
@@ -136,6 +147,7 @@ def test_markdown_keeps_wrapped_paragraphs_whole_and_says_that_code_is_left_out(
     "text",
     [
         "Likes tea, not coffee\nHas a dog, a beagle\nWorks nights, mostly\n",
+        "She files by two things\nText, date\nLikes tea\nHas a dog\n",
         "Earns 3,000 a month\nWalks 9,000 steps\n",
         "喜欢喝茶，不喝咖啡\n" + "养狗" * 50 + "\n",
         "Notes, dates and people matter\nuse short words;\nreturn calls the same day\nlet her finish\n",

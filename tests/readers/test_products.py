@@ -39,6 +39,14 @@ def test_mem0_keeps_its_dates_scope_tags_and_metadata(read, data):
     ]
 
 
+def test_a_point_of_mem0s_vector_store_is_the_same_memory(read):
+    point = {"id": ID, "payload": {"data": "Hums", "hash": "9d2f", "user_id": "linnea"}, "vector": None}
+
+    result = read({"result": {"points": [point]}})
+
+    assert (result.each("content", "user_id"), result.rows[0].source_id) == ([("Hums", "linnea")], ID)
+
+
 def test_the_relations_of_a_mem0_graph_are_memories_too(read):
     relation = {"source": "linnea", "relationship": "lives_in", "target": "malmö"}
 

@@ -27,6 +27,8 @@ NOISE = random.Random(1).randbytes(4000)
         ("#!/bin/sh\necho hello", "script"),
         ('"""Adds."""\nimport os\n\ndef add(a, b):\n    return a + b\n', "source code"),
         ("const a = 1;\nfunction f() {\n  go(a);\n}\n", "source code"),
+        (".a{color:red}.b{margin:0}", "source code"),
+        ("/* Adds two numbers\n * quickly\n */", "source code"),
         ("[server]\nport = 80\n", "settings"),
         ("services:\n  web:\n    image: nginx\n", "settings"),
         ("2026-01-01 10:00:00 INFO started\n", "not memories"),

@@ -5,7 +5,7 @@ from pathlib import Path
 from memorybase.transfer.readers import delimited, listings, products, texts, workbooks
 from memorybase.transfer.readers.document import document_of, joined, strings_of
 from memorybase.transfer.readers.passes import Rows, reading_of
-from memorybase.transfer.readers.reading import DateOrder, Reading, Row, Unreadable, unrecognised
+from memorybase.transfer.readers.reading import DateOrder, Reading, Row, Unreadable
 from memorybase.transfer.readers.source import Source, members_of, sources_of
 
 __all__ = ["DateOrder", "Reading", "Row", "Unreadable", "open_file"]
@@ -23,10 +23,7 @@ def _structured(source: Source) -> tuple[str, str, Rows] | None:
 
 def _reader_for(sources: list[Source]) -> tuple[str, str, Rows]:
     if len(sources) > 1:
-        parts = [document for source in sources if (document := document_of(source))]
-        if len(parts) < len(sources):
-            raise unrecognised("A part of the archive is empty or is not JSON. Download it again.")
-        return listings.reader_for(joined(parts))
+        return listings.reader_for(joined(sources))
     source = sources[0]
     if not source.head:
         raise Unreadable("The file is empty.")

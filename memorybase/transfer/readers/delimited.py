@@ -101,12 +101,14 @@ def _is_a_list(lines: list[str]) -> bool:
 def _is_believable(table: _Table, rows: list[Cells]) -> bool:
     """Notes may have a line that is just "Memories", or "Text, user and date are all I keep"."""
     header, lines = table.header, table.source.head.split("\n")[:SEARCHED_ROWS]
-    if header.known > 1:
-        return not any(FENCE.match(line) for line in lines[: header.number])
-    below = [cells for number, cells in rows if number > header.number]
-    if len(header.cells) > 1:
-        return 2 * sum(len(cells) == len(header.cells) for cells in below) > len(below) or not below
     above = [number for number, _ in rows if number < header.number]
+    below = [len(cells) for number, cells in rows if number > header.number]
+    if any(FENCE.match(line) for line in lines[: header.number]):
+        return False
+    if header.known > 1:
+        return not above or 2 * sum(width > 1 for width in below) >= len(below)
+    if len(header.cells) > 1:
+        return len(above) <= _TITLE_ROWS and 2 * below.count(len(header.cells)) >= len(below)
     is_under_a_title = len(above) <= _TITLE_ROWS and header.number - 1 not in above
     is_on_top = is_under_a_title or bool(_STATED.match(table.source.head))
     return is_on_top and not _is_a_list(lines)

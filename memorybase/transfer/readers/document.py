@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 from memorybase.transfer.readers.cursor import DECODER, TOO_BIG, Cursor, cause_of
-from memorybase.transfer.readers.reading import Unreadable, cut_off
+from memorybase.transfer.readers.reading import Unreadable, cut_off, unrecognised
 from memorybase.transfer.readers.source import ROW, TOO_LONG, Source
 
 # Names and indexes that lead to a value. In a query, `...` stands for each of them.
@@ -212,16 +212,23 @@ def document_of(source: Source) -> Document | None:
     return _json_lines(source) if _has_a_value_a_line(source, "{") else _json(source.chunks)
 
 
-def joined(parts: list[Document]) -> Document:
+def _part(source: Source) -> Document:
+    # A copy, since a source keeps its head, and there may be hundreds of them.
+    if document := document_of(replace(source)):
+        return document
+    raise unrecognised("A part of the archive is empty or is not JSON. Download it again.")
+
+
+def joined(sources: list[Source]) -> Document:
     """The parts of a split export, as one array."""
 
     def find(query: Trail) -> Iterator[Found]:
         passed = 0
-        for part in parts:
+        for part in map(_part, sources):
             is_array, last = isinstance(part.outline, list), 0
             for trail, value in part.find(query if is_array else query[1:]):
                 last = trail[0] if is_array else 0
                 yield (passed + last, *trail[is_array:]), value
             passed += last + 1
 
-    return Document(next((part.samples for part in parts if part.samples), []), find)
+    return Document(next((part.samples for part in map(_part, sources) if part.samples), []), find)

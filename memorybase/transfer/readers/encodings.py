@@ -37,6 +37,7 @@ _IN_A_WORD = re.compile("[a-z][À-ÞŒŠŽ¾¼½±£¥°©®§×ºª•„«]+[a
 _CHINESE_COMPANY = re.compile("[À-ž\u2000-\u27bf\u3000-\u30ff\ufe0f\uff00-\uff5e\U0001f000-\U0001faff]")
 _OTHERS = ["cp1251", "cp1250", "cp932", "cp949", "big5", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"]
 _LIKELY = 0.8
+_FEW = 8
 
 
 def _is_binary(text: str) -> bool:
@@ -83,6 +84,9 @@ def _wide(head: bytes) -> str | None:
     if max(even, odd) > len(head) / 8:
         return encoding
     narrow = _decode(head, "utf-8")
+    # A few bytes of any encoding may happen to spell Chinese.
+    if even + odd == 0 and len(text) < _FEW:
+        return None
     return encoding if (not narrow or _is_binary(narrow)) and _chinese(text) >= _LIKELY else None
 
 

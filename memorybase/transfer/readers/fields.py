@@ -83,6 +83,16 @@ def has_text(item: object) -> bool:
     return isinstance(item, dict) and any(isinstance(item[name], str) for name in names)
 
 
+def _text_of_parts(value: object) -> str:
+    """As chat APIs write content: {"text": "..."}, or a list of such parts."""
+    parts = value if isinstance(value, list) else [value]
+    texts = [
+        part.get("text") if isinstance(part, dict) and part.keys() <= {"type", "text"} else None
+        for part in parts
+    ]
+    return "\n".join(map(as_text, texts)) if all(isinstance(text, str) for text in texts) else ""
+
+
 def _fits(field: str, value: object) -> bool:
     try:
         Record.model_validate({"content": "x", field: value})
@@ -121,6 +131,8 @@ class _Mapping:
         return [name for name in self.names[field] if name in self.rest] if field in self.names else []
 
     def label(self, field: str) -> str | None:
+        if field not in self.names:
+            return None
         for name in self.offered(field):
             value = self.rest[name]
             if isinstance(value, str | int | float) and not isinstance(value, bool):
@@ -136,6 +148,8 @@ class _Mapping:
         return None
 
     def inner(self, *names: str) -> Any:
+        if not self.metadata:
+            return None
         found = (value for name, value in self.metadata.items() if bare(name) in names)
         return next((value for value in found if not is_absent(value)), None)
 
@@ -145,6 +159,9 @@ class _Mapping:
                 return f"{key}: {as_text(self.rest.pop(name))}"
             if isinstance(self.rest[name], str):
                 return as_text(self.rest.pop(name))
+            if text := _text_of_parts(self.rest[name]):
+                del self.rest[name]
+                return text
         if names := self.names.get("content"):
             raise BadRow(f"{names[0]}: Must {'be text' if self.offered('content') else 'not be empty'}.")
         found = ", ".join(name[:40] for name in list(self.rest)[:10]) or "nothing"
@@ -190,11 +207,14 @@ class _Mapping:
         fields["tags"] = self.tags(fields["category"]) or None
         for field in _SCOPE:
             fields[field] = self.label(field)
-            if not fields[field] and self.metadata:
-                inner = self.inner(bare(field))
+            if not fields[field] and (inner := self.inner(field.replace("_", ""))):
                 fields[field] = as_text(inner) if isinstance(inner, str | int) else None
-        fields |= {field: self.time(field) for field in ("created_at", "updated_at", "expires_at")}
-        fields |= {field: self.fitting(field) for field in ("type", "state", "importance")}
+        fields["created_at"] = self.time("created_at")
+        for field in self.names:
+            if field in ("updated_at", "expires_at"):
+                fields[field] = self.time(field)
+            elif field in ("type", "state", "importance"):
+                fields[field] = self.fitting(field)
         if self.in_our_names:
             ours = [name for name, value in self.rest.items() if _fits(name, value)]
             fields |= {name: self.rest.pop(name) for name in ours}

@@ -29,7 +29,7 @@ _NAMES = {
     "erstellt erstelltam datum creele fecha",
     "updated_at": "updatedat updated updatetime lastupdated modifiedat modified lastmodified 更新时间",
     "expires_at": "expiresat expirationdate expires expiry",
-    "metadata": "metadata meta",
+    "metadata": "metadata meta scope",
     "id": "id memoryid uuid recordid",
     "type": "type memorytype",
     "importance": "importance",

@@ -21,7 +21,7 @@ _DATED = re.compile(
 )
 _ENDS_A_SENTENCE = re.compile(r"""[.!?。！？]["'”’)*]*$""")
 _FRONT_MATTER = re.compile(r"[\w-]+:")
-_TITLE = re.compile(r"((my|saved|user) )*(memories|memory|notes|facts)", re.IGNORECASE)
+_TITLE = re.compile(r"((my|saved|user) )*(memories|memory|notes|facts|content)", re.IGNORECASE)
 _WRAPPED_AT = range(50, 131)
 _LONGEST_BLOCK = 200
 
@@ -92,6 +92,8 @@ class _Splitter:
                 yield from self.flush()
         elif heading := HEADING.match(line):
             yield from self._heading(heading[1] or heading[2] or "")
+        elif not self.block and _TITLE.fullmatch(text):
+            yield from self._heading(text)
         else:
             yield from self._text(number, line, last)
 
@@ -99,8 +101,7 @@ class _Splitter:
         bullet = BULLET.match(line)
         text = line[bullet.end() if bullet else 0 :].strip()
         is_dated = "date" in split_date(text)
-        is_title = last.endswith((":", "：")) or (not self.is_bullet and _TITLE.fullmatch(last))
-        if (bullet or is_dated) and is_title and len(last) <= limits.LABEL:
+        if (bullet or is_dated) and last.endswith((":", "：")) and len(last) <= limits.LABEL:
             yield from self._heading(self.block.pop()[1])
         continues = not self.is_bullet or line[0].isspace() or text[:1].islower()
         is_full = len(self.block) >= _LONGEST_BLOCK or self.size > limits.CONTENT
@@ -112,7 +113,7 @@ class _Splitter:
             self.size += len(text)
 
 
-def _visible(lines: Lines, warn: Callable[[str], None]) -> Iterator[tuple[int, str]]:
+def visible(lines: Lines, warn: Callable[[str], None]) -> Iterator[tuple[int, str]]:
     """Blanks out code blocks, comments and front matter."""
     closer, previous = "", ""
     for index, (number, line) in enumerate(lines):
@@ -141,6 +142,6 @@ def _visible(lines: Lines, warn: Callable[[str], None]) -> Iterator[tuple[int, s
 def notes_in(lines: Lines, warn: Callable[[str], None], *, paragraphs: bool = False) -> Iterator[Note]:
     """Each with its line number. With `paragraphs`, only an empty line ends a note that is no bullet."""
     splitter = _Splitter(paragraphs)
-    for number, line in _visible(lines, warn):
+    for number, line in visible(lines, warn):
         yield from splitter.take(number, line)
     yield from splitter.flush()

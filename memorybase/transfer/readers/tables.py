@@ -15,7 +15,7 @@ Cells = tuple[int, list[str]]
 
 SEARCHED_ROWS = 30
 _LONGEST_NAME = 80
-_NO_NAME = re.compile(r"[:{\[]")
+_NO_NAME = re.compile(r"[:={\[]")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Files of plain text or Markdown: which of their lines hold memories, and whether they are prose at all."""
+"""Files of plain text or Markdown: which of their lines hold memories."""
 
 import re
 from collections.abc import Iterator
@@ -6,29 +6,15 @@ from dataclasses import dataclass
 from functools import partial
 
 from memorybase.transfer.readers.fields import memory_row
+from memorybase.transfer.readers.not_prose import require_no_program, require_prose
 from memorybase.transfer.readers.passes import Pass, Rows
 from memorybase.transfer.readers.prose import BULLET, FENCE, HEADING, Lines, notes_in, split_date
-from memorybase.transfer.readers.reading import Row, cut_off, unrecognised
-from memorybase.transfer.readers.source import CHUNK, Source
+from memorybase.transfer.readers.reading import Row, cut_off
+from memorybase.transfer.readers.source import Source
 
 _GEMINI = re.compile(r"#{1,6} +Gemini Added Memories\s*$", re.IGNORECASE)
 _TOP_HEADING = re.compile(r"##? ")
-_MARKUP = re.compile(r"\s*<(!doctype|\?xml|\?php|html|head|body|svg|script|meta|table)\b", re.IGNORECASE)
-_CODE = re.compile(
-    r"""\s*+(?:
-        (?:async\ )?(?:def|class|function|func|fn|if|for|while)\b.*[:{]$
-      | (?:import|package|using|use)\ [\w.:{}*,"'@/-]+(?:\ (?:as|from)\ \S+)?;?$ | from\ [\w.]+\ import\b
-      | (?:const|let|var|export|local)\ [\w{\[].*= | return\b | \#(?:include|define)\b
-      | //|/\* | @\w+\( | \"{3} | [\w.]++\(.*[(),;]$
-      | (?:SELECT|INSERT|CREATE|UPDATE|DROP|FROM|RUN|COPY|WHERE)\ | [\w.$\[\]"'-]++\ ?[-+:]?=[^=]
-      | .*[{}(\[]$ | .*[=():].*;$ | [\])}]++[,;:]?$ | \[[\w. "-]++\]$ | </?[\w:-]++[^>]*+>(?:.*>)?$
-      | "[^"]*+":\  | (?<=\s)[a-z_][\w.-]*+:(?:\ |$) | \S{60,}+$(?<=[\w=+/])(?<![^\0-\x7f]) | [\d\s.,;:+-]++$
-      | .{0,40}\d\d:\d\d:\d\d.{0,40}\b(?:INFO|DEBUG|WARN|WARNING|ERROR)\b | [\w.-]++[=>~]=\d
-    )""",
-    re.VERBOSE,
-)
 _PROSE_FENCES = ("", "text", "txt", "plaintext", "plain", "markdown", "md")
-_SAMPLE_LINES, _SAMPLE_WIDTH = 200, 400
 _CHATTER_LINES = 8
 
 
@@ -108,22 +94,6 @@ def _gemini_section(source: Source) -> Lines:
             yield number, line
 
 
-def _require_prose(lines: Lines) -> None:
-    sample: list[tuple[int, str]] = []
-    for number, line, language in _with_fences(lines):
-        if language is None and line.strip() and not HEADING.match(line):
-            sample.append((number, line.rstrip()[:_SAMPLE_WIDTH]))
-        if len(sample) == _SAMPLE_LINES or number > CHUNK:
-            break
-    code = [(n, line) for n, line in sample if _CODE.match(line) and not BULLET.match(line)]
-    if len(code) > 0.3 * len(sample):
-        number, line = code[0]
-        raise unrecognised(
-            f"The file looks like source code, settings or data, not memories: line {number} is "
-            f"{line.strip()[:60]!r}. If it is notes, start each with '- '."
-        )
-
-
 def _rows(source: Source, name: str, this: Pass) -> Iterator[Row]:
     for number, item in notes_in(_LINES[name](source), this.warn):
         yield memory_row(item, f"line {number}", this)
@@ -135,12 +105,7 @@ _TITLES |= {"markdown": "Markdown", "text": "Plain text"}
 
 
 def reader_for(source: Source) -> tuple[str, str, Rows]:
-    if _MARKUP.match(source.head):
-        raise unrecognised(
-            "The file is HTML or XML. Copy its text and paste it, or import a JSON or CSV export."
-        )
-    if source.head.startswith("#!"):
-        raise unrecognised("The file is a script, not memories.")
+    require_no_program(source.head)
     survey = _survey(source)
     if survey.has_gemini_section:
         name = "gemini"
@@ -150,5 +115,5 @@ def reader_for(source: Source) -> tuple[str, str, Rows]:
             raise cut_off("its code block is never closed. If nothing is missing, add a last line of ```")
     else:
         name = "markdown" if survey.is_markdown else "text"
-    _require_prose(_LINES[name](source))
+    require_prose(_LINES[name](source))
     return name, _TITLES[name], partial(_rows, source, name)

@@ -21,7 +21,7 @@ _OF_USERS = ("memories", "memory", "users", "user")
 
 def _user(namespace: list[Any]) -> Any:
     """Both ("memories", user) and (user, "memories") are in LangGraph's guides."""
-    if len(namespace) > 1 and namespace[0] in _OF_USERS:
+    if len(namespace) > 1 and as_text(namespace[0]).lower() in _OF_USERS:
         return namespace[1]
     return namespace[0] if len(namespace) == 2 and namespace[1] == "memories" else None
 

@@ -29,6 +29,16 @@ def read_memory(item: Item, position: str, this: Pass) -> Iterator[Row]:
     yield memory_row(item, position, this, product="mem0")
 
 
+def _is_point(item: Item) -> bool:
+    return isinstance(payload := item.get("payload"), dict) and "data" in payload and "hash" in payload
+
+
+@registry.items.register("mem0", "mem0 (its vector store)", when=_is_point)
+def read_point(item: Item, position: str, this: Pass) -> Iterator[Row]:
+    memory = merged(without(item, "payload"), without(item["payload"], "data"))
+    yield memory_row({**memory, "content": item["payload"]["data"]}, position, this, raw=item, product="mem0")
+
+
 def _is_relation(item: Item) -> bool:
     return "relationship" in item and "source" in item and ("target" in item or "destination" in item)
 
