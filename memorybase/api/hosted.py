@@ -9,6 +9,7 @@ from memorybase.engine.hosted.status import standing
 from memorybase.inputs import Input
 from memorybase.jobs.models import Job
 from memorybase.memories.reconcile import require_hosted, start_reconciling
+from memorybase.transfer.importing import Options, start_pull
 
 
 class FaultBody(TypedDict):
@@ -55,3 +56,10 @@ class Reconcile(Endpoint):
         if body.move:
             require_administrator(self.caller.account_id, "move a base to another mem0 project")
         return start_reconciling(base, move=body.move)
+
+
+class Pull(Endpoint):
+    @Operation("Import the operator's mem0 project into a base", "manage", STARTS_JOB, body=Options)
+    def post(self, base: MemoryBase, body: Options) -> Job:
+        """For administrators. Rows that belong to any base are skipped."""
+        return start_pull(self.caller, base, body)

@@ -71,6 +71,7 @@ ROUTES = [
     path(f"{B}review/<id:review_id>/", review.Review.as_view()),
     path(f"{B}hosted/", hosted.Standing.as_view()),
     path(f"{B}reconcile/", hosted.Reconcile.as_view()),
+    path(f"{B}pull/", hosted.Pull.as_view()),
     path("templates/", templates.Templates.as_view()),
     path("recall/", search.Recall.as_view()),
     path(f"{B}recall/", search.BaseRecall.as_view()),

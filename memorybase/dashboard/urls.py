@@ -49,6 +49,7 @@ urlpatterns = [
     path(f"{_MEMORY}delete/", memories.delete, name="delete-memory"),
     path(f"{_MEMORY}bring-back/", memories.bring_back, name="bring-back"),
     path(f"{_BASE}reconcile/", hosted.reconcile, name="reconcile"),
+    path(f"{_BASE}pull/", hosted.pull, name="pull"),
     path(f"{_BASE}move/", hosted.move, name="move-base"),
     path(f"{_BASE}review/", review.listing, name="review"),
     path(f"{_BASE}review/<uuid:review_id>/", review.decide, name="decide"),

@@ -13,6 +13,7 @@ from memorybase import limits
 from memorybase.access.caller import Caller
 from memorybase.access.models import Layer
 from memorybase.bases.models import Memory, MemoryBase, MemoryType
+from memorybase.engine import hosted
 from memorybase.errors import Invalid
 from memorybase.inputs import Input
 from memorybase.memories.remember import require_active
@@ -216,7 +217,8 @@ def _context(sources: _Sources, request: ContextRequest) -> Context:
     if sources.has(Layer.PERSISTENT):
         preferences = sources.preferences()
         if profile.ltm_max_results:
-            hits = sources.memories(query, profile.ltm_max_results, asked=bool(request.query))
+            with hosted.one_deadline():
+                hits = sources.memories(query, profile.ltm_max_results, asked=bool(request.query))
     pieces = [
         *long_term(hits, preferences),
         *_conversation(sources, query, exchanges, first=first, cut=bool(request.max_tokens)),

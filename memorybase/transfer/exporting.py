@@ -11,6 +11,7 @@ from django.utils.text import slugify
 from memorybase.access.caller import Caller, one
 from memorybase.bases.models import MemoryBase
 from memorybase.bases.shapes import describe_memory
+from memorybase.memories.reconcile import refresh_for_export
 from memorybase.transfer.archive.writing import write_archive
 from memorybase.transfer.selection import ExportFilters, Selection
 from memorybase.transfer.snapshot import Spool
@@ -51,6 +52,8 @@ class Export:
             file.writelines(WRITERS[self.format].write(self._rows()))
 
     def chunks(self) -> Spool:
+        for selection in self.selections():
+            refresh_for_export(selection.base)
         return Spool(self._write)
 
     def download(self) -> StreamingHttpResponse:

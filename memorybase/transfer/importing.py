@@ -1,5 +1,6 @@
 """Starts imports, and the previews that the dashboard shows first."""
 
+import uuid
 from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
@@ -8,8 +9,11 @@ from django.db import transaction
 from pydantic import Field
 
 from memorybase import limits
+from memorybase.access.accounts import require_administrator
 from memorybase.access.caller import ALL_LAYERS, Caller
 from memorybase.bases.models import MemoryBase
+from memorybase.engine import hosted
+from memorybase.engine.hosted.failures import NoKey
 from memorybase.errors import Conflict
 from memorybase.inputs import Input, Label
 from memorybase.jobs.models import Job
@@ -64,6 +68,15 @@ def start_import(
         caller.require_whole_account()
     stem = "".join(filter(str.isprintable, PurePath(filename).stem)).strip()[: limits.LABEL]
     return _enqueue(kind, caller, base, options, {"upload": uploads.keep(chunks), "stem": stem})
+
+
+def start_pull(caller: Caller, base: MemoryBase, options: Options) -> Job:
+    """An import of the operator's mem0 project, which may hold anyone's memories."""
+    caller.require_whole_base()
+    require_administrator(caller.account_id, "pull a mem0 project")
+    if not hosted.is_offered():
+        raise Conflict(NoKey().detail, code=NoKey.code)
+    return _enqueue(KIND, caller, base, options, {"upload": uuid.uuid4().hex, "stem": "", "pull": True})
 
 
 @transaction.atomic

@@ -14,7 +14,7 @@ from memorybase.errors import Forbidden, Invalid, Problem
 from memorybase.jobs.run import Run, handler
 from memorybase.memories.bases import BaseRequest, create_base
 from memorybase.memories.writer import writing
-from memorybase.transfer import uploads
+from memorybase.transfer import pulling, uploads
 from memorybase.transfer.importing import KIND, PREVIEW, importer
 from memorybase.transfer.pace import Pace
 from memorybase.transfer.parts.catalogue import PARTS
@@ -197,6 +197,8 @@ def _result(run: Run, source: Source, tally: Tally, warnings: list[str]) -> dict
 def run_import(run: Run) -> None:
     job = run.job
     path = uploads.path_of(job.payload["upload"])
+    if job.payload.get("pull") and not (job.checkpoint or path.is_file()):
+        pulling.fetch(run)
     if not path.is_file():
         raise Unreadable("The uploaded file is no longer kept. Import it again.", code="upload_gone")
     with open_source(path, job.payload.get("date_order")) as source:

@@ -17,3 +17,11 @@ class Rejections(models.Model):
 
     job = models.ForeignKey("jobs.Job", models.CASCADE, related_name="rejections")
     lines = UserTextField(help_text="JSON Lines, as they are downloaded.")
+
+
+class Pulled(models.Model):
+    """A memory that came from a mem0 project. Once it is deleted here, no later pull brings it back."""
+
+    base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="+")
+    job = models.ForeignKey("jobs.Job", models.SET_NULL, null=True, related_name="+")
+    memory_id = models.UUIDField(db_index=True)

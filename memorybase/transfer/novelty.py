@@ -24,7 +24,7 @@ def _derived_id(*parts: object) -> UUID:
     )
 
 
-def _id_from_source(source_id: str) -> UUID:
+def id_from_source(source_id: str) -> UUID:
     """A UUID is kept, so that whatever knew the memory by it still does."""
     if len(source_id) == _UUID_LENGTH:
         with suppress(ValueError):
@@ -66,7 +66,7 @@ class Novelty:
         if record.id:
             return Clue(own_id=True)
         if source_id:
-            memory.id = _id_from_source(source_id)
+            memory.id = id_from_source(source_id)
         elif memory.type == MemoryType.TURN:
             turn = _turn(memory, dated=record.created_at is not None)
             self._turns[hash(turn)] += 1

@@ -94,7 +94,9 @@ class Mem0Server(ThreadingHTTPServer):
     def texts(self, base=None):
         """In the order that they were made."""
         with self.lock:
-            return [row["memory"] for row in self.rows.values() if not base or str(base.id) in row["app_id"]]
+            return [
+                row["memory"] for row in self.rows.values() if not base or str(base.id) in str(row["app_id"])
+            ]
 
     def row(self, text):
         (row,) = [row for row in self.rows.values() if row["memory"] == text]

@@ -250,3 +250,17 @@ def test_hits_that_name_no_owner_are_known_by_their_ids(api, base, mem0):
     mem0._found = lambda call: [{**row, "user_id": None, "app_id": None} for row in mem0.rows.values()]
 
     assert api.found(base, "email") == ["Ada prefers email"]
+
+
+def test_the_two_searches_of_a_context_share_one_deadline(api, base, mem0, monkeypatch):
+    monkeypatch.setattr(hosted, "SEARCH_SECONDS", 0.5)
+    mem0.fault, mem0.hang_seconds = lambda call: HANG if call.name == "search" else None, 600
+    session = f"bases/{base.id}/sessions/chat/"
+    ok(api.post(f"{session}messages/", {"messages": [{"role": "user", "content": "Hello"}]}))
+
+    context = ok(api.post(f"{session}context/", {"query": "Who prefers email?"}))
+
+    assert ([memory["content"] for memory in context["memories"]], len(mem0.made("search"))) == (
+        ["Ada prefers email"],
+        1,
+    )

@@ -165,3 +165,13 @@ def test_the_button_reconciles_and_the_page_says_what_changed(base, mem0, notes,
 
 def test_a_local_base_has_nothing_to_reconcile(api, make_base):
     assert api.post(f"bases/{make_base().id}/reconcile/").json()["code"] == "not_hosted"
+
+
+def test_an_export_has_what_mem0_has_and_in_an_outage_what_the_mirror_has(api, base, mem0, notes):
+    mem0.row("Note 4")["memory"] = "Corrected there"
+    exported = api.export(base.id)
+    assert exported[4]["content"] == "Corrected there"
+
+    go_down(mem0)
+
+    assert api.export(base.id) == exported

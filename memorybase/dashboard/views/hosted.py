@@ -1,13 +1,14 @@
 from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 
 from memorybase.access.accounts import require_administrator
 from memorybase.access.caller import Caller
 from memorybase.dashboard.door import action, dialog, done
 from memorybase.dashboard.views.bases import page_of
 from memorybase.memories.reconcile import start_reconciling
+from memorybase.transfer.importing import Options, start_pull
 
 
 @action
@@ -25,3 +26,11 @@ def move(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
         start_reconciling(base, move=True)
         return done(request, "Sending the base to the new project.", page_of(base))
     return render(request, "dialogs/move_base.html", {"base": base})
+
+
+@dialog
+def pull(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    if request.method == "POST":
+        return redirect("dashboard:job", start_pull(caller, base, Options()).id)
+    return render(request, "dialogs/pull.html", {"base": base})

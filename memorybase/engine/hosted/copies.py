@@ -19,7 +19,17 @@ from memorybase.bases.shapes import describe_memory
 MARKER = "memorybase_id"
 STEP = "memorybase_step"
 LABELS = "memorybase"
-LABEL_NAMES = ("agent_id", "session_id", "key", "type", "category", "tags", "importance", "expires_at")
+LABEL_NAMES = (
+    "agent_id",
+    "app_id",
+    "session_id",
+    "key",
+    "type",
+    "category",
+    "tags",
+    "importance",
+    "expires_at",
+)
 
 _OF_A_BASE = re.compile(r"memorybase-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # In metadata, these might be taken for the scope.

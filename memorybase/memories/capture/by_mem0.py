@@ -105,7 +105,7 @@ def by_mem0(
     advance: Advance,
     pulse: Callable[[], None],
 ) -> Harvest:
-    mirror, harvest, cut = mirrors.mirror_of(scope.base.id), Harvest(), pieces(said, _PIECE_BYTES)
+    mirror, harvest, cut = mirrors.mirror_of(scope.base.id), Harvest(by_mem0=True), pieces(said, _PIECE_BYTES)
     # Whatever this job leaves there, however it ends, is then known to be ours.
     if not mirror.links.filter(marker=run.job.id).exists():
         mirror.links.create(marker=run.job.id)

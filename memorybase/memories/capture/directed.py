@@ -48,7 +48,7 @@ def harvest_directed(
 ) -> Harvest:
     strategies = _strategies(base, request.instructions)
     harvest = run(strategies)
-    if llm.is_configured() or base.engine != "local" or not strategies:
+    if llm.is_configured() or harvest.by_mem0 or not strategies:
         return harvest
     facts = next((strategy for strategy in strategies if strategy.type == StrategyType.FACTS), None)
     for glean in _gleaners(request, said, embed, keeps_facts=facts is not None):

@@ -53,6 +53,7 @@ class Harvest:
     kept: list[tuple[Strategy, Kept]] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     embedded: Embedded | None = None
+    by_mem0: bool = False
 
 
 Advance = Callable[[int, int], None]

@@ -140,7 +140,7 @@ class _Capture:
     def _by_mem0(self, strategies: list[Strategy], said: Sequence[Utterance]) -> Harvest | None:
         """None in an outage, when the conversation is extracted here so that it can be found at once."""
         try:
-            harvest = by_mem0(strategies, said, self.scope, self.run, advance=self.advance, pulse=self.pulse)
+            return by_mem0(strategies, said, self.scope, self.run, advance=self.advance, pulse=self.pulse)
         except (Misconfigured, Rejected, EventFailed):
             raise
         except Failure as failure:
@@ -148,8 +148,6 @@ class _Capture:
                 f"{failure.detail} The memories were extracted here, and will be sent later."
             )
             return None
-        self.extractor = "mem0"
-        return harvest
 
     def candidates(self, harvest: Harvest) -> tuple[list[Candidate], list[Skipped]]:
         model = self.llm.model if self.llm and self.extractor == "llm" and harvest.kept else None
@@ -179,6 +177,7 @@ class _Capture:
 
     def work(self) -> None:
         harvest = self.harvest()
+        self.extractor = "mem0" if harvest.by_mem0 else self.extractor
         candidates, skipped = self.candidates(harvest)
         if self.llm and harvest.embedded:
             self.judge = Judge(self.scope, self.llm, harvest.embedded)

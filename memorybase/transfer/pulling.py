@@ -1,0 +1,62 @@
+"""Copies the rows of the operator's mem0 project into a file, which an import then takes like any other.
+
+They are all fetched first: a hosted base sends what it imports to the same project, which moves its pages.
+"""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Q
+
+from memorybase.bases.models import Memory
+from memorybase.engine.hosted import service
+from memorybase.engine.hosted.copies import is_of_a_base
+from memorybase.engine.hosted.remote import pages
+from memorybase.jobs.models import Job
+from memorybase.jobs.run import Run
+from memorybase.transfer import uploads
+from memorybase.transfer.models import Pulled
+from memorybase.transfer.novelty import id_from_source
+from memorybase.transfer.readers import Unreadable
+
+_EVERY_ROW = {"OR": [{name: "*"} for name in ("user_id", "agent_id", "app_id", "run_id")]}
+
+
+def _deleted_since(job: Job, ids: set[UUID]) -> set[UUID]:
+    """Those that an earlier pull brought, and that the base no longer has."""
+    standing = Q(job=None) | Q(job__state=Job.State.SUCCEEDED, job__undone_by=None)
+    earlier = Pulled.objects.filter(standing, base_id=job.base_id, memory_id__in=ids)
+    kept = Memory.objects.filter(base_id=job.base_id, id__in=ids).values("id")
+    return set(earlier.exclude(memory_id__in=kept).values_list("memory_id", flat=True))
+
+
+def _call(run: Run, operation: str, request: Any) -> Any:
+    run.update()
+    return service.service().call(operation, request, until=service.deadline())
+
+
+def _lines(run: Run) -> Iterator[bytes]:
+    job, done = run.job, 0
+    assert job.base_id
+    Pulled.objects.filter(job=job).delete()
+    for page in pages(partial(_call, run), _EVERY_ROW):
+        items = {id_from_source(str(item.get("id"))): item for item in page.items if not is_of_a_base(item)}
+        wanted = items.keys() - _deleted_since(job, set(items))
+        if not job.payload["dry_run"]:
+            Pulled.objects.bulk_create(Pulled(base_id=job.base_id, job=job, memory_id=key) for key in wanted)
+        yield from (f"{json.dumps(item)}\n".encode() for key, item in items.items() if key in wanted)
+        done += len(page.items)
+        run.progress(done, max(done, page.total))
+
+
+def fetch(run: Run) -> None:
+    lines = _lines(run)
+    first = next(lines, None)
+    if first is None:
+        detail = "The mem0 project has nothing to pull, besides what belongs to a base or was deleted here."
+        raise Unreadable(detail, code="no_memories")
+    uploads.path_of(uploads.keep(chain([first], lines))).rename(uploads.path_of(run.job.payload["upload"]))
