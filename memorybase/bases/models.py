@@ -67,6 +67,11 @@ def unexpired(now: datetime | None = None) -> Q:
     return Q(expires_at=None) | Q(expires_at__gt=now or timezone.now())
 
 
+def expires_sooner(one: datetime | None, other: datetime | None) -> bool:
+    """None is never."""
+    return one is not None and (other is None or one < other)
+
+
 class MemoryQuerySet(models.QuerySet["Memory"]):
     def live(self) -> "MemoryQuerySet":
         """The memories that a search can find."""

@@ -21,6 +21,7 @@ from memorybase.memories.remember import Draft, remember, require_active
 
 # The clients cannot poll, so most callers would otherwise search before their add is stored.
 WAIT_SECONDS = 8
+_SHARED = "With no user_id these memories are shared: every user of the base can be shown them."
 _INSTRUCTING = ("system", "developer")
 
 
@@ -95,7 +96,8 @@ class Adding(Door):
         ids |= dict(self.caller.held(Scoped(user_id=add.user_id, agent_id=add.agent_id)))
         if not any(ids.values()):
             raise Invalid.field("user_id", f"Say whose memory it is, with one or more of {', '.join(IDS)}.")
-        return _reply((_store if add.infer is False else _capture)(self.base, add, ids))
+        reply = _reply((_store if add.infer is False else _capture)(self.base, add, ids))
+        return reply if ids["user_id"] else {**reply, "warnings": [*reply.get("warnings", []), _SHARED]}
 
     def add_as_v1(self) -> Response:
         """In the older route, each result tells of the event, and one stands in for those to come."""

@@ -27,7 +27,10 @@ _TYPES = {name.removesuffix("_id"): column for name, column in IDS.items()}
 _GUARD = "project"
 # The Python client cannot ask for a second page.
 _ENTITIES = 10_000
-_SWEEP = "Nothing was deleted. With an empty id or none, this deletes everything. That needs a manage key."
+_SWEEP = (
+    "Nothing was deleted: with an empty id or none, this would delete everything. "
+    "To empty the base, call delete_all with all four ids as `*`."
+)
 
 
 class _Named(Input):
@@ -72,6 +75,11 @@ class Entity(Clearing):
     def delete(self, request: Request, kind: str, name: str) -> Response:
         """One that has no memories is no error: deleting a user may have emptied a run that is next."""
         self.read(Call)
+        if not request.path.endswith("/"):
+            # The older Python client does not escape ids, so "ada#1" would arrive as "ada".
+            raise Invalid.field(
+                "name", "Nothing was deleted: the id may be cut short at a # or ?. Use delete_all."
+            )
         if kind == _GUARD:
             raise Forbidden(_SWEEP)
         if kind not in _TYPES:
@@ -99,13 +107,13 @@ class Entities(Door):
     def get(self, request: Request) -> Response:
         """Given an empty id, the clients' `delete_users` deletes all that this lists, in order.
 
-        Nothing tells those requests from any others. So for a key that may delete, but not everything, the
-        list opens with an entry whose deletion is refused, and the client stops there.
+        Nothing tells those requests from any others. So for a key that may delete, the list
+        opens with an entry whose deletion is refused, and the client stops there.
         """
         paged = self.read(Paged)
         by_type = {kind: self._of_type(kind) for kind in _TYPES}
         page = self.page([entity for each in by_type.values() for entity in each], paged, _ENTITIES, dict)
-        if self.caller.permission == Permission.WRITE and page["results"] and not page["previous"]:
+        if self.caller.may(Permission.WRITE) and page["results"] and not page["previous"]:
             base = self.base
             page["results"].insert(0, self._entity(_GUARD, str(base.id), base.created_at, base.updated_at))
         return Response({**page, **{f"total_{kind}s": len(each) for kind, each in by_type.items()}})

@@ -13,7 +13,7 @@ from memorybase.privacy.fields import UserTextField
 class Project(models.Model):
     """To mem0's clients, a base is a project."""
 
-    base = models.OneToOneField(MemoryBase, models.CASCADE, primary_key=True, related_name="+")
+    base = models.OneToOneField(MemoryBase, models.CASCADE, related_name="+")
     custom_instructions = models.TextField(null=True)
     agent_custom_instructions = models.TextField(null=True)
 

@@ -41,7 +41,10 @@ def as_day(value: object) -> date | None:
 
 
 def _from_unix(value: object) -> object:
-    is_number = type(value) in (int, float) or (isinstance(value, str) and value.isdecimal())
+    # Shorter runs of digits are dates, such as 20240101.
+    is_number = type(value) in (int, float) or (
+        isinstance(value, str) and value.isdecimal() and len(value) > 8
+    )
     if not (is_number and isinstance(value, int | float | str)):
         return value
     try:

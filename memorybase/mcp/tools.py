@@ -135,7 +135,12 @@ def update_memory(caller: Caller, base: MemoryBase, given: shapes.Update) -> sha
     change = _as(edit.Edit, given)
     if not change.given():
         raise Invalid.field("content", "Give the new content, or another field to change.")
-    return shapes.shown(describe_memory(edit.edit(base, caller.own_memory(base, given.memory_id), change)))
+    memory = caller.own_memory(base, given.memory_id)
+    if (memory.key or "").startswith("langgraph:") and change.given().keys() & {"metadata", "tags"}:
+        raise Invalid.field(
+            "metadata", "A LangGraph store keeps this item by its metadata and tags. Leave them."
+        )
+    return shapes.shown(describe_memory(edit.edit(base, memory, change)))
 
 
 @_tool("Forget a memory", "write", destructive=True)

@@ -12,7 +12,7 @@ from pydantic import Field
 from memorybase import limits
 from memorybase.bases.digests import stamp
 from memorybase.bases.filters import TypeChoice
-from memorybase.bases.models import Memory, MemoryBase, MemoryType, State
+from memorybase.bases.models import Memory, MemoryBase, MemoryType, State, expires_sooner
 from memorybase.bases.shapes import plain_source
 from memorybase.errors import Conflict
 from memorybase.inputs import Content, Input, Label, Metadata, Scoped, Share, Tags, Time
@@ -132,7 +132,7 @@ def _is_unique(memory: Memory) -> bool:
 
 
 def put(writer: Writer, memories: Sequence[Memory], *, by_session: bool = False) -> list[Stored]:
-    """Inserts what is new. A known key gets a new version, and known content is left as it is."""
+    """Inserts what is new. A known key gets a new version, and known content keeps the later expiry."""
     known = _Known(writer.base, memories, by_session=by_session)
     results: list[Stored] = []
     unsaved: list[Memory] = []
@@ -149,6 +149,10 @@ def put(writer: Writer, memories: Sequence[Memory], *, by_session: bool = False)
             # A copy, since an earlier result of this batch may be the version before.
             existing = copy.copy(existing)
             writer.revise(existing, {**fields, "state": State.ACTIVE})
+        elif not existing.key and expires_sooner(existing.expires_at, memory.expires_at):
+            writer.insert(unsaved)
+            unsaved, existing = [], copy.copy(existing)
+            writer.revise(existing, {"expires_at": memory.expires_at})
         known.add(existing or memory)
         results.append(Stored(existing or memory, created=existing is None))
     writer.insert(unsaved)

@@ -257,3 +257,39 @@ def test_a_deleted_users_words_are_neither_kept_nor_sent_to_the_llm(wire, api, l
     assert llm.extractions == []
     wire.add("I like tea", **ADA)
     assert llm.extractions and not any("Oslo" in call.prompt for call in llm.extractions)
+
+
+def test_a_fact_of_a_later_run_supersedes_that_of_every_earlier_one(wire):
+    wire.add("I live in Rome", run_id="r1", **ADA)
+    wire.store("I live in Rome", run_id="r2", **ADA)
+    wire.add("I live in Rome", run_id="r1", user_id="bob")
+
+    wire.add("I moved to Lisbon", run_id="r3", **ADA)
+
+    assert (wire.listed(ADA), wire.listed({"user_id": "bob"})) == (["I moved to Lisbon"], ["I live in Rome"])
+
+
+@pytest.mark.parametrize("infer", [True, False])
+def test_a_fact_that_is_stated_again_keeps_the_later_expiry(wire, infer):
+    for expiry in ("2998-01-01", None, "2997-01-01"):
+        wire.add("I am allergic to cats", infer=infer, expiration_date=expiry, **ADA)
+
+    assert [memory["expiration_date"] for memory in ok(wire.try_list(ADA))["results"]] == [None]
+
+
+def test_a_fact_that_will_expire_does_not_supersede_one_that_will_not(wire, api, base):
+    wire.add("I live in Rome", **ADA)
+    wire.add("I live in Lisbon", expiration_date="2998-01-01", **ADA)
+
+    assert (len(wire.listed(ADA)), ok(api.get(f"bases/{base.id}/review/"))["count"]) == (2, 1)
+
+
+def test_an_add_with_no_user_warns_that_it_is_shared(wire):
+    assert "shared" in wire.add("I live in Rome", run_id="r")["warnings"][0]
+
+
+def test_a_filter_that_would_silently_mean_something_else_is_refused_or_read_right(wire):
+    wire.store("Old", metadata={"n": 1}, timestamp=1_600_000_000, **ADA)
+
+    assert wire.try_list({**ADA, "metadata": {"n": {"$gt": 0}}}).status_code == 400
+    assert wire.listed({**ADA, "created_at": {"gte": "20240101"}}) == []

@@ -1,5 +1,6 @@
 import pytest
 
+from memorybase.compat.models import Feedback, Project
 from memorybase.jobs.run import Interrupted, Run
 from memorybase.jobs.worker import work_on
 from memorybase.memories.models import Review
@@ -46,6 +47,8 @@ def full(api, make_base, run_capture):  # noqa: F811
     api.remember_all(base, ["Yes", "Yes"], type="turn", session_id="s")
     old, new = (base.memories.get(id=m["id"]) for m in api.remember_all(base, ["I am 30", "I am 31"]))
     Review.objects.create(base=base, old=old, new=new, reason="Two ages", decision="keep-both")
+    Project.objects.create(base=base, custom_instructions="Only food")
+    Feedback.objects.create(memory=new, rating="POSITIVE", reason="Right")
     base.memories.filter(id=old.id).update(strategy=base.strategies.last())
     for user in ("ada", "bob"):
         _fill_session(api, f"{path}sessions/of-{user}/", user)

@@ -22,11 +22,13 @@ LEFT_OUT = {
     "access.ApiKey": "Secrets stay on their server.",
     "api.Reply": "Answers to repeated requests belong to a key.",
     "bases.Change": "The index's log, which the new base writes anew.",
+    "compat.Event": "A log of requests to this server.",
     "jobs.Job": "Work that was done on this server.",
     "memories.Mark": "Digests made with the base's id, which the next capture makes again.",
     "memories.TokenUsage": "What this server spent.",
     "metrics.RecallMetrics": "This server's traffic.",
     "metrics.Retrieval": "This server's traffic.",
+    "transfer.Pulled": "It is about this server's mem0 project.",
     "transfer.Receipt": "It belongs to a job.",
     "transfer.Rejections": "It belongs to a job.",
     "bases.MemoryBase.account": "The importer's account owns the copy.",
@@ -264,7 +266,7 @@ def test_a_bound_key_exports_nothing_beyond_its_bounds(api, full, make_agent):
     for adas in (parts(make_agent(user_id="ada")), parts(api, "user_id=ada")):
         assert ("bob" in str(adas), [session["id"] for session in adas["sessions"]]) == (False, ["of-ada"])
     assert parts(make_agent(user_id="ada"), "user_id=bob").keys() == {"agents"}
-    assert parts(make_agent(agent_id="other")).keys() == {"memories", "versions", "reviews"}
+    assert parts(make_agent(agent_id="other")).keys() == {"memories", "versions", "reviews", "feedback"}
     assert parts(make_agent(layers=["persistent"])).keys() == {"memories", "versions", "reviews", "agents"}
     assert parts(api, "tag=tea").keys() == {"memories", "versions"}
     assert make_agent(layers=["contextual"]).get(f"bases/{full.id}/export.zip").status_code == 403
@@ -283,4 +285,4 @@ def test_a_bound_key_imports_nothing_beyond_its_bounds(api, full, make_base, mak
         b"bob" in b"".join(data for name, data in files.items() if "json" in name),
         adas.agents.count(),
     ) == (False, 0)
-    assert result["others"].keys() == {"versions", "reviews"}
+    assert result["others"].keys() == {"versions", "reviews", "feedback"}

@@ -12,6 +12,7 @@ _WRITERS = {
     "dashboard": "Added in the dashboard",
     "import": "Imported",
     "mem0": "Taken from mem0’s service",
+    "mcp": "Saved through MCP",
     "demo": "A sample",
 }
 

@@ -167,6 +167,8 @@ class _Capture:
             part for candidate in candidates for part in self.scope.parts(candidate.memory.content)
         )
         rows = self.scope.holders(keys) | (self.judge.rows if self.judge else set())
+        if self.scope.widest != self.scope:
+            rows |= self.scope.widest.holders(keys)
         if self.request.dry_run and candidates:
             rows |= self.scope.unmarked_holders(keys)
         settlement = Settlement(
@@ -207,7 +209,7 @@ class _Capture:
     def _prepare(self, candidates: Sequence[Candidate]) -> Settlement:
         """Settles them before the lock is taken. That holds unless someone writes to the base meanwhile."""
         if candidates and not self.request.dry_run:
-            self.scope.catch_up(self.run.update)
+            self.scope.widest.catch_up(self.run.update)
         if self.judge:
             self.judge.weigh([candidate.memory.content for candidate in candidates])
         return self.settle(candidates)

@@ -9,7 +9,7 @@ from datetime import datetime
 from uuid import UUID
 
 from memorybase.bases.digests import stamp
-from memorybase.bases.models import Memory, State
+from memorybase.bases.models import Memory, State, expires_sooner
 from memorybase.memories.capture.marks import MOST_RIVALS, Scope, batches, keys_of
 from memorybase.memories.models import Decision, Review
 from memorybase.memories.writer import Writer
@@ -23,7 +23,10 @@ BEFORE_THIS_CONVERSATION = -1
 
 @dataclass(eq=False)
 class Entry:
-    """`was` is the state that it is stored in, and None for a new memory."""
+    """`was` is the state that it is stored in, and None for a new memory.
+
+    One that is `apart` is another session's: it can be contradicted, but stands for nothing said here.
+    """
 
     memory: Memory
     parts: list[Statement]
@@ -31,6 +34,7 @@ class Entry:
     was: str | None = None
     confirmed: bool = False
     changed: bool = False
+    apart: bool = False
 
     @property
     def is_active(self) -> bool:
@@ -44,6 +48,10 @@ class Entry:
 
     def revive(self) -> None:
         self.memory.state, self.memory.superseded_by, self.changed = State.ACTIVE, None, True
+
+    def keep_until(self, expiry: datetime | None) -> None:
+        if expires_sooner(self.memory.expires_at, expiry):
+            self.memory.expires_at, self.changed = expiry, True
 
     def confirm(self, moment: Moment) -> None:
         """One capture counts once, and a message that is captured again does not count."""
@@ -68,15 +76,16 @@ class Ledger:
     def __init__(self, scope: Scope, rows: Collection[int]) -> None:
         self.scope = scope
         self.entries: dict[UUID, Entry] = {}
+        self._none_apart = scope.widest == scope
         self.reviews: list[Review] = []
         self._by_key: defaultdict[str, list[Entry]] = defaultdict(list)
         self._by_text: dict[str, Entry] = {}
         self._reviewed: dict[frozenset[UUID], str | None] = {}
         for batch in batches(sorted(rows)):
-            self._load(scope.memories().filter(row__in=batch).order_by("row"))
+            self._load(scope.widest.memories().filter(row__in=batch).order_by("row"))
         successors = {key for entry in self.entries.values() if (key := entry.memory.superseded_by)}
         for ids in batches(successors - self.entries.keys()):
-            self._load(scope.memories().filter(id__in=ids))
+            self._load(scope.widest.memories().filter(id__in=ids))
 
     def _load(self, memories: Iterable[Memory]) -> None:
         rows = []
@@ -90,9 +99,10 @@ class Ledger:
 
     def add(self, memory: Memory, said: Moment) -> Entry:
         entry = self.entries[memory.id] = Entry(memory, self.scope.parts(memory.content), said)
+        entry.apart = any(getattr(memory, name) != value for name, value in self.scope.within.items())
         for key in keys_of(entry.parts):
             self._by_key[key].append(entry)
-        if entry.is_active or memory.content not in self._by_text:
+        if not entry.apart and (entry.is_active or memory.content not in self._by_text):
             self._by_text[memory.content] = entry
         return entry
 
@@ -101,11 +111,15 @@ class Ledger:
 
     def holder(self, part: Statement) -> Entry | None:
         """The memory that already says this: an active one if there is one, and then the shortest."""
-        holders = self._by_key.get(part.reading.gist, [])[-MOST_RIVALS:]
+        holders = self._saying(part)[-MOST_RIVALS:]
         return min(holders, key=lambda entry: (not entry.is_active, len(entry.parts)), default=None)
 
     def was_stored(self, part: Statement) -> bool:
-        return any(entry.was for entry in self._by_key.get(part.reading.gist, [])[:1])
+        return any(entry.was for entry in self._saying(part)[:1])
+
+    def _saying(self, part: Statement) -> list[Entry]:
+        entries = self._by_key.get(part.reading.gist, [])
+        return entries if self._none_apart else [entry for entry in entries if not entry.apart]
 
     def rivals(self, parts: Iterable[Statement]) -> list[Entry]:
         """The newest first."""

@@ -7,7 +7,7 @@ every embedding profile. Memories get their marks at the next capture, whichever
 import hashlib
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice
 from typing import TypeVar
@@ -52,6 +52,12 @@ class Scope:
     @property
     def columns(self) -> dict[str, str | None]:
         return {"user_id": self.user_id, "agent_id": self.agent_id, **self.within}
+
+    @property
+    def widest(self) -> "Scope":
+        """A user's sessions may each keep a fact, and a newer fact outdates it in all of them."""
+        within = {name: value for name, value in self.within.items() if name != "session_id"}
+        return replace(self, within=within) if self.user_id else self
 
     def memories(self) -> QuerySet[Memory]:
         """A turn is a record of what was said, and is never a repeat or out of date."""

@@ -7,7 +7,7 @@ import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from memorybase.bases.models import MemoryType, State
+from memorybase.bases.models import MemoryType, State, expires_sooner
 from memorybase.memories.capture.candidates import Candidate
 from memorybase.memories.capture.ledger import Entry, Ledger, Moment, cut_down
 from strategies.conversation import Embed, Skipped
@@ -19,6 +19,7 @@ _KNOWN = "It is already remembered."
 _OUTDATED = "It is already remembered, and something said later superseded it."
 _UNSURE = "The newer memory may replace the older one, or both may be true."
 _HOLDS_MORE = "The newer memory makes a part of the older one out of date."
+_PASSING = "The newer memory contradicts the older one, but expires before it."
 _KEYED = "The newer memory contradicts one that an application keeps under a key."
 
 
@@ -74,6 +75,7 @@ class Settlement:
             if returns and len(holder.parts) > 1:
                 return False
             holder.confirm(moment)
+            holder.keep_until(candidate.memory.expires_at)
             if returns:
                 holder.revive()
             if holder.is_active and holder.said == moment:
@@ -126,6 +128,8 @@ class Settlement:
         """Supersedes `old`, and carries on what is still true in it. Or says why a person must decide."""
         if old.memory.key:
             return _KEYED
+        if expires_sooner(new.memory.expires_at, old.memory.expires_at):
+            return _PASSING
         if not outdated and (len(old.parts) > 1 or old.memory.type == MemoryType.SUMMARY):
             return _HOLDS_MORE
         # Confirming one statement moves the whole memory's time, so the others may be older than they look.

@@ -1,4 +1,4 @@
-"""Every part of a base, each after those that it points to. A new part is one more entry here."""
+"""Every part of a base, each after those that it points to. A door adds its own when it is loaded."""
 
 from memorybase.transfer.parts import history, sessions
 from memorybase.transfer.parts.memories import Memories

@@ -187,7 +187,11 @@ class _Loader:
     def insert(self, writer: Writer, arrivals: Sequence[Arrival]) -> None:
         table, rows = self.table, [arrival.row for arrival in arrivals]
         # Django overwrites these as it inserts.
-        stamped = [column.name for column in table.columns if getattr(column, "auto_now_add", False)]
+        stamped = [
+            c.name
+            for c in table.columns
+            if getattr(c, "auto_now_add", False) or getattr(c, "auto_now", False)
+        ]
         times = [{name: getattr(row, name) for name in stamped} for row in rows]
         table.rows.bulk_create(rows)
         if stamped:

@@ -29,7 +29,10 @@ client.project.update(custom_instructions="Travel")
 assert client.project.get()["custom_instructions"] == "Travel"
 
 client.delete(tea["id"])
-assert [entity["name"] for entity in client.users()["results"]] == ["ada"]
+assert [entity["name"] for entity in client.users()["results"] if entity["type"] == "user"] == ["ada"]
+with suppress(Exception):
+    client.delete_users(user_id="ada#1234")
+assert client.get_all(filters=ADA)["results"]
 client.delete_all(**ADA)
 assert client.get_all(filters={"user_id": "*"})["results"] == []
 print("done")

@@ -72,7 +72,9 @@ client.add("I love sushi. I play tennis on Sundays.", run_id="r", app_id="shop",
 assert listed({"app_id": "shop"}) == ["I love sushi."]
 assert "not offer" in refusal(MemoryNotFoundError, client.get_summary, ADA)
 manager.project.update(custom_instructions="")
-manager.reset()
+refusal(AuthenticationError, manager.delete_users, user_id="")
+assert listed({"app_id": "shop"})
+manager.delete_all(user_id="*", agent_id="*", app_id="*", run_id="*")
 assert client.users()["results"] == []
 
 
