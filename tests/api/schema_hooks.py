@@ -91,6 +91,15 @@ def _has_bad_path(case):
     )
 
 
+def _with_real_ids(body, ids):
+    """A body may repeat an id of the path, and one that names a session to search must name its layers."""
+    body = body | {name: ids[name] for name in body.keys() & ids.keys()}
+    if "query" in body and "base_id" in ids and (body.get("session_id") or body.get("layers")):
+        body |= {"session_id": Run.world.session_id, "layers": body.get("layers") or ["contextual"]}
+        body |= {"user_id": None, "agent_id": None}
+    return body
+
+
 @schemathesis.hook
 def before_call(context, case, kwargs):
     if Run.operation != case.operation.label:
@@ -108,6 +117,8 @@ def before_call(context, case, kwargs):
     for name in names:
         collection = case.path.partition(f"{{{name}}}")[0].format(**ids)
         ids[name] = Run.world.id_of(name, collection) or ids[name]
+    if turn % 3 and isinstance(case.body, dict):
+        case.body = _with_real_ids(case.body, ids)
     key = os.environ["FUZZ_KEY"] if case.path.startswith("/api/v1/") else Run.world.bound_key
     case.headers["Authorization"] = f"Bearer {key}"
 
