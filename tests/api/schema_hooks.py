@@ -20,6 +20,10 @@ def _call(method, path, body=None, **options):
     return _api.request(method, f"/api/v1/{path}", json=body, **options).raise_for_status().json()
 
 
+# Schemathesis reuses the ids that it has seen in answers, and must not revoke the key that it calls with.
+_OWN_KEY_ID = _call("GET", "keys/")["results"][0]["id"]
+
+
 class World:
     """One of each kind of object, by the name that routes give its id. Each is made when first asked for."""
 
@@ -113,7 +117,7 @@ def before_call(context, case, kwargs):
     names = sorted(ids, key=lambda name: case.path.index(f"{{{name}}}"))
     # Now and then the last id stays as it was generated, so that odd and unknown ones are tried too.
     if turn % 5 == 0 or (_has_bad_path(case) and turn % 2 == 0):
-        names = names[:-1]
+        names = [name for name in names if name != names[-1] or _OWN_KEY_ID in str(ids[name]).lower()]
     for name in names:
         collection = case.path.partition(f"{{{name}}}")[0].format(**ids)
         ids[name] = Run.world.id_of(name, collection) or ids[name]
