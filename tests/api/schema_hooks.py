@@ -20,6 +20,10 @@ def _call(method, path, body=None, **options):
     return _api.request(method, f"/api/v1/{path}", json=body, **options).raise_for_status().json()
 
 
+# Schemathesis reuses the ids that it has seen in answers, and must not revoke the key that it calls with.
+_OWN_KEY_ID = _call("GET", "keys/")["results"][0]["id"]
+
+
 class World:
     """One of each kind of object, by the name that routes give its id. Each is made when first asked for."""
 
@@ -91,6 +95,15 @@ def _has_bad_path(case):
     )
 
 
+def _with_real_ids(body, ids):
+    """A body may repeat an id of the path, and one that names a session to search must name its layers."""
+    body = body | {name: ids[name] for name in body.keys() & ids.keys()}
+    if "query" in body and "base_id" in ids and (body.get("session_id") or body.get("layers")):
+        body |= {"session_id": Run.world.session_id, "layers": body.get("layers") or ["contextual"]}
+        body |= {"user_id": None, "agent_id": None}
+    return body
+
+
 @schemathesis.hook
 def before_call(context, case, kwargs):
     if Run.operation != case.operation.label:
@@ -104,10 +117,12 @@ def before_call(context, case, kwargs):
     names = sorted(ids, key=lambda name: case.path.index(f"{{{name}}}"))
     # Now and then the last id stays as it was generated, so that odd and unknown ones are tried too.
     if turn % 5 == 0 or (_has_bad_path(case) and turn % 2 == 0):
-        names = names[:-1]
+        names = [name for name in names if name != names[-1] or _OWN_KEY_ID in str(ids[name]).lower()]
     for name in names:
         collection = case.path.partition(f"{{{name}}}")[0].format(**ids)
         ids[name] = Run.world.id_of(name, collection) or ids[name]
+    if turn % 3 and isinstance(case.body, dict):
+        case.body = _with_real_ids(case.body, ids)
     key = os.environ["FUZZ_KEY"] if case.path.startswith("/api/v1/") else Run.world.bound_key
     case.headers["Authorization"] = f"Bearer {key}"
 
