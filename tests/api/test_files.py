@@ -110,7 +110,7 @@ def test_a_dry_run_counts_the_same_and_stores_nothing(api, worker):
         (b"", "empty"),
         (b"[]", "no memories"),
         (b'[{"content": ""}]', "content"),
-        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "an image"),
         (b"[" * 100_000, "nested too deeply"),
     ],
     ids=lambda value: str(value)[:30],

@@ -234,6 +234,7 @@ def test_an_archive_that_cannot_be_read_to_its_end_changes_nothing(api, full, mo
             "habits.jsonl: It is missing",
         ),
         (packed(files | {"base-1/base.json": "[" * 100_000}), "base.json: It is not valid JSON"),
+        (packed(files | {"base-1/habits.jsonl": "\n" * 100_000}), "blank lines"),
         (with_settings(archive, name=""), "base.json: name"),
         (with_settings(archive, strategies=[bad_strategy]), "needs a prompt"),
         (archive[: len(archive) // 2], "cut off"),

@@ -26,10 +26,10 @@ def test_a_preview_stores_nothing_and_its_file_is_imported_once(visitor, base, a
     visitor.submit("import", file=SimpleUploadedFile(f"{MARKUP}.txt", json.dumps(rows).encode()))
 
     first, shown = next_job(visitor, "preview")
-    assert "New 2 Already there 0 Rejected 1" in shown and MARKUP in shown and "Row 3" in shown
+    assert "New 2 Duplicates 0 Rejected 1" in shown and MARKUP in shown and "Row 3" in shown
     visitor.submit("preview", first.id, base=base.id, dry_run="true")
     second, shown = next_job(visitor, "preview")
-    assert "New 1 Already there 1" in shown
+    assert "New 1 Duplicates 1" in shown
     assert lines(downloaded(visitor.get(url("rejected", second.id))))[0]["row"] == rows[2]
     assert (MemoryBase.objects.count(), base.memories.count()) == (1, 1)
 

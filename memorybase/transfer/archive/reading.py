@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import repeat
+from io import BytesIO
 from typing import IO, Any
 
 from pydantic import ConfigDict
@@ -21,6 +21,7 @@ from memorybase.transfer.readers import Unreadable
 from memorybase.transfer.readers.archives import open_member
 
 _LONGEST_LINE = 2 * limits.BODY_BYTES
+_MOST_BLANK_LINES = 100
 _NOT_JSON = (ValueError, RecursionError)
 
 
@@ -96,24 +97,28 @@ class Archive:
     def _entries_of(self, index: int, part: str) -> Iterator[Entry]:
         name, beside = self._required(index, f"{part}.jsonl"), self._name(index, f"{part}.vectors")
         with ExitStack() as files:
-            frames: Iterator[bytes] = repeat(b"")
-            if beside in self._names:
-                frames = vectors.frames(files.enter_context(open_member(self._zipped, beside)))
+            packed = (
+                files.enter_context(open_member(self._zipped, beside)) if beside in self._names else BytesIO()
+            )
+            frames = vectors.frames(packed)
             for number, line in _lines(files.enter_context(open_member(self._zipped, name)), name):
                 entry = _entry(part, f"{name.removeprefix(self._root)}, line {number}", line)
                 entry.frame, entry.size = next(frames, b""), len(line)
                 yield entry
             # Damage shows in the checksum, at the member's end.
-            if beside in self._names:
-                for _ in frames:
-                    pass
+            while packed.read(limits.MIB):
+                pass
 
 
 def _lines(file: IO[bytes], name: str) -> Iterator[tuple[int, bytes]]:
+    blank = 0
     for number, line in enumerate(iter(partial(file.readline, _LONGEST_LINE), b""), start=1):
         if len(line) == _LONGEST_LINE:
             raise _damaged(name, f"Line {number} is over {_LONGEST_LINE // limits.MIB} MiB.")
-        if not line.isspace():
+        blank = blank + 1 if line.isspace() else 0
+        if blank > _MOST_BLANK_LINES:
+            raise _damaged(name, f"It has over {_MOST_BLANK_LINES} blank lines in a row.")
+        if not blank:
             yield number, line
 
 

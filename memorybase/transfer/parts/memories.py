@@ -11,6 +11,7 @@ from memorybase.errors import Forbidden, Invalid
 from memorybase.inputs import parse
 from memorybase.memories.capture.marks import batches
 from memorybase.memories.writer import Writer
+from memorybase.transfer.bulk import insert_memories
 from memorybase.transfer.novelty import Novelty
 from memorybase.transfer.parts.part import MEMORIES_NAME, Arrival, Dumped, Entry, Landing, Undone
 from memorybase.transfer.records import Record, to_memory
@@ -49,7 +50,7 @@ class _Loader:
         for memory in memories:
             if memory.strategy_id not in strategies:
                 memory.strategy_id = None
-        writer.insert(memories)
+        insert_memories(writer, memories)
         self._landing.note(MEMORIES_NAME, [(memory.row, _mark(memory)) for memory in memories])
 
     def finish(self) -> None:

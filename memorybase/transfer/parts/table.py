@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from itertools import islice
 from typing import Any
 from uuid import UUID
 
@@ -16,11 +17,13 @@ from memorybase.bases.models import MemoryBase
 from memorybase.bases.shapes import iso
 from memorybase.errors import Invalid
 from memorybase.inputs import Input, Scoped, parse
-from memorybase.memories.capture.marks import batches
 from memorybase.memories.writer import Writer
 from memorybase.transfer.parts.columns import row_check
 from memorybase.transfer.parts.part import Arrival, Dumped, Entry, Landing, Undone, Verdict
 from memorybase.transfer.selection import Selection
+
+# A message can be a megabyte long.
+_PAGE = 50
 
 
 def _plain(value: object) -> object:
@@ -96,7 +99,8 @@ class Table:
 
     def dump(self, selection: Selection) -> Iterator[Dumped]:
         rows = self.selected(selection).annotate(**{f"{link}_named": F(f"{link}__id") for link in self.links})
-        for batch in batches(rows.order_by(*rows.query.order_by or ["pk"]).iterator(100)):
+        in_order = rows.order_by(*rows.query.order_by or ["pk"]).iterator(_PAGE)
+        while batch := list(islice(in_order, _PAGE)):
             packed = self.vectors_of(batch, selection.base.active_embedding)
             for row in batch:
                 parents = {link: _plain(getattr(row, f"{link}_named")) for link in self.links}
