@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from memorybase import limits
+from memorybase.transfer.readers.cursor import DECODER
 from memorybase.transfer.readers.ledger import digest
 from memorybase.transfer.readers.names import OWN_FIELDS, bare, sort_names
 from memorybase.transfer.readers.passes import Pass
@@ -51,8 +52,10 @@ def as_pairs(item: Mapping[str, Any]) -> str:
 def decoded(value: Any) -> Any:
     """A cell may hold a JSON array or object."""
     if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value, strict=False)
+        try:
+            return DECODER.decode(value)
+        except (ValueError, RecursionError):
+            return value
     return value
 
 

@@ -1,6 +1,5 @@
 """Rows of Memorybase's own exports. Nothing in them is trimmed or reinterpreted."""
 
-from contextlib import suppress
 from typing import Any
 
 from memorybase.transfer.readers.cells import unguard
@@ -26,12 +25,14 @@ def own_columns(header: list[str]) -> list[str] | None:
 
 def from_cells(columns: list[str], cells: list[str]) -> Item:
     """A cell that cannot be converted stays text, and is then rejected under its column's name."""
-    item: dict[str, Any] = {name: cell for name, cell in zip(columns, cells, strict=False) if cell}
-    for name, cell in item.items():
-        if "'" in cell:
-            item[name] = unguard(cell, first=name == "content")
-    for name in item.keys() & ("metadata", "source", "tags"):
-        item[name] = decoded(item[name])
+    item: dict[str, Any] = {
+        name: unguard(cell, first=name == "content") if "'" in cell else cell
+        for name, cell in zip(columns, cells, strict=False)
+        if cell
+    }
+    for name in ("metadata", "source", "tags"):
+        if name in item:
+            item[name] = decoded(item[name])
     if isinstance(item.get("tags"), str):
         item["tags"] = [tag.strip() for tag in item["tags"].split(",") if tag.strip()]
     return item
@@ -44,9 +45,11 @@ def _tidy(fields: Item) -> None:
         if value is None:
             fields.pop(name, None)
         elif isinstance(value, str | float) and not isinstance(value, kind):
-            with suppress(ValueError):
+            try:
                 number = float(str(value).replace(",", "."))
-                fields[name] = kind(number) if number.is_integer() else number
+            except ValueError:
+                continue
+            fields[name] = kind(number) if number.is_integer() else number
     for name in ("type", "state"):
         if isinstance(value := fields.get(name), str):
             fields[name] = value.strip().lower()

@@ -65,16 +65,12 @@ def table_rows(header: Header, rows: Iterable[Cells], this: Pass, *, where: str 
     this.in_sheet = True
     names = header.names
     own, width, first = own_columns(names), len(names), bare(header.cells[0])
+    others = header.cells[1:]
     for number, cells in rows:
         if number <= header.number or is_empty(cells):
             continue
         # Tables that were joined repeat their header.
-        if (
-            width > 1
-            and len(cells[0]) <= _LONGEST_NAME
-            and cells[1:] == header.cells[1:]
-            and bare(cells[0]) == first
-        ):
+        if width > 1 and cells[1:] == others and bare(cells[0]) == first:
             continue
         position = f"row {number}{where}"
         if len(cells) > width and not is_empty(cells[width:]):

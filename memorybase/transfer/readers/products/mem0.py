@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from memorybase.transfer.readers import registry
-from memorybase.transfer.readers.fields import (
+from memorybase.transfer.readers.fields import (, merged, without
     Item,
     as_text,
     is_absent,
