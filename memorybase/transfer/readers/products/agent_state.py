@@ -6,15 +6,7 @@ from memorybase import limits
 from memorybase.transfer.readers import registry
 from memorybase.transfer.readers.document import Broken, Document
 from memorybase.transfer.readers.dumped_session import session_of
-from memorybase.transfer.readers.fields import (
-    Item,
-    as_pairs,
-    as_text,
-    has_text,
-    memory_row,
-    merged,
-    without,
-)
+from memorybase.transfer.readers.fields import Item, as_pairs, as_text, has_text, memory_row, merged, without
 from memorybase.transfer.readers.key_values import facts
 from memorybase.transfer.readers.names import bare
 from memorybase.transfer.readers.passes import Pass

@@ -5,13 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from memorybase.transfer.readers import registry
-from memorybase.transfer.readers.fields import (
-    Item,
-    decoded,
-    memory_row,
-    merged,
-    without,
-)
+from memorybase.transfer.readers.fields import Item, decoded, memory_row, merged, without
 from memorybase.transfer.readers.passes import Pass
 from memorybase.transfer.readers.reading import Row
 

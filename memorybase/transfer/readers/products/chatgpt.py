@@ -6,10 +6,7 @@ from contextlib import closing
 
 from memorybase.transfer.readers import registry
 from memorybase.transfer.readers.document import Broken, Document
-from memorybase.transfer.readers.fields import (
-    Item,
-    memory_row,
-)
+from memorybase.transfer.readers.fields import Item, memory_row
 from memorybase.transfer.readers.ledger import Ledger, digest
 from memorybase.transfer.readers.passes import Pass
 from memorybase.transfer.readers.prose import split_date

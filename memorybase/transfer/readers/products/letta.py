@@ -5,13 +5,7 @@ from typing import Any
 
 from memorybase.transfer.readers import registry
 from memorybase.transfer.readers.document import Broken, Document, Trail
-from memorybase.transfer.readers.fields import (
-    Item,
-    is_absent,
-    memory_row,
-    merged,
-    without,
-)
+from memorybase.transfer.readers.fields import Item, is_absent, memory_row, merged, without
 from memorybase.transfer.readers.passes import Pass
 from memorybase.transfer.readers.reading import Row
 

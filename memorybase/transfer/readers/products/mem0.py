@@ -3,12 +3,7 @@
 from collections.abc import Iterator
 
 from memorybase.transfer.readers import registry
-from memorybase.transfer.readers.fields import (, merged, without
-    Item,
-    as_text,
-    is_absent,
-    memory_row,
-)
+from memorybase.transfer.readers.fields import Item, as_text, is_absent, memory_row, merged, without
 from memorybase.transfer.readers.passes import Pass
 from memorybase.transfer.readers.reading import Row
 

@@ -5,9 +5,7 @@ from typing import Any
 
 from memorybase.transfer.readers import registry
 from memorybase.transfer.readers.document import Document
-from memorybase.transfer.readers.fields import (
-    without,
-)
+from memorybase.transfer.readers.fields import without
 from memorybase.transfer.readers.listings import item_rows
 from memorybase.transfer.readers.passes import Pass
 from memorybase.transfer.readers.reading import Row

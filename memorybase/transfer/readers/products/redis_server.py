@@ -3,10 +3,7 @@
 from collections.abc import Iterator
 
 from memorybase.transfer.readers import registry
-from memorybase.transfer.readers.fields import (
-    Item,
-    memory_row,
-)
+from memorybase.transfer.readers.fields import Item, memory_row
 from memorybase.transfer.readers.passes import Pass
 from memorybase.transfer.readers.reading import Row
 

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 from memorybase.transfer.readers import registry
 from memorybase.transfer.readers.document import parse_line
-from memorybase.transfer.readers.fields import (
-    Item,
-)
+from memorybase.transfer.readers.fields import Item
 from memorybase.transfer.readers.listings import item_rows
 from memorybase.transfer.readers.passes import Pass
 from memorybase.transfer.readers.reading import Row
