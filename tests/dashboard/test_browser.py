@@ -166,7 +166,7 @@ def drop_a_file_and_undo(page):
     press(dialog, "Import")
     page.once("dialog", lambda question: question.accept())
     press(dialog, "Undo the import")
-    expect(dialog.locator(".facts dd")).to_have_text(["1", "0", "0"])
+    expect(dialog.locator(".facts div").first).to_have_text("Memories removed1")
     page.keyboard.press("Escape")
     expect(page.locator("#main")).to_contain_text("Import undone")
 
