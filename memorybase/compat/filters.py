@@ -108,9 +108,7 @@ class _Reader:
         if not (isinstance(pairs, dict) and pairs):
             raise Invalid.field(path, 'Must be an object with a key, such as {"topic": "food"}.')
         for key, value in pairs.items():
-            if isinstance(value, dict) and any(
-                name.removeprefix("$") in OPERATORS - {name} for name in value
-            ):
+            if isinstance(value, dict) and any(f"${name}" in value for name in OPERATORS):
                 raise Invalid.field(_below(path, key), "Write operators without a $, such as gte.")
             # An object with no operator in it is a value, to be matched whole.
             has_operator = isinstance(value, dict) and value.keys() & OPERATORS
