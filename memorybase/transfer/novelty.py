@@ -73,6 +73,9 @@ class Novelty:
             repeat = self._turns[hash(turn)]
             memory.id = _derived_id(turn, repeat)
             return Clue(repeat=repeat, dated=record.created_at is not None)
+        else:
+            # The id outlasts an edit, so the same row does not bring the old text back.
+            memory.id = _derived_id(memory.fingerprint, memory.state, memory.key, record.expires_at)
         return Clue()
 
     @property

@@ -6,7 +6,7 @@ from memorybase.transfer.readers import delimited, listings, products, texts, wo
 from memorybase.transfer.readers.document import document_of, joined, strings_of
 from memorybase.transfer.readers.passes import Rows, reading_of
 from memorybase.transfer.readers.reading import DateOrder, Reading, Row, Unreadable
-from memorybase.transfer.readers.source import Source, members_of, sources_of
+from memorybase.transfer.readers.source import Source, members_of, sources_of, unread
 
 __all__ = ["DateOrder", "Reading", "Row", "Unreadable", "open_file"]
 
@@ -36,8 +36,13 @@ def open_file(path: Path, *, date_order: DateOrder | None = None) -> Reading:
     if members and workbooks.MARK in members:
         return reading_of(*workbooks.reader_for(path), order=date_order, known_warnings=[])
     sources = sources_of(path, members)
-    guesses = [
+    warnings = [
         f"The file is not UTF-8, and was read as {encoding}. If its letters look wrong, save it as UTF-8."
         for encoding in sorted({source.encoding for source in sources if not source.is_sure})
     ]
-    return reading_of(*_reader_for(sources), order=date_order, known_warnings=guesses)
+    if members and (others := unread(members)):
+        listed = ", ".join(name[:60] for name in others[:5]) + (" and more" if others[5:] else "")
+        warnings.append(
+            f"The archive's other files were not read: {listed}. Import each that holds memories."
+        )
+    return reading_of(*_reader_for(sources), order=date_order, known_warnings=warnings)

@@ -50,16 +50,31 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d|\d{8}(?:T|$)")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FIRST_SPREADSHEET_DAY = datetime(1899, 12, 30, tzinfo=UTC)
 _LONGEST = 100
+# From 1927 and from 1980, to 2100 and to 2286. Other numbers are more likely years, counts or spans.
+_SHEET_DAYS, _EPOCH_SECONDS = (10_000, 73_051), (315_532_800, 10**10)
+_DIGITS = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:(\d\d)(\d\d)(?:(\d\d)(\d{3})?)?)?")
+_UNSET = re.compile(r"0(\.0+)?|-1(\.0+)?|false|never|(0000-00-00|0001-01-01)([t ]00:00.*)?")
+_THREE_PAIRS = re.compile(r"\s*(\d\d)([-/.])(\d\d)\2(\d\d)(?!\d)")
+
+
+def _from_digits(digits: str) -> datetime | None:
+    """20240301 or 20240301093000. As epoch times, these would be in the 1970s or in 2611."""
+    if found := _DIGITS.fullmatch(digits):
+        year, month, day, hour, minute, second, milli = map(int, found.groups("0"))
+        with suppress(ValueError):
+            return datetime(year, month, day, hour, minute, second, 1000 * milli, UTC)
+    return None
 
 
 def _from_number(number: float, *, in_sheet: bool) -> datetime:
-    if in_sheet and number < 100_000:
-        # A sheet counts days. Below 1927 it is more likely a year or a count.
-        if number < 10_000:
-            raise ValueError
+    if moment := _from_digits(str(number).removesuffix(".0")):
+        return moment
+    if in_sheet and _SHEET_DAYS[0] <= number < _SHEET_DAYS[1]:
         return _FIRST_SPREADSHEET_DAY + timedelta(seconds=round(number * 86_400))
     per_second = next((1000**power for power in (3, 2, 1) if number > 1e8 * 1000**power), 1)
-    return _EPOCH + timedelta(seconds=number / per_second)
+    if _EPOCH_SECONDS[0] <= number / per_second < _EPOCH_SECONDS[1]:
+        return _EPOCH + timedelta(seconds=number / per_second)
+    raise ValueError
 
 
 def _time_of_day(clock: re.Match[str]) -> timedelta:
@@ -96,10 +111,14 @@ def _date(words: list[str], spelling: str, choose: Chooser) -> datetime:
         readings["month-first"] = _day(third, first, second)
     if not readings:
         raise ValueError
-    return readings["day-first" if int(first) == int(second) else choose(spelling, list(readings))]
+    if int(first) == int(second) and year_first_mark(spelling) != "-":
+        return readings["day-first"]
+    return readings[choose(spelling, list(readings))]
 
 
 def _from_text(text: str, choose: Chooser, *, in_sheet: bool) -> datetime:
+    if moment := _from_digits(text):
+        return moment
     if _ISO.match(text):
         with suppress(ValueError):
             moment = datetime.fromisoformat(text)
@@ -108,7 +127,7 @@ def _from_text(text: str, choose: Chooser, *, in_sheet: bool) -> datetime:
         raise ValueError
     plain = "".join(c for c in unicodedata.normalize("NFKD", text.lower()) if not unicodedata.combining(c))
     if _NUMBER.fullmatch(plain):
-        return _from_number(float(plain.replace(",", ".")), in_sheet=in_sheet or len(plain) == 4)
+        return _from_number(float(plain.replace(",", ".")), in_sheet=in_sheet)
     clock = _CLOCK.search(plain)
     rest = f"{plain[: clock.start()]} {plain[clock.end() :]}" if clock else plain
     day = _date(_WORDS.findall(_FILLER.sub(" ", rest)), text, choose)
@@ -124,6 +143,20 @@ def read_time(value: object, choose: Chooser, *, in_sheet: bool = False) -> str 
             return _from_text(value.strip(), choose, in_sheet=in_sheet).isoformat().replace("+00:00", "Z")
         if isinstance(value, int | float) and not isinstance(value, bool):
             return _from_number(value, in_sheet=in_sheet).isoformat().replace("+00:00", "Z")
+    return None
+
+
+def is_unset(value: object) -> bool:
+    """As programs write "never" or "not known" where a time must stand."""
+    return isinstance(value, str | int | float) and bool(_UNSET.fullmatch(str(value).strip().lower()))
+
+
+def year_first_mark(value: object) -> str | None:
+    """What separates the parts of a date such as 24-03-15, whose year may be at either end."""
+    if isinstance(value, str) and (found := _THREE_PAIRS.match(value)) and found[1] != found[4]:
+        with suppress(ValueError):
+            _day(found[1], found[3], found[4])
+            return found[2]
     return None
 
 

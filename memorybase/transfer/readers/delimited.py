@@ -20,6 +20,7 @@ from memorybase.transfer.readers.tables import (
     find_header,
     is_empty,
     no_header,
+    rejected,
     table_rows,
 )
 
@@ -49,38 +50,83 @@ class _Feed:
     """The lines for `csv.reader`, which by itself would let a row grow without end."""
 
     def __init__(self, source: Source) -> None:
-        self._source, self.size, self.rows, self.last = source, 0, 0, ""
+        self._lines = source.lines()
+        self._again: list[str] = []
+        self._row: list[str] = []
+        self._size = self._rows = 0
 
     def __iter__(self) -> Iterator[str]:
-        for line in self._source.lines():
-            self.last, self.size = line, self.size + len(line)
-            if self.size > ROW:
+        while line := self._again.pop() if self._again else next(self._lines, ""):
+            self._row.append(line)
+            self._size += len(line)
+            if self._size > ROW:
                 raise too_large(
-                    f"Row {self.rows + 1} is longer than {ROW:,} characters. Is a quote not closed?"
+                    f"Row {self._rows + 1} is longer than {ROW:,} characters. Is a quote not closed?"
                 )
             yield line
         yield _END
 
+    def take(self) -> list[str]:
+        """The lines of the row that was just read."""
+        lines, self._row, self._size, self._rows = self._row, [], 0, self._rows + 1
+        return lines
 
-def _cells(table: _Table, this: Pass) -> Iterator[Cells]:
-    feed, width, is_own = _Feed(table.source), len(table.header.cells), table.is_own
+    def give_back(self, lines: list[str]) -> None:
+        self._again += reversed(lines)
+
+
+class _Quotes:
+    """`csv.reader` drops a quote that closes in the middle of a cell, and joins the lines up to it."""
+
+    def __init__(self, separator: str, *, is_spaced: bool) -> None:
+        mark, lead = re.escape(separator), " *+" if is_spaced else ""
+        inside, plain = '(?:[^"]++|"")*+', rf"[^{mark}\r\n]*+"
+        cell = f'(?:{lead}"{inside}" *+|(?!{lead}"){plain})'
+        self._sound = re.compile(rf"{cell}(?:{mark}{cell})*+[\r\n]*+")
+        self._cell = re.compile(f'(?:{lead}"({inside})" *+|({plain})){mark}')
+        self._separator = separator
+
+    def are_sound(self, text: str) -> bool:
+        return '"' not in text or bool(self._sound.fullmatch(text))
+
+    def as_written(self, line: str) -> list[str]:
+        """Quotes that do not enclose a whole cell are part of its text."""
+        cells = self._cell.findall(line.rstrip("\r\n") + self._separator)
+        return [quoted.replace('""', '"') or plain for quoted, plain in cells]
+
+
+def _cells(table: _Table, this: Pass) -> Iterator[Cells | Row]:
+    feed, header, width = _Feed(table.source), table.header, len(table.header.cells)
     # In our own cells, a space at the start is part of the text.
-    is_spaced = not is_own or f"{table.separator} " in table.source.head.partition("\n")[0]
+    is_spaced = not table.is_own or f"{table.separator} " in table.source.head.partition("\n")[0]
+    quotes = _Quotes(table.separator, is_spaced=is_spaced)
     for number, cells in enumerate(
         csv.reader(feed, delimiter=table.separator, skipinitialspace=is_spaced), 1
     ):
+        lines = feed.take()
         if cells and cells[-1].endswith(_END):
-            if feed.size:
+            if lines:
                 raise cut_off(f"a quote in row {number} is never closed")
             return
-        feed.size, feed.rows = 0, number
-        if feed.last[-1:] not in "\r\n" and len(cells) < width and not is_empty(cells):
-            if is_own:
-                raise cut_off(f"row {number} has only {len(cells)} of its {width} cells")
-            this.warn(f"The last row has only {len(cells)} of {width} cells. The file may be cut off.")
+        if number <= header.number:
+            continue
+        if not (is_sound := quotes.are_sound("".join(lines))):
+            cells = quotes.as_written(lines[0])
+            if len(lines) > 1:
+                feed.give_back(lines[1:])
+                cause = "A quote opens a cell, and does not close at its end. Remove or double the quote."
+                yield rejected(header, cells, f"row {number}", cause)
+                continue
+        if len(cells) < width and not is_empty(cells) and not is_empty(header.cells[len(cells) :]):
+            if lines[-1][-1] not in "\r\n":
+                raise cut_off(
+                    f"row {number} has only {len(cells)} of its {width} cells. If nothing is missing, "
+                    "add a line break after it"
+                )
+            this.warn("Rows with fewer cells than the header, whose last fields were left empty: {count}.")
         # With one column there is nothing to separate, so its commas are text.
         is_split = width == 1 and len(cells) > 1 and not is_empty(cells[1:])
-        yield number, [feed.last] if is_split and feed.last[0] != '"' else cells
+        yield number, lines[:1] if is_split and (lines[0][0] != '"' or not is_sound) else cells
 
 
 def _rows(table: _Table, this: Pass) -> Iterator[Row]:

@@ -11,9 +11,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from memorybase import limits
+from memorybase.transfer.readers import owners
 from memorybase.transfer.readers.cursor import DECODER
+from memorybase.transfer.readers.dates import is_unset
 from memorybase.transfer.readers.ledger import digest
-from memorybase.transfer.readers.names import OWN_FIELDS, bare, sort_names
+from memorybase.transfer.readers.names import OWN_FIELDS, SCOPE, bare, sort_names
 from memorybase.transfer.readers.passes import Pass
 from memorybase.transfer.readers.reading import BadRow, Row
 from memorybase.transfer.records import Record
@@ -21,7 +23,6 @@ from memorybase.transfer.records import Record
 Item = dict[str, Any]
 
 NO_DATE = frozenset(("unknown", "undated", "no date", "date unknown", "n/a", "none", "null", "nat", "-", "?"))
-_SCOPE = ("user_id", "agent_id", "session_id")
 _OWN = frozenset(OWN_FIELDS)
 _BETWEEN_TAGS = re.compile("[,;，；、]")
 # A UUID, a hash or the like: no other file has it for another memory.
@@ -143,9 +144,10 @@ class _Mapping:
                 # pandas makes floats of a column of ids with gaps, and NaN of the gaps.
                 text = as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
                 return text if value == value else None
-            if field in _SCOPE and isinstance(value, dict) and isinstance(value.get("id"), str | int):
-                return as_text(value["id"])
-            if field in _SCOPE:
+            inner = value.get(field, value.get("id")) if isinstance(value, dict) else None
+            if field in SCOPE and isinstance(inner, str | int):
+                return as_text(inner)
+            if field in SCOPE:
                 # Without its owner, a memory would be shown to everyone.
                 raise BadRow(f"{name}: Must be a string or a number.")
         return None
@@ -170,14 +172,29 @@ class _Mapping:
         found = ", ".join(name[:40] for name in list(self.rest)[:10]) or "nothing"
         raise BadRow(f"It has no field called content, memory or text. It has: {found}.")
 
+    def _moment(self, name: str, value: object) -> str | None:
+        """A number may be a count or a span of seconds, which is no reason to lose the memory."""
+        try:
+            return self.this.time(name, value, self.position)
+        except BadRow:
+            if not isinstance(value, int | float):
+                raise
+        self.this.warn(
+            f"Numbers under {name[:40]!r} that are no dates, and went into the metadata: {{count}}."
+        )
+        return None
+
     def time(self, field: str) -> str | None:
         for name in self.offered(field):
             value = self.rest.pop(name)
             if isinstance(value, str) and bare(name) == "date":
                 clock = next((n for n in self.offered(field) if bare(n) == "time"), None)
                 value += f" {self.rest.pop(clock)}" if clock else ""
-            if value == value and not (isinstance(value, str) and value.strip().lower() in NO_DATE):
-                return self.this.time(name, value, self.position)
+            if value != value or (isinstance(value, str) and value.strip().lower() in NO_DATE):
+                continue
+            if not is_unset(value) and (time := self._moment(name, value)):
+                return time
+            put(self.metadata, name.strip(), value)
         if field == "created_at" and (value := self.inner("createdat", "timestamp")):
             with suppress(BadRow):
                 return self.this.time(field, value, self.position)
@@ -208,7 +225,7 @@ class _Mapping:
     def fields(self) -> Item:
         fields: Item = {"content": self.content(), "category": self.label("category")}
         fields["tags"] = self.tags(fields["category"]) or None
-        for field in _SCOPE:
+        for field in SCOPE:
             fields[field] = self.label(field)
             if not fields[field] and (inner := self.inner(field.replace("_", ""))):
                 fields[field] = as_text(inner) if isinstance(inner, str | int) else None
@@ -243,7 +260,9 @@ def _source_id(given: str, fields: Item, product: str | None) -> str:
     if _UNIQUE_ID.fullmatch(given[: limits.LABEL]):
         return given if len(given) <= limits.LABEL // 2 else digest(given)
     # Row numbers and short names come again in other files, for other memories.
-    mark = fields.get("created_at") or (None if product else fields["content"])
+    mark = fields.get("created_at")
+    if not product or given.isdigit() or (mark and mark.endswith("T00:00:00Z")):
+        mark = (mark, fields["content"]) if mark else fields["content"]
     return digest(product, given, fields.get("user_id"), fields.get("agent_id"), mark)
 
 
@@ -256,6 +275,8 @@ def memory_row(
         mapping = _Mapping(item, position, this)
         fields = mapping.fields()
         given = mapping.label("id")
+        if "user_id" not in fields:
+            owners.warn_of_names(this, [*mapping.rest, *mapping.metadata])
         for name, value in [*mapping.rest.items(), ("source_id", given)]:
             # NaN is how pandas writes a gap.
             if value is not None and value == value:

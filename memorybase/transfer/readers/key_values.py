@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from memorybase.transfer.readers.document import Broken, Document
+from memorybase.transfer.readers import owners
+from memorybase.transfer.readers.document import Broken, Document, Trail
 from memorybase.transfer.readers.fields import (
     Item,
     as_text,
@@ -14,12 +15,23 @@ from memorybase.transfer.readers.fields import (
     merged,
     names_in,
 )
-from memorybase.transfer.readers.names import LISTS, bare, field_of
+from memorybase.transfer.readers.names import ENVELOPE, KINDS, LISTS, PLAIN_TEXT, SCOPE, bare, field_of
 from memorybase.transfer.readers.passes import Pass
 from memorybase.transfer.readers.reading import Row, unrecognised
 
-_ABOUT_SOMEONE = LISTS - {"data", "items", "results", "rows", "records", "entries"}
-_ABOUT_SOMEONE |= {"preferences", "userpreferences", "profile", "userprofile", "knowledge"}
+_ABOUT_SOMEONE = KINDS - {"data", "items", "results", "rows", "records", "entries"}
+_OF_A_PROFILE = ("notes", "facts", "observations", "items")
+_OF_THE_FILE = ENVELOPE | {
+    "app",
+    "source",
+    "format",
+    "schema",
+    "schemaversion",
+    "title",
+    "exportedby",
+    "model",
+}
+_OF_THE_FILE |= {"role", "score", "confidence", "hash", "query"}
 _SETTING = re.compile(
     "host(name)?|port|debug|version|main|license|private|timeout|retries|loglevel|env(ironment)?|schema|extends"
     "|semi|singlequote|tabwidth|enabled|ssl|database|db(host|name|user)|baseurl|endpoint|password|.*apikey"
@@ -35,12 +47,29 @@ def _is_flat(value: object) -> bool:
     return not any(isinstance(part, list | dict) for part in parts)
 
 
-def has_named_lists(top: Item) -> bool:
-    """As in {"facts": ["..."], "preferences": ["..."]}, where no one list is the memories."""
-    lists = [
-        name for name, value in top.items() if value and isinstance(value, list) and field_of(name) != "tags"
-    ]
-    return len(lists) > 1 and all(map(_is_flat, top.values()))
+def statements(top: Item) -> list[str]:
+    """The names that are neither a memory's fields nor about the file, such as "allergy"."""
+    said = (name for name, value in top.items() if not is_absent(value) and not field_of(name))
+    return [name for name in said if bare(name) not in _OF_THE_FILE and bare(name) not in LISTS]
+
+
+def has_text_among_facts(top: Item) -> bool:
+    """As in {"name": "Ada", "text": "large", "city": "Oslo"}, which has no other field of a memory."""
+    others = (name for name in top if field_of(name) not in (None, "content", "vague_content"))
+    return len(statements(top)) > 1 and all(bare(name) in owners.IDS for name in others)
+
+
+def has_lists_among_facts(top: Item, lists: list[Trail]) -> bool:
+    """As in {"city": "Oslo", "notes": ["..."]}, where no one list is the memories."""
+    if not all(len(trail) == 1 and _is_flat(top[trail[0]]) for trail in lists):
+        return False
+    filled = [n for n, value in top.items() if value and isinstance(value, list) and field_of(n) != "tags"]
+    names, said = {bare(trail[0]) for trail in lists}, len(statements(top))
+    return (
+        (len(filled) > 1 and all(map(_is_flat, top.values())))
+        or (said > 0 and names.issubset(_OF_A_PROFILE))
+        or (said > 1 and names <= _ABOUT_SOMEONE)
+    )
 
 
 def require_memories(top: Item) -> None:
@@ -51,7 +80,7 @@ def require_memories(top: Item) -> None:
         raise unrecognised(f"The file holds a server's message instead of memories: {as_text(top)[:200]}")
     if settings >= 2 and 3 * settings >= len(names):
         raise unrecognised(f"The file looks like a program's settings, not memories. It has: {listed}.")
-    is_flat = all(map(_is_flat, values)) and any(isinstance(value, str | list) for value in values)
+    is_flat = all(map(_is_flat, values)) and not ENVELOPE.issuperset(names)
     if top and not (is_flat or all(map(has_text, values)) or _ABOUT_SOMEONE.intersection(names)):
         raise unrecognised(
             f"The file is JSON, but no memories were recognised in it. It has: {listed}. "
@@ -84,17 +113,44 @@ def _is_one_each(parts: list[Any]) -> bool:
     return not _is_flat(parts) or all(" " in str(part).strip() for part in parts)
 
 
+def _scope(top: Item) -> Item:
+    """Beside a list of memories, "user" is their owner. Among plain facts it may be one more of them."""
+    has_lists = any(bare(name) in LISTS and isinstance(value, list | dict) for name, value in top.items())
+    return {
+        name: value
+        for name, value in top.items()
+        if (has_lists and field_of(name) in SCOPE) or (bare(name) in owners.IDS and _is_flat(value))
+    }
+
+
+def _warn_of_doubts(top: Item, scope: Item, this: Pass) -> None:
+    if texts := [name for name in top if bare(name) in PLAIN_TEXT and isinstance(top[name], str)]:
+        this.warn(f"{texts[0][:60]} was read as one name among others, and each is a memory of its own.")
+    if any(field_of(name) == "user_id" for name in scope):
+        return
+    owners.warn_of_names(this, (name for name in top if field_of(name) == "user_id"))
+    is_listed = (isinstance(value, list) and bare(name) not in KINDS for name, value in top.items())
+    if len(top) > 1 and all(is_listed):
+        owners.warn_of_none(this, "the names of the file's lists are those of users")
+
+
 def rows(document: Document, this: Pass) -> Iterator[Row]:
     top = document.top
-    scope = {n: value for n, value in top.items() if bare(n) in ("userid", "agentid") and _is_flat(value)}
+    named = _scope(top)
+    scope = merged(named, owners.in_metadata(top))
+    _warn_of_doubts(top, scope, this)
     wrappers = [name for name, value in top.items() if bare(name) in LISTS and isinstance(value, dict)]
+    lists = [name for name, value in top.items() if bare(name) in LISTS and isinstance(value, list)]
     # A wrapper may be too long to hold whole, and its name is no part of the text.
-    for query in [*((name, ...) for name in wrappers), (...,)]:
+    for query in [*((name, ...) for name in [*wrappers, *lists]), (...,)]:
         for trail, value in document.find(query):
-            name, position = str(trail[-1]), f"key {str(trail[-1])[:60]!r}"
-            if len(query) == 1 and (name in scope or name in wrappers):
+            name, is_top = trail[-1] if isinstance(trail[-1], str) else "", len(query) == 1
+            is_listed = isinstance(trail[-1], int)
+            position = f"row {trail[-1] + 1} of {trail[0][:60]}" if is_listed else f"key {name[:60]!r}"
+            if is_top and (name in named or name in wrappers or name in lists):
                 continue
-            if len(query) == 1 and wrappers and (field_of(name) or bare(name) in ("version", "exportedat")):
+            is_of_the_file = bare(name) in ("version", "exportedat") or field_of(name) == "metadata"
+            if is_top and ((wrappers and field_of(name)) or ((wrappers or lists) and is_of_the_file)):
                 this.warn(f"{name[:60]} describes the file, and was left out.")
             elif isinstance(value, Broken):
                 yield Row(position, None, fault=value.cause)

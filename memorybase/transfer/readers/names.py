@@ -12,6 +12,9 @@ OWN_FIELDS = (
     *("strategy", "sensitivity", "superseded_by", "confirmations", "confirmed_at"),
 )
 TIMES = ("created_at", "updated_at", "expires_at", "confirmed_at")
+SCOPE = ("user_id", "agent_id", "session_id")
+# The names that can only be those of a memory's text.
+PLAIN_TEXT = ("content", "memory", "text")
 
 # Of two names for one field, the earlier wins.
 _NAMES = {
@@ -19,7 +22,7 @@ _NAMES = {
     "facts notes 内容 记忆 文本 inhalt erinnerung notiz contenu texte souvenir contenido texto memoria",
     "vague_content": "summary statement preference body description document entry message data value",
     "user_id": "userid user username actorid customerid customer person owner 用户 用户id benutzer "
-    "utilisateur usuario",
+    "utilisateur usuario ownerid enduserid useremail owneremail customeremail",
     "agent_id": "agentid agent agentname",
     "session_id": "sessionid runid session conversationid threadid",
     "tags": "tags tag categories topics topic labels keywords 标签 schlagworte etiquettes etiquetas",
@@ -47,6 +50,25 @@ LISTS = frozenset(
         *("memoryrecordsummaries", "memoryrecords", "savedmemories", "usermemories", "observations"),
     )
 )
+# Names that say what is kept under them, not for whom.
+KINDS = LISTS | {"preferences", "userpreferences", "profile", "userprofile", "knowledge"}
+
+OTHER_PAGES = frozenset(
+    ("next", "previous", "nexttoken", "nextoffset", "nextcursor", "nextpage", "nextpagetoken", "hasmore")
+)
+TOTALS = frozenset(("count", "total", "totalcount", "totalitems", "totalresults"))
+# What a listing says of itself.
+ENVELOPE = OTHER_PAGES | TOTALS | {"page", "pages", "size", "pagesize", "limit", "offset", "pagination"}
+ENVELOPE |= {
+    "version",
+    "status",
+    "success",
+    "ok",
+    "exportedat",
+    "exportdate",
+    "generatedat",
+    "responsemetadata",
+}
 
 
 def bare(name: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from memorybase.transfer.readers.dates import read_time
+from memorybase.transfer.readers.dates import read_time, year_first_mark
 from memorybase.transfer.readers.ledger import Ledger, digest
 from memorybase.transfer.readers.reading import BadRow, DateOrder, Reading, Row, Unreadable
 
@@ -33,6 +33,10 @@ class Pass:
 
     def time(self, name: str, value: object, position: str) -> str:
         def choose(spelling: str, orders: list[DateOrder]) -> DateOrder:
+            if not self.order and (mark := year_first_mark(spelling)):
+                if mark == "-" and not self.settle:
+                    return orders[0]
+                self._doubt_the_year(spelling, mark, position)
             return self._only(orders[0]) if len(orders) == 1 else self._either(spelling, position)
 
         if moment := read_time(value, choose, in_sheet=self.in_sheet):
@@ -40,6 +44,17 @@ class Pass:
         raise BadRow(
             f"{name}: {str(value)[:60]!r} is not a date. Write it as 2026-03-01 or 2026-03-01 09:30."
         )
+
+    def _doubt_the_year(self, spelling: str, mark: str, position: str) -> None:
+        """With slashes or dots the year is nearly always last. With hyphens it is as often first."""
+        if mark != "-":
+            self.warn("Two-digit years were taken to be last in their dates. If not, write four digits.")
+        elif self.settle and not self.settle():
+            raise Unreadable(
+                f"The date {spelling!r} ({position}) may have the year first or last. If it is first, write "
+                "it with four digits. If it is last, set date_order to day-first or month-first.",
+                code="ambiguous_dates",
+            )
 
     def _only(self, order: DateOrder) -> DateOrder:
         self.shown.add(order)

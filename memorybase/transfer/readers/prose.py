@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from memorybase import limits
 from memorybase.transfer.readers.dates import is_date
@@ -22,6 +23,12 @@ _DATED = re.compile(
 _ENDS_A_SENTENCE = re.compile(r"""[.!?。！？]["'”’)*]*$""")
 _FRONT_MATTER = re.compile(r"[\w-]+:")
 _TITLE = re.compile(r"((my|saved|user) )*(memories|memory|notes|facts|content)", re.IGNORECASE)
+_NUMBERED = re.compile(r"\s*+(\d+)")
+_LEFT_HANGING = re.compile(
+    r"(?:[,;，、(–—-]|。.+|\b(?:a|an|the|and|or|but|of|to|in|on|at|by|for|from|with|as|that|is|are|was|his|their))$"
+)
+# A list may skip a few numbers, or start past its first. No list starts at 1984.
+_HIGHEST_START, _WIDEST_GAP = 99, 10
 _WRAPPED_AT = range(50, 131)
 _LONGEST_BLOCK = 200
 
@@ -37,11 +44,14 @@ def split_date(text: str) -> Item:
 
 def _is_wrapped(lines: list[str]) -> bool:
     """Whether they are one paragraph that an editor broke, rather than one note each."""
-    unfinished = [line for line in lines[:-1] if not _ENDS_A_SENTENCE.search(line)]
-    if not unfinished or not all(len(line) in _WRAPPED_AT for line in lines[:-1]):
+    if not all(len(line) in _WRAPPED_AT for line in lines[:-1]):
         return False
-    goes_on = lines[0][0].isupper() and any(line[0].islower() for line in lines[1:])
-    return goes_on or bool(_ENDS_A_SENTENCE.search(lines[-1]))
+    goes_on = [
+        (lines[0][0].isupper() and following[0].islower()) or bool(_LEFT_HANGING.search(line))
+        for line, following in pairwise(lines)
+        if not _ENDS_A_SENTENCE.search(line)
+    ]
+    return any(goes_on) and 2 * sum(goes_on) >= len(goes_on)
 
 
 def _cells(line: str) -> list[str]:
@@ -50,9 +60,15 @@ def _cells(line: str) -> list[str]:
 
 @dataclass
 class _Splitter:
-    """`block` is the bullet or the run of lines that may still go on."""
+    """`block` is the bullet or the run of lines that may still go on.
+
+    `stressed` is a line in bold or italics, which is a heading only if something comes under it.
+    """
 
     paragraphs: bool
+    warn: Callable[[str], None]
+    stressed: Note | None = None
+    item_number: int = 0
     section: str = ""
     block: list[tuple[int, str]] = field(default_factory=list)
     is_bullet: bool = False
@@ -68,8 +84,38 @@ class _Splitter:
             if text and (item := split_date(text))["text"]:
                 yield number, item | {"section": self.section} if self.section else item
 
-    def _heading(self, title: str) -> Iterator[Note]:
+    def finish(self) -> Iterator[Note]:
         yield from self.flush()
+        if self.stressed:
+            yield self.stressed
+        self.stressed = None
+
+    def _stress(self, number: int, text: str) -> Iterator[Note]:
+        yield from self.finish()
+        self.stressed = number, {"text": text, "section": self.section}
+        if _ENDS_A_SENTENCE.search(text.rstrip("_")):
+            yield from self.finish()
+
+    def _come_under(self) -> None:
+        if self.stressed:
+            self.section, self.stressed = self.stressed[1]["text"].strip("*_ "), None
+            self.warn(
+                "Lines in bold or italics that were taken for headings: {count}. "
+                "Put a dash before one that is a memory."
+            )
+
+    def _bullet(self, line: str) -> re.Match[str] | None:
+        bullet = BULLET.match(line)
+        if bullet and (numbered := _NUMBERED.match(line)):
+            number = int(numbered[1])
+            is_next = number <= max(_HIGHEST_START, self.item_number + _WIDEST_GAP)
+            if not is_next and "date" not in split_date(line[bullet.end() :]):
+                return None
+            self.item_number = max(number, self.item_number)
+        return bullet
+
+    def _heading(self, title: str) -> Iterator[Note]:
+        yield from self.finish()
         self.section = title.strip("#*_:： ")[: limits.LABEL]
 
     def take(self, number: int, line: str) -> Iterator[Note]:
@@ -91,14 +137,18 @@ class _Splitter:
             elif text or not last.endswith((":", "：")):
                 yield from self.flush()
         elif heading := HEADING.match(line):
-            yield from self._heading(heading[1] or heading[2] or "")
+            if heading[2] and not self.paragraphs and not text.rstrip("*_").endswith((":", "：")):
+                yield from self._stress(number, text)
+            else:
+                yield from self._heading(heading[1] or heading[2] or "")
         elif not self.block and _TITLE.fullmatch(text):
             yield from self._heading(text)
         else:
             yield from self._text(number, line, last)
 
     def _text(self, number: int, line: str, last: str) -> Iterator[Note]:
-        bullet = BULLET.match(line)
+        self._come_under()
+        bullet = self._bullet(line)
         text = line[bullet.end() if bullet else 0 :].strip()
         is_dated = "date" in split_date(text)
         if (bullet or is_dated) and last.endswith((":", "：")) and len(last) <= limits.LABEL:
@@ -141,7 +191,7 @@ def visible(lines: Lines, warn: Callable[[str], None]) -> Iterator[tuple[int, st
 
 def notes_in(lines: Lines, warn: Callable[[str], None], *, paragraphs: bool = False) -> Iterator[Note]:
     """Each with its line number. With `paragraphs`, only an empty line ends a note that is no bullet."""
-    splitter = _Splitter(paragraphs)
+    splitter = _Splitter(paragraphs, warn)
     for number, line in visible(lines, warn):
         yield from splitter.take(number, line)
-    yield from splitter.flush()
+    yield from splitter.finish()

@@ -27,6 +27,11 @@ _WANTED = [
     r"memories\.jsonl(\.gz)?",
     r"conversations(-\d+)?\.json",
 ]
+_MAY_HOLD_MEMORIES = re.compile(r".*\.(jsonl?|ndjson|csv|tsv|txt|md|xlsx|af|zip)(\.gz)?", re.IGNORECASE)
+# What the products put beside their memories. OpenMemory's second file has the same rows as its first.
+_BESIDE = re.compile(
+    r"(.*/)?(memories\.jsonl\.gz|(users?|projects|message_feedback|model_comparisons|(shared_)?conversations)\.json)"
+)
 _OFFICE = {"word/document.xml": "a Word document", "content.xml": "an OpenDocument file"}
 _OFFICE |= {"ppt/presentation.xml": "a presentation", "Index/Document.iwa": "a Numbers or Pages file"}
 
@@ -136,6 +141,13 @@ def _choose(members: list[str]) -> list[str]:
         if members
         else "The archive is empty."
     )
+
+
+def unread(members: list[str]) -> list[str]:
+    """The files of a zip that are passed over, though they may hold memories."""
+    chosen = set(_choose(members))
+    others = (name for name in members if name not in chosen and not _BESIDE.fullmatch(name))
+    return [name for name in others if _MAY_HOLD_MEMORIES.fullmatch(name)]
 
 
 def sources_of(path: Path, members: list[str] | None) -> list[Source]:

@@ -3,12 +3,22 @@
 from collections.abc import Iterator
 
 from memorybase import limits
-from memorybase.transfer.readers import registry
+from memorybase.transfer.readers import owners, registry
 from memorybase.transfer.readers.document import Broken, Document
-from memorybase.transfer.readers.dumped_session import session_of
-from memorybase.transfer.readers.fields import Item, as_pairs, as_text, has_text, memory_row, merged, without
+from memorybase.transfer.readers.dumped_session import UNNAMED, session_of
+from memorybase.transfer.readers.fields import (
+    Item,
+    as_pairs,
+    as_text,
+    has_text,
+    is_absent,
+    memory_row,
+    merged,
+    names_in,
+    without,
+)
 from memorybase.transfer.readers.key_values import facts
-from memorybase.transfer.readers.names import bare
+from memorybase.transfer.readers.names import bare, field_of
 from memorybase.transfer.readers.passes import Pass
 from memorybase.transfer.readers.reading import Row, too_large
 
@@ -27,6 +37,23 @@ def _root(document: Document) -> tuple[str, ...] | None:
     return None
 
 
+def _speakers(item: Item) -> list[str]:
+    """In an interaction, "user" and "agent" hold what the two said."""
+    return [n for n in item if field_of(n) in owners.IDS.values() and bare(n) not in owners.IDS]
+
+
+def _with_text(item: Item) -> Item:
+    if has_text(item) and not (_speakers(item) and bare(names_in(item)["content"][0]) == "message"):
+        return item
+    kept = {name: value for name, value in item.items() if name in _WHEN or bare(name) in owners.IDS}
+    return {"text": as_pairs(without(item, *kept)), **kept}
+
+
+def _without_speakers(item: Item) -> Item:
+    speakers = _speakers(item)
+    return merged(without(item, *speakers), {"metadata": {name: item[name] for name in speakers}})
+
+
 def _knowledge(document: Document, root: tuple[str, ...], scope: Item, this: Pass) -> Iterator[Row]:
     knowledge = (document.top[root[0]] if root else document.top).get("knowledge")
     is_grouped = isinstance(knowledge, dict)
@@ -40,13 +67,12 @@ def _knowledge(document: Document, root: tuple[str, ...], scope: Item, this: Pas
                 yield Row(position, None, fault=value.cause)
                 continue
             kind = _TYPES[bare(str(query[0]))] if len(query) == 2 else "knowledge-base"
-            if isinstance(trail[-1], int) and isinstance(value, dict) and not has_text(value):
-                value = {
-                    "text": as_pairs(without(value, *_WHEN)),
-                    **{n: value[n] for n in _WHEN if n in value},
-                }
+            if isinstance(trail[-1], int) and isinstance(value, dict):
+                value = _with_text(value)
             for item in facts(trail[-1] if query and isinstance(trail[-1], str) else "", value):
-                yield memory_row(merged({"type": kind, **scope}, item), position, this)
+                own = {owners.IDS.get(bare(name)) for name in item if not is_absent(item[name])}
+                known = {"type": kind, **without(scope, *filter(None, own))}
+                yield memory_row(merged(known, _without_speakers(item)), position, this)
 
 
 def _rest(document: Document, root: tuple[str, ...]) -> Item:
@@ -71,6 +97,13 @@ def read(document: Document, position: str, this: Pass) -> Iterator[Row]:
     root = _root(document) or ()
     session = session_of(_rest(document, root), this)
     scope = {name: session[name] for name in ("user_id", "agent_id") if session[name]}
+    if "user_id" not in scope:
+        owners.warn_of_names(this, session["storage"])
     yield from _knowledge(document, root, scope, this)
     if any(session[part] for part in ("messages", "working", "storage", "actions")):
         yield Row("the session", session, kind="session", fields=session)
+        if not session["id"].startswith(UNNAMED):
+            this.warn(
+                f"If the base has the session {session['id']} already, it stays as it is, and gets none of "
+                "this dump's messages. To import them, change the dump's session id."
+            )
