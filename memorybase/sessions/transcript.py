@@ -135,7 +135,7 @@ def live_messages(session: Session) -> QuerySet[SessionMessage]:
     return session.messages.filter(unexpired())
 
 
-def _size(message: SessionMessage) -> int:
+def size_of(message: SessionMessage) -> int:
     extras = [json.dumps(extra, ensure_ascii=False) for extra in (message.parts, message.tool_calls) if extra]
     return sum(len(text.encode()) for text in ["" if message.parts else message.content, *extras])
 
@@ -156,7 +156,7 @@ def appending(
         session.last_number += len(messages)
         session.message_count += len(messages)
         session.turn_count += sum(message.role == "user" for message in messages)
-        session.size += sum(map(_size, messages))
+        session.size += sum(map(size_of, messages))
         yield session
 
 

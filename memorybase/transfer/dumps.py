@@ -11,7 +11,7 @@ from memorybase.bases.shapes import iso
 from memorybase.errors import Invalid
 from memorybase.inputs import Input, parse
 from memorybase.sessions.models import Lifetime, Session, SessionMessage
-from memorybase.sessions.transcript import NewMessage, _size
+from memorybase.sessions.transcript import NewMessage, size_of
 from memorybase.transfer.parts.part import Entry
 from memorybase.transfer.parts.sessions import ACTIONS, MESSAGES, SESSIONS, STORAGE
 
@@ -36,7 +36,7 @@ def _session(dump: dict[str, Any], messages: list[SessionMessage]) -> dict[str, 
         "transferred": len(messages),
         "message_count": len(messages),
         "turn_count": sum(message.role == "user" for message in messages),
-        "size": sum(map(_size, messages)),
+        "size": sum(map(size_of, messages)),
         "created_at": iso(min(times)),
         "last_activity_at": iso(max(times)),
     }

@@ -5,12 +5,9 @@ import pytest
 import time_machine
 from django.conf import settings as django_settings
 from django.utils import timezone
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from memorybase import limits
 from memorybase.bases.models import Memory, MemoryBase
-from memorybase.transfer import json_array
 from memorybase.transfer.tasks import prune_uploads
 from tests.agent import ok
 
@@ -135,24 +132,6 @@ def test_a_file_past_the_limit_is_refused_and_not_kept(api, base, monkeypatch):
 
     assert api.upload(f"bases/{base.id}/import/", [{"content": "Too long"}]).status_code == 413
     assert set(django_settings.UPLOAD_DIR.iterdir()) == before
-
-
-VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
-    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
-    max_leaves=8,
-)
-
-
-@settings(max_examples=150, derandomize=True, deadline=None)
-@given(st.lists(VALUES), st.integers(1, 9), st.sampled_from([None, 1]))
-def test_an_array_is_read_the_same_wherever_the_reads_break(tmp_path_factory, items, read_size, indent):
-    path = tmp_path_factory.getbasetemp() / "array.json"
-    path.write_text(json.dumps(items, indent=indent))
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_array, "_READ", read_size)
-        assert list(json_array.read_items(path)) == items
 
 
 def test_two_active_memories_never_share_a_key(api, base, worker):

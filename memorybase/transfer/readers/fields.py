@@ -21,7 +21,7 @@ from memorybase.transfer.records import Record
 Item = dict[str, Any]
 
 NO_DATE = frozenset(("unknown", "undated", "no date", "date unknown", "n/a", "none", "null", "nat", "-", "?"))
-_SCOPE = ("user_id", "agent_id", "session_id")
+_SCOPE = ("user_id", "agent_id", "session_id", "app_id")
 _OWN = frozenset(OWN_FIELDS)
 _BETWEEN_TAGS = re.compile("[,;，；、]")
 # A UUID, a hash or the like: no other file has it for another memory.

@@ -7,7 +7,18 @@ from functools import lru_cache
 
 # In the order of a CSV export's columns.
 OWN_FIELDS = (
-    *("content", "user_id", "agent_id", "session_id", "tags", "type", "category", "importance", "key"),
+    *(
+        "content",
+        "user_id",
+        "agent_id",
+        "session_id",
+        "app_id",
+        "tags",
+        "type",
+        "category",
+        "importance",
+        "key",
+    ),
     *("state", "created_at", "updated_at", "expires_at", "metadata", "id", "version", "source"),
     *("strategy", "sensitivity", "superseded_by", "confirmations", "confirmed_at"),
 )
@@ -22,6 +33,7 @@ _NAMES = {
     "utilisateur usuario",
     "agent_id": "agentid agent agentname",
     "session_id": "sessionid runid session conversationid threadid",
+    "app_id": "appid",
     "tags": "tags tag categories topics topic labels keywords 标签 schlagworte etiquettes etiquetas",
     "category": "category 分类 类别 kategorie categorie categoria",
     "created_at": "createdat created createtime createdtime createdon createddate datecreated creationdate "
