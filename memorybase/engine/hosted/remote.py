@@ -167,9 +167,11 @@ class Remote:
         assert copy.created_at
         marked = partial(self.find, copy.wording, copy.owner, **{MARKER: str(copy.marker)})
         fields = self._fields(copy.owner, copy.metadata, datetime.fromisoformat(copy.created_at))
-        answer: Receipt | str = self._write(
-            "add", lambda client: Receipt.read(client.add(copy.text, infer=False, **fields)), marked
-        )
+
+        def request(client: Any) -> Receipt | str:
+            return Receipt.read(client.add(copy.text, infer=False, **fields))
+
+        answer = self._write("add", request, marked)
         if isinstance(answer, str):
             return answer
         try:
