@@ -7,19 +7,8 @@ from functools import lru_cache
 
 # In the order of a CSV export's columns.
 OWN_FIELDS = (
-    *(
-        "content",
-        "user_id",
-        "agent_id",
-        "session_id",
-        "app_id",
-        "tags",
-        "type",
-        "category",
-        "importance",
-        "key",
-    ),
-    *("state", "created_at", "updated_at", "expires_at", "metadata", "id", "version", "source"),
+    *("content", "user_id", "agent_id", "session_id", "app_id", "tags", "type", "category", "importance"),
+    *("key", "state", "created_at", "updated_at", "expires_at", "metadata", "id", "version", "source"),
     *("strategy", "sensitivity", "superseded_by", "confirmations", "confirmed_at"),
 )
 TIMES = ("created_at", "updated_at", "expires_at", "confirmed_at")
