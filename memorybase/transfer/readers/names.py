@@ -7,12 +7,12 @@ from functools import lru_cache
 
 # In the order of a CSV export's columns.
 OWN_FIELDS = (
-    *("content", "user_id", "agent_id", "session_id", "tags", "type", "category", "importance", "key"),
-    *("state", "created_at", "updated_at", "expires_at", "metadata", "id", "version", "source"),
+    *("content", "user_id", "agent_id", "session_id", "app_id", "tags", "type", "category", "importance"),
+    *("key", "state", "created_at", "updated_at", "expires_at", "metadata", "id", "version", "source"),
     *("strategy", "sensitivity", "superseded_by", "confirmations", "confirmed_at"),
 )
 TIMES = ("created_at", "updated_at", "expires_at", "confirmed_at")
-SCOPE = ("user_id", "agent_id", "session_id")
+SCOPE = ("user_id", "agent_id", "session_id", "app_id")
 # The names that can only be those of a memory's text.
 PLAIN_TEXT = ("content", "memory", "text")
 
@@ -25,6 +25,7 @@ _NAMES = {
     "utilisateur usuario ownerid enduserid useremail owneremail customeremail",
     "agent_id": "agentid agent agentname",
     "session_id": "sessionid runid session conversationid threadid",
+    "app_id": "appid",
     "tags": "tags tag categories topics topic labels keywords 标签 schlagworte etiquettes etiquetas",
     "category": "category 分类 类别 kategorie categorie categoria",
     "created_at": "createdat created createtime createdtime createdon createddate datecreated creationdate "
