@@ -111,6 +111,14 @@ def test_a_flat_object_gives_all_its_facts(read, data, texts):
     assert read(data).each("content") == texts
 
 
+def test_tags_beside_a_list_are_those_of_its_memories(read):
+    for more in ({}, {"city": "Oslo"}):
+        assert read({"tags": ["health"], "facts": ["Swims"], **more}).each("content", "tags")[0] == (
+            "Swims",
+            ["health"],
+        )
+
+
 def stored(*namespace):
     return [{"namespace": namespace, "key": "k", "value": {"text": "Naps"}}]
 

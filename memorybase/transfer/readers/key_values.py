@@ -114,12 +114,13 @@ def _is_one_each(parts: list[Any]) -> bool:
 
 
 def _scope(top: Item) -> Item:
-    """Beside a list of memories, "user" is their owner. Among plain facts it may be one more of them."""
+    """Beside a list, "user" and "tags" are those of its memories. Among plain facts they are two more."""
     has_lists = any(bare(name) in LISTS and isinstance(value, list | dict) for name, value in top.items())
     return {
         name: value
         for name, value in top.items()
-        if (has_lists and field_of(name) in SCOPE) or (bare(name) in owners.IDS and _is_flat(value))
+        if (has_lists and field_of(name) in (*SCOPE, "tags"))
+        or (bare(name) in owners.IDS and _is_flat(value))
     }
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from memorybase.transfer.readers import key_values, owners, registry
 from memorybase.transfer.readers.document import Broken, Document, Trail
-from memorybase.transfer.readers.fields import Item, has_text, is_absent, memory_row, merged
+from memorybase.transfer.readers.fields import Item, has_text, is_absent, memory_row, merged, without
 from memorybase.transfer.readers.names import KINDS, OTHER_PAGES, TOTALS, bare, field_of
 from memorybase.transfer.readers.own import is_own, own_row
 from memorybase.transfer.readers.passes import Pass, Rows
@@ -39,8 +39,7 @@ def _warn_of_other_pages(top: Item, lists: list[Trail], count: int, this: Pass) 
 def _with_shared(item: Item, shared: Item) -> Item:
     """What the memory says of itself wins, but tags and metadata add up."""
     said = {field_of(name) or name for name, given in item.items() if not is_absent(given)}
-    if owners.in_metadata(item):
-        said |= {field for field, given in owners.in_metadata(item).items() if not is_absent(given)}
+    said |= {field for field, given in owners.in_metadata(item).items() if not is_absent(given)}
     added = {name: given for name, given in shared.items() if field_of(name) in ("tags", "metadata")}
     item = item | {name: given for name, given in shared.items() if (field_of(name) or name) not in said}
     return item | merged(item, added) if added else item
@@ -81,7 +80,7 @@ def _nested_rows(item: Item, lists: list[Trail], position: str, this: Pass) -> I
     unread = []
     for trail in left_out(item, taken, in_row=True):
         if bare(trail[-1]) in KINDS or field_of(trail[-1]) in ("content", "vague_content"):
-            shared = said_of(item, trail, taken, in_row=True)
+            shared = without(said_of(item, trail, taken, in_row=True), "group")
             for fact in key_values.facts(trail[-1], member(item, trail)):
                 yield memory_row(_with_shared(fact, shared), f"{position}, {trail[-1][:60]}", this)
         else:
