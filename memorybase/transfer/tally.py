@@ -84,8 +84,8 @@ class Tally:
     def warnings(self) -> Iterator[str]:
         if self.differing:
             yield (
-                f"{_rows(self.differing)} differed from the memory with the same id or key, which was kept. "
-                f"The first is at {self.first_differing}. To add such a row, take its id and key out."
+                f"{_rows(self.differing)} differed from the memory or session with the same id or key, which "
+                f"was kept. The first is at {self.first_differing}. To add such a row, change its id and key."
             )
         if self.orphans:
             yield f"{_rows(self.orphans)} belonged to a memory or a session that was not imported."

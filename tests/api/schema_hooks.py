@@ -70,6 +70,11 @@ class World:
         return self._in_base("POST", "import/?wait=60", files={"file": ("broken.json", b"[{")})["id"]
 
     @cached_property
+    def finished_import(self):
+        rows = b'[{"content": "Imported"}, {"content": ""}]'
+        return self._in_base("POST", "import/?wait=60", files={"file": ("rows.json", rows)})["id"]
+
+    @cached_property
     def review_id(self):
         self._in_base("POST", "memories/", {"content": "I live in Lisbon.", "user_id": "ada", "key": "home"})
         moved = {"messages": [{"role": "user", "content": "I live in Oslo."}], "user_id": "ada"}
@@ -121,6 +126,8 @@ def before_call(context, case, kwargs):
     for name in names:
         collection = case.path.partition(f"{{{name}}}")[0].format(**ids)
         ids[name] = Run.world.id_of(name, collection) or ids[name]
+    if "job_id" in names and case.path.endswith(("/rejected/", "/undo/")):
+        ids["job_id"] = Run.world.finished_import
     if turn % 3 and isinstance(case.body, dict):
         case.body = _with_real_ids(case.body, ids)
     key = os.environ["FUZZ_KEY"] if case.path.startswith("/api/v1/") else Run.world.bound_key

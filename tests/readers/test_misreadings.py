@@ -234,7 +234,6 @@ def test_what_the_user_said_in_an_interaction_is_no_user_id(read):
         ("asked: x", "bob", None),
     ]
     assert result.memories[1]["metadata"] == {"user": "Rain?", "agent": "No"}
-    assert warned(result, "has the session s1 already")
 
 
 @pytest.mark.parametrize(

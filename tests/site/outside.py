@@ -45,8 +45,8 @@ class Remote(httpx.Client):
     def write(self, path, **body):
         return self.post(path, json=body).raise_for_status().json()
 
-    def new_base(self, name="Support"):
-        return f"bases/{self.write('bases/', name=name)['id']}/"
+    def new_base(self, name="Support", **fields):
+        return f"bases/{self.write('bases/', name=name, **fields)['id']}/"
 
     def start_import(self, base, memories):
         upload = {"file": ("rows.json", json.dumps(memories))}

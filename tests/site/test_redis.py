@@ -35,11 +35,11 @@ def test_the_worker_and_beat_run_on_their_own_and_stop_cleanly(arrangement):
     # Before the server, so on a database with no tables.
     worker = server.spawn(*SERVICES["worker"]["command"])
     until(lambda: "celery@" in worker.output)
-    assert server.spawn(*SERVICES["worker"]["healthcheck"]["test"][1:]).popen.wait(60) == 0
+    until(lambda: server.spawn(*SERVICES["worker"]["healthcheck"]["test"][1:]).popen.wait(60) == 0)
     server.start()
     assert "celery -A memorybase.site worker" in server.output
     api = Remote(server)
-    base = api.new_base()
+    base = api.new_base(embedding="fast")
 
     messages = [{"role": "user", "content": "I live in Lisbon."}]
     assert api.write(f"{base}capture/?wait=60", messages=messages)["state"] == "succeeded"
@@ -49,13 +49,13 @@ def test_the_worker_and_beat_run_on_their_own_and_stop_cleanly(arrangement):
     beat = server.spawn(*SERVICES["beat"]["command"])
     assert until(lambda: sql(server, "SELECT total_retrievals FROM metrics_recallmetrics")) == [(1,)]
 
-    job = api.start_import(base, rows(400))
+    job = api.start_import(base, rows(2_000))
     until(lambda: api.read(job)["progress"]["done"])
     assert worker.stop() == 0
     assert api.read(job)["state"] == "queued"
 
     second = server.spawn(*SERVICES["worker"]["command"])
-    assert until(lambda: api.read(job)["result"])["imported"] == 400
+    assert until(lambda: api.read(job)["result"])["imported"] == 2_000
     assert [process.stop() for process in (beat, second, server)] == [0, 0, 0]
     for process in (worker, second, beat, server):
         assert "Traceback" not in process.output and "ERROR" not in process.output

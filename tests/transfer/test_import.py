@@ -195,3 +195,14 @@ def test_a_row_that_is_written_while_its_batch_is_embedded_is_not_added_again(ap
 
     assert imported(api, ["Likes tea", "Has a cat"], base)["duplicates"] == 1
     assert contents(api, base) == ["Likes tea", "Has a cat"]
+
+
+def test_a_later_dump_of_a_session_says_that_its_new_messages_were_not_taken(api, base):
+    def dump(*texts):
+        context = [{"role": "user", "content": text} for text in texts]
+        knowledge = {"userPreferences": {"drink": "tea"}}
+        return {"sessionId": "chat", "context": context, "knowledge": knowledge, "working": {}, "history": []}
+
+    results = [imported(api, data, base) for data in (dump("One"), dump("One"), dump("One", "Two"))]
+
+    assert [any("differed" in warning for warning in result["warnings"]) for result in results] == [0, 0, 1]

@@ -89,6 +89,9 @@ class _Sessions(_ShortTerm):
         if row.transferred > row.last_number:
             raise Invalid.field("transferred", "Must be at most last_number.")
 
+    def differs(self, row: Session) -> bool:
+        return self.rows.filter(base_id=row.base_id, id=row.id, last_number__lt=row.last_number).exists()
+
     def mark(self, row: Session) -> int:
         return zlib.crc32(f"{row.last_activity_at.timestamp()} {row.last_number}".encode())
 

@@ -57,6 +57,10 @@ class Table:
     def complete(self, row: Any, base: MemoryBase) -> None:
         """Sets what is derived, and raises `Invalid` if the row is at odds with its parent or itself."""
 
+    def differs(self, row: Any) -> bool:
+        """Whether it holds something that the stored row of the same name lacks."""
+        return False
+
     def text(self, row: Any) -> str:
         return ""
 
@@ -185,7 +189,7 @@ class _Loader:
             for arrival in new:
                 name = tuple(getattr(arrival.row, column) for column in self.table.known_by)
                 if name in known:
-                    arrival.verdict = Verdict.KNOWN
+                    arrival.verdict = Verdict.DIFFERING if self.table.differs(arrival.row) else Verdict.KNOWN
                 known.add(name)
 
     def insert(self, writer: Writer, arrivals: Sequence[Arrival]) -> None:

@@ -16,7 +16,7 @@ from memorybase.transfer.readers.names import bare
 from memorybase.transfer.readers.passes import Pass
 from memorybase.transfer.readers.reading import BadRow
 
-UNNAMED = "import-"
+_UNNAMED = "import-"
 _ROLES = {"user": "user", "human": "user", "agent": "assistant", "assistant": "assistant", "ai": "assistant"}
 _ROLES |= {"system": "system", "bot": "assistant"}
 _SPEAKER = re.compile(rf"({'|'.join(_ROLES)}): ?", re.IGNORECASE)
@@ -144,4 +144,4 @@ def session_of(dump: Item, this: Pass) -> Item:
         if not is_absent(value) and not (is_usable and value is named):
             put(storage, name, value)
     session["storage"] = storage
-    return {"id": named if is_usable else UNNAMED + digest(session), **session}
+    return {"id": named if is_usable else _UNNAMED + digest(session), **session}

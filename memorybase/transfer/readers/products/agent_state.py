@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from memorybase import limits
 from memorybase.transfer.readers import owners, registry
 from memorybase.transfer.readers.document import Broken, Document
-from memorybase.transfer.readers.dumped_session import UNNAMED, session_of
+from memorybase.transfer.readers.dumped_session import session_of
 from memorybase.transfer.readers.fields import (
     Item,
     as_pairs,
@@ -102,8 +102,3 @@ def read(document: Document, position: str, this: Pass) -> Iterator[Row]:
     yield from _knowledge(document, root, scope, this)
     if any(session[part] for part in ("messages", "working", "storage", "actions")):
         yield Row("the session", session, kind="session", fields=session)
-        if not session["id"].startswith(UNNAMED):
-            this.warn(
-                f"If the base has the session {session['id']} already, it stays as it is, and gets none of "
-                "this dump's messages. To import them, change the dump's session id."
-            )
