@@ -1,16 +1,15 @@
 """mem0 as it comes, on local Qdrant and called in this process, with the `fast` profile's model."""
 
-import os
-import tempfile
 import uuid
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from benchmarks.in_process import set_up_django
+
 _USER = "benchmark"
 # mem0 builds its default clients whether or not they are used. These are never called.
 _NOWHERE = {"provider": "openai", "config": {"api_key": "unused", "openai_base_url": "http://127.0.0.1:9"}}
-_scratch = tempfile.TemporaryDirectory(prefix="memorybase-benchmark-")
 
 
 class _Embedder:
@@ -25,21 +24,13 @@ class _Embedder:
 
 class StockMem0:
     def __init__(self) -> None:
-        os.environ.update(
-            MEM0_TELEMETRY="false",
-            MEM0_DIR=_scratch.name,
-            MEMORYBASE_DATA_DIR=_scratch.name,
-            DJANGO_SETTINGS_MODULE="memorybase.site.settings",
-        )
-        import django
-
-        django.setup()
+        scratch = set_up_django()
         from mem0 import Memory
         from qdrant_client import QdrantClient
 
         warnings.filterwarnings("ignore", message=".*(local Qdrant|Local mode)")
         # Local Qdrant searches in memory either way. Without a folder it only loads faster.
-        qdrant = {"client": QdrantClient(":memory:"), "embedding_model_dims": 384, "path": _scratch.name}
+        qdrant = {"client": QdrantClient(":memory:"), "embedding_model_dims": 384, "path": scratch}
         self._memory = Memory.from_config(
             {
                 "vector_store": {"provider": "qdrant", "config": qdrant},

@@ -14,9 +14,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import django
-
 from benchmarks.client import Api
+from benchmarks.in_process import set_up_django
 from benchmarks.locomo import data_option, read_conversations
 from benchmarks.search_speed import corpus
 from benchmarks.server import Server
@@ -147,8 +146,7 @@ def main() -> None:
     parser = data_option(__doc__)
     parser.add_argument("--size", type=int, nargs="+", default=[10_000, 100_000], help="how many memories")
     options = parser.parse_args()
-    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "memorybase.site.settings")
-    django.setup()
+    set_up_django()
     conversations, sizes = read_conversations(options.data), sorted(options.size)
     queries = [row["question"] for conversation in conversations for row in conversation["questions"]]
     rows = corpus(conversations, sizes[-1] + _SHORT_IMPORT)

@@ -1,0 +1,15 @@
+"""For a benchmark that calls the project's code itself."""
+
+import os
+import tempfile
+
+import django
+
+_scratch = tempfile.TemporaryDirectory(prefix="memorybase-benchmark-")
+
+
+def set_up_django() -> str:
+    """On a scratch data folder, which it returns. The settings switch mem0's telemetry off."""
+    os.environ.update(MEMORYBASE_DATA_DIR=_scratch.name, DJANGO_SETTINGS_MODULE="memorybase.site.settings")
+    django.setup()
+    return _scratch.name
