@@ -4,6 +4,8 @@ from datetime import datetime
 import openpyxl
 import pytest
 
+from tests.readers.naming import briefly
+
 CLEAN = 'Memory,User ID,Tags,Created At\n"Café, then ""work""\nat nine",007,"a, b",2026-01-31\nNaps,zoë,,\n'
 EXPECTED = [
     ('Café, then "work"\nat nine', "007", ["a", "b"], "2026-01-31T00:00:00Z"),
@@ -31,7 +33,7 @@ def separated_by(separator):
         CLEAN.replace("\nNaps", "\n\n  \n,,,\nMemory,User ID,Tags,Created At\nNaps") + ",,,",
         f"```csv\n{CLEAN}```\n",
     ],
-    ids=lambda data: repr(data)[:40],
+    ids=briefly,
 )
 def test_a_table_reads_the_same_however_it_was_saved(read, data):
     result = read(data)

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from tests.readers.conftest import lines, zipped
+from tests.readers.naming import briefly
 
 TWO = ["Likes tea", "Has a dog"]
 OBJECTS = [{"text": text} for text in TWO]
@@ -42,7 +43,7 @@ OBJECTS = [{"text": text} for text in TWO]
         "Sure:\n```\n## You\n[unknown] - Likes tea\nHas a dog\n```\nThat is all.\n",
         "# Site\n- Not this\n## Gemini Added Memories\n- Likes tea\n- Has a\n  dog\n## Later\n- Nor this\n",
     ],
-    ids=lambda data: repr(data)[:40],
+    ids=briefly,
 )
 def test_two_memories_are_found_however_they_are_listed(read, data):
     assert read(data).each("content", "created_at") == [(text, None) for text in TWO]

@@ -9,6 +9,7 @@ import pytest
 from memorybase.transfer.readers import Unreadable, archives, open_file
 from tests.readers import test_as_people_save, test_products
 from tests.readers.conftest import as_bytes, lines, zipped
+from tests.readers.naming import briefly
 
 NOISE = random.Random(1).randbytes(4000)
 
@@ -57,7 +58,7 @@ NOISE = random.Random(1).randbytes(4000)
         (zipped({"word/document.xml": "<w/>"}), "Word"),
         (zipped({"xl/workbook.xml": "<w/>"}), "workbook is damaged"),
     ],
-    ids=lambda value: repr(value)[:30],
+    ids=briefly,
 )
 def test_a_file_that_is_no_whole_file_of_memories_fails_with_the_cause(refusal, data, cause):
     assert cause in refusal(data).detail
