@@ -34,6 +34,12 @@ _REQUEST = re.compile(
     r"|生成|看[看一]|讲[个一讲]|说说|画[一个]|算[一算]|提醒我)|帮我|^我?(?:现在|今天|今晚|这次|突然)?(?:有点"
     r"|好)?(?:想要?|需要)(?:知道|了解|问|请|找|吃|喝|看|听|点|订|一[个些份杯])"
 )
+_REMINDER = re.compile(
+    r"(?:(?:对了|另外|还有|你好)[，, ]?)?你?(?P<polite>能不能|可不可以|能否|可以|能)?"
+    r"(?:请你?|麻烦你?|一定要|千万|务必|[帮给替]我){0,3}(?:记住|记[录錄]?(?:一下|下来?)|牢记|(?:别|不要)忘记?了?)"
+    # "记住我说的话" names what is to be remembered, and states nothing.
+    r"(?:[，,：:] ?(?=\w)|(?=我(?!.{0,4}的[^是在叫]{1,3}$)...))"
+)
 _STANDING = re.compile(
     r"(?:以后|今后|往后|从现在[起开]|每次|一律|始终|永远|总是|默认|一直|务必).{0,14}(?:回答|回复|用|叫我"
     r"|称呼|别|不要|提醒|给我|加上|附上|写|说|发)|^请?[你您]?(?:就|可以)?(?:叫我|称呼我)|(?:别|不要"
@@ -98,7 +104,17 @@ def simplified(text: str) -> str:
     return text.translate(_SIMPLIFY)
 
 
+def _trimmed(sentence: str) -> str:
+    """Without the "帮我记一下" in front, which would make a request of the statement after it."""
+    bare = sentence.rstrip("?？吗嗎。.！!")
+    reminder = _REMINDER.match(simplified(bare))
+    if not reminder:
+        return sentence
+    return (bare if reminder["polite"] else sentence)[reminder.end() :]
+
+
 def clauses(sentence: str) -> list[Clause]:
+    sentence = _trimmed(sentence)
     parts = [part for part in _CLAUSE.split(sentence) if part]
     whole = simplified(sentence)
     if _SUPPOSING.search(simplified(parts[0])) and not _instructs(whole):

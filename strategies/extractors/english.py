@@ -67,9 +67,11 @@ _OPENER = re.compile(
 )
 _STANDS = re.compile(r"(?:[A-Z]\S*|(?:i|im|my|we|our|remember|note)\b\S*) \S")
 _REMINDER = re.compile(
-    r"(?:(?:can|could|will) you )?(?:please )?(?:remember|note|keep in mind|bear in mind|don't forget|(?:did"
-    r"|have) i (?:mention|mentioned|tell you|told you)|(?:i )?(?:just )?wanted to (?:let you know|tell you"
-    r"|say)|just so you know|for the record)(?: that |[:,] | (?=(?:i|my|we|our)\b))",
+    r"(?:(?:can|could|would|will) you )?(?:please )?(?:(?:remember|note|keep in mind|bear in mind"
+    r"|don't forget|(?:did|have) i (?:mention|mentioned|tell you|told you)|(?:i )?(?:just )?wanted to"
+    r" (?:let you know|tell you|say)|just so you know|for the record)(?: that |[:,] | (?=(?:i|my|we|our)\b))"
+    r"|(?:(?:make a|take) note|(?:note|write|jot) (?:this )?down|(?:remember|note) this|memori[sz]e(?: this)?"
+    r"|save this for later|for future reference)(?: that |[:,] ))",
     re.I,
 )
 _STANDING = re.compile(

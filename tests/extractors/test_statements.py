@@ -69,6 +69,28 @@ def test_a_statement_is_parted_from_the_question_or_greeting_beside_it(text, sta
 
 
 @pytest.mark.parametrize(
+    ("text", "statements"),
+    [
+        ("Can you note down that I hate celery?", ["I hate celery"]),
+        ("Make a note: I live in Oslo.", ["I live in Oslo."]),
+        ("Write this down: my flight is on Friday.", ["my flight is on Friday."]),
+        ("Can you write down my options?", []),
+        ("帮我记一下：我对花生过敏", ["我对花生过敏"]),
+        ("请帮我记住我住在杭州。", ["我住在杭州。"]),
+        ("能帮我记一下我的工号是8841吗？", ["我的工号是8841"]),
+        ("麻烦记录一下：订单4417坏了", ["订单4417坏了"]),
+        ("幫我記一下：我不吃牛肉", ["我不吃牛肉"]),
+        ("能帮我记住我说的话吗？", []),
+        ("帮我记一下：明天几点开会？", []),
+        ("你还记得我住在哪里吗？", []),
+        ("帮我记一下", []),
+    ],
+)
+def test_a_request_to_remember_gives_the_statement_that_it_holds(text, statements):
+    assert kept("facts", text) == statements
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "Order 4418 arrived broken",
