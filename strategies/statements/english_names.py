@@ -139,6 +139,7 @@ def named(said: Said) -> tuple[Claim, Short | None] | None:
             plain=len(asides) <= _MOST_ASIDES and not any(w in said.names or is_number(w) for w in asides),
             moved=form.moved or said.changed,
             vague=guessed and (form.topic == HOME or not (form.moved or said.changed)),
+            may_be_person=form.topic == EMPLOYER and found[0].endswith((" for ", " with ")),
         )
         short = Short(f"{claim.topic}={claim.value}", whole=not tail and not _SAYS_MORE.search(found[0]))
         return claim, short if claim.firm and claim.affirmed else None

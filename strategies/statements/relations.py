@@ -10,6 +10,10 @@ from strategies.statements.shapes import HOME, PREFERS, Claim, Relation, Stateme
 
 # From this cosine on, two things may be alternatives, as tea and coffee are.
 _ALTERNATIVES = 0.45
+_PEOPLE = ("a person's first name", "a woman's name", "a man's name", "a person's full name")
+_FIRMS = ("a company", "a brand", "a bank", "a tech company", "an organisation", "a corporation")
+# Names that could be either count as people's, since a doubt loses nothing.
+_FIRM_MARGIN = 0.03
 _OPENERS = {"i", "my", "we", "our", "user", "the", "a", "an"}
 _EMPTY_CHARACTERS = set("我用户的了是在很非常都也喜欢爱好吃喝居住于有着")
 
@@ -31,6 +35,14 @@ def _homes(old: Claim, new: Claim, embed: Embed) -> Relation:
     return Relation.DOUBTFUL
 
 
+def _names_a_person(claim: Claim, embed: Embed) -> bool:
+    if not claim.may_be_person:
+        return False
+    vector = embed(claim.value)
+    person, firm = (max(float(vector @ embed(kind)) for kind in kinds) for kinds in (_PEOPLE, _FIRMS))
+    return firm - person < _FIRM_MARGIN
+
+
 def _between(old: Claim, new: Claim, embed: Embed) -> Relation:
     if old.affirmed != new.affirmed:
         at_odds = old.value == new.value
@@ -44,6 +56,8 @@ def _between(old: Claim, new: Claim, embed: Embed) -> Relation:
     if old.is_name != new.is_name:
         return Relation.DOUBTFUL
     if not (old.firm and new.firm and old.plain) or new.vague or (old.vague and not new.moved):
+        return Relation.DOUBTFUL
+    if old.value != new.value and _names_a_person(old, embed) != _names_a_person(new, embed):
         return Relation.DOUBTFUL
     return _homes(old, new, embed) if old.topic == HOME and old.value != new.value else Relation.REPLACES
 

@@ -27,7 +27,8 @@ class Claim:
 
     A claim that is not `firm` can raise a doubt, but neither replaces nor is replaced. One that is not
     `plain` shares its statement with something else that would be lost with it. A `vague` one gives way only
-    to a claim that `moved`: one that tells of a change.
+    to a claim that `moved`: one that tells of a change. A value that `may_be_person` stands where people
+    also name their manager, as in "I work for Maria".
     """
 
     topic: str
@@ -38,6 +39,7 @@ class Claim:
     moved: bool = False
     vague: bool = False
     is_name: bool = False
+    may_be_person: bool = False
 
 
 @dataclass(frozen=True)
