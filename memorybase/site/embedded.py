@@ -33,7 +33,9 @@ def start() -> None:
     while not ready.wait(0.05):
         if not thread.is_alive():
             raise Unavailable("The worker could not start. The lines above say why.")
-    cast(threading.Thread, beat.EmbeddedService(app, thread=True)).start()
+    # Unlike the command, this service ignores the setting, and would write a file into the working folder.
+    service = beat.EmbeddedService(app, thread=True, scheduler_cls=app.conf.beat_scheduler)
+    cast(threading.Thread, service).start()
 
 
 def is_busy() -> bool:

@@ -47,6 +47,8 @@ def test_a_restart_keeps_the_memories_and_folds_the_buckets_with_no_network(serv
     assert server.setup_link is None
     assert until(lambda: sql(server, "SELECT total_retrievals FROM metrics_recallmetrics"), 25) == [(1,)]
     assert [memory["content"] for memory in api.read(f"{base}memories/")["results"]] == ["Ada prefers email."]
+    # Beat has run by now, and by default keeps its schedule in the working folder.
+    assert [path.name for path in server.folder.iterdir() if path.is_file() and path.suffix != ".log"] == []
 
 
 def test_jobs_cut_off_by_a_stop_and_then_a_kill_are_finished_after_a_restart(server):
