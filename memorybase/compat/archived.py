@@ -6,8 +6,8 @@ from django.db.models import QuerySet
 
 from memorybase.access.caller import ALL_LAYERS, Caller
 from memorybase.compat.models import Feedback, Project
-from memorybase.compat.requests import Prompt
 from memorybase.inputs import Id, Input
+from memorybase.memories.strategies import Prompt
 from memorybase.transfer.parts.memories import Memories
 from memorybase.transfer.parts.table import Table
 from memorybase.transfer.selection import Selection

@@ -54,7 +54,7 @@ class Door(Endpoint):
         if self.caller.base_id is None:
             # mem0's command line shows the detail of a 400, and of no other status.
             raise (Problem if request.headers.get("X-Mem0-Source") == "CLI" else Forbidden)(_UNBOUND)
-        self.base = self.caller.base(self.caller.base_id)
+        self.base = self.caller.bound_base()
         usual = Permission.READ if request.method in ("GET", "HEAD") else Permission.WRITE
         self.caller.require(self.needs.get(request.method or "", usual))
         self.caller.require_layers(*self.layers)

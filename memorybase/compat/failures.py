@@ -33,4 +33,4 @@ def unreadable(request: HttpRequest, exception: Exception) -> HttpResponse:
     """Django's own 400, such as for a host name that the server does not answer to."""
     if not re.match(f"/+{PATHS}", request.path):
         return failures.unreadable(request, exception)
-    return JsonResponse(failures.answer(exception, {}).data, status=400)
+    return JsonResponse(failures.as_problem(exception).body(), status=400)

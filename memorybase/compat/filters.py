@@ -10,14 +10,13 @@ from uuid import UUID
 from memorybase import limits
 from memorybase.compat.comparisons import OPERATORS, Comparison
 from memorybase.compat.conditions import Node, group, negated
-from memorybase.compat.values import ANY, IDS
+from memorybase.compat.values import ANY, ID_COLUMNS
 from memorybase.errors import Invalid
 
 MOST_LEVELS = 10
 MOST_CONDITIONS = 100
 MOST_VALUES = 5_000
 
-_COLUMNS = {**IDS, "session_id": "session_id"}
 _TIMES = {
     "created_at": "created_at",
     "timestamp": "created_at",
@@ -25,7 +24,7 @@ _TIMES = {
     "expiration_date": "expires_at",
 }
 _FIELDS: dict[str, Callable[[Comparison], Node]] = {
-    **{name: partial(Comparison.id, column=column) for name, column in _COLUMNS.items()},
+    **{name: partial(Comparison.id, column=column) for name, column in ID_COLUMNS.items()},
     **{name: partial(Comparison.time, column=column) for name, column in _TIMES.items()},
     **dict.fromkeys(["text", "keywords", "keywords_search"], Comparison.text),
     "categories": Comparison.category,
@@ -134,7 +133,7 @@ def _below(path: str, key: str) -> str:
 
 
 def _leaf(name: str, comparison: Comparison) -> Filter:
-    node, column = comparison.of(_FIELDS[name]), _COLUMNS.get(name)
+    node, column = comparison.of(_FIELDS[name]), ID_COLUMNS.get(name)
     if not (column or name == "memory_ids") or comparison.how not in ("eq", "in"):
         return Filter(node, only_ids=column is not None and comparison.how in ("ne", "nin"))
     names = set(comparison.names())

@@ -6,16 +6,17 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from memorybase import limits
 from memorybase.compat.filters import Filter, read_filter, snake_case
 from memorybase.compat.models import Feedback
 from memorybase.compat.values import IDS, Expiry, Moment, OwnName
 from memorybase.errors import Invalid
-from memorybase.inputs import Content, Input, Label, Metadata, ResultCount, Share, Tags, storable
+from memorybase.inputs import Content, Input, Label, Metadata, ResultCount, Share, Tags
 from memorybase.memories.messages import Message
 from memorybase.memories.search import QueryText
+from memorybase.memories.strategies import Prompt
 
 # The key names the project, and the rest say only who is calling.
 _IGNORED = {"org_id", "project_id", "org_name", "project_name", "version", "api_version"}
@@ -52,13 +53,12 @@ def _from_url(value: object) -> object:
     raise ValueError(f"Must be a JSON object.{advice}")
 
 
-def _as_list(value: object) -> object:
+def _as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
 def _as_messages(value: object) -> object:
-    items = value if isinstance(value, list) else [value]
-    return [{"role": "user", "content": item} if isinstance(item, str) else item for item in items]
+    return [{"role": "user", "content": item} if isinstance(item, str) else item for item in _as_list(value)]
 
 
 def _in_capitals(value: object) -> object:
@@ -67,7 +67,6 @@ def _in_capitals(value: object) -> object:
 
 Object = Annotated[dict[str, Any], BeforeValidator(_from_url)]
 Names = Annotated[Tags, BeforeValidator(_as_list)]
-Prompt = Annotated[str, Field(max_length=limits.PROMPT), AfterValidator(storable)]
 PageNumber = Annotated[int, Field(ge=1, lt=2**31)]
 PageSize = Annotated[int, Field(ge=1, le=limits.PAGE)]
 
@@ -118,7 +117,7 @@ class Add(Call):
         data = dict(data)
         filters = data.pop("filters") or {}
         clauses = filters["AND"] if isinstance(filters, dict) and filters.keys() == {"AND"} else [filters]
-        for clause in clauses if isinstance(clauses, list) else [clauses]:
+        for clause in _as_list(clauses):
             if not isinstance(clause, dict) or {*map(snake_case, clause)} - IDS.keys():
                 raise Invalid.field("filters", f"In an add, it may hold only {', '.join(IDS)}.")
             for name, value in zip(map(snake_case, clause), clause.values(), strict=True):

@@ -5,13 +5,12 @@ from uuid import uuid5
 
 from memorybase.bases.models import Memory, Versioned
 from memorybase.bases.shapes import iso
-from memorybase.compat.values import IDS, last_day
+from memorybase.compat.values import ID_COLUMNS, last_day
 from memorybase.memories.edit import history
 
 
 def ids_of(owner: object) -> dict[str, str | None]:
-    """mem0 calls a run's id `run_id` in some answers and `session_id` in others."""
-    return {name: getattr(owner, column) for name, column in {**IDS, "session_id": "session_id"}.items()}
+    return {name: getattr(owner, column) for name, column in ID_COLUMNS.items()}
 
 
 def _categories(version: Versioned) -> list[str]:

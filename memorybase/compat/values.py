@@ -12,6 +12,8 @@ from memorybase.inputs import Label, Time
 ANY = "*"
 # mem0's name for each id, and our column.
 IDS = {"user_id": "user_id", "agent_id": "agent_id", "app_id": "app_id", "run_id": "session_id"}
+# A filter or an answer may also call a run's id `session_id`.
+ID_COLUMNS = {**IDS, "session_id": "session_id"}
 TICK = timedelta(microseconds=1)
 DAY = timedelta(days=1)
 

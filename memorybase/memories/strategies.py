@@ -14,6 +14,7 @@ from memorybase.errors import Invalid
 from memorybase.inputs import Id, Input, ResultCount, Share, not_built, storable
 from strategies.models import DEFAULT_MAX_MEMORIES, DEFAULT_THRESHOLD, MemoryStrategy, StrategyType
 
+Prompt = Annotated[str, Field(max_length=limits.PROMPT), AfterValidator(storable)]
 Retention = Annotated[dict[str, Any] | None, not_built("Retention")]
 StrategyChoice = Annotated[StrategyType, Field(strict=False)]
 
@@ -25,9 +26,7 @@ class Config(Input):
 
 class StrategyRequest(Input):
     type: StrategyChoice
-    prompt: Annotated[str, Field(max_length=limits.PROMPT), AfterValidator(storable)] | None = Field(
-        None, description="Required for custom-prompt, and allowed only there."
-    )
+    prompt: Prompt | None = Field(None, description="Required for custom-prompt, and allowed only there.")
     enabled: bool = True
     config: Config = Config()
     retention: Retention = None
