@@ -110,15 +110,13 @@ class Caller:
         return Memory.objects.filter(*own_or_shared, base=base)
 
     def in_view(self, base: MemoryBase, scope: Scoped, *, all_users: bool) -> MemoryQuerySet:
-        """Those that a search in this scope would see: with no user named, only the shared ones."""
+        """Those that this key's search in the scope would see."""
         if all_users and self.user_id:
             raise Forbidden("This key is bound to one user, so it cannot see all_users.")
         if all_users and scope.user_id:
             raise Invalid.field("all_users", "Give either user_id or all_users, not both.")
-        scope, memories = self.held(scope), self.memories(base)
-        if scope.agent_id:
-            memories = memories.filter(Q(agent_id=scope.agent_id) | Q(agent_id=None))
-        return memories if all_users else memories.filter(Q(user_id=scope.user_id) | Q(user_id=None))
+        scope = self.held(scope)
+        return self.memories(base).seen_by(scope.user_id, scope.agent_id, all_users=all_users)
 
     def memory(self, base: MemoryBase, memory_id: UUID) -> Memory:
         return one(self.memories(base), "memory", id=memory_id)

@@ -77,6 +77,15 @@ class MemoryQuerySet(models.QuerySet["Memory"]):
         """The memories that a search can find."""
         return self.filter(unexpired(), state=State.ACTIVE)
 
+    def seen_by_agent(self, agent_id: str | None) -> "MemoryQuerySet":
+        """Its own, and those of no agent. With no agent named, all of them."""
+        return self.filter(Q(agent_id=agent_id) | Q(agent_id=None)) if agent_id else self
+
+    def seen_by(self, user_id: str | None, agent_id: str | None, *, all_users: bool) -> "MemoryQuerySet":
+        """Those that a search in this scope would see: with no user named, only the shared ones."""
+        memories = self.seen_by_agent(agent_id)
+        return memories if all_users else memories.filter(Q(user_id=user_id) | Q(user_id=None))
+
 
 class Versioned(models.Model):
     """The fields of a memory that can be edited, and that each of its versions keeps."""

@@ -13,6 +13,6 @@ def reconcile_due() -> None:
     due = Mirror.objects.filter(due_at__lte=now, deleted_at=None)
     for base in MemoryBase.objects.filter(id__in=due.values("base_id")):
         # It stays due until the fault has passed, and makes no row of failed jobs meanwhile.
-        if not status.standing([base.id]).fault:
+        if not status.fault_of([base.id]):
             due.filter(base_id=base.id).update(due_at=now + mirrors.RECONCILE_EVERY)
             start_reconciling(base)

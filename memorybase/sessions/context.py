@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Annotated
 
 import numpy as np
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from pydantic import Field
 
 from memorybase import limits
@@ -104,9 +104,7 @@ class _Sources:
 
 def weightiest(base: MemoryBase, user_id: str | None, agent_id: str | None) -> QuerySet[Memory]:
     """One user's own memories, or the shared ones, that an agent sees. The most important come first."""
-    own = Memory.objects.live().filter(base=base, user_id=user_id)
-    if agent_id:
-        own = own.filter(Q(agent_id=agent_id) | Q(agent_id=None))
+    own = Memory.objects.live().filter(base=base, user_id=user_id).seen_by_agent(agent_id)
     return own.order_by("-importance", "-created_at")
 
 

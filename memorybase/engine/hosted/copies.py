@@ -135,3 +135,8 @@ class Copy:
     @property
     def details(self) -> str:
         return _digest(self.metadata)
+
+
+def wording_of(memory: Memory) -> str:
+    """That of its copy, without the cost of the copy's metadata."""
+    return Copy(owner_of(memory.base_id, memory.user_id), memory.content, {}).wording

@@ -13,7 +13,7 @@ from memorybase import limits
 from memorybase.bases.models import Memory
 from memorybase.engine import hosted
 from memorybase.engine.hosted import mirrors, service, shared_deadline
-from memorybase.engine.hosted.copies import Copy, owner_of
+from memorybase.engine.hosted.copies import owner_of, wording_of
 from memorybase.engine.hosted.failures import Failure, Misconfigured, Rejected
 from memorybase.engine.hosted.models import Mirror, Outgoing
 from memorybase.engine.hosted.remote import Remote
@@ -63,9 +63,7 @@ class HostedEngine(LocalEngine):
 
     def _visible(self, query: Query) -> QuerySet[Memory]:
         memories = Memory.objects.live().filter(query.condition or Q(), base=self.base)
-        if not query.all_users:
-            memories = memories.filter(Q(user_id=query.user_id) | Q(user_id=None))
-        return memories.filter(Q(agent_id=query.agent_id) | Q(agent_id=None)) if query.agent_id else memories
+        return memories.seen_by(query.user_id, query.agent_id, all_users=query.all_users)
 
     def _ranked_there(self, remote: Remote, query: Query) -> list[Hit]:
         """Agents, filters and expiry are applied here, so mem0 is asked for more than will be shown."""
@@ -105,7 +103,7 @@ class HostedEngine(LocalEngine):
             Hit(memory, scores[str(link.remote_id)], {"mem0": 1.0} if query.explain else None)
             for memory in self._visible(query).filter(row__in=by_row)
             # mem0's score is for the text that it has, which an edit that still waits has replaced.
-            if (link := by_row[memory.row]).wording == Copy.of(memory).wording
+            if (link := by_row[memory.row]).wording == wording_of(memory)
         ]
 
 

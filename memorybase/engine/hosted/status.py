@@ -36,7 +36,7 @@ class Standing:
     reconciled_at: datetime | None
 
 
-def _fault(base_ids: Collection[UUID]) -> Fault | None:
+def fault_of(base_ids: Collection[UUID]) -> Fault | None:
     if not is_offered():
         return Fault(NoKey.code, NoKey().detail)
     # What a person must mend comes before what may pass by itself.
@@ -54,7 +54,7 @@ def _fault(base_ids: Collection[UUID]) -> Fault | None:
 def standing(base_ids: Collection[UUID]) -> Standing:
     rows = Outgoing.objects.filter(mirror__in=base_ids).values("row").distinct()
     return Standing(
-        fault=_fault(base_ids),
+        fault=fault_of(base_ids),
         waiting=rows.filter(refusal=None).count(),
         rejected=rows.exclude(refusal=None).count(),
         reconciled_at=Mirror.objects.filter(base_id__in=base_ids).aggregate(at=Min("reconciled_at"))["at"],
