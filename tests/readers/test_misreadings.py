@@ -249,3 +249,20 @@ def test_the_files_of_a_zip_that_are_not_read_are_named(read):
     result = read(zipped({"memories.json": ["Naps"], "more.csv": "content\nSails\n", "users.json": []}))
 
     assert result.each("content") == ["Naps"] and warned(result, "not read: more.csv.")
+
+
+@pytest.mark.parametrize("space", ["\xa0", "\t", "\u3000"])
+def test_a_heading_is_known_whatever_its_spaces(read, space):
+    def spaced(heading):
+        return heading.replace(" ", space)
+
+    notes = f"- Not this\n{spaced('## Gemini Added Memories')}\n- Naps\n{spaced('## Later')}\n- Nor this\n"
+
+    assert read(notes).each("content") == read(f"{spaced('My memories')}\nNaps\n").each("content") == ["Naps"]
+
+
+@pytest.mark.parametrize("name", [None, "", " "])
+def test_an_entity_with_no_name_gives_its_observations_alone(read, name):
+    assert read([{"type": "entity", "name": name, "observations": ["Naps"]}]).memories == [
+        {"content": "Naps"}
+    ]

@@ -22,7 +22,7 @@ _DATED = re.compile(
 )
 _ENDS_A_SENTENCE = re.compile(r"""[.!?。！？]["'”’)*]*$""")
 _FRONT_MATTER = re.compile(r"[\w-]+:")
-_TITLE = re.compile(r"((my|saved|user) )*(memories|memory|notes|facts|content)", re.IGNORECASE)
+_TITLE = re.compile(r"((my|saved|user)\s)*(memories|memory|notes|facts|content)", re.IGNORECASE)
 _NUMBERED = re.compile(r"\s*+(\d+)")
 _LEFT_HANGING = re.compile(
     r"(?:[,;，、(–—-]|。.+|\b(?:a|an|the|and|or|but|of|to|in|on|at|by|for|from|with|as|that|is|are|was|his|their))$"

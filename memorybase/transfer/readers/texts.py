@@ -12,8 +12,8 @@ from memorybase.transfer.readers.prose import BULLET, FENCE, HEADING, Lines, not
 from memorybase.transfer.readers.reading import Row, cut_off
 from memorybase.transfer.readers.source import Source
 
-_GEMINI = re.compile(r"#{1,6} +Gemini Added Memories\s*$", re.IGNORECASE)
-_TOP_HEADING = re.compile(r"##? ")
+_GEMINI = re.compile(r"#{1,6}\s+Gemini\s+Added\s+Memories\s*$", re.IGNORECASE)
+_TOP_HEADING = re.compile(r"##?[^\S\r\n]")
 _PROSE_FENCES = ("", "text", "txt", "plaintext", "plain", "markdown", "md")
 _CHATTER_LINES = 8
 

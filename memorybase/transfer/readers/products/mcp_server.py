@@ -12,12 +12,14 @@ _TITLE = "MCP memory server"
 
 @registry.items.register("mcp", _TITLE, when=lambda item: "observations" in item and "name" in item)
 def read_entity(item: Item, position: str, this: Pass) -> Iterator[Row]:
-    name, observations = as_text(item["name"]), item["observations"] or []
+    name = None if is_absent(item["name"]) else as_text(item["name"])
+    observations = item["observations"] or []
     said = {"entity": name, "topic": [item.get("entityType")]}
     rest = without(item, "type", "name", "entityType", "observations")
     for observation in observations if isinstance(observations, list) else [observations]:
         if not is_absent(observation):
-            memory = merged({"text": f"{name}: {as_text(observation)}", **said}, without(rest, "id"))
+            text = f"{name}: {as_text(observation)}" if name else as_text(observation)
+            memory = merged({"text": text, **said}, without(rest, "id"))
             yield memory_row(memory, position, this, raw={**item, "observations": [observation]})
 
 
