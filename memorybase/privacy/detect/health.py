@@ -1,0 +1,162 @@
+"""Conditions, allergies and medication, where they are said to be someone's."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from memorybase.privacy.detect import health_terms as terms
+from memorybase.privacy.detect.findings import Finding
+from memorybase.privacy.detect.patterns import HAN, any_of, lead_in, pattern, word_set
+from memorybase.privacy.detect.text import Text
+from memorybase.privacy.detect.values import FUNCTION_WORDS
+from memorybase.privacy.kinds import Kind
+
+_CONDITION = (
+    rf"(?:(?:{any_of(terms.QUALIFIERS)}|(?:type|stage)[ -](?:[1-4]|i{{1,3}}|iv|one|two)) ){{0,3}}"
+    rf"(?:(?P<state>{any_of(terms.STATES)})|{any_of(terms.CONDITIONS)})"
+    r"(?: (?:disease|disorder|syndrome|type [12]|[bc]\b))?"
+)
+_DOSE = r"\d{1,5}(?:\.\d{1,3})? ?(?:mg|mcg|µg|ml|iu|units|milligrams)\b"
+_DRUG = rf"(?:{_DOSE} (?:of )?)?(?P<drug>{any_of(terms.DRUGS)})(?: {_DOSE})?"
+_TERM = pattern(rf"\b(?:{_CONDITION}|{_DRUG})\b")
+_FILLER = r"(?: (?:an?|the|some|bad|really|very|also|now|still|just|been|recently|daily|both|not|no)){0,3} "
+_HAS = lead_in(
+    r"\b(?:ha(?:s|ve|d|ving)|[a-z]'ve|got|gets?|developed|caught|contracted|survived|beat|battl(?:es|ed|ing)"
+    r"|fight(?:s|ing)|manag(?:es?|ing)|experienc(?:es?|ed|ing)|underwent|undergo(?:es|ing)|started|starts"
+    r"|(?:suffer|recover|died|remission)[a-z]{0,3} (?:from|of)"
+    r"|(?:struggl|liv|deal|cop|diagnos)[a-z]{1,4} with"
+    r"|(?:treat|medic|therap|positive|surgery|hospitali|pills)[a-z]{0,7} for"
+    r"|(?:history|diagnosis|complain[a-z]{0,3}) of|allerg(?:y|ies) and"
+    rf"|my|his|her|(?<!it)(?<!that)(?<!what)(?<!here)'s|(?:is|am|'m) on){_FILLER}"
+    r"|(?:conditions?|history|health|illness)[\"': \[]{2,6}"
+)
+_IS = lead_in(
+    rf"(?:\b(?:is|am|are|was|were|be|being|been|became|got|im|as an?)|'m|'s|'re|(?:weeks|months)){_FILLER}|^"
+)
+_TAKES = lead_in(
+    r"(?:\b(?:is|am|are|was|been|be|still|put [a-z]{2,4})|'m|'s|^)(?: now| also| currently)? ?on "
+    r"|\b(?:tak(?:es?|en|ing)|took|us(?:es?|ed|ing)|prescribed(?: me| him| her)?"
+    r"|started(?: on)?|stopped|needs?|injects?|carr(?:y|ies)"
+    rf"|(?:prescription|dose) (?:for|of)|switched to|my|his|her){_FILLER}"
+)
+_NOT_AN_ILLNESS = pattern(
+    r"[ -](?:research|awareness|charity|charities|ward|foundation|society|study|studies|sign|horoscope|season"
+    r"|moon|rising|batter|mining|ion|pause|dataset|model|project|friendly|polic|vaccine|restriction"
+    r"|as [a-z]{1,5} (?:star |zodiac )?sign|about)"
+)
+_JOINT = pattern(r",? (?:and|or|with|for) (?:an? )?|, |\", ?\"")
+
+_STOPS = FUNCTION_WORDS | word_set("""
+    last next years ago today yesterday recently daily twice once per though although according avoid avoids
+    carries takes needs loves likes prefers lives works eats uses wants gets makes says said got keeps hates
+    unknown none null n/a true false known nka several many multiple certain other various such severe mild
+    serious bad seasonal food common new earlier anymore either
+""")
+_WORD = rf"(?!{any_of(_STOPS)}(?![\w'-]))[a-zà-ÿ][a-zà-ÿ\d'-]{{1,24}}+"
+_THING = rf"(?:type [12] |stage [1-4] )?{_WORD}(?: {_WORD}){{0,2}}"
+_ENDS_ITEM = r"(?=[.,;!?)\"\n]|\Z| (?:and|or|but|so|since|too|as|which|in|with)\b)"
+_LIST = (
+    rf"{_THING}(?:(?:,? (?:and|or) |, |\", ?\")(?!(?:{any_of(terms.STATES)})\b){_THING}{_ENDS_ITEM}){{0,8}}"
+)
+_ARTICLE = r"(?:(?:an?|the|all|most|some|both|certain|severe|mild|seasonal) ){0,2}"
+_BODY_PART = "(?:leg|arm|wrist|ankle|hip|rib|foot|knee|shoulder|collarbone|acl|ligament)"
+_FRAME_WORDS = word_set("""
+    allergic allergy allergies allergen allergens intolerant intolerance diagnosed diagnosis diagnoses
+    medication medications meds prescription medical blood mg mcg disease syndrome disorder surgery
+    broken fractured sprained torn
+""")
+_FRAMES = tuple(
+    map(
+        pattern,
+        (
+            r"\b(?:allerg(?:ic|y|ies)(?: reactions?)? to|intolerance to|diagnosed with)"
+            rf" {_ARTICLE}({_LIST})",
+            r"(?<![a-z])(?:allerg(?:y|ies|ens?)|diagnos[ie]s|medications?|meds|prescription"
+            rf"|medical[ _](?:conditions?|history))\"?: ?\[?\"?{_ARTICLE}({_LIST}(?: {_DOSE})?)",
+            r"(?:\b(?:has|have|had|got|developed|with|my|his|her)|'s) (?:an? )?"
+            r"(?:(?:severe|mild|serious|bad) )?"
+            rf"({_WORD}(?: {_WORD})?)(?= (?:allerg(?:y|ies)|intolerance)\b)",
+            rf"\b(?:has|have|had) (?:an? )?({_THING} (?:disease|syndrome|disorder|surgery))\b"
+            r"(?<!impost[eo]r syndrome)",
+            rf"\b(?:has|have|had) an? ((?:broken|fractured|sprained|torn) {_BODY_PART})\b",
+            rf"\b(?:tak(?:es?|ing)|took|prescribed|on) ({_DOSE} (?:of )?{_WORD}|{_WORD} {_DOSE})",
+            r"\bblood[ _](?:type|group)(?: is |\"?: ?\"?| )"
+            r"((?:ab|a|b|o)(?:[+-]| positive| negative|(?=[.,\"]|\Z)))",
+        ),
+    )
+)
+_FIGURATIVE = pattern(
+    r"(?:meetings|mondays|mornings|work|change|drama|nonsense|bullshit|jargon|buzzwords|hype|commitment|risk"
+    r"|bureaucracy|small talk|hard work|authority|criticism|deadlines|paperwork)\b"
+)
+
+_CHINESE_CONDITION = (
+    rf"(?:[12一二]型|[轻中重]度|[慢急]性|[早中晚]期|严重的?|过敏性){{0,2}}{any_of(terms.CHINESE_CONDITIONS)}"
+)
+_CHINESE_FRAMES = tuple(
+    map(
+        pattern,
+        (
+            r"(?:患有|患上?了?|得了|得过|确诊了?为?|诊断[为出]|查出了?|感染了"
+            r"|(?<!有没)(?<!是否)(?<!关)有|[我他她]的?|病史:)"
+            rf"({_CHINESE_CONDITION}(?:[和、及与]{_CHINESE_CONDITION}){{0,6}})(?!研究|吗)",
+            rf"(?:患有|确诊为|诊断为)((?:(?![什哪的])[{HAN}]){{1,10}}?[病症癌炎瘤])",
+            rf"是(?:一?[名位个])?({_CHINESE_CONDITION})患者",
+            r"(?:服用|吃|注射|打|在做|接受|开)了?"
+            rf"((?:\d{{1,4}} ?(?:毫克|mg)的?)?{any_of(terms.CHINESE_DRUGS)})",
+            rf"对((?:(?![什啥哪对])[{HAN}a-z、]){{1,16}}?)(?:严重|有点|有些|也|都|很|不)?过敏",
+            r"(?:[我他她有]|^)(花生|海鲜|花粉|青霉素|牛奶|鸡蛋|坚果|芒果|酒精|尘螨|麸质)过敏",
+            rf"过敏[史源原](?::|是) ?((?![无没什])[{HAN}、]{{1,16}})",
+            r"(怀孕)(?=了(?!吗)|[\d一二三四五六七八九两]{1,2}个?[月周])",
+        ),
+    )
+)
+
+
+def _by_longest_word(phrases: frozenset[str]) -> dict[str, list[str]]:
+    index = defaultdict(list)
+    for phrase in phrases:
+        index[max(re.findall("[a-z]+", phrase), key=len)].append(phrase)
+    return dict(index)
+
+
+_TERMS_BY_WORD = _by_longest_word(terms.CONDITIONS | terms.STATES | terms.DRUGS)
+_TERM_WORDS = frozenset(_TERMS_BY_WORD)
+
+
+def find(text: Text) -> Iterator[Finding]:
+    if text.has_word(_TERM_WORDS) and _names_a_term(text):
+        yield from _known_terms(text)
+    if text.has_word(_FRAME_WORDS):
+        yield from _framed(text, _FRAMES)
+    if text.chinese:
+        yield from _framed(text, _CHINESE_FRAMES)
+
+
+def _names_a_term(text: Text) -> bool:
+    return any(term in text.lower for word in text.words & _TERM_WORDS for term in _TERMS_BY_WORD[word])
+
+
+def _known_terms(text: Text) -> Iterator[Finding]:
+    last_end = 0
+    for term in _TERM.finditer(text.lower):
+        in_list = last_end > 0 and _JOINT.fullmatch(text.lower, last_end, term.start())
+        if (in_list or _is_someones(text, term)) and not text.after(term.end(), _NOT_AN_ILLNESS):
+            last_end = term.end()
+            yield Finding(*term.span(), Kind.HEALTH)
+
+
+def _is_someones(text: Text, term: re.Match[str]) -> bool:
+    start = term.start()
+    if term["drug"]:
+        return term[0] != term["drug"] or text.before(start, _TAKES, 36) is not None
+    if term["state"] and text.before(start, _IS, 28):
+        return True
+    return text.before(start, _HAS, 40) is not None
+
+
+def _framed(text: Text, frames: tuple[re.Pattern[str], ...]) -> Iterator[Finding]:
+    for frame in frames:
+        for match in frame.finditer(text.lower):
+            if not text.after(match.start(1), _FIGURATIVE):
+                yield Finding(*match.span(1), Kind.HEALTH)

@@ -1,0 +1,82 @@
+"""The forms of a text that the detectors read. Each has the original's length, so offsets carry over."""
+
+import re
+from string import ascii_lowercase, digits
+
+from memorybase.privacy.detect.patterns import HAN, any_of, pattern
+from memorybase.privacy.kinds import Kind
+
+MASK = "\0"
+
+_ZEROS = (0x660, 0x6F0, 0x966)  # Arabic, Persian and Devanagari
+_FOLDS = {
+    # The Chinese comma and semicolon end a value, where the ASCII ones may be part of it.
+    **{chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F) if chr(code) not in "，；"},
+    **{chr(zero + value): str(value) for zero in _ZEROS for value in range(10)},
+    **dict.fromkeys(map(chr, (0xA0, *range(0x2000, 0x200C), 0x202F, 0x205F, 0x2060, 0x3000, 0xFEFF)), " "),
+    **dict.fromkeys("\u00ad\u2010\u2011\u2012\u2013\u2212", "-"),
+    **dict.fromkeys("‘’", "'"),
+    **dict.fromkeys("“”「」", '"'),
+    "İ": "I",  # The one letter whose lower case is longer.
+}
+_FOLDED = pattern(f"[{''.join(_FOLDS)}]")
+_HAN = pattern(f"[{HAN}]")
+_PLACEHOLDER = pattern(any_of(kind.placeholder for kind in Kind))
+_DATA_URI = pattern(r";base64,[\w+/=-]++")
+_ESCAPED_SPACE = pattern(r"\\[nrt]")
+_ONLY_LETTERS = bytes(code if chr(code) in ascii_lowercase else 32 for code in range(256))
+_DIGITS = digits.encode()
+_NOT_A_NUMBER = pattern(
+    r"\b(?:[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}\b"
+    r"|(?<!\d[.-])(?<!\+)(?:(?:19|20)\d\d([./-])(?:0?[1-9]|1[0-2])\1[0-3]?\d"
+    r"|[0-3]?\d([./-])[0-3]?\d\2(?:19|20)\d\d)(?!\d|[.-]\d{3}\b)"
+    r"|[0-2]?\d:[0-5]\d(?::[0-5]\d(?:[.,]\d{1,9})?)?(?!\d))"
+)
+_SHORTEST_NUMBER = 7
+
+
+class Text:
+    __slots__ = ("chinese", "digits", "lower", "numbers", "plain", "words")
+
+    def __init__(self, original: str) -> None:
+        self.plain = _plain(original)
+        self.lower = self.plain.lower()
+        if "\\" in self.lower:
+            self.lower = _ESCAPED_SPACE.sub(" \n", self.lower)
+        encoded = self.lower.encode("ascii", "replace")
+        self.words = set(encoded.translate(_ONLY_LETTERS).decode().split())
+        self.digits = len(encoded) - len(encoded.translate(None, _DIGITS))
+        self.chinese = not self.plain.isascii() and _HAN.search(self.plain) is not None
+        # UUIDs, dates and times are out of this form, and it is empty if no long number can be in it.
+        self.numbers = _NOT_A_NUMBER.sub(_mask, self.lower) if self.digits >= _SHORTEST_NUMBER else ""
+
+    def has_word(self, words: frozenset[str]) -> bool:
+        return not self.words.isdisjoint(words)
+
+    def contains(self, parts: tuple[str, ...]) -> bool:
+        # A plain loop takes half the time of `any`, and every text comes through here.
+        for part in parts:  # noqa: SIM110
+            if part in self.lower:
+                return True
+        return False
+
+    def before(self, position: int, cue: re.Pattern[str], reach: int = 48) -> re.Match[str] | None:
+        start = max(position - reach, 0)
+        # A placeholder is not as long as its value, so a cue that reached over one would come and go.
+        start = max(start, self.lower.rfind(MASK, start, position) + 1)
+        return cue.search(self.lower, start, position)
+
+    def after(self, position: int, cue: re.Pattern[str]) -> re.Match[str] | None:
+        return cue.match(self.lower, position)
+
+
+def _plain(text: str) -> str:
+    if not text.isascii():
+        text = _FOLDED.sub(lambda match: _FOLDS[match[0]], text)
+    if "[" in text:
+        text = _PLACEHOLDER.sub(_mask, text)
+    return _DATA_URI.sub(_mask, text) if ";base64," in text else text
+
+
+def _mask(match: re.Match[str]) -> str:
+    return MASK * len(match[0])
