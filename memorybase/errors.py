@@ -16,6 +16,8 @@ class Problem(Exception):
 
     status = 400
     code = "bad_request"
+    # It says that something is missing which the caller may not see.
+    hides = False
 
     def __init__(self, detail: str, *, code: str | None = None, retry_after: int | None = None) -> None:
         super().__init__(detail)
@@ -52,6 +54,10 @@ class Forbidden(Problem):
 class NotFound(Problem):
     status = 404
     code = "not_found"
+
+
+class Hidden(NotFound):
+    hides = True
 
 
 class Conflict(Problem):

@@ -68,17 +68,6 @@ def filled(text: str) -> str:
     return storable(text)
 
 
-def not_built(feature: str) -> BeforeValidator:
-    """For a field of the contract that does nothing yet: only its empty value is accepted."""
-
-    def refuse(value: object) -> object:
-        if value not in (None, {}):
-            raise ValueError(f"{feature} is not available in this version. Leave the field out")
-        return value
-
-    return BeforeValidator(refuse)
-
-
 def _from_text(read: Callable[[str], object], expected: str) -> BeforeValidator:
     def convert(value: object) -> object:
         if not isinstance(value, str):

@@ -1,4 +1,4 @@
-"""Lookups by column whose SQL is built once, for the few queries that every search makes.
+"""Statements whose SQL is written directly, for the few that every search or a bulk load makes.
 
 The ORM builds its SQL anew each time, which takes ten times as long as such a query does.
 """
@@ -60,6 +60,23 @@ def assign(row: Model, name: str, value: object) -> bool:
             [field.get_db_prep_save(value, database), key.get_db_prep_value(row.pk, database)],
         )
         return bool(cursor.rowcount)
+
+
+def insert(*rows: Model) -> None:
+    """Rows of one model, which do not learn their primary keys. Each value still passes through its field."""
+    database, model = connections[DEFAULT_DB_ALIAS], type(rows[0])
+    columns = [column for column in _columns(model).values() if not column.primary_key]
+
+    def stored(column: "Field[Any, Any]") -> list[Any]:
+        values = [column.pre_save(row, True) for row in rows]
+        return [None if value is None else column.get_db_prep_save(value, database) for value in values]
+
+    names, places = ", ".join(f'"{column.column}"' for column in columns), ", ".join(["%s"] * len(columns))
+    with database.cursor() as cursor:
+        cursor.executemany(
+            f'INSERT INTO "{model._meta.db_table}" ({names}) VALUES ({places})',
+            list(zip(*map(stored, columns), strict=True)),
+        )
 
 
 @contextmanager

@@ -9,7 +9,8 @@ from django.core.exceptions import ValidationError
 from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 
-from memorybase.access import setup
+from memorybase.access import audit, setup, visits
+from memorybase.access.actions import Action
 from memorybase.access.models import Account
 from memorybase.errors import Conflict, Forbidden, Invalid
 from memorybase.inputs import Input, Label
@@ -36,6 +37,12 @@ def _checking(field: str) -> Iterator[None]:
         yield
     except ValidationError as error:
         raise Invalid({field: error.messages}) from None
+
+
+def _record(action: Action, account: Account, what: str) -> None:
+    """In the log of the administrator who did it, or else in the account's own."""
+    account_id = visits.current().account_id or account.id
+    audit.record(action, account_id=account_id, detail=f"{account.username}: {what}")
 
 
 def _unsaved(username: str) -> Account:
@@ -69,12 +76,13 @@ def create_first(credentials: Credentials) -> Account:
             defaults={"password": new.password, "is_superuser": True, "is_staff": True, "is_active": True},
         )
         _take_over_demo(account)
+        _record(Action.ACCOUNT_CREATE, account, "administrator")
     return account
 
 
 def _take_over_demo(heir: Account) -> None:
     if demo := unclaimed().filter(username=DEMO_OWNER).first():
-        for owned in (demo.bases, demo.jobs, demo.keys):
+        for owned in (demo.bases, demo.jobs, demo.keys, demo.audit_entries):
             owned.update(account=heir)
         demo.delete()
 
@@ -97,6 +105,7 @@ def add_account(request: AccountRequest) -> Account:
     try:
         with transaction.atomic():
             account.save()
+            _record(Action.ACCOUNT_CREATE, account, "administrator" if request.administrator else "member")
     except IntegrityError:
         raise Invalid.field("username", "An account with this username exists already.") from None
     return account
@@ -105,7 +114,9 @@ def add_account(request: AccountRequest) -> Account:
 def set_password(account: Account, request: Password) -> None:
     """Ends the account's sessions, and any pause that wrong passwords caused. Its keys keep working."""
     _give_password(account, request.password)
-    account.save(update_fields=["password"])
+    with transaction.atomic():
+        account.save(update_fields=["password"])
+        _record(Action.ACCOUNT_UPDATE, account, "password")
     reset(username=account.username)
 
 
@@ -116,3 +127,4 @@ def set_enabled(administrator_id: int, account: Account, *, enabled: bool) -> No
         raise Conflict("You cannot disable your own account.", code="own_account")
     # Asked under the write lock, so that two administrators cannot disable each other at once.
     managed_by(administrator_id).filter(id=account.id).update(is_active=enabled)
+    _record(Action.ACCOUNT_UPDATE, account, "enabled" if enabled else "disabled")

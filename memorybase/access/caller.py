@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 from uuid import UUID
 
 from django.db.models import Model, Q, QuerySet
 
 from memorybase.access.models import Layer, Permission
-from memorybase.bases.models import Memory, MemoryBase, MemoryQuerySet
-from memorybase.errors import Forbidden, Invalid, NotFound
+from memorybase.bases.models import Memory, MemoryBase, MemoryQuerySet, cleared_for
+from memorybase.errors import Forbidden, Hidden, Invalid, NotFound
 from memorybase.inputs import Scoped
 from memorybase.jobs.models import Job
 from memorybase.prepared import fetch
+from memorybase.privacy.inspection import redacted_but_for_ids
+from memorybase.privacy.kinds import Kind, Sensitivity, up_to
 
 M = TypeVar("M", bound=Model)
 S = TypeVar("S", bound=Scoped)
@@ -40,12 +42,25 @@ class Caller:
     key_id: UUID | None = None
     expires_at: datetime | None = None
     layers: frozenset[str] = ALL_LAYERS
+    max_sensitivity: str = Sensitivity.CONFIDENTIAL
 
     @property
     def scope(self) -> dict[str, str]:
         """The ids that the key is bound to."""
         ids = {"user_id": self.user_id, "agent_id": self.agent_id}
         return {name: value for name, value in ids.items() if value is not None}
+
+    @property
+    def cleared(self) -> Q:
+        """The memories of the classes that the key may read."""
+        return cleared_for(self.max_sensitivity)
+
+    def veiled(self, answer: Any) -> Any:
+        """With placeholders for what the key may not read, such as in a message or a memory's source."""
+        if self.max_sensitivity == Sensitivity.CONFIDENTIAL:
+            return answer
+        kinds = frozenset(kind for kind in Kind if kind.sensitivity not in up_to(self.max_sensitivity))
+        return redacted_but_for_ids(answer, kinds)
 
     def may(self, permission: str) -> bool:
         return _WIDTH[self.permission] >= _WIDTH[permission]
@@ -93,6 +108,7 @@ class Caller:
         for base in fetch(MemoryBase, "id", base_id):
             if base.account_id == self.account_id and self.base_id in (None, base.id):
                 return base
+            raise Hidden("There is no such base.")
         raise NotFound("There is no such base.")
 
     def bound_base(self) -> MemoryBase:
@@ -107,7 +123,7 @@ class Caller:
     def memories(self, base: MemoryBase) -> MemoryQuerySet:
         """Of every state. A bound key reads its own and the shared ones."""
         own_or_shared = [Q((name, bound)) | Q((name, None)) for name, bound in self.scope.items()]
-        return Memory.objects.filter(*own_or_shared, base=base)
+        return Memory.objects.filter(*own_or_shared, self.cleared, base=base)
 
     def in_view(self, base: MemoryBase, scope: Scoped, *, all_users: bool) -> MemoryQuerySet:
         """Those that this key's search in the scope would see."""
@@ -119,7 +135,11 @@ class Caller:
         return self.memories(base).seen_by(scope.user_id, scope.agent_id, all_users=all_users)
 
     def memory(self, base: MemoryBase, memory_id: UUID) -> Memory:
-        return one(self.memories(base), "memory", id=memory_id)
+        for memory in self.memories(base).filter(id=memory_id):
+            return memory
+        raise (Hidden if base.memories.filter(id=memory_id).exists() else NotFound)(
+            "There is no such memory."
+        )
 
     def own_memory(self, base: MemoryBase, memory_id: UUID) -> Memory:
         """A memory that the caller may change."""

@@ -4,16 +4,21 @@ import hashlib
 import secrets
 from typing import Annotated
 
+from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 from pydantic import Field
 
 from memorybase import commits
+from memorybase.access import audit, visits
+from memorybase.access.actions import Action
 from memorybase.access.caller import ALL_LAYERS, Caller
 from memorybase.access.models import Account, ApiKey, Layer, Permission
+from memorybase.bases.filters import SensitivityChoice
 from memorybase.errors import Forbidden, Invalid, Problem
 from memorybase.inputs import Id, Label, Scoped, Time
 from memorybase.prepared import fetch
+from memorybase.privacy.kinds import Sensitivity
 
 Layers = Annotated[list[Annotated[Layer, Field(strict=False)]], Field(min_length=1, max_length=len(Layer))]
 
@@ -28,6 +33,9 @@ class KeyRequest(Scoped):
     permission: Annotated[Permission, Field(strict=False)] = Permission.READ
     base: Id | None = None
     layers: Layers | None = Field(None, description="The layers of memory that it may touch. All by default.")
+    max_sensitivity: SensitivityChoice = Field(
+        Sensitivity.CONFIDENTIAL, description="The highest class of memory that it may read."
+    )
     expires_at: Time | None = None
 
 
@@ -56,6 +64,9 @@ def create_key(caller: Caller, request: KeyRequest) -> tuple[ApiKey, str]:
     _refuse_wider(caller, request)
     if request.expires_at and request.expires_at <= timezone.now():
         raise Invalid.field("expires_at", "Must be in the future.")
+    if request.permission == Permission.MANAGE and request.max_sensitivity != Sensitivity.CONFIDENTIAL:
+        fault = "A manage key can export everything and make other keys. Choose the read or write permission."
+        raise Invalid.field("max_sensitivity", fault)
     secret = f"mb_{secrets.token_hex(32)}"
     key = ApiKey.objects.create(
         account_id=caller.account_id,
@@ -64,7 +75,21 @@ def create_key(caller: Caller, request: KeyRequest) -> tuple[ApiKey, str]:
         base=base,
         **request.model_dump(exclude={"base"}),
     )
+    _record(Action.KEY_CREATE, key)
     return key, secret
+
+
+def _record(action: Action, key: ApiKey) -> None:
+    detail = f"{key.prefix}…, {key.permission}"
+    audit.record(
+        action, account_id=key.account_id, base_id=key.base_id, targets=[key.id], scopes=[key], detail=detail
+    )
+
+
+@transaction.atomic
+def revoke_key(key: ApiKey) -> None:
+    _record(Action.KEY_REVOKE, key)
+    key.delete()
 
 
 def keys_of(caller: Caller) -> QuerySet[ApiKey]:
@@ -79,9 +104,20 @@ def keys_of(caller: Caller) -> QuerySet[ApiKey]:
 
 def authenticate(secret: str) -> Caller:
     key = next(iter(fetch(ApiKey, "digest", _digest(secret))), None)
+    if key:
+        visit = visits.current()
+        visit.account_id, visit.actor, visit.key_id = key.account_id, key.name, key.id
+        visit.base_id = visit.base_id or key.base_id
     if key is None or not any(account.is_active for account in fetch(Account, "id", key.account_id)):
         raise Unauthenticated("The key is unknown or revoked, or its account is disabled.")
     if key.expires_at and key.expires_at <= timezone.now():
         raise Unauthenticated("The key has expired. Make a new one.")
     bounds = (key.permission, key.base_id, key.user_id, key.agent_id)
-    return Caller(key.account_id, *bounds, key.id, key.expires_at, frozenset(key.layers or ALL_LAYERS))
+    return Caller(
+        key.account_id,
+        *bounds,
+        key.id,
+        key.expires_at,
+        frozenset(key.layers or ALL_LAYERS),
+        key.max_sensitivity,
+    )

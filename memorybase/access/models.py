@@ -2,8 +2,11 @@ import uuid
 
 from django.contrib.auth.models import AbstractUser
 from django.db import models
+from django.utils import timezone
 
 from memorybase import limits
+from memorybase.access.actions import Action, Door
+from memorybase.privacy.kinds import Sensitivity
 
 
 class Account(AbstractUser):
@@ -35,5 +38,26 @@ class ApiKey(models.Model):
     user_id = models.CharField(max_length=limits.LABEL, null=True)
     agent_id = models.CharField(max_length=limits.LABEL, null=True)
     layers = models.JSONField(null=True, help_text="Null for all of them.")
+    max_sensitivity = models.CharField(max_length=16, choices=Sensitivity, default=Sensitivity.CONFIDENTIAL)
     expires_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField(auto_now_add=True)
+
+
+class AuditEntry(models.Model):
+    """It has no foreign key but the account's, since it must outlive what it tells of."""
+
+    id = models.BigAutoField(primary_key=True)
+    account = models.ForeignKey(Account, models.CASCADE, null=True, related_name="audit_entries")
+    at = models.DateTimeField(default=timezone.now, db_index=True)
+    action = models.CharField(max_length=32, choices=Action)
+    door = models.CharField(max_length=16, choices=Door)
+    actor = models.CharField(max_length=limits.LABEL, help_text="A key's name, a username or a job's kind.")
+    key_id = models.UUIDField(null=True)
+    job_id = models.UUIDField(null=True)
+    address = models.CharField(max_length=64, null=True)
+    base_id = models.UUIDField(null=True, db_index=True)
+    session_id = models.CharField(max_length=limits.LABEL, null=True, help_text="An erasure empties it.")
+    count = models.PositiveBigIntegerField(default=0)
+    detail = models.TextField(default="")
+    subjects = models.TextField(default="", help_text="The marks of the users and agents concerned.")
+    targets = models.JSONField(default=list)

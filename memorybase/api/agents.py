@@ -8,8 +8,8 @@ from memorybase.bases.shapes import IdText, TimeText, iso
 from memorybase.inputs import Content, Input, Scoped, parse
 from memorybase.memories.remember import Draft, remember, require_active
 from memorybase.sessions import agents
-from memorybase.sessions.clearing import clear_agent
 from memorybase.sessions.shapes import AgentBody, describe_agent
+from memorybase.upkeep.erasure import clear_long_term
 
 
 class LongTermNote(Input):
@@ -86,4 +86,4 @@ class LongTerm(AgentEndpoint):
     @Operation("Clear an agent's long-term memory for good", "write", NO_CONTENT)
     def delete(self, agent_id: str) -> None:
         """For every user, unless the key is bound to one."""
-        clear_agent(self.caller, self.base(agent_id), agent_id)
+        clear_long_term(self.base(agent_id), self.caller.held(Scoped(agent_id=agent_id)))

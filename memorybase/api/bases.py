@@ -1,3 +1,5 @@
+import time
+from contextlib import suppress
 from uuid import UUID
 
 from memorybase.access.caller import Caller, one
@@ -5,8 +7,17 @@ from memorybase.api.endpoint import NO_CONTENT, Endpoint, Operation, Wait, wait_
 from memorybase.api.paging import Page, Paging, page
 from memorybase.api.shapes import BaseBody, describe_base
 from memorybase.bases.models import MemoryBase
-from memorybase.memories.bases import BaseEdit, BaseRequest, create_base, delete_base, edit_base, with_counts
+from memorybase.errors import NotFound
+from memorybase.memories.bases import (
+    BaseEdit,
+    BaseRequest,
+    create_base,
+    edit_base,
+    protecting_job,
+    with_counts,
+)
 from memorybase.memories.reembed import reembedding_job
+from memorybase.upkeep.erasure import erase_base
 
 
 def _describe(caller: Caller, base_id: UUID) -> BaseBody:
@@ -32,13 +43,18 @@ class Base(Endpoint):
 
     @Operation("Edit a base", "manage", {200: BaseBody}, body=BaseEdit, query=Wait)
     def patch(self, base: MemoryBase, body: BaseEdit, query: Wait) -> BaseBody:
-        """Another `embedding` starts `embedding_job`. Until that ends, searches use `active_embedding`."""
+        """Another `embedding` starts `embedding_job`. Until that ends, searches use `active_embedding`.
+
+        Another `sensitive_data` starts `sensitive_data_job`. What that redacts cannot be brought back.
+        """
         self.caller.require_whole_base()
-        if job := reembedding_job(edit_base(base, body)):
-            wait_for(job, query.wait)
+        base, until = edit_base(base, body), time.monotonic() + query.wait
+        for job in filter(None, [reembedding_job(base), protecting_job(base)]):
+            with suppress(NotFound):
+                wait_for(job, max(until - time.monotonic(), 0))
         return _describe(self.caller, base.id)
 
     @Operation("Delete a base, with all that it holds", "manage", NO_CONTENT)
     def delete(self, base: MemoryBase) -> None:
         self.caller.require_whole_base()
-        delete_base(base)
+        erase_base(base)

@@ -7,6 +7,7 @@ from functools import partial, wraps
 from typing import Annotated, Any, cast
 
 from django.conf import settings
+from django.db import DatabaseError
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
@@ -17,6 +18,8 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from memorybase import limits
+from memorybase.access import audit, visits
+from memorybase.access.actions import Door
 from memorybase.access.caller import Caller
 from memorybase.access.models import Layer
 from memorybase.api import idempotency, reading
@@ -46,12 +49,24 @@ class Endpoint(APIView):
     parser_classes = []
     renderer_classes = [JSONRenderer]
     metadata_class = None
+    door = Door.API
     # The layers of memory that a key needs here, unless an operation names others.
     layers: tuple[str, ...] = (Layer.PERSISTENT,)
 
     @property
     def caller(self) -> Caller:
         return cast(Caller, self.request.auth)
+
+    def dispatch(self, request: HttpRequest, *arguments: Any, **ids: Any) -> HttpResponseBase:
+        visits.current().door = self.door
+        try:
+            with audit.disclosing():
+                response = super().dispatch(request, *arguments, **ids)
+        except DatabaseError as error:
+            return self.finalize_response(self.request, self.handle_exception(error))
+        if isinstance(response, Response) and response.status_code < 400:
+            response.data = self.caller.veiled(response.data)
+        return response
 
     def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[BaseRenderer, str]:
         """Every answer is JSON, whatever the client says that it accepts."""
@@ -85,6 +100,7 @@ class Operation:
     # For a body that may also be YAML: reads it.
     yaml: Callable[[bytes], object] | None = None
     layers: tuple[str, ...] | None = None
+    saves: bool = True
 
     def __call__(self, method: Method) -> Method:
         @wraps(method)
@@ -103,7 +119,7 @@ class Operation:
 
     def _is_recorded(self, method: str | None) -> bool:
         """A search is safe to repeat, and a recorded one would outlive the memories that it found."""
-        return method == "POST" and self.permission != "read"
+        return method == "POST" and self.saves and self.permission != "read"
 
     def _serve(
         self, method: Method, view: Endpoint, request: HttpRequest, given: dict[str, Any]

@@ -13,6 +13,7 @@ from django.views.defaults import bad_request
 from rest_framework.exceptions import APIException
 from rest_framework.response import Response
 
+from memorybase.access import audit
 from memorybase.errors import NotFound, Problem, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ def headers_of(problem: Problem) -> dict[str, str]:
 
 def answer(error: Exception, context: dict[str, Any]) -> Response:
     problem = as_problem(error)
+    audit.record_refusal(problem)
     return Response(problem.body(), problem.status, headers=headers_of(problem))
 
 

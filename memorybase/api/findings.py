@@ -7,7 +7,8 @@ from typing_extensions import TypedDict
 from memorybase.access.models import Layer
 from memorybase.api.shapes import HitBody, describe_hit
 from memorybase.bases.shapes import IdText
-from memorybase.sessions.layers import Findings, LayeredSearch
+from memorybase.privacy.disclosure import shown
+from memorybase.sessions.layers import Findings, LayeredSearch, Note
 from memorybase.sessions.lookup import Score
 from memorybase.sessions.shapes import MessageBody, describe_message
 
@@ -35,6 +36,11 @@ class AnswerBody(TypedDict):
     hint: NotRequired[str]
 
 
+def _describe_note(note: Note) -> dict[str, Any]:
+    shown(note.row)
+    return {"field": note.field, "key": note.key, "content": note.content}
+
+
 def describe_findings(findings: Findings, request: LayeredSearch) -> AnswerBody:
     def scored(layer: str, score: Score) -> dict[str, Any]:
         return {
@@ -52,7 +58,7 @@ def describe_findings(findings: Findings, request: LayeredSearch) -> AnswerBody:
                 {**describe_message(found), **scored(Layer.CONTEXTUAL, score)}
                 for found, score in findings.messages
             ),
-            *({**vars(found), **scored(Layer.EPHEMERAL, score)} for found, score in findings.notes),
+            *({**_describe_note(found), **scored(Layer.EPHEMERAL, score)} for found, score in findings.notes),
         ]
         results = sorted(results, key=lambda hit: -hit["score"])[: findings.limit]
     body: AnswerBody = {

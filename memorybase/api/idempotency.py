@@ -8,15 +8,23 @@ from functools import partial
 from uuid import UUID
 
 from django.db import IntegrityError
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 from rest_framework.response import Response
 
 from memorybase import commits, limits
+from memorybase.access import visits
 from memorybase.access.caller import Caller
 from memorybase.api.models import Reply
-from memorybase.errors import Conflict, Invalid
+from memorybase.bases.digests import subjects_of
+from memorybase.bases.models import MemoryBase
+from memorybase.errors import Conflict, Invalid, Problem
+from memorybase.inputs import Scoped
 from memorybase.jobs.models import Job
+from memorybase.memories.writer import Writer
+from memorybase.privacy import keys
+from memorybase.privacy.disclosure import shown
+from memorybase.upkeep.holdings import Holding
 
 HEADER = "Idempotency-Key"
 _KEPT = timedelta(days=1)
@@ -41,6 +49,25 @@ class _Answered(Exception):
     """A twin of this request committed first."""
 
 
+class Erased(Problem):
+    status = 410
+    code = "erased"
+
+
+def _about(base: MemoryBase, whom: Scoped) -> QuerySet[Reply]:
+    theirs = Q(*(Q(subjects__contains=subject) for subject in subjects_of([whom])), base=base)
+    unknown = Q(Q(base=base) | Q(base=None), subjects=None, key__account_id=base.account_id)
+    return Reply.objects.filter(theirs | unknown, body__isnull=False)
+
+
+def _blank(writer: Writer, replies: QuerySet[Reply]) -> dict[str, int]:
+    """The row stays, or a late repeat of the request would store the text again."""
+    return {Reply._meta.label: replies.update(body=None)}
+
+
+HOLDING = Holding(_about, long_term=True, remove=_blank)
+
+
 def prune() -> None:
     Reply.objects.filter(created_at__lt=timezone.now() - _KEPT).delete()
 
@@ -56,6 +83,9 @@ def _replay(reply: Reply) -> Response | Job | None:
     if earlier.request != reply.request:
         detail = f"This {HEADER} was used for a different request. Use a new one for each request."
         raise Conflict(detail, code="idempotency_key_reused")
+    if earlier.job is None and earlier.body is None:
+        raise Erased("This request was carried out, and what it stored has been erased since.")
+    shown(earlier)
     return earlier.job or Response(earlier.body, earlier.status, headers={"Idempotent-Replayed": "true"})
 
 
@@ -73,6 +103,7 @@ def _record(reply: Reply, outcome: Response | Job) -> None:
     else:
         hidden = {outcome.secret: None} if isinstance(outcome, Secretive) else {}
         reply.status, reply.body = outcome.status_code, {**outcome.data, **hidden}
+    reply.subjects = "".join(sorted(visits.current().subjects))
     reply.save()
 
 
@@ -89,7 +120,10 @@ def once(
         raise Invalid.field(HEADER, f"Must have from 1 to {limits.LABEL} characters.")
     assert caller.key_id
     reply = Reply(
-        key_id=caller.key_id, name=_digest([name.encode()]), request=_digest(request), base_id=base_id
+        key_id=caller.key_id,
+        name=_digest([name.encode()]),
+        request=keys.digest(_digest(request), 32),
+        base_id=base_id or caller.base_id,
     )
     while (outcome := _replay(reply)) is None:
         with suppress(_Answered), commits.together(partial(_reserve, reply)):

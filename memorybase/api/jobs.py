@@ -8,7 +8,7 @@ from memorybase.api.endpoint import STARTS_JOB, Endpoint, Operation, Wait, wait_
 from memorybase.api.paging import Page, Paging, page
 from memorybase.api.shapes import JobBody, describe_job
 from memorybase.inputs import Id, Input, Label
-from memorybase.jobs import models, queue
+from memorybase.jobs import models
 from memorybase.memories import capture, retrying
 from memorybase.transfer.undoing import start_undo
 
@@ -49,7 +49,7 @@ class Cancel(Endpoint):
     @Operation("Cancel a job", "write", {200: JobBody}, body=Input)
     def post(self, job_id: UUID, body: Input) -> JobBody:
         """What it has stored so far stays."""
-        return describe_job(queue.cancel(_own_job(self.caller, job_id)))
+        return describe_job(retrying.cancel(_own_job(self.caller, job_id)))
 
 
 class Undo(Endpoint):

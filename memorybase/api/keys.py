@@ -1,7 +1,7 @@
 from uuid import UUID
 
 from memorybase.access.caller import one
-from memorybase.access.keys import KeyRequest, create_key, keys_of
+from memorybase.access.keys import KeyRequest, create_key, keys_of, revoke_key
 from memorybase.api.endpoint import NO_CONTENT, Endpoint, Operation
 from memorybase.api.idempotency import Secretive
 from memorybase.api.paging import Page, Paging, page
@@ -27,4 +27,4 @@ class Key(Endpoint):
 
     @Operation("Revoke a key", "manage", NO_CONTENT)
     def delete(self, key_id: UUID) -> None:
-        one(keys_of(self.caller), "key", id=key_id).delete()
+        revoke_key(one(keys_of(self.caller), "key", id=key_id))

@@ -72,14 +72,16 @@ class Memory(Endpoint):
 class History(Endpoint):
     @Operation("List a memory's versions, oldest first", "read", {200: Page[VersionBody]}, query=Paging)
     def get(self, base: MemoryBase, memory_id: UUID, query: Paging) -> Page[VersionBody]:
-        versions = edit.history(self.caller.memory(base, memory_id))
+        versions = edit.history(self.caller.memory(base, memory_id), self.caller.cleared)
         return page_of_list(self.request, query, versions, describe_version, key="version")
 
 
 class Restore(Endpoint):
     @Operation("Bring back a version, as a new one", "write", {200: MemoryBody}, body=edit.Restore)
     def post(self, base: MemoryBase, memory_id: UUID, body: edit.Restore) -> MemoryBody:
-        return describe_memory(edit.restore(base, self.caller.own_memory(base, memory_id), body.version))
+        return describe_memory(
+            edit.restore(base, self.caller.own_memory(base, memory_id), body.version, self.caller.cleared)
+        )
 
 
 class Capture(Endpoint):

@@ -1,19 +1,31 @@
+from typing import Any
+
 from django.db import models
 
 from memorybase.privacy.fields import UserJSONField
+from memorybase.privacy.guarded import Guarded
+from memorybase.privacy.inspection import redacted_but_for_ids
+from memorybase.privacy.kinds import Kind
 
 
-class Reply(models.Model):
+class Reply(Guarded):
     """The answer to a POST that had an Idempotency-Key."""
 
     key = models.ForeignKey("access.ApiKey", models.CASCADE, db_index=False)
     name = models.CharField(max_length=64, help_text="A digest of the Idempotency-Key.")
     request = models.CharField(max_length=64, help_text="A digest of the path and the body.")
     base = models.ForeignKey("bases.MemoryBase", models.CASCADE, null=True)
-    job = models.ForeignKey("jobs.Job", models.CASCADE, null=True)
+    job = models.ForeignKey("jobs.Job", models.SET_NULL, null=True)
     status = models.PositiveSmallIntegerField(null=True)
     created_at = models.DateTimeField(auto_now_add=True, db_index=True)
-    body = UserJSONField(null=True)
+    subjects = models.TextField(null=True, help_text="The marks of whom it concerned. Null if not known.")
+    body = UserJSONField(null=True, help_text="With neither this nor a job, what it told of was erased.")
+
+    always_sealed = True
+    user_id = agent_id = None
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["key", "name"], name="one_reply_per_name")]
+
+    def redacted(self, column: str, kinds: frozenset[Kind]) -> Any:
+        return redacted_but_for_ids(self.body, kinds, instructions=True)

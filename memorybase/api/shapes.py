@@ -9,6 +9,7 @@ from memorybase.bases.shapes import IdText, MemoryBody, TimeText, describe_memor
 from memorybase.errors import ErrorBody
 from memorybase.jobs.models import Job
 from memorybase.memories.reembed import reembedding_job
+from memorybase.privacy.disclosure import shown
 from memorybase.retrieval.query import Hit
 from strategies.models import MemoryStrategy, RecallConfig
 
@@ -38,8 +39,11 @@ class BaseBody(TypedDict):
     active_embedding: str
     embedding_job: IdText | None
     config: ConfigBody
-    sensitive_data: str | None
+    sensitive_data: str
+    sensitive_data_job: IdText | None
     retention: dict[str, Any]
+    retention_by_sensitivity: dict[str, Any]
+    keep_expired: bool
     memory_count: int
     last_used_at: TimeText | None
     created_at: TimeText
@@ -55,6 +59,7 @@ class KeyBody(TypedDict):
     user_id: str | None
     agent_id: str | None
     layers: list[str] | None
+    max_sensitivity: str
     expires_at: TimeText | None
     created_at: TimeText
 
@@ -117,7 +122,10 @@ def describe_base(base: Any) -> BaseBody:
         "embedding_job": str(job.id) if job else None,
         "config": _config(base),
         "sensitive_data": base.sensitive_data,
+        "sensitive_data_job": str(base.protecting) if base.protecting else None,
         "retention": base.retention,
+        "retention_by_sensitivity": base.retention_by_sensitivity,
+        "keep_expired": base.keep_expired,
         "memory_count": base.memory_count,
         "last_used_at": iso(base.last_used_at),
         "created_at": iso(base.created_at),
@@ -135,12 +143,15 @@ def describe_key(key: ApiKey) -> KeyBody:
         "user_id": key.user_id,
         "agent_id": key.agent_id,
         "layers": key.layers,
+        "max_sensitivity": key.max_sensitivity,
         "expires_at": iso(key.expires_at),
         "created_at": iso(key.created_at),
     }
 
 
 def describe_job(job: Job) -> JobBody:
+    if job.result:
+        shown(job)
     return {
         "id": str(job.id),
         "kind": job.kind,

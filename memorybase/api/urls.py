@@ -6,6 +6,7 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitVie
 
 from memorybase.api import (
     agents,
+    audit,
     bases,
     failures,
     files,
@@ -19,6 +20,7 @@ from memorybase.api import (
     sessions,
     strategies,
     templates,
+    upkeep,
     working,
 )
 
@@ -72,6 +74,11 @@ ROUTES = [
     path(f"{B}hosted/", hosted.Standing.as_view()),
     path(f"{B}reconcile/", hosted.Reconcile.as_view()),
     path(f"{B}pull/", hosted.Pull.as_view()),
+    path(f"{B}preview/", upkeep.Preview.as_view()),
+    path(f"{B}upkeep/", upkeep.Upkeep.as_view()),
+    path(f"{B}erase/", upkeep.Erase.as_view()),
+    path(f"{B}person.json", upkeep.PersonalData.as_view()),
+    path("audit/", audit.Audit.as_view()),
     path("templates/", templates.Templates.as_view()),
     path("recall/", search.Recall.as_view()),
     path(f"{B}recall/", search.BaseRecall.as_view()),

@@ -9,6 +9,7 @@ from memorybase.api.paging import Page, Paging, page
 from memorybase.api.sessions import SessionEndpoint
 from memorybase.bases.models import MemoryBase
 from memorybase.inputs import Input, Label, parse
+from memorybase.privacy.disclosure import shown
 from memorybase.sessions import shapes, storage, turns, working
 from memorybase.sessions.lifecycle import changing, clearing
 from memorybase.sessions.models import Lifetime, Session
@@ -38,6 +39,7 @@ class SuggestionBody(TypedDict):
 
 
 def _describe(session: Session) -> WorkingBody:
+    shown(session)
     return cast(WorkingBody, working.working_of(session))
 
 
@@ -53,7 +55,7 @@ class Working(WorkingEndpoint):
     @Operation("Edit the working state", "write", {200: WorkingBody}, body=working.Working)
     def patch(self, base: MemoryBase, session_id: str, body: working.Working) -> WorkingBody:
         with changing(self.caller, base, session_id) as session:
-            working.edit_working(session, body)
+            working.edit_working(base, session, body)
         return _describe(session)
 
     @Operation("Clear the working state, the actions and the items", "write", NO_CONTENT, query=Clearing)
@@ -78,7 +80,9 @@ class Item(WorkingEndpoint):
     @Operation("Store an item", "write", {200: ItemBody}, body=storage.ItemRequest)
     def put(self, base: MemoryBase, session_id: str, key: str, body: storage.ItemRequest) -> ItemBody:
         with changing(self.caller, base, session_id) as session:
-            return shapes.describe_item(storage.put_item(session, parse(ItemKey, {"key": key}).key, body))
+            return shapes.describe_item(
+                storage.put_item(base, session, parse(ItemKey, {"key": key}).key, body)
+            )
 
     @Operation("Delete an item", "write", NO_CONTENT)
     def delete(self, base: MemoryBase, session_id: str, key: str) -> None:

@@ -2,9 +2,12 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
+from typing import Protocol
 from uuid import UUID
 
 from memorybase.bases.models import Memory
+from memorybase.privacy import keys
 
 
 def _canonical(value: object) -> object:
@@ -21,12 +24,17 @@ def _digest(base_id: UUID, size: int, *parts: object) -> str:
     return hashlib.blake2b(text.encode(), digest_size=size, key=base_id.bytes).hexdigest()
 
 
+def keyed_facet(digest: str) -> str:
+    """A short value, such as a phone number, could be found by trying them all against an unkeyed digest."""
+    return f"<{keys.digest(digest)}>"
+
+
 def tag_facet(base_id: UUID, tag: str) -> str:
-    return f"<{_digest(base_id, 8, tag)}>"
+    return keyed_facet(_digest(base_id, 8, tag))
 
 
 def metadata_facet(base_id: UUID, key: str, value: object) -> str:
-    return f"<{_digest(base_id, 8, key, value)}>"
+    return keyed_facet(_digest(base_id, 8, key, value))
 
 
 def stamp(memory: Memory) -> Memory:
@@ -38,3 +46,23 @@ def stamp(memory: Memory) -> Memory:
     tags = [tag_facet(base_id, tag) for tag in memory.tags]
     memory.facets = "".join(tags + [metadata_facet(base_id, *item) for item in memory.metadata.items()])
     return memory
+
+
+class HasScope(Protocol):
+    @property
+    def user_id(self) -> str | None: ...
+
+    @property
+    def agent_id(self) -> str | None: ...
+
+
+def user_mark(user_id: str | None) -> str:
+    """Stands for a user where the id itself must not outlive an erasure."""
+    return keyed_facet(f"user {user_id or ''}")
+
+
+def subjects_of(scopes: Iterable[HasScope]) -> set[str]:
+    """The marks of the users and the agents that are named."""
+    pairs = {(scope.user_id, scope.agent_id) for scope in scopes}
+    users, agents = {user for user, _ in pairs if user}, {agent for _, agent in pairs if agent}
+    return {*map(user_mark, users), *(keyed_facet(f"agent {agent}") for agent in agents)}

@@ -9,10 +9,12 @@ from pydantic import Field
 from memorybase.bases.digests import metadata_facet, tag_facet
 from memorybase.bases.models import MemoryType, State, unexpired
 from memorybase.inputs import Id, Label, Metadata, Scoped, Share, Time
+from memorybase.privacy.kinds import Sensitivity
 
 TypeChoice = Annotated[MemoryType, Field(strict=False)]
 StateChoice = Annotated[State, Field(strict=False)]
 
+SensitivityChoice = Annotated[Sensitivity, Field(strict=False)]
 _MOST_METADATA_KEYS = 50
 
 
@@ -24,6 +26,7 @@ class Filters(Scoped):
     tag: Label | None = None
     key: Label | None = None
     strategy: Id | None = None
+    sensitivity: SensitivityChoice | None = None
     min_importance: Share | None = None
     since: Time | None = Field(None, description="Created at or after this time.")
     until: Time | None = Field(None, description="Created at or before this time.")
@@ -39,6 +42,7 @@ class Filters(Scoped):
             "facets__contains": self.tag and tag_facet(base_id, self.tag),
             "key": self.key,
             "strategy_id": self.strategy,
+            "sensitivity": self.sensitivity,
             "importance__gte": self.min_importance,
             "created_at__gte": self.since,
             "created_at__lte": self.until,

@@ -8,6 +8,9 @@ from django.utils import timezone
 
 from memorybase import limits
 from memorybase.privacy.fields import UserJSONField, UserTextField
+from memorybase.privacy.guarded import Guarded, GuardedQuerySet
+from memorybase.privacy.kinds import Sensitivity, up_to
+from memorybase.privacy.policy import Handling
 from strategies.models import RecallConfig
 
 
@@ -26,7 +29,9 @@ class MemoryBase(RecallConfig):
     active_embedding = models.CharField(
         max_length=64, default="english", help_text="The profile that searches use until re-embedding ends."
     )
-    sensitive_data = models.CharField(max_length=16, null=True)
+    sensitive_data = models.CharField(max_length=16, choices=Handling, default=Handling.ENCRYPT)
+    retention_by_sensitivity = models.JSONField(default=dict)
+    keep_expired = models.BooleanField(default=False, help_text="Upkeep leaves memories past their expiry.")
     revision = models.BigIntegerField(default=0, help_text="The number of the newest change.")
     last_used_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField(auto_now_add=True)
@@ -72,7 +77,12 @@ def expires_sooner(one: datetime | None, other: datetime | None) -> bool:
     return one is not None and (other is None or one < other)
 
 
-class MemoryQuerySet(models.QuerySet["Memory"]):
+def cleared_for(most: str, path: str = "") -> Q:
+    """The rows of this class or a lower one. One that is not classified yet may be of any."""
+    return Q() if most == Sensitivity.CONFIDENTIAL else Q((f"{path}sensitivity__in", up_to(most)))
+
+
+class MemoryQuerySet(GuardedQuerySet["Memory"]):
     def live(self) -> "MemoryQuerySet":
         """The memories that a search can find."""
         return self.filter(unexpired(), state=State.ACTIVE)
@@ -108,7 +118,17 @@ class Versioned(models.Model):
 VERSIONED_FIELDS = tuple(field.name for field in Versioned._meta.fields)
 
 
-class Memory(Versioned):
+class Compressible(Guarded):
+    compressed = models.BooleanField(default=False, help_text="Its text is, wherever that saves space.")
+
+    # A quote from the conversation may hold more than the memory does.
+    aside = ("source",)
+
+    class Meta:
+        abstract = True
+
+
+class Memory(Versioned, Compressible):
     row = models.BigAutoField(primary_key=True, help_text="Rises in the order written, and is never reused.")
     id = models.UUIDField(default=uuid.uuid4, help_text="Unique within a base, so an import can keep it.")
     base = models.ForeignKey(MemoryBase, models.CASCADE, related_name="memories")
@@ -130,9 +150,11 @@ class Memory(Versioned):
         null=True, help_text="When it was last restated, reworded or restored."
     )
     superseded_by = models.UUIDField(null=True, help_text="The id of the memory that replaced it.")
+    recall_count = models.PositiveBigIntegerField(default=0, help_text="How often an agent was given it.")
+    last_recalled_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField()
 
-    objects = MemoryQuerySet.as_manager()
+    objects = MemoryQuerySet.as_manager()  # type: ignore[misc]
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["id", "base"], name="memory_id_in_base")]
@@ -159,10 +181,12 @@ class Memory(Versioned):
         return self.expires_at is not None and self.expires_at <= timezone.now()
 
 
-class MemoryVersion(Versioned):
+class MemoryVersion(Versioned, Compressible):
     """A memory as it was before an edit. The newest version is the memory itself."""
 
     memory = models.ForeignKey(Memory, models.CASCADE, related_name="versions", db_index=False)
+
+    parent = "memory"
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["memory", "version"], name="one_row_per_version")]
@@ -193,3 +217,14 @@ class Change(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["base", "revision"], name="one_change_per_revision")]
+
+
+class Erasure(models.Model):
+    """Says that text was removed for good. It names people only by their marks, and outlives its base."""
+
+    base_id = models.UUIDField(db_index=True)
+    subjects = models.JSONField(help_text="The marks that a row must all have, to be one of those erased.")
+    users = models.JSONField(null=True, help_text="The marks of the users whose rows went. Null for any.")
+    scrubbed = models.BooleanField(default=False, help_text="The database's files were rewritten since.")
+    created_at = models.DateTimeField(auto_now_add=True)
+    finished_at = models.DateTimeField(null=True, db_index=True)

@@ -6,7 +6,8 @@ from typing import Annotated, Any, NotRequired, overload
 from pydantic import WithJsonSchema
 from typing_extensions import TypedDict
 
-from memorybase.bases.models import Memory, Versioned
+from memorybase.bases.models import Memory, MemoryVersion
+from memorybase.privacy.disclosure import shown
 
 TimeText = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
 IdText = Annotated[str, WithJsonSchema({"type": "string", "format": "uuid"})]
@@ -28,6 +29,7 @@ class VersionBody(TypedDict):
     importance: float
     metadata: dict[str, Any]
     source: SourceBody
+    sensitivity: str | None
     version: int
     expires_at: TimeText | None
     updated_at: TimeText
@@ -41,11 +43,12 @@ class MemoryBody(VersionBody):
     app_id: str | None
     key: str | None
     strategy: IdText | None
-    sensitivity: str | None
     state: str
     superseded_by: IdText | None
     confirmations: int
     confirmed_at: TimeText | None
+    recall_count: int
+    last_recalled_at: TimeText | None
     created_at: TimeText
 
 
@@ -62,7 +65,8 @@ def iso(moment: datetime | None) -> str | None:
     return moment.isoformat().replace("+00:00", "Z") if moment else None
 
 
-def describe_version(version: Versioned) -> VersionBody:
+def describe_version(version: Memory | MemoryVersion) -> VersionBody:
+    shown(version)
     return {
         "content": version.content,
         "type": version.type,
@@ -71,6 +75,7 @@ def describe_version(version: Versioned) -> VersionBody:
         "importance": version.importance,
         "metadata": version.metadata,
         "source": version.source,
+        "sensitivity": version.sensitivity,
         "version": version.version,
         "expires_at": iso(version.expires_at),
         "updated_at": iso(version.updated_at),
@@ -88,9 +93,10 @@ def describe_memory(memory: Memory) -> MemoryBody:
         "app_id": memory.app_id,
         "key": memory.key,
         "strategy": str(memory.strategy_id) if memory.strategy_id else None,
-        "sensitivity": None,
         "state": memory.state,
         "superseded_by": str(memory.superseded_by) if memory.superseded_by else None,
         "confirmations": memory.confirmations,
         "confirmed_at": iso(memory.confirmed_at),
+        "recall_count": memory.recall_count,
+        "last_recalled_at": iso(memory.last_recalled_at),
     }

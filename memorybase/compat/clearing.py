@@ -22,6 +22,7 @@ from memorybase.errors import Forbidden, Invalid, NotFound
 from memorybase.inputs import Input, Label, Scoped, parse
 from memorybase.jobs.models import Job
 from memorybase.memories.edit import forget_all
+from memorybase.upkeep.erasure import clear_long_term
 
 _TYPES = {name.removesuffix("_id"): column for name, column in IDS.items()}
 _GUARD = "project"
@@ -38,15 +39,20 @@ class _Named(Input):
 
 
 class Clearing(Door):
-    def clear(self, found: Filter) -> Response:
-        """Memories of every state go, but never a shared one by a bound key."""
+    def _forget(self, found: Filter) -> int:
+        if found.only_pinned and found.pinned and found.pinned.keys() <= Scoped.model_fields.keys():
+            return clear_long_term(self.base, self.caller.held(Scoped(**found.pinned)))
         if found.only_ids:
             # An add that is still queued would bring them back, and one that is over holds their text.
             adds = self.base.events.filter(found.node, kind=Event.Kind.ADD, **self.caller.scope)
             Job.objects.filter(event__in=adds).only("id").delete()
             adds.delete()
         own = self.base.memories.filter(**self.caller.scope)
-        count = forget_all(self.base, own.filter(condition(found.node, own)))
+        return forget_all(self.base, own.filter(condition(found.node, own)))
+
+    def clear(self, found: Filter) -> Response:
+        """Memories of every state go, but never a shared one by a bound key."""
+        count = self._forget(found)
         event = events.record(self.base, Event.Kind.DELETE_ALL, {**found.pinned, **self.caller.scope})
         message = f"Deleted {count} {'memory' if count == 1 else 'memories'}."
         return Response({"message": message, "event_id": str(event.id), "count": count})
@@ -86,7 +92,7 @@ class Entity(Clearing):
             raise NotFound(f"There is no such type of entity. Use one of {', '.join(_TYPES)}.")
         ids = {_TYPES[kind]: parse(_Named, {"name": name}).name}
         self.caller.held(Scoped(user_id=ids.get("user_id"), agent_id=ids.get("agent_id")))
-        return self.clear(Filter(Q(**ids), pinned=ids, only_ids=True))
+        return self.clear(Filter(Q(**ids), pinned=ids, only_ids=True, only_pinned=True))
 
 
 class Entities(Door):

@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 from rest_framework.request import Request
 from rest_framework.utils.urls import replace_query_param
 
+from memorybase.access import actions
 from memorybase.access.models import Permission
 from memorybase.api import reading
 from memorybase.api.endpoint import Endpoint
@@ -46,6 +47,7 @@ class Door(Endpoint):
 
     # The OpenAPI schema describes our own API.
     schema = None
+    door = actions.Door.MEM0
     needs: Mapping[str, str] = {}
     base: MemoryBase
 

@@ -41,7 +41,7 @@ class Filter:
     """`pinned` has the columns of the ids that every match must have, with their values.
 
     `names_id`: it asks for some id, if only `*`. `confined`: every match has an id that it spells out.
-    `only_ids`: it looks at nothing else.
+    `only_ids`: it looks at nothing else. `only_pinned`: it asks for nothing but the pinned ids.
     """
 
     node: Node
@@ -49,6 +49,7 @@ class Filter:
     names_id: bool = False
     confined: bool = False
     only_ids: bool = False
+    only_pinned: bool = False
 
 
 def _combined(filters: Iterable[Filter], *, every: bool) -> Filter:
@@ -60,6 +61,9 @@ def _combined(filters: Iterable[Filter], *, every: bool) -> Filter:
         names_id=any(part.names_id for part in parts),
         confined=(any if every else all)(part.confined for part in parts),
         only_ids=all(part.only_ids for part in parts),
+        only_pinned=(every or len(parts) == 1)
+        and len(set(pins)) == len(dict(pins))
+        and all(part.only_pinned for part in parts),
     )
 
 
@@ -139,7 +143,9 @@ def _leaf(name: str, comparison: Comparison) -> Filter:
     names = set(comparison.names())
     exact = ANY not in names
     pinned = {column: names.pop()} if column and exact and len(names) == 1 else {}
-    return Filter(node, pinned, names_id=True, confined=exact, only_ids=column is not None)
+    return Filter(
+        node, pinned, names_id=True, confined=exact, only_ids=column is not None, only_pinned=bool(pinned)
+    )
 
 
 def read_filter(base_id: UUID, clauses: Mapping[str, object]) -> Filter:

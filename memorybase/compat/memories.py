@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from uuid import UUID
 
+from django.db import transaction
 from django.db.models import QuerySet
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from memorybase.access import audit
+from memorybase.access.actions import Action
 from memorybase.bases.models import Memory
 from memorybase.compat.adding import Adding
 from memorybase.compat.clearing import Clearing
@@ -18,6 +21,8 @@ from memorybase.compat.shapes import describe, describe_history
 from memorybase.compat.values import as_id
 from memorybase.errors import Forbidden, NotFound
 from memorybase.memories.edit import Patch, forget_all, patch_all
+from memorybase.privacy.disclosure import shown
+from memorybase.privacy.policy import screen
 
 
 def _patch(memory: Memory, update: Update) -> Patch:
@@ -25,6 +30,7 @@ def _patch(memory: Memory, update: Update) -> Patch:
 
 
 def _describe_feedback(feedback: Feedback | None) -> dict[str, str | None]:
+    shown(*filter(None, [feedback]))
     return {
         "feedback": feedback.rating if feedback else None,
         "feedback_reason": (feedback.reason if feedback else None) or None,
@@ -89,7 +95,7 @@ class OneMemory(ById):
 class History(ById):
     def get(self, request: Request, memory_id: str) -> Response:
         self.read(Call)
-        return Response(describe_history(self.memory(memory_id)))
+        return Response(describe_history(self.memory(memory_id), self.caller.cleared))
 
 
 class Batch(ById):
@@ -97,7 +103,7 @@ class Batch(ById):
 
     def _all(self, items: Sequence[Named]) -> list[Memory]:
         ids = {known for item in items if (known := as_id(item.memory_id))}
-        found = self.base.memories.filter(id__in=ids, **self.caller.scope)
+        found = self.base.memories.filter(self.caller.cleared, id__in=ids, **self.caller.scope)
         by_id: dict[UUID | None, Memory] = {memory.id: memory for memory in found}
         memories = []
         for at, item in enumerate(items):
@@ -124,8 +130,11 @@ class GiveFeedback(ById):
     def post(self, request: Request) -> Response:
         """A memory keeps its latest feedback."""
         rating = self.read(Rating)
-        feedback, _ = Feedback.objects.update_or_create(
-            memory=self.own(rating.memory_id),
-            defaults={"rating": rating.feedback, "reason": rating.feedback_reason or ""},
-        )
+        memory = self.own(rating.memory_id)
+        reason = screen(self.base.sensitive_data, rating.feedback_reason or "", "feedback_reason")
+        with transaction.atomic():
+            feedback, _ = Feedback.objects.update_or_create(
+                memory=memory, defaults={"rating": rating.feedback, "reason": reason}
+            )
+            audit.record(Action.FEEDBACK, self.base, targets=[memory.id], scopes=[memory])
         return Response({"id": str(feedback.id), **_describe_feedback(feedback)})

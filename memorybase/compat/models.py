@@ -8,6 +8,7 @@ from memorybase import limits
 from memorybase.bases.models import Memory, MemoryBase
 from memorybase.jobs.models import Job
 from memorybase.privacy.fields import UserTextField
+from memorybase.privacy.guarded import Guarded
 
 
 class Project(models.Model):
@@ -44,7 +45,7 @@ class Event(models.Model):
         ]
 
 
-class Feedback(models.Model):
+class Feedback(Guarded):
     class Rating(models.TextChoices):
         POSITIVE = "POSITIVE"
         NEGATIVE = "NEGATIVE"
@@ -55,3 +56,5 @@ class Feedback(models.Model):
     rating = models.CharField(max_length=16, choices=Rating, null=True)
     reason = UserTextField(default="")
     updated_at = models.DateTimeField(auto_now=True)
+
+    parent = "memory"

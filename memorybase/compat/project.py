@@ -1,8 +1,11 @@
 """The ping, and the project that it names: the key's base."""
 
+from django.db import transaction
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from memorybase.access import audit
+from memorybase.access.actions import Action
 from memorybase.access.models import Permission
 from memorybase.bases.shapes import iso
 from memorybase.compat.door import Door, only
@@ -53,7 +56,9 @@ class OneProject(Door):
         self.caller.require_whole_base()
         given = self.read(ProjectEdit).given()
         changes = {name: (given[name] or "").strip() or None for name in _INSTRUCTIONS if name in given}
-        Project.objects.update_or_create(base=self.base, defaults=changes)
+        with transaction.atomic():
+            Project.objects.update_or_create(base=self.base, defaults=changes)
+            audit.record(Action.BASE_UPDATE, self.base, detail=", ".join(changes))
         return Response({"message": "Updated the project's settings."})
 
     def delete(self, request: Request, project_id: str) -> Response:

@@ -3,10 +3,13 @@
 from typing import Any
 from uuid import uuid5
 
+from django.db.models import Q
+
 from memorybase.bases.models import Memory, Versioned
 from memorybase.bases.shapes import iso
 from memorybase.compat.values import ID_COLUMNS, last_day
 from memorybase.memories.edit import history
+from memorybase.privacy.disclosure import shown
 
 
 def ids_of(owner: object) -> dict[str, str | None]:
@@ -18,6 +21,7 @@ def _categories(version: Versioned) -> list[str]:
 
 
 def describe(memory: Memory) -> dict[str, Any]:
+    shown(memory)
     return {
         "id": str(memory.id),
         "memory": memory.content,
@@ -32,9 +36,10 @@ def describe(memory: Memory) -> dict[str, Any]:
     }
 
 
-def describe_history(memory: Memory) -> list[dict[str, Any]]:
+def describe_history(memory: Memory, among: Q) -> list[dict[str, Any]]:
     """Oldest first."""
-    versions = history(memory)
+    versions = history(memory, among)
+    shown(*versions)
     said = [{"role": m.get("role"), "content": m.get("content")} for m in memory.source.get("messages") or []]
     return [
         {

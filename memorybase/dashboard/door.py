@@ -15,7 +15,9 @@ from django.views.decorators.http import require_http_methods
 from django_htmx.http import HttpResponseClientRedirect, trigger_client_event
 from django_htmx.middleware import HtmxDetails
 
+from memorybase.access import audit
 from memorybase.access.caller import Caller
+from memorybase.dashboard.signing_in import identify
 from memorybase.errors import Problem
 
 View = Callable[..., HttpResponseBase]
@@ -27,9 +29,12 @@ def _signed_in(*methods: str) -> Callable[[View], View]:
         def guarded(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
             if not request.user.is_authenticated:
                 return _to_login(request)
+            identify(request.user)
             try:
-                return view(request, Caller(request.user.id), **arguments)
+                with audit.disclosing():
+                    return view(request, Caller(request.user.id), **arguments)
             except Problem as problem:
+                audit.record_refusal(problem)
                 return _show(request, problem)
 
         return never_cache(require_http_methods(methods)(guarded))

@@ -55,7 +55,7 @@ def captures(caller: Caller) -> QuerySet[Job]:
 
 def failed_captures(caller: Caller) -> QuerySet[Job]:
     """A dry run that failed has lost nothing, so it raises no alarm."""
-    return captures(caller).filter(state=Job.State.FAILED, payload__dry_run=False)
+    return captures(caller).filter(state=Job.State.FAILED, dry_run=False)
 
 
 def of_tabs(caller: Caller, base: MemoryBase) -> dict[str, Any]:

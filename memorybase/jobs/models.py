@@ -1,4 +1,5 @@
 import uuid
+from typing import Any
 
 from django.conf import settings
 from django.db import models
@@ -6,9 +7,12 @@ from django.utils import timezone
 
 from memorybase import limits
 from memorybase.privacy.fields import UserJSONField
+from memorybase.privacy.guarded import Guarded
+from memorybase.privacy.inspection import redacted_but_for_ids
+from memorybase.privacy.kinds import Kind
 
 
-class Job(models.Model):
+class Job(Guarded):
     class State(models.TextChoices):
         QUEUED = "queued"
         RUNNING = "running"
@@ -24,6 +28,7 @@ class Job(models.Model):
     user_id = models.CharField(max_length=limits.LABEL, null=True)
     agent_id = models.CharField(max_length=limits.LABEL, null=True)
     kind = models.CharField(max_length=32)
+    dry_run = models.BooleanField(default=False)
     state = models.CharField(max_length=16, choices=State, default=State.QUEUED, db_index=True)
     done = models.PositiveBigIntegerField(default=0)
     total = models.PositiveBigIntegerField(default=0)
@@ -38,9 +43,18 @@ class Job(models.Model):
     result = UserJSONField(null=True)
     payload = UserJSONField(default=dict, help_text="The input, kept until the job succeeds.")
 
+    aside = ("error", "checkpoint", "payload")
+    always_sealed = True
+
     class Meta:
-        indexes = [models.Index(fields=["account", "created_at"], name="job_by_account")]
+        indexes = [
+            models.Index(fields=["account", "created_at"], name="job_by_account"),
+            models.Index(fields=["base", "kind"], name="job_by_kind"),
+        ]
 
     @property
     def is_open(self) -> bool:
         return self.state in self.OPEN
+
+    def redacted(self, column: str, kinds: frozenset[Kind]) -> Any:
+        return redacted_but_for_ids(getattr(self, column), kinds, instructions=True)

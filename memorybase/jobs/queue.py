@@ -29,7 +29,13 @@ def enqueue(
     agent_id: str | None = None,
 ) -> Job:
     job = Job.objects.create(
-        kind=kind, account_id=account_id, base_id=base_id, payload=payload, user_id=user_id, agent_id=agent_id
+        kind=kind,
+        account_id=account_id,
+        base_id=base_id,
+        payload=payload,
+        user_id=user_id,
+        agent_id=agent_id,
+        dry_run=bool(payload.get("dry_run")),
     )
     transaction.on_commit(lambda: wake(job.id))
     return job
@@ -52,7 +58,7 @@ def wake(job_id: UUID) -> None:
 def reload(job: Job) -> Job:
     if found := Job.objects.defer("payload").filter(id=job.id).first():
         return found
-    raise NotFound("The job is gone: its base was deleted.")
+    raise NotFound("The job is gone: its base was deleted, or its user erased.")
 
 
 def wait(job: Job, seconds: float) -> Job:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from memorybase.jobs.models import Job
 
 # Set when this process is shutting down.
 stopping = threading.Event()
+current_job: ContextVar[Job | None] = ContextVar("current_job", default=None)
 
 
 class ClaimLost(Exception):

@@ -15,7 +15,8 @@ from django.utils import timezone
 from memorybase.errors import Problem
 from memorybase.jobs.models import Job
 from memorybase.jobs.queue import wake
-from memorybase.jobs.run import HANDLERS, ClaimLost, Interrupted, Run, stopping
+from memorybase.jobs.run import HANDLERS, ClaimLost, Interrupted, Run, current_job, stopping
+from memorybase.privacy.policy import HandlingChanged
 
 logger = logging.getLogger(__name__)
 
@@ -64,8 +65,12 @@ def claim(job_id: str) -> Run | None:
 
 def _attempt(job_id: str) -> None:
     if run := claim(job_id):
-        with suppress(ClaimLost), _heartbeat(run):
-            _execute(run)
+        token = current_job.set(run.job)
+        try:
+            with suppress(ClaimLost), _heartbeat(run):
+                _execute(run)
+        finally:
+            current_job.reset(token)
 
 
 def _execute(run: Run) -> None:
@@ -75,6 +80,9 @@ def _execute(run: Run) -> None:
         raise
     except Interrupted:
         run.update(state=Job.State.QUEUED, claim=None, attempts=F("attempts") - 1)
+    except HandlingChanged:
+        run.update(state=Job.State.QUEUED, claim=None, attempts=F("attempts") - 1)
+        wake(run.job.id)
     except Problem as problem:
         run.fail(problem.body())
     except OperationalError as error:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Executor
+from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Message, Receive, Scope, Send
 
+from memorybase.access import actions, audit, visits
 from memorybase.api.authentication import admit
 from memorybase.api.failures import as_problem, headers_of
 from memorybase.api.reading import check_body_size
@@ -66,11 +68,12 @@ def _refusal(problem: Problem) -> JSONResponse:
     return JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, problem.status, headers_of(problem))
 
 
-def _as_a_request(work: Callable[..., T], *arguments: Any) -> T:
+def _as_a_request(visit: visits.Visit, work: Callable[..., T], *arguments: Any) -> T:
     """Does for the thread's database connection what Django does around each request."""
     close_old_connections()
     try:
-        return work(*arguments)
+        with visits.visiting(visit):
+            return work(*arguments)
     finally:
         close_old_connections()
 
@@ -82,21 +85,27 @@ class Door:
         self._threads = threads
         self._protocol: Any = None
 
-    async def _on_thread(self, work: Callable[..., T], *arguments: Any) -> T:
+    async def _on_thread(self, visit: visits.Visit, work: Callable[..., T], *arguments: Any) -> T:
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._threads, _as_a_request, work, *arguments)
+        return await loop.run_in_executor(self._threads, _as_a_request, visit, work, *arguments)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
+        visit = visits.Visit(
+            actions.Door.MCP, visits.address(request.client.host if request.client else None), PATHS[0]
+        )
+        on_thread = partial(self._on_thread, visit)
         try:
             _check_names(request.headers)
-            caller = await self._on_thread(admit, request.headers.get("authorization", ""))
+            caller = await on_thread(admit, request.headers.get("authorization", ""))
             body = await _read(request)
             # The SDK takes a second to import, which a server that nobody calls by MCP never pays.
-            self._protocol = self._protocol or await self._on_thread(import_module, "memorybase.mcp.protocol")
+            self._protocol = self._protocol or await on_thread(import_module, "memorybase.mcp.protocol")
         except ClientDisconnect:
             return
         except Exception as error:  # noqa: BLE001 (`as_problem` logs what it cannot name)
-            await _refusal(as_problem(error))(scope, receive, send)
+            problem = as_problem(error)
+            await on_thread(audit.record_refusal, problem)
+            await _refusal(problem)(scope, receive, send)
             return
-        await self._protocol.exchange(caller, self._on_thread, scope, _replaying(body, receive), send)
+        await self._protocol.exchange(caller, on_thread, scope, _replaying(body, receive), send)

@@ -10,6 +10,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
 from memorybase import __version__, limits
+from memorybase.access import audit
 from memorybase.access.caller import Caller
 from memorybase.api.failures import as_problem
 from memorybase.mcp import schemas, tools
@@ -48,6 +49,7 @@ def _call(caller: Caller, name: str, arguments: dict[str, Any]) -> types.CallToo
         answer = tools.call(caller, name, arguments)
     except Exception as error:  # noqa: BLE001 (`as_problem` logs what it cannot name)
         problem = as_problem(error)
+        audit.record_refusal(problem)
         text = f"{problem.code}: {problem.detail} {_ADVICE.get(problem.code, '')}".rstrip()
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
     text = json.dumps(answer, ensure_ascii=False)

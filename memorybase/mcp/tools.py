@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
+from memorybase.access import audit, visits
 from memorybase.access.caller import Caller
 from memorybase.access.models import Layer
 from memorybase.api.findings import describe_findings
@@ -72,13 +73,16 @@ def call(caller: Caller, name: str, arguments: Mapping[str, Any]) -> Mapping[str
     tool = _TOOLS.get(name)
     if tool is None:
         raise Problem(f"There is no such tool. The tools are {', '.join(_TOOLS)}.", code="unknown_tool")
+    visits.current().route = name
     base = caller.bound_base()
     caller.require(tool.permission)
     if not caller.layers.intersection(tool.layers):
         caller.require_layers(*tool.layers)
     # Some models fill every argument that they have no use for with null.
     given = parse(tool.arguments, {field: value for field, value in arguments.items() if value is not None})
-    return tool.run(caller, base, given)
+    with audit.disclosing():
+        answer: Mapping[str, Any] = caller.veiled(tool.run(caller, base, given))
+    return answer
 
 
 def _as(kind: type[I], given: Input, **more: object) -> I:

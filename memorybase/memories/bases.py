@@ -8,20 +8,37 @@ from django.db.models.functions import Coalesce
 from pydantic import AfterValidator, Field
 
 from memorybase import commits, limits
+from memorybase.access import audit
+from memorybase.access.actions import Action
 from memorybase.access.caller import Caller
-from memorybase.bases import changes
+from memorybase.access.models import AuditEntry
+from memorybase.bases import changes, erasures, scrubbing
 from memorybase.bases.models import Embedding, Memory, MemoryBase
 from memorybase.engine import catalogue
 from memorybase.engine.hosted import mirrors
 from memorybase.errors import Invalid
-from memorybase.inputs import Id, Input, Label, not_built, storable
+from memorybase.inputs import Id, Input, Label, storable
+from memorybase.jobs import queue
+from memorybase.jobs.models import Job
 from memorybase.memories.reembed import start_reembedding
-from memorybase.memories.strategies import DEFAULTS, Config, ListedStrategy, Retention, replace_strategies
+from memorybase.memories.retention import ClassRetention, OptionalClassRetention, OptionalRetention, Retention
+from memorybase.memories.strategies import DEFAULTS, Config, ListedStrategy, replace_strategies
 from memorybase.memories.templates import copied_settings, template_settings
-from memorybase.retrieval.cache import index
+from memorybase.privacy.policy import Handling
+from memorybase.retrieval.eviction import evict
 from strategies.templates import TEMPLATES
 
+# The job that applies `sensitive_data` to what a base holds already.
+PROTECT = "protect"
 _DELETE_BATCH = 5_000
+_SHOWN_IN_LOG = (
+    "status",
+    "embedding",
+    "sensitive_data",
+    "retention",
+    "retention_by_sensitivity",
+    "keep_expired",
+)
 
 
 def _known_profile(name: str) -> str:
@@ -49,8 +66,12 @@ class _BaseFields(Input):
         "english", description="english, fast, multilingual, or a profile that the operator added."
     )
     config: Config = Config()
-    sensitive_data: Annotated[None, not_built("Handling sensitive data")] = None
-    retention: Retention = None
+    sensitive_data: Annotated[Handling, Field(strict=False)] | None = Field(
+        None, description="encrypt by default. A change also applies to what is stored, in a job."
+    )
+    retention: OptionalRetention = Retention()
+    retention_by_sensitivity: OptionalClassRetention = ClassRetention()
+    keep_expired: bool = Field(False, description="Only hide a memory past its expires_at. Never delete it.")
 
 
 class BaseRequest(_BaseFields):
@@ -68,18 +89,55 @@ class BaseEdit(_BaseFields):
     name: Label = ""
 
 
+def apply_settings(base: MemoryBase, fields: dict[str, Any]) -> list[str]:
+    """Sets the base's own columns without saving them, and says which of them changed."""
+    columns = {name: value for name, value in fields.items() if name not in ("strategies", "config")}
+    columns |= fields["config"].model_dump() if "config" in fields else {}
+    columns |= {
+        name: fields[name].stored() for name in fields.keys() & {"retention", "retention_by_sensitivity"}
+    }
+    columns["description"] = columns.get("description", base.description) or ""
+    columns["sensitive_data"] = columns.get("sensitive_data") or base.sensitive_data
+    changed = sorted(name for name, value in columns.items() if getattr(base, name) != value)
+    vars(base).update(columns)
+    if base.is_hosted and base.sensitive_data == Handling.ENCRYPT_ALL:
+        fault = "mem0's service receives plain text, so a hosted base cannot use encrypt-all."
+        raise Invalid.field("sensitive_data", fault)
+    return changed
+
+
 def _save(base: MemoryBase, fields: dict[str, Any]) -> MemoryBase:
-    if "config" in fields:
-        fields = {**fields, **fields["config"].model_dump()}
-    for name in fields.keys() - {"strategies", "config", "retention"}:
-        setattr(base, name, fields[name])
-    base.description = base.description or ""
+    is_new, changed = base._state.adding, apply_settings(base, fields)
     base.save()
     if "strategies" in fields:
         replace_strategies(base, fields["strategies"])
     if "embedding" in fields:
         start_reembedding(base)
+    if is_new:
+        audit.record(Action.BASE_CREATE, base, detail=f"sensitive_data={base.sensitive_data}")
+    elif named := [*changed, *fields.keys() & {"strategies"}]:
+        detail = ", ".join(
+            f"{name}={getattr(base, name)}" if name in _SHOWN_IN_LOG else name for name in named
+        )
+        audit.record(Action.BASE_UPDATE, base, detail=detail)
+    if "sensitive_data" in changed and not is_new:
+        _start_protecting(base)
     return base
+
+
+def _unfinished() -> QuerySet[Job]:
+    return Job.objects.filter(kind=PROTECT).exclude(state=Job.State.SUCCEEDED)
+
+
+def protecting_job(base: MemoryBase) -> Job | None:
+    """The job that is applying `sensitive_data` to what is stored, or that stopped before it had."""
+    return _unfinished().filter(base=base).first()
+
+
+def _start_protecting(locked: MemoryBase) -> None:
+    # Without its row, an earlier job can commit no more, and the new one does all that it had left.
+    _unfinished().filter(base=locked).delete()
+    queue.enqueue(PROTECT, account_id=locked.account_id, base_id=locked.id, payload={})
 
 
 def _start_from(account_id: int, request: BaseRequest) -> dict[str, Any]:
@@ -119,16 +177,21 @@ def delete_base(base: MemoryBase) -> None:
             Memory.objects.filter(row__in=rows).only("row").delete()
         if locked.is_hosted:
             mirrors.retire(locked.id)
+        AuditEntry.objects.filter(base_id=base.id).exclude(session_id=None).update(session_id=None)
+        audit.record(Action.BASE_DELETE, locked)
+        erasures.finish(erasure := erasures.begin(base.id))
         locked.delete()
-    index.drop(base.id)
+        transaction.on_commit(lambda: scrubbing.scrub(scrubbing.IN_A_REQUEST))
+    evict(erasure)
 
 
 def with_counts(bases: QuerySet[MemoryBase]) -> QuerySet[Any]:
-    """Adds `memory_count`, the memories that a search can find, and fetches the strategies."""
+    """Adds `memory_count`, the memories that a search can find, and the id of a `protecting` job."""
     counts = Memory.objects.live().filter(base=OuterRef("id")).values("base").annotate(count=Count("*"))
-    return bases.annotate(memory_count=Coalesce(Subquery(counts.values("count")), 0)).prefetch_related(
-        "strategies"
-    )
+    return bases.annotate(
+        memory_count=Coalesce(Subquery(counts.values("count")), 0),
+        protecting=Subquery(_unfinished().filter(base=OuterRef("id")).values("id")[:1]),
+    ).prefetch_related("strategies")
 
 
 def unreadable_count(base: MemoryBase) -> int:

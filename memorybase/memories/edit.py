@@ -5,15 +5,18 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from pydantic import Field
 
-from memorybase.bases.models import Memory, MemoryBase, State, Versioned
+from memorybase.access import audit
+from memorybase.bases.models import Memory, MemoryBase, MemoryVersion, State
 from memorybase.errors import Conflict, Invalid, NotFound
 from memorybase.inputs import Content, Input, parse
 from memorybase.memories.models import Decision, Review
 from memorybase.memories.remember import Editable, with_same_keys
+from memorybase.memories.screening import screened_fields
 from memorybase.memories.writer import Writer, writing
+from memorybase.privacy.policy import screen
 
 _DELETE_BATCH = 2_000
 
@@ -25,7 +28,9 @@ class Edit(Editable):
 
 
 class Restore(Input):
-    version: Annotated[int, Field(ge=1, lt=2**31)]
+    version: Annotated[int, Field(ge=1, lt=2**31)] | None = Field(
+        None, description="By default the current one, which returns an archived memory to search."
+    )
 
 
 @dataclass(frozen=True)
@@ -52,8 +57,15 @@ def _apply(writer: Writer, memory: Memory, patch: Patch) -> Memory:
     return memory
 
 
+def _screened(base: MemoryBase, patch: Patch) -> Patch:
+    fields = {**patch.fields, **screened_fields(base, patch.fields)}
+    return Patch(patch.memory, fields, screen(base.sensitive_data, dict(patch.metadata), "metadata"))
+
+
 def patch_all(base: MemoryBase, patches: Sequence[Patch]) -> list[Memory]:
     """Makes all of the changes or none."""
+    patches = [_screened(base, patch) for patch in patches]
+    audit.concerns(patch.memory for patch in patches)
     texts = [patch.fields["content"] for patch in patches if "content" in patch.fields]
     with writing(base, texts) as writer:
         rows = {patch.memory.row for patch in patches}
@@ -93,14 +105,18 @@ def edit(base: MemoryBase, memory: Memory, change: Edit) -> Memory:
     return _revise(base, memory, change.given())
 
 
-def history(memory: Memory) -> list[Versioned]:
+def history(memory: Memory, among: Q | None = None) -> list[Memory | MemoryVersion]:
     """Every version, oldest first. The last is the memory as it is."""
-    return [*memory.versions.filter(version__lt=memory.version).order_by("version"), memory]
+    return [*memory.versions.filter(among or Q(), version__lt=memory.version).order_by("version"), memory]
 
 
-def restore(base: MemoryBase, memory: Memory, version: int) -> Memory:
+def restore(base: MemoryBase, memory: Memory, version: int | None, among: Q | None = None) -> Memory:
     """Makes a new, active version that says what `version` said."""
-    wanted = memory if version == memory.version else memory.versions.filter(version=version).first()
+    wanted = (
+        memory
+        if version in (None, memory.version)
+        else memory.versions.filter(among or Q(), version=version).first()
+    )
     if wanted is None:
         raise Invalid.field(
             "version", f"This memory has no version {version}. Its history lists those it has."
@@ -110,7 +126,7 @@ def restore(base: MemoryBase, memory: Memory, version: int) -> Memory:
 
 
 def bring_back(base: MemoryBase, memory: Memory) -> Memory:
-    """Returns a superseded memory to search. The one that replaced it stays there too."""
+    """Returns a superseded or archived memory to search. One that replaced it stays there too."""
     return _revise(base, memory, {"state": State.ACTIVE})
 
 

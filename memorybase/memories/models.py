@@ -4,6 +4,8 @@ from django.db import models
 
 from memorybase import limits
 from memorybase.bases.models import Memory, MemoryBase
+from memorybase.privacy.fields import UserTextField
+from memorybase.privacy.guarded import Guarded
 
 
 class Mark(models.Model):
@@ -49,3 +51,20 @@ class TokenUsage(models.Model):
 
     class Meta:
         indexes = [models.Index(fields=["base", "created_at"], name="token_usage_by_time")]
+
+
+class LoggedQuery(Guarded):
+    """What an agent searched for. `metrics` holds how it went, under the same `retrieval_id`."""
+
+    base = models.ForeignKey(MemoryBase, models.CASCADE, related_name="queries", db_index=False)
+    retrieval_id = models.UUIDField()
+    user_id = models.CharField(max_length=limits.LABEL, null=True)
+    agent_id = models.CharField(max_length=limits.LABEL, null=True)
+    created_at = models.DateTimeField()
+    text = UserTextField()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["base", "user_id"], name="query_by_user"),
+            models.Index(fields=["base", "created_at"], name="query_by_time"),
+        ]

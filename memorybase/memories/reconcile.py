@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
-from uuid import UUID
 
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef
 from django.utils import timezone
 
+from memorybase.bases.erasures import Fence
 from memorybase.bases.models import Memory, MemoryBase, State
 from memorybase.bases.shapes import plain_source
 from memorybase.engine.hosted import lease, mirrors, service
@@ -24,7 +24,9 @@ from memorybase.jobs import queue
 from memorybase.jobs.models import Job
 from memorybase.jobs.run import Run, handler
 from memorybase.memories.capture.marks import batches
+from memorybase.memories.edit import history
 from memorybase.memories.remember import Draft, build, put, with_same_keys
+from memorybase.memories.screening import screened_draft
 from memorybase.memories.writer import writing
 
 KIND = "reconcile"
@@ -44,7 +46,7 @@ class Tally:
     left_alone: int = 0
 
 
-def _draft(base_id: UUID, copy: Copy) -> Draft | None:
+def _draft(base: MemoryBase, copy: Copy) -> Draft | None:
     """None if we could not store it, cannot tell whose it is, or it may retell a memory that was deleted."""
     if copy.derived:
         return None
@@ -53,11 +55,11 @@ def _draft(base_id: UUID, copy: Copy) -> Draft | None:
         fields = {
             **{name: labels[name] for name in LABEL_NAMES if name in labels},
             "content": copy.text,
-            "user_id": user_of(base_id, copy.owner),
+            "user_id": user_of(base.id, copy.owner),
             "metadata": {k: v for k, v in copy.metadata.items() if k not in (MARKER, LABELS, STEP)},
             "created_at": copy.created_at,
         }
-        return parse(Draft, fields)
+        return screened_draft(base, parse(Draft, fields))
     return None
 
 
@@ -101,7 +103,7 @@ class _Pass:
     def _differs(self, copy: Copy, links: list[Link]) -> None:
         """Someone edited it there, or a write of ours that had timed out arrived after a later one."""
         try:
-            text = parse(Draft, {"content": copy.text}).content
+            text = screened_draft(self.base, parse(Draft, {"content": copy.text})).content
         except Invalid:
             text = None
         with writing(self.base, [text] if text else []) as writer:
@@ -110,7 +112,7 @@ class _Pass:
                 self._resend(links)
                 return
             memories = list(writer.base.memories.filter(row__in=rows))
-            versions = (v.content for memory in memories for v in [memory, *memory.versions.only("content")])
+            versions = (v.content for memory in memories for v in history(memory))
             if text is None or any(replace(copy, text=old).wording == copy.wording for old in versions):
                 self._resend(links)
                 return
@@ -130,12 +132,15 @@ class _Pass:
 
     def _adopt(self, copies: Sequence[Copy]) -> None:
         """Added there by someone else, or by us before the database was restored from a backup."""
-        drafts = [(copy, draft) for copy in copies if (draft := _draft(self.base.id, copy))]
+        drafts = [(copy, draft) for copy in copies if (draft := _draft(self.base, copy))]
         self.tally.left_alone += len(copies) - len(drafts)
         if not drafts:
             return
         with writing(self.base, [draft.content for _, draft in drafts]) as writer:
             for copy, draft in drafts:
+                if Fence(self.base.id, since=draft.created_at).bars(draft):
+                    self.strays.append(copy.id)
+                    continue
                 memory = build(self.base, draft, source=plain_source("mem0"))
                 if copy.marker and STEP not in copy.metadata:
                     memory.id = (

@@ -10,12 +10,14 @@ from django.utils import timezone
 from pydantic import Field
 
 from memorybase import limits
+from memorybase.access import audit
 from memorybase.bases.digests import stamp
 from memorybase.bases.filters import TypeChoice
 from memorybase.bases.models import Memory, MemoryBase, MemoryType, State, expires_sooner
 from memorybase.bases.shapes import plain_source
 from memorybase.errors import Conflict
 from memorybase.inputs import Content, Input, Label, Metadata, Scoped, Share, Tags, Time
+from memorybase.memories.screening import screened_draft
 from memorybase.memories.writer import Writer, writing
 
 KeyInScope = tuple[str | None, str | None, str | None]
@@ -69,6 +71,9 @@ def remember(
 
     With `by_session`, content is known only if the same session holds it.
     """
+    path = "memories.{}." if len(drafts) > 1 else ""
+    drafts = [screened_draft(base, draft, path.format(at)) for at, draft in enumerate(drafts)]
+    audit.concerns(drafts)
     memories = [build(base, draft, source=plain_source(source)) for draft in drafts]
     with writing(base, [draft.content for draft in drafts]) as writer:
         return put(writer, memories, by_session=by_session)
@@ -86,7 +91,7 @@ def with_same_keys(base: MemoryBase, memories: Sequence[Memory]) -> list[Memory]
     users = {user for _, user, _ in wanted}
     found = [
         *keyed.filter(user_id__in=users - {None}),
-        *(keyed.filter(user_id=None) if None in users else []),
+        *(keyed.filter(user_id=None) if None in users else keyed.none()),
     ]
     return [memory for memory in found if key_in_scope(memory) in wanted]
 

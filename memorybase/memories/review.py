@@ -6,8 +6,10 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from pydantic import Field
 
+from memorybase.access import audit
+from memorybase.access.actions import Action
 from memorybase.access.caller import Caller, one
-from memorybase.bases.models import MemoryBase, State
+from memorybase.bases.models import MemoryBase, State, cleared_for
 from memorybase.errors import Conflict
 from memorybase.inputs import Input
 from memorybase.memories.models import Decision, Review
@@ -29,7 +31,8 @@ def _is_open() -> Q:
 def reviews(caller: Caller, base: MemoryBase) -> QuerySet[Review]:
     """Open or not. A bound key sees only those of its own user or agent."""
     own = {f"new__{name}": bound for name, bound in caller.scope.items()}
-    return Review.objects.filter(base=base, **own).select_related("old", "new")
+    cleared = [cleared_for(caller.max_sensitivity, f"{side}__") for side in ("old", "new")]
+    return Review.objects.filter(*cleared, base=base, **own).select_related("old", "new")
 
 
 def open_reviews(caller: Caller, base: MemoryBase) -> QuerySet[Review]:
@@ -50,4 +53,11 @@ def decide(base: MemoryBase, review: Review, decision: Decision) -> Review:
             writer.amend(other, {"state": State.SUPERSEDED, "superseded_by": kept.id})
         review.decision = decision
         review.save(update_fields=["decision"])
+        audit.record(
+            Action.REVIEW_DECIDE,
+            base,
+            targets=[review.old.id, review.new.id],
+            scopes=[review.new],
+            detail=decision,
+        )
     return review

@@ -1,10 +1,13 @@
 """Search, and the log of agents' attempts that the recall rate is made from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import Annotated, Self
 from uuid import UUID
 
+from django.db import connection
 from django.db.models import Q
 from django.utils import timezone
 from pydantic import AfterValidator, Field, model_validator
@@ -12,12 +15,15 @@ from pydantic import AfterValidator, Field, model_validator
 from memorybase import limits
 from memorybase.access.caller import Caller
 from memorybase.bases.filters import SearchFilters
-from memorybase.bases.models import MemoryBase
+from memorybase.bases.models import Memory, MemoryBase
 from memorybase.engine import engine_for
 from memorybase.errors import Forbidden, Invalid, NotFound, Unavailable
 from memorybase.inputs import ResultCount, Scoped, Share, filled
+from memorybase.memories.models import LoggedQuery
 from memorybase.memories.remember import require_active
-from memorybase.prepared import assign, fetch, unsynced_transaction
+from memorybase.prepared import assign, fetch, insert, unsynced_transaction
+from memorybase.privacy.guarded import guard
+from memorybase.privacy.policy import cleaned
 from memorybase.retrieval.query import Cutoff, Found, Query
 from memorybase.retrieval.stored import ProfileChanged
 from metrics.recall import log_attempt
@@ -56,7 +62,8 @@ class Answer:
 def _query(base: MemoryBase, request: SearchRequest, *, condition: Q | None = None) -> Query:
     cutoff = partial(Cutoff.of, limit=request.limit, threshold=request.threshold)
     return Query(
-        text=request.query,
+        # The encoder may be an outside service, and a hosted base's search is one.
+        text=cleaned(base.sensitive_data, request.query),
         cutoff=cutoff(base),
         strategy_cutoffs={
             strategy.id: cutoff(strategy) for strategy in fetch(MemoryStrategy, "base_id", base.id)
@@ -93,19 +100,45 @@ def recall(caller: Caller, base: MemoryBase, request: SearchRequest, *, conditio
     require_active(base)
     found = None
     try:
-        found = search(base, request, condition=condition)
+        found = search(base, request, condition=caller.cleared & (condition or Q()))
     finally:
-        retrieval_id = _log(base, found)
+        retrieval_id = _log(base, request, found)
     forgot_user = not (found.hits or request.user_id or request.all_users)
     return Answer(found, retrieval_id, _NO_USER_HINT if forgot_user else None)
 
 
-def _log(base: MemoryBase, found: Found | None) -> UUID:
-    now = timezone.now()
+def count_recalled(memories: Sequence[Memory], now: datetime) -> None:
+    """No change is logged, since the index holds neither figure."""
+    if memories:
+        with connection.cursor() as cursor:
+            cursor.execute(
+                f'UPDATE "{Memory._meta.db_table}" '
+                "SET recall_count = recall_count + 1, last_recalled_at = %s "
+                f'WHERE "row" IN ({", ".join(["%s"] * len(memories))})',
+                [connection.ops.adapt_datetimefield_value(now), *(memory.row for memory in memories)],
+            )
+
+
+def _log(base: MemoryBase, request: SearchRequest, found: Found | None) -> UUID:
+    now, hits = timezone.now(), found.hits if found else []
+    query = LoggedQuery(
+        base_id=base.id,
+        user_id=request.user_id,
+        agent_id=request.agent_id,
+        created_at=now,
+        text=cleaned(base.sensitive_data, request.query),
+    )
+    guard([query], base.sensitive_data)
     with unsynced_transaction():
         if not assign(base, "last_used_at", now):
             raise NotFound("The base was deleted.")
-        if found is None:
-            return log_attempt(base.id, at=now, best_score=None, failed=True)
-        best_score = found.hits[0].score if found.hits else None
-        return log_attempt(base.id, at=now, best_score=best_score, empty_scope=not found.searched)
+        query.retrieval_id = log_attempt(
+            base.id,
+            at=now,
+            best_score=hits[0].score if hits else None,
+            empty_scope=found is not None and not found.searched,
+            failed=found is None,
+        )
+        insert(query)
+        count_recalled([hit.memory for hit in hits], now)
+    return query.retrieval_id

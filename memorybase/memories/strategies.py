@@ -7,15 +7,17 @@ from django.db import transaction
 from pydantic import AfterValidator, Field
 
 from memorybase import commits, limits
+from memorybase.access import audit
+from memorybase.access.actions import Action
 from memorybase.access.caller import one
 from memorybase.bases import changes
 from memorybase.bases.models import MemoryBase
 from memorybase.errors import Invalid
-from memorybase.inputs import Id, Input, ResultCount, Share, not_built, storable
+from memorybase.inputs import Id, Input, ResultCount, Share, storable
+from memorybase.memories.retention import OptionalRetention, Retention
 from strategies.models import DEFAULT_MAX_MEMORIES, DEFAULT_THRESHOLD, MemoryStrategy, StrategyType
 
 Prompt = Annotated[str, Field(max_length=limits.PROMPT), AfterValidator(storable)]
-Retention = Annotated[dict[str, Any] | None, not_built("Retention")]
 StrategyChoice = Annotated[StrategyType, Field(strict=False)]
 
 
@@ -29,7 +31,7 @@ class StrategyRequest(Input):
     prompt: Prompt | None = Field(None, description="Required for custom-prompt, and allowed only there.")
     enabled: bool = True
     config: Config = Config()
-    retention: Retention = None
+    retention: OptionalRetention = Field(Retention(), description="For its memories, in place of the base's.")
 
 
 class StrategyEdit(StrategyRequest):
@@ -51,7 +53,9 @@ DEFAULTS = [
 def _save(strategy: MemoryStrategy, fields: dict[str, Any], *, path: str = "") -> MemoryStrategy:
     if "config" in fields:
         fields = {**fields, **fields["config"].model_dump()}
-    for name in fields.keys() - {"id", "config", "retention"}:
+    if "retention" in fields:
+        fields = {**fields, "retention": fields["retention"].stored()}
+    for name in fields.keys() - {"id", "config"}:
         setattr(strategy, name, fields[name])
     has_prompt = bool(strategy.prompt and strategy.prompt.strip())
     if strategy.type == StrategyType.CUSTOM_PROMPT:
@@ -69,11 +73,14 @@ def _save(strategy: MemoryStrategy, fields: dict[str, Any], *, path: str = "") -
 
 @commits.atomic()
 def add_strategy(base: MemoryBase, request: StrategyRequest) -> MemoryStrategy:
-    return _save(MemoryStrategy(base=changes.lock(base)), dict(request))
+    strategy = _save(MemoryStrategy(base=changes.lock(base)), dict(request))
+    audit.record(Action.STRATEGY_CREATE, base, targets=[strategy.id], detail=strategy.type)
+    return strategy
 
 
 @transaction.atomic
 def edit_strategy(base: MemoryBase, strategy: MemoryStrategy, edit: StrategyEdit) -> MemoryStrategy:
+    audit.record(Action.STRATEGY_UPDATE, base, targets=[strategy.id], detail=", ".join(sorted(edit.given())))
     return _save(one(changes.lock(base).strategies.all(), "strategy", id=strategy.id), edit.given())
 
 
@@ -81,6 +88,7 @@ def edit_strategy(base: MemoryBase, strategy: MemoryStrategy, edit: StrategyEdit
 def delete_strategy(base: MemoryBase, strategy: MemoryStrategy) -> None:
     """Its memories stay, and the base's config governs them from now on."""
     changes.lock(base).strategies.filter(id=strategy.id).delete()
+    audit.record(Action.STRATEGY_DELETE, base, targets=[strategy.id], detail=strategy.type)
 
 
 def replace_strategies(locked: MemoryBase, requests: Sequence[ListedStrategy]) -> None:

@@ -1,5 +1,6 @@
 """The one way that memories change: embed first, then a short transaction under the base's lock."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,12 +10,15 @@ from django.db.models import Q
 from django.utils import timezone
 
 from memorybase import commits
+from memorybase.access import audit
+from memorybase.access.actions import Action
 from memorybase.bases import changes
 from memorybase.bases.digests import stamp
 from memorybase.bases.models import VERSIONED_FIELDS, Embedding, Memory, MemoryBase, MemoryVersion, State
 from memorybase.engine import catalogue, engine_for
 from memorybase.engine.hosted import mirrors
 from memorybase.memories.models import Review
+from memorybase.privacy.policy import require_same
 from memorybase.retrieval import stored
 from memorybase.retrieval.transformer import Floats
 
@@ -59,12 +63,18 @@ class Writer:
         self.base = base
         self.embedded = embedded
         self.changed: set[int] = set()
+        self.deeds: defaultdict[Action, list[Memory]] = defaultdict(list)
+
+    def note(self, action: Action, memories: Sequence[Memory]) -> None:
+        self.changed.update(memory.row for memory in memories)
+        if memories:
+            self.deeds[action] += memories
 
     def insert(self, memories: Sequence[Memory]) -> None:
         """The memories must be stamped, as `remember.build` leaves them."""
         Memory.objects.bulk_create(memories)
         self.embedded.store(memories)
-        self.changed.update(memory.row for memory in memories)
+        self.note(Action.MEMORY_CREATE, memories)
 
     def revise(self, memory: Memory, fields: Mapping[str, Any]) -> None:
         """Makes a new version of `memory`, which must have been read under this lock."""
@@ -90,11 +100,13 @@ class Writer:
         for name, value in fields.items():
             setattr(memory, name, value)
         stamp(memory).save()
-        self.changed.add(memory.row)
+        self.note(Action.MEMORY_UPDATE, [memory])
 
-    def delete(self, rows: Sequence[int]) -> None:
-        Memory.objects.filter(base=self.base, row__in=rows).only("row").delete()
-        self.changed.update(rows)
+    def delete(self, rows: Sequence[int]) -> dict[str, int]:
+        """Counts what went, by model."""
+        memories = Memory.objects.filter(base=self.base, row__in=rows)
+        self.note(Action.MEMORY_DELETE, list(memories.only("id", "user_id", "agent_id")))
+        return memories.only("row").delete()[1]
 
 
 @contextmanager
@@ -114,8 +126,12 @@ def writing(
             # Re-embedding may have ended meanwhile, and a base never mixes the vectors of two models.
             if locked.active_embedding != embedded.profile:
                 continue
+            if embedded.vectors:
+                require_same(base.sensitive_data, locked.sensitive_data)
             writer = Writer(locked, embedded)
             yield writer
+            for action, memories in writer.deeds.items():
+                audit.record(action, locked, targets=dict.fromkeys(m.id for m in memories), scopes=memories)
             if writer.changed:
                 changes.record(locked, writer.changed)
                 if locked.is_hosted:

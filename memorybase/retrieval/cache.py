@@ -26,6 +26,13 @@ class Part(Hashable, Protocol):
     @property
     def base_id(self) -> UUID: ...
 
+    @property
+    def user_id(self) -> str | None: ...
+
+    @property
+    def everyone(self) -> bool:
+        """Whether it holds the rows of every user."""
+
     def is_stale(self, segment: Segment, revision: int) -> bool:
         """Whether to start again from an empty segment."""
 

@@ -148,6 +148,10 @@ def _split(token: str) -> tuple[Keyword, ...]:
 _split_cached = lru_cache(maxsize=50_000)(_split)
 
 
+def forget_words() -> None:
+    _split_cached.cache_clear()
+
+
 def _tokens(folded: str) -> list[str]:
     return (_ASCII_TOKEN if folded.isascii() else _TOKEN).findall(folded)
 

@@ -9,10 +9,12 @@ from django.db.models import F
 from pydantic import AfterValidator, Field
 
 from memorybase import limits
+from memorybase.access import audit
+from memorybase.access.actions import Action
 from memorybase.bases import changes
 from memorybase.bases.models import MemoryBase
 from memorybase.errors import Invalid, Problem, TooLarge
-from memorybase.inputs import Input, Label, Seconds, storable
+from memorybase.inputs import Input, Label, Scoped, Seconds, storable
 from memorybase.sessions import models
 from memorybase.sessions.models import AgentProfile, Interaction, Item, Session, ToolHabit
 from strategies.models import Policy
@@ -102,6 +104,7 @@ def save_profile(base: MemoryBase, agent_id: str, request: ProfileRequest) -> Ag
         fields["transfer_policy"] = None
     profile, _ = changes.lock(base).agents.update_or_create(agent_id=agent_id, defaults=fields)
     _reschedule(base, agent_id, profile.idle_timeout)
+    audit.record(Action.AGENT_UPDATE, base, scopes=[profile])
     return profile
 
 
@@ -112,3 +115,4 @@ def delete_profile(base: MemoryBase, agent_id: str) -> None:
     for kind in (Item, Interaction, ToolHabit):
         kind.objects.filter(base=base, agent_id=agent_id, session=None).delete()
     _reschedule(base, agent_id, models.IDLE_TIMEOUT)
+    audit.record(Action.AGENT_DELETE, base, scopes=[Scoped(agent_id=agent_id)])

@@ -10,7 +10,14 @@ from memorybase.memories.search import SearchRequest, recall
 from memorybase.retrieval.query import Hit
 from memorybase.sessions import budget
 from memorybase.sessions.agents import profile_of
-from memorybase.sessions.context import ContextRequest, assembled, long_term, preferences_of, weightiest
+from memorybase.sessions.context import (
+    ContextRequest,
+    assembled,
+    hand_over,
+    long_term,
+    preferences_of,
+    weightiest,
+)
 
 
 class BriefingRequest(ContextRequest, Scoped):
@@ -31,7 +38,7 @@ def _recalled(caller: Caller, base: MemoryBase, request: BriefingRequest) -> lis
     if request.query and limit:
         search = SearchRequest(query=request.query, limit=limit, user_id=user_id, agent_id=agent_id)
         return recall(caller, base, search).found.hits
-    others = weightiest(base, user_id, agent_id).exclude(
+    others = weightiest(base, user_id, agent_id, caller.cleared).exclude(
         type__in=[MemoryType.USER_PREFERENCE, MemoryType.TURN]
     )
     return [Hit(memory, memory.importance) for memory in others[:limit]]
@@ -41,14 +48,16 @@ def brief(caller: Caller, base: MemoryBase, request: BriefingRequest) -> Briefin
     """The preferences, and what the query finds. With no query, the most important memories instead."""
     require_active(base)
     request = caller.held(request)
-    preferences = preferences_of(base, request.user_id, request.agent_id)
-    pieces = kept = list(long_term(_recalled(caller, base, request), preferences))
+    preferences = preferences_of(base, request.user_id, request.agent_id, caller.cleared)
+    hits = _recalled(caller, base, request)
+    pieces = kept = list(long_term(hits, preferences))
     if request.max_tokens:
         kept = budget.fitting(pieces, request.max_tokens - budget.tokens(assembled("", [], [])))
     messages = assembled("", kept, [])
+    hand_over(kept, {hit.memory.row for hit in hits} if request.query else set())
     return Briefing(
         text=messages[0]["content"].lstrip(),
-        memories=[piece.subject for piece in kept if isinstance(piece.subject, Memory)],
+        memories=[row for piece in kept for row in piece.rows if isinstance(row, Memory)],
         tokens=budget.tokens(messages) if kept else 0,
         dropped=len(pieces) - len(kept),
     )

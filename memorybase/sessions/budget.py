@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from memorybase.privacy.guarded import Guarded
 from memorybase.sessions import fencing
 from memorybase.sessions.window import ChatMessage
 
@@ -44,8 +45,8 @@ class Piece:
     section: str = ""
     entry: str = ""
     messages: Sequence[ChatMessage] = ()
-    # What it shows, for the answer to list.
-    subject: object = None
+    # What it shows, for the answer to list and the audit log to name.
+    rows: Sequence[Guarded] = ()
 
 
 def fitting(pieces: Sequence[Piece], spare_tokens: int) -> list[Piece]:

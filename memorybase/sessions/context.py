@@ -1,12 +1,13 @@
 """The prompt for an agent's next call, from all three layers."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Annotated
 
 import numpy as np
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
+from django.utils import timezone
 from pydantic import Field
 
 from memorybase import limits
@@ -17,7 +18,10 @@ from memorybase.engine import hosted
 from memorybase.errors import Invalid
 from memorybase.inputs import Input
 from memorybase.memories.remember import require_active
-from memorybase.memories.search import QueryText, SearchRequest, recall, search
+from memorybase.memories.search import QueryText, SearchRequest, count_recalled, recall, search
+from memorybase.prepared import unsynced_transaction
+from memorybase.privacy import disclosure
+from memorybase.privacy.guarded import Guarded
 from memorybase.retrieval.query import Cutoff, Hit
 from memorybase.retrieval.segment import Ints
 from memorybase.sessions import budget, fencing
@@ -65,6 +69,12 @@ class _Sources:
     base: MemoryBase
     session: Session
     caller: Caller | None
+    # The rows of the memories that a logged look-up has counted as recalled.
+    counted: set[int] = field(default_factory=set)
+
+    @property
+    def cleared(self) -> Q:
+        return self.caller.cleared if self.caller else Q()
 
     def has(self, layer: str) -> bool:
         return self.caller is None or layer in self.caller.layers
@@ -77,8 +87,10 @@ class _Sources:
         user_id, agent_id = self.session.user_id, self.session.agent_id
         request = SearchRequest(query=query, limit=limit, user_id=user_id, agent_id=agent_id)
         if counts and self.caller:
-            return recall(self.caller, self.base, request).found.hits
-        return search(self.base, request).hits
+            hits = recall(self.caller, self.base, request).found.hits
+            self.counted.update(hit.memory.row for hit in hits)
+            return hits
+        return search(self.base, request, condition=self.cleared).hits
 
     def memories(self, latest: str | None, limit: int, *, asked: bool) -> list[Hit]:
         """The first message is looked up afresh each time, so that a deleted memory never lingers."""
@@ -99,21 +111,32 @@ class _Sources:
     def preferences(self) -> list[Memory]:
         if self.session.user_id is None:
             return []
-        return preferences_of(self.base, self.session.user_id, self.session.agent_id)
+        return preferences_of(self.base, self.session.user_id, self.session.agent_id, self.cleared)
 
 
-def weightiest(base: MemoryBase, user_id: str | None, agent_id: str | None) -> QuerySet[Memory]:
+def weightiest(base: MemoryBase, user_id: str | None, agent_id: str | None, among: Q) -> QuerySet[Memory]:
     """One user's own memories, or the shared ones, that an agent sees. The most important come first."""
-    own = Memory.objects.live().filter(base=base, user_id=user_id).seen_by_agent(agent_id)
+    own = Memory.objects.live().filter(among, base=base, user_id=user_id).seen_by_agent(agent_id)
     return own.order_by("-importance", "-created_at")
 
 
-def preferences_of(base: MemoryBase, user_id: str | None, agent_id: str | None) -> list[Memory]:
-    return list(weightiest(base, user_id, agent_id).filter(type=MemoryType.USER_PREFERENCE)[:_PREFERENCES])
+def preferences_of(base: MemoryBase, user_id: str | None, agent_id: str | None, among: Q) -> list[Memory]:
+    return list(
+        weightiest(base, user_id, agent_id, among).filter(type=MemoryType.USER_PREFERENCE)[:_PREFERENCES]
+    )
 
 
-def _noted(section: str, text: str, usefulness: float, subject: object = None) -> Piece:
-    return Piece(usefulness, section, fencing.entry(text), subject=subject)
+def _noted(section: str, text: str, usefulness: float, row: Guarded) -> Piece:
+    return Piece(usefulness, section, fencing.entry(text), rows=[row])
+
+
+def hand_over(pieces: Sequence[Piece], counted: set[int]) -> None:
+    """An agent is given these. Their memories count as recalled, unless a look-up has `counted` them."""
+    rows = [row for piece in pieces for row in piece.rows]
+    disclosure.shown(*rows)
+    if memories := [row for row in rows if isinstance(row, Memory) and row.row not in counted]:
+        with unsynced_transaction():
+            count_recalled(memories, timezone.now())
 
 
 def long_term(hits: Sequence[Hit], preferences: Sequence[Memory]) -> Iterator[Piece]:
@@ -132,18 +155,22 @@ def _older(session: Session, question: Question, numbers: Ints) -> Iterator[Piec
     found = find_messages(session, question, among=numbers)
     for message, score in sorted(found, key=lambda pair: pair[0].number):
         text = f"{message.name or message.role}: {fencing.shortened(searchable(message), _QUOTED)}"
-        yield _noted("earlier_in_this_session", text, 0.7 * score.value + message.priority - PRIORITY)
+        yield _noted(
+            "earlier_in_this_session", text, 0.7 * score.value + message.priority - PRIORITY, message
+        )
 
 
 def _working(session: Session) -> Iterator[Piece]:
     for position, interaction in enumerate(
         reversed(interactions_of(session).order_by("-id")[:_INTERACTIONS])
     ):
-        yield _noted("past_interactions", interaction.summary, 0.2 + position * _LATER)
-    for field, group in groupby(notes(session), key=lambda note: note[0]):
-        lines = [f"{field}: {fencing.shortened(line, _QUOTED)}" for _, line in group]
-        for position, text in enumerate(lines[-_REASONING_STEPS:] if field == "reasoning" else lines):
-            yield _noted("working_memory", text, _USEFULNESS_OF_NOTES.get(field, 0.4 + position * _LATER))
+        yield _noted("past_interactions", interaction.summary, 0.2 + position * _LATER, interaction)
+    for name, group in groupby(notes(session), key=lambda note: note[0]):
+        lines = [f"{name}: {fencing.shortened(line, _QUOTED)}" for _, line in group]
+        for position, text in enumerate(lines[-_REASONING_STEPS:] if name == "reasoning" else lines):
+            yield _noted(
+                "working_memory", text, _USEFULNESS_OF_NOTES.get(name, 0.4 + position * _LATER), session
+            )
 
 
 def _recent(exchanges: Sequence[Exchange], matches: dict[int, float]) -> Iterator[Piece]:
@@ -154,7 +181,7 @@ def _recent(exchanges: Sequence[Exchange], matches: dict[int, float]) -> Iterato
         match = max(matches.get(message.number, 0) for message in exchange.members)
         priority = max((m.priority for m in exchange.members if m.priority != PRIORITY), default=PRIORITY)
         usefulness = 0.2 + 0.8 * max(recency, match) + 2 * (priority - PRIORITY)
-        yield Piece(usefulness, messages=exchange.chat(latest=False))
+        yield Piece(usefulness, messages=exchange.chat(latest=False), rows=exchange.members)
 
 
 def _conversation(
@@ -181,8 +208,11 @@ def _instructions(session: Session) -> tuple[str, int]:
     An agent that opens with a system message of its own must not lose it to the window or the budget.
     """
     opening = live_messages(session).filter(number=1, role__in=("system", "developer")).first()
+    if session.system_prompt != SYSTEM_PROMPT:
+        disclosure.shown(session)
     if opening is None:
         return session.system_prompt, 1
+    disclosure.shown(opening)
     chosen = "" if session.system_prompt in (SYSTEM_PROMPT, opening.content) else session.system_prompt
     return "\n\n".join(filter(None, [chosen, opening.content])), 2
 
@@ -223,7 +253,10 @@ def _context(sources: _Sources, request: ContextRequest) -> Context:
         *(_working(session) if sources.has(Layer.EPHEMERAL) else []),
     ]
     kept = budget.fitting(pieces, request.max_tokens - least) if request.max_tokens else pieces
-    messages, shown = assembled(prompt, kept, latest), {piece.subject for piece in kept}
+    messages, shown = assembled(prompt, kept, latest), {row for piece in kept for row in piece.rows if row.pk}
+    disclosure.shown(*(exchanges[-1].members if exchanges else []))
+    if sources.caller:
+        hand_over(kept, sources.counted)
     return Context(
         messages=messages,
         memories=[hit for hit in hits if hit.memory in shown],

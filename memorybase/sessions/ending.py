@@ -8,6 +8,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from memorybase import commits, limits
+from memorybase.access.actions import Action
 from memorybase.access.caller import Caller
 from memorybase.access.models import Layer
 from memorybase.bases import changes
@@ -18,7 +19,7 @@ from memorybase.jobs.models import Job
 from memorybase.memories.capture import TransferRequest, start_capture
 from memorybase.memories.remember import require_active
 from memorybase.sessions.agents import named_policy, policy_of, profile_of
-from memorybase.sessions.lifecycle import session_of
+from memorybase.sessions.lifecycle import record, session_of
 from memorybase.sessions.lookup import drop_messages
 from memorybase.sessions.models import Interaction, Item, Lifetime, Session, SessionMessage, ToolHabit
 from memorybase.sessions.saving import saved_in
@@ -109,6 +110,7 @@ def _close(base: MemoryBase, session: Session, state: str) -> Job:
         drop_items(session, Lifetime.TASK, Lifetime.SESSION)
     session.state, session.idle_at = state, None
     session.save()
+    record(Action.SESSION_END, base, session)
     return job
 
 

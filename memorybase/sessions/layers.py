@@ -16,6 +16,7 @@ from memorybase.inputs import Label
 from memorybase.memories.remember import require_active
 from memorybase.memories.search import Answer, SearchRequest, recall
 from memorybase.memories.writer import embed
+from memorybase.privacy.guarded import Guarded
 from memorybase.retrieval.query import Cutoff
 from memorybase.retrieval.segment import Entry, Segment
 from memorybase.retrieval.terms import terms
@@ -40,6 +41,7 @@ class Note:
 
     field: str
     content: str
+    row: Guarded
     key: str | None = None
 
 
@@ -57,8 +59,8 @@ def _notes(session: Session, query: str) -> list[Note]:
     """If there are too many, those that share the most words with the query."""
     items = items_of(session).order_by("-id")[:_ITEMS_READ].iterator(chunk_size=_NOTES_EMBEDDED)
     everything = chain(
-        (Note(field, line) for field, line in notes(session)),
-        (Note("storage", f"{item.key}: {as_text(item.value)}", item.key) for item in items),
+        (Note(field, line, session) for field, line in notes(session)),
+        (Note("storage", f"{item.key}: {as_text(item.value)}", item, item.key) for item in items),
     )
     wanted = set(terms(query))
     return nlargest(

@@ -13,6 +13,8 @@ from django.utils import timezone
 from pydantic import AfterValidator, Field
 
 from memorybase import commits
+from memorybase.access import audit
+from memorybase.access.actions import Action
 from memorybase.access.caller import Caller, one
 from memorybase.access.models import Layer
 from memorybase.bases import changes
@@ -20,6 +22,7 @@ from memorybase.bases.models import MemoryBase
 from memorybase.errors import Conflict, NotFound
 from memorybase.inputs import Label, Scoped
 from memorybase.memories.remember import require_active
+from memorybase.privacy.policy import require_same
 from memorybase.sessions.agents import PolicyChoice, profile_of
 from memorybase.sessions.lookup import drop_messages
 from memorybase.sessions.models import Session
@@ -57,6 +60,10 @@ def require_scope(session: Session, request: Scoped) -> None:
             raise Conflict(detail, code="session_scope")
 
 
+def record(action: Action, base: MemoryBase, session: Session) -> None:
+    audit.record(action, base, session_id=session.id, scopes=[session])
+
+
 def _touch(caller: Caller, session: Session) -> None:
     timeout = profile_of(session.base_id, session.agent_id).idle_timeout
     session.state, session.last_activity_at = Session.State.ACTIVE, timezone.now()
@@ -81,7 +88,9 @@ def start(caller: Caller, base: MemoryBase, request: SessionRequest) -> Session:
         raise Conflict(
             "A session has this id already. Append to it, or use another id.", code="session_exists"
         )
-    return _create(caller, base, caller.held(request))
+    session = _create(caller, base, caller.held(request))
+    record(Action.SESSION_WRITE, base, session)
+    return session
 
 
 @contextmanager
@@ -91,7 +100,7 @@ def changing(
     """The session under its base's lock, saved afterwards. Any change reopens an idle one."""
     require_active(base)
     with commits.atomic():
-        changes.lock(base)
+        require_same(base.sensitive_data, changes.lock(base).sensitive_data)
         try:
             session = session_of(caller, base, session_id)
         except NotFound:
@@ -104,6 +113,7 @@ def changing(
             raise Conflict("The session has been ended. Start another.", code="session_ended")
         yield session
         _touch(caller, session)
+        record(Action.SESSION_WRITE, base, session)
 
 
 @contextmanager
@@ -114,11 +124,13 @@ def clearing(caller: Caller, base: MemoryBase, session_id: str) -> Iterator[Sess
         session = session_of(caller, base, session_id)
         yield session
         session.save()
+        record(Action.SESSION_CLEAR, base, session)
 
 
 @transaction.atomic
 def delete_session(base: MemoryBase, session: Session) -> None:
     """Nothing more is transferred. What it has left in long-term memory stays."""
     changes.lock(base)
+    record(Action.SESSION_DELETE, base, session)
     drop_messages(session)
     session.delete()

@@ -14,6 +14,7 @@ from memorybase.bases import changes
 from memorybase.bases.models import MemoryBase
 from memorybase.engine import catalogue
 from memorybase.memories.writer import Embedded, embed
+from memorybase.privacy.policy import cleaned
 from memorybase.retrieval import stored
 from memorybase.retrieval.cache import index
 from memorybase.retrieval.candidates import Candidates, Probe, gather
@@ -46,7 +47,7 @@ def vectors_of(messages: Sequence[SessionMessage], embedded: Embedded) -> list[M
     ]
 
 
-def _renew(base: MemoryBase, messages: Sequence[SessionMessage]) -> None:
+def renew_vectors(base: MemoryBase, messages: Sequence[SessionMessage]) -> None:
     """Gives the messages vectors of the base's profile, in place of those that they have."""
     renewed = vectors_of(messages, embed_messages(base, messages))
     with transaction.atomic():
@@ -65,7 +66,7 @@ def _outdated(base: MemoryBase) -> QuerySet[SessionMessage]:
 def reembed_messages(base: MemoryBase, pulse: Callable[[], None]) -> None:
     after = 0
     while batch := list(_outdated(base).filter(id__gt=after).order_by("id")[:50]):
-        _renew(base, batch)
+        renew_vectors(base, batch)
         after = batch[-1].id
         pulse()
 
@@ -96,6 +97,8 @@ class _Transcript:
     base_id: UUID
     profile: str
     row: int
+    user_id: str | None
+    everyone = False
 
     def is_stale(self, segment: Segment, revision: int) -> bool:
         return False
@@ -107,7 +110,7 @@ class _Transcript:
             batch = messages.filter(number__gt=after, number__lte=last, embedding__isnull=False)
             # The base changed its profile, and the job has not come to this session yet.
             if outdated := [message for message in batch if message.embedding.profile != self.profile]:
-                _renew(MemoryBase(id=self.base_id, active_embedding=self.profile), outdated)
+                renew_vectors(MemoryBase(id=self.base_id, active_embedding=self.profile), outdated)
                 batch = batch.all()
             segment.add([_entry(message) for message in batch if message.embedding.profile == self.profile])
             segment.revision = last
@@ -130,7 +133,7 @@ class Question:
 
     @classmethod
     def of(cls, base: MemoryBase, text: str, cutoff: Cutoff, *, rerank: bool = False) -> "Question":
-        profile = catalogue.profile(base.active_embedding)
+        profile, text = catalogue.profile(base.active_embedding), cleaned(base.sensitive_data, text)
         probe = profile.probe(text, profile.encoder.query(text), timezone.now())
         return cls(profile, probe, cutoff, rerank)
 
@@ -157,7 +160,7 @@ def find_messages(
     def read(numbers: Iterable[int]) -> dict[int, SessionMessage]:
         return {message.number: message for message in session.messages.filter(number__in=numbers)}
 
-    transcript = _Transcript(session.base_id, question.profile.name, session.row)
+    transcript = _Transcript(session.base_id, question.profile.name, session.row, session.user_id)
     with index.current(transcript, session.last_number) as segment:
         found = question.gather(segment, among)
     scores = question.best(

@@ -3,6 +3,7 @@ from django.db.models import Q
 
 from memorybase import limits
 from memorybase.privacy.fields import UserJSONField, UserTextField
+from memorybase.privacy.guarded import Guarded
 from strategies.models import Policy
 
 
@@ -22,7 +23,7 @@ IDLE_TIMEOUT = 1800
 PRIORITY = 0.5
 
 
-class AgentProfile(models.Model):
+class AgentProfile(Guarded):
     base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="agents", db_index=False)
     agent_id = models.CharField(max_length=limits.LABEL)
     system_prompt = UserTextField(default=SYSTEM_PROMPT)
@@ -34,11 +35,14 @@ class AgentProfile(models.Model):
     stm_window = models.PositiveIntegerField(default=STM_WINDOW)
     idle_timeout = models.PositiveIntegerField(null=True, default=IDLE_TIMEOUT)
 
+    unscreened = ("system_prompt", "reflection_prompt")
+    user_id = None
+
     class Meta:
         constraints = [models.UniqueConstraint(fields=["base", "agent_id"], name="one_profile_per_agent")]
 
 
-class Session(models.Model):
+class Session(Guarded):
     class State(models.TextChoices):
         ACTIVE = "active"
         IDLE = "idle"
@@ -74,6 +78,8 @@ class Session(models.Model):
     system_prompt = UserTextField()
     working = UserJSONField(default=dict)
 
+    aside = unscreened = ("system_prompt",)
+
     class Meta:
         constraints = [models.UniqueConstraint(fields=["base", "id"], name="session_id_in_base")]
         indexes = [
@@ -81,8 +87,12 @@ class Session(models.Model):
             models.Index(fields=["idle_at"], name="session_going_idle", condition=Q(idle_at__isnull=False)),
         ]
 
+    @property
+    def in_session(self) -> str:
+        return self.id
 
-class SessionMessage(models.Model):
+
+class SessionMessage(Guarded):
     session = models.ForeignKey(Session, models.CASCADE, related_name="messages", db_index=False)
     number = models.PositiveIntegerField(help_text="Its place in the session, from 1.")
     role = models.CharField(max_length=16)
@@ -98,6 +108,8 @@ class SessionMessage(models.Model):
     parts = UserJSONField(null=True, help_text="The content as it came, if it had more than text.")
     tool_calls = UserJSONField(default=list)
 
+    parent = "session"
+
     class Meta:
         constraints = [models.UniqueConstraint(fields=["session", "number"], name="one_message_per_number")]
 
@@ -112,7 +124,7 @@ class MessageEmbedding(models.Model):
     vectors = models.BinaryField()
 
 
-class Action(models.Model):
+class Action(Guarded):
     session = models.ForeignKey(Session, models.CASCADE, related_name="actions")
     tool = models.CharField(max_length=limits.LABEL)
     ok = models.BooleanField()
@@ -120,8 +132,10 @@ class Action(models.Model):
     params = UserJSONField(default=dict)
     result = UserJSONField(null=True)
 
+    parent = "session"
 
-class Keepsake(models.Model):
+
+class Keepsake(Guarded):
     """Something of one user and agent that outlives their sessions, unless `session` confines it to one."""
 
     base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="+", db_index=False)
@@ -142,6 +156,9 @@ class Item(Keepsake):
     scope = models.CharField(max_length=16, choices=Lifetime)
     expires_at = models.DateTimeField(null=True)
     value = UserJSONField(null=True)
+
+    def name_of(self, column: str) -> str:
+        return self.key
 
 
 class Interaction(Keepsake):

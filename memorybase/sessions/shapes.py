@@ -5,7 +5,16 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from memorybase.bases.shapes import IdText, TimeText, iso
-from memorybase.sessions.models import Action, AgentProfile, Interaction, Item, Session, SessionMessage
+from memorybase.privacy.disclosure import shown
+from memorybase.sessions.models import (
+    SYSTEM_PROMPT,
+    Action,
+    AgentProfile,
+    Interaction,
+    Item,
+    Session,
+    SessionMessage,
+)
 from strategies.models import Policy
 
 
@@ -43,6 +52,7 @@ class MessageBody(TypedDict):
     tool_calls: list[dict[str, Any]] | None
     tool_call_id: str | None
     priority: float
+    sensitivity: str | None
     context: dict[str, Any]
     expires_at: TimeText | None
     created_at: TimeText
@@ -61,6 +71,7 @@ class ItemBody(TypedDict):
     key: str
     value: Any
     scope: str
+    sensitivity: str | None
     expires_at: TimeText | None
 
 
@@ -78,6 +89,7 @@ class InteractionBody(TypedDict):
 
 
 def describe_agent(profile: AgentProfile) -> AgentBody:
+    shown(profile)
     return {
         "agent_id": profile.agent_id,
         "system_prompt": profile.system_prompt,
@@ -91,6 +103,9 @@ def describe_agent(profile: AgentProfile) -> AgentBody:
 
 
 def describe_session(session: Session) -> SessionBody:
+    # Its working memory, which is the likelier reason for it to be sealed, is no part of this.
+    if session.system_prompt != SYSTEM_PROMPT:
+        shown(session)
     return {
         "id": session.id,
         "user_id": session.user_id,
@@ -108,6 +123,7 @@ def describe_session(session: Session) -> SessionBody:
 
 
 def describe_message(message: SessionMessage) -> MessageBody:
+    shown(message)
     return {
         "number": message.number,
         "role": message.role,
@@ -116,6 +132,7 @@ def describe_message(message: SessionMessage) -> MessageBody:
         "tool_calls": message.tool_calls or None,
         "tool_call_id": message.tool_call_id,
         "priority": message.priority,
+        "sensitivity": message.sensitivity,
         "context": message.context,
         "expires_at": iso(message.expires_at),
         "created_at": iso(message.created_at),
@@ -123,10 +140,18 @@ def describe_message(message: SessionMessage) -> MessageBody:
 
 
 def describe_item(item: Item) -> ItemBody:
-    return {"key": item.key, "value": item.value, "scope": item.scope, "expires_at": iso(item.expires_at)}
+    shown(item)
+    return {
+        "key": item.key,
+        "value": item.value,
+        "scope": item.scope,
+        "sensitivity": item.sensitivity,
+        "expires_at": iso(item.expires_at),
+    }
 
 
 def describe_action(action: Action) -> ActionBody:
+    shown(action)
     return {
         "tool": action.tool,
         "params": action.params,
@@ -137,4 +162,5 @@ def describe_action(action: Action) -> ActionBody:
 
 
 def describe_interaction(interaction: Interaction) -> InteractionBody:
+    shown(interaction)
     return {"summary": interaction.summary, "created_at": iso(interaction.created_at)}

@@ -8,8 +8,9 @@ from django.utils import timezone
 from pydantic import Field
 
 from memorybase.access.caller import one
-from memorybase.bases.models import unexpired
+from memorybase.bases.models import MemoryBase, unexpired
 from memorybase.inputs import Input, JsonValue, TimeToLive
+from memorybase.privacy.policy import screen
 from memorybase.sessions.keepsakes import owner, visible
 from memorybase.sessions.models import Item, Lifetime, Session
 
@@ -33,7 +34,7 @@ def get_item(session: Session, key: str) -> Item:
     return one(items_of(session), "item", key=key)
 
 
-def put_item(session: Session, key: str, request: ItemRequest) -> Item:
+def put_item(base: MemoryBase, session: Session, key: str, request: ItemRequest) -> Item:
     """The session must be locked, by `changing`."""
     for_agent = request.scope == Lifetime.AGENT
     replaced = visible(Item, session).filter(key=key)
@@ -42,7 +43,7 @@ def put_item(session: Session, key: str, request: ItemRequest) -> Item:
         session=None if for_agent else session,
         key=key,
         scope=request.scope,
-        value=request.value,
+        value=screen(base.sensitive_data, request.value, "value", key),
         expires_at=timezone.now() + timedelta(seconds=request.ttl) if request.ttl else None,
         **owner(session),
     )

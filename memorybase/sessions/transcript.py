@@ -35,6 +35,7 @@ from memorybase.inputs import (
 from memorybase.memories.messages import MessageText
 from memorybase.memories.remember import require_active
 from memorybase.memories.search import QueryText
+from memorybase.privacy.policy import screen
 from memorybase.retrieval.query import Cutoff
 from memorybase.sessions.calls import FromProvider, Function, OptionalLabel, ToolCall, recorded
 from memorybase.sessions.lifecycle import SessionRequest, changing
@@ -49,6 +50,12 @@ class MessageContext(Input):
     intent: Label | None = None
     sentiment: Label | None = None
     entities: Tags | None = None
+
+
+def facets_of(base: MemoryBase, context: dict[str, Any]) -> str:
+    labels = [(name, value) for name, value in context.items() if name != "entities"]
+    labels += [("entity", entity) for entity in context.get("entities", [])]
+    return "".join(metadata_facet(base.id, *label) for label in labels)
 
 
 class NewMessage(FromProvider):
@@ -85,11 +92,9 @@ class NewMessage(FromProvider):
     def calls(self) -> list[ToolCall]:
         return self.tool_calls or ([ToolCall(function=self.function_call)] if self.function_call else [])
 
-    def unsaved(self, base: MemoryBase) -> SessionMessage:
+    def unsaved(self) -> SessionMessage:
         now = timezone.now()
         context = self.context.model_dump(exclude_defaults=True) if self.context else {}
-        labels = [(name, value) for name, value in context.items() if name != "entities"]
-        labels += [("entity", entity) for entity in context.get("entities", [])]
         return SessionMessage(
             role="tool" if self.role == "function" else self.role,
             content=self.content or self.refusal,
@@ -99,7 +104,6 @@ class NewMessage(FromProvider):
             tool_call_id=self.tool_call_id,
             priority=PRIORITY if self.priority is None else self.priority,
             context=context,
-            facets="".join(metadata_facet(base.id, *label) for label in labels),
             created_at=self.created_at or now,
             expires_at=now + timedelta(seconds=self.ttl) if self.ttl else None,
         )
@@ -140,6 +144,12 @@ def size_of(message: SessionMessage) -> int:
     return sum(len(text.encode()) for text in ["" if message.parts else message.content, *extras])
 
 
+def _screen(base: MemoryBase, message: SessionMessage, path: str) -> None:
+    for name in ("content", "parts", "tool_calls", "context"):
+        setattr(message, name, screen(base.sensitive_data, getattr(message, name), path + name))
+    message.facets = facets_of(base, message.context)
+
+
 @contextmanager
 def appending(
     caller: Caller, base: MemoryBase, session_id: str, scope: Scoped, messages: Sequence[SessionMessage]
@@ -147,6 +157,8 @@ def appending(
     """Appends all of the messages or none, with whatever else the block does. The first append starts it."""
     require_active(base)
     first = parse(SessionRequest, {"id": session_id, "user_id": scope.user_id, "agent_id": scope.agent_id})
+    for position, message in enumerate(messages):
+        _screen(base, message, f"messages.{position}.")
     embedded = embed_messages(base, messages)
     with changing(caller, base, session_id, or_start=first) as session:
         for number, message in enumerate(messages, start=session.last_number + 1):
@@ -161,7 +173,7 @@ def appending(
 
 
 def append(caller: Caller, base: MemoryBase, session_id: str, request: Append) -> list[SessionMessage]:
-    messages = [message.unsaved(base) for message in request.messages]
+    messages = [message.unsaved() for message in request.messages]
     with appending(caller, base, session_id, request, messages):
         return messages
 

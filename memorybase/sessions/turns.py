@@ -11,6 +11,8 @@ from memorybase import limits
 from memorybase.access.caller import Caller
 from memorybase.bases.models import MemoryBase
 from memorybase.inputs import JsonValue, Label, Scoped, filled, json_value
+from memorybase.privacy.disclosure import shown
+from memorybase.privacy.policy import screened
 from memorybase.sessions import fencing, keepsakes
 from memorybase.sessions.agents import profile_of
 from memorybase.sessions.calls import OptionalLabel, new_call_id, written_call
@@ -53,6 +55,7 @@ def _keep_newest(rows: QuerySet[Any], count: int) -> None:
 
 
 def begin(caller: Caller, base: MemoryBase, session_id: str, request: Begin) -> Session:
+    request = screened(base.sensitive_data, request, "input")
     with appending(caller, base, session_id, request, [_message("user", request.input)]) as session:
         clear(session, Lifetime.TASK)
         session.working["current_task"] = request.input
@@ -68,6 +71,7 @@ def _tool_messages(use: ToolUse) -> list[SessionMessage]:
 
 
 def use_tool(caller: Caller, base: MemoryBase, session_id: str, use: ToolUse) -> Session:
+    use = screened(base.sensitive_data, use, "params", "result")
     with appending(caller, base, session_id, use, _tool_messages(use)) as session:
         session.actions.create(tool=use.tool, params=use.params or {}, result=use.result, ok=use.ok)
         _keep_newest(session.actions.all(), ACTIONS_KEPT)
@@ -98,9 +102,10 @@ def _record_interaction(session: Session, result: object) -> None:
 
 def finish(caller: Caller, base: MemoryBase, session_id: str, request: Finish) -> Session:
     """The task and its plan stay until the next `begin`, so that the agent can reflect on them."""
+    request = screened(base.sensitive_data, request, "result")
     answer = _message("assistant", as_text(request.result))
     with appending(caller, base, session_id, request, [answer]) as session:
-        put_item(session, "last_result", ItemRequest(value=request.result))
+        put_item(base, session, "last_result", ItemRequest(value=request.result))
         _record_interaction(session, request.result)
         drop_items(session, Lifetime.TASK)
         session.steps = 0
@@ -117,10 +122,12 @@ def _describe(action: Action) -> str:
 
 
 def reflection(session: Session) -> str:
-    actions = reversed(session.actions.order_by("-id")[:_ACTIONS_REFLECTED_ON])
-    task = working_of(session)["current_task"]
+    actions = list(session.actions.order_by("-id")[:_ACTIONS_REFLECTED_ON])[::-1]
+    task, profile = working_of(session)["current_task"], profile_of(session.base_id, session.agent_id)
+    shown(session, profile, *actions)
+    prompt: str = profile.reflection_prompt
     return (
-        profile_of(session.base_id, session.agent_id).reflection_prompt
+        prompt
         + fencing.section("task", [fencing.entry(task)] if task else [])
         + fencing.section("actions", (fencing.entry(_describe(action)) for action in actions))
     )
@@ -128,6 +135,10 @@ def reflection(session: Session) -> str:
 
 def suggestion(session: Session, tool: str) -> dict[str, Any] | None:
     if (task := working_of(session)["current_task"]) and _SEARCH_TOOL.search(tool):
+        shown(session)
         return {"query": task}
     habit = keepsakes.visible(ToolHabit, session).filter(tool=tool).order_by("id").last()
-    return habit.params if habit else None
+    if habit is None:
+        return None
+    shown(habit)
+    return dict(habit.params)

@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from memorybase import limits
+from memorybase.bases.models import MemoryBase
 from memorybase.inputs import Content, Input, Label, json_value, storable
+from memorybase.privacy.policy import screen
 from memorybase.sessions.models import Lifetime, Session
 from memorybase.sessions.storage import drop_items
 
@@ -69,9 +71,10 @@ def notes(session: Session) -> list[tuple[str, str]]:
     return [(field, line) for field, line in lines if line and line.strip()]
 
 
-def edit_working(session: Session, change: Working) -> None:
+def edit_working(base: MemoryBase, session: Session, change: Working) -> None:
     """This and `clear` take a session that `changing` has locked, and will save."""
-    changed = session.working | change.model_dump(include=change.model_fields_set)
+    given = change.model_dump(include=change.model_fields_set)
+    changed = session.working | {name: screen(base.sensitive_data, given[name], name) for name in given}
     session.working = {name: value for name, value in changed.items() if value is not None}
 
 

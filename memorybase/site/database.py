@@ -7,15 +7,21 @@ from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
 from memorybase.errors import Unavailable
+from memorybase.privacy import keys
+from memorybase.privacy.rotation import finish_rotation
 
 
 def migrate() -> None:
     try:
         # Even the first connection is made under the lock: SQLite does not wait its turn to switch to WAL.
         with FileLock(settings.DATA_DIR / "migrate.lock", mode=0o600):
+            keys.check()
             executor = MigrationExecutor(connection)
             if executor.migration_plan(executor.loader.graph.leaf_nodes()):
                 call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
+            # From now on a wrong master key is noticed, even before any text is sealed.
+            keys.of_base(None)
+            finish_rotation()
     except (DatabaseError, OSError) as error:
         raise Unavailable(
             f"Cannot use the database {connection.settings_dict['NAME']} ({error}). Check its "

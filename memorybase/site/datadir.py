@@ -1,9 +1,6 @@
-"""The data folder, and the secrets that are generated into it."""
+"""The data folder, and the database's file."""
 
-import os
-import secrets
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from django.core.exceptions import ImproperlyConfigured
@@ -31,20 +28,4 @@ def private_database(path: Path) -> None:
     except OSError as error:
         raise ImproperlyConfigured(
             f"Cannot make the database {path} ({error.strerror}). Point DATABASE_URL at a writable folder."
-        ) from error
-
-
-def secret(path: Path) -> str:
-    """Reads the secret at `path`, making it first if need be. Processes that start together agree on it."""
-    try:
-        if not path.exists():
-            with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
-                draft.write(secrets.token_urlsafe(48))
-                draft.flush()
-                os.fsync(draft.fileno())
-                os.link(draft.name, path)
-        return path.read_text().strip()
-    except OSError as error:
-        raise ImproperlyConfigured(
-            f"Cannot use the secret {path} ({error.strerror}). Run as the user who owns the data folder."
         ) from error

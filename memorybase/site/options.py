@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import environ
+from celery.schedules import ParseException, crontab
 from django.core.exceptions import ImproperlyConfigured
 
 from memorybase.site import datadir
@@ -21,6 +22,8 @@ _SECONDS = {
     "hour": 3600,
     "day": 86400,
 }
+_YES, _NO = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
+_SHORTEST_SECRET = 16
 _SQLITE = {
     "transaction_mode": "IMMEDIATE",
     "timeout": 30,
@@ -36,11 +39,45 @@ def names(name: str) -> list[str]:
     return text(name).replace(",", " ").split()
 
 
-def number(name: str, default: int, *, least: int = 1) -> int:
+def number(name: str, default: int, *, least: int = 1, most: int | None = None) -> int:
     value = text(name) or str(default)
     if not value.isdecimal() or int(value) < least:
         raise ImproperlyConfigured(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if most is not None and int(value) > most:
+        raise ImproperlyConfigured(f"{name} must be at most {most}, not {value}.")
     return int(value)
+
+
+def switch(name: str) -> bool:
+    value = text(name).lower() or "false"
+    if value not in (*_YES, *_NO):
+        raise ImproperlyConfigured(f"{name} must be true or false, not {value!r}.")
+    return value in _YES
+
+
+def secret(name: str) -> str:
+    value = text(name)
+    if 0 < len(value) < _SHORTEST_SECRET:
+        raise ImproperlyConfigured(
+            f"{name} must be an encryption key of at least {_SHORTEST_SECRET} characters. "
+            "`openssl rand -base64 32` makes one."
+        )
+    return value
+
+
+def cron(name: str, default: str) -> str | None:
+    """None means never."""
+    value = text(name) or default
+    if value.lower() == "off":
+        return None
+    value = " ".join(value.split())
+    try:
+        crontab.from_string(value)
+    except (ValueError, ParseException):
+        raise ImproperlyConfigured(
+            f"{name} must be `off` or the five fields of a cron line, such as {default!r}, not {value!r}."
+        ) from None
+    return value
 
 
 def rate(name: str, default: str) -> tuple[int, int] | None:

@@ -6,9 +6,10 @@ from pathlib import Path
 import django_stubs_ext
 import environ
 import platformdirs
+from celery.schedules import crontab
 from csp.constants import NONE, SELF
 
-from memorybase import __version__, limits
+from memorybase import __version__, keyfiles, limits
 from memorybase.site import datadir, logs, options
 
 django_stubs_ext.monkeypatch()
@@ -18,6 +19,7 @@ _env_file = Path(os.environ.get("MEMORYBASE_ENV_FILE", ".env"))
 if _env_file.is_file():
     env.read_env(_env_file, encoding="utf-8-sig")
 
+_MOST_DAYS = 36_500
 _PACKAGE = Path(__file__).resolve().parent.parent
 # The wheel carries templates and static files inside the package, and a clone beside it.
 _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
@@ -33,6 +35,12 @@ INDEX_CACHE_BYTES = options.number("MEMORYBASE_INDEX_CACHE_MB", 512) * limits.MI
 RATE_LIMIT = options.rate("MEMORYBASE_RATE_LIMIT", "6000/min")
 WEB_THREADS = options.number("MEMORYBASE_WEB_THREADS", 32, least=2)
 REDIS_URL = options.redis_url("REDIS_URL")
+
+ENCRYPTION_KEY = options.secret("MEMORYBASE_ENCRYPTION_KEY")
+UPKEEP_CRON = options.cron("MEMORYBASE_UPKEEP_CRON", "17 3 * * *")
+AUDIT_DAYS = options.number("MEMORYBASE_AUDIT_DAYS", 365, most=_MOST_DAYS)
+JOB_DAYS = options.number("MEMORYBASE_JOB_DAYS", 30, most=_MOST_DAYS)
+QUERY_DAYS = options.number("MEMORYBASE_QUERY_DAYS", 35, most=_MOST_DAYS)
 
 LLM_PROVIDER = options.text("MEMORYBASE_LLM_PROVIDER")
 LLM_MODEL = options.text("MEMORYBASE_LLM_MODEL")
@@ -57,7 +65,7 @@ os.environ.setdefault("HF_HUB_VERBOSITY", "error")
 os.environ.setdefault("HF_HUB_DISABLE_XET", "1")
 
 DEBUG = False
-SECRET_KEY = options.text("MEMORYBASE_SECRET_KEY") or datadir.secret(DATA_DIR / "secret_key")
+SECRET_KEY = options.text("MEMORYBASE_SECRET_KEY") or keyfiles.secret(DATA_DIR / "secret_key")
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *options.names("MEMORYBASE_ALLOWED_HOSTS")]
 ROOT_URLCONF = "memorybase.site.urls"
 TIME_ZONE = "UTC"
@@ -65,13 +73,31 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.BODY_BYTES
 # The dialog of a base with the most strategies has about seven fields for each.
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 8 * limits.BATCH
-FILE_UPLOAD_TEMP_DIR = UPLOAD_DIR
+FILE_UPLOAD_HANDLERS = [
+    "django.core.files.uploadhandler.MemoryFileUploadHandler",
+    "memorybase.transfer.uploads.NamelessUpload",
+]
+
+SECURE_SSL_REDIRECT = options.switch("MEMORYBASE_HTTPS")
+# A health check comes straight to the server, past the proxy.
+SECURE_REDIRECT_EXEMPT = ["^healthz$"]
+SECURE_HSTS_SECONDS = 365 * 86_400 if SECURE_SSL_REDIRECT else 0
+SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = SECURE_SSL_REDIRECT
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+CSRF_FAILURE_VIEW = "memorybase.dashboard.signing_in.forged"
+# A server that answers to no name but this machine's has no HTTPS to insist on.
+SILENCED_SYSTEM_CHECKS = (
+    []
+    if SECURE_SSL_REDIRECT or options.names("MEMORYBASE_ALLOWED_HOSTS")
+    else ["security.W004", "security.W008"]
+)
 
 INSTALLED_APPS = [
     "memorybase.site",
     "memorybase.compat",
     "memorybase.dashboard",
     "memorybase.api",
+    "memorybase.upkeep",
     "memorybase.transfer",
     "memorybase.sessions",
     "memorybase.memories",
@@ -80,6 +106,7 @@ INSTALLED_APPS = [
     "memorybase.access",
     "memorybase.bases",
     "memorybase.jobs",
+    "memorybase.privacy",
     "strategies",
     "metrics",
     "django.contrib.auth",
@@ -98,6 +125,8 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
+    "memorybase.site.middleware.cookies_for_plain_http",
+    "memorybase.site.middleware.Visits",
     "csp.middleware.CSPMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -157,6 +186,7 @@ CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {
         "default-src": [SELF],
         "img-src": [SELF, "data:"],
+        "object-src": [NONE],
         "base-uri": [NONE],
         "form-action": [SELF],
         "frame-ancestors": [NONE],
@@ -213,6 +243,12 @@ CELERY_BEAT_SCHEDULE = {
         "transfer.prune_uploads": 300,
     }.items()
 }
+if UPKEEP_CRON:
+    CELERY_BEAT_SCHEDULE["upkeep.run"] = {
+        "task": "upkeep.run",
+        "schedule": crontab.from_string(UPKEEP_CRON),
+        "options": {},
+    }
 
 LOGGING = {
     "version": 1,

@@ -6,7 +6,9 @@ from django.conf import settings
 from memorybase import engine
 from memorybase.engine import llm
 from memorybase.errors import Unavailable
+from memorybase.retrieval import eviction
 from memorybase.site import database
+from memorybase.upkeep import schedule
 
 
 def check_redis() -> None:
@@ -22,5 +24,7 @@ def check_redis() -> None:
 
 def prepare() -> None:
     llm.check_configuration()
+    schedule.check()
     database.migrate()
     engine.warm_up()
+    eviction.watch()

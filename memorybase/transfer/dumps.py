@@ -6,7 +6,6 @@ from typing import Any
 from django.utils import timezone
 from pydantic import ConfigDict
 
-from memorybase.bases.models import MemoryBase
 from memorybase.bases.shapes import iso
 from memorybase.errors import Invalid
 from memorybase.inputs import Input, parse
@@ -53,7 +52,7 @@ def unfold(position: str, dump: dict[str, Any]) -> Iterator[Entry]:
     messages = []
     for number, given in enumerate(dump.get("messages") or [], start=1):
         try:
-            messages.append(parse(NewMessage, given).unsaved(MemoryBase()))
+            messages.append(parse(NewMessage, given).unsaved())
         except Invalid as invalid:
             yield Entry.of(MESSAGES.name, f"{position}, message {number}", given, fault=invalid.detail)
     yield Entry(SESSIONS.name, position, dump, {"id": name, **scope, **_session(dump, messages)})

@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import IO, Any, Literal, get_args
 
+from django.db import transaction
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from django.utils.text import slugify
 
+from memorybase.access import audit
+from memorybase.access.actions import Action
 from memorybase.access.caller import Caller, one
 from memorybase.bases.models import MemoryBase
 from memorybase.bases.shapes import describe_memory
@@ -54,11 +57,21 @@ class Export:
     def chunks(self) -> Spool:
         for selection in self.selections():
             refresh_for_export(selection.base)
+            record_export(selection, self.format)
         return Spool(self._write)
 
     def download(self) -> StreamingHttpResponse:
         name = slugify(self.base.name, allow_unicode=True)[:60] if self.base else "all-bases"
         return attachment(self.chunks(), name or "memories", self.format)
+
+
+def record_export(selection: Selection, what: str) -> None:
+    base, scopes = selection.base, (selection.caller, selection.filters)
+    count, sealed = selection.memories.count(), selection.memories.filter(sealed=True).count()
+    with transaction.atomic():
+        audit.record(Action.EXPORT, base, scopes=scopes, count=count, detail=what)
+        if sealed:
+            audit.record(Action.SEALED_READ, base, scopes=scopes, count=sealed, detail="export")
 
 
 def attachment(chunks: Iterator[bytes], name: str, format: Format) -> StreamingHttpResponse:

@@ -8,8 +8,10 @@ from typing import Any
 from django.db import transaction
 from pydantic import Field
 
-from memorybase import limits
+from memorybase import commits, limits
+from memorybase.access import audit
 from memorybase.access.accounts import require_administrator
+from memorybase.access.actions import Action
 from memorybase.access.caller import ALL_LAYERS, Caller
 from memorybase.bases.models import MemoryBase
 from memorybase.engine import hosted
@@ -39,6 +41,7 @@ class NewBaseOptions(Options):
     )
 
 
+@commits.atomic()
 def _enqueue(
     kind: str, caller: Caller, base: MemoryBase | None, options: Options, file: dict[str, Any]
 ) -> Job:
@@ -49,9 +52,12 @@ def _enqueue(
         "date_order": options.date_order,
         "layers": sorted(caller.layers),
     }
-    return enqueue(
+    job = enqueue(
         kind, account_id=caller.account_id, base_id=base.id if base else None, payload=payload, **caller.scope
     )
+    if not job.dry_run:
+        audit.record(Action.IMPORT, base, account_id=caller.account_id, job_id=job.id, scopes=[caller])
+    return job
 
 
 def start_import(

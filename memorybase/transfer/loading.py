@@ -9,12 +9,14 @@ from django.db import transaction
 from django.db.models import Max
 
 from memorybase import limits
+from memorybase.bases.erasures import Fence
 from memorybase.bases.models import Memory, MemoryBase
 from memorybase.errors import Forbidden, Invalid, Problem
 from memorybase.jobs.run import Run, handler
 from memorybase.memories.bases import BaseRequest, create_base
 from memorybase.memories.writer import writing
-from memorybase.transfer import pulling, uploads
+from memorybase.privacy.policy import require_same
+from memorybase.transfer import pulling, rejections, uploads
 from memorybase.transfer.importing import KIND, PREVIEW, importer
 from memorybase.transfer.pace import Pace
 from memorybase.transfer.parts.catalogue import PARTS
@@ -108,9 +110,18 @@ class _Filling:
                 # Only a write to memories moves the revision.
                 if writer.base.revision != revision or batch.part != MEMORIES_NAME:
                     loader.sift(batch.new)
+                require_same(base.sensitive_data, writer.base.sensitive_data)
+                self._leave_out_erased(batch)
                 loader.insert(writer, batch.new)
                 self._record(batch)
         self._pace.rest()
+
+    def _leave_out_erased(self, batch: _Batch) -> None:
+        """A row with a parent has no scope of its own, and is left out with that."""
+        fence = Fence(self._landing.base.id, since=self._run.job.created_at)
+        for arrival in batch.new:
+            if hasattr(arrival.row, "user_id") and fence.bars(arrival.row):
+                arrival.verdict = Verdict.ERASED
 
     def _record(self, batch: _Batch) -> None:
         tally, dry_run = self._tally, self._landing.dry_run
@@ -123,7 +134,7 @@ class _Filling:
                 tally.show(arrival)
         self._run.progress(tally.done, tally.total, checkpoint=None if dry_run else asdict(tally))
         if lines := "".join(batch.rejected):
-            self._run.job.rejections.create(lines=lines)
+            rejections.keep(self._run.job, lines, self._landing.base.sensitive_data)
 
 
 def _name(run: Run, source: Source, index: int) -> str:

@@ -1,6 +1,12 @@
+import json
+from typing import Any
+
 from django.db import models
 
 from memorybase.privacy.fields import UserTextField
+from memorybase.privacy.guarded import Guarded
+from memorybase.privacy.inspection import redacted_but_for_ids
+from memorybase.privacy.kinds import Kind
 
 
 class Receipt(models.Model):
@@ -12,11 +18,20 @@ class Receipt(models.Model):
     rows = models.JSONField(help_text="Pairs of a primary key, and a number that changes when the row does.")
 
 
-class Rejections(models.Model):
+class Rejections(Guarded):
     """The rows that one batch of an import rejected."""
 
     job = models.ForeignKey("jobs.Job", models.CASCADE, related_name="rejections")
     lines = UserTextField(help_text="JSON Lines, as they are downloaded.")
+
+    parent = "job"
+    aside = ("lines",)
+    always_sealed = True
+
+    def redacted(self, column: str, kinds: frozenset[Kind]) -> Any:
+        rows = (redacted_but_for_ids(json.loads(line), kinds) for line in self.lines.split("\n") if line)
+        text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+        return text.encode(errors="backslashreplace").decode()
 
 
 class Pulled(models.Model):

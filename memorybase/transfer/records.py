@@ -34,6 +34,8 @@ class Record(Draft):
     superseded_by: Id | None = None
     confirmations: Annotated[int, Field(ge=0, le=2**30)] = 0
     confirmed_at: Time | None = None
+    recall_count: Annotated[int, Field(ge=0, le=2**62)] = 0
+    last_recalled_at: Time | None = None
     version: Annotated[int, Field(ge=1, le=2**30)] = 1
     updated_at: Time | None = None
 
@@ -61,6 +63,8 @@ def to_memory(
         superseded_by=record.superseded_by,
         confirmations=record.confirmations,
         confirmed_at=record.confirmed_at,
+        recall_count=record.recall_count,
+        last_recalled_at=record.last_recalled_at,
         version=record.version,
         **{name: value for name, value in given.items() if value},
     )

@@ -7,9 +7,12 @@ from datetime import timedelta
 from django.http import StreamingHttpResponse
 from django.utils import timezone
 
+from memorybase.access import audit
+from memorybase.access.actions import Action
 from memorybase.access.caller import Caller
 from memorybase.errors import NotFound
 from memorybase.jobs.models import Job
+from memorybase.privacy.policy import barred
 from memorybase.transfer.exporting import attachment
 from memorybase.transfer.importing import require_reach
 from memorybase.transfer.models import Rejections
@@ -28,6 +31,13 @@ def line_of(position: str, cause: str, raw: object) -> str:
     return line.encode(errors="backslashreplace").decode() + "\n"
 
 
+def keep(job: Job, lines: str, handling: str) -> None:
+    """A row that was rejected for holding confidential text must not be kept whole for that reason."""
+    batch = Rejections(job=job, lines=lines)
+    vars(batch).update(batch.redactions(barred(handling)))
+    batch.save()
+
+
 def chunks(job: Job) -> Iterator[bytes]:
     # A query for each, so that a slow reader holds no cursor open.
     for batch in list(job.rejections.order_by("id").values_list("id", flat=True)):
@@ -40,6 +50,7 @@ def download(caller: Caller, job: Job) -> StreamingHttpResponse:
     require_reach(caller, job)
     if not job.rejections.exists():
         raise NotFound(f"The job has no rejected rows. They are kept for {_KEPT.days} days.")
+    audit.record(Action.EXPORT, job.base, account_id=job.account_id, job_id=job.id, detail="rejected rows")
     return attachment(chunks(job), "rejected-rows", "jsonl")
 
 

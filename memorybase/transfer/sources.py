@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from memorybase.privacy.files import open_bytes
 from memorybase.transfer.archive.reading import find_archive
 from memorybase.transfer.archive.settings import Settings
 from memorybase.transfer.dumps import unfold
@@ -38,7 +39,7 @@ def _entries(reading: Reading) -> Iterator[Entry]:
 
 @contextmanager
 def open_source(path: Path, date_order: DateOrder | None) -> Iterator[Source]:
-    with path.open("rb") as file:
+    with open_bytes(path) as file:
         is_zip = file.read(len(_ZIP)) == _ZIP
     if is_zip:
         with open_zip(path) as zipped:

@@ -39,6 +39,7 @@ class Tally:
     differing: int = 0
     first_differing: str = ""
     orphans: int = 0
+    erased: int = 0
     rejected: int = 0
     rejected_bytes: int = 0
     errors: list[dict[str, Any]] = field(default_factory=list)
@@ -62,7 +63,9 @@ class Tally:
     def count(self, arrival: Arrival) -> None:
         part, verdict = arrival.entry.part, arrival.verdict
         self.orphans += verdict is Verdict.ORPHAN
-        if part == MEMORIES_NAME:
+        if verdict is Verdict.ERASED:
+            self.erased += 1
+        elif part == MEMORIES_NAME:
             self.imported += verdict is Verdict.NEW
             self.duplicates += verdict is not Verdict.NEW
         elif verdict is Verdict.NEW:
@@ -89,6 +92,8 @@ class Tally:
             )
         if self.orphans:
             yield f"{_rows(self.orphans)} belonged to a memory or a session that was not imported."
+        if self.erased:
+            yield f"{_rows(self.erased)} belonged to someone who was erased while the import ran."
         if self.rejected > len(self.errors):
             yield f"{_rows(self.rejected)} were rejected. The first {len(self.errors)} are listed."
         if self.rejected_bytes > _REJECTED_BYTES:

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field
 from django.db import transaction
 
 from memorybase import commits
+from memorybase.access import audit
+from memorybase.access.actions import Action
 from memorybase.access.caller import Caller, one
 from memorybase.access.models import ApiKey
 from memorybase.bases import changes
@@ -55,6 +57,7 @@ def start_undo(caller: Caller, job: Job) -> Job:
         agent_id=job.agent_id,
     )
     job.save(update_fields=["undone_by"])
+    audit.record(Action.UNDO, job.base, account_id=job.account_id, job_id=job.undone_by.id, targets=[job.id])
     return job.undone_by
 
 
@@ -107,13 +110,21 @@ def _why_base_stays(base: MemoryBase) -> str | None:
     return None
 
 
+def _detach(job: Job) -> None:
+    """Otherwise the job would go with its base. Saving seals its text anew, since the base's key does go."""
+    job.base = None
+    job.save()
+    for rejections in job.rejections.iterator(1):
+        rejections.save()
+
+
 def _remove_bases(imported: Job, undo: Job, outcome: _Outcome) -> None:
     for base in MemoryBase.objects.filter(id__in=imported.payload.get("made", [])):
         if reason := _why_base_stays(changes.lock(base)):
             outcome.keep("bases", str(base.id), reason)
         else:
-            # Otherwise the two jobs would go with it.
-            Job.objects.filter(id__in=[imported.id, undo.id], base=base).update(base=None)
+            for job in Job.objects.filter(id__in=[imported.id, undo.id], base=base):
+                _detach(job)
             outcome.removed_bases.append(str(base.id))
             delete_base(base)
 

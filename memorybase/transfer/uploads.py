@@ -1,15 +1,22 @@
-"""Files that wait in the data folder for their import job."""
+"""Files that wait in the data folder for their import job, sealed."""
 
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from django.conf import settings
+from django.core.files.uploadedfile import UploadedFile
+from django.core.files.uploadhandler import FileUploadHandler
+from django.db.models import QuerySet
 
 from memorybase import limits
 from memorybase.errors import TooLarge, Unavailable
+from memorybase.jobs.models import Job
+from memorybase.privacy.files import sealing
+from memorybase.transfer.snapshot import scratch_file
 
 KEPT_SECONDS = 24 * 3600
 _ARRIVING_SECONDS = 300
@@ -24,15 +31,20 @@ def check_size(size: int) -> None:
         raise TooLarge(f"The file is over the limit of {limits.UPLOAD_BYTES // limits.GIB} GiB. Split it.")
 
 
+def _within_limit(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    size = 0
+    for chunk in chunks:
+        check_size(size := size + len(chunk))
+        yield chunk
+
+
 def keep(chunks: Iterable[bytes]) -> str:
     """Returns the name that the file is kept under."""
     path = path_of(uuid.uuid4().hex)
     try:
         path.touch(mode=0o600)
         with path.open("wb") as file:
-            for chunk in chunks:
-                check_size(file.tell() + len(chunk))
-                file.write(chunk)
+            file.writelines(sealing(_within_limit(chunks)))
     except TooLarge:
         path.unlink()
         raise
@@ -40,6 +52,30 @@ def keep(chunks: Iterable[bytes]) -> str:
         path.unlink(missing_ok=True)
         raise Unavailable(f"The file could not be saved in the data folder: {error.strerror}.") from error
     return path.name
+
+
+class NamelessUpload(FileUploadHandler):
+    """Django's handler gives a large upload a name in the folder, where a crash would leave it unsealed."""
+
+    def new_file(self, *arguments: Any, **options: Any) -> None:
+        super().new_file(*arguments, **options)
+        self.file = scratch_file()
+
+    def receive_data_chunk(self, raw_data: bytes, start: int) -> None:
+        self.file.write(raw_data)
+
+    def file_complete(self, file_size: int) -> "UploadedFile[bytes]":
+        self.file.seek(0)
+        return UploadedFile(self.file, self.file_name, self.content_type, file_size, self.charset)
+
+
+def discard(jobs: QuerySet[Job]) -> int:
+    """Deletes the files of those jobs, and says how many there were."""
+    names = [job.payload.get("upload") for job in jobs.only("payload")]
+    paths = [path for name in names if name and (path := path_of(name)).exists()]
+    for path in paths:
+        path.unlink(missing_ok=True)
+    return len(paths)
 
 
 def prune(*, in_use: set[str], retriable: set[str]) -> None:

@@ -114,8 +114,8 @@ def test_an_edit_makes_a_version_that_can_be_restored(api, base, route):
 
     edited = ok(api.patch(one, {"content": "Ada owns a parrot"}))
     assert (edited["version"], edited["tags"]) == (2, ["travel"])
-    assert api.search(base, "pet bird")[0]["score"] > 0.5
     assert ok(api.patch(one, {"content": "Ada owns a parrot"})) == edited
+    assert api.search(base, "pet bird")[0]["score"] > 0.5
 
     restored = ok(api.post(f"{one}restore/", {"version": 1}))
     assert (restored["version"], api.found(base, "bicycle")) == (3, ["Ada owns a bicycle"])

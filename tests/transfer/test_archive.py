@@ -7,6 +7,7 @@ from django.apps import apps
 
 from memorybase.bases.models import Embedding, Memory, MemoryBase
 from memorybase.engine.local import LocalEngine
+from memorybase.privacy.guarded import DERIVED
 from memorybase.sessions.models import MessageEmbedding, Session
 from memorybase.transfer.archive.settings import describe_settings
 from memorybase.transfer.parts.catalogue import PARTS
@@ -31,6 +32,9 @@ LEFT_OUT = {
     "transfer.Pulled": "It is about this server's mem0 project.",
     "transfer.Receipt": "It belongs to a job.",
     "transfer.Rejections": "It belongs to a job.",
+    "memories.LoggedQuery": "This server's traffic.",
+    "privacy.DataKey": "Secrets stay on their server.",
+    "upkeep.Report": "Work that was done on this server.",
     "bases.MemoryBase.account": "The importer's account owns the copy.",
     "bases.MemoryBase.revision": "The number of the newest change.",
     "bases.Memory.fingerprint": "Made from the content and the base's id.",
@@ -68,7 +72,9 @@ def test_everything_of_a_base_is_in_the_archive_or_left_out_for_a_reason(base):
         for model in of_a_base()
         if model._meta.label not in LEFT_OUT
         for field in model._meta.fields
-        if not (field.primary_key or field.name == "base" or field.name in archived.get(model, ()))
+        if not (
+            field.primary_key or field.name in ("base", *DERIVED) or field.name in archived.get(model, ())
+        )
     }
 
     assert forgotten - LEFT_OUT.keys() == set()

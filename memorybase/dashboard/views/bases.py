@@ -11,8 +11,9 @@ from memorybase.dashboard.door import action, dialog, done, leave, page, posted
 from memorybase.dashboard.forms.bases import MemoryBaseForm, StrategyForm
 from memorybase.dashboard.forms.trials import TrialForm
 from memorybase.inputs import Id, Input, parse
-from memorybase.memories.bases import BaseEdit, create_base, delete_base, edit_base
+from memorybase.memories.bases import BaseEdit, create_base, edit_base
 from memorybase.memories.templates import copied_settings, template_settings
+from memorybase.upkeep.erasure import erase_base
 from strategies.models import MemoryStrategy
 from strategies.templates import TEMPLATES
 
@@ -90,6 +91,6 @@ def switch(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
 def delete(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     if request.method == "POST":
-        delete_base(base)
+        erase_base(base)
         return leave(request, f"Deleted “{base.name}”.", reverse("dashboard:home"))
     return render(request, "dialogs/delete_base.html", {"base": base})

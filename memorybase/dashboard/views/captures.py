@@ -14,7 +14,7 @@ from memorybase.dashboard.forms.trials import TrialForm
 from memorybase.dashboard.paging import paged
 from memorybase.errors import Conflict
 from memorybase.jobs import queue
-from memorybase.memories import capture
+from memorybase.memories import capture, retrying
 from memorybase.memories.remember import require_active
 
 # Most trials end within this, and then need no polling.
@@ -37,7 +37,7 @@ def retry_all(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRespon
     for job in status.failed_captures(caller).filter(base=base):
         # An agent may have retried it meanwhile.
         with suppress(Conflict):
-            queue.retry(job)
+            retrying.retry(job)
     return done(request, "Trying them again.", reverse("dashboard:captures", args=[base.id]))
 
 

@@ -6,7 +6,6 @@ from django.urls import reverse
 
 from memorybase.access.caller import Caller
 from memorybase.dashboard.door import action, done, page
-from memorybase.jobs import queue
 from memorybase.memories import retrying
 from memorybase.transfer import importing, undoing
 
@@ -27,7 +26,7 @@ def retry(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
 
 @action
 def cancel(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
-    job = queue.cancel(caller.job(job_id))
+    job = retrying.cancel(caller.job(job_id))
     if job.kind == importing.KIND and not job.error:
         # Its dialog stays open, with the choice to carry on or to undo.
         return redirect("dashboard:job", job.id)

@@ -5,7 +5,7 @@ from django.shortcuts import render
 from django.urls import reverse
 
 from memorybase.access.caller import Caller, one
-from memorybase.access.keys import create_key, keys_of
+from memorybase.access.keys import create_key, keys_of, revoke_key
 from memorybase.dashboard.door import dialog, done, page, posted
 from memorybase.dashboard.forms.keys import KeyForm
 from memorybase.dashboard.snippets import examples
@@ -34,6 +34,6 @@ def create(request: HttpRequest, caller: Caller, base_id: UUID | None = None) ->
 def revoke(request: HttpRequest, caller: Caller, key_id: UUID) -> HttpResponse:
     key = one(keys_of(caller), "key", id=key_id)
     if request.method == "POST":
-        key.delete()
+        revoke_key(key)
         return done(request, f"Revoked “{key.name}”.", reverse("dashboard:keys"))
     return render(request, "dialogs/revoke_key.html", {"key": key})

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from uuid import UUID
@@ -62,6 +63,15 @@ def send() -> None:
     # The shift is over, or a write came just as it ended and found the lock taken.
     if reachable and _with_work():
         mirrors.wake_sender()
+
+
+def flush(base_id: UUID, *, wait: float, pulse: Callable[[], None]) -> None:
+    """Sends what waits for one base now, on this thread. Changes that come meanwhile may wait on."""
+    waiting = Outgoing.objects.filter(mirror_id=base_id, refusal=None)
+    newest = waiting.order_by("id").values_list("id", flat=True).last() or 0
+    with lease.holding(base_id, wait=wait, pulse=pulse) as remote:
+        while waiting.filter(id__lte=newest).exists():
+            _take_turn(remote)
 
 
 def _shift() -> bool:

@@ -84,6 +84,8 @@ class Drafter:
         at = max(utterance.at for utterance in sources)
         draft = Draft.model_construct(content=text, type=_TYPES[strategy.type], created_at=at, **given)
         memory = build(self.scope.base, draft, source=source, strategy_id=strategy.id)
+        # A dry run shows its class too.
+        memory.classify(memory.base_id, self.scope.base.sensitive_data)
         return Candidate(memory, max(kept.messages), hearsay=len(relayed) == len(parts))
 
     @staticmethod

@@ -10,6 +10,9 @@ from typing import Any
 
 from django.db import transaction
 
+from memorybase import commits
+from memorybase.access import audit
+from memorybase.access.actions import Action
 from memorybase.bases import changes
 from memorybase.bases.models import MemoryBase
 from memorybase.engine import llm
@@ -35,6 +38,7 @@ from memorybase.memories.capture.requests import (
     read_payload,
 )
 from memorybase.memories.capture.result import describe_usage, left_out, report
+from memorybase.memories.capture.screening import cleaned_request, refuse_blocked, screen_harvest
 from memorybase.memories.capture.settling import Settlement
 from memorybase.memories.capture.transfers import harvest_session
 from memorybase.memories.models import TokenUsage
@@ -55,6 +59,17 @@ _MOST_JUDGINGS = 3
 
 
 def _start(account_id: int, base: MemoryBase | None, request: CaptureRequest) -> Job:
+    if base:
+        refuse_blocked(base.sensitive_data, request)
+        request = cleaned_request(base.sensitive_data, request)
+    with commits.atomic():
+        job = _enqueue(account_id, base, request)
+        if not request.dry_run:
+            audit.record(Action.CAPTURE, base, job_id=job.id, scopes=[request])
+    return job
+
+
+def _enqueue(account_id: int, base: MemoryBase | None, request: CaptureRequest) -> Job:
     return enqueue(
         KIND,
         account_id=account_id,
@@ -85,8 +100,9 @@ class _Capture:
     def __init__(self, run: Run) -> None:
         job = run.job
         self.run = run
-        self.request = read_payload(job.payload)
         self.base = job.base or MemoryBase(active_embedding=profiles.FAST.name)
+        # The setting may have changed while the job waited.
+        self.request = cleaned_request(self.base.sensitive_data, read_payload(job.payload))
         self.scope = Scope(self.base, job.user_id, job.agent_id, self.request.within)
         self.said = [message.utterance(job.created_at) for message in self.request.sources]
         self.llm = llm.Llm(self.report) if llm.is_configured() else None
@@ -179,6 +195,7 @@ class _Capture:
 
     def work(self) -> None:
         harvest = self.harvest()
+        screen_harvest(self.base.sensitive_data, harvest)
         self.extractor = "mem0" if harvest.by_mem0 else self.extractor
         candidates, skipped = self.candidates(harvest)
         if self.llm and harvest.embedded:

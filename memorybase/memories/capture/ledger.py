@@ -69,7 +69,8 @@ def cut_down(memory: Memory, parts: list[Statement]) -> Memory:
     rest = copy.copy(memory)
     rest.pk, rest._state.adding, rest.id, rest.version = None, True, uuid.uuid4(), 1
     rest.content, rest.state, rest.superseded_by = text_of(parts), State.ACTIVE, None
-    return stamp(rest)
+    rest.recall_count, rest.last_recalled_at = 0, None
+    return stamp(rest).classify(rest.base_id, None)
 
 
 class Ledger:

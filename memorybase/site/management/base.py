@@ -1,6 +1,10 @@
+from typing import Any
+
 from django.core.management.base import BaseCommand
 
 from memorybase import __version__
+from memorybase.access import visits
+from memorybase.access.actions import Door
 
 
 class MemorybaseCommand(BaseCommand):
@@ -16,6 +20,11 @@ class MemorybaseCommand(BaseCommand):
         "--verbosity",
         "--version",
     }
+
+    def execute(self, *arguments: Any, **options: Any) -> str | None:
+        name = type(self).__module__.rpartition(".")[2]
+        with visits.visiting(visits.Visit(Door.COMMAND, actor=f"memorybase {name}")):
+            return super().execute(*arguments, **options)
 
     def get_version(self) -> str:
         return __version__

@@ -73,6 +73,8 @@ class Settings:
         past = parse(_Past, data)
         fields = _only(BaseEdit, data)
         fields["strategies"] = [_only(StrategyRequest, strategy) for strategy in data["strategies"]]
+        # An archive from before upkeep may hold expired memories, which its base would have kept.
+        fields.setdefault("keep_expired", True)
         # A file must not decide that its memories are sent to an outside service.
         fields["engine"] = "local"
         if past.embedding not in [profile.name for profile in catalogue.profiles()]:

@@ -10,7 +10,9 @@ from memorybase.bases.shapes import describe_memory
 from memorybase.errors import Forbidden, Invalid
 from memorybase.inputs import parse
 from memorybase.memories.capture.marks import batches
+from memorybase.memories.screening import screened_draft
 from memorybase.memories.writer import Writer
+from memorybase.privacy.policy import cleaned
 from memorybase.transfer.bulk import insert_memories
 from memorybase.transfer.novelty import Novelty
 from memorybase.transfer.parts.part import MEMORIES_NAME, Arrival, Dumped, Entry, Landing, Undone
@@ -30,8 +32,10 @@ class _Loader:
         self._strategies = list(landing.base.strategies.all())
 
     def check(self, entry: Entry) -> Arrival:
-        record = self._landing.caller.held(parse(Record, entry.fields))
-        memory = to_memory(self._landing.base, record, self._strategies, self._landing.twins)
+        base = self._landing.base
+        record = screened_draft(base, self._landing.caller.held(parse(Record, entry.fields)))
+        memory = to_memory(base, record, self._strategies, self._landing.twins)
+        memory.source = cleaned(base.sensitive_data, memory.source)
         return Arrival(entry, memory, memory.content, self._novelty.identify(memory, record, entry.source_id))
 
     def replay(self, entry: Entry) -> None:

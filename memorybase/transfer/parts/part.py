@@ -67,6 +67,8 @@ class Verdict(Enum):
     DIFFERING = auto()
     # It belongs to a memory or a session that is not there.
     ORPHAN = auto()
+    # Its user or agent was erased after the import was started.
+    ERASED = auto()
 
 
 @dataclass(slots=True)

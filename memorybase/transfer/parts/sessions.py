@@ -26,7 +26,7 @@ from memorybase.sessions.agents import ProfileRequest, profile_of
 from memorybase.sessions.lifecycle import SessionRequest, delete_session
 from memorybase.sessions.lookup import searchable, vectors_of
 from memorybase.sessions.models import MessageEmbedding, Session, SessionMessage
-from memorybase.sessions.transcript import MessageContext, NewMessage, Role
+from memorybase.sessions.transcript import MessageContext, Role, facets_of
 from memorybase.sessions.working import Working
 from memorybase.transfer.parts.columns import LongText
 from memorybase.transfer.parts.part import Landing
@@ -164,8 +164,7 @@ class _Messages(_OfASession):
     def complete(self, row: SessionMessage, base: MemoryBase) -> None:
         if row.number > row.session.last_number:
             raise Invalid.field("number", "Must be at most the session's last_number.")
-        if row.context:
-            row.facets = NewMessage(role="user", context=MessageContext(**row.context)).unsaved(base).facets
+        row.facets = facets_of(base, row.context)
 
     def after_insert(self, writer: Writer, rows: Sequence[SessionMessage]) -> None:
         MessageEmbedding.objects.bulk_create(vectors_of(rows, writer.embedded))

@@ -18,6 +18,8 @@ from memorybase.bases.shapes import iso
 from memorybase.errors import Invalid
 from memorybase.inputs import Input, Scoped, parse
 from memorybase.memories.writer import Writer
+from memorybase.privacy.guarded import DERIVED, Guarded
+from memorybase.privacy.policy import screen
 from memorybase.transfer.parts.columns import row_check
 from memorybase.transfer.parts.part import Arrival, Dumped, Entry, Landing, Undone, Verdict
 from memorybase.transfer.selection import Selection
@@ -85,7 +87,7 @@ class Table:
         return [
             column
             for column in self.model._meta.fields
-            if not (column.primary_key or column.is_relation or column.name in self.left_out)
+            if not (column.primary_key or column.is_relation or column.name in (*self.left_out, *DERIVED))
         ]
 
     @cached_property
@@ -139,6 +141,10 @@ class _Loader:
         row: Any = table.model(**{column.name: values[column.name] for column in table.columns})
         if self._has_base:
             row.base_id = self.landing.base.id
+        for name in row.screened_fields() if isinstance(row, Guarded) else ():
+            setattr(
+                row, name, screen(self.landing.base.sensitive_data, values[name], name, row.name_of(name))
+            )
         return Arrival(
             entry, row, table.text(row), {link: values[link] for link in table.links if values[link]}
         )

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from memorybase import limits
+from memorybase.privacy.files import open_raw
 from memorybase.transfer.readers.reading import Unreadable, too_large
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class _Directory(io.BufferedReader):
 @contextmanager
 def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
     """zipfile gives no more of a member than its header states, so the stated sizes bound the real ones."""
-    with _Directory(io.FileIO(path)) as file:
+    with _Directory(open_raw(path)) as file:
         try:
             archive = zipfile.ZipFile(file)
         except (*DAMAGE, NotImplementedError, OSError) as error:

@@ -9,9 +9,17 @@ from functools import lru_cache
 OWN_FIELDS = (
     *("content", "user_id", "agent_id", "session_id", "app_id", "tags", "type", "category", "importance"),
     *("key", "state", "created_at", "updated_at", "expires_at", "metadata", "id", "version", "source"),
-    *("strategy", "sensitivity", "superseded_by", "confirmations", "confirmed_at"),
+    *(
+        "strategy",
+        "sensitivity",
+        "superseded_by",
+        "confirmations",
+        "confirmed_at",
+        "recall_count",
+        "last_recalled_at",
+    ),
 )
-TIMES = ("created_at", "updated_at", "expires_at", "confirmed_at")
+TIMES = ("created_at", "updated_at", "expires_at", "confirmed_at", "last_recalled_at")
 SCOPE = ("user_id", "agent_id", "session_id", "app_id")
 # The names that can only be those of a memory's text.
 PLAIN_TEXT = ("content", "memory", "text")

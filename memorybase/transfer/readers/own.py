@@ -11,7 +11,7 @@ from memorybase.transfer.readers.reading import BadRow, Row
 _FIELDS = frozenset(OWN_FIELDS)
 _BY_BARE_NAME = {bare(name): name for name in (*OWN_FIELDS, "base")}
 _MARKS = frozenset(("content", "source", "version", "confirmations"))
-_NUMBERS = {"importance": float, "version": int, "confirmations": int}
+_NUMBERS = {"importance": float, "version": int, "confirmations": int, "recall_count": int}
 
 
 def is_own(item: Item) -> bool:

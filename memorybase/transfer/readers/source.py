@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from memorybase import limits
+from memorybase.privacy.files import open_bytes
 from memorybase.transfer.readers import archives, encodings
 from memorybase.transfer.readers.reading import Unreadable, too_large, unrecognised
 
@@ -102,7 +103,7 @@ def _unpacked(path: Path, member: str | None) -> Iterator[IO[bytes]]:
 @contextmanager
 def _packed(path: Path, member: str | None) -> Iterator[IO[bytes]]:
     if member is None:
-        with path.open("rb") as file:
+        with open_bytes(path) as file:
             yield file
     else:
         with archives.open_zip(path) as archive, archives.open_member(archive, member) as inner:
@@ -111,7 +112,7 @@ def _packed(path: Path, member: str | None) -> Iterator[IO[bytes]]:
 
 def members_of(path: Path) -> list[str] | None:
     """The files in a zip, or None if it is no zip."""
-    with path.open("rb") as file:
+    with open_bytes(path) as file:
         if file.read(4) not in (b"PK\x03\x04", b"PK\x05\x06"):
             return None
     with archives.open_zip(path) as archive:

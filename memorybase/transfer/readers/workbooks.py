@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from memorybase import limits
+from memorybase.privacy.files import open_bytes
 from memorybase.transfer.readers import archives
 from memorybase.transfer.readers.passes import Pass, Rows
 from memorybase.transfer.readers.reading import Row, Unreadable, too_large
@@ -67,7 +68,7 @@ def _rows(path: Path, this: Pass) -> Iterator[Row]:
     import openpyxl
 
     try:
-        with path.open("rb") as file:
+        with open_bytes(path) as file:
             with warnings.catch_warnings(action="ignore"):
                 workbook = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
             with closing(workbook):

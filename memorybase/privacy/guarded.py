@@ -1,0 +1,164 @@
+"""Rows that hold users' text. However one is written, it is classified and sealed as its base asks."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar, Self, TypeVar
+from uuid import UUID
+
+from django.apps import apps
+from django.db import models, transaction
+
+from memorybase.prepared import fetch
+from memorybase.privacy import keys
+from memorybase.privacy.fields import Stored, UserField
+from memorybase.privacy.inspection import kinds_in, redacted
+from memorybase.privacy.kinds import Kind, Sensitivity, sensitivity_of
+from memorybase.privacy.policy import Handling
+
+G = TypeVar("G", bound="Guarded", covariant=True)
+
+# The columns that follow from a row's text and its base's settings.
+DERIVED = ("sensitivity", "sealed", "compressed")
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    """`names` are the columns to seal. A row that `is_new` holds nothing that its writer had not seen."""
+
+    base_id: UUID | None
+    names: frozenset[str]
+    is_new: bool
+
+
+@cache
+def user_fields(model: type[models.Model]) -> dict[str, UserField]:
+    return {field.name: field for field in model._meta.fields if isinstance(field, UserField)}
+
+
+def guard(rows: Sequence["Guarded"], handling: str | None = None) -> None:
+    """Readies the rows to be written. `handling` is their base's, if the caller has it under lock."""
+    base_ids = [row.holder.base_id for row in rows]
+    stored = [] if handling else fetch(apps.get_model("bases", "MemoryBase"), "id", *{*base_ids} - {None})
+    settings = {base.id: base.sensitive_data for base in stored}
+    for row, base_id in zip(rows, base_ids, strict=True):
+        # The key of a base that is gone cannot be made, and the row's own write is about to fail.
+        row.classify(base_id if handling or base_id in settings else None, handling or settings.get(base_id))
+
+
+class GuardedQuerySet(models.QuerySet[G]):
+    def bulk_create(self, objs: Iterable[G], *arguments: Any, **options: Any) -> list[G]:
+        guard(rows := list(objs))
+        return super().bulk_create(rows, *arguments, **options)
+
+    def update(self, **changes: Any) -> int:
+        """With users' text, it takes a statement for each row, since each may belong to another base."""
+        fields = user_fields(self.model)
+        texts = {name: value for name, value in changes.items() if name in fields and value is not None}
+        if not texts:
+            return super().update(**changes)
+        count = 0
+        with transaction.atomic():
+            for row in self.defer(*fields):
+                vars(row).update(texts)
+                guard([row])
+                own = models.QuerySet.filter(self, pk=row.pk)
+                count += models.QuerySet.update(own, **changes | row.columns(texts))
+        return count
+
+
+class GuardedManager(models.Manager[G]):
+    def get_queryset(self) -> models.QuerySet[G]:
+        return GuardedQuerySet(self.model, using=self._db)
+
+
+class Guarded(models.Model):
+    sensitivity = models.CharField(
+        max_length=16, choices=Sensitivity, null=True, help_text="Null until it has been classified."
+    )
+    sealed = models.BooleanField(default=False, help_text="Its base's setting seals some of its text.")
+
+    objects: ClassVar[GuardedManager[Self]] = GuardedManager()
+
+    # The foreign key to the row that names the base, unless this one does.
+    parent: ClassVar[str | None] = None
+    # Columns that are no part of the row's class. They are sealed with it, or for what they hold themselves.
+    aside: ClassVar[tuple[str, ...]] = ()
+    # Instructions from the base's owner, which are never refused or redacted.
+    unscreened: ClassVar[tuple[str, ...]] = ()
+    # For a row that copies pieces of others. A piece may lack the words that made the whole sensitive.
+    always_sealed: ClassVar[bool] = False
+
+    _plan: _Plan | None = None
+
+    class Meta:
+        abstract = True
+
+    def save(self, **options: Any) -> None:
+        named = options.get("update_fields")
+        if named is None or user_fields(type(self)).keys() & {*named}:
+            guard([self])
+            options["update_fields"] = named and {*named, "sensitivity", "sealed"}
+        super().save(**options)
+
+    @property
+    def holder(self) -> Any:
+        """The row that names its base and its scope."""
+        return getattr(self, self.parent) if self.parent else self
+
+    @property
+    def in_session(self) -> str | None:
+        """The id of the session that it is part of."""
+        return self.holder.in_session if self.parent else None
+
+    @property
+    def was_stored(self) -> bool:
+        """Whether it was in the database before this request."""
+        return not (self._plan.is_new if self._plan else self._state.adding)
+
+    @classmethod
+    def screened_fields(cls) -> list[str]:
+        return [name for name in user_fields(cls) if name not in cls.unscreened]
+
+    def name_of(self, column: str) -> str:
+        """What the user calls a column's value, which may say what it is: "password", say."""
+        return ""
+
+    def redacted(self, column: str, kinds: frozenset[Kind]) -> Any:
+        return redacted(getattr(self, column), kinds, self.name_of(column))
+
+    def redactions(self, kinds: frozenset[Kind]) -> dict[str, Any]:
+        """The new values of those columns that hold something of these kinds."""
+        clean = {name: self.redacted(name, kinds) for name in self.screened_fields()} if kinds else {}
+        return {name: value for name, value in clean.items() if value != getattr(self, name)}
+
+    def classify(self, base_id: UUID | None, handling: str | None) -> Self:
+        fields = user_fields(type(self))
+        kinds: frozenset[Kind] = frozenset()
+        for name in fields:
+            if name not in self.aside:
+                kinds |= kinds_in(getattr(self, name), self.name_of(name))
+        self.sensitivity = sensitivity_of(kinds) if kinds else Sensitivity.INTERNAL
+        whole = bool(kinds) or handling == Handling.ENCRYPT_ALL
+        if whole or self.always_sealed:
+            self.sealed, names = whole, frozenset(fields)
+        else:
+            names = frozenset(name for name in self.aside if kinds_in(getattr(self, name)))
+            self.sealed = bool(names)
+        self._plan = _Plan(base_id, names, not self.was_stored)
+        return self
+
+    def as_stored(self, field: UserField) -> Stored:
+        assert self._plan, "`guard` comes first"
+        key = keys.of_base(self._plan.base_id) if field.name in self._plan.names else None
+        return field.stored(getattr(self, field.name), key, compress=getattr(self, "compressed", False))
+
+    def columns(self, changed: Mapping[str, Any]) -> dict[str, Any]:
+        """What an UPDATE sets for these new values. If the row's class may have changed, all its text."""
+        fields = user_fields(type(self))
+        names = changed if self.always_sealed else fields
+        return {
+            "sensitivity": self.sensitivity,
+            "sealed": self.sealed,
+            **{name: self.as_stored(fields[name]) for name in names},
+        }

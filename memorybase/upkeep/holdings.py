@@ -1,0 +1,70 @@
+"""Everywhere that a user or an agent leaves something in a base. A door adds its own when it is loaded."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Model, QuerySet
+
+from memorybase.bases.models import Memory, MemoryBase
+from memorybase.inputs import Scoped
+from memorybase.jobs.models import Job
+from memorybase.memories import capture
+from memorybase.memories.models import LoggedQuery
+from memorybase.memories.writer import Writer
+from memorybase.sessions.models import Interaction, Item, Session, SessionMessage, ToolHabit
+
+Removed = Mapping[str, int]
+
+
+def _delete(writer: Writer, rows: QuerySet[Any]) -> Removed:
+    return rows.only("pk").delete()[1]
+
+
+def _forget(writer: Writer, memories: QuerySet[Memory]) -> Removed:
+    return writer.delete(list(memories.values_list("row", flat=True)))
+
+
+@dataclass(frozen=True)
+class Holding:
+    """`remove` counts what went by model. With `long_term`, clearing long-term memory takes it too."""
+
+    rows: Callable[[MemoryBase, Scoped], QuerySet[Any]]
+    long_term: bool = False
+    remove: Callable[[Writer, QuerySet[Any]], Removed] = _delete
+
+
+def scoped(model: type[Model], path: str = "", **only: Any) -> Callable[[MemoryBase, Scoped], QuerySet[Any]]:
+    def rows(base: MemoryBase, whom: Scoped) -> QuerySet[Any]:
+        lookups = {"base": base, **whom.model_dump(include=set(Scoped.model_fields), exclude_none=True)}
+        return model._default_manager.filter(
+            **{path + name: value for name, value in lookups.items()}, **only
+        )
+
+    return rows
+
+
+# In this order, nothing that is left can make more of what has gone: a session a job, or a job a memory.
+HOLDINGS = [
+    Holding(scoped(SessionMessage, "session__")),
+    Holding(scoped(Session)),
+    Holding(scoped(Job, kind=capture.KIND), long_term=True),
+    Holding(scoped(Memory), long_term=True, remove=_forget),
+    Holding(scoped(Interaction), long_term=True),
+    Holding(scoped(Item)),
+    Holding(scoped(ToolHabit)),
+    Holding(scoped(LoggedQuery), long_term=True),
+]
+
+# What a receipt calls the rows of each model.
+FIGURES = {
+    "bases.Memory": "memories",
+    "bases.MemoryVersion": "versions",
+    "bases.Embedding": "vectors",
+    "agent_sessions.MessageEmbedding": "vectors",
+    "agent_sessions.Session": "sessions",
+    "agent_sessions.SessionMessage": "messages",
+    **{f"agent_sessions.{name}": "working_memory" for name in ("Action", "Item", "Interaction", "ToolHabit")},
+    "memories.LoggedQuery": "queries",
+    "jobs.Job": "jobs",
+}

@@ -1,0 +1,78 @@
+"""All that a base holds of one user, as one JSON document that they can read."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from typing import IO, Any
+
+from django.http import StreamingHttpResponse
+from django.utils import timezone
+
+from memorybase.access.caller import ALL_LAYERS, Caller
+from memorybase.bases.models import MemoryBase
+from memorybase.bases.shapes import iso
+from memorybase.inputs import Input, Label, Scoped
+from memorybase.memories import capture
+from memorybase.transfer.exporting import attachment, record_export
+from memorybase.transfer.parts.catalogue import PARTS
+from memorybase.transfer.parts.sessions import AGENTS
+from memorybase.transfer.selection import ExportFilters, Selection
+from memorybase.transfer.snapshot import Spool
+
+Rows = Iterator[dict[str, Any]]
+
+_one_line = json.JSONEncoder(ensure_ascii=False).encode
+
+
+class Person(Input):
+    user_id: Label
+
+
+def _queries(selection: Selection) -> Rows:
+    for query in selection.base.queries.filter(selection.owned()).order_by("id").iterator():
+        yield {"query": query.text, "agent_id": query.agent_id, "created_at": iso(query.created_at)}
+
+
+def _captures(selection: Selection) -> Rows:
+    """One that has not succeeded still holds its conversation."""
+    jobs = selection.base.jobs.filter(selection.owned(), kind=capture.KIND).order_by("created_at")
+    for job in jobs.iterator(10):
+        times = {"created_at": iso(job.created_at), "finished_at": iso(job.finished_at)}
+        yield {
+            "id": str(job.id),
+            "state": job.state,
+            **times,
+            "request": job.payload or None,
+            "result": job.result,
+        }
+
+
+def _sections(selection: Selection) -> Iterator[tuple[str, Rows]]:
+    for name, part in PARTS.items():
+        if part is not AGENTS:
+            yield name, (row.fields for row in part.dump(selection))
+    yield "queries", _queries(selection)
+    yield "captures", _captures(selection)
+
+
+def _write(selection: Selection, file: IO[bytes]) -> None:
+    about = {
+        "user_id": selection.filters.user_id,
+        "base": selection.base.name,
+        "exported_at": iso(timezone.now()),
+    }
+    file.write(_one_line(about).removesuffix("}").encode())
+    for name, rows in _sections(selection):
+        file.write(f',\n"{name}": ['.encode())
+        for position, row in enumerate(rows):
+            file.write(f"{',' if position else ''}\n  {_one_line(row)}".encode())
+        file.write(b"\n]")
+    file.write(b"}\n")
+
+
+def export_person(caller: Caller, base: MemoryBase, person: Person) -> StreamingHttpResponse:
+    caller.require_layers(*ALL_LAYERS)
+    whom = caller.held(Scoped(user_id=person.user_id))
+    selection = Selection(caller, base, ExportFilters(**whom.model_dump()))
+    record_export(selection, "all of one user's data")
+    return attachment(Spool(partial(_write, selection)), "personal-data", "json")

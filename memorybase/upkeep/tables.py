@@ -1,0 +1,56 @@
+"""The tables that hold users' text, and how their rows are found, measured and written again."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.apps import apps
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.models import BigIntegerField, Func, Model, QuerySet, Sum
+
+from memorybase.bases.models import MemoryBase
+from memorybase.privacy.guarded import DERIVED, Guarded, user_fields
+
+
+def guarded_models() -> list[type[Guarded]]:
+    return [model for model in apps.get_models() if issubclass(model, Guarded)]
+
+
+def rows_of(model: type[Guarded], base: MemoryBase | None) -> QuerySet[Any]:
+    rows: QuerySet[Any] = model._default_manager.all()
+    return rows.filter(**{f"{model.parent}__base" if model.parent else "base": base})
+
+
+class _Bytes(Func):
+    template = "COALESCE(LENGTH(CAST(%(expressions)s AS BLOB)), 0)"
+    output_field = BigIntegerField()
+
+
+def stored_bytes(rows: QuerySet[Any]) -> int:
+    """What their text and vectors take, with those of the rows that would be deleted with them."""
+    model: type[Model] = rows.model
+    names = [*user_fields(model), *(["vectors"] if hasattr(model, "vectors") else [])]
+    own = rows.aggregate(**{f"of_{name}": Sum(_Bytes(name), default=0) for name in names})
+    children = [
+        relation.related_model._default_manager.filter(**{f"{relation.field.name}__in": rows})
+        for relation in model._meta.related_objects
+        if getattr(relation.related_model, "parent", None) == relation.field.name
+        or hasattr(relation.related_model, "vectors")
+    ]
+    return sum(own.values()) + sum(map(stored_bytes, children))
+
+
+def rewrite(rows: Sequence[Guarded]) -> None:
+    """Writes the text of rows of one model as `guard` has planned it, and no other column."""
+    if not rows:
+        return
+    database, model = connections[DEFAULT_DB_ALIAS], type(rows[0])
+    columns = [field for field in model._meta.fields if field.name in (*user_fields(model), *DERIVED)]
+    key, assignments = model._meta.pk, ", ".join(f'"{column.column}" = %s' for column in columns)
+    values = [
+        [column.get_db_prep_save(column.pre_save(row, False), database) for column in [*columns, key]]
+        for row in rows
+    ]
+    with database.cursor() as cursor:
+        cursor.executemany(
+            f'UPDATE "{model._meta.db_table}" SET {assignments} WHERE "{key.column}" = %s', values
+        )
