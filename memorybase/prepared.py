@@ -83,12 +83,15 @@ def insert(*rows: Model) -> None:
 def unsynced_transaction() -> Iterator[None]:
     """Commits without waiting for the disk. It survives a crash of ours, but maybe not a power cut."""
     database = connections[DEFAULT_DB_ALIAS]
-    relax = database.vendor == "sqlite" and not database.in_atomic_block
+    alone = not database.in_atomic_block
+    relax = alone and database.vendor == "sqlite"
     with database.cursor() as cursor:
         if relax:
             cursor.execute("PRAGMA synchronous=NORMAL")
         try:
             with transaction.atomic():
+                if alone and database.vendor == "postgresql":
+                    cursor.execute("SET LOCAL synchronous_commit = off")
                 yield
         finally:
             if relax:

@@ -10,6 +10,7 @@ from memorybase.access.models import Account
 from memorybase.inputs import parse
 from memorybase.jobs.models import Job
 from memorybase.memories.bases import BaseRequest, create_base
+from memorybase.privacy import keys
 from memorybase.site.celery import app
 from tests.agent import PASSWORD, Agent
 
@@ -21,6 +22,8 @@ app.conf.task_routes = [lambda *task, **options: dict(_route)]
 def owner(transactional_db):
     """Transactions really commit in these tests, since workers and servers read from other threads."""
     cache.clear()
+    # The last test's keys went with its rows.
+    keys.forget(None)
     return Account.objects.create_superuser("owner", password=PASSWORD)
 
 

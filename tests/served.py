@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from benchmarks.server import Server
+from tests.server import Server
 
 
 class Served:

@@ -9,6 +9,7 @@ from django.core.exceptions import ValidationError
 from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 
+from memorybase import locks
 from memorybase.access import audit, setup, visits
 from memorybase.access.actions import Action
 from memorybase.access.models import Account
@@ -66,9 +67,10 @@ def unclaimed() -> QuerySet[Account]:
 def create_first(credentials: Credentials) -> Account:
     """The first administrator. A username that a command made already is claimed, with all that it has."""
     new = _unsaved(credentials.username)
-    # Hashing is slow, so it comes before the transaction, whose write lock lets only one caller be first.
+    # Hashing is slow, so it comes before the lock, which lets only one caller be first.
     _give_password(new, credentials.password)
     with transaction.atomic():
+        locks.exclusive("accounts")
         if not setup.is_open():
             raise Conflict("The first account has been made already. Sign in instead.", code="set_up")
         account, _ = Account.objects.update_or_create(
@@ -125,6 +127,7 @@ def set_enabled(administrator_id: int, account: Account, *, enabled: bool) -> No
     """A disabled account keeps its bases, but cannot sign in or use its keys."""
     if account.id == administrator_id and not enabled:
         raise Conflict("You cannot disable your own account.", code="own_account")
-    # Asked under the write lock, so that two administrators cannot disable each other at once.
+    # Asked under the lock, so that two administrators cannot disable each other at once.
+    locks.exclusive("accounts")
     managed_by(administrator_id).filter(id=account.id).update(is_active=enabled)
     _record(Action.ACCOUNT_UPDATE, account, "enabled" if enabled else "disabled")

@@ -9,9 +9,12 @@ from memorybase.errors import NotFound
 KEPT = 100_000
 
 
-def lock(base: MemoryBase) -> MemoryBase:
-    """The base as it is now. Other writers to it wait until the transaction ends."""
-    if locked := MemoryBase.objects.select_for_update().filter(id=base.id).first():
+def lock(base: MemoryBase, *, to_delete: bool = False) -> MemoryBase:
+    """The base as it is now. Other writers to it wait until the transaction ends.
+
+    With `to_delete`, so does whoever adds a row that only points to it, such as a job.
+    """
+    if locked := MemoryBase.objects.select_for_update(no_key=not to_delete).filter(id=base.id).first():
         return locked
     raise NotFound("The base was deleted.")
 

@@ -30,16 +30,25 @@ def _path() -> Path:
     return Path(connection.settings_dict["NAME"])
 
 
-def database_bytes() -> int:
+def is_possible() -> bool:
+    """PostgreSQL's files are its own. A deleted row stays in them until its space is used again."""
+    return connection.vendor == "sqlite"
+
+
+def _number(query: str) -> int:
     with connection.cursor() as cursor:
-        cursor.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+        cursor.execute(query)
         return int(cursor.fetchone()[0])
+
+
+def database_bytes() -> int:
+    if connection.vendor == "postgresql":
+        return _number("SELECT pg_database_size(current_database())")
+    return _number("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
 
 
 def free_bytes() -> int:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size")
-        return int(cursor.fetchone()[0])
+    return _number("SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size")
 
 
 def _empty_log(database: sqlite3.Connection) -> bool:
@@ -68,6 +77,8 @@ def _rewrite(*, vacuum: bool) -> bool:
 
 def scrub(most_bytes: int | None = None) -> bool:
     """Never in a transaction. False if the files may still hold what was deleted."""
+    if not is_possible():
+        return False
     with _one_at_a_time:
         owed = list(
             Erasure.objects.filter(scrubbed=False).exclude(finished_at=None).values_list("id", flat=True)

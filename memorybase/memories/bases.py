@@ -171,7 +171,7 @@ def edit_base(base: MemoryBase, edit: BaseEdit) -> MemoryBase:
 def delete_base(base: MemoryBase) -> None:
     """Deletes it for good, with its memories, strategies, keys, jobs and recall figures."""
     with transaction.atomic():
-        locked = changes.lock(base)
+        locked = changes.lock(base, to_delete=True)
         # In batches, since Django would otherwise load every memory to follow its foreign keys.
         while rows := list(locked.memories.values_list("row", flat=True)[:_DELETE_BATCH]):
             Memory.objects.filter(row__in=rows).only("row").delete()

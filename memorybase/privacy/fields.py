@@ -60,6 +60,13 @@ class UserTextField(UserField, models.TextField[str, str]):
 
 
 class UserJSONField(UserField, models.JSONField[Any, Any]):
+    def db_type(self, connection: Any) -> str:
+        """PostgreSQL's jsonb would sort an object's keys and rewrite its numbers."""
+        return "text"
+
+    def get_db_prep_value(self, value: Any, connection: Any, prepared: bool = False) -> str:
+        return json.dumps(value)
+
     def to_text(self, value: Any) -> str:
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 

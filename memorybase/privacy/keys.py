@@ -81,7 +81,7 @@ def digest(text: str, size: int = 8) -> str:
     return hashlib.blake2b(data, digest_size=size, key=secret, person=b"digest").hexdigest()
 
 
-def forget(base_id: UUID) -> None:
+def forget(base_id: UUID | None) -> None:
     """Takes the base's key out of this process's memory."""
     _by_base.pop(base_id, None)
     for key in [key for key in list(_by_id.values()) if key.base_id == base_id]:

@@ -16,7 +16,7 @@ def owner(session: Session) -> dict[str, Any]:
 
 
 def visible(kind: type[K], session: Session) -> QuerySet[K]:
-    return kind._default_manager.filter(Q(session=None) | Q(session=session), **owner(session))
+    return kind.objects.filter(Q(session=None) | Q(session=session), **owner(session))
 
 
 def leaves_traces(session: Session) -> bool:

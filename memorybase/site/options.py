@@ -2,6 +2,7 @@
 
 import os
 import re
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import environ
 from celery.schedules import ParseException, crontab
 from django.core.exceptions import ImproperlyConfigured
 
+from memorybase import keyfiles
 from memorybase.site import datadir
 
 _SECONDS = {
@@ -24,6 +26,14 @@ _SECONDS = {
 }
 _YES, _NO = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
 _SHORTEST_SECRET = 16
+# A server that vanishes without closing its connections is noticed within half a minute.
+_POSTGRES = {
+    "application_name": "memorybase",
+    "connect_timeout": 5,
+    "keepalives_idle": 15,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+}
 _SQLITE = {
     "transaction_mode": "IMMEDIATE",
     "timeout": 30,
@@ -107,11 +117,35 @@ def web_address(name: str) -> str:
     return url
 
 
+def _postgres(name: str, url: str) -> dict[str, Any]:
+    if find_spec("psycopg") is None or find_spec("pgvector") is None:
+        raise ImproperlyConfigured(
+            f"{name} names PostgreSQL, which needs `pip install '.[postgres]'` in a clone."
+        )
+    try:
+        config: dict[str, Any] = environ.Env.db_url_config(url)
+    except ValueError:
+        config = {}
+    if not config.get("NAME"):
+        raise ImproperlyConfigured(f"{name} must look like postgresql://user:password@host:5432/database.")
+    if path := text("MEMORYBASE_DATABASE_PASSWORD_FILE"):
+        config["PASSWORD"] = keyfiles.read(Path(path))
+        if not config["PASSWORD"]:
+            raise ImproperlyConfigured(
+                f"MEMORYBASE_DATABASE_PASSWORD_FILE names {path}, which is missing or empty."
+            )
+    options = _POSTGRES | config.get("OPTIONS", {})
+    # The check lets the first request after a restart of PostgreSQL connect again.
+    return config | {"OPTIONS": options, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
+
+
 def database(name: str, default: Path) -> dict[str, Any]:
     url = text(name)
+    if url.startswith(("postgres://", "postgresql://")):
+        return _postgres(name, url)
     if url and not url.startswith("sqlite:///"):
         raise ImproperlyConfigured(
-            f"{name} must be a sqlite:/// address in this version. Unset it for the default."
+            f"{name} must be a postgresql:// or a sqlite:/// address. Unset it for the default."
         )
     path = environ.Env.db_url_config(url)["NAME"] if url else default
     if path == ":memory:":

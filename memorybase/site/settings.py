@@ -160,6 +160,17 @@ WHITENOISE_USE_FINDERS = True
 
 DATABASES = {"default": options.database("DATABASE_URL", DATA_DIR / "memorybase.sqlite3")}
 
+CACHES = {
+    "default": {
+        "BACKEND": "memorybase.site.cache.SharedCache",
+        "LOCATION": REDIS_URL,
+        "KEY_PREFIX": "memorybase",
+        "OPTIONS": {"socket_connect_timeout": 1, "socket_timeout": 1},
+    }
+    if REDIS_URL
+    else {"BACKEND": "django.core.cache.backends.locmem.LocMemCache", "OPTIONS": {"MAX_ENTRIES": 10_000}}
+}
+
 AUTH_USER_MODEL = "access.Account"
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
 AUTH_PASSWORD_VALIDATORS = [

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
-from django.db import transaction
+from django.db import connection, transaction
 from pydantic import model_validator
 
 from memorybase import commits
@@ -36,10 +36,12 @@ from memorybase.upkeep.leftovers import drop_leftovers
 
 KIND = "erase"
 _WAITS_FOR_MEM0 = 60
-_NOT_SCRUBBED = (
-    "The rows are deleted, but the database file could not be rewritten yet, and may hold stale copies of "
-    "some. The next scheduled upkeep rewrites it, and so does `memorybase upkeep`."
-)
+_NOT_SCRUBBED = {
+    "sqlite": "The rows are deleted, but the database file could not be rewritten yet, and may hold stale "
+    "copies of some. The next scheduled upkeep rewrites it, and so does `memorybase upkeep`.",
+    "postgresql": "The rows are deleted. PostgreSQL's files and its write-ahead log keep their bytes until "
+    "that space is used again.",
+}
 
 
 class Whom(Scoped):
@@ -145,4 +147,4 @@ def erase(run: Run) -> None:
     warnings = _reach_mem0(run, base) if base.is_hosted else []
     scrubbed = scrubbing.scrub(scrubbing.IN_A_JOB)
     receipt: dict[str, Any] = {**counts, "scrubbed": scrubbed}
-    run.succeed(receipt | {"warnings": warnings + ([] if scrubbed else [_NOT_SCRUBBED])})
+    run.succeed(receipt | {"warnings": warnings + ([] if scrubbed else [_NOT_SCRUBBED[connection.vendor]])})

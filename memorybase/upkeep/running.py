@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -45,8 +45,13 @@ def _report(base: MemoryBase, began: datetime, figures: Counter[str], *, schedul
 def _tidy(most_bytes: int | None) -> int:
     """Rebuilds the tables and their indexes if that is due. Says by how many bytes the file shrank."""
     before = scrubbing.database_bytes()
-    is_due = Erasure.objects.filter(scrubbed=False).exists() or scrubbing.free_bytes() > _FREE_SHARE * before
-    scrubbing.scrub(most_bytes if is_due else scrubbing.IN_A_REQUEST)
+    if scrubbing.is_possible():
+        owed = Erasure.objects.filter(scrubbed=False).exists()
+        is_due = owed or scrubbing.free_bytes() > _FREE_SHARE * before
+        scrubbing.scrub(most_bytes if is_due else scrubbing.IN_A_REQUEST)
+    else:
+        with connection.cursor() as cursor:
+            cursor.execute(f"VACUUM (ANALYZE) {', '.join(connection.introspection.django_table_names())}")
     return max(before - scrubbing.database_bytes(), 0)
 
 

@@ -24,6 +24,9 @@ class _Bytes(Func):
     template = "COALESCE(LENGTH(CAST(%(expressions)s AS BLOB)), 0)"
     output_field = BigIntegerField()
 
+    def as_postgresql(self, compiler: Any, connection: Any) -> Any:
+        return self.as_sql(compiler, connection, template="COALESCE(OCTET_LENGTH(%(expressions)s), 0)")
+
 
 def stored_bytes(rows: QuerySet[Any]) -> int:
     """What their text and vectors take, with those of the rows that would be deleted with them."""

@@ -1,6 +1,7 @@
 import pytest
 from django.apps import apps
 
+from memorybase.privacy.models import DataKey
 from tests.agent import ok
 
 
@@ -78,8 +79,8 @@ def test_strategies_are_added_edited_and_deleted_and_their_memories_stay(api, ba
     "fields",
     [
         {"engine": "hosted"},
-        {"sensitive_data": "encrypt"},
-        {"retention": {"max_age": 60}},
+        {"sensitive_data": "shred"},
+        {"retention": 60},
         {"embedding": "huge"},
     ],
 )
@@ -115,7 +116,14 @@ def test_deleting_a_base_leaves_no_row_of_it(api, base, make_base, make_agent):
     assert api.delete(f"bases/{base.id}/").status_code == 204
 
     ours = [model for model in apps.get_models() if model._meta.app_label not in ("auth", "contenttypes")]
-    assert {model.__name__ for model in ours if model.objects.exists()} == {"Account", "ApiKey"}
+    assert {model.__name__ for model in ours if model.objects.exists()} == {
+        "Account",
+        "ApiKey",
+        "AuditEntry",
+        "Erasure",
+        "DataKey",
+    }
+    assert list(DataKey.objects.values_list("base", flat=True)) == [None]
     assert bound.get("bases/").status_code == 401
 
 

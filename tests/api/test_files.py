@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from memorybase import limits
 from memorybase.bases.models import Memory, MemoryBase
+from memorybase.privacy.files import open_bytes
 from memorybase.transfer.tasks import prune_uploads
 from tests.agent import ok
 
@@ -148,6 +149,11 @@ def test_two_active_memories_never_share_a_key(api, base, worker):
     )
 
 
+def read_upload(path):
+    with open_bytes(path) as file:
+        return file.read()
+
+
 def test_an_upload_stays_only_while_its_job_may_need_it(api, make_base, settings, tmp_path):
     settings.UPLOAD_DIR = tmp_path
     bases = [make_base(name) for name in ("Waiting", "Cancelled", "Deleted")]
@@ -158,4 +164,4 @@ def test_an_upload_stays_only_while_its_job_may_need_it(api, make_base, settings
     for hours, left in [(1, {"Waiting", "Cancelled"}), (25, {"Waiting"})]:
         with time_machine.travel(timezone.now() + timedelta(hours=hours)):
             prune_uploads()
-        assert {json.loads(path.read_text())[0]["content"] for path in tmp_path.iterdir()} == left
+        assert {json.loads(read_upload(path))[0]["content"] for path in tmp_path.iterdir()} == left

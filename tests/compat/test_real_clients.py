@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from benchmarks.server import Server
+from tests.server import Server
 
 SCRIPTS = Path(__file__).parent / "scripts"
 MANUAL = Path(__file__).parents[2] / "docs" / "mem0.md"

@@ -220,6 +220,8 @@ def test_encrypt_all_is_refused(api, base):
     refused = api.post("bases/", {"name": "New", "engine": "hosted", "sensitive_data": "encrypt-all"})
 
     assert list(refused.json()["fields"]) == ["sensitive_data"]
+    assert api.patch(f"bases/{base.id}/", {"sensitive_data": "encrypt-all"}).status_code == 400
+    assert api.post("bases/", {"name": "Local", "sensitive_data": "encrypt-all"}).status_code == 201
 
 
 def test_searches_that_fail_alone_stay_known_and_spared_while_writes_work(api, base, mem0, monkeypatch):

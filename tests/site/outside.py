@@ -6,6 +6,7 @@ import time
 from contextlib import closing
 
 import httpx
+import psycopg
 
 
 def until(condition, seconds=90):
@@ -17,6 +18,10 @@ def until(condition, seconds=90):
 
 
 def sql(server, statement, *values):
+    if (url := server.env.get("DATABASE_URL", "")).startswith("postgres"):
+        with psycopg.connect(url) as database:
+            cursor = database.execute(statement.replace("?", "%s"), values or None)
+            return cursor.fetchall() if cursor.description else []
     with closing(sqlite3.connect(server.data_dir / "memorybase.sqlite3", timeout=30)) as database, database:
         return database.execute(statement, values).fetchall()
 

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.core.management import call_command
 
-from benchmarks.server import Server
 from memorybase import __version__
 from memorybase.errors import Unavailable
+from tests.server import Server
 from tests.site.outside import Remote, rows, sql, the_one_line, until
 
 

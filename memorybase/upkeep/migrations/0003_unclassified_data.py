@@ -45,6 +45,8 @@ def key_digests(apps: Any, editor: Any) -> None:
 
 def start_jobs(apps: Any, editor: Any) -> None:
     jobs, bases = apps.get_model("jobs.Job").objects, apps.get_model("bases.MemoryBase").objects
+    if not jobs.exists() and not bases.exists():
+        return
     jobs.filter(Q(payload__dry_run=True) | Q(result__dry_run=True)).update(dry_run=True)
     # Their expired memories could be listed and exported for ever, and their owners may rely on that.
     bases.update(keep_expired=True)

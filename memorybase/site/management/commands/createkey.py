@@ -5,6 +5,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
+from memorybase import locks
 from memorybase.access import setup
 from memorybase.access.caller import Caller
 from memorybase.access.keys import KeyRequest, create_key
@@ -36,6 +37,7 @@ class Command(MemorybaseCommand):
         username = _checked(options["username"])
         database.migrate()
         with transaction.atomic():
+            locks.exclusive("accounts")
             account = Account.objects.filter(username=username).first()
             if account is None and not options["create_user"]:
                 raise NotFound(f"There is no account named {username}. Add --create-user to make it.")
