@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from memorybase.bases.models import Change, MemoryBase
+from memorybase.bases.models import COUNTS, Change, MemoryBase
 from memorybase.errors import NotFound
 
 # An index that is further behind than this is loaded afresh.
@@ -25,7 +25,7 @@ def record(locked: MemoryBase, rows: Collection[int]) -> None:
         Change(base_id=locked.id, revision=number, row=row) for number, row in numbered
     )
     locked.revision += len(rows)
-    locked.save(update_fields=["revision"])
+    locked.save(update_fields=["revision", *COUNTS.values()])
 
 
 def prune() -> None:

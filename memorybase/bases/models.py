@@ -33,6 +33,9 @@ class MemoryBase(RecallConfig):
     retention_by_sensitivity = models.JSONField(default=dict)
     keep_expired = models.BooleanField(default=False, help_text="Upkeep leaves memories past their expiry.")
     revision = models.BigIntegerField(default=0, help_text="The number of the newest change.")
+    active_count = models.BigIntegerField(default=0, help_text="This and the next two include expired ones.")
+    superseded_count = models.BigIntegerField(default=0)
+    archived_count = models.BigIntegerField(default=0)
     last_used_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField(auto_now_add=True)
     updated_at = models.DateTimeField(auto_now=True)
@@ -66,6 +69,10 @@ class State(models.TextChoices):
     ACTIVE = "active"
     SUPERSEDED = "superseded"
     ARCHIVED = "archived"
+
+
+# The column of a base that counts its memories in each state.
+COUNTS: dict[str, str] = {state: f"{state}_count" for state in State.values}
 
 
 def unexpired(now: datetime | None = None) -> Q:

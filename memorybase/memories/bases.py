@@ -3,8 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from django.db import transaction
-from django.db.models import Count, OuterRef, QuerySet, Subquery
-from django.db.models.functions import Coalesce
+from django.db.models import OuterRef, QuerySet, Subquery
 from pydantic import AfterValidator, Field
 
 from memorybase import commits, limits
@@ -12,8 +11,8 @@ from memorybase.access import audit
 from memorybase.access.actions import Action
 from memorybase.access.caller import Caller
 from memorybase.access.models import AuditEntry
-from memorybase.bases import changes, erasures, scrubbing
-from memorybase.bases.models import Embedding, Memory, MemoryBase
+from memorybase.bases import changes, counts, erasures, scrubbing
+from memorybase.bases.models import Embedding, Memory, MemoryBase, State
 from memorybase.engine import catalogue
 from memorybase.engine.hosted import mirrors
 from memorybase.errors import Invalid
@@ -187,9 +186,8 @@ def delete_base(base: MemoryBase) -> None:
 
 def with_counts(bases: QuerySet[MemoryBase]) -> QuerySet[Any]:
     """Adds `memory_count`, the memories that a search can find, and the id of a `protecting` job."""
-    counts = Memory.objects.live().filter(base=OuterRef("id")).values("base").annotate(count=Count("*"))
     return bases.annotate(
-        memory_count=Coalesce(Subquery(counts.values("count")), 0),
+        memory_count=counts.unexpired(State.ACTIVE),
         protecting=Subquery(_unfinished().filter(base=OuterRef("id")).values("id")[:1]),
     ).prefetch_related("strategies")
 

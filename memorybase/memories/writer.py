@@ -1,6 +1,6 @@
 """The one way that memories change: embed first, then a short transaction under the base's lock."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from django.utils import timezone
 from memorybase import commits
 from memorybase.access import audit
 from memorybase.access.actions import Action
-from memorybase.bases import changes
+from memorybase.bases import changes, counts
 from memorybase.bases.digests import stamp
 from memorybase.bases.models import VERSIONED_FIELDS, Embedding, Memory, MemoryBase, MemoryVersion, State
 from memorybase.engine import catalogue, engine_for
@@ -64,9 +64,13 @@ class Writer:
         self.embedded = embedded
         self.changed: set[int] = set()
         self.deeds: defaultdict[Action, list[Memory]] = defaultdict(list)
+        self.by_state: Counter[str] = Counter()
 
     def note(self, action: Action, memories: Sequence[Memory]) -> None:
         self.changed.update(memory.row for memory in memories)
+        (self.by_state.subtract if action == Action.MEMORY_DELETE else self.by_state.update)(
+            memory.state for memory in memories
+        )
         if memories:
             self.deeds[action] += memories
 
@@ -99,13 +103,15 @@ class Writer:
         """Changes fields that are no part of a version, such as the state."""
         for name, value in fields.items():
             setattr(memory, name, value)
+        # The caller may have changed its state already, so the row says what it was.
+        self.by_state.subtract(Memory.objects.filter(row=memory.row).values_list("state", flat=True))
         stamp(memory).save()
         self.note(Action.MEMORY_UPDATE, [memory])
 
     def delete(self, rows: Sequence[int]) -> dict[str, int]:
         """Counts what went, by model."""
         memories = Memory.objects.filter(base=self.base, row__in=rows)
-        self.note(Action.MEMORY_DELETE, list(memories.only("id", "user_id", "agent_id")))
+        self.note(Action.MEMORY_DELETE, list(memories.only("id", "user_id", "agent_id", "state")))
         return memories.only("row").delete()[1]
 
 
@@ -133,6 +139,7 @@ def writing(
             for action, memories in writer.deeds.items():
                 audit.record(action, locked, targets=dict.fromkeys(m.id for m in memories), scopes=memories)
             if writer.changed:
+                counts.add(locked, writer.by_state)
                 changes.record(locked, writer.changed)
                 if locked.is_hosted:
                     mirrors.queue(locked.id, writer.changed)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from django.apps import apps
 
-from memorybase.bases.models import Embedding, Memory, MemoryBase
+from memorybase.bases.models import COUNTS, Embedding, Memory, MemoryBase
 from memorybase.engine.local import LocalEngine
 from memorybase.privacy.guarded import DERIVED
 from memorybase.sessions.models import MessageEmbedding, Session
@@ -36,6 +36,7 @@ LEFT_OUT = {
     "privacy.DataKey": "Secrets stay on their server.",
     "upkeep.Report": "Work that was done on this server.",
     "bases.MemoryBase.account": "The importer's account owns the copy.",
+    **{f"bases.MemoryBase.{name}": "It follows from the memories." for name in COUNTS.values()},
     "bases.MemoryBase.revision": "The number of the newest change.",
     "bases.Memory.fingerprint": "Made from the content and the base's id.",
     "bases.Memory.facets": "Made from the tags, the metadata and the base's id.",
