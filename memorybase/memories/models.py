@@ -63,6 +63,9 @@ class LoggedQuery(Guarded):
     created_at = models.DateTimeField()
     text = UserTextField()
 
+    # A keyword that found a sealed memory is a piece of it.
+    always_sealed = True
+
     class Meta:
         indexes = [
             models.Index(fields=["base", "user_id"], name="query_by_user"),

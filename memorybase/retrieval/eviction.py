@@ -1,11 +1,10 @@
 """Takes what was erased out of this process's memory, whichever process erased it."""
 
 import threading
-import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 
-from django.db import DatabaseError, connection
+from django.db import Error, connection
 from django.utils import timezone
 
 from memorybase.bases.digests import user_mark
@@ -31,12 +30,11 @@ def evict(erasure: Erasure) -> None:
         keys.forget(erasure.base_id)
 
 
-def _watch() -> None:
+def _watch(stopped: threading.Event) -> None:
     seen: set[int] = set()
     looked_at = timezone.now()
-    while True:
-        time.sleep(_EVERY_SECONDS)
-        with suppress(DatabaseError):
+    while not stopped.wait(_EVERY_SECONDS):
+        with suppress(Error):
             now = timezone.now()
             recent = list(Erasure.objects.filter(finished_at__gte=looked_at - _OVERLAP))
             for erasure in recent:
@@ -44,8 +42,17 @@ def _watch() -> None:
                     evict(erasure)
             seen, looked_at = {erasure.id for erasure in recent}, now
         connection.close_if_unusable_or_obsolete()
+    connection.close()
 
 
-def watch() -> None:
-    """For a process that keeps indexes. Otherwise it would hold one until the next search of that user."""
-    threading.Thread(target=_watch, name="eviction", daemon=True).start()
+def watch() -> ExitStack:
+    """For a process that keeps indexes. Otherwise it would hold one until the next search of that user.
+
+    It goes on until what it returns is closed.
+    """
+    stopped, watching = threading.Event(), ExitStack()
+    thread = threading.Thread(target=_watch, args=[stopped], name="eviction", daemon=True)
+    thread.start()
+    watching.callback(thread.join)
+    watching.callback(stopped.set)
+    return watching

@@ -35,7 +35,7 @@ class Sample(TypedDict):
 
 
 class HandlingPreview(TypedDict):
-    """`others` are versions, messages, working memory and logged queries. Redacting cannot be undone."""
+    """`others` are versions, messages and working memory. Redacting cannot be undone."""
 
     to: str
     memories: Effect

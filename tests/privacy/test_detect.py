@@ -162,6 +162,8 @@ MARKED = {
         "I'm «pregnant»",
         "Ada is «lactose intolerant»",
         "Her mother has «breast cancer».",
+        "Chart note: «type 2 diabetes», «metformin»",
+        "«Chemo» starts on Monday",
         "blood type is «O+»",
         "我对«花生»过敏",
         "他患有«2型糖尿病和高血压»，每天服用«二甲双胍»",

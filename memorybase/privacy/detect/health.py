@@ -1,4 +1,4 @@
-"""Conditions, allergies and medication, where they are said to be someone's."""
+"""Conditions, allergies and medication. A word with an everyday sense must be said to be someone's."""
 
 import re
 from collections import defaultdict
@@ -148,8 +148,10 @@ def _known_terms(text: Text) -> Iterator[Finding]:
 
 def _is_someones(text: Text, term: re.Match[str]) -> bool:
     start = term.start()
+    if not term["state"] and term[0] not in terms.EVERYDAY:
+        return True
     if term["drug"]:
-        return term[0] != term["drug"] or text.before(start, _TAKES, 36) is not None
+        return text.before(start, _TAKES, 36) is not None
     if term["state"] and text.before(start, _IS, 28):
         return True
     return text.before(start, _HAS, 40) is not None

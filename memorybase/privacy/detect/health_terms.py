@@ -43,6 +43,12 @@ DRUGS = word_set("""
     semaglutide sertraline simvastatin statins sumatriptan tamoxifen testosterone tramadol trazodone
     valium venlafaxine vyvanse warfarin wegovy wellbutrin xanax zoloft zolpidem
 """)
+# These have an everyday sense too, or are talked about by everyone. They count only as someone's.
+EVERYDAY = word_set("""
+    als angina anxiety bipolar cancer concussion covid covid-19 depression fibrillation gerd gout insomnia
+    malaria obesity ocd reflux seizures transplant vertigo antibiotics aspirin birth_control ibuprofen inhaler
+    lithium paracetamol penicillin testosterone
+""")
 CHINESE_CONDITIONS = word_set("""
     糖尿病 高血压 低血压 高血脂 低血糖 心脏病 冠心病 心梗 脑梗 中风 哮喘 癫痫 抑郁症 焦虑症 强迫症 自闭症
     多动症 失眠症 双相情感障碍 精神分裂症 癌症 肺癌 胃癌 肝癌 肠癌 乳腺癌 甲状腺癌 白血病 肿瘤 艾滋病 乙肝

@@ -1,0 +1,67 @@
+"""The master key, through the commands that an operator runs."""
+
+import json
+import stat
+
+import pytest
+
+from memorybase import keyfiles
+from memorybase.privacy import keys, master, rotation
+from tests.privacy.traces import CARD
+from tests.site.outside import Remote, sql, the_one_line
+
+pytestmark = pytest.mark.only_on("sqlite")
+
+VARIABLE = "MEMORYBASE_ENCRYPTION_KEY"
+
+
+def files_of(server):
+    return {path.name: path.read_bytes() for path in server.data_dir.iterdir() if path.is_file()}
+
+
+def test_a_running_server_follows_a_rotation_and_a_missing_or_wrong_key_changes_nothing(server):
+    key_file = server.data_dir / "encryption_key"
+    old = key_file.read_text()
+    assert (
+        stat.S_IMODE(key_file.stat().st_mode) == 0o600 and old != (server.data_dir / "secret_key").read_text()
+    )
+    with Remote(server) as api:
+        api.write(f"{api.new_base('Before', embedding='fast')}memories/", content=CARD)
+        server.run("rotatekey")
+        api.write(f"{api.new_base('After', embedding='fast')}memories/", content=CARD)
+    server.stop()
+    sql(server, "PRAGMA wal_checkpoint(TRUNCATE)")
+    new = key_file.read_text()
+    key_file.unlink()
+    before = files_of(server)
+
+    assert "key is missing" in the_one_line(server.run("serve", "--port", "0", check=False, seconds=120))
+    server.env[VARIABLE] = old
+    assert "is not the one" in the_one_line(server.run("serve", "--port", "0", check=False, seconds=120))
+    assert files_of(server) == before and CARD not in server.output
+
+    server.env[VARIABLE] = new
+    server.env[VARIABLE] = server.run("rotatekey").stdout.strip()
+    assert server.env[VARIABLE] != new and not key_file.exists()
+    assert [memory["content"] for memory in json.loads(server.run("export", "--all", "-").stdout)] == [
+        CARD,
+        CARD,
+    ]
+
+
+@pytest.mark.parametrize("committed", [True, False])
+def test_a_rotation_that_is_cut_off_leaves_the_right_key(api, base, settings, monkeypatch, committed):
+    api.remember(base, CARD)
+    old = master.key_file().read_text()
+    with monkeypatch.context() as patch:
+        patch.setattr(rotation, "finish_rotation", lambda: None)
+        rotation.rotate("a new master key") if committed else keyfiles.create(
+            master.next_file(), "a new master key"
+        )
+    keys.forget(base.id)
+    assert api.listed(base) == [CARD]
+
+    rotation.finish_rotation()
+
+    assert master.key_file().read_text() == ("a new master key" if committed else old)
+    assert not master.next_file().exists()

@@ -1,0 +1,76 @@
+"""What version 0.1.0 stored opens whole. The files here are its database, its archive and its answers."""
+
+import json
+import sqlite3
+from contextlib import closing
+from copy import deepcopy
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.privacy.traces import CARD, finish
+from tests.site.outside import sql, until
+
+HERE = Path(__file__).parent
+RELEASED = json.loads((HERE / "0.1.0.json").read_text())
+
+
+def without_additions(now, then):
+    """`now` with only the fields that `then` has. A memory's class used to be null."""
+    if isinstance(then, dict):
+        return {
+            name: None if name == "sensitivity" else without_additions(now[name], then[name]) for name in then
+        }
+    return (
+        [without_additions(*pair) for pair in zip(now, then, strict=True)] if isinstance(then, list) else now
+    )
+
+
+@pytest.mark.only_on("sqlite")
+def test_its_database_answers_as_it_did_and_is_sealed(make_server):
+    server = make_server()
+    server.data_dir.mkdir()
+    with closing(sqlite3.connect(server.data_dir / "memorybase.sqlite3")) as database:
+        database.executescript((HERE / "0.1.0.sql").read_text())
+    ((highest,),) = sql(server, "SELECT seq FROM sqlite_sequence WHERE name = 'bases_memory'")
+    server.start()
+    headers = {"Authorization": f"Bearer {RELEASED['key']}"}
+
+    with httpx.Client(
+        base_url=f"{server.url}/api/v1/bases/{RELEASED['base']}/", headers=headers, timeout=60
+    ) as api:
+        until(
+            lambda: (
+                api.get("").json()["sensitive_data_job"] is None and api.get("upkeep/").json()["last_run_at"]
+            )
+        )
+        api.post("upkeep/?wait=60").raise_for_status()
+        for path, then in RELEASED["reads"].items():
+            assert without_additions(api.get(path).json(), then) == then, path
+        base, (memory,) = api.get("").json(), api.get("memories/?tag=billing").json()["results"]
+        found = api.post("search/", json={"query": "What does Ada drink?", "user_id": "ada"}).json()[
+            "results"
+        ]
+        api.post("memories/", json={"content": "New"}).raise_for_status()
+
+    assert (base["sensitive_data"], base["memory_count"]) == (
+        "encrypt",
+        len(RELEASED["reads"]["export.json"]) - 1,
+    )
+    assert (memory["sensitivity"], found[0]["content"]) == ("confidential", "Ada likes green tea")
+    assert sql(server, "SELECT max(row) FROM bases_memory") == [(highest + 1,)]
+    assert not any(CARD.encode() in path.read_bytes() for path in server.data_dir.glob("memorybase.sqlite3*"))
+
+
+def test_its_archive_is_imported_whole(api):
+    result = finish(api, api.upload("bases/import/", (HERE / "0.1.0.zip").read_bytes()))
+    finish(api, api.post(f"bases/{result['base']}/upkeep/"))
+
+    assert (result["rejected"], result["warnings"]) == (0, [])
+    for path, then in deepcopy(RELEASED["reads"]).items():
+        now = json.loads(api.get(f"bases/{result['base']}/{path}").getvalue())
+        for memory in [*now, *then] if path == "export.json" else []:
+            # A copy's strategies have ids of their own.
+            memory["strategy"] = bool(memory["strategy"])
+        assert without_additions(now, then) == then, path

@@ -1,0 +1,1 @@
+from tests.privacy.conftest import base, llm, mem0, waits  # noqa: F401

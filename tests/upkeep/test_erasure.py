@@ -1,0 +1,257 @@
+import json
+import random
+import threading
+
+import pytest
+from django.apps import apps
+from django.db import connection
+
+from memorybase.bases import counts, scrubbing
+from memorybase.bases.models import Erasure, Memory, MemoryBase
+from memorybase.inputs import Scoped
+from memorybase.jobs.worker import work_on
+from memorybase.retrieval import eviction
+from memorybase.retrieval.cache import index
+from memorybase.upkeep.holdings import HOLDINGS
+from memorybase.upkeep.running import run_everywhere
+from memorybase.upkeep.tables import guarded_models
+from tests.agent import ok
+from tests.capture.llm_server import facts
+from tests.compat.conftest import Wire
+from tests.hosted.conftest import come_back, drain, go_down, run_job
+from tests.privacy.traces import answer, fill, finish, is_stored
+from tests.site.outside import until
+
+ON_SQLITE = connection.vendor == "sqlite"
+
+
+def is_anywhere(text):
+    """In the bytes, or sealed in any row."""
+    return is_stored(text) or any(text in str(list(model.objects.values())) for model in guarded_models())
+
+
+def erase(api, base, **whom):
+    return finish(api, api.post(f"bases/{base.id}/erase/", whom))
+
+
+def test_erasing_a_user_leaves_nothing_of_theirs_and_all_of_everyone_elses(api, base, make_base, make_agent):
+    other = make_base("Sales", embedding="fast")
+    kept = [*fill(api, base, "rhubarb", user="bo"), *fill(api, other, "rhubarb", user="bo")]
+    api.remember(base, "A shared note")
+    fill(api, base, "quince jelly", user="lovelace")
+    Wire(make_agent(base=str(base.id))).store("More quince jelly", user_id="lovelace")
+    rows = [
+        {"content": text, "user_id": user, "created_at": "some day"}
+        for text, user in [("quince jelly", "lovelace"), ("x", "bo")]
+    ]
+    rows.append({"content": "Imported quince jelly", "user_id": "lovelace"})
+    job = api.upload(f"bases/{base.id}/import/", rows)
+    finish(api, job)
+    finish(api, api.upload(f"bases/{base.id}/import/", rows[2:], dry_run="true"))
+    api.post(f"jobs/{ok(api.upload(f'bases/{base.id}/import/', rows))['id']}/cancel/")
+    theirs = len(api.listed(base, "user_id=lovelace"))
+
+    receipt = erase(api, base, user_id="lovelace")
+
+    assert not is_anywhere("quince jelly") and not is_anywhere("lovelace") and not counts.wrong()
+    assert receipt.pop("scrubbed") == ON_SQLITE == (receipt.pop("warnings") == [])
+    assert receipt == {
+        "memories": theirs,
+        "versions": 1,
+        "vectors": theirs + 7,
+        "sessions": 1,
+        "messages": 7,
+        "working_memory": 7,
+        "queries": 1,
+        "jobs": 2,
+        "replies": 6,
+        "hosted_copies": 0,
+        "uploads": 1,
+        "rejected_rows": 1,
+    }
+    assert all("rhubarb" in answer(api, *route) for route in kept) and "A shared note" in api.listed(base)
+    assert '"bo"' in answer(api, "GET", f"jobs/{job.json()['id']}/rejected/", None)
+    assert "erase" in [entry["action"] for entry in ok(api.get("audit/?user_id=lovelace"))["results"]]
+
+
+def test_every_table_that_names_a_user_is_erased_or_has_a_reason(base):
+    naming = {
+        m._meta.label for m in apps.get_models() if "user_id" in [field.name for field in m._meta.fields]
+    }
+    erased = {holding.rows(base, Scoped(user_id="ada")).model._meta.label for holding in HOLDINGS}
+
+    # A key is the operator's, and revoking one is their decision.
+    assert naming - erased == {"access.ApiKey"}
+
+
+def test_erasing_an_agent_takes_its_part_of_every_user(api, base):
+    kept = fill(api, base, "rhubarb", agent="other")
+    for user in ("ada", "bo"):
+        fill(api, base, "quince jelly", user=user)
+
+    assert erase(api, base, agent_id="helper")["sessions"] == 2
+
+    assert not is_anywhere("quince jelly") and all("rhubarb" in answer(api, *route) for route in kept)
+
+
+@pytest.mark.only_on("sqlite")
+def test_no_stale_copy_stays_in_a_page_that_was_split(api, base):
+    """`secure_delete` and a checkpoint alone leave some, when rows have grown and moved."""
+    chance = random.Random(7)
+    api.remember_all(base, [{"content": f"Note {n}", "user_id": f"user{n % 2}"} for n in range(600)])
+    for memory in chance.sample(list(Memory.objects.all()), 600):
+        memory.content = f"{'quince' if memory.user_id == 'user0' else 'pear'} " * chance.randint(1, 60)
+        memory.save()
+
+    erase(api, base, user_id="user0")
+
+    assert not is_stored("quince")
+
+
+@pytest.mark.only_on("sqlite")
+def test_a_file_too_large_to_rewrite_at_once_is_said_to_be_and_is_left_to_upkeep(api, base, monkeypatch):
+    api.remember(base, "quince jelly", user_id="ada")
+    for name in ("IN_A_JOB", "IN_A_REQUEST"):
+        monkeypatch.setattr(scrubbing, name, 0)
+
+    receipt = erase(api, base, user_id="ada")
+
+    assert not receipt["scrubbed"] and "upkeep" in receipt["warnings"][0]
+    run_everywhere(scheduled=True)
+    assert list(Erasure.objects.values_list("scrubbed", flat=True)) == [True]
+
+
+def test_a_capture_in_flight_cannot_bring_the_user_back(api, base, llm):
+    asked, erased = threading.Event(), threading.Event()
+    llm.script = [lambda call: (asked.set(), erased.wait(60), facts("Ada makes quince jelly"))[-1]]
+    body = {"messages": [{"role": "user", "content": "I make quince jelly."}], "user_id": "ada"}
+    running, queued = (ok(api.post(f"bases/{base.id}/capture/", body))["id"] for _ in range(2))
+    worker = threading.Thread(target=lambda: (work_on(running), connection.close()))
+    worker.start()
+    assert asked.wait(60)
+
+    erase(api, base, user_id="ada")
+    erased.set()
+    worker.join()
+    work_on(queued)
+
+    assert not is_anywhere("quince jelly")
+
+
+def test_an_import_from_before_and_a_repeated_request_cannot_either_but_a_new_write_can(api, base):
+    route, note, once = (
+        f"bases/{base.id}/",
+        {"content": "quince jelly", "user_id": "ada"},
+        {"Idempotency-Key": "1"},
+    )
+    ok(api.post(f"{route}memories/", note, once))
+    waiting = api.upload(f"{route}import/", [note, {"content": "rhubarb", "user_id": "bo"}])
+
+    erase(api, base, user_id="ada")
+
+    assert "erased" in finish(api, waiting)["warnings"][0]
+    assert api.post(f"{route}memories/", note, once).status_code == 410
+    assert api.listed(base) == ["rhubarb"]
+    assert finish(api, api.upload(f"{route}import/", [note]))["imported"] == 1
+
+
+def test_another_process_drops_the_users_index_without_being_asked_anything(api, base, monkeypatch):
+    for user in ("ada", "bo"):
+        api.remember(base, "quince jelly", user_id=user)
+        api.search(base, "jelly", user_id=user)
+    api.search(base, "jelly", all_users=True)
+
+    def cached():
+        return {
+            "everyone" if part.everyone else part.user_id
+            for part in list(index._segments)
+            if part.base_id == base.id
+        }
+
+    monkeypatch.setattr("memorybase.upkeep.erasure.evict", lambda erasure: None)
+    erase(api, base, user_id="ada")
+    assert cached() == {"ada", "bo", None, "everyone"}
+
+    with eviction.watch():
+        until(lambda: cached() == {"bo", None})
+
+
+def test_the_hosted_copies_go_too_even_those_that_were_added_there(api, mem0, make_base):
+    base = make_base(engine="hosted", embedding="fast")
+    api.remember_all(
+        base, [{"content": "quince jelly", "user_id": "ada"}, {"content": "rhubarb", "user_id": "bo"}]
+    )
+    drain()
+    row = mem0.row("quince jelly")
+    mem0.store("More quince jelly", user_id=row["user_id"], app_id=row["app_id"])
+
+    assert erase(api, base, user_id="ada")["hosted_copies"] == 1
+
+    assert mem0.texts() == api.listed(base) == ["rhubarb"]
+
+
+def test_in_an_outage_the_receipt_says_so_and_the_copies_go_afterwards(api, mem0, make_base):
+    base = make_base(engine="hosted", embedding="fast")
+    api.remember(base, "quince jelly", user_id="ada")
+    drain()
+    go_down(mem0)
+
+    assert "as soon as it can be reached" in erase(api, base, user_id="ada")["warnings"][0]
+    come_back(mem0)
+    drain()
+    run_job(api, f"bases/{base.id}/reconcile/")
+    assert mem0.texts() == api.listed(base) == []
+
+
+def test_deleting_a_base_is_as_thorough(api, base):
+    fill(api, base, "quince jelly", user="lovelace")
+    api.upload(f"bases/{base.id}/import/", [{"content": "quince jelly"}])
+
+    assert api.delete(f"bases/{base.id}/").status_code == 204
+
+    assert not is_anywhere("quince jelly") and not is_anywhere("lovelace") and not MemoryBase.objects.exists()
+
+
+@pytest.mark.parametrize("path", ["/api/agents/helper/memory/ltm", "/v1/memories/?agent_id=helper"])
+def test_clearing_an_agents_long_term_memory_is_as_thorough_and_leaves_its_sessions(
+    api, base, make_agent, path
+):
+    agent, route = make_agent("write", base=str(base.id)), f"bases/{base.id}/"
+    note = json.dumps({"content": "quince jelly"})
+    agent.client.post(
+        "/api/agents/helper/memory/ltm", note, "application/json", headers={"Idempotency-Key": "1"}
+    )
+    said = {"messages": [{"role": "user", "content": "I love quince jelly."}], "agent_id": "helper"}
+    finish(api, api.post(f"{route}capture/", said))
+    queued = ok(api.post(f"{route}capture/", said))
+    api.search(base, "quince jelly", agent_id="helper")
+    ok(api.post(f"{route}sessions/s/begin/", {"input": "rhubarb", "agent_id": "helper"}))
+
+    assert agent.client.delete(path).status_code in (200, 204)
+    work_on(queued["id"])
+
+    assert not is_anywhere("quince jelly") and is_anywhere("rhubarb")
+
+
+def test_who_may_erase_whom(api, base, make_agent, outsider):
+    route, own = f"bases/{base.id}/erase/", make_agent(user_id="ada")
+    api.remember_all(base, [{"content": "Tea", "user_id": user} for user in ("ada", "bo")])
+    keys = [make_agent("write"), own, make_agent(layers=["persistent"]), make_agent(account=outsider)]
+
+    assert [key.post(route, {"user_id": "bo"}).status_code for key in keys] == [403, 403, 403, 404]
+    assert [api.post(route, body).status_code for body in ({}, {"user_id": ""})] == [400, 400]
+    assert erase(api, base, user_id="*")["memories"] == 0 and erase(own, base, user_id="ada")["memories"] == 1
+
+
+def test_all_of_one_persons_data_can_be_exported_and_nobody_elses(api, base):
+    fill(api, base, "rhubarb", user="bo")
+    api.remember(base, "Shared rhubarb")
+    fill(api, base, "quince jelly")
+
+    text = answer(api, "GET", f"bases/{base.id}/person.json?user_id=ada", None)
+
+    assert {name for name, rows in json.loads(text).items() if "quince jelly" in str(rows)} == {
+        *("memories", "versions", "sessions", "messages", "actions", "storage", "interactions", "habits"),
+        *("queries", "captures"),
+    }
+    assert "rhubarb" not in text
