@@ -1,5 +1,7 @@
 """Claiming, sweeping, and what happens when a worker dies."""
 
+import errno
+import sqlite3
 import threading
 from datetime import timedelta
 
@@ -10,10 +12,14 @@ from django.utils import timezone
 
 from memorybase.bases.models import MemoryBase
 from memorybase.errors import Problem
-from memorybase.jobs import queue
+from memorybase.jobs import lanes, queue
 from memorybase.jobs import worker as jobs
 from memorybase.jobs.models import Job
 from memorybase.jobs.run import HANDLERS, ClaimLost, Handler
+from memorybase.upkeep import running
+from metrics.models import RecallMetrics
+from metrics.recall import log_attempt
+from tests.site.outside import until
 
 
 @pytest.fixture
@@ -117,12 +123,90 @@ def test_a_heartbeat_keeps_a_slow_job(start, worker, monkeypatch):
     assert (job.result, job.attempts) == ("done", 1)
 
 
-def test_long_jobs_never_take_the_last_thread(start, worker):
-    release = threading.Event()
-    long_jobs = [start(lambda run: (release.wait(60), run.succeed({})), long=True) for _ in range(6)]
+def test_a_job_that_gets_further_each_time_outlives_any_number_of_workers(start):
+    job = start(lambda run: run.succeed("done"))
+    for done in range(1, 2 * jobs.MOST_ATTEMPTS):
+        jobs.claim(job.id).progress(done, 100, checkpoint={"done": done})
+        with later(60):
+            jobs.sweep()
+    assert queue.reload(job).state == "queued"
 
-    short = queue.wait(start(lambda run: run.succeed({})), 30)
+    while run := jobs.claim(job.id):
+        run.progress(done, 100, checkpoint={"done": done})
+        with later(60):
+            jobs.sweep()
+    assert queue.reload(job).error["code"] == "worker_lost"
+
+
+def sqlite_full():
+    """The error that SQLite gives, as Django passes it on."""
+    file = sqlite3.connect(":memory:")
+    file.execute("PRAGMA max_page_count=1")
+    try:
+        file.execute("CREATE TABLE one (two)")
+    except sqlite3.Error as error:
+        raise OperationalError(*error.args) from error
+
+
+def folder_full():
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+@pytest.mark.parametrize("fail", [sqlite_full, folder_full])
+def test_a_job_waits_out_a_full_disk_and_at_last_names_it(start, fail, caplog):
+    job = start(lambda run: fail())
+    states = []
+    for _ in range(jobs.MOST_ATTEMPTS):
+        jobs.work_on(job.id)
+        states.append(queue.reload(job).state)
+
+    assert states == ["queued"] * (jobs.MOST_ATTEMPTS - 1) + ["failed"]
+    assert queue.reload(job).error["code"] == "disk_full"
+    assert "Traceback" not in caplog.text
+
+
+@pytest.fixture
+def release():
+    event = threading.Event()
+    yield event
+    event.set()
+
+
+def waits_for_a_service(job):
+    return True
+
+
+@pytest.mark.parametrize(("crowd", "other"), [(True, waits_for_a_service), (waits_for_a_service, True)])
+def test_imports_and_captures_by_an_llm_never_hold_each_other_up(start, worker, release, crowd, other):
+    held = [start(lambda run: (release.wait(90), run.succeed({})), long=crowd) for _ in range(6)]
+    until(lambda: Job.objects.filter(state="running").count() == 2)
+
+    # More than their lane holds, so each must wake the next, past the older jobs of the other lane.
+    go = threading.Event()
+    passing = [start(lambda run: (go.wait(90), run.succeed({})), long=other) for _ in range(4)]
+    until(lambda: Job.objects.filter(state="running").count() == 4)
+    go.set()
+
+    assert {queue.wait(job, 30).state for job in passing} == {"succeeded"}
+    assert Job.objects.filter(state__in=Job.OPEN).count() == len(held)
     release.set()
+    assert {queue.wait(job, 30).state for job in held} == {"succeeded"}
+
+
+def test_with_every_lane_full_captures_and_the_recall_buckets_go_on(
+    start, worker, release, base, monkeypatch
+):
+    upkeeps = []
+    monkeypatch.setattr(running, "run_if_due", lambda: (upkeeps.append(1), release.wait(90)))
+    for long in [True, waits_for_a_service] * 6:
+        start(lambda run: (release.wait(90), run.succeed({})), long=long)
+        queue.nudge("upkeep.run")
+    until(lambda: upkeeps and Job.objects.filter(state="running").count() == 2 * lanes.BULK.width)
+    log_attempt(base.id, at=timezone.now() - timedelta(hours=1), best_score=0.9)
+
+    queue.nudge("metrics.fold")
+    short = queue.wait(start(lambda run: run.succeed({})), 30)
 
     assert short.state == "succeeded"
-    assert {queue.wait(job, 30).state for job in long_jobs} == {"succeeded"}
+    assert until(lambda: RecallMetrics.objects.first(), 30).total_retrievals == 1
+    assert upkeeps == [1]

@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import suppress
 
 from django.conf import settings
 from django.core.cache import cache
@@ -15,17 +16,21 @@ class RateLimited(Problem):
     code = "rate_limited"
 
 
+def _count(counter: str, seconds: int) -> int:
+    # The counter can vanish between any two calls, when Redis is emptied or goes down.
+    while True:
+        with suppress(ValueError):
+            return cache.incr(counter)
+        if cache.add(counter, 1, seconds):
+            return 1
+
+
 def count_request(caller: Caller) -> None:
     if settings.RATE_LIMIT is None:
         return
     allowed, seconds = settings.RATE_LIMIT
     window, elapsed = divmod(time.time(), seconds)
-    counter = f"rate:{caller.key_id}:{window:.0f}"
-    try:
-        used = cache.incr(counter)
-    except ValueError:
-        used = 1 if cache.add(counter, 1, seconds) else cache.incr(counter)
-    if used > allowed:
+    if _count(f"rate:{caller.key_id}:{window:.0f}", seconds) > allowed:
         wait = math.ceil(seconds - elapsed)
         detail = (
             f"This key is past its rate limit of {allowed} requests in {seconds} s. Try again in {wait} s."

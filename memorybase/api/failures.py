@@ -13,6 +13,7 @@ from django.views.defaults import bad_request
 from rest_framework.exceptions import APIException
 from rest_framework.response import Response
 
+from memorybase import outages
 from memorybase.access import audit
 from memorybase.errors import NotFound, Problem, Unavailable
 
@@ -32,11 +33,12 @@ def as_problem(error: Exception) -> Problem:
         problem = Problem(str(error.detail), code=error.default_code)
         problem.status = error.status_code
         return problem
+    if outage := outages.explain(error):
+        return outage
     logger.error("A request failed", exc_info=error)
     if isinstance(error, OperationalError):
-        return Unavailable(
-            f"The database failed: {error}. Try again.", code="database_unavailable", retry_after=5
-        )
+        detail = "The database failed, and the server's log says how. Try again."
+        return Unavailable(detail, code="database_unavailable", retry_after=5)
     problem = Problem("The server failed unexpectedly. Its log has the details.", code="internal_error")
     problem.status = 500
     return problem

@@ -1,6 +1,5 @@
 """Starting, cancelling and retrying jobs. The row is the job: a Celery message only wakes a worker."""
 
-import logging
 import time
 from typing import Any
 from uuid import UUID
@@ -10,12 +9,13 @@ from django.db import transaction
 from django.utils import timezone
 from kombu.exceptions import OperationalError
 
-from memorybase import commits
+from memorybase import commits, outages
 from memorybase.errors import Conflict, NotFound
 from memorybase.jobs.models import Job
 from memorybase.jobs.run import stopping
 
-logger = logging.getLogger(__name__)
+# In Redis 0 goes first, so that the periodic tasks never expire behind a backlog of jobs.
+_JOB_PRIORITY = 3
 
 
 @commits.atomic()
@@ -41,18 +41,20 @@ def enqueue(
     return job
 
 
-def nudge(task: str, *arguments: str) -> None:
+def note_broker_failure(error: Exception) -> None:
+    outages.warn("broker", "The broker is unavailable, so jobs wait until it is back: %s", error)
+
+
+def nudge(task: str, *arguments: str, priority: int | None = None) -> None:
     """Sends a task that beat will see to anyway, so a broker that is down is no error."""
     try:
-        current_app.send_task(task, arguments, retry=False, ignore_result=True)
+        current_app.send_task(task, arguments, retry=False, ignore_result=True, priority=priority)
     except OperationalError as error:
-        logger.warning(
-            "The broker did not take %s%s, which will be sent again: %s", task, [*arguments], error
-        )
+        note_broker_failure(error)
 
 
 def wake(job_id: UUID) -> None:
-    nudge("jobs.run", str(job_id))
+    nudge("jobs.run", str(job_id), priority=_JOB_PRIORITY)
 
 
 def reload(job: Job) -> Job:

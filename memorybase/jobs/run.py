@@ -10,6 +10,7 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from memorybase.errors import ErrorBody
+from memorybase.jobs import lanes
 from memorybase.jobs.models import Job
 
 # Set when this process is shutting down.
@@ -38,7 +39,11 @@ class Run:
     def progress(self, done: int, total: int, *, checkpoint: Any = None) -> None:
         if stopping.is_set():
             raise Interrupted
-        self.update(done=done, total=total, **({} if checkpoint is None else {"checkpoint": checkpoint}))
+        changes = {} if checkpoint is None else {"checkpoint": checkpoint}
+        if changes and done > self.job.done:
+            # Only attempts that get no further count toward giving up, or restarts would fail a long import.
+            changes["attempts"] = self.job.attempts = 1
+        self.update(done=done, total=total, **changes)
 
     def succeed(self, result: object, *, keep: dict[str, Any] | None = None) -> None:
         """The payload is emptied, but for `keep`."""
@@ -66,12 +71,20 @@ class Handler:
     def is_long(self, job: Job) -> bool:
         return self.long(job) if callable(self.long) else self.long
 
+    @property
+    def lane(self) -> lanes.Lane:
+        """Of its long jobs."""
+        return lanes.REMOTE if callable(self.long) else lanes.BULK
+
 
 HANDLERS: dict[str, Handler] = {}
 
 
 def handler(kind: str, *, long: bool | Callable[[Job], bool] = False) -> Callable[[Work], Work]:
-    """Registers the work for a kind of job. It ends by calling `Run.succeed`, or by raising a `Problem`."""
+    """Registers the work for a kind of job. It ends by calling `Run.succeed`, or by raising a `Problem`.
+
+    `long` is True for bulk work, or a function that tells whether a job waits for an outside service.
+    """
 
     def register(work: Work) -> Work:
         HANDLERS[kind] = Handler(work, long)

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from django.conf import settings
-from django.db import DatabaseError, OperationalError, connection
+from django.db import Error, OperationalError, connection
 from django.db.models import F
 from django.utils import timezone
 
-from memorybase.errors import Problem
+from memorybase import outages
+from memorybase.errors import Problem, Unavailable
+from memorybase.jobs.lanes import Lane
 from memorybase.jobs.models import Job
 from memorybase.jobs.queue import wake
 from memorybase.jobs.run import HANDLERS, ClaimLost, Interrupted, Run, current_job, stopping
@@ -26,26 +27,24 @@ STALE_AFTER = timedelta(seconds=45)
 RESEND_AFTER = timedelta(seconds=8)
 _LOOKED_AT = 50
 
-# Half of the threads stay free for short jobs and the periodic tasks.
-_long_slots = threading.BoundedSemaphore(settings.CELERY_WORKER_CONCURRENCY // 2)
-
 
 def work_on(job_id: str) -> None:
     job = Job.objects.filter(id=job_id, state=Job.State.QUEUED).only("kind", "base").first()
     if job is None or stopping.is_set():
         return
-    if not HANDLERS[job.kind].is_long(job):
+    handler = HANDLERS[job.kind]
+    if not handler.is_long(job):
         _attempt(job_id)
-    elif _long_slots.acquire(blocking=False):
-        try:
-            _attempt(job_id)
-        finally:
-            _long_slots.release()
-        _wake_next_long_job()
+        return
+    with handler.lane.entering() as entered:
+        if not entered:
+            return
+        _attempt(job_id)
+    _wake_next(handler.lane)
 
 
-def _wake_next_long_job() -> None:
-    kinds = [kind for kind, handler in HANDLERS.items() if handler.long]
+def _wake_next(lane: Lane) -> None:
+    kinds = [kind for kind, handler in HANDLERS.items() if handler.long and handler.lane is lane]
     waiting = Job.objects.filter(state=Job.State.QUEUED, kind__in=kinds).order_by("created_at")
     for job in waiting.only("kind", "base")[:_LOOKED_AT]:
         if HANDLERS[job.kind].is_long(job):
@@ -85,17 +84,27 @@ def _execute(run: Run) -> None:
         wake(run.job.id)
     except Problem as problem:
         run.fail(problem.body())
-    except OperationalError as error:
-        if run.job.attempts < MOST_ATTEMPTS:
-            run.update(state=Job.State.QUEUED, claim=None)
-        else:
-            run.fail(
-                {"code": "database_unavailable", "detail": f"The database failed: {error}. Retry the job."}
-            )
     except Exception as error:
-        detail = f"The job stopped on an unexpected {type(error).__name__}. The server's log has the details."
-        run.fail({"code": "internal_error", "detail": detail})
+        if outage := outages.explain(error):
+            _try_later(run, outage)
+            return
         logger.exception("Job %s failed", run.job.id)
+        if isinstance(error, OperationalError):
+            detail = "The database failed, and the server's log says how. Retry the job."
+            _try_later(run, Unavailable(detail, code="database_unavailable"))
+        else:
+            name = type(error).__name__
+            detail = f"The job stopped on an unexpected {name}. The server's log has the details."
+            run.fail({"code": "internal_error", "detail": detail})
+
+
+def _try_later(run: Run, cause: Unavailable) -> None:
+    """If not even this can be written, the sweeper finds the job silent."""
+    connection.close_if_unusable_or_obsolete()
+    if run.job.attempts < MOST_ATTEMPTS:
+        run.update(state=Job.State.QUEUED, claim=None)
+    else:
+        run.fail(cause.body())
 
 
 @contextmanager
@@ -104,7 +113,7 @@ def _heartbeat(run: Run) -> Iterator[None]:
 
     def beat() -> None:
         while not ended.wait(HEARTBEAT.total_seconds()):
-            with suppress(DatabaseError):
+            with suppress(Error):
                 run.claimed.update(seen_at=timezone.now())
             connection.close()
 

@@ -2,18 +2,17 @@
 
 import os
 import sys
-from contextlib import suppress
 from importlib import import_module
+from typing import Any
 
 from celery import Celery, signals
-from kombu.exceptions import OperationalError
 
 from memorybase.site.failures import one_line_failures
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "memorybase.site.settings")
 
 _search_path = sys.path.copy()
-app = Celery("memorybase")
+app = Celery("memorybase", task_cls="memorybase.site.enduring:EnduringTask")
 # Celery puts the working folder first, where a user's own `metrics.py` would hide ours.
 sys.path[:] = _search_path
 app.config_from_object("django.conf:settings", namespace="CELERY")
@@ -37,6 +36,13 @@ def prepare_worker(**_: object) -> None:
         startup.prepare()
 
 
+@signals.worker_init.connect
+def make_room_for_lanes(sender: Any, **_: object) -> None:
+    from memorybase.jobs import lanes
+
+    sender.concurrency = lanes.fit(sender.concurrency)
+
+
 @signals.worker_shutting_down.connect
 def interrupt_jobs(**_: object) -> None:
     from memorybase.jobs.run import stopping
@@ -47,7 +53,6 @@ def interrupt_jobs(**_: object) -> None:
 @signals.beat_init.connect
 def catch_up(**_: object) -> None:
     """Beat waits a whole interval before a task's first run, and a server may never stay up for that long."""
-    # Beat itself reports a broker that is down, and keeps trying.
-    with suppress(OperationalError):
-        for entry in app.conf.beat_schedule.values():
-            app.send_task(entry["task"], retry=False, ignore_result=True, **entry["options"])
+    from memorybase.site.enduring import send_all
+
+    send_all(app)

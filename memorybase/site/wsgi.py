@@ -2,15 +2,36 @@
 
 import os
 from collections.abc import Iterable
+from http import HTTPStatus
+from typing import Any
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from django.core.wsgi import get_wsgi_application
+import django
+from django.core.handlers.wsgi import WSGIHandler
+from django.http import HttpRequest, HttpResponse
+from django.template.loader import render_to_string
 
-from memorybase import limits
+from memorybase import limits, outages
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "memorybase.site.settings")
+django.setup(set_prefix=False)
 
-_django = get_wsgi_application()
+
+class _Handler(WSGIHandler):
+    def process_exception_by_middleware(self, exception: Exception, request: HttpRequest) -> Any:
+        """A page that meets an outage says so with a 503, as the APIs do."""
+        outage = outages.explain(exception)
+        if outage is None:
+            return super().process_exception_by_middleware(exception, request)
+        status, headers = HTTPStatus(outage.status), {"Retry-After": str(outage.retry_after)}
+        if "HX-Request" in request.headers:
+            return HttpResponse(outage.detail, "text/plain; charset=utf-8", status, headers=headers)
+        # Without the request, since its session is in the database.
+        page = render_to_string("layout/problem.html", {"status": status, "detail": outage.detail})
+        return HttpResponse(page, status=status, headers=headers)
+
+
+_django = _Handler()
 
 
 def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:

@@ -10,7 +10,7 @@ from typing import IO, Any, Self, cast
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
-from memorybase import limits
+from memorybase import limits, outages
 from memorybase.errors import Unavailable
 
 _CHUNK = 256 * limits.KIB
@@ -75,7 +75,8 @@ class Spool:
             with _snapshot(), io.BufferedWriter(_Inlet(self._take), _CHUNK) as inlet:
                 produce(inlet)
         except OSError as error:
-            self._failure = Unavailable(f"The export needs room in the data folder: {error.strerror}.")
+            detail = f"The export could not be written in the data folder: {error.strerror}."
+            self._failure = outages.explain(error) or Unavailable(detail)
         except Exception as error:  # noqa: BLE001 - the reader raises it
             self._failure = error
         finally:

@@ -1,5 +1,6 @@
 """Files that wait in the data folder for their import job, sealed."""
 
+import os
 import time
 import uuid
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,7 @@ from django.core.files.uploadedfile import UploadedFile
 from django.core.files.uploadhandler import FileUploadHandler
 from django.db.models import QuerySet
 
-from memorybase import limits
+from memorybase import limits, outages
 from memorybase.errors import TooLarge, Unavailable
 from memorybase.jobs.models import Job
 from memorybase.privacy.files import sealing
@@ -38,6 +39,14 @@ def _within_limit(chunks: Iterable[bytes]) -> Iterator[bytes]:
         yield chunk
 
 
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def keep(chunks: Iterable[bytes]) -> str:
     """Returns the name that the file is kept under."""
     path = path_of(uuid.uuid4().hex)
@@ -45,12 +54,17 @@ def keep(chunks: Iterable[bytes]) -> str:
         path.touch(mode=0o600)
         with path.open("wb") as file:
             file.writelines(sealing(_within_limit(chunks)))
+            # Its job is about to be acknowledged, and must not outlive it in a power cut.
+            file.flush()
+            os.fsync(file.fileno())
+        _sync(path.parent)
     except TooLarge:
         path.unlink()
         raise
     except OSError as error:
         path.unlink(missing_ok=True)
-        raise Unavailable(f"The file could not be saved in the data folder: {error.strerror}.") from error
+        detail = f"The file could not be saved in the data folder: {error.strerror}."
+        raise outages.explain(error) or Unavailable(detail) from error
     return path.name
 
 

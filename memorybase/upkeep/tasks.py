@@ -1,8 +1,11 @@
 from celery import shared_task
 
+from memorybase.jobs import lanes
 from memorybase.upkeep import running
 
 
 @shared_task(name="upkeep.run")
 def run() -> None:
-    running.run_if_due()
+    with lanes.SCHEDULED_UPKEEP.entering() as entered:
+        if entered:
+            running.run_if_due()
