@@ -15,7 +15,8 @@ _BATCH = 500
 
 class Api:
     def __init__(self, server: Server) -> None:
-        self._headers = {"Authorization": f"Bearer {server.create_key()}", "Content-Type": "application/json"}
+        self.key = server.create_key()
+        self._headers = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
         self._connection = HTTPConnection("127.0.0.1", server.port, timeout=600)
 
     def reconnect(self) -> None:

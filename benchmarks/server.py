@@ -91,6 +91,11 @@ class Server:
         return self.process.output
 
     @property
+    def logs(self) -> str:
+        """All that it, and every program that was spawned beside it, has ever printed."""
+        return "".join(process.output for process in self._processes)
+
+    @property
     def setup_link(self) -> str | None:
         found = re.search(r"http://\S+/setup/\S+", self.output)
         return found[0] if found else None

@@ -81,7 +81,9 @@ class _Service:
 class Postgres(_Service):
     """`options` are settings such as "shared_buffers=1GB". `stop(signal.SIGQUIT)` is a crash."""
 
-    def __init__(self, options: Sequence[str] = (), *, parent: Path | None = None) -> None:
+    def __init__(
+        self, options: Sequence[str] = (), *, parent: Path | None = None, password: str = ""
+    ) -> None:
         initdb = _program("initdb", "PostgreSQL with pgvector, and put its bin folder on the PATH")
         super().__init__(parent)
         self._options = [
@@ -101,16 +103,20 @@ class Postgres(_Service):
             "-U",
             "memorybase",
             "-A",
-            "trust",
+            "scram-sha-256" if password else "trust",
             "-E",
             "UTF8",
             "--locale=C",
             "--no-sync",
         ]
+        self._login = f"memorybase:{password}" if password else "memorybase"
+        if password:
+            (self.folder / "password").write_text(password)
+            command.append("--pwfile=password")
         subprocess.run(command, cwd=self.folder, user=self._user, check=True, capture_output=True)
 
     def url(self, database: str = "postgres") -> str:
-        return f"postgresql://memorybase@127.0.0.1:{self.port}/{database}"
+        return f"postgresql://{self._login}@127.0.0.1:{self.port}/{database}"
 
     def _launch(self, log: Any) -> "subprocess.Popen[bytes]":
         command = [_program("postgres", "PostgreSQL"), "-D", "data", "-p", str(self.port)]

@@ -6,6 +6,7 @@ from a2wsgi import WSGIMiddleware
 from django.conf import settings
 
 from memorybase.site import wsgi
+from memorybase.site.turnstile import Turnstile
 
 # isort: split
 # Importing `wsgi` has set Django up, which this needs.
@@ -13,8 +14,13 @@ from memorybase.mcp import door
 
 _django = WSGIMiddleware(cast(Any, wsgi.application), workers=settings.WEB_THREADS)
 _mcp = door.Door(_django.executor)
+# One runs Python while the others are in the encoder or the database.
+_turnstile = Turnstile(places=3)
 
 
 async def application(scope: Any, receive: Any, send: Any) -> None:
-    is_mcp = scope["type"] == "http" and scope["path"] in door.PATHS
-    await (_mcp if is_mcp else _django)(scope, receive, send)
+    if scope["type"] != "http":
+        await _django(scope, receive, send)
+        return
+    async with _turnstile.turn():
+        await (_mcp if scope["path"] in door.PATHS else _django)(scope, receive, send)

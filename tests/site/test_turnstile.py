@@ -1,0 +1,57 @@
+"""Requests take turns, and none that waits for something else holds up the rest."""
+
+import asyncio
+import time
+
+from memorybase.site import turnstile
+from memorybase.site.turnstile import Turnstile
+
+
+def test_requests_enter_a_few_at_a_time_in_order_and_one_that_left_the_queue_is_passed_over(monkeypatch):
+    monkeypatch.setattr(turnstile, "_LOOK_SECONDS", 3600)
+    gate, inside, seen = Turnstile(places=2), set(), []
+
+    async def request(number):
+        async with gate.turn():
+            inside.add(number)
+            seen.append((number, len(inside)))
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+            inside.remove(number)
+
+    async def crowd():
+        requests = [asyncio.create_task(request(number)) for number in range(8)]
+        await asyncio.sleep(0)
+        requests[4].cancel()
+        await asyncio.wait(requests, timeout=30)
+
+    asyncio.run(crowd())
+
+    assert [number for number, _ in seen] == [0, 1, 2, 3, 5, 6, 7]
+    assert max(together for _, together in seen) == 2
+
+
+def all_get_in(count):
+    gate, everyone = Turnstile(places=2), asyncio.Barrier(count)
+
+    async def request():
+        async with gate.turn():
+            return await everyone.wait()
+
+    async def crowd():
+        return await asyncio.wait_for(asyncio.gather(*(request() for _ in range(count))), 30)
+
+    return sorted(asyncio.run(crowd())) == list(range(count))
+
+
+def test_requests_that_only_wait_make_way(monkeypatch):
+    monkeypatch.setattr(turnstile, "_TURN_SECONDS", 3600)
+    monkeypatch.setattr(time, "process_time", lambda: 0)
+
+    assert all_get_in(12)
+
+
+def test_long_requests_make_way_in_a_busy_process(monkeypatch):
+    monkeypatch.setattr(time, "process_time", time.monotonic)
+
+    assert all_get_in(4)
