@@ -15,6 +15,8 @@ class Retrieval(models.Model):
     successful = models.BooleanField()
     empty_scope = models.BooleanField(help_text="There was no memory to search.")
     failed = models.BooleanField(help_text="The search ended in an error.")
+    degraded = models.BooleanField(null=True, help_text="The local copy answered for a hosted base.")
+    microseconds = models.BigIntegerField(null=True, help_text="Null if it was not timed.")
     folded = models.BooleanField(default=False, help_text="It is counted in its bucket's row.")
 
     class Meta:
@@ -37,3 +39,19 @@ class RecallMetrics(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["base", "timestamp"], name="one_row_per_bucket")]
+
+
+class SearchTotals(models.Model):
+    """All the folded searches of one base that took about as long as each other. Its figures only rise."""
+
+    base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="+", db_index=False)
+    band = models.IntegerField(help_text="The most milliseconds that they took. 0 if not timed.")
+    searches = models.BigIntegerField(default=0)
+    successes = models.BigIntegerField(default=0)
+    empty_scopes = models.BigIntegerField(default=0)
+    failures = models.BigIntegerField(default=0)
+    fallbacks = models.BigIntegerField(default=0)
+    total_microseconds = models.BigIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["base", "band"], name="one_row_per_band")]

@@ -10,6 +10,7 @@ from uuid import UUID
 from django.db import transaction
 from django.db.models import Count, F, Q, QuerySet
 
+from metrics import totals
 from metrics.models import RecallMetrics, Retrieval
 
 SUCCESS_ABOVE = 0.5
@@ -47,7 +48,14 @@ def bucket_of(moment: datetime) -> datetime:
 
 
 def log_attempt(
-    base_id: UUID, *, at: datetime, best_score: float | None, empty_scope: bool = False, failed: bool = False
+    base_id: UUID,
+    *,
+    at: datetime,
+    best_score: float | None,
+    empty_scope: bool = False,
+    failed: bool = False,
+    degraded: bool = False,
+    seconds: float | None = None,
 ) -> UUID:
     """Returns the attempt's id."""
     successful = best_score is not None and best_score > SUCCESS_ABOVE
@@ -59,11 +67,13 @@ def log_attempt(
         successful=successful,
         empty_scope=empty_scope,
         failed=failed,
+        degraded=degraded,
+        microseconds=None if seconds is None else round(seconds * 1e6),
     ).id
 
 
 def fold(now: datetime) -> None:
-    """Counts each attempt of a closed bucket into that bucket's row, exactly once.
+    """Counts each attempt of a closed bucket into that bucket's row and the totals, exactly once.
 
     An attempt is marked in the transaction that counts it. So this can run late, twice or concurrently,
     and the log can be pruned without changing a figure.
@@ -75,6 +85,7 @@ def fold(now: datetime) -> None:
             attempts = Retrieval.objects.filter(row__in=rows)
             for base_id, bucket, *counts in attempts.values_list("base_id", "bucket").annotate(**_COUNTS):
                 _add(base_id, bucket, Tally(*counts))
+            totals.add(attempts)
             attempts.update(folded=True)
 
 
@@ -91,16 +102,33 @@ def prune(now: datetime) -> None:
     Retrieval.objects.filter(folded=True, bucket__lt=now - LOG_KEPT).delete()
 
 
+def _starts(now: datetime) -> list[datetime]:
+    return [bucket_of(now) - BUCKET * age for age in reversed(range(BUCKETS_SHOWN))]
+
+
+def _tallies(
+    bases: QuerySet[Any] | Iterable[UUID], since: datetime, *, by: tuple[str, str]
+) -> defaultdict[Any, Tally]:
+    """`by` names the column to group by: in the buckets' rows, and in the log."""
+    stored = RecallMetrics.objects.filter(base__in=bases, timestamp__gte=since)
+    live = Retrieval.objects.filter(base__in=bases, folded=False, bucket__gte=since)
+    # One statement, so that a fold in between cannot make an attempt count twice or not at all.
+    both = stored.values_list(by[0], "total_retrievals", "successful_retrievals", "empty_scope").union(
+        live.values_list(by[1]).annotate(**_COUNTS), all=True
+    )
+    tallies: defaultdict[Any, Tally] = defaultdict(Tally)
+    for group, *counts in both:
+        tallies[group] += Tally(*counts)
+    return tallies
+
+
 def last_hour(bases: QuerySet[Any] | Iterable[UUID], now: datetime) -> dict[datetime, Tally]:
     """Twelve buckets by their start, oldest first. The last is still open."""
-    starts = [bucket_of(now) - BUCKET * age for age in reversed(range(BUCKETS_SHOWN))]
-    stored = RecallMetrics.objects.filter(base__in=bases, timestamp__gte=starts[0])
-    live = Retrieval.objects.filter(base__in=bases, folded=False, bucket__gte=starts[0])
-    # One statement, so that a fold in between cannot make an attempt count twice or not at all.
-    both = stored.values_list("timestamp", "total_retrievals", "successful_retrievals", "empty_scope").union(
-        live.values_list("bucket").annotate(**_COUNTS), all=True
-    )
-    tallies: defaultdict[datetime, Tally] = defaultdict(Tally)
-    for start, *counts in both:
-        tallies[start] += Tally(*counts)
+    starts = _starts(now)
+    tallies = _tallies(bases, starts[0], by=("timestamp", "bucket"))
     return {start: tallies[start] for start in starts}
+
+
+def last_hour_by_base(bases: QuerySet[Any] | Iterable[UUID], now: datetime) -> dict[UUID, Tally]:
+    """The sum of the same twelve buckets, for each base that was searched."""
+    return dict(_tallies(bases, _starts(now)[0], by=("base_id", "base_id")))

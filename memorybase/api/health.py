@@ -1,18 +1,48 @@
-from django.db import DatabaseError
-from django.http import HttpRequest, JsonResponse
-from django.views.decorators.http import require_safe
+"""What a load balancer and a monitor ask."""
 
+from django.db import Error
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_safe
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from memorybase.access import audit, visits
+from memorybase.access.actions import Door
+from memorybase.api.authentication import admit
+from memorybase.api.failures import as_problem, headers_of
 from memorybase.bases.models import MemoryBase
-from memorybase.errors import Unavailable
+from memorybase.errors import Problem, Unavailable
+from memorybase.operations import prometheus
 from memorybase.retrieval.profiles import ENGLISH
+
+_RETRY_SECONDS = 5
+
+
+def _refusal(problem: Problem) -> JsonResponse:
+    return JsonResponse(problem.body(), status=problem.status, headers=headers_of(problem))
 
 
 @require_safe
 def healthz(request: HttpRequest) -> JsonResponse:
     try:
         MemoryBase.objects.exists()
-    except DatabaseError:
-        return JsonResponse(Unavailable("The database cannot be read.").body(), status=503)
+    except Error:
+        return _refusal(Unavailable("The database cannot be read.", retry_after=_RETRY_SECONDS))
     if not ENGLISH.is_ready():
-        return JsonResponse(Unavailable("The models are not downloaded yet.").body(), status=503)
+        return _refusal(Unavailable("The models are not downloaded yet.", retry_after=_RETRY_SECONDS))
     return JsonResponse({"status": "ok"})
+
+
+@csrf_exempt
+@never_cache
+@require_safe
+def metrics(request: HttpRequest) -> HttpResponse:
+    visits.current().door = Door.API
+    try:
+        text = prometheus.scrape(admit(request.headers.get("Authorization", "")))
+    except (Problem, Error) as error:
+        problem = as_problem(error)
+        audit.record_refusal(problem)
+        return _refusal(problem)
+    return HttpResponse(text, content_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -108,5 +108,6 @@ urlpatterns = [
     path("api/v1/docs/", _docs, name="docs"),
     path("api/agents/<path:agent_id>/memory/ltm", agents.LongTerm.as_view()),
     path("healthz", health.healthz),
+    path("metrics", health.metrics),
     re_path(r"^api/", failures.no_route),
 ]

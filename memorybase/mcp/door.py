@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Executor
+from contextvars import copy_context
 from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ from django.conf import settings
 from django.core.exceptions import DisallowedHost
 from django.db import close_old_connections
 from django.http.request import split_domain_port, validate_host
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Message, Receive, Scope, Send
@@ -21,6 +22,7 @@ from memorybase.api.authentication import admit
 from memorybase.api.failures import as_problem, headers_of
 from memorybase.api.reading import check_body_size
 from memorybase.errors import Forbidden, Problem
+from memorybase.operations import request_ids
 
 T = TypeVar("T")
 
@@ -78,6 +80,16 @@ def _as_a_request(visit: visits.Visit, work: Callable[..., T], *arguments: Any) 
         close_old_connections()
 
 
+def _naming(exchange: request_ids.Exchange, send: Send) -> Send:
+    async def named(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            exchange.status = message["status"]
+            MutableHeaders(scope=message)[request_ids.HEADER] = exchange.id
+        await send(message)
+
+    return named
+
+
 class Door:
     """`threads` are those that serve Django, so both doors share one bound on threads and connections."""
 
@@ -87,13 +99,22 @@ class Door:
 
     async def _on_thread(self, visit: visits.Visit, work: Callable[..., T], *arguments: Any) -> T:
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._threads, _as_a_request, visit, work, *arguments)
+        # The context takes the request's id along.
+        call = partial(copy_context().run, _as_a_request, visit, work, *arguments)
+        return await loop.run_in_executor(self._threads, call)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        visit = visits.Visit(
-            actions.Door.MCP, visits.address(request.client.host if request.client else None), PATHS[0]
-        )
+        address = visits.address(request.client.host if request.client else None)
+        with request_ids.serving(
+            request.headers.get(request_ids.HEADER), request.method, address
+        ) as exchange:
+            exchange.route = PATHS[0]
+            visit = visits.Visit(actions.Door.MCP, address, PATHS[0])
+            await self._answer(request, visit, _naming(exchange, send))
+
+    async def _answer(self, request: Request, visit: visits.Visit, send: Send) -> None:
+        scope, receive = request.scope, request.receive
         on_thread = partial(self._on_thread, visit)
         try:
             _check_names(request.headers)

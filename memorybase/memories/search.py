@@ -1,5 +1,6 @@
 """Search, and the log of agents' attempts that the recall rate is made from."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -98,11 +99,11 @@ def recall(caller: Caller, base: MemoryBase, request: SearchRequest, *, conditio
         raise Forbidden("This key is bound to one user, so it cannot search all_users.")
     request = caller.held(request)
     require_active(base)
-    found = None
+    found, began = None, time.perf_counter()
     try:
         found = search(base, request, condition=caller.cleared & (condition or Q()))
     finally:
-        retrieval_id = _log(base, request, found)
+        retrieval_id = _log(base, request, found, time.perf_counter() - began)
     forgot_user = not (found.hits or request.user_id or request.all_users)
     return Answer(found, retrieval_id, _NO_USER_HINT if forgot_user else None)
 
@@ -119,7 +120,7 @@ def count_recalled(memories: Sequence[Memory], now: datetime) -> None:
             )
 
 
-def _log(base: MemoryBase, request: SearchRequest, found: Found | None) -> UUID:
+def _log(base: MemoryBase, request: SearchRequest, found: Found | None, seconds: float) -> UUID:
     now, hits = timezone.now(), found.hits if found else []
     query = LoggedQuery(
         base_id=base.id,
@@ -138,6 +139,8 @@ def _log(base: MemoryBase, request: SearchRequest, found: Found | None) -> UUID:
             best_score=hits[0].score if hits else None,
             empty_scope=found is not None and not found.searched,
             failed=found is None,
+            degraded=found is not None and found.degraded,
+            seconds=seconds,
         )
         insert(query)
         count_recalled([hit.memory for hit in hits], now)

@@ -1,34 +1,54 @@
 """Brings the database up to date. Any number of processes may ask for that at once."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from django.conf import settings
 from django.core.management import call_command
-from django.db import DatabaseError, connection
-from django.db.migrations.executor import MigrationExecutor
+from django.core.management.commands.migrate import Command as Migrate
+from django.db import Error
 from filelock import FileLock
 
 from memorybase import locks
-from memorybase.errors import Unavailable
+from memorybase.operations import schema, snapshots
 from memorybase.privacy import keys
 from memorybase.privacy.rotation import finish_rotation
 
-_REMEDIES = {
-    "sqlite": "Check its permissions and the free disk space, or set MEMORYBASE_DATA_DIR to another folder.",
-    "postgresql": "Check that PostgreSQL is running and has pgvector, and that DATABASE_URL is right.",
-}
 
-
-def migrate() -> None:
+@contextmanager
+def alone() -> Iterator[None]:
+    """No other process migrates or restores meanwhile."""
     try:
         # Even the first connection is made under the lock: SQLite does not wait its turn to switch to WAL.
         with FileLock(settings.DATA_DIR / "migrate.lock", mode=0o600), locks.across_machines("migrate"):
-            keys.check()
-            executor = MigrationExecutor(connection)
-            if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-                call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
-            # From now on a wrong master key is noticed, even before any text is sealed.
-            keys.of_base(None)
-            finish_rotation()
-    except (DatabaseError, OSError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        name, remedy = connection.settings_dict["NAME"], _REMEDIES[connection.vendor]
-        raise Unavailable(f"Cannot use the database {name} ({cause}). {remedy}") from error
+            yield
+    except (Error, OSError) as error:
+        raise schema.unusable(error) from error
+
+
+def safeguard() -> None:
+    """What comes before any migration."""
+    schema.check()
+    keys.check()
+    if schema.is_behind() and (path := snapshots.take()):
+        print(
+            f"Migrating the database. A copy from before is at {path}. It holds text as it was, also what "
+            "is sealed or erased later, so delete it once the upgrade works.",
+            file=sys.stderr,
+            flush=True,
+        )
+
+
+def catch_up() -> None:
+    if schema.is_behind():
+        call_command(Migrate(), interactive=False, verbosity=0, skip_checks=True)
+    # From now on a wrong master key is noticed, even before any text is sealed.
+    keys.of_base(None)
+    finish_rotation()
+
+
+def migrate() -> None:
+    with alone():
+        safeguard()
+        catch_up()

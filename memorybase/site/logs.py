@@ -1,6 +1,33 @@
-"""Filters for the server's log."""
+"""The server's log. Its lines carry the id of their request or job, and never users' text.
 
+An error's message may quote whatever was being worked on, so errors are told by type and place.
+"""
+
+import copy
 import logging
+import sqlite3
+import threading
+import traceback
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import redis
+from django.apps import apps
+from django.core.exceptions import ImproperlyConfigured
+from django.db import InterfaceError, OperationalError
+from kombu.exceptions import OperationalError as BrokerError
+
+from memorybase.errors import Problem
+from memorybase.operations import request_ids
+
+# Other libraries put what they were given into their messages, as MCP's does with a request that it rejects.
+_DISCREET = {"memorybase", "metrics", "strategies", "django", "axes", "celery", "kombu", "uvicorn"}
+# Each of their messages ends with the request's path.
+_NAMING_PATHS = {"django.request", "django.security.csrf"}
+_ABOUT_SERVICES = (
+    *(OperationalError, InterfaceError, ImproperlyConfigured),
+    *(redis.ConnectionError, redis.TimeoutError, BrokerError),
+)
 
 
 def explain_refused_host(record: logging.LogRecord) -> bool:
@@ -8,3 +35,82 @@ def explain_refused_host(record: logging.LogRecord) -> bool:
     record.msg = record.getMessage().replace(" ALLOWED_HOSTS", " MEMORYBASE_ALLOWED_HOSTS")
     record.args = record.exc_info = None
     return True
+
+
+def has_traceback(record: logging.LogRecord) -> bool:
+    """Of Django's lines about failed requests, the others only repeat ours."""
+    return bool(record.exc_info)
+
+
+def _safe_detail(error: BaseException) -> object:
+    driver: Any = error.__cause__ or error
+    if isinstance(error, Problem):
+        return error.code
+    if isinstance(driver, sqlite3.Error):
+        return getattr(driver, "sqlite_errorname", None)
+    if isinstance(error, _ABOUT_SERVICES):
+        return str(error).strip().partition("\n")[0]
+    return error.strerror if isinstance(error, OSError) else getattr(driver, "sqlstate", None)
+
+
+def describe(error: BaseException) -> str:
+    name = f"{type(error).__module__}.{type(error).__qualname__}".removeprefix("builtins.")
+    return f"{name}: {detail}" if (detail := _safe_detail(error)) else name
+
+
+def _tracebacks(error: BaseException | None, seen: set[int]) -> Iterator[str]:
+    """The first cause first."""
+    if error is None or id(error) in seen:
+        return
+    seen.add(id(error))
+    yield from _tracebacks(error.__cause__ or error.__context__, seen)
+    for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+        yield from _tracebacks(member, seen)
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    yield f"Traceback (most recent call last):\n{frames}{describe(error)}"
+
+
+def route_of(request: Any) -> str:
+    match = getattr(request, "resolver_match", None)
+    return f"/{match.route}" if match else "(no route)"
+
+
+def _message(record: logging.LogRecord) -> str:
+    if record.name.partition(".")[0] not in _DISCREET:
+        return f"A message from {record.pathname}:{record.lineno} is left out, as it may quote users' text."
+    safe, given = copy.copy(record), record.args or ()
+    if isinstance(given, Mapping):
+        # Celery's report of a task that failed.
+        safe.args = {**given, "exc": "the error below"} if "exc" in given else given
+    else:
+        safe.args = tuple(describe(each) if isinstance(each, BaseException) else each for each in given)
+        if record.name in _NAMING_PATHS and given:
+            safe.args = (*safe.args[:-1], route_of(getattr(record, "request", None)))
+    if isinstance(record.msg, BaseException):
+        safe.msg = describe(record.msg)
+    return safe.getMessage()
+
+
+def _context() -> str:
+    if request_id := request_ids.current.get():
+        return f" [request {request_id}]"
+    if not apps.ready:
+        return ""
+    # The settings import this module, and no model can be imported that early.
+    from memorybase.jobs.run import current_job
+
+    return f" [job {job.id}]" if (job := current_job.get()) else ""
+
+
+class Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = f"{self.formatTime(record)} {record.levelname} {record.name}{_context()}: {_message(record)}"
+        error = record.exc_info[1] if record.exc_info else None
+        return "\n".join([line, *_tracebacks(error, set())])
+
+
+def log_thread_failure(failure: threading.ExceptHookArgs) -> None:
+    """Python's own hook would print the error's message."""
+    if failure.exc_type is not SystemExit:
+        name = failure.thread.name if failure.thread else "unknown"
+        logging.getLogger(__name__).error("The thread %s failed", name, exc_info=failure.exc_value)

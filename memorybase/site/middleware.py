@@ -1,5 +1,6 @@
 """What every request passes through, beside Django's own middleware."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +10,47 @@ from django.http.response import HttpResponseBase
 
 from memorybase.access import visits
 from memorybase.access.actions import Door
+from memorybase.operations import request_ids
+from memorybase.site.logs import route_of
+
+logger = logging.getLogger(__name__)
 
 Answer = Callable[[HttpRequest], HttpResponseBase]
+
+
+def client_address(request: HttpRequest) -> str | None:
+    """uvicorn has put a trusted proxy's word for it in place of the proxy's own."""
+    return visits.address(request.META.get("REMOTE_ADDR"))
+
+
+def with_request_ids(answer: Answer) -> Answer:
+    def middleware(request: HttpRequest) -> HttpResponseBase:
+        given = request.META.get("HTTP_X_REQUEST_ID")
+        with request_ids.serving(given, request.method or "", client_address(request)) as exchange:
+            response = answer(request)
+            exchange.route, exchange.status = route_of(request), response.status_code
+        response[request_ids.HEADER] = exchange.id
+        return response
+
+    return middleware
+
+
+def noticing_proxies(answer: Answer) -> Answer:
+    """A proxy that is not trusted shows only as endless redirects, or as forms that are refused."""
+    warned = False
+
+    def middleware(request: HttpRequest) -> HttpResponseBase:
+        nonlocal warned
+        if not warned and request.META.get("HTTP_X_FORWARDED_PROTO") == "https" and not request.is_secure():
+            warned = True
+            logger.warning(
+                "A request from %s says X-Forwarded-Proto: https, which is ignored. "
+                "If that is your proxy, add its address to FORWARDED_ALLOW_IPS.",
+                client_address(request),
+            )
+        return answer(request)
+
+    return middleware
 
 
 class Visits:
@@ -20,7 +60,7 @@ class Visits:
         self._answer = answer
 
     def __call__(self, request: HttpRequest) -> HttpResponseBase:
-        with visits.visiting(visits.Visit(Door.DASHBOARD, visits.address(request.META.get("REMOTE_ADDR")))):
+        with visits.visiting(visits.Visit(Door.DASHBOARD, client_address(request))):
             return self._answer(request)
 
     def process_view(

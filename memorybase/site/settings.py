@@ -34,6 +34,7 @@ MODEL_DIR = Path(
 INDEX_CACHE_BYTES = options.number("MEMORYBASE_INDEX_CACHE_MB", 512) * limits.MIB
 RATE_LIMIT = options.rate("MEMORYBASE_RATE_LIMIT", "6000/min")
 WEB_THREADS = options.number("MEMORYBASE_WEB_THREADS", 32, least=2)
+LOG_REQUESTS = options.switch("MEMORYBASE_LOG_REQUESTS")
 REDIS_URL = options.redis_url("REDIS_URL")
 
 ENCRYPTION_KEY = options.secret("MEMORYBASE_ENCRYPTION_KEY")
@@ -79,8 +80,9 @@ FILE_UPLOAD_HANDLERS = [
 ]
 
 SECURE_SSL_REDIRECT = options.switch("MEMORYBASE_HTTPS")
-# A health check comes straight to the server, past the proxy.
-SECURE_REDIRECT_EXEMPT = ["^healthz$"]
+FORWARDED_ALLOW_IPS = options.names("FORWARDED_ALLOW_IPS") or ["127.0.0.1", "::1"]
+# A health check or a scrape comes straight to the server, past the proxy.
+SECURE_REDIRECT_EXEMPT = ["^healthz$", "^metrics$"]
 SECURE_HSTS_SECONDS = 365 * 86_400 if SECURE_SSL_REDIRECT else 0
 SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = SECURE_SSL_REDIRECT
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
@@ -97,6 +99,7 @@ INSTALLED_APPS = [
     "memorybase.compat",
     "memorybase.dashboard",
     "memorybase.api",
+    "memorybase.operations",
     "memorybase.upkeep",
     "memorybase.transfer",
     "memorybase.sessions",
@@ -123,6 +126,8 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
+    "memorybase.site.middleware.with_request_ids",
+    "memorybase.site.middleware.noticing_proxies",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "memorybase.site.middleware.cookies_for_plain_http",
@@ -188,6 +193,7 @@ CSRF_COOKIE_NAME = "memorybase_csrf"
 AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = 5 / 60  # In hours.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_CLIENT_IP_CALLABLE = "memorybase.site.middleware.client_address"
 AXES_RESET_ON_SUCCESS = True
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 AXES_DISABLE_ACCESS_LOG = True
@@ -242,6 +248,7 @@ CELERY_BEAT_SCHEDULE = {
     task: {"task": task, "schedule": seconds, "options": {"expires": seconds}}
     for task, seconds in {
         "jobs.sweep": 10,
+        "operations.pulse": 10,
         "hosted.send": 3,
         "hosted.probe": 10,
         "hosted.reconcile_due": 30,
@@ -264,12 +271,13 @@ if UPKEEP_CRON:
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "formatters": {"plain": {"()": logs.Formatter}},
     "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["console"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "WARNING"},
-        "django.request": {"level": "ERROR"},
+        "memorybase.requests": {"level": "INFO" if LOG_REQUESTS else "WARNING"},
+        "django.request": {"level": "ERROR", "filters": [logs.has_traceback]},
         "django.security.DisallowedHost": {"filters": [logs.explain_refused_host]},
         # mem0 logs the text of memories, and its failures reach us as exceptions.
         "mem0": {"level": "CRITICAL"},

@@ -47,6 +47,7 @@ class WebServer:
             access_log=False,
             server_header=False,
             ws="none",
+            forwarded_allow_ips=settings.FORWARDED_ALLOW_IPS,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         )
         self._server = uvicorn.Server(config)

@@ -1,8 +1,5 @@
-import os
 import sys
-import tempfile
 from argparse import ArgumentParser
-from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from itertools import count
@@ -18,30 +15,9 @@ from memorybase.site import database
 from memorybase.site.management.arguments import BASE_HELP, find_base
 from memorybase.site.management.base import MemorybaseCommand
 from memorybase.site.management.owners import add_account_option, find_account
+from memorybase.site.management.writing import writing_to
 from memorybase.transfer.exporting import FORMATS, Export, Format
 from memorybase.transfer.selection import ExportFilters
-
-
-def _write_whole(path: Path, chunks: Iterable[bytes]) -> None:
-    """The file has its old content until all of the new is on disk."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".memorybase-") as folder:
-        draft = Path(folder) / "export"
-        draft.touch(mode=0o600)
-        with draft.open("wb") as file:
-            file.writelines(chunks)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-
-
-def _write(target: str, chunks: Iterable[bytes]) -> None:
-    path = Path(target)
-    if target == "-" or (path.exists() and not path.is_file()):
-        # A pipe or a device is written to, never replaced.
-        with os.fdopen(os.dup(sys.stdout.fileno()), "wb") if target == "-" else path.open("wb") as stream:
-            stream.writelines(chunks)
-    else:
-        _write_whole(path.resolve(), chunks)
 
 
 def _format_of(target: str) -> Format:
@@ -87,8 +63,9 @@ class Command(MemorybaseCommand):
             with (
                 tqdm(total=total, unit=" memories", desc="Exporting", disable=hidden, leave=False) as bar,
                 closing(replace(export, tick=lambda: (next(written), bar.update())).chunks()) as chunks,
+                writing_to(target) as file,
             ):
-                _write(target, chunks)
+                file.writelines(chunks)
         except BrokenPipeError:
             # The reader, such as `head`, has all that it wants.
             sys.exit(1)

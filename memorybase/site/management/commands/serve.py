@@ -14,6 +14,9 @@ from django.urls import get_resolver
 from memorybase import __version__
 from memorybase.access import setup
 from memorybase.jobs.run import stopping
+from memorybase.operations import pulses
+from memorybase.operations.checks.processes import require_redis
+from memorybase.operations.models import Pulse
 from memorybase.site import demo, embedded, startup
 from memorybase.site.management.base import MemorybaseCommand
 from memorybase.site.web import WebServer
@@ -42,12 +45,15 @@ class Command(MemorybaseCommand):
     def handle(self, **options: Any) -> None:
         web = WebServer(options["host"], options["port"])
         if settings.REDIS_URL:
-            startup.check_redis()
+            require_redis()
         startup.prepare()
         # Imports every view now, so that the first request need not.
         get_resolver().check()
         if options["demo"]:
             demo.start()
+        # A full disk must not keep the server from answering what it still can.
+        with suppress(DatabaseError):
+            pulses.note(Pulse.Of.START)
         status = 1
         try:
             if not settings.REDIS_URL:
@@ -90,6 +96,9 @@ class Command(MemorybaseCommand):
         if embedded.is_busy():
             with suppress(DatabaseError):
                 embedded.give_back_jobs()
+        if not settings.REDIS_URL:
+            with suppress(DatabaseError):
+                pulses.note_stop()
         with suppress(BrokenPipeError):
             self.say("Stopped.")
         logging.shutdown()

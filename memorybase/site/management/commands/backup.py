@@ -1,0 +1,73 @@
+import sys
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.db import Error, OperationalError, connection
+from tqdm import tqdm
+
+from memorybase.access.actions import Action
+from memorybase.errors import Problem, Unavailable
+from memorybase.operations import schema
+from memorybase.operations.backup import trail, writing
+from memorybase.operations.backup.manifest import Manifest
+from memorybase.privacy import master
+from memorybase.site.management.base import MemorybaseCommand
+from memorybase.site.management.writing import writing_to
+
+
+def _check_target(target: str) -> None:
+    if target == "-" and sys.stdout.isatty():
+        raise Problem("A backup is not for a terminal. Name a file, or send standard output to one.")
+    database = connection.settings_dict["NAME"]
+    own = [master.key_file(), settings.DATA_DIR / "secret_key", database, f"{database}-wal"]
+    if Path(target).resolve() in [Path(path).resolve() for path in own if Path(path).exists()]:
+        raise Problem(f"{target} is one of the server's own files. Choose another name.")
+
+
+class Command(MemorybaseCommand):
+    help = "Write the whole installation to one file. The server may keep running."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("file", metavar="FILE", help="the file to write, or - for standard output")
+        parser.add_argument(
+            "--without-key",
+            action="store_true",
+            help="leave out the encryption key and the secret key; a restore then needs the encryption key",
+        )
+
+    def handle(self, **options: Any) -> None:
+        target, with_key = options["file"], not options["without_key"]
+        _check_target(target)
+        try:
+            contents = self._write(target, with_key=with_key)
+        except Error as error:
+            raise schema.unusable(error) from error
+        except OSError as error:
+            raise Unavailable(
+                f"Cannot write the backup to {target} ({error.strerror}). Free some space, or choose "
+                "another place."
+            ) from error
+        self.note(f"Backed up to {'standard output' if target == '-' else target} ({contents.summary()}).")
+        if contents.encryption_key:
+            self.note("It holds the encryption key, so whoever has the file can read everything in it.")
+        elif contents.witness:
+            self.note("It cannot be restored without the encryption key. Keep a copy of that elsewhere.")
+
+    def _write(self, target: str, *, with_key: bool) -> Manifest:
+        writing.check_source()
+        with writing_to(target) as file:
+            self._audit("backup" if with_key else "backup without the key")
+            with tqdm(unit=" rows", desc="Backing up", disable=None, leave=False) as bar:
+                return writing.write(file, with_key=with_key, tick=bar.update)
+
+    def _audit(self, detail: str) -> None:
+        """A backup matters most before an upgrade, and when the database's disk is full."""
+        if schema.is_behind():
+            self.note("This backup is not in the audit log, since the database is of an earlier version.")
+            return
+        try:
+            trail.record(Action.EXPORT, detail)
+        except OperationalError as error:
+            self.note(f"This backup is not in the audit log ({schema.cause_of(error)}).")

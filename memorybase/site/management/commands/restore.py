@@ -1,0 +1,64 @@
+import shutil
+import sys
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from django.conf import settings
+from django.db import Error
+from tqdm import tqdm
+
+from memorybase.errors import Problem, Unavailable
+from memorybase.operations import schema
+from memorybase.operations.backup import reading, restoring
+from memorybase.site import database
+from memorybase.site.management.base import MemorybaseCommand
+from memorybase.transfer.snapshot import scratch_file
+
+
+@contextmanager
+def _seekable(source: str) -> Iterator[IO[bytes]]:
+    """A zip is read from its end, so what comes through a pipe is kept in a file first."""
+    with ExitStack() as stack:
+        try:
+            file: IO[bytes] = (
+                sys.stdin.buffer if source == "-" else stack.enter_context(Path(source).open("rb"))
+            )
+            if not file.seekable():
+                pipe, file = file, stack.enter_context(scratch_file(buffering=0))
+                shutil.copyfileobj(pipe, file)
+        except OSError as error:
+            raise Problem(f"Cannot read {source} ({error.strerror}). Nothing was changed.") from error
+        yield file
+
+
+class Command(MemorybaseCommand):
+    help = "Restore a backup into an empty data folder and database. Either may be SQLite or PostgreSQL."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("file", metavar="FILE", help="the backup, or - for standard input")
+
+    def handle(self, **options: Any) -> None:
+        with _seekable(options["file"]) as file:
+            backup = reading.opened(file)
+            contents = backup.manifest
+            rows = sum(table.rows for table in contents.tables)
+            with (
+                database.alone(),
+                tqdm(total=rows, unit=" rows", desc="Restoring", disable=None, leave=False) as bar,
+            ):
+                try:
+                    restoring.restore(
+                        backup, Path(options["file"]), migrate_on=database.catch_up, tick=bar.update
+                    )
+                except (Error, OSError) as error:
+                    raise Unavailable(
+                        f"Nothing was restored ({schema.cause_of(error)}). Make sure that the database is up "
+                        "and that its disk and the data folder's have room, and run this again."
+                    ) from error
+        self.note(f"Restored the backup of {contents.created_at:%Y-%m-%d %H:%M} UTC ({contents.summary()}).")
+        self.note(
+            f"Stop the old server if it still runs, and start this one. Its folder is {settings.DATA_DIR}."
+        )
