@@ -25,7 +25,7 @@ from tests.site.outside import until
 @pytest.fixture
 def start(owner, monkeypatch):
     def start(work, *, long=False):
-        kind = f"test-{id(work)}"
+        kind = f"test-{len(HANDLERS)}"
         monkeypatch.setitem(HANDLERS, kind, Handler(work, long))
         return queue.enqueue(kind, account_id=owner.id, base_id=None, payload={"text": "kept"})
 
@@ -104,6 +104,20 @@ def test_the_sweeper_sends_a_job_whose_message_was_lost(start, worker, monkeypat
     jobs.sweep()
 
     assert queue.wait(job, 30).result == "done"
+
+
+def test_a_backlog_is_not_sent_twice_and_a_lane_is_sent_no_more_than_it_needs(start, monkeypatch):
+    monkeypatch.setattr(jobs, "_LOOKED_AT", 2)
+    short, long = ([start(lambda run: None, long=long).id for _ in range(3)] for long in (False, True))
+    sent, swept_at = [], timezone.now() + timedelta(seconds=20)
+    monkeypatch.setattr(jobs, "wake", sent.append)
+
+    # Two sweeps, whose messages both waited behind the backlog.
+    with later(60):
+        jobs.resend(swept_at)
+        jobs.resend(swept_at + timedelta(seconds=10))
+
+    assert sent == short + long[:2]
 
 
 def test_a_heartbeat_keeps_a_slow_job(start, worker, monkeypatch):

@@ -15,7 +15,10 @@ from memorybase.jobs.models import Job
 from memorybase.jobs.run import stopping
 
 # In Redis 0 goes first, so that the periodic tasks never expire behind a backlog of jobs.
-_JOB_PRIORITY = 3
+JOB_PRIORITY = 3
+# A broker that hangs would otherwise cost every request its time-out.
+_SLOW_SECONDS, _REST_SECONDS = 1, 10
+_resting_until = 0.0
 
 
 @commits.atomic()
@@ -41,20 +44,21 @@ def enqueue(
     return job
 
 
-def note_broker_failure(error: Exception) -> None:
-    outages.warn("broker", "The broker is unavailable, so jobs wait until it is back: %s", error)
-
-
 def nudge(task: str, *arguments: str, priority: int | None = None) -> None:
     """Sends a task that beat will see to anyway, so a broker that is down is no error."""
+    global _resting_until
+    if (began := time.monotonic()) < _resting_until:
+        return
     try:
         current_app.send_task(task, arguments, retry=False, ignore_result=True, priority=priority)
     except OperationalError as error:
-        note_broker_failure(error)
+        outages.warn("broker", "The broker is unavailable, so jobs wait until it is back: %s", error)
+        if time.monotonic() - began > _SLOW_SECONDS:
+            _resting_until = time.monotonic() + _REST_SECONDS
 
 
 def wake(job_id: UUID) -> None:
-    nudge("jobs.run", str(job_id), priority=_JOB_PRIORITY)
+    nudge("jobs.run", str(job_id), priority=JOB_PRIORITY)
 
 
 def reload(job: Job) -> Job:

@@ -1,3 +1,5 @@
+from datetime import datetime
+
 from celery import shared_task
 
 from memorybase.jobs import worker
@@ -11,3 +13,8 @@ def run(job_id: str) -> None:
 @shared_task(name="jobs.sweep")
 def sweep() -> None:
     worker.sweep()
+
+
+@shared_task(name="jobs.resend")
+def resend(swept_at: str) -> None:
+    worker.resend(datetime.fromisoformat(swept_at))

@@ -3,19 +3,20 @@
 import logging
 import threading
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db import Error, OperationalError, connection
-from django.db.models import F
+from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from memorybase import outages
 from memorybase.errors import Problem, Unavailable
 from memorybase.jobs.lanes import Lane
 from memorybase.jobs.models import Job
-from memorybase.jobs.queue import wake
+from memorybase.jobs.queue import JOB_PRIORITY, nudge, wake
 from memorybase.jobs.run import HANDLERS, ClaimLost, Interrupted, Run, current_job, stopping
 from memorybase.privacy.policy import HandlingChanged
 
@@ -125,7 +126,7 @@ def _heartbeat(run: Run) -> Iterator[None]:
 
 
 def sweep() -> None:
-    """Takes jobs back from silent workers, and sends again those that no worker has taken."""
+    """Takes jobs back from silent workers, and has those sent again that no worker has taken."""
     now = timezone.now()
     silent = Job.objects.filter(state=Job.State.RUNNING, seen_at__lt=now - STALE_AFTER)
     detail = f"The job's worker died {MOST_ATTEMPTS} times. Check the server's log and memory, then retry it."
@@ -133,8 +134,23 @@ def sweep() -> None:
         state=Job.State.FAILED, claim=None, finished_at=now, error={"code": "worker_lost", "detail": detail}
     )
     silent.update(state=Job.State.QUEUED, claim=None)
-    waiting = Job.objects.filter(state=Job.State.QUEUED, seen_at__lt=now - RESEND_AFTER)
-    due = list(waiting.order_by("seen_at", "created_at").values_list("id", flat=True)[:1000])
-    waiting.filter(id__in=due).update(seen_at=now)
-    for job_id in due:
-        wake(job_id)
+    if _waiting(now).exists():
+        # It queues behind the jobs' own messages, so a backlog is not sent a second time.
+        nudge("jobs.resend", now.isoformat(), priority=JOB_PRIORITY)
+
+
+def _waiting(swept_at: datetime) -> QuerySet[Job]:
+    return Job.objects.filter(state=Job.State.QUEUED, seen_at__lt=swept_at - RESEND_AFTER)
+
+
+def resend(swept_at: datetime) -> None:
+    """A few long jobs are enough to fill a lane, since each wakes the next."""
+    waiting, sent = _waiting(swept_at), Counter[Lane]()
+    due = list(waiting.order_by("seen_at", "created_at").select_related("base").only("kind", "base")[:1000])
+    waiting.filter(id__in=[job.id for job in due]).update(seen_at=timezone.now())
+    for job in due:
+        if (handler := HANDLERS.get(job.kind)) and handler.is_long(job):
+            sent[handler.lane] += 1
+            if sent[handler.lane] > _LOOKED_AT:
+                continue
+        wake(job.id)

@@ -27,6 +27,12 @@ def read_settings(**_: object) -> None:
         import_module(os.environ["DJANGO_SETTINGS_MODULE"])
 
 
+@app.on_after_configure.connect
+def limit_waits_for_redis(**_: object) -> None:
+    """Without this, a Redis that hangs holds every request that starts a job for ever."""
+    app.conf.broker_transport_options.setdefault("socket_timeout", 3)
+
+
 @signals.celeryd_init.connect
 def prepare_worker(**_: object) -> None:
     """A worker in a process of its own may start before the server does."""

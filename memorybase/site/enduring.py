@@ -9,7 +9,11 @@ from kombu.exceptions import OperationalError
 
 from memorybase import outages
 
-_Task = Task[..., Any] if TYPE_CHECKING else Task
+if TYPE_CHECKING:
+    _Task = Task[..., Any]
+else:
+    _Task = Task
+
 _missed = False
 
 
