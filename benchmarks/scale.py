@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
-from benchmarks import scale_crowd
+from benchmarks import scale_crowd, scale_recall
 from benchmarks.locomo import data_option, read_conversations
 from benchmarks.scale_crowd import EACH_USER, installation
 from benchmarks.search_speed import corpus
@@ -19,7 +19,14 @@ def _options() -> Namespace:
     parser.add_argument("--memories", type=int, default=1_000_000, help=f"of {EACH_USER} for each user")
     parser.add_argument("--searches", type=int, default=1_000_000, help="logged in the large base")
     parser.add_argument("--small", type=int, default=10_000, help="the small base's memories and searches")
+    parser.add_argument(
+        "--scope", type=int, default=10_000, help="for recall: LoCoMo's turns, padded to this"
+    )
+    parser.add_argument("--embedding", default="english", choices=["english", "fast", "multilingual"])
+    parser.add_argument("--every", type=int, default=1, help="for recall: ask only every Nth question")
     options = parser.parse_args()
+    if options.every < 1:
+        parser.error("--every must be 1 or more.")
     if any(
         size < options.small or size <= 0 or size % EACH_USER for size in (options.memories, options.small)
     ):
@@ -47,6 +54,9 @@ def main() -> None:
     with Postgres(_POSTGRES) as postgres:
         if options.only != "recall":
             _crowd(postgres, conversations, options)
+        if options.only in (None, "recall"):
+            size, profile = options.scope, options.embedding
+            scale_recall.run(postgres, conversations, size=size, profile=profile, every=options.every)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from memorybase.jobs.models import Job
 from memorybase.jobs.run import Run, handler
 from memorybase.memories.writer import embed
 from memorybase.retrieval.cache import index
+from memorybase.retrieval.large import scopes
 
 KIND = "reembed"
 # Whatever else has vectors of a base's profile. Each is given the base, and a function to call now and then.
@@ -70,6 +71,7 @@ def reembed(run: Run) -> None:
             total = max(total, done)
             _embed_batch(run, base, profile, batch, progress=(done, total))
     _drop_other_vectors(run, base, profile)
+    scopes.drop_retired(base)
     index.drop(base.id)
     base.active_embedding = profile
     for follow in AFTER_SWITCH:
@@ -96,6 +98,7 @@ def _switch(run: Run, base: MemoryBase, profile: str) -> bool:
         return False
     locked.active_embedding = profile
     locked.save(update_fields=["active_embedding"])
+    scopes.retire_others(locked)
     return True
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -10,10 +10,11 @@ from typing import Protocol
 from uuid import UUID
 
 from django.conf import settings
+from django.db import connection
 from django.db.models import QuerySet
 
 from memorybase.bases import changes
-from memorybase.bases.models import Change, Memory, MemoryBase
+from memorybase.bases.models import Change, Memory, MemoryBase, State
 from memorybase.retrieval import stored
 from memorybase.retrieval.segment import Segment
 
@@ -39,14 +40,31 @@ class Part(Hashable, Protocol):
     def catch_up(self, segment: Segment, revision: int) -> None: ...
 
 
+class TooLarge(Exception):
+    """Only on PostgreSQL, which has another way to search the part. `fitting` of its memories would fit."""
+
+    def __init__(self, part: "MemoryPart", fitting: int) -> None:
+        self.part, self.fitting = part, fitting
+
+
 @dataclass(frozen=True)
-class _Memories:
+class MemoryPart:
     """The memories of one user, the shared ones (no `user_id`), or with `everyone` the whole base."""
 
     base_id: UUID
     profile: str
     user_id: str | None = None
     everyone: bool = False
+
+    @property
+    def memories(self) -> QuerySet[Memory]:
+        """In any state."""
+        memories = Memory.objects.filter(base_id=self.base_id)
+        return memories if self.everyone else memories.filter(user_id=self.user_id)
+
+    @property
+    def active(self) -> QuerySet[Memory]:
+        return self.memories.filter(state=State.ACTIVE)
 
     def is_stale(self, segment: Segment, revision: int) -> bool:
         """A small user in a busy base is quicker to load than to follow."""
@@ -55,8 +73,9 @@ class _Memories:
 
     def catch_up(self, segment: Segment, revision: int) -> None:
         """Rows that are read here may be newer than `revision`. Applying their change again does no harm."""
-        memories = Memory.objects.filter(base_id=self.base_id)
-        memories = memories if self.everyone else memories.filter(user_id=self.user_id)
+        # Those who waited for a load that overflowed do not repeat it.
+        self.require_room(segment)
+        memories = self.memories
         if segment.revision is None:
             # A load that failed may have left some rows behind.
             segment.remove(segment.rows.values.tolist())
@@ -75,6 +94,20 @@ class _Memories:
         entries = stored.entries(stored.entry_rows(memories, self.profile).iterator(_BATCH))
         while batch := list(islice(entries, _BATCH)):
             segment.add(batch)
+            self.require_room(segment)
+
+    def require_room(self, segment: Segment, *, taken: int = 0) -> None:
+        room = max(settings.INDEX_CACHE_BYTES - taken, 0)
+        if segment.nbytes > room and len(segment) and connection.vendor == "postgresql":
+            raise TooLarge(self, len(segment) * room // segment.nbytes)
+
+
+def parts_seen(base: MemoryBase, user_id: str | None, *, all_users: bool) -> list[MemoryPart]:
+    parts = [MemoryPart(base.id, base.active_embedding, everyone=all_users)]
+    if user_id is not None:
+        # The user's lock comes first, so that loading one user never holds up the others.
+        parts.insert(0, MemoryPart(base.id, base.active_embedding, user_id))
+    return parts
 
 
 class IndexCache:
@@ -85,14 +118,18 @@ class IndexCache:
         self.nbytes = 0
 
     @contextmanager
-    def open(self, base: MemoryBase, user_id: str | None, *, all_users: bool) -> Iterator[list[Segment]]:
-        """The locked segments that a search may see, each at least as new as `base`."""
-        parts = [_Memories(base.id, base.active_embedding, everyone=all_users)]
-        if user_id is not None:
-            # The user's lock comes first, so that loading one user never holds up the others.
-            parts.insert(0, _Memories(base.id, base.active_embedding, user_id))
+    def open(self, parts: Sequence[MemoryPart], revision: int) -> Iterator[list[Segment]]:
+        """Their locked segments, each at least as new as `revision`."""
         with ExitStack() as locks:
-            yield [locks.enter_context(self.current(part, base.revision)) for part in parts]
+            segments = [locks.enter_context(self.current(part, revision)) for part in parts]
+            if len(segments) == 2:
+                # Two that fit only one at a time would push each other out at every search.
+                larger = int(segments[1].nbytes > segments[0].nbytes)
+                parts[larger].require_room(segments[larger], taken=segments[1 - larger].nbytes)
+            yield segments
+
+    def holds(self, part: Part) -> bool:
+        return part in self._sizes
 
     def drop(self, base_id: UUID, which: Callable[[Part], bool] = lambda part: True) -> None:
         with self._lock:

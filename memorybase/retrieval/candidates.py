@@ -1,7 +1,8 @@
 """Picks the memories worth ranking out of everything that a search may see."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
 from itertools import pairwise
 from typing import Any
@@ -25,7 +26,7 @@ _FEW_VISIBLE = 0.2
 _UNREADABLE = -2.0
 _LEAST_GROUP, _FAR_PART, _MOST_FAR = 8, 3, 24
 # Among memories with the same keywords, the nearest vectors go first.
-_TIE_BREAK = 0.01
+TIE_BREAK = 0.01
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,29 @@ class Candidates(Memories):
     parts: Sequence["Candidates"]
 
 
+@dataclass(frozen=True)
+class Census:
+    """What the ranker needs to know of all the memories that one probe may see, beyond its candidates."""
+
+    searched: int = 0
+    windows: int = 0
+    length: float = 0
+    readable: int = 0
+    cosine_sum: float = 0
+    holders: Counter[str] = field(default_factory=Counter)
+
+    def __add__(self, other: "Census") -> "Census":
+        return Census(**{name: value + vars(other)[name] for name, value in vars(self).items()})
+
+
+class Excerpt(Segment):
+    """The likely answers out of a larger set. It speaks for all of that set by a census for each probe."""
+
+    def __init__(self, censuses: Mapping[str, Census]) -> None:
+        super().__init__()
+        self.censuses = censuses
+
+
 def _best(values: NDArray[Any], count: int, *, above: float = -np.inf) -> Ints:
     """The positions of the highest values. Among equals, the newest."""
     least = np.partition(values, -count)[-count] if len(values) > count else above
@@ -152,6 +176,11 @@ class _Scan:
             lengths.sum() if self.windows == len(lengths) else np.einsum("i,i", lengths, self.visible)
         )
 
+    def census(self, keywords: Sequence[Keyword]) -> Census:
+        holders = Counter(dict(zip((k.term for k in keywords), self.holders.tolist(), strict=True)))
+        length = self.total_length()
+        return Census(self.searched, self.windows, length, self.readable, self.cosine_sum, holders)
+
     def _fold(self, values: NDArray[Any], *, nothing: float) -> Ints:
         """Moves each memory's best value to its first slot. Returns the later windows that were the best."""
         later, owners = self.segment.later_windows.values, self.segment.owners.values
@@ -172,7 +201,7 @@ class _Scan:
         worded = ((words > 0) & eligible).nonzero()[0]
         picks = [
             _best(self.cosine, depth, above=_UNREADABLE),
-            worded[_best(words[worded] + _TIE_BREAK * self.cosine[worded], depth)],
+            worded[_best(words[worded] + TIE_BREAK * self.cosine[worded], depth)],
         ]
         if dated is not None:
             within = ((dated > 0) & eligible).nonzero()[0]
@@ -277,16 +306,61 @@ class _Scan:
         return best[:, :-1]
 
 
-def _telling(keywords: list[Keyword], segments: Sequence[Segment]) -> list[Keyword]:
+class _ExcerptScan(_Scan):
+    def __init__(self, excerpt: Excerpt, probe: Probe, keywords: Sequence[Keyword]) -> None:
+        super().__init__(excerpt, probe, keywords)
+        self.whole = whole = excerpt.censuses[probe.text]
+        # A census may be an estimate, and is never allowed to deny what is here.
+        self.searched, self.windows = max(whole.searched, self.searched), max(whole.windows, self.windows)
+        self.holders = np.maximum(self.holders, np.array([whole.holders[k.term] for k in keywords], np.int64))
+        self.readable, self.cosine_sum = whole.readable, whole.cosine_sum
+
+    def total_length(self) -> float:
+        return self.whole.length
+
+
+def _scan(segment: Segment, probe: Probe, keywords: Sequence[Keyword]) -> _Scan:
+    if isinstance(segment, Excerpt):
+        return _ExcerptScan(segment, probe, keywords)
+    return _Scan(segment, probe, keywords)
+
+
+def census_of(segment: Segment, probe: Probe) -> Census:
+    keywords = read_intent(probe.text, probe.now).keywords
+    return _scan(segment, probe, keywords).census(keywords)
+
+
+def _held(segment: Segment, probe: Probe, term: str) -> int:
+    if isinstance(segment, Excerpt):
+        return segment.censuses[probe.text].holders[term]
+    return len(segment.postings(term))
+
+
+def telling(keywords: list[Keyword], holders: Callable[[str], int]) -> list[Keyword]:
     """Of a very long query, the codes and the rarest words that the scope holds."""
     if len(keywords) <= _MOST_KEYWORDS:
         return keywords
-    held = {keyword: sum(len(segment.postings(keyword.term)) for segment in segments) for keyword in keywords}
+    held = {keyword: holders(keyword.term) for keyword in keywords}
     present = sorted((k for k in keywords if held[k]), key=lambda k: (not k.is_code, -k.weight, held[k]))
     absent = [keyword for keyword in keywords if not held[keyword]]
     # Absent words keep their share, or any long query would seem to be well covered.
     room = max(_MOST_KEYWORDS * len(present) // len(keywords), _MOST_KEYWORDS // 4)
     return [*present[:room], *absent][:_MOST_KEYWORDS]
+
+
+def weigh_keywords(keywords: Sequence[Keyword], holders: Ints, searched: int) -> tuple[Floats, Floats]:
+    """Their weights in the ranking, and their priorities in choosing candidates."""
+    rarity = np.log((searched + _UNSEEN_MEMORIES + 1) / (holders + 0.5))
+    weights = (rarity * [keyword.weight for keyword in keywords]).astype(np.float32)
+    weights /= weights.sum() or 1
+    # A memory with the code must become a candidate, however many share the query's other words.
+    return weights, weights + np.array([keyword.is_code for keyword in keywords], np.float32)
+
+
+def views(probe: Probe) -> list[Probe]:
+    """The probe whole, then each of its parts, in the same place."""
+    parts = (replace(part, agent_id=probe.agent_id, rows=probe.rows) for part in probe.parts)
+    return [probe, *parts]
 
 
 def _joined(parts: Sequence[Memories]) -> dict[str, Any]:
@@ -299,22 +373,17 @@ def _joined(parts: Sequence[Memories]) -> dict[str, Any]:
 def gather(segments: Sequence[Segment], probe: Probe, depth: int) -> Candidates | None:
     """The `depth` best by vector, keyword and date, with their neighbours. None if nothing is visible."""
     intent = read_intent(probe.text, probe.now)
-    keywords = _telling(intent.keywords, segments)
-    scans = [_Scan(segment, probe, keywords) for segment in segments if len(segment)]
+    keywords = telling(intent.keywords, lambda term: sum(_held(segment, probe, term) for segment in segments))
+    scans = [_scan(segment, probe, keywords) for segment in segments if len(segment)]
     if not (scans := [scan for scan in scans if scan.searched]):
         return None
     searched = sum(scan.searched for scan in scans)
     holders = sum((scan.holders for scan in scans[1:]), scans[0].holders)
-    rarity = np.log((searched + _UNSEEN_MEMORIES + 1) / (holders + 0.5))
-    weights = (rarity * [keyword.weight for keyword in keywords]).astype(np.float32)
-    weights /= weights.sum() or 1
-    # A memory with the code must become a candidate, however many share the query's other words.
-    priorities = weights + np.array([keyword.is_code for keyword in keywords], np.float32)
+    weights, priorities = weigh_keywords(keywords, holders, searched)
     mean_length = max(sum(scan.total_length() for scan in scans) / sum(scan.windows for scan in scans), 1)
     parts: list[Memories] = []
     for scan in scans:
         parts.append(scan.pick(intent, priorities, mean_length, depth, sum(len(part.rows) for part in parts)))
-    alone = (replace(part, agent_id=probe.agent_id, rows=probe.rows) for part in probe.parts)
     return Candidates(
         **_joined(parts),
         intent=intent,
@@ -323,5 +392,5 @@ def gather(segments: Sequence[Segment], probe: Probe, depth: int) -> Candidates 
         holders=holders,
         searched=searched,
         mean_cosine=sum(scan.cosine_sum for scan in scans) / max(sum(scan.readable for scan in scans), 1),
-        parts=[found for part in alone if (found := gather(segments, part, depth))],
+        parts=[found for part in views(probe)[1:] if (found := gather(segments, part, depth))],
     )

@@ -228,6 +228,13 @@ def asks_when(folded: str) -> bool:
     return bool(_WHEN.search(folded))
 
 
+def spans_that_fit(named: list[Period]) -> tuple[list[tuple[float, float]], list[tuple[float, float]]]:
+    """The times that fit well, and those that come late but still fit."""
+    spans = [span for period in named for span in period.spans]
+    soon, latest = _DAYS_LATE[2] * _DAY, _DAYS_LATE[-1] * _DAY
+    return [(start, end + soon) for start, end in spans], [(end + soon, end + latest) for _, end in spans]
+
+
 def fit(named: list[Period], created_at: NDArray[np.float64]) -> Floats:
     """From 0 to 1: how well each time fits any of the periods."""
     fits = np.zeros(len(created_at), np.float32)

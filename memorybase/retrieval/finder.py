@@ -1,31 +1,46 @@
 """A search from its vector to its hits: the index, the ranking, the cut, and the rows read back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 
 import numpy as np
+from django.db.models import Q
 from django.utils import timezone
 
 from memorybase.bases.models import Memory, MemoryBase, State
 from memorybase.prepared import fetch
-from memorybase.retrieval.cache import index
-from memorybase.retrieval.candidates import gather
+from memorybase.retrieval.cache import MemoryPart, TooLarge, index, parts_seen
+from memorybase.retrieval.candidates import Candidates, Probe, gather
+from memorybase.retrieval.large import scopes
+from memorybase.retrieval.large.excerpts import excerpt_of
+from memorybase.retrieval.models import LargeScope
 from memorybase.retrieval.profiles import Profile
 from memorybase.retrieval.query import Found, Hit, Query
 from memorybase.retrieval.ranking import DEPTH, Ranking, rank
-from memorybase.retrieval.segment import Ints
 from memorybase.retrieval.transformer import Floats
+
+# Each candidate of a large scope is read from the database.
+_DEEPEST_IN_LARGE = 1_000
 
 
 def find(base: MemoryBase, profile: Profile, query: Query, vector: Floats) -> Found:
     probe = profile.probe(query.text, vector, timezone.now())
-    probe = replace(probe, agent_id=query.agent_id, rows=_filtered(base, query))
+    probe = replace(probe, agent_id=query.agent_id)
+    parts = parts_seen(base, query.user_id, all_users=query.all_users)
+    large = scopes.among(base, [part for part in parts if not index.holds(part)], len(vector))
     depth = max(DEPTH, query.cutoff.limit)
     while True:
-        with index.open(base, query.user_id, all_users=query.all_users) as segments:
-            found = gather(segments, probe, depth)
+        try:
+            found = _gather(base, parts, large, probe, query.condition, depth)
+        except TooLarge as overflow:
+            large[overflow.part] = scopes.declare(base, overflow.part, overflow.fitting)
+            index.drop(base.id, large.__contains__)
+            continue
+        except scopes.Retired:
+            large = scopes.among(base, list(large), len(vector))
+            continue
         if found is None:
             return Found([], searched=0)
         ranking = rank(
@@ -34,18 +49,30 @@ def find(base: MemoryBase, profile: Profile, query: Query, vector: Floats) -> Fo
         chosen, held_back = query.cut(zip(ranking.scores, ranking.strategies, strict=True))
         # A full strategy may have crowded others out of the candidates.
         crowded = len(chosen) < query.cutoff.limit and held_back >= DEPTH // 2
-        if not crowded or depth >= found.searched:
+        if not crowded or depth >= found.searched or (large and depth >= _DEEPEST_IN_LARGE):
             return Found(_hits(base, query, ranking, chosen), found.searched)
         depth *= 10
 
 
-def _filtered(base: MemoryBase, query: Query) -> Ints | None:
-    if not query.condition:
-        return None
-    rows = Memory.objects.filter(query.condition, base=base, state=State.ACTIVE).values_list("row", flat=True)
-    # A query for each, since SQLite would answer "this user or none" by reading the whole base.
-    parts = [rows] if query.all_users else [rows.filter(user_id=user) for user in {query.user_id, None}]
-    return np.fromiter(chain(*parts), np.int64)
+def _gather(
+    base: MemoryBase,
+    parts: Sequence[MemoryPart],
+    large: Mapping[MemoryPart, LargeScope],
+    probe: Probe,
+    condition: Q | None,
+    depth: int,
+) -> Candidates | None:
+    cached = [part for part in parts if part not in large]
+    excerpts = [
+        excerpt_of(base, part, scope, probe, condition or Q(), depth) for part, scope in large.items()
+    ]
+    if condition:
+        # A query for each, since SQLite would answer "this user or none" by reading the whole base.
+        passing = (part.active.filter(condition).values_list("row", flat=True) for part in cached)
+        rows = chain(*passing, *(excerpt.rows.values for excerpt in excerpts))
+        probe = replace(probe, rows=np.fromiter(rows, np.int64))
+    with index.open(cached, base.revision) as segments:
+        return gather([*segments, *excerpts], probe, depth)
 
 
 def _read(base: MemoryBase, rows: Sequence[int]) -> dict[int, Memory]:

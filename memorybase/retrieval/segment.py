@@ -62,6 +62,11 @@ def window_texts(text: str, count: int) -> list[str]:
     return [" ".join(parts[i * len(parts) // count : (i + 1) * len(parts) // count]) for i in range(count)]
 
 
+def least_bytes(dimensions: int) -> int:
+    """What a memory takes in a segment, before its keywords."""
+    return dimensions + _BYTES_PER_SLOT
+
+
 class Column:
     """An array that grows at its end in amortised constant time."""
 

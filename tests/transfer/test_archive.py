@@ -29,6 +29,8 @@ LEFT_OUT = {
     "memories.TokenUsage": "What this server spent.",
     "metrics.RecallMetrics": "This server's traffic.",
     "metrics.Retrieval": "This server's traffic.",
+    "retrieval.IndexedWindow": "An index, which the new base builds if it needs one.",
+    "retrieval.LargeScope": "An index, which the new base builds if it needs one.",
     "transfer.Pulled": "It is about this server's mem0 project.",
     "transfer.Receipt": "It belongs to a job.",
     "transfer.Rejections": "It belongs to a job.",
