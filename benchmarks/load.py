@@ -24,13 +24,13 @@ _THINGS = ("a bicycle", "the blue kettle", "two tents", "a cello", "the old prin
 _PLACES = ("Lisbon", "Osaka", "Quito", "Tromsø", "Nairobi", "Perth", "Leeds", "Austin")
 
 
-def _memory(chance: random.Random) -> dict[str, str]:
+def some_memory(chance: random.Random) -> dict[str, str]:
     who, deed, thing, place = (chance.choice(words) for words in (_PEOPLE, _DEEDS, _THINGS, _PLACES))
     content = f"{who} {deed} {thing} in {place}, under ticket {chance.randrange(10**9)}."
     return {"content": content, "user_id": f"user-{chance.randrange(_USERS)}"}
 
 
-def _search(chance: random.Random) -> dict[str, str]:
+def some_search(chance: random.Random) -> dict[str, str]:
     query = f"Who {chance.choice(_DEEDS)} {chance.choice(_THINGS)} in {chance.choice(_PLACES)}?"
     return {"query": query, "user_id": f"user-{chance.randrange(_USERS)}"}
 
@@ -57,7 +57,9 @@ class Load:
     chance: random.Random
 
     def _request(self) -> bytes:
-        route, make = ("search", _search) if self.chance.random() < _SEARCH_SHARE else ("memories", _memory)
+        route, make = (
+            ("search", some_search) if self.chance.random() < _SEARCH_SHARE else ("memories", some_memory)
+        )
         body = json.dumps(make(self.chance))
         return (
             f"POST /api/v1/bases/{self.base}/{route}/ HTTP/1.1\r\nHost: localhost\r\n"
@@ -99,7 +101,7 @@ def measure(name: str, options: argparse.Namespace) -> None:
     print(f"\n{name}: {options.clients} clients for {options.seconds:g} s", flush=True)
     with Stack(name) as stack:
         chance, api = random.Random(options.seed), Api(stack.server)
-        base = api.base("Load", "english", [_memory(chance) for _ in range(options.memories)])
+        base = api.base("Load", "english", [some_memory(chance) for _ in range(options.memories)])
         load = Load(stack, api.key, base, chance)
         # The base grows under the load, so one client is measured on either side of it.
         steps = [(options.clients, 3), (1, options.baseline / 2), (options.clients, options.seconds)]

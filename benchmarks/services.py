@@ -51,6 +51,10 @@ class _Service:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def output(self) -> str:
+        return (self.folder / "log").read_text(errors="replace")
+
     def _launch(self, log: Any) -> "subprocess.Popen[bytes]":
         raise NotImplementedError
 
@@ -63,7 +67,7 @@ class _Service:
         deadline = time.monotonic() + 120
         while not self._answers():
             if self.process.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"It did not start:\n{(self.folder / 'log').read_text()}")
+                raise RuntimeError(f"It did not start:\n{self.output}")
             time.sleep(0.05)
         return self
 

@@ -1,0 +1,1 @@
+"""Breaks a running installation, and checks that it has lost nothing."""
