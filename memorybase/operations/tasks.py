@@ -3,6 +3,7 @@ import logging
 from celery import shared_task, signals
 from django.db import Error, close_old_connections
 
+from memorybase import outages
 from memorybase.operations import pulses
 from memorybase.operations.models import Pulse
 
@@ -15,7 +16,8 @@ def _note(name: Pulse.Of) -> None:
     try:
         pulses.note(name)
     except Error as error:
-        logger.warning("The %s's pulse could not be stored: %s", name, error)
+        if outages.explain(error) is None:
+            logger.warning("The %s's pulse could not be stored: %s", name, error)
 
 
 @signals.before_task_publish.connect(sender=pulses.TASK)

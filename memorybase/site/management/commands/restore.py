@@ -27,10 +27,13 @@ def _seekable(source: str) -> Iterator[IO[bytes]]:
                 sys.stdin.buffer if source == "-" else stack.enter_context(Path(source).open("rb"))
             )
             if not file.seekable():
-                pipe, file = file, stack.enter_context(scratch_file(buffering=0))
+                pipe, file = file, stack.enter_context(scratch_file())
                 shutil.copyfileobj(pipe, file)
+                file.flush()
         except OSError as error:
-            raise Problem(f"Cannot read {source} ({error.strerror}). Nothing was changed.") from error
+            raise Problem(
+                f"Cannot take in the backup {source} ({error.strerror}). Nothing was changed."
+            ) from error
         yield file
 
 

@@ -1,0 +1,18 @@
+from typing import Any
+
+from django.core.management.commands.migrate import Command as Migrate
+
+from memorybase.site import database
+
+
+class Command(Migrate):
+    help = "Migrate the database. This is Django's command, behind the safeguards that `serve` has."
+
+    def handle(self, *arguments: Any, **options: Any) -> None:
+        # Django calls it too, to make a database for tests.
+        if not self._called_from_command_line or options["plan"] or options["check_unapplied"]:
+            super().handle(*arguments, **options)
+            return
+        with database.alone():
+            database.safeguard()
+            super().handle(*arguments, **options)
