@@ -14,7 +14,7 @@ from memorybase.engine import catalogue
 from memorybase.engine.hosted.status import standing
 from memorybase.jobs.models import Job
 from memorybase.memories import capture, reconcile
-from memorybase.memories.bases import unreadable_count, with_counts
+from memorybase.memories.bases import protecting_job, unreadable_count, with_counts
 from memorybase.memories.reembed import reembedding_job
 from memorybase.memories.review import open_reviews
 from memorybase.retrieval.profiles import MULTILINGUAL
@@ -85,6 +85,7 @@ def of_base(caller: Caller, base_id: UUID) -> dict[str, Any]:
         **of_tabs(caller, base),
         "failed_capture": failed_captures(caller).filter(base=base).order_by("-finished_at").first(),
         "reembedding": reembedding_job(base),
+        "protecting": protecting_job(base) if base.protecting else None,
         "unreadable": 0 if base.embedding == MULTILINGUAL.name else unreadable_count(base),
         "suggested_profile": MULTILINGUAL.name,
         "imports": _imports(caller.jobs().filter(base=base)),

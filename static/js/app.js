@@ -3,4 +3,5 @@ import "./dialog.js";
 import "./fields.js";
 import "./files.js";
 import "./requests.js";
+import "./sealed.js";
 import "./times.js";

@@ -6,7 +6,9 @@ function show() {
   const kept = dialog.open && dialog.contains(document.activeElement);
   if (!dialog.open) dialog.showModal();
   const invalid = dialog.querySelector("[aria-invalid=true]");
-  const first = dialog.querySelector("[autofocus]") ?? dialog.querySelector(".content input, footer button:last-of-type");
+  // The fields of an earlier step may be there, hidden.
+  const chosen = dialog.querySelector("[autofocus]:not([hidden] *)");
+  const first = chosen ?? dialog.querySelector(".content input, footer button:last-of-type");
   (invalid ?? (kept ? null : first))?.focus();
   dialog.querySelector("[role=alert]")?.scrollIntoView({ block: "nearest" });
 }

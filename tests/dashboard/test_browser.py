@@ -254,3 +254,45 @@ def test_strategies_are_tried_and_sessions_are_followed_into_long_term_memory(pa
     page.get_by_label("File", exact=True).set_input_files(file)
     press(page, "Load profile")
     expect(page.locator("#agents")).to_contain_text("Window of 7")
+
+
+def reveal_by_keyboard(page):
+    dialog, memories = page.get_by_role("dialog"), page.locator("#memories")
+    press(page, "Add memory")
+    dialog.get_by_label("Content").fill("Write to ada@example.com")
+    press(dialog, "Add memory")
+    masked = memories.get_by_role("button", name="Confidential · Show")
+    masked.wait_for()
+    assert "ada@example.com" not in page.content()
+    masked.press("Enter")
+    expect(memories.locator(".revealed")).to_have_text("Write to ada@example.com")
+    expect(memories.locator(".revealed")).to_be_focused()
+
+
+def preview_then_redact(page):
+    dialog = page.get_by_role("dialog")
+    page.click("#tab-privacy")
+    press(page, "Change the setting for sensitive data")
+    dialog.get_by_role("radio", name="redact").check()
+    press(dialog, "Preview")
+    expect(dialog).to_contain_text("1 memory will be redacted for good")
+    press(dialog, "Back")
+    expect(dialog.get_by_role("radio", name="redact")).to_be_checked()
+    press(dialog, "Preview")
+    press(dialog, "Confidential · Show")
+    expect(dialog.locator("#samples")).to_contain_text("Write to [EMAIL]")
+    press(dialog, "Save and redact")
+    expect(page.locator("#handling .facts dd")).to_have_text(["0", "0", "1"])
+
+
+def test_sealed_text_is_revealed_and_a_setting_is_previewed_before_it_is_saved(page, server):
+    set_up(page, server.setup_link)
+    press(page, "Create your first base")
+    page.get_by_role("dialog").get_by_label("Name").fill("Support")
+    press(page.get_by_role("dialog"), "Create base")
+    page.get_by_role("link", name="Support").click()
+    reveal_by_keyboard(page)
+    preview_then_redact(page)
+
+    page.get_by_role("link", name="Open the log").click()
+    expect(page.locator("#audit .entry", has_text="Read sealed text")).to_have_count(2)

@@ -1,6 +1,8 @@
 """The dialog that makes or edits a base, with a row for each strategy."""
 
+import json
 import secrets
+from contextlib import suppress
 from typing import Any
 
 from django import forms
@@ -12,7 +14,8 @@ from memorybase.dashboard.forms.core import CoreForm, Switch, Text, lines, menu,
 from memorybase.engine import catalogue, hosted, llm
 from memorybase.inputs import parse
 from memorybase.memories.bases import BaseEdit, BaseRequest
-from memorybase.memories.strategies import DEFAULTS
+from memorybase.memories.strategies import DEFAULTS, ListedStrategy
+from memorybase.privacy.policy import Handling
 from strategies.models import MemoryStrategy, RecallConfig, StrategyType
 
 PURPOSES = {
@@ -21,6 +24,14 @@ PURPOSES = {
     StrategyType.SUMMARIZATION: "Compresses a conversation into its key points.",
     StrategyType.CUSTOM_PROMPT: "Keeps what your own prompt asks for.",
 }
+HANDLINGS: dict[str, str] = {
+    Handling.ENCRYPT: "Confidential and restricted text is sealed. Search still finds it.",
+    Handling.ENCRYPT_ALL: "All text is sealed, whether or not anything was detected in it.",
+    Handling.REDACT: "What is detected is never stored. A placeholder such as [EMAIL] takes its place.",
+    Handling.BLOCK: "A write with confidential text is refused. Restricted text is sealed.",
+}
+# A copy takes these along, though the dialog has no fields for them.
+_CARRIED = ("retention", "retention_by_sensitivity", "keep_expired")
 _WITH_LLM = "Instructions beyond the prompt’s subject need an LLM. This server has one, and it follows them."
 _WITHOUT_LLM = (
     "It keeps what is on the prompt’s subject. Instructions beyond that need an LLM, "
@@ -49,6 +60,7 @@ class StrategyForm(ConfigForm):
         lines(3),
         placeholder="Delivery problems, and the orders that they concern",
     )
+    copied_retention = Text("Retention", forms.HiddenInput())
     purposes = PURPOSES
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -58,10 +70,18 @@ class StrategyForm(ConfigForm):
     @classmethod
     def showing(cls, strategy: MemoryStrategy) -> "StrategyForm":
         """A row has a prefix of its own, so rows can come and go without renumbering the others."""
-        initial = _values(strategy, list(cls.base_fields))
+        initial = _values(strategy, [name for name in cls.base_fields if name != "copied_retention"])
         if strategy._state.adding:
             del initial["id"]
+            initial["copied_retention"] = json.dumps(strategy.retention) if strategy.retention else ""
         return cls(prefix=f"s{secrets.token_hex(4)}", initial=initial)
+
+    def _retention(self) -> object:
+        """The list replaces the base's strategies, so one that left its retention out would lose it."""
+        if copied := self.cleaned_data["copied_retention"]:
+            with suppress(ValueError, RecursionError):
+                return json.loads(copied)
+        return copied or self.initial.get("retention")
 
     def listed(self) -> dict[str, Any]:
         data = self.cleaned_data
@@ -72,7 +92,19 @@ class StrategyForm(ConfigForm):
             # The other types hide the field, and a prompt left in it is not meant.
             "prompt": self.text("prompt") if data["type"] == StrategyType.CUSTOM_PROMPT else None,
             "config": self.config(),
+            "retention": self._retention(),
         }
+
+
+def _unsaved(listed: ListedStrategy) -> MemoryStrategy:
+    retention = listed.retention.stored() if listed.retention else {}
+    return MemoryStrategy(
+        type=listed.type,
+        prompt=listed.prompt,
+        enabled=listed.enabled,
+        retention=retention,
+        **dict(listed.config),
+    )
 
 
 class MemoryBaseForm(ConfigForm):
@@ -80,6 +112,8 @@ class MemoryBaseForm(ConfigForm):
     description = Text("Description", lines(2), placeholder="What this base remembers, and for which agents")
     embedding = Text("Embedding profile")
     engine = Text("Engine")
+    sensitive_data = Text("Sensitive data")
+    handlings = HANDLINGS
 
     def __init__(self, data: QueryDict | None, base: MemoryBase | None = None) -> None:
         super().__init__(data, initial=_values(base or MemoryBase(), list(self.base_fields)))
@@ -89,9 +123,9 @@ class MemoryBaseForm(ConfigForm):
         if data is None:
             self.strategies = [StrategyForm.showing(strategy) for strategy in stored]
         else:
-            prompts = {str(strategy.id): strategy.prompt for strategy in stored}
+            kept = {str(strategy.id): _values(strategy, ["prompt", "retention"]) for strategy in stored}
             self.strategies = [
-                StrategyForm(data, prefix=row, initial={"prompt": prompts.get(data.get(f"{row}-id", ""))})
+                StrategyForm(data, prefix=row, initial=kept.get(data.get(f"{row}-id", "")))
                 for row in data.getlist("strategy")
             ]
 
@@ -99,12 +133,7 @@ class MemoryBaseForm(ConfigForm):
         """Fills a new base's form with fields of a `BaseRequest`."""
         self.initial.update({name: settings[name] for name in self.fields if name in settings})
         self.initial.update(dict(settings.get("config", {})))
-        self.strategies = [
-            StrategyForm.showing(
-                MemoryStrategy(type=s.type, prompt=s.prompt, enabled=s.enabled, **dict(s.config))
-            )
-            for s in settings.get("strategies", DEFAULTS)
-        ]
+        self.strategies = [StrategyForm.showing(_unsaved(s)) for s in settings.get("strategies", DEFAULTS)]
 
     def is_valid(self) -> bool:
         return super().is_valid() and all(row.is_valid() for row in self.strategies)
@@ -128,8 +157,11 @@ class MemoryBaseForm(ConfigForm):
             **({"engine": self.text("engine")} if self.cleaned_data["engine"] else {}),
         }
 
-    def request(self) -> BaseRequest:
-        return parse(BaseRequest, self._fields(), from_text=True)
+    def request(self, started_from: dict[str, Any]) -> BaseRequest:
+        carried = {name: started_from[name] for name in _CARRIED if name in started_from}
+        handling = {"sensitive_data": self.cleaned_data["sensitive_data"] or None}
+        return parse(BaseRequest, self._fields() | carried | handling, from_text=True)
 
     def edit(self) -> BaseEdit:
+        """It leaves `sensitive_data` out, since that changes only after a preview."""
         return parse(BaseEdit, self._fields(), from_text=True)

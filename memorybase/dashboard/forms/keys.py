@@ -4,15 +4,27 @@ from django.http import QueryDict
 from memorybase.access.keys import KeyRequest
 from memorybase.access.models import Layer, Permission
 from memorybase.bases.models import MemoryBase
-from memorybase.dashboard.forms.core import CoreForm, Moment, Text
+from memorybase.dashboard.forms.core import CoreForm, Moment, Text, menu
 from memorybase.errors import Invalid
 from memorybase.inputs import parse
+from memorybase.privacy.kinds import Sensitivity
+
+_CLEARANCES = {
+    Sensitivity.CONFIDENTIAL: "Confidential: every memory",
+    Sensitivity.RESTRICTED: "Restricted: no contact details, ID numbers or credentials",
+    Sensitivity.INTERNAL: "Internal: no personal data that was detected",
+}
 
 
 class KeyForm(CoreForm):
     name = Text("Name", placeholder="Support agent, production", autofocus=True, autocomplete="off")
     permission = Text("Permission")
     layers = forms.MultipleChoiceField(label="Layers", choices=Layer.choices, required=False)
+    max_sensitivity = Text(
+        "May read up to",
+        menu(_CLEARANCES.items()),
+        hint="Memories of a higher class are hidden from it. A manage key always reads everything.",
+    )
     user_id = Text("User", hint="Holds the key to one user.", placeholder="Any")
     agent_id = Text("Agent", hint="Holds the key to one agent.", placeholder="Any")
     expires_at = Text("Expires", Moment(), hint="In your time zone. Empty means never.")

@@ -15,6 +15,7 @@ from memorybase.inputs import parse
 from memorybase.memories.edit import Edit
 from memorybase.memories.remember import Draft, Editable
 from memorybase.memories.search import SearchRequest
+from memorybase.privacy.kinds import Sensitivity
 
 _EXPIRED = "expired"
 
@@ -84,6 +85,7 @@ class FilterForm(CoreForm):
     category = Text("Category", placeholder="Any")
     type = Text("Type", menu([("", "Any"), *MemoryType.choices]))
     strategy = Text("Strategy")
+    sensitivity = Text("Sensitivity", menu([("", "Any"), *Sensitivity.choices]))
     state = Text("State", menu([("", State.ACTIVE.label), *State.choices[1:], (_EXPIRED, "Expired")]))
 
     def __init__(self, data: QueryDict, base: MemoryBase) -> None:

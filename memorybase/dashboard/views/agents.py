@@ -8,7 +8,7 @@ from django.urls import reverse
 
 from memorybase.access.caller import Caller, one
 from memorybase.bases.models import MemoryBase
-from memorybase.dashboard import status
+from memorybase.dashboard import masking, status
 from memorybase.dashboard.door import dialog, done, page, posted
 from memorybase.dashboard.forms.agents import ProfileFileForm, ProfileForm, named
 from memorybase.dashboard.paging import paged
@@ -54,6 +54,8 @@ def edit(request: HttpRequest, caller: Caller, base_id: UUID, profile_id: int) -
     if form.is_valid():
         with form.showing_problems():
             return _save(request, base, form.request())
+    if not form.is_bound:
+        masking.put_in_form(base, profile)
     return render(request, "dialogs/agent.html", {"form": form, "profile": profile})
 
 

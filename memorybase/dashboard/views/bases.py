@@ -13,6 +13,7 @@ from memorybase.dashboard.forms.trials import TrialForm
 from memorybase.inputs import Id, Input, parse
 from memorybase.memories.bases import BaseEdit, create_base, edit_base
 from memorybase.memories.templates import copied_settings, template_settings
+from memorybase.privacy.policy import Handling
 from memorybase.upkeep.erasure import erase_base
 from strategies.models import MemoryStrategy
 from strategies.templates import TEMPLATES
@@ -47,18 +48,22 @@ def _start_from(caller: Caller, start: str, description: str) -> dict[str, Any]:
 @dialog
 def create(request: HttpRequest, caller: Caller) -> HttpResponse:
     form = MemoryBaseForm(posted(request))
+    given = request.POST if form.is_bound else request.GET
+    settings = _start_from(caller, given.get("start", ""), given.get("description", ""))
     if not form.is_bound:
-        form.start_from(_start_from(caller, request.GET.get("start", ""), request.GET.get("description", "")))
+        # A template says nothing of sensitive data, so it must not undo a choice that was made.
+        form.start_from({"sensitive_data": given.get("sensitive_data", Handling.ENCRYPT)} | settings)
     if form.is_valid():
         with form.showing_problems():
-            base = create_base(caller.account_id, form.request())
+            base = create_base(caller.account_id, form.request(settings))
             return done(request, f"Created “{base.name}”.", reverse("dashboard:home"))
     return _dialog(
         request,
         form,
         templates=TEMPLATES.values(),
         others=caller.bases().order_by("name"),
-        start=request.POST.get("start") or request.GET.get("start"),
+        start=given.get("start"),
+        copies="retention" in settings,
     )
 
 

@@ -7,7 +7,12 @@ from django.urls import reverse
 from memorybase.access.caller import Caller
 from memorybase.dashboard.door import action, done, page
 from memorybase.memories import retrying
+from memorybase.memories.bases import PROTECT
 from memorybase.transfer import importing, undoing
+from memorybase.upkeep import erasure, running
+
+# These take text away, where the other kinds store it.
+_TITLES = {PROTECT: "Protection", running.KIND: "Upkeep", erasure.KIND: "Erasure"}
 
 
 @page
@@ -15,7 +20,8 @@ def detail(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
     job = caller.job(job_id)
     if job.kind == importing.PREVIEW:
         return redirect("dashboard:preview", job.id)
-    return render(request, "dialogs/job.html", {"job": job, "undoable": undoing.why_not(job) is None})
+    context = {"job": job, "title": _TITLES.get(job.kind), "undoable": undoing.why_not(job) is None}
+    return render(request, "dialogs/job.html", context)
 
 
 @action
@@ -30,4 +36,5 @@ def cancel(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
     if job.kind == importing.KIND and not job.error:
         # Its dialog stays open, with the choice to carry on or to undo.
         return redirect("dashboard:job", job.id)
-    return done(request, "Stopped. What was stored so far stays.", reverse("dashboard:job", args=[job_id]))
+    outcome = "It is only partly done." if job.kind in _TITLES else "What was stored so far stays."
+    return done(request, f"Stopped. {outcome}", reverse("dashboard:job", args=[job_id]))

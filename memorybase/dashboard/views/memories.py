@@ -6,6 +6,7 @@ from django.shortcuts import render
 
 from memorybase.access.caller import Caller
 from memorybase.bases.models import Memory, Versioned
+from memorybase.dashboard import masking
 from memorybase.dashboard.door import action, dialog, done, page, posted
 from memorybase.dashboard.forms.memories import AddForm, EditForm, SearchForm
 from memorybase.dashboard.views.bases import page_of
@@ -49,14 +50,17 @@ def edit(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -
             version = editing.edit(base, memory, form.edit()).version
             message = "Nothing changed." if version == memory.version else f"Saved as version {version}."
             return done(request, message, page_of(base))
+    if not form.is_bound:
+        masking.put_in_form(base, memory)
     return render(request, "dialogs/memory.html", {"form": form, "memory": memory})
 
 
 @page
 def history(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
-    memory = caller.memory(caller.base(base_id), memory_id)
+    base = caller.base(base_id)
+    memory = caller.memory(base, memory_id)
     versions = Paginator(editing.history(memory)[::-1], _VERSIONS_SHOWN).get_page(request.GET.get("page"))
-    return render(request, "dialogs/history.html", {"memory": memory, "versions": versions})
+    return render(request, "dialogs/history.html", {"base": base, "memory": memory, "versions": versions})
 
 
 @action
@@ -82,7 +86,7 @@ def delete(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID)
     if request.method == "POST":
         editing.forget(base, memory)
         return done(request, "Deleted the memory.", page_of(base))
-    return render(request, "dialogs/delete_memory.html", {"memory": memory})
+    return render(request, "dialogs/delete_memory.html", {"base": base, "memory": memory})
 
 
 @action

@@ -53,11 +53,12 @@ def _memories_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> d
     if form.is_valid():
         with form.showing_problems():
             memories = caller.memories(base).filter(form.filters().condition(base.id))
+    aside = caller.memories(base).filter(unexpired(), state__in=[State.SUPERSEDED, State.ARCHIVED])
     return {
         "filters": form,
         "filtered": bool(form.errors or form.filled()),
         "memories": paged(request, memories.order_by("-row")),
-        "superseded_count": caller.memories(base).filter(unexpired(), state=State.SUPERSEDED).count(),
+        "set_aside": aside.values_list("state").annotate(Count("row")).order_by("-state"),
     }
 
 

@@ -14,9 +14,12 @@ from memorybase.dashboard import status
 from memorybase.dashboard.door import dialog, done, leave, page
 from memorybase.dashboard.forms.sessions import PromptForm, SessionFilterForm
 from memorybase.dashboard.paging import paged
+from memorybase.privacy import disclosure
+from memorybase.privacy.guarded import Guarded
+from memorybase.privacy.kinds import Sensitivity
 from memorybase.sessions import budget, ending
 from memorybase.sessions.agents import named_policy, policy_of, profile_of
-from memorybase.sessions.context import preview
+from memorybase.sessions.context import Context, preview
 from memorybase.sessions.lifecycle import delete_session, session_of, sessions_of
 from memorybase.sessions.models import Session
 from memorybase.sessions.storage import items_of
@@ -88,16 +91,27 @@ def detail(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str)
     return render(request, "sessions/page.html", context | _working(session) | _left(caller, base, session))
 
 
+def _drawn_on(session: Session, made: Context) -> list[Guarded]:
+    """A prompt does not say which messages it quotes, so a sensitive one counts wherever it is."""
+    plain = {"sensitivity": Sensitivity.INTERNAL}
+    tables = (live_messages(session).exclude(**plain), interactions_of(session).exclude(**plain))
+    # By name, confidential comes before restricted.
+    worst = [row for rows in tables for row in rows.order_by("sensitivity")[:1]]
+    return [*dict.fromkeys([*(hit.memory for hit in made.memories), *made.preferences]), *worst]
+
+
 @dialog
 def prompt(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) -> HttpResponse:
     """A query is posted, so that it stays out of addresses and their logs."""
     base = caller.base(base_id)
     session = session_of(caller, base, session_id)
     form = PromptForm(request.POST)
-    context: dict[str, Any] = {"form": form, "counting": budget.COUNTING}
+    context: dict[str, Any] = {"base": base, "session": session, "form": form, "counting": budget.COUNTING}
     if form.is_valid():
-        with form.showing_problems():
+        # A prompt with sealed text is masked, so nothing has been read yet.
+        with form.showing_problems(), disclosure.watching():
             made = preview(base, session, form.request())
+            context["drawn_on"] = _drawn_on(session, made)
             context |= {"prompt": made, "json": json.dumps(made.messages, ensure_ascii=False, indent=2)}
     return render(request, "dialogs/prompt.html", context)
 

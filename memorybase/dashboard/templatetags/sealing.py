@@ -1,0 +1,63 @@
+"""Blocks that keep users' text out of a page until it is clicked."""
+
+import secrets
+from collections.abc import Sequence
+
+from django import template
+from django.urls import reverse
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+from memorybase.bases.models import MemoryBase
+from memorybase.dashboard import masking, reveals
+from memorybase.dashboard.templatetags.dashboard import icon
+from memorybase.privacy.guarded import Guarded
+
+register = template.Library()
+
+_BUTTON = (
+    '<button type="button" class="sealed" id="sealed-{id}" name="token" value="{token}" hx-post="{url}" '
+    'hx-params="token" hx-swap="outerHTML" hx-sync="this:drop">'
+    "{icon}<span>{mask} · <b>Show</b></span></button>"
+)
+
+
+def _base_of(context: template.Context, row: Guarded) -> MemoryBase | None:
+    """The page's own, if it has one, so that a list costs no query for each row."""
+    base: MemoryBase | None = context.get("base")
+    return base if base and base.id == row.holder.base_id else row.holder.base
+
+
+def _button(context: template.Context, content: SafeString, mask: str, rows: Sequence[Guarded]) -> SafeString:
+    session = context.get("session")
+    return format_html(
+        _BUTTON,
+        id=secrets.token_hex(6),
+        token=reveals.token_for(context["user"].id, content, rows, session.id if session else None),
+        url=reverse("dashboard:reveal"),
+        icon=icon("lock"),
+        mask=mask,
+    )
+
+
+@register.simple_block_tag(takes_context=True)
+def sealed(
+    context: template.Context,
+    content: SafeString,
+    row: Guarded,
+    *,
+    aside: object = None,
+    also: Sequence[Guarded] = (),
+    what: str = "",
+) -> SafeString:
+    """Around text of `row`, and of the rows in `also`. `what` names it where its place does not."""
+    rows = [row, *also]
+    mask = masking.mask_of(_base_of(context, row), rows, aside) if content.strip() else None
+    return _button(context, content, f"{mask}: {what}" if what else mask, rows) if mask else content
+
+
+@register.simple_block_tag(takes_context=True)
+def quoting(context: template.Context, content: SafeString, row: Guarded, message: object) -> SafeString:
+    """Around a message of ours, which is masked only if it quotes something sensitive."""
+    mask = masking.found_in(message)
+    return _button(context, content, f"{mask}: the message", [row]) if mask else content

@@ -1,0 +1,230 @@
+"""Sealed text is in no page until it is clicked, and each click is in the audit log."""
+
+import json
+import re
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.urls import reverse
+from django.utils import timezone
+
+from memorybase.access.caller import Caller
+from memorybase.access.models import AuditEntry
+from memorybase.dashboard import reveals
+from memorybase.dashboard.urls import urlpatterns
+from memorybase.jobs.worker import work_on
+from memorybase.memories.models import Review
+from memorybase.privacy import envelope, keys
+from memorybase.transfer.importing import PREVIEW, Options, start_import
+from tests.agent import ok
+from tests.dashboard.visitor import Visitor, url, words
+
+EMAIL = "Ada's address is ada@example.com"
+FORMS = {"edit-memory", "edit-agent"}
+DOWNLOADS = {"download", "export-file", "rejected"}
+
+
+def tokens(html):
+    return re.findall(r'name="token" value="([^"]+)"', html)
+
+
+def reveal(visitor, token):
+    return visitor.post(url("reveal"), {"token": token})
+
+
+def reads():
+    return AuditEntry.objects.filter(action="sealed.read")
+
+
+def places(html):
+    return set(re.findall(r"hushhush([a-z]+)", html))
+
+
+def fill_memories(api, base, secret):
+    labels = {"tags": [secret("tag")], "metadata": {"note": secret("metadata")}}
+    first = api.remember(base, secret("version"), user_id="ada", agent_id="bot", session_id="chat", **labels)
+    ok(api.patch(f"bases/{base.id}/memories/{first['id']}/", {"content": secret("memory")}))
+    api.remember_all(base, [secret("successor"), secret("superseded"), secret("archived")])
+    memory, successor, superseded, archived = base.memories.order_by("row")
+    said = [{"role": "user", "content": secret("quote")}]
+    base.memories.filter(id=memory.id).update(source={"extractor": "built-in", "messages": said})
+    base.memories.filter(id=superseded.id).update(state="superseded", superseded_by=successor.id)
+    base.memories.filter(id=archived.id).update(state="archived")
+    Review.objects.create(base=base, old=memory, new=successor, reason="They differ.")
+    return memory
+
+
+def fill_session(api, base, secret):
+    path, scope = f"bases/{base.id}/sessions/chat/", {"user_id": "ada", "agent_id": "bot"}
+    prompts = {"system_prompt": secret("prompt"), "reflection_prompt": secret("reflection")}
+    ok(api.put(f"bases/{base.id}/agents/bot/", prompts))
+    ok(api.post(f"{path}begin/", {"input": secret("earlier"), **scope}))
+    ok(api.patch(f"{path}working/", {"plan_steps": ["One", "Two"]}))
+    ok(
+        api.post(
+            f"{path}tool/", {"tool": "mail", "params": {"to": secret("params")}, "result": secret("result")}
+        )
+    )
+    ok(api.post(f"{path}finish/", {"result": secret("answer")}))
+    said = {"role": "user", "content": secret("message"), "context": {"topic": secret("topic")}}
+    ok(api.post(f"{path}messages/", {"messages": [said]}))
+    working = {name: secret(name.split("_")[0]) for name in ("current_task", "scratchpad")}
+    working |= {"plan_steps": [secret("plan")], "reasoning": [secret("reasoning")]}
+    working |= {name: {"to": secret(name.split("_")[0])} for name in ("variables", "partial_results")}
+    ok(api.patch(f"{path}working/", working))
+    ok(api.put(f"{path}storage/note/", {"value": secret("item"), "scope": "session"}))
+
+
+def fill_jobs(owner, base, secret, run_capture):
+    capture = run_capture(base, f"I work at {secret('captured')}", user_id="ben")
+    rows = [secret("imported"), {"content": "Tea", "created_at": secret("rejected")}]
+    preview = start_import(Caller(owner.id), base, [json.dumps(rows).encode()], Options(), kind=PREVIEW)
+    work_on(preview.id)
+    return capture["id"], preview.id
+
+
+@pytest.mark.parametrize(("handling", "ending"), [("encrypt", "@example.com"), ("encrypt-all", "")])
+def test_no_page_holds_sealed_text_until_it_is_clicked(
+    visitor, owner, make_base, api, run_capture, handling, ending
+):
+    def secret(place):
+        return f"hushhush{place}{ending}"
+
+    base = make_base(sensitive_data=handling, embedding="fast", strategies=[{"type": "facts"}])
+    memory = fill_memories(api, base, secret)
+    fill_session(api, base, secret)
+    capture_id, preview_id = fill_jobs(owner, base, secret, run_capture)
+    ids = {"base_id": base.id, "memory_id": memory.id, "session_id": "chat", "job_id": capture_id}
+    ids |= {"profile_id": base.agents.get().id, "key_id": owner.keys.get().id, "account_id": owner.id}
+    ids |= {"review_id": base.reviews.first().id, "token": "none"}
+    reads().delete()
+
+    pages = {}
+    for route in urlpatterns:
+        if route.name not in FORMS | DOWNLOADS:
+            given = ids | ({"job_id": preview_id} if route.name == "preview" else {})
+            path = reverse(f"dashboard:{route.name}", kwargs={n: given[n] for n in route.pattern.converters})
+            pages[route.name] = visitor.get(path).text
+    for state in ("superseded", "archived"):
+        pages[state] = visitor.read("base", base.id, state=state)
+    found = visitor.post(url("search", base.id), {"query": secret("memory"), "all_users": "on"}).text
+    pages["search"] = found[found.index('id="hits"') :]
+    pages["samples"] = visitor.submit("edit-handling", base.id, sensitive_data="redact").text
+
+    assert {name: places(html) for name, html in pages.items() if places(html)} == {}
+    assert not reads().exists()
+    shown = {
+        name: places("".join(reveal(visitor, token).text for token in tokens(html)))
+        for name, html in pages.items()
+    }
+    assert reads().count() == sum(len(tokens(html)) for html in pages.values())
+    for name, expected in {
+        "base": "memory tag quote successor captured",
+        "superseded": "superseded successor",
+        "archived": "archived",
+        "search": "memory",
+        "history": "version memory tag metadata quote",
+        "delete-memory": "memory",
+        "review": "memory successor quote",
+        "session": "earlier params result answer message topic current scratchpad plan reasoning variables "
+        "partial item memory",
+        "prompt": "prompt message scratchpad",
+        "agents": "prompt",
+        "captures": "captured",
+        "job": "captured",
+        "trial": "captured",
+        "preview": "imported",
+    }.items():
+        assert shown[name] >= set(expected.split()), name
+
+
+def test_plain_text_shows_at_once_though_its_source_is_sealed(visitor, base, api):
+    api.remember(base, "Ada likes tea")
+    base.memories.update(source={"extractor": "llm", "messages": [{"role": "user", "content": EMAIL}]})
+    page = visitor.read("base", base.id)
+
+    assert ("Ada likes tea" in page, "ada@example.com" in page, len(tokens(page))) == (True, False, 1)
+    visitor.read("edit-memory", base.id, base.memories.get().id)
+    assert not reads().exists()
+
+
+def test_text_is_masked_before_the_job_has_sealed_or_classified_it(visitor, base, api):
+    api.remember(base, "Ada likes tea")
+    base.memories.update(sensitivity=None)
+    assert "Not classified yet · Show" in words(visitor.read("base", base.id))
+
+    base.memories.update(sensitivity="internal")
+    ok(api.patch(f"bases/{base.id}/", {"sensitive_data": "encrypt-all"}))
+    assert "Ada likes tea" not in visitor.read("base", base.id)
+
+
+def test_a_reveal_is_logged_with_its_memory_or_session_and_escapes_markup(visitor, base, api):
+    memory = api.remember(base, f"<b>{EMAIL}", user_id="ada")
+    said = {"messages": [{"role": "user", "content": EMAIL}], "user_id": "ada"}
+    ok(api.post(f"bases/{base.id}/sessions/chat/messages/", said))
+    [of_memory], [of_message] = (
+        tokens(visitor.read("base", base.id)),
+        tokens(visitor.read("session", base.id, "chat")),
+    )
+
+    assert "&lt;b&gt;Ada" in reveal(visitor, of_memory).text
+    reveal(visitor, of_message)
+    assert list(reads().order_by("id").values_list("actor", "door", "base_id", "targets", "session_id")) == [
+        ("owner", "dashboard", base.id, [memory["id"]], None),
+        ("owner", "dashboard", base.id, [], "chat"),
+    ]
+    assert ok(api.get("audit/?user_id=ada&action=sealed.read"))["count"] == 2
+
+
+def test_a_form_with_sealed_text_logs_the_read(visitor, base, api):
+    memory = api.remember(base, EMAIL)
+    ok(api.put(f"bases/{base.id}/agents/bot/", {"system_prompt": EMAIL}))
+    reads().delete()
+
+    assert visitor.form("edit-memory", base.id, memory["id"])["content"] == [EMAIL]
+    assert visitor.form("edit-agent", base.id, base.agents.get().id)["system_prompt"] == [EMAIL]
+    assert [entry.targets for entry in reads().order_by("id")] == [[memory["id"]], []]
+
+
+def test_a_token_is_for_one_account_for_a_while_and_while_the_text_exists(
+    visitor, outsider, base, api, monkeypatch
+):
+    api.remember(base, EMAIL)
+    [token] = tokens(visitor.read("base", base.id))
+    column = envelope.pack(EMAIL, keys.of_base(base.id))[2 + keys.ID_LENGTH :]
+
+    assert reveal(Visitor(outsider), token).status_code == 404
+    for forged in ("", "x.y", token[:-8], token.partition(".")[2], f"{base.id}.{column}", f"{base.id}.é"):
+        assert reveal(visitor, forged).status_code == 403
+    with monkeypatch.context() as patch:
+        later = timezone.now() + reveals.LIFETIME + timedelta(seconds=1)
+        patch.setattr(timezone, "now", lambda: later)
+        assert reveal(visitor, token).status_code == 410
+    base.memories.all().delete()
+    assert reveal(visitor, token).status_code == 404
+    assert not reads().exists()
+
+
+def test_a_preview_for_a_new_base_is_revealed_only_to_its_account(visitor, owner, outsider):
+    job = start_import(Caller(owner.id), None, [json.dumps([EMAIL]).encode()], Options(), kind=PREVIEW)
+    work_on(job.id)
+    [token] = tokens(visitor.read("preview", job.id))
+
+    assert reveal(Visitor(outsider), token).status_code == 403
+    assert "ada@example.com" in reveal(visitor, token).text
+    assert reads().get().account == owner
+
+
+def test_masking_costs_no_query_for_each_row(visitor, base, api):
+    def queries(number):
+        api.remember(base, f"{EMAIL} {number}")
+        said = {"messages": [{"role": "user", "content": EMAIL}]}
+        ok(api.post(f"bases/{base.id}/sessions/chat/messages/", said))
+        with CaptureQueriesContext(connection) as captured:
+            visitor.read("base", base.id)
+            visitor.read("session", base.id, "chat")
+        return len(captured)
+
+    assert queries(1) == queries(2) == queries(3)

@@ -1,0 +1,178 @@
+"""The Privacy tab, and what the other dialogs must keep of its settings."""
+
+import json
+import re
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from memorybase.access.models import AuditEntry
+from memorybase.jobs.worker import work_on
+from tests.agent import ok
+from tests.dashboard.visitor import errors, url, words
+
+DAY = 86_400
+RETAINING = {
+    "retention": {"max_age": 400 * DAY + 1, "max_versions": 3},
+    "retention_by_sensitivity": {"confidential": {"archive_after": 5_400}},
+    "keep_expired": True,
+    "strategies": [{"type": "facts", "retention": {"compress_after": 365 * DAY}}, {"type": "summarization"}],
+}
+
+
+def retention_of(base):
+    base.refresh_from_db()
+    of_strategies = [strategy.retention for strategy in base.strategies.all()]
+    return base.retention, base.retention_by_sensitivity, base.keep_expired, of_strategies
+
+
+def proof(preview):
+    return re.search(r'name="previewed" value="(\w+)"', preview.text)[1]
+
+
+def save(visitor, route, base, **typed):
+    """Gives the words of the preview."""
+    preview = visitor.submit(route, base.id, **typed)
+    assert visitor.submit(route, base.id, **typed, previewed=proof(preview)).status_code == 204
+    return words(preview.text)
+
+
+def finished(visitor, base, kind):
+    job = base.jobs.get(kind=kind)
+    work_on(job.id)
+    return words(visitor.read("job", job.id))
+
+
+def test_sensitive_data_is_saved_only_as_it_was_previewed(visitor, base, api):
+    api.remember_all(base, ["Write to ada@example.com", "Ada likes tea"])
+    sealing = visitor.submit("edit-handling", base.id, sensitive_data="encrypt-all")
+    assert "1 memory will be sealed" in words(sealing.text)
+    visitor.submit("edit-handling", base.id, sensitive_data="redact", previewed=proof(sealing))
+    visitor.submit("edit-base", base.id, sensitive_data="redact")
+    base.refresh_from_db()
+    assert base.sensitive_data == "encrypt"
+
+    shown = save(visitor, "edit-handling", base, sensitive_data="redact")
+    assert "1 memory will be redacted for good" in shown
+    assert "Loses an email address" in shown
+    for route in ("base", "privacy"):
+        assert "Applying redact to what is stored." in visitor.read(route, base.id)
+    assert "Redacted 1" in finished(visitor, base, "protect")
+    assert "Applying redact" not in visitor.read("privacy", base.id)
+    assert "Write to [EMAIL]" in visitor.read("base", base.id)
+
+
+def test_a_protect_job_that_failed_says_so_and_is_retried(visitor, base):
+    save(visitor, "edit-handling", base, sensitive_data="encrypt-all")
+    base.jobs.update(state="failed", error={"code": "unavailable", "detail": "The disk is full."})
+
+    for route in ("base", "privacy"):
+        page = visitor.read(route, base.id)
+        assert "The disk is full." in page
+        assert url("retry-job", base.jobs.get().id) in page
+
+
+def test_retention_is_previewed_saved_run_and_reported_and_an_archived_memory_restored(visitor, base, api):
+    api.remember_all(base, ["Ancient", "Old", "New"])
+    for memory, days in zip(base.memories.order_by("row"), [400, 40, 0], strict=True):
+        base.memories.filter(id=memory.id).update(created_at=timezone.now() - timedelta(days=days))
+    facts = base.strategies.first()
+    typed = {"base-max_age": "1", "base-max_age_unit": "year", "internal-archive_after": "30"}
+    typed |= {f"{facts.id}-compress_after": "1.5", f"{facts.id}-compress_after_unit": "hour"}
+
+    shown = save(visitor, "edit-retention", base, **typed)
+    assert "Deleted for good: 1 old memory" in shown
+    assert "Archived: 1 memory" in shown
+    assert retention_of(base) == (
+        {"max_age": 365 * DAY},
+        {"internal": {"archive_after": 30 * DAY}},
+        False,
+        [{"compress_after": 5_400}, {}, {}],
+    )
+    assert base.memories.live().count() == 3
+
+    visitor.post(url("run-upkeep", base.id))
+    assert "Deleted 1 old memory Archived 1 memory Saved" in finished(visitor, base, "upkeep")
+    tab = words(visitor.read("privacy", base.id))
+    assert ("Compress after 90 minutes" in tab, "Deleted 1 old memory" in tab) == (True, True)
+    assert "1 archived" in visitor.read("base", base.id)
+    restore = url("bring-back", base.id, base.memories.get(state="archived").id)
+    assert restore in visitor.read("base", base.id, state="archived")
+    visitor.post(restore)
+    assert sorted(api.listed(base)) == ["New", "Old"]
+
+
+def test_untouched_dialogs_and_copies_keep_every_rule(visitor, make_base, owner):
+    base = make_base(sensitive_data="block", **RETAINING)
+    before = retention_of(base)
+
+    save(visitor, "edit-retention", base)
+    assert retention_of(base) == before
+    assert not AuditEntry.objects.filter(action="base.update").exists()
+    assert visitor.submit("edit-base", base.id, name="Renamed").status_code == 204
+    assert retention_of(base) == before
+
+    visitor.post(url("create-base"), visitor.form("create-base", start=base.id) | {"name": "Copy"})
+    copy = owner.bases.get(name="Copy")
+    assert (copy.sensitive_data, retention_of(copy)) == ("block", before)
+
+
+def test_a_strategy_added_while_the_dialog_is_open_keeps_its_retention(visitor, base, api):
+    form = visitor.form("edit-retention", base.id) | {f"{base.strategies.first().id}-max_versions": "2"}
+    ok(api.post(f"bases/{base.id}/strategies/", {"type": "facts", "retention": {"max_age": 7}}))
+    path = url("edit-retention", base.id)
+    visitor.post(path, form | {"previewed": proof(visitor.post(path, form))})
+
+    assert retention_of(base)[3] == [{"max_versions": 2}, {}, {}, {"max_age": 7}]
+
+
+@pytest.mark.parametrize("typed", ["0", "soon", "1e999", "4000"])
+def test_a_bad_duration_is_shown_by_its_field(visitor, base, typed):
+    names = ["base-max_age", "restricted-archive_after", f"{base.strategies.last().id}-compress_after"]
+    response = visitor.submit("edit-retention", base.id, **dict.fromkeys(names, typed))
+
+    assert set(errors(response)) == set(names)
+
+
+def test_a_new_base_takes_the_choice_and_a_template_does_not_undo_it(visitor, owner):
+    form = visitor.form("create-base", start="customer-support", sensitive_data="redact")
+    visitor.post(url("create-base"), form | {"name": "Support"})
+
+    assert owner.bases.get().sensitive_data == "redact"
+
+
+def test_a_person_is_exported_and_erased_after_a_confirmation(visitor, base, api):
+    api.remember_all(base, ["Likes tea", "Write to ada@example.com"], user_id="ada")
+    api.remember(base, "Likes coffee", user_id="ben")
+    exported = json.loads(visitor.post(url("export-person", base.id), {"user_id": "ada"}).getvalue())
+    assert [memory["content"] for memory in exported["memories"]] == ["Likes tea", "Write to ada@example.com"]
+
+    assert list(errors(visitor.submit("erase", base.id, confirmed="true"))) == ["user_id"]
+    assert "holds no memory or session" in visitor.submit("erase", base.id, user_id="Ada").text
+    asked = words(visitor.submit("erase", base.id, user_id="ada").text)
+    assert all(said in asked for said in ("2 memories", "final", "Earlier backups"))
+    assert not base.jobs.exists()
+
+    visitor.submit("erase", base.id, user_id="ada", confirmed="true")
+    assert "removed for good: 2 memories 2 vectors" in finished(visitor, base, "erase")
+    assert api.listed(base) == ["Likes coffee"]
+    assert "Receipt" in visitor.read("privacy", base.id)
+
+
+def test_memories_show_their_class_and_recalls_and_are_filtered_by_class(visitor, base, api):
+    api.remember_all(base, ["Ada likes green tea", "Write to ada@example.com"])
+    api.search(base, "Ada likes green tea", limit=1)
+
+    assert "Recalled once" in visitor.read("base", base.id, sensitivity="internal")
+    confidential = visitor.read("base", base.id, sensitivity="confidential")
+    assert ('class="badge confidential"' in confidential, "green tea" in confidential) == (True, False)
+
+
+def test_a_key_is_barred_from_a_class_unless_it_manages(visitor, owner):
+    refused = visitor.submit("create-key", permission="manage", max_sensitivity="internal")
+    assert list(errors(refused)) == ["max_sensitivity"]
+
+    visitor.submit("create-key", max_sensitivity="restricted")
+    assert owner.keys.get().max_sensitivity == "restricted"
+    assert "Reads up to restricted" in visitor.read("keys")
