@@ -19,6 +19,7 @@ from memorybase.dashboard.views import (
     reveals,
     review,
     sessions,
+    system,
 )
 
 _BASE = "bases/<uuid:base_id>/"
@@ -91,6 +92,7 @@ urlpatterns = [
     path("keys/", keys.listing, name="keys"),
     path("keys/new/", keys.create, name="create-key"),
     path("keys/<uuid:key_id>/revoke/", keys.revoke, name="revoke-key"),
+    path("system/", system.overview, name="system"),
     path("accounts/", accounts.listing, name="accounts"),
     path("accounts/new/", accounts.add, name="add-account"),
     path(f"{_ACCOUNT}password/", accounts.set_password, name="set-password"),

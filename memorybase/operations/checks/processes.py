@@ -62,7 +62,7 @@ def beat() -> Finding:
     when = f"The last beat was {ago(last.beat)}." if last.beat else "There has been no beat."
     if pulses.is_recent(last.beat) and _is_up(last):
         return Finding(Level.OK, when)
-    return _silent(Pulse.Of.BEAT, last, f"{when} Recall figures, retention and stuck jobs wait for it.")
+    return _silent(Pulse.Of.BEAT, last, f"{when} Retention, idle sessions and stuck jobs wait for it.")
 
 
 def worker() -> Finding:
