@@ -107,6 +107,8 @@ def unindexed(scope: LargeScope, revision: int) -> Q:
 
 
 def _is_seen_to(scope: LargeScope) -> bool:
+    if scope.job_id is None:
+        return False
     stopped_lately = Q(finished_at__gt=timezone.now() - _AFTER_A_FAILURE) & ~Q(state=Job.State.SUCCEEDED)
     return Job.objects.filter(Q(state__in=Job.OPEN) | stopped_lately, id=scope.job_id).exists()
 
