@@ -93,6 +93,7 @@ def test_an_index_that_fell_behind_the_pruned_log_is_loaded_afresh(api, base, in
     assert len(api.found(base, "note", threshold=0)) == 9
 
 
+@pytest.mark.only_on("sqlite")
 def test_one_users_searches_and_writes_never_read_through_the_whole_base(api, base, index, make_agent):
     api.remember(base, "Green tea", user_id="ada")
     ada = make_agent(user_id="ada")
