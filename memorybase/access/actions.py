@@ -30,6 +30,7 @@ class Action(models.TextChoices):
     SESSION_DELETE = "session.delete", "Deleted a session"
     ERASE = "erase", "Erased a user or an agent"
     CLEAR = "clear", "Cleared long-term memory"
+    UPKEEP_START = "upkeep.start", "Started upkeep"
     UPKEEP = "upkeep", "Applied retention"
     EXPORT = "export", "Exported"
     BASE_CREATE = "base.create", "Created a base"
@@ -64,7 +65,7 @@ class Category(models.TextChoices):
 _NOT_WRITES = {
     Category.DELETE: [
         *(Action.MEMORY_DELETE, Action.UNDO, Action.SESSION_CLEAR, Action.SESSION_DELETE),
-        *(Action.ERASE, Action.CLEAR, Action.UPKEEP, Action.BASE_DELETE),
+        *(Action.ERASE, Action.CLEAR, Action.UPKEEP_START, Action.UPKEEP, Action.BASE_DELETE),
     ],
     Category.EXPORT: [Action.EXPORT],
     Category.KEY: [Action.KEY_CREATE, Action.KEY_REVOKE, Action.KEY_ROTATE],

@@ -23,9 +23,10 @@ def unexpired(state: str) -> Any:
     return F(COUNTS[state]) - _rows(state, expires_at__lte=timezone.now())
 
 
-def in_state(base: MemoryBase, state: str) -> int:
-    """Its unexpired memories in that state."""
-    return sum(MemoryBase.objects.filter(id=base.id).values_list(unexpired(state), flat=True))
+def by_state(base: MemoryBase) -> dict[str, int]:
+    """Its unexpired memories."""
+    found = MemoryBase.objects.filter(id=base.id).values_list(*map(unexpired, COUNTS)).first()
+    return dict(zip(COUNTS, found or [0] * len(COUNTS), strict=True))
 
 
 def add(locked: MemoryBase, by_state: Counter[str]) -> None:

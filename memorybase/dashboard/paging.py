@@ -7,6 +7,14 @@ from django.http import HttpRequest
 PAGE_SIZE = 20
 
 
-def paged(request: HttpRequest, rows: QuerySet[Any], *, size: int = PAGE_SIZE) -> Page[Any]:
-    """The page that the address names, or the nearest one. `parts/pager.html` draws its links."""
-    return Paginator(rows, size).get_page(request.GET.get("page"))
+def paged(
+    request: HttpRequest, rows: QuerySet[Any], *, size: int = PAGE_SIZE, count: int | None = None
+) -> Page[Any]:
+    """The page that the address names, or the nearest one. `parts/pager.html` draws its links.
+
+    `count` spares counting the rows, where their number is known.
+    """
+    paginator = Paginator(rows, size)
+    if count is not None:
+        vars(paginator)["count"] = count
+    return paginator.get_page(request.GET.get("page"))

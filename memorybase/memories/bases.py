@@ -1,5 +1,6 @@
 """Makes, changes and deletes bases."""
 
+import json
 from typing import Annotated, Any, Literal
 
 from django.db import transaction
@@ -105,6 +106,13 @@ def apply_settings(base: MemoryBase, fields: dict[str, Any]) -> list[str]:
     return changed
 
 
+def _change(base: MemoryBase, name: str) -> str:
+    if name not in _SHOWN_IN_LOG:
+        return name
+    value = getattr(base, name)
+    return f"{name}={value if isinstance(value, str) else json.dumps(value)}"
+
+
 def _save(base: MemoryBase, fields: dict[str, Any]) -> MemoryBase:
     is_new, changed = base._state.adding, apply_settings(base, fields)
     base.save()
@@ -115,9 +123,7 @@ def _save(base: MemoryBase, fields: dict[str, Any]) -> MemoryBase:
     if is_new:
         audit.record(Action.BASE_CREATE, base, detail=f"sensitive_data={base.sensitive_data}")
     elif named := [*changed, *fields.keys() & {"strategies"}]:
-        detail = ", ".join(
-            f"{name}={getattr(base, name)}" if name in _SHOWN_IN_LOG else name for name in named
-        )
+        detail = ", ".join(_change(base, name) for name in named)
         audit.record(Action.BASE_UPDATE, base, detail=detail)
     if "sensitive_data" in changed and not is_new:
         _start_protecting(base)

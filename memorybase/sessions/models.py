@@ -148,6 +148,10 @@ class Keepsake(Guarded):
         abstract = True
         indexes = [models.Index(fields=["base", "user_id", "agent_id"], name="%(class)s_by_owner")]
 
+    @property
+    def in_session(self) -> str | None:
+        return self.session.id if self.session else None
+
 
 class Item(Keepsake):
     """A value in the key-value store."""

@@ -1,18 +1,19 @@
 """Everywhere that a user or an agent leaves something in a base. A door adds its own when it is loaded."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from django.db.models import Model, QuerySet
 
-from memorybase.bases.models import Memory, MemoryBase
+from memorybase.bases.models import Memory, MemoryBase, MemoryVersion
 from memorybase.inputs import Scoped
 from memorybase.jobs.models import Job
 from memorybase.memories import capture
 from memorybase.memories.models import LoggedQuery
 from memorybase.memories.writer import Writer
-from memorybase.sessions.models import Interaction, Item, Session, SessionMessage, ToolHabit
+from memorybase.sessions.models import Action, Interaction, Item, Session, SessionMessage, ToolHabit
 
 Removed = Mapping[str, int]
 
@@ -68,3 +69,15 @@ FIGURES = {
     "memories.LoggedQuery": "queries",
     "jobs.Job": "jobs",
 }
+
+
+def held(base: MemoryBase, whom: Scoped) -> dict[str, int]:
+    """What an erasure would find, by the names that its receipt uses."""
+    counts = Counter[str]()
+    # These go with their parents, so they are no holdings of their own.
+    children = scoped(MemoryVersion, "memory__"), scoped(Action, "session__")
+    for rows_of in (*(holding.rows for holding in HOLDINGS), *children):
+        rows = rows_of(base, whom)
+        if figure := FIGURES.get(rows.model._meta.label):
+            counts[figure] += rows.count()
+    return dict(+counts)

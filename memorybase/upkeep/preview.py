@@ -1,7 +1,10 @@
 """What a change to a base's settings would do to what it holds."""
 
+from collections import Counter
+from typing import Any
+
 from django.db import transaction
-from django.db.models import Count, Q
+from django.db.models import Count, Q, QuerySet
 from django.utils import timezone
 from typing_extensions import TypedDict
 
@@ -9,6 +12,7 @@ from memorybase.bases.models import Memory, MemoryBase
 from memorybase.bases.shapes import IdText
 from memorybase.memories.bases import BaseEdit, edit_base
 from memorybase.privacy.disclosure import shown
+from memorybase.privacy.guarded import Guarded
 from memorybase.privacy.inspection import kinds_in
 from memorybase.privacy.kinds import Sensitivity
 from memorybase.privacy.policy import Handling, barred, cleaned
@@ -35,7 +39,7 @@ class Sample(TypedDict):
 
 
 class HandlingPreview(TypedDict):
-    """`others` are versions, messages and working memory. Redacting cannot be undone."""
+    """`others` are versions, messages, working memory, queries and jobs. Redacting cannot be undone."""
 
     to: str
     memories: Effect
@@ -50,13 +54,35 @@ class Preview(TypedDict):
     retention: dict[str, int]
 
 
-def _effects(old: str, new: str) -> dict[str, Q]:
-    none = Q(pk__in=[])
-    return {
-        "seal": Q(sealed=False) if new == Handling.ENCRYPT_ALL else none,
-        "unseal": Q(sealed=True, sensitivity=Sensitivity.INTERNAL) if old == Handling.ENCRYPT_ALL else none,
-        "redact": Q(sensitivity__in={kind.sensitivity for kind in barred(new)}),
-    }
+def _by_class(handling: str) -> Q:
+    return Q(sensitivity__in={kind.sensitivity for kind in barred(handling)})
+
+
+def _unclassed_redactions(rows: QuerySet[Any], handling: str) -> int:
+    """The rows whose class does not tell: it is not known yet, or leaves out a column such as the source."""
+    kinds, model = barred(handling), rows.model
+    unsure = Q(sensitivity=None)
+    if set(model.aside) - set(model.unscreened):
+        lower = Q(sensitivity__in=set(Sensitivity) - {kind.sensitivity for kind in kinds})
+        unsure |= lower if model.always_sealed else lower & Q(sealed=True)
+    return sum(bool(row.redactions(kinds)) for row in rows.filter(unsure).iterator(100)) if kinds else 0
+
+
+def _effect(model: type[Guarded], base: MemoryBase, handling: str) -> Counter[str]:
+    rows, which = rows_of(model, base), {"redact": _by_class(handling)}
+    if not model.screened_fields():
+        which["redact"] = Q(pk__in=[])
+    if not model.always_sealed and handling == Handling.ENCRYPT_ALL:
+        which["seal"] = Q(sealed=False)
+    elif not model.always_sealed and base.sensitive_data == Handling.ENCRYPT_ALL:
+        which["unseal"] = Q(sealed=True, sensitivity=Sensitivity.INTERNAL)
+    counts = Counter[str](rows.aggregate(**{name: Count("pk", filter=of) for name, of in which.items()}))
+    counts["redact"] += _unclassed_redactions(rows, handling)
+    return counts
+
+
+def _shown(counts: Counter[str]) -> Effect:
+    return {"seal": counts["seal"], "unseal": counts["unseal"], "redact": counts["redact"]}
 
 
 def _sample(memory: Memory, handling: str) -> Sample:
@@ -67,20 +93,12 @@ def _sample(memory: Memory, handling: str) -> Sample:
 
 
 def _of_handling(base: MemoryBase, handling: str) -> HandlingPreview:
-    effects = _effects(base.sensitive_data, handling)
-    counts = {name: Count("pk", filter=which) for name, which in effects.items()}
-    found = {
-        model: rows_of(model, base).aggregate(**counts)
-        for model in guarded_models()
-        if not model.always_sealed
-    }
-    own = found.pop(Memory)
-    others = {name: sum(each[name] for each in found.values()) for name in effects}
-    samples = base.memories.filter(effects["redact"]).order_by("-row")[:_SAMPLES]
+    effects = {model: _effect(model, base, handling) for model in guarded_models()}
+    samples = base.memories.filter(_by_class(handling)).order_by("-row")[:_SAMPLES]
     return {
         "to": handling,
-        "memories": Effect(seal=own["seal"], unseal=own["unseal"], redact=own["redact"]),
-        "others": Effect(seal=others["seal"], unseal=others["unseal"], redact=others["redact"]),
+        "memories": _shown(effects.pop(Memory)),
+        "others": _shown(sum(effects.values(), Counter())),
         "samples": [_sample(memory, handling) for memory in samples],
     }
 

@@ -59,7 +59,7 @@ def _tidy(most_bytes: int | None) -> int:
 def start_upkeep(base: MemoryBase) -> Job:
     waiting = changes.lock(base).jobs.filter(kind=KIND, state=Job.State.QUEUED).first()
     job = waiting or queue.enqueue(KIND, account_id=base.account_id, base_id=base.id, payload={})
-    audit.record(Action.UPKEEP, base, job_id=job.id, detail="run now")
+    audit.record(Action.UPKEEP_START, base, job_id=job.id)
     return job
 
 

@@ -1,6 +1,7 @@
 """`redact` and `block`, and what a change of `sensitive_data` does to what is stored."""
 
 import json
+import re
 
 import pytest
 
@@ -158,15 +159,21 @@ def test_redact_and_block_rewrite_what_is_stored_as_the_preview_says(api, base, 
     routes = fill(api, base, CARD)
     memory = api.remember(base, f"Bo pays with {CARD}")
     api.remember(base, "Bo has asthma")
+    finish(
+        api, api.post(f"bases/{base.id}/capture/", {"messages": user(f"I love sailing. Is {CARD} on file?")})
+    )
     vectors = Embedding.objects.filter(memory__id=memory["id"]).values_list("vectors", flat=True)
     old = bytes(vectors.get())
     effect = ok(api.post(f"bases/{base.id}/preview/", {"sensitive_data": handling}))["sensitive_data"]
     assert is_held(CARD) and ok(api.get(f"bases/{base.id}/"))["sensitive_data"] == "encrypt"
 
-    change_handling(api, base, handling)
+    result = change_handling(api, base, handling)
 
+    assert result["redacted"] == effect["memories"]["redact"] + effect["others"]["redact"]
     assert {"id": memory["id"], "content": "Bo pays with [CARD]", "kinds": ["card"]} in effect["samples"]
-    assert effect["memories"]["redact"] == sum("[" in each["content"] for each in api.export(base.id))
+    assert effect["memories"]["redact"] == sum(
+        bool(re.search(r"\[[A-Z]+]", str(m))) for m in api.export(base.id)
+    )
     assert not is_held(CARD) and bytes(vectors.get()) != old and health in api.listed(base)
     assert all("[CARD]" in answer(api, *route) for route in routes)
 

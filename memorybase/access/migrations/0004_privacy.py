@@ -48,6 +48,7 @@ class Migration(migrations.Migration):
                             ("session.delete", "Deleted a session"),
                             ("erase", "Erased a user or an agent"),
                             ("clear", "Cleared long-term memory"),
+                            ("upkeep.start", "Started upkeep"),
                             ("upkeep", "Applied retention"),
                             ("export", "Exported"),
                             ("base.create", "Created a base"),

@@ -9,7 +9,8 @@ from django.shortcuts import render
 
 from memorybase.access.caller import Caller
 from memorybase.access.keys import keys_of
-from memorybase.bases.models import MemoryBase, State, unexpired
+from memorybase.bases import counts
+from memorybase.bases.models import MemoryBase, State
 from memorybase.dashboard import status
 from memorybase.dashboard.door import page
 from memorybase.dashboard.forms.memories import FilterForm, SearchForm
@@ -53,12 +54,13 @@ def _memories_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> d
     if form.is_valid():
         with form.showing_problems():
             memories = caller.memories(base).filter(form.filters().condition(base.id))
-    aside = caller.memories(base).filter(unexpired(), state__in=[State.SUPERSEDED, State.ARCHIVED])
+    filtered, totals = bool(form.errors or form.filled()), counts.by_state(base)
+    active = totals.pop(State.ACTIVE)
     return {
         "filters": form,
-        "filtered": bool(form.errors or form.filled()),
-        "memories": paged(request, memories.order_by("-row")),
-        "set_aside": aside.values_list("state").annotate(Count("row")).order_by("-state"),
+        "filtered": filtered,
+        "memories": paged(request, memories.order_by("-row"), count=None if filtered else active),
+        "set_aside": [(state, count) for state, count in totals.items() if count],
     }
 
 
