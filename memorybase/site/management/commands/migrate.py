@@ -7,6 +7,7 @@ from memorybase.site import database
 
 class Command(Migrate):
     help = "Migrate the database. This is Django's command, behind the safeguards that `serve` has."
+    _called_from_command_line: bool
 
     def handle(self, *arguments: Any, **options: Any) -> None:
         # Django calls it too, to make a database for tests.
