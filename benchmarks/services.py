@@ -18,7 +18,7 @@ import redis
 from psycopg import sql
 
 # For tests, which never cut the power.
-UNSAFE = ("fsync=off", "synchronous_commit=off", "full_page_writes=off")
+UNSAFE = ("fsync=off", "full_page_writes=off")
 
 
 class Missing(RuntimeError):

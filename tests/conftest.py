@@ -24,6 +24,7 @@ def owner(transactional_db):
     cache.clear()
     # The last test's keys went with its rows.
     keys.forget(None)
+    keys.of_base(None)
     return Account.objects.create_superuser("owner", password=PASSWORD)
 
 

@@ -4,6 +4,7 @@ from django.forms.models import model_to_dict
 
 from memorybase.bases.models import Memory
 from memorybase.prepared import fetch, unsynced_transaction
+from tests.databases import ON_POSTGRES
 
 
 def test_a_prepared_lookup_reads_what_the_orm_does(api, base):
@@ -20,4 +21,5 @@ def test_writes_wait_for_the_disk_again_after_a_search_log_that_failed(transacti
     with pytest.raises(ZeroDivisionError), unsynced_transaction():
         raise ZeroDivisionError
 
-    assert connection.cursor().execute("PRAGMA synchronous").fetchone() == (2,)
+    asked, waits = ("SHOW synchronous_commit", "on") if ON_POSTGRES else ("PRAGMA synchronous", 2)
+    assert connection.cursor().execute(asked).fetchone() == (waits,)

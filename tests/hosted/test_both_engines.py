@@ -49,7 +49,8 @@ def test_a_memory_is_found_as_it_was_written(api, base, found):
     stored = api.remember(base, "  Ada drinks 绿茶 tea\r\n", created_at="2020-02-03T04:05:06.789Z", **fields)
 
     assert found(base, "tea", user_id="ada") == [stored["content"]]
-    assert stored.items() <= api.search(base, "tea", user_id="ada")[0].items()
+    (hit,) = api.search(base, "tea", user_id="ada")
+    assert (stored | {"recall_count": 1, "last_recalled_at": hit["last_recalled_at"]}).items() <= hit.items()
 
 
 def test_a_search_never_crosses_into_another_base(api, base, new_base, found):
@@ -155,8 +156,8 @@ def test_export_and_import_give_the_same_memories(api, base, new_base, found):
 
     work_on(ok(api.upload(f"bases/{other.id}/import/", exported))["id"])
 
-    assert found(other, "post")[0] == "Bob prefers post"
     assert api.export(other.id) == exported
+    assert found(other, "post")[0] == "Bob prefers post"
 
 
 def test_searches_count_toward_the_recall_rate(api, base, found, mode):

@@ -9,6 +9,9 @@ import pytest
 
 from tests.site.outside import the_one_line
 
+# These stop before anything is stored, or are about SQLite's file.
+pytestmark = pytest.mark.only_on("sqlite")
+
 
 def refusal(server, *flags):
     return the_one_line(server.run("serve", "--port", "0", *flags, check=False, seconds=60))

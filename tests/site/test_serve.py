@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 
 from memorybase.site.web import WebServer
+from tests.databases import ON_POSTGRES
 from tests.site.outside import Remote, rows, sql, until
 
-AN_HOUR_AGO = "UPDATE metrics_retrieval SET bucket = datetime(bucket, '-1 hour')"
+EARLIER = "bucket - interval '1 hour'" if ON_POSTGRES else "datetime(bucket, '-1 hour')"
+AN_HOUR_AGO = f"UPDATE metrics_retrieval SET bucket = {EARLIER}"
 
 
 def test_a_first_start_is_quiet_private_and_ends_on_ctrl_c(make_server):
@@ -24,7 +26,8 @@ def test_a_first_start_is_quiet_private_and_ends_on_ctrl_c(make_server):
     assert len(server.output.splitlines()) == 3
     assert httpx.get(server.url, headers={"Host": "elsewhere.example"}).status_code == 400
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in server.data_dir.iterdir()}
-    for name in ("secret_key", "memorybase.sqlite3", "memorybase.sqlite3-wal"):
+    database = () if ON_POSTGRES else ("memorybase.sqlite3", "memorybase.sqlite3-wal")
+    for name in ("secret_key", "encryption_key", *database):
         assert modes[name] == 0o600
 
     assert server.stop(signal.SIGINT) == 0
@@ -99,7 +102,8 @@ def test_the_demo_is_added_once_and_charts_searches_that_ran(make_server):
     assert server.setup_link
     ((searches, found, backdated),) = sql(
         server,
-        "SELECT count(*), sum(successful), sum(at < created_at) FROM metrics_retrieval, bases_memorybase",
+        "SELECT count(*), count(*) FILTER (WHERE successful), count(*) FILTER (WHERE at < created_at) "
+        "FROM metrics_retrieval, bases_memorybase",
     )
     assert searches > found > searches / 2
     assert backdated == 0
