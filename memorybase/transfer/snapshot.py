@@ -17,7 +17,7 @@ _CHUNK = 256 * limits.KIB
 
 
 @contextmanager
-def _snapshot() -> Iterator[None]:
+def snapshot() -> Iterator[None]:
     """For a thread of its own, whose connection it closes. It holds up no writer."""
     database = connections[DEFAULT_DB_ALIAS]
     try:
@@ -72,7 +72,7 @@ class Spool:
 
     def _run(self, produce: Callable[[IO[bytes]], None]) -> None:
         try:
-            with _snapshot(), io.BufferedWriter(_Inlet(self._take), _CHUNK) as inlet:
+            with snapshot(), io.BufferedWriter(_Inlet(self._take), _CHUNK) as inlet:
                 produce(inlet)
         except OSError as error:
             detail = f"The export could not be written in the data folder: {error.strerror}."

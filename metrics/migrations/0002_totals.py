@@ -8,7 +8,7 @@ def count_the_past(apps: Any, editor: Any) -> None:
     """Those searches were not timed, which is band 0."""
     folded = apps.get_model("metrics.Retrieval").objects.filter(folded=True, failed=True)
     failures = dict(folded.values_list("base_id").annotate(models.Count("row")))
-    sums = map(models.Sum, ("total_retrievals", "successful_retrievals", "empty_scope"))
+    sums = [models.Sum(name) for name in ("total_retrievals", "successful_retrievals", "empty_scope")]
     past = apps.get_model("metrics.RecallMetrics").objects.values_list("base_id").annotate(*sums)
     for base_id, searches, successes, empty_scopes in past:
         apps.get_model("metrics.SearchTotals").objects.create(

@@ -7,8 +7,8 @@ from copy import deepcopy
 from pathlib import Path
 
 import httpx
-import pytest
 
+from tests.databases import ON_POSTGRES
 from tests.privacy.traces import CARD, finish
 from tests.site.outside import sql, until
 
@@ -27,13 +27,16 @@ def without_additions(now, then):
     )
 
 
-@pytest.mark.only_on("sqlite")
 def test_its_database_answers_as_it_did_and_is_sealed(make_server):
-    server = make_server()
+    """On PostgreSQL it arrives by a backup."""
+    server = make_server(env={"DATABASE_URL": ""})
     server.data_dir.mkdir()
     with closing(sqlite3.connect(server.data_dir / "memorybase.sqlite3")) as database:
         database.executescript((HERE / "0.1.0.sql").read_text())
     ((highest,),) = sql(server, "SELECT seq FROM sqlite_sequence WHERE name = 'bases_memory'")
+    if ON_POSTGRES:
+        server.run("backup", backup := server.folder / "move.zip")
+        (server := make_server()).run("restore", backup)
     server.start()
     headers = {"Authorization": f"Bearer {RELEASED['key']}"}
 
@@ -59,7 +62,8 @@ def test_its_database_answers_as_it_did_and_is_sealed(make_server):
         len(RELEASED["reads"]["export.json"]) - 1,
     )
     assert (memory["sensitivity"], found[0]["content"]) == ("confidential", "Ada likes green tea")
-    assert sql(server, "SELECT max(row) FROM bases_memory") == [(highest + 1,)]
+    assert sql(server, 'SELECT max("row") FROM bases_memory') == [(highest + 1,)]
+    assert CARD not in str(sql(server, "SELECT content FROM bases_memory"))
     assert not any(CARD.encode() in path.read_bytes() for path in server.data_dir.glob("memorybase.sqlite3*"))
 
 

@@ -95,7 +95,7 @@ def paused(base, api, owner, monkeypatch):
 
 def no_snapshot_is_open():
     if connection.vendor == "postgresql":
-        waiting = "SELECT 1 FROM pg_stat_activity WHERE state = 'idle in transaction' AND datname = current_database()"
+        waiting = "SELECT 1 FROM pg_stat_activity WHERE state = 'idle in transaction'"
         return connection.cursor().execute(waiting).fetchone() is None
     with closing(sqlite3.connect(connection.settings_dict["NAME"], timeout=0)) as database:
         return not database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]

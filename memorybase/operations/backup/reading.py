@@ -10,7 +10,6 @@ from zipfile import BadZipFile, ZipFile
 
 from cryptography.exceptions import InvalidTag
 from django.conf import settings
-from django.db import connection
 from django.db.models import Model
 
 from memorybase import __version__, keyfiles
@@ -23,8 +22,6 @@ from memorybase.privacy.models import DataKey
 
 # A bit that flips in a zip's directory may call for a password, or for an unknown method.
 _UNREADABLE = (BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError, OSError)
-# Data from before it was only ever in SQLite, and it converts such data only there.
-_SEALING = ("upkeep", "0003_unclassified_data")
 
 
 class Damaged(Problem):
@@ -85,11 +82,6 @@ def opened(file: IO[bytes]) -> Backup:
     archive = _archive(file)
     contents = _manifest(archive)
     schema.refuse_newer(contents.migrations, "The backup")
-    if connection.vendor == "postgresql" and _SEALING not in contents.migrations:
-        raise Conflict(
-            "The backup is from before text was sealed, and such data is converted only in SQLite. Restore "
-            "it with DATABASE_URL unset, back that up, and restore the new backup here. Nothing was changed."
-        )
     models = tables.travelling(contents.migrations)
     expected = {name: sorted(tables.columns_of(model)) for name, model in models.items()}
     # A table that a later version has dropped may have been a derived one, so the backup need not have each.

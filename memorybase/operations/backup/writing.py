@@ -18,7 +18,7 @@ from memorybase.operations.backup.manifest import Manifest, Table, Witness
 from memorybase.privacy import master
 from memorybase.privacy.models import DataKey
 from memorybase.retrieval.models import OperatorProfile
-from memorybase.transfer.snapshot import _snapshot
+from memorybase.transfer.snapshot import snapshot
 
 _line = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -55,7 +55,7 @@ def _write_profiles(archive: ZipFile, profiles: Iterable[OperatorProfile]) -> li
 
 def write(file: IO[bytes], *, with_key: bool, tick: Callable[[], object] = lambda: None) -> Manifest:
     """`file` need not be seekable. `tick` is called for each row."""
-    with _snapshot():
+    with snapshot():
         began, migrations = timezone.now(), sorted(schema.applied())
         models = tables.travelling(migrations)
         key = DataKey.objects.only("wrapped").first() if DataKey._meta.db_table in models else None

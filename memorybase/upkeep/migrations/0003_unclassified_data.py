@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 from django.db import migrations
-from django.db.models import Q
 
 from memorybase.bases.digests import keyed_facet
 from memorybase.privacy import keys
@@ -15,8 +14,8 @@ _BATCH = 2_000
 
 
 def escape_marks(apps: Any, editor: Any) -> None:
-    """Text that starts as a sealed value does would be taken for one. Only SQLite can hold such data."""
-    for model in apps.get_models() if editor.connection.vendor == "sqlite" else []:
+    """Text that starts as a sealed value does would be taken for one."""
+    for model in apps.get_models():
         for field in (field for field in model._meta.fields if isinstance(field, UserField)):
             quote, mark = ('"', r"\u0001") if isinstance(field, UserJSONField) else ("", MARK)
             editor.execute(
@@ -45,9 +44,9 @@ def key_digests(apps: Any, editor: Any) -> None:
 
 def start_jobs(apps: Any, editor: Any) -> None:
     jobs, bases = apps.get_model("jobs.Job").objects, apps.get_model("bases.MemoryBase").objects
-    if not jobs.exists() and not bases.exists():
-        return
-    jobs.filter(Q(payload__dry_run=True) | Q(result__dry_run=True)).update(dry_run=True)
+    for job_id, *said in jobs.values_list("id", "payload", "result").iterator(100):
+        if any(each and each.get("dry_run") for each in said):
+            jobs.filter(id=job_id).update(dry_run=True)
     # Their expired memories could be listed and exported for ever, and their owners may rely on that.
     bases.update(keep_expired=True)
     empty = {"payload": Stored({}), "error": Stored(None), "checkpoint": Stored(None), "result": Stored(None)}
