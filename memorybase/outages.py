@@ -33,7 +33,7 @@ def warn(topic: str, message: str, *arguments: object) -> None:
         logger.warning(message, *arguments)
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
+def chain(error: BaseException | None) -> Iterator[BaseException]:
     """Rolling back after a failure often fails too, and hides the first."""
     while error is not None:
         yield error
@@ -79,7 +79,7 @@ def _passes(error: BaseException) -> bool:
 
 def explain(error: BaseException) -> Unavailable | None:
     """Logs an outage, and says it in words for any caller. None if the error is something else."""
-    causes = list(_chain(error))
+    causes = list(chain(error))
     if place := next(filter(None, map(_full_disk, causes)), None):
         detail = f"The disk of the server's {place} is full. Free some space on it, then try again."
         warn("disk", "%s", detail)

@@ -19,7 +19,7 @@ class Doors:
         link = stack.server.setup_link
         assert link
         self._http.get(link)
-        form = {"username": "admin", "password1": _PASSWORD, "password2": _PASSWORD}
+        form = {"username": "admin", "password": _PASSWORD, "repeated": _PASSWORD}
         self._http.post(link, data=form | {"csrfmiddlewaretoken": self._http.cookies["memorybase_csrf"]})
 
     def knock(self) -> dict[str, str]:

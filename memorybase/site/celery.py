@@ -1,5 +1,6 @@
 """The Celery application: `celery -A memorybase.site worker`, and the same for `beat`."""
 
+import logging
 import os
 import sys
 from importlib import import_module
@@ -36,8 +37,10 @@ def limit_waits_for_redis(**_: object) -> None:
 @signals.celeryd_init.connect
 def prepare_worker(**_: object) -> None:
     """A worker in a process of its own may start before the server does."""
-    from memorybase.site import startup
+    from memorybase.site import enduring, startup
 
+    for name in ("celery.bootsteps", "celery.worker.request"):
+        logging.getLogger(name).addFilter(enduring.shorten_redis_failures)
     with one_line_failures():
         startup.prepare()
 

@@ -1,8 +1,10 @@
 """Celery's tasks, made to sit out an outage of the database or the broker without a traceback each."""
 
+import logging
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+import redis
 from celery import Celery, Task
 from django.conf import settings
 from kombu.exceptions import OperationalError
@@ -23,6 +25,14 @@ def _note(error: OperationalError) -> None:
     outages.warn(
         "broker", "The broker is unavailable, so the periodic tasks wait until it is back: %s", error
     )
+
+
+def shorten_redis_failures(record: logging.LogRecord) -> bool:
+    """A filter for Celery's loggers. It connects again by itself, so their tracebacks tell nothing."""
+    causes = outages.chain(record.exc_info[1] if record.exc_info else None)
+    if any(isinstance(cause, redis.ConnectionError | redis.TimeoutError) for cause in causes):
+        record.exc_info = None
+    return True
 
 
 def send_all(app: Celery) -> None:
