@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from uuid import UUID
 
+from django.apps import apps
 from django.db import connection, transaction
 
 from memorybase.errors import NotFound
@@ -52,6 +53,10 @@ def lock_server_key() -> DataKey:
 
 @transaction.atomic
 def _create(base_id: UUID | None) -> DataKey:
+    if base_id is not None:
+        # A writer holds its base's lock when it comes here, so the other order would deadlock with it.
+        bases = apps.get_model("bases", "MemoryBase").objects
+        bases.select_for_update(no_key=True).filter(id=base_id).values_list("id").first()
     server = lock_server_key()
     if base_id is None:
         return server
