@@ -97,7 +97,7 @@ class Messages(SessionEndpoint):
 class MessageSearch(SessionEndpoint):
     @Operation("Search a session's messages", "read", {200: MessageHitsBody}, body=transcript.MessageSearch)
     def post(self, base: MemoryBase, session_id: str, body: transcript.MessageSearch) -> MessageHitsBody:
-        found = transcript.search_messages(base, self.session(base, session_id), body)
+        found = transcript.search_messages(self.caller, base, self.session(base, session_id), body)
         return {"results": [{**describe_message(message), "score": score.value} for message, score in found]}
 
 

@@ -67,7 +67,7 @@ class Working(WorkingEndpoint):
 class Items(WorkingEndpoint):
     @Operation("List the stored items", "read", {200: Page[ItemBody]}, query=Paging)
     def get(self, base: MemoryBase, session_id: str, query: Paging) -> Page[ItemBody]:
-        items = storage.items_of(self.session(base, session_id))
+        items = storage.items_of(self.session(base, session_id), self.caller.cleared)
         return page(self.request, query, items, shapes.describe_item, order=["key"])
 
 
@@ -75,7 +75,9 @@ class Item(WorkingEndpoint):
     @Operation("Get an item", "read", {200: ItemBody})
     def get(self, base: MemoryBase, session_id: str, key: str) -> ItemBody:
         """HEAD says whether there is one."""
-        return shapes.describe_item(storage.get_item(self.session(base, session_id), key))
+        return shapes.describe_item(
+            storage.get_item(self.session(base, session_id), key, self.caller.cleared)
+        )
 
     @Operation("Store an item", "write", {200: ItemBody}, body=storage.ItemRequest)
     def put(self, base: MemoryBase, session_id: str, key: str, body: storage.ItemRequest) -> ItemBody:

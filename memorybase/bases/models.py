@@ -1,5 +1,6 @@
 import uuid
 from datetime import datetime
+from typing import Any
 
 from django.conf import settings
 from django.db import models
@@ -7,9 +8,10 @@ from django.db.models import Q
 from django.utils import timezone
 
 from memorybase import limits
+from memorybase.privacy.borrowing import borrowed, without_borrowed
 from memorybase.privacy.fields import UserJSONField, UserTextField
 from memorybase.privacy.guarded import Guarded, GuardedQuerySet
-from memorybase.privacy.kinds import Sensitivity, up_to
+from memorybase.privacy.kinds import Kind, Sensitivity, up_to
 from memorybase.privacy.policy import Handling
 from strategies.models import RecallConfig
 
@@ -125,7 +127,7 @@ class Versioned(models.Model):
 VERSIONED_FIELDS = tuple(field.name for field in Versioned._meta.fields)
 
 
-class Compressible(Guarded):
+class MemoryText(Versioned, Guarded):
     compressed = models.BooleanField(default=False, help_text="Its text is, wherever that saves space.")
 
     # A quote from the conversation may hold more than the memory does.
@@ -134,8 +136,20 @@ class Compressible(Guarded):
     class Meta:
         abstract = True
 
+    @property
+    def _quotes(self) -> list[object]:
+        return [message.get("content") for message in self.source.get("messages") or []]
 
-class Memory(Versioned, Compressible):
+    def kinds(self) -> frozenset[Kind]:
+        own, quotes = super().kinds(), self._quotes
+        return own.union(borrowed(self.content, quotes).values()) if quotes else own
+
+    def redacted(self, column: str, kinds: frozenset[Kind]) -> Any:
+        clean = super().redacted(column, kinds)
+        return without_borrowed(clean, self._quotes, kinds) if column == "content" else clean
+
+
+class Memory(MemoryText):
     row = models.BigAutoField(primary_key=True, help_text="Rises in the order written, and is never reused.")
     id = models.UUIDField(default=uuid.uuid4, help_text="Unique within a base, so an import can keep it.")
     base = models.ForeignKey(MemoryBase, models.CASCADE, related_name="memories")
@@ -188,7 +202,7 @@ class Memory(Versioned, Compressible):
         return self.expires_at is not None and self.expires_at <= timezone.now()
 
 
-class MemoryVersion(Versioned, Compressible):
+class MemoryVersion(MemoryText):
     """A memory as it was before an edit. The newest version is the memory itself."""
 
     memory = models.ForeignKey(Memory, models.CASCADE, related_name="versions", db_index=False)

@@ -12,7 +12,11 @@ from django.utils import timezone
 from memorybase.errors import ErrorBody
 from memorybase.jobs import lanes
 from memorybase.jobs.models import Job
+from memorybase.privacy.inspection import redacted
+from memorybase.privacy.kinds import EVERY_KIND, Kind
 
+# The address of a service that failed is the operator's own, and tells them what to mend.
+_PERSONAL = EVERY_KIND - {Kind.IP_ADDRESS}
 # Set when this process is shutting down.
 stopping = threading.Event()
 current_job: ContextVar[Job | None] = ContextVar("current_job", default=None)
@@ -50,7 +54,8 @@ class Run:
         self._end(Job.State.SUCCEEDED, result=result, payload=keep or {}, checkpoint=None, done=F("total"))
 
     def fail(self, error: ErrorBody) -> None:
-        self._end(Job.State.FAILED, error=error)
+        # It may quote a file or an LLM's complaint, and is shown where nothing else of the job is.
+        self._end(Job.State.FAILED, error=error | {"detail": redacted(error["detail"], _PERSONAL)})
 
     def update(self, **changes: Any) -> None:
         if not self.claimed.update(seen_at=timezone.now(), **changes):

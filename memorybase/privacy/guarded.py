@@ -132,12 +132,16 @@ class Guarded(models.Model):
         clean = {name: self.redacted(name, kinds) for name in self.screened_fields()} if kinds else {}
         return {name: value for name, value in clean.items() if value != getattr(self, name)}
 
-    def classify(self, base_id: UUID | None, handling: str | None) -> Self:
-        fields = user_fields(type(self))
+    def kinds(self) -> frozenset[Kind]:
+        """What gives the row its class."""
         kinds: frozenset[Kind] = frozenset()
-        for name in fields:
+        for name in user_fields(type(self)):
             if name not in self.aside:
                 kinds |= kinds_in(getattr(self, name), self.name_of(name))
+        return kinds
+
+    def classify(self, base_id: UUID | None, handling: str | None) -> Self:
+        fields, kinds = user_fields(type(self)), self.kinds()
         self.sensitivity = sensitivity_of(kinds) if kinds else Sensitivity.INTERNAL
         whole = bool(kinds) or handling == Handling.ENCRYPT_ALL
         if whole or self.always_sealed:

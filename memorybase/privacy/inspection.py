@@ -14,6 +14,7 @@ _NOTHING: frozenset[Kind] = frozenset()
 # A field's name says what its value is, as in {"password": "…"}. These say nothing.
 _PROSE = ("", "content", "text", "memory", "query")
 _LONGEST_NAME = 64
+_AROUND_A_CUT = 200
 _MOST_KNOWN = 100_000
 # By each text's hash. A text is screened before the write lock is taken, and classified again under it.
 _known: dict[tuple[int, int, int], frozenset[Kind]] = {}
@@ -51,6 +52,13 @@ def kinds_in(value: object, name: str = "") -> frozenset[Kind]:
         for item in value:
             kinds |= kinds_in(item, name)
     return kinds
+
+
+def clean_cut(text: str, at: int) -> int:
+    """`at`, or the start of the sensitive value that a cut there would split. Half a card is no card."""
+    start = max(at - _AROUND_A_CUT, 0)
+    found = find(text[start : at + _AROUND_A_CUT])
+    return next((start + each.start for each in found if each.start < at - start < each.end), at)
 
 
 def _replaced(text: str, kinds: Collection[Kind], name: str) -> str:

@@ -160,12 +160,12 @@ def _older(session: Session, question: Question, numbers: Ints) -> Iterator[Piec
         )
 
 
-def _working(session: Session) -> Iterator[Piece]:
+def _working(session: Session, reader: Caller | None) -> Iterator[Piece]:
     for position, interaction in enumerate(
         reversed(interactions_of(session).order_by("-id")[:_INTERACTIONS])
     ):
         yield _noted("past_interactions", interaction.summary, 0.2 + position * _LATER, interaction)
-    for name, group in groupby(notes(session), key=lambda note: note[0]):
+    for name, group in groupby(notes(session, reader), key=lambda note: note[0]):
         lines = [f"{name}: {fencing.shortened(line, _QUOTED)}" for _, line in group]
         for position, text in enumerate(lines[-_REASONING_STEPS:] if name == "reasoning" else lines):
             yield _noted(
@@ -193,7 +193,7 @@ def _conversation(
     others = np.array([m.number for exchange in exchanges[:-1] for m in exchange.members] if cut else [], int)
     matches: dict[int, float] = {}
     if query and (older.size or others.size):
-        question = Question.of(sources.base, query, _OLDER)
+        question = Question.of(sources.base, query, _OLDER, among=sources.cleared)
         if older.size:
             yield from _older(sources.session, question, older)
         if others.size:
@@ -250,7 +250,7 @@ def _context(sources: _Sources, request: ContextRequest) -> Context:
     pieces = [
         *long_term(hits, preferences),
         *_conversation(sources, query, exchanges, first=first, cut=bool(request.max_tokens)),
-        *(_working(session) if sources.has(Layer.EPHEMERAL) else []),
+        *(_working(session, sources.caller) if sources.has(Layer.EPHEMERAL) else []),
     ]
     kept = budget.fitting(pieces, request.max_tokens - least) if request.max_tokens else pieces
     messages, shown = assembled(prompt, kept, latest), {row for piece in kept for row in piece.rows if row.pk}

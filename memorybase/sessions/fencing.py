@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 
+from memorybase.privacy.inspection import clean_cut
+
 
 def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
+    return text if len(text) <= most else text[: clean_cut(text, most - 1)] + "…"
 
 
 def entry(text: str) -> str:

@@ -55,11 +55,13 @@ class Findings:
     limit: int
 
 
-def _notes(session: Session, query: str) -> list[Note]:
+def _notes(caller: Caller, session: Session, query: str) -> list[Note]:
     """If there are too many, those that share the most words with the query."""
-    items = items_of(session).order_by("-id")[:_ITEMS_READ].iterator(chunk_size=_NOTES_EMBEDDED)
+    items = (
+        items_of(session, caller.cleared).order_by("-id")[:_ITEMS_READ].iterator(chunk_size=_NOTES_EMBEDDED)
+    )
     everything = chain(
-        (Note(field, line, session) for field, line in notes(session)),
+        (Note(field, line, session) for field, line in notes(session, caller)),
         (Note("storage", f"{item.key}: {as_text(item.value)}", item, item.key) for item in items),
     )
     wanted = set(terms(query))
@@ -70,8 +72,10 @@ def _notes(session: Session, query: str) -> list[Note]:
     )
 
 
-def _find_notes(base: MemoryBase, session: Session, question: Question) -> list[tuple[Note, Score]]:
-    candidates = _notes(session, question.probe.text)
+def _find_notes(
+    caller: Caller, base: MemoryBase, session: Session, question: Question
+) -> list[tuple[Note, Score]]:
+    candidates = _notes(caller, session, question.probe.text)
     texts = [note.content[:_OF_A_NOTE] for note in candidates]
     embedded, segment = embed(base, question.profile.name, texts), Segment()
     segment.add(
@@ -110,9 +114,9 @@ def search_layers(caller: Caller, base: MemoryBase, request: LayeredSearch) -> F
     )
     if session is None or layers == [Layer.PERSISTENT]:
         return findings
-    question = Question.of(base, request.query, cutoff, rerank=request.rerank)
+    question = Question.of(base, request.query, cutoff, rerank=request.rerank, among=caller.cleared)
     return replace(
         findings,
         messages=find_messages(session, question) if Layer.CONTEXTUAL in layers else [],
-        notes=_find_notes(base, session, question) if Layer.EPHEMERAL in layers else [],
+        notes=_find_notes(caller, base, session, question) if Layer.EPHEMERAL in layers else [],
     )

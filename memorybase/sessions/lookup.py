@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from uuid import UUID
 
+import numpy as np
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from memorybase import limits
@@ -124,18 +125,24 @@ class Score:
 
 @dataclass(frozen=True)
 class Question:
-    """A query, embedded once for all the layers of a session."""
+    """A query, embedded once for all the layers of a session.
+
+    `among` are the messages that it may find. Even a masked one's score would confirm a guess at it.
+    """
 
     profile: Profile
     probe: Probe
     cutoff: Cutoff
     rerank: bool = False
+    among: Q | None = None
 
     @classmethod
-    def of(cls, base: MemoryBase, text: str, cutoff: Cutoff, *, rerank: bool = False) -> "Question":
+    def of(
+        cls, base: MemoryBase, text: str, cutoff: Cutoff, *, rerank: bool = False, among: Q | None = None
+    ) -> "Question":
         profile, text = catalogue.profile(base.active_embedding), cleaned(base.sensitive_data, text)
         probe = profile.probe(text, profile.encoder.query(text), timezone.now())
-        return cls(profile, probe, cutoff, rerank)
+        return cls(profile, probe, cutoff, rerank, among)
 
     def gather(self, segment: Segment, rows: Ints | None = None) -> Candidates | None:
         return gather([segment], replace(self.probe, rows=rows), max(DEPTH, self.cutoff.limit))
@@ -160,6 +167,11 @@ def find_messages(
     def read(numbers: Iterable[int]) -> dict[int, SessionMessage]:
         return {message.number: message for message in session.messages.filter(number__in=numbers)}
 
+    if question.among:
+        allowed = np.fromiter(
+            session.messages.filter(question.among).values_list("number", flat=True), np.int64
+        )
+        among = allowed if among is None else np.intersect1d(among, allowed)
     transcript = _Transcript(session.base_id, question.profile.name, session.row, session.user_id)
     with index.current(transcript, session.last_number) as segment:
         found = question.gather(segment, among)

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Annotated
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 from pydantic import Field
 
@@ -23,15 +23,15 @@ class ItemRequest(Input):
     scope: LifetimeChoice = Field(Lifetime.SESSION, description="The item goes when this ends.")
 
 
-def items_of(session: Session) -> QuerySet[Item]:
+def items_of(session: Session, among: Q | None = None) -> QuerySet[Item]:
     """An item of the session hides the agent's of the same key."""
     items = visible(Item, session).filter(unexpired())
     hidden = items.filter(session=session).values("key")
-    return items.exclude(session=None, key__in=hidden)
+    return items.exclude(session=None, key__in=hidden).filter(among or Q())
 
 
-def get_item(session: Session, key: str) -> Item:
-    return one(items_of(session), "item", key=key)
+def get_item(session: Session, key: str, among: Q | None = None) -> Item:
+    return one(items_of(session, among), "item", key=key)
 
 
 def put_item(base: MemoryBase, session: Session, key: str, request: ItemRequest) -> Item:

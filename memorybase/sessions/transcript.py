@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 from pydantic import (
@@ -179,11 +178,9 @@ def append(caller: Caller, base: MemoryBase, session_id: str, request: Append) -
 
 
 def search_messages(
-    base: MemoryBase, session: Session, request: MessageSearch
+    caller: Caller, base: MemoryBase, session: Session, request: MessageSearch
 ) -> list[tuple[SessionMessage, Score]]:
     require_active(base)
-    among = None
-    if request.filters and (condition := request.filters.condition(session)):
-        among = np.fromiter(session.messages.filter(condition).values_list("number", flat=True), np.int64)
-    question = Question.of(base, request.query, Cutoff.of(base, request.limit, request.threshold))
-    return find_messages(session, question, among=among)
+    among = caller.cleared & (request.filters.condition(session) if request.filters else Q())
+    cutoff = Cutoff.of(base, request.limit, request.threshold)
+    return find_messages(session, Question.of(base, request.query, cutoff, among=among))

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from memorybase import limits
+from memorybase.access.caller import Caller
 from memorybase.bases.models import MemoryBase
 from memorybase.inputs import Content, Input, Label, json_value, storable
 from memorybase.privacy.policy import screen
@@ -54,9 +55,10 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def notes(session: Session) -> list[tuple[str, str]]:
+def notes(session: Session, reader: Caller | None) -> list[tuple[str, str]]:
     """What the working state holds, as the name of a field and a line of it."""
-    working = working_of(session)
+    # Before it becomes lines, in which a value may no longer be known by its name.
+    working = reader.veiled(working_of(session)) if reader else working_of(session)
     lines = [
         ("current_task", working["current_task"]),
         *(("plan_steps", f"[{step['status']}] {step['description']}") for step in working["plan_steps"]),

@@ -15,7 +15,7 @@ from memorybase.access.models import AuditEntry
 from memorybase.bases import changes, erasures, scrubbing
 from memorybase.bases.digests import subjects_of
 from memorybase.bases.models import Memory, MemoryBase
-from memorybase.engine.hosted import lease, sender
+from memorybase.engine.hosted import lease, mirrors, sender
 from memorybase.engine.hosted.failures import Failure
 from memorybase.engine.hosted.models import Link
 from memorybase.engine.hosted.status import standing
@@ -118,6 +118,7 @@ def _reach_mem0(run: Run, base: MemoryBase) -> list[str]:
         refused = standing([base.id]).rejected
         reconcile(base, wait=_WAITS_FOR_MEM0, pulse=run.update)
     except (Failure, lease.Busy) as failure:
+        mirrors.reconcile_soon(base.id)
         return [f"{failure.detail} mem0's copies are deleted as soon as it can be reached."]
     if refused:
         return [f"mem0 has rejected {refused} of the base's changes, and may still hold a copy."]

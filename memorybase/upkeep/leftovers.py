@@ -14,9 +14,19 @@ from memorybase.transfer.models import Rejections
 
 
 def _mention(whom: Scoped) -> re.Pattern[str]:
-    """As JSON spells the id. A row that could not be read may have it in any field."""
-    spelled = json.dumps(whom.user_id or whom.agent_id, ensure_ascii=False)[1:-1]
-    return re.compile(rf"(?:(?<=\\[nrt])|(?<![\w-])){re.escape(spelled)}(?![\w-])")
+    """A row that could not be read may have the id in any field, and as JSON inside a JSON string."""
+    spellings = {str(whom.user_id or whom.agent_id)}
+    for _ in range(2):
+        spellings |= {
+            json.dumps(text, ensure_ascii=plain)[1:-1] for text in spellings for plain in (True, False)
+        }
+    either = "|".join(map(re.escape, spellings))
+    return re.compile(rf"(?:(?<=\\[nrt])|(?<![\w-]))(?:{either})(?![\w-])")
+
+
+def _may_be_anyones(line: str) -> bool:
+    """An archive's message or version names only its session or its memory."""
+    return '"part_of_archive"' in line and r"\"user_id\"" not in line
 
 
 def _drop_rejected(base: MemoryBase, mention: re.Pattern[str]) -> int:
@@ -25,7 +35,7 @@ def _drop_rejected(base: MemoryBase, mention: re.Pattern[str]) -> int:
         with transaction.atomic():
             for batch in batches.filter(id=batch_id):
                 lines = batch.lines.split("\n")[:-1]
-                kept = [f"{line}\n" for line in lines if not mention.search(line)]
+                kept = [f"{line}\n" for line in lines if not (mention.search(line) or _may_be_anyones(line))]
                 if len(kept) < len(lines):
                     count, batch.lines = count + len(lines) - len(kept), "".join(kept)
                     batch.save() if kept else batch.delete()

@@ -13,9 +13,8 @@ from memorybase.bases.shapes import IdText
 from memorybase.memories.bases import BaseEdit, edit_base
 from memorybase.privacy.disclosure import shown
 from memorybase.privacy.guarded import Guarded
-from memorybase.privacy.inspection import kinds_in
 from memorybase.privacy.kinds import Sensitivity
-from memorybase.privacy.policy import Handling, barred, cleaned
+from memorybase.privacy.policy import Handling, barred
 from memorybase.sessions.fencing import shortened
 from memorybase.upkeep.retention import foresee
 from memorybase.upkeep.rules import Rules
@@ -87,8 +86,8 @@ def _shown(counts: Counter[str]) -> Effect:
 
 def _sample(memory: Memory, handling: str) -> Sample:
     shown(memory)
-    kinds = kinds_in([memory.content, memory.tags, memory.metadata]) & barred(handling)
-    content = shortened(cleaned(handling, memory.content), _OF_A_SAMPLE)
+    kinds = memory.kinds() & barred(handling)
+    content = shortened(memory.redacted("content", kinds), _OF_A_SAMPLE)
     return {"id": str(memory.id), "content": content, "kinds": sorted(kind.code for kind in kinds)}
 
 

@@ -15,7 +15,7 @@ def test_no_route_shows_a_barred_key_confidential_text(api, base, barred):
 
     responses = [barred.request(*route) for route in routes]
 
-    assert [response.status_code for response in responses].count(200) == len(routes) - 3
+    assert [response.status_code for response in responses].count(200) == len(routes) - 4
     assert not any(CARD in response.getvalue().decode() for response in responses)
     assert "[CARD]" in answer(barred, "GET", f"bases/{base.id}/sessions/chat-ada-helper/messages/", None)
 
@@ -50,3 +50,26 @@ def test_a_key_can_be_held_to_internal_memories_but_a_manage_key_cannot_be_barre
     assert make_agent("read", max_sensitivity="internal").listed(base) == ["Ada likes tea"]
     refused = api.post("keys/", {"permission": "manage", "max_sensitivity": "restricted"})
     assert list(refused.json()["fields"]) == ["max_sensitivity"]
+
+
+def test_a_secret_that_is_known_only_by_its_name_stays_hidden_and_cannot_be_guessed_by_score(
+    api, base, barred
+):
+    session = f"bases/{base.id}/sessions/s/"
+    ok(api.post(f"{session}begin/", {"input": "My PIN is 4821"}))
+    ok(
+        api.patch(
+            f"{session}working/", {"variables": {"password": "sparkling horse", "passwords": ["Zq47pass"]}}
+        )
+    )
+    ok(api.put(f"{session}storage/password/", {"value": "sparkling"}))
+    question = {"query": "My PIN is 4821, password", "threshold": 0}
+    layers = {"session_id": "s", "layers": ["contextual", "ephemeral"]}
+
+    seen = [answer(barred, "GET", session + part, None) for part in ("storage/", "working/")]
+    seen += [answer(barred, "POST", f"{session}context/", {})]
+    found = ok(barred.post(f"bases/{base.id}/search/", question | layers))["results"]
+
+    assert not any(secret in str([seen, found]) for secret in ("sparkling", "Zq47pass", "is 4821"))
+    assert {hit["layer"] for hit in found} == {"ephemeral"}
+    assert ok(barred.post(f"{session}search/", question))["results"] == []

@@ -11,7 +11,7 @@ from memorybase.memories.remember import Draft, remember
 from memorybase.privacy.policy import HandlingChanged
 from memorybase.upkeep.tables import guarded_models
 from tests.agent import ok
-from tests.capture.llm_server import facts
+from tests.capture.llm_server import Refusal, facts
 from tests.hosted.conftest import drain
 from tests.privacy.traces import CARD, EMAIL, answer, change_handling, fill, finish, is_stored
 
@@ -199,3 +199,37 @@ def test_null_leaves_the_setting_as_it_is_and_a_copy_takes_it_along(api):
         ok(api.post("bases/", {"name": "New", "sensitive_data": None, "retention": None}))["sensitive_data"]
         == "encrypt"
     )
+
+
+def test_a_secret_that_an_llm_repeats_without_its_label_is_sealed_and_later_redacted(api, base, llm):
+    llm.script = [facts("Ada logs in to the bank with Zq1pass")]
+
+    result = finish(api, api.post(f"bases/{base.id}/capture/", {"messages": user("My password is Zq1pass")}))
+
+    assert result["memories"][0]["sensitivity"] == "confidential" and not is_stored("Zq1pass")
+    change_handling(api, base, "redact")
+    assert api.listed(base) == ["Ada logs in to the bank with [PASSWORD]"]
+
+
+def test_shortening_a_text_leaves_no_part_of_a_card_in_the_plain(api, base):
+    session = f"bases/{base.id}/sessions/s/"
+    ok(api.post(f"{session}begin/", {"input": f"{'word ' * 20}{CARD} and more", "user_id": "ada"}))
+    ok(
+        api.patch(
+            f"{session}working/",
+            {"plan_steps": ["One", "Two"], "current_task": f"{'word ' * 21}{CARD} and more"},
+        )
+    )
+
+    ok(api.post(f"{session}finish/", {"result": "Done"}))
+
+    assert ok(api.get(f"{session}interactions/"))["count"] == 1 and not is_stored("4111 1111")
+
+
+def test_a_jobs_error_quotes_no_secret(api, base, llm):
+    llm.script = [Refusal(400, "Invalid input: my password is Zq2pass")]
+    job = ok(api.post(f"bases/{base.id}/capture/", {"messages": user("My password is Zq2pass")}))
+
+    work_on(job["id"])
+
+    assert "my password is [PASSWORD]" in ok(api.get(f"jobs/{job['id']}/"))["error"]["detail"]

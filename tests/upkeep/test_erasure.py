@@ -255,3 +255,10 @@ def test_all_of_one_persons_data_can_be_exported_and_nobody_elses(api, base):
         *("queries", "captures"),
     }
     assert "rhubarb" not in text
+
+
+def test_a_rejected_row_goes_however_it_spells_the_id(api, base):
+    lines = b'{"content": "Tea"}\n{"content": "Pears"}\n{"content": "quince jelly", "user_id": "Jos\\u00e9"\n'
+    assert finish(api, api.upload(f"bases/{base.id}/import/", lines, "rows.jsonl"))["rejected"] == 1
+
+    assert erase(api, base, user_id="José")["rejected_rows"] == 1

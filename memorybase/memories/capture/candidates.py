@@ -12,6 +12,7 @@ from memorybase.memories.capture.marks import Scope
 from memorybase.memories.capture.nearby import near
 from memorybase.memories.capture.requests import CaptureRequest
 from memorybase.memories.remember import Draft, build
+from memorybase.privacy.inspection import clean_cut
 from strategies.conversation import Kept, Skipped, Utterance
 from strategies.extractors.kinds import ECHO
 from strategies.models import StrategyType
@@ -46,7 +47,9 @@ def _quote(utterance: Utterance, kept: str) -> dict[str, Any]:
     if len(text) > _QUOTE:
         opening = kept.split(": ", 1)[-1][:30]
         start = min(max(text.find(opening) - _QUOTE // 4, 0), len(text) - _QUOTE)
-        text = "…" * (start > 0) + text[start : start + _QUOTE] + "…" * (start + _QUOTE < len(text))
+        start = clean_cut(text, start)
+        end = clean_cut(text, start + _QUOTE)
+        text = "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
     named = {"name": utterance.name} if utterance.name else {}
     return {"role": utterance.role, **named, "content": text, "created_at": iso(utterance.at)}
 

@@ -8,6 +8,7 @@ from memorybase.bases.models import Memory, State
 from memorybase.bases.shapes import MemoryBody, describe_memory
 from memorybase.memories.capture.ledger import Entry, Ledger
 from memorybase.memories.models import TokenUsage
+from memorybase.privacy.inspection import clean_cut
 from strategies.conversation import Skipped
 from strategies.statements.wording import tokens
 
@@ -46,7 +47,7 @@ def _once(skipped: Iterable[Skipped]) -> list[Skipped]:
 
 
 def _excerpt(text: str) -> str:
-    return text if len(text) <= _EXCERPT else f"{text[:_EXCERPT]}…"
+    return text if len(text) <= _EXCERPT else f"{text[: clean_cut(text, _EXCERPT)]}…"
 
 
 def _brief(memory: Memory) -> dict[str, Any]:

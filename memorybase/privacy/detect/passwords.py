@@ -18,7 +18,7 @@ from memorybase.privacy.detect.values import (
 from memorybase.privacy.kinds import Kind
 
 _PASSWORD = pattern(
-    r"(?=[p密口])(?:pass(?:word|wd|wort|phrase|code)\d?|pwd|(?<![a-z])pw|(?<![a-z])(?P<short>pass)|密[码碼]|口令)"
+    r"(?=[p密口])(?:pass(?:word|wd|wort|phrase|code)(?:\d|s(?=\"?:))?|pwd|(?<![a-z])pw|(?<![a-z])(?P<short>pass)|密[码碼]|口令)"
     rf"(?:[_-]?confirm(?:ation)?)?(?:{LINK}|>| |(?<=[码碼令]))"
 )
 _NO_VALUE = word_set("required optional string null none hidden redacted")

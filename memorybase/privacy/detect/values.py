@@ -15,7 +15,7 @@ _VERB = (
 LINK = (
     r"(?:(?:\\?[\"'`]|\*\*)?\]?[ \t]{0,16}+(?:: ?str ?)?(?P<sign>:=|=>|=(?!=)|:(?!:))(?:\*\*(?= ))?"
     rf"|(?: (?:for|to|of|on|at)(?: [\w.'@/-]{{1,40}}+){{1,4}}?)?(?P<verb>{_VERB}))"
-    r"(?:[ \t]{1,16}+|(?<=:)\r?\n(?=[^\s:]{1,128}+(?:\n|\Z)))?"
+    r"(?:[ \t]{1,16}+|(?<=:)\r?\n[ \t]{0,16}+(?=[^\s:]{1,128}+(?:\n|\Z)))?"
 )
 
 # Every cue reads its value, so with no bound a text made of cues would take quadratic time.
