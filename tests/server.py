@@ -1,21 +1,50 @@
 """Fixtures that run the real server as a process."""
 
+import atexit
 import hashlib
+import shutil
+from functools import cache
 
+import psycopg
 import pytest
 
 from benchmarks import server as processes
 from tests.databases import ON_POSTGRES, cluster
+from tests.site.outside import sql
+
+_SQLITE = "memorybase.sqlite3"
+
+
+@cache
+def _migrated():
+    """An empty database with every table and no key. Migrating one for each server would take minutes."""
+    blank = Server()
+    atexit.register(blank.close)
+    blank.run("migrate")
+    sql(blank, "DELETE FROM privacy_datakey")
+    return blank
 
 
 class Server(processes.Server):
-    """On PostgreSQL, each data folder has a database of its own."""
+    """On PostgreSQL, each data folder has a database of its own. With `blank`, `serve` must migrate it."""
 
-    def __init__(self, *flags, **options):
+    def __init__(self, *flags, blank=False, **options):
         super().__init__(*flags, **options)
+        self._database = f"served_{hashlib.sha256(bytes(self.data_dir)).hexdigest()[:16]}"
+        self._may_copy = not blank and "DATABASE_URL" not in self.env
         if ON_POSTGRES and "DATABASE_URL" not in self.env:
-            name = f"served_{hashlib.sha256(bytes(self.data_dir)).hexdigest()[:16]}"
-            self.env["DATABASE_URL"] = cluster().database(name)
+            self.env["DATABASE_URL"] = cluster().database(self._database)
+
+    def start(self):
+        if self._may_copy and not self.data_dir.exists():
+            self.data_dir.mkdir(mode=0o700)
+            if ON_POSTGRES:
+                with psycopg.connect(cluster().url(), autocommit=True) as admin:
+                    admin.execute(f"DROP DATABASE {self._database}")
+                    admin.execute(f"CREATE DATABASE {self._database} TEMPLATE {_migrated()._database}")
+            else:
+                shutil.copy(_migrated().data_dir / _SQLITE, self.data_dir)
+        return super().start()
 
 
 @pytest.fixture

@@ -136,6 +136,12 @@ def _is_unique(memory: Memory) -> bool:
     return not memory.key and memory.type != MemoryType.TURN
 
 
+def _has_retention(base: MemoryBase, memory: Memory) -> bool:
+    return bool(
+        base.retention or base.retention_by_sensitivity or (memory.strategy and memory.strategy.retention)
+    )
+
+
 def put(writer: Writer, memories: Sequence[Memory], *, by_session: bool = False) -> list[Stored]:
     """Inserts what is new. A known key gets a new version, and known content keeps the later expiry."""
     known = _Known(writer.base, memories, by_session=by_session)
@@ -158,6 +164,11 @@ def put(writer: Writer, memories: Sequence[Memory], *, by_session: bool = False)
             writer.insert(unsaved)
             unsaved, existing = [], copy.copy(existing)
             writer.revise(existing, {"expires_at": memory.expires_at})
+        elif (
+            existing.row and memory.created_at > existing.stated_at and _has_retention(writer.base, existing)
+        ):
+            # Its writer is told that it is remembered, so it must not be deleted as old tonight.
+            writer.amend(existing, {"confirmed_at": memory.created_at})
         known.add(existing or memory)
         results.append(Stored(existing or memory, created=existing is None))
     writer.insert(unsaved)

@@ -50,7 +50,8 @@ def download(caller: Caller, job: Job) -> StreamingHttpResponse:
     require_reach(caller, job)
     if not job.rejections.exists():
         raise NotFound(f"The job has no rejected rows. They are kept for {_KEPT.days} days.")
-    audit.record(Action.EXPORT, job.base, account_id=job.account_id, job_id=job.id, detail="rejected rows")
+    for action in (Action.EXPORT, Action.SEALED_READ):
+        audit.record(action, job.base, account_id=job.account_id, job_id=job.id, detail="rejected rows")
     return attachment(chunks(job), "rejected-rows", "jsonl")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from memorybase import limits
 from memorybase.bases.shapes import describe_memory
 from memorybase.errors import Problem
+from memorybase.privacy.policy import Blocked
 from memorybase.transfer.parts.part import MEMORIES_NAME, Arrival, Entry, Verdict
 from memorybase.transfer.rejections import line_of
 
@@ -56,7 +57,9 @@ class Tally:
             self.errors.append(error)
         if self.rejected_bytes > _REJECTED_BYTES:
             return ""
-        line = line_of(entry.position, detail, entry.as_rejected)
+        # A stored item may be a secret only by its key, which redacting its line would not see.
+        withheld = isinstance(problem, Blocked) and entry.part != MEMORIES_NAME
+        line = line_of(entry.position, detail, None if withheld else entry.as_rejected)
         self.rejected_bytes += len(line)
         return line
 

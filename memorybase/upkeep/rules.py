@@ -60,7 +60,8 @@ class Rules:
             created, confirmed = (
                 Q((f"{path}{at}__lte", self._ago(seconds))) for at in ("created_at", "confirmed_at")
             )
-            yield whose & created & (confirmed | Q((f"{path}confirmed_at", None)))
+            edited = Q((f"{path}version", 1)) | Q((f"{path}updated_at__lte", self._ago(seconds)))
+            yield whose & created & edited & (confirmed | Q((f"{path}confirmed_at", None)))
 
     def _past_max_age(self, time: str) -> Iterator[Q]:
         """For rows that no strategy made."""

@@ -120,6 +120,7 @@ MARKED = {
     ],
     Kind.PASSWORD: [
         "my password is «hunter2».",
+        "Username: bob\nPassword:\n  «Hunter22x»",
         "My password is «swordfish»",
         "The wifi password is «Tr0ub4dor&3!», don't share it",
         "my password for the bank is «s3cret»",

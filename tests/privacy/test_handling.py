@@ -233,3 +233,14 @@ def test_a_jobs_error_quotes_no_secret(api, base, llm):
     work_on(job["id"])
 
     assert "my password is [PASSWORD]" in ok(api.get(f"jobs/{job['id']}/"))["error"]["detail"]
+
+
+def test_an_archives_blocked_item_is_not_kept_among_the_rejected_rows(api, base, make_base):
+    ok(api.post(f"bases/{base.id}/sessions/s/begin/", {"input": "Hello"}))
+    ok(api.put(f"bases/{base.id}/sessions/s/storage/password/", {"value": "sparkling"}))
+    archive = api.get(f"bases/{base.id}/export.zip").getvalue()
+
+    job = api.upload(f"bases/{make_base(sensitive_data='block', embedding='fast').id}/import/", archive)
+
+    assert finish(api, job)["rejected"] == 1
+    assert "sparkling" not in answer(api, "GET", f"jobs/{job.json()['id']}/rejected/", None)

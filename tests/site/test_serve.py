@@ -14,7 +14,7 @@ AN_HOUR_AGO = f"UPDATE metrics_retrieval SET bucket = {EARLIER}"
 
 
 def test_a_first_start_is_quiet_private_and_ends_on_ctrl_c(make_server):
-    server = make_server()
+    server = make_server(blank=True)
     (server.folder / "metrics.py").write_text(
         "raise SystemExit('A file of the working folder was imported.')"
     )

@@ -245,3 +245,13 @@ def test_a_wrong_cron_line_stops_the_start(line, monkeypatch, settings):
     with pytest.raises(ImproperlyConfigured, match="MEMORYBASE_UPKEEP_CRON"):
         settings.UPKEEP_CRON = options.cron("MEMORYBASE_UPKEEP_CRON", "17 3 * * *")
         schedule.check()
+
+
+def test_a_memory_that_was_just_written_again_is_not_old(api, base, upkeep):
+    notes = [{"content": "Keyed", "key": "k"}, {"content": "Repeated"}]
+    api.remember_all(base, [*notes, "Forgotten"], created_at=ago(10))
+    ok(api.patch(f"bases/{base.id}/", {"retention": {"max_age": DAY}}))
+
+    api.remember_all(base, notes, metadata={"round": 2})
+
+    assert done(upkeep()) == {"deleted": 1} and api.listed(base) == ["Repeated", "Keyed"]

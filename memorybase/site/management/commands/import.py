@@ -22,6 +22,8 @@ from memorybase.transfer import rejections
 from memorybase.transfer.importing import NewBaseOptions, start_import
 from memorybase.transfer.readers import DateOrder
 
+_THREAD = "import"
+
 
 def _start(options: dict[str, Any]) -> Job:
     source, base = options["file"], None if options["new"] else find_base(options["base"])
@@ -46,7 +48,7 @@ def _follow(job: Job) -> Job:
     with tqdm(unit=" rows", desc="Importing", disable=None, leave=False) as bar:
         while job.is_open:
             if job.state == Job.State.QUEUED and not attempt.is_alive():
-                attempt = threading.Thread(target=worker.work_on, args=[str(job.id)])
+                attempt = threading.Thread(target=worker.work_on, args=[str(job.id)], name=_THREAD)
                 attempt.start()
             job = queue.wait(job, 0.2)
             bar.total = job.total
@@ -90,6 +92,9 @@ class Command(MemorybaseCommand):
         except KeyboardInterrupt:
             with suppress(Conflict):
                 queue.cancel(job)
+            # It ends with its batch. Cut off by the exit, it would fail with a traceback.
+            for attempt in [thread for thread in threading.enumerate() if thread.name == _THREAD]:
+                attempt.join()
             again = "the same command, without --new," if options["new"] else "the same command"
             self.note(f"Stopped. The rows imported so far stay, and {again} adds the rest.")
             raise
