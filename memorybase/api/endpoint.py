@@ -24,7 +24,7 @@ from memorybase.access.caller import Caller
 from memorybase.access.models import Layer
 from memorybase.api import idempotency, reading
 from memorybase.api.authentication import KeyAuthentication
-from memorybase.api.schema import parameters_of, schema_of
+from memorybase.api.schema import describe_later, parameters_of, schema_of
 from memorybase.api.shapes import JobBody, describe_job
 from memorybase.errors import ErrorBody
 from memorybase.inputs import Input, parse
@@ -107,7 +107,8 @@ class Operation:
         def serve(view: Endpoint, request: Request, **ids: Any) -> HttpResponseBase:
             return self._serve(partial(method, view), view, request._request, ids)
 
-        return self._documented(serve)
+        describe_later(partial(self._describe, serve))
+        return serve
 
     @property
     def _query(self) -> type[Input] | None:
@@ -167,7 +168,7 @@ class Operation:
             yield body.model_dump_json(exclude={"file"}).encode()
             yield from body.file.chunks()
 
-    def _documented(self, serve: Method) -> Method:
+    def _describe(self, serve: Method) -> None:
         parameters = parameters_of(self._query) if self._query else []
         if self._is_recorded(serve.__name__.upper()):
             about = "Makes the request safe to repeat for a day."
@@ -180,7 +181,7 @@ class Operation:
         media_types = ["multipart/form-data" if self._is_form else "application/json"]
         media_types += ["application/yaml"] if self.yaml else []
         view_name, module = serve.__qualname__.partition(".")[0], serve.__module__.rpartition(".")[2]
-        return extend_schema(
+        extend_schema(
             operation_id=f"{serve.__name__}{view_name}",
             tags=[module],
             summary=self.summary,

@@ -8,7 +8,7 @@ from drf_spectacular.utils import OpenApiResponse, extend_schema
 from pydantic import WithJsonSchema
 
 from memorybase.api.endpoint import STARTS_JOB, Endpoint, Method, Operation
-from memorybase.api.schema import schema_of
+from memorybase.api.schema import describe_later, schema_of
 from memorybase.bases.models import MemoryBase
 from memorybase.bases.shapes import MemoryBody
 from memorybase.errors import ErrorBody
@@ -36,13 +36,17 @@ class NewBaseUpload(Upload, NewBaseOptions):
 
 def _answers_with(format: Format, method: Method) -> Method:
     """An operation's answers are JSON, unless this says otherwise."""
-    if format == "json":
-        return method
+    if format != "json":
+        describe_later(partial(_describe_download, format, method))
+    return method
+
+
+def _describe_download(format: Format, method: Method) -> None:
     responses: dict[Any, Any] = {
         (200, CONTENT_TYPES[format].partition(";")[0]): OpenApiTypes.BINARY,
         "default": OpenApiResponse(schema_of(ErrorBody, "serialization"), "An error."),
     }
-    return extend_schema(responses=responses)(method)
+    extend_schema(responses=responses)(method)
 
 
 def _export(format: Format, name: str, source: str) -> type[Endpoint]:

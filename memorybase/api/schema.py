@@ -2,6 +2,8 @@
 
 import json
 import re
+import threading
+from collections.abc import Callable
 from typing import Any, Literal
 
 from drf_spectacular.utils import OpenApiParameter
@@ -13,6 +15,8 @@ from memorybase.inputs import Input, filled
 
 _REF = "#/components/schemas/"
 _components: dict[str, Any] = {}
+_waiting: list[Callable[[], object]] = []
+_describing = threading.Lock()
 
 
 class _Generator(GenerateJsonSchema):
@@ -71,6 +75,18 @@ def parameters_of(kind: type[Input]) -> list[OpenApiParameter]:
         )
         for name, field in described["properties"].items()
     ]
+
+
+def describe_later(describe: Callable[[], object]) -> None:
+    """Describing every route takes a second, and most processes are never asked for the schema."""
+    _waiting.append(describe)
+
+
+def describe_now(endpoints: list[Any], **context: object) -> list[Any]:
+    with _describing:
+        while _waiting:
+            _waiting.pop(0)()
+    return endpoints
 
 
 def add_components(result: dict[str, Any], **context: object) -> dict[str, Any]:

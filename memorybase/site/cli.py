@@ -5,6 +5,7 @@ import signal
 import sys
 
 from memorybase import __version__
+from memorybase.site import loading
 from memorybase.site.failures import one_line_failures
 
 _INTERRUPTED = 130
@@ -21,10 +22,8 @@ Django's commands work too, such as changepassword. `memorybase help --commands`
 
 
 def _help() -> str:
-    import django
     from django.core.management import get_commands, load_command_class
 
-    django.setup()
     ours = [(name, app) for name, app in get_commands().items() if app.startswith("memorybase.")]
     ours.sort(key=lambda command: (command[0] != "serve", command[0]))
     lines = [
@@ -40,10 +39,13 @@ def _run(arguments: list[str]) -> None:
 
         bridge.main(arguments[1:])
         return
-    from django.core.management import execute_from_command_line
+    with loading.for_good():
+        import django
+        from django.core.management import execute_from_command_line
 
-    # Django would hide a fault in the settings behind "Unknown command".
-    __import__(os.environ.setdefault("DJANGO_SETTINGS_MODULE", "memorybase.site.settings"))
+        # Django would hide a fault in the settings behind "Unknown command".
+        __import__(os.environ.setdefault("DJANGO_SETTINGS_MODULE", "memorybase.site.settings"))
+        django.setup()
     if arguments in ([], ["help"], ["--help"], ["-h"]):
         print(_help())
     else:

@@ -5,7 +5,7 @@ import threading
 from memorybase import engine
 from memorybase.engine import llm
 from memorybase.retrieval import eviction
-from memorybase.site import database, logs
+from memorybase.site import database, loading, logs
 from memorybase.upkeep import schedule
 
 
@@ -14,5 +14,6 @@ def prepare() -> None:
     llm.check_configuration()
     schedule.check()
     database.migrate()
-    engine.warm_up()
+    with loading.for_good():
+        engine.warm_up()
     eviction.watch()

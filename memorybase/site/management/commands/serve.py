@@ -17,7 +17,7 @@ from memorybase.jobs.run import stopping
 from memorybase.operations import pulses
 from memorybase.operations.checks.processes import require_redis
 from memorybase.operations.models import Pulse
-from memorybase.site import demo, embedded, startup
+from memorybase.site import demo, embedded, loading, startup
 from memorybase.site.management.base import MemorybaseCommand
 from memorybase.site.web import WebServer
 
@@ -48,7 +48,8 @@ class Command(MemorybaseCommand):
             require_redis()
         startup.prepare()
         # Imports every view now, so that the first request need not.
-        get_resolver().check()
+        with loading.for_good():
+            get_resolver().check()
         if options["demo"]:
             demo.start()
         # A full disk must not keep the server from answering what it still can.
