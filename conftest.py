@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.databases", "tests.no_skips", "tests.server"]
+pytest_plugins = ["tests.databases", "tests.no_skips", "tests.quick", "tests.server"]

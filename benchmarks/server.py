@@ -17,12 +17,8 @@ _SETTINGS = ("MEMORYBASE_", "MEM0_", "OPENAI_", "OPENROUTER_", "DJANGO_", "DATAB
 class Process:
     """A program whose standard output and error both go to the file `log`."""
 
-    def __init__(self, command: Sequence[str], *, env: Mapping[str, str], log: Path) -> None:
-        self._log = log
-        with log.open("wb") as file:
-            self.popen = subprocess.Popen(
-                command, env=env, cwd=log.parent, stdin=subprocess.DEVNULL, stdout=file, stderr=file
-            )
+    def __init__(self, popen: "subprocess.Popen[bytes]", log: Path) -> None:
+        self.popen, self._log = popen, log
 
     @property
     def output(self) -> str:
@@ -122,23 +118,30 @@ class Server:
     def spawn(self, program: str, *arguments: str) -> Process:
         """Starts a program such as `celery` with the server's settings. `close` stops it."""
         log = self.folder / f"{len(self._processes)}.log"
-        self._processes.append(Process([str(self._programs / program), *arguments], env=self.env, log=log))
+        log.touch()
+        self._processes.append(Process(self._launch(program, arguments, log, log), log))
         return self._processes[-1]
+
+    def _launch(
+        self, program: str, arguments: Sequence[str | Path], output: Path, errors: Path
+    ) -> "subprocess.Popen[bytes]":
+        command = [self._programs / program, *arguments]
+        with output.open("ab") as out, errors.open("ab") as err:
+            return subprocess.Popen(
+                command, env=self.env, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=out, stderr=err
+            )
 
     def run(
         self, *arguments: str | Path, check: bool = True, seconds: float | None = None
     ) -> subprocess.CompletedProcess[str]:
         """Runs a `memorybase` command on the same data folder, whether or not the server is up."""
-        done = subprocess.run(
-            [self._programs / "memorybase", *arguments],
-            env=self.env,
-            cwd=self.folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            check=False,
-            timeout=seconds,
-        )
+        with tempfile.NamedTemporaryFile("r") as output, tempfile.NamedTemporaryFile("r") as errors:
+            process = self._launch("memorybase", arguments, Path(output.name), Path(errors.name))
+            try:
+                status = process.wait(seconds)
+            finally:
+                process.kill()
+            done = subprocess.CompletedProcess(arguments, status, output.read(), errors.read())
         if check and done.returncode:
             raise RuntimeError(f"memorybase {arguments[0]} failed:\n{done.stderr}")
         return done

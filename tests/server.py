@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks import server as processes
 from tests.databases import ON_POSTGRES, cluster
+from tests.forking import ENTRY_POINTS, Fork
 from tests.site.outside import sql
 
 _SQLITE = "memorybase.sqlite3"
@@ -26,14 +27,23 @@ def _migrated():
 
 
 class Server(processes.Server):
-    """On PostgreSQL, each data folder has a database of its own. With `blank`, `serve` must migrate it."""
+    """On PostgreSQL, each data folder has a database of its own. With `blank`, `serve` must migrate it.
+
+    Such a server, and one with settings for Python itself, starts from nothing. The others are forks.
+    """
 
     def __init__(self, *flags, blank=False, **options):
         super().__init__(*flags, **options)
+        self._may_fork = not (blank or any(name.startswith("PYTHON") for name in options.get("env") or ()))
         self._database = f"served_{hashlib.sha256(bytes(self.data_dir)).hexdigest()[:16]}"
         self._may_copy = not blank and "DATABASE_URL" not in self.env
         if ON_POSTGRES and "DATABASE_URL" not in self.env:
             self.env["DATABASE_URL"] = cluster().database(self._database)
+
+    def _launch(self, program, arguments, output, errors):
+        if self._may_fork and program in ENTRY_POINTS:
+            return Fork([program, *arguments], self.env, self.folder, output, errors)
+        return super()._launch(program, arguments, output, errors)
 
     def start(self):
         if self._may_copy and not self.data_dir.exists():

@@ -15,6 +15,7 @@ from django.test import Client
 from pydantic import create_model
 
 from memorybase.api import schema
+from tests.databases import ON_POSTGRES
 
 CHECKS = [
     "not_a_server_error",
@@ -30,8 +31,9 @@ def fuzz(server, folder):
     options = {
         "checks": ",".join(CHECKS),
         "phases": "fuzzing",
-        "max-examples": "15",
-        "seed": "1",
+        "max-examples": "7",
+        # The two databases share the work of trying many.
+        "seed": "2" if ON_POSTGRES else "1",
         "generation-database": "none",
         "generation-with-security-parameters": "false",
         "suppress-health-check": "all",
