@@ -141,3 +141,8 @@ Time = Annotated[
 class Scoped(Input):
     user_id: Label | None = None
     agent_id: Label | None = None
+
+
+def require_one_way_to_name_users(user_id: str | None, all_users: bool) -> None:
+    if all_users and user_id:
+        raise Invalid.field("all_users", "Give either user_id or all_users, not both.")

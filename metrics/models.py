@@ -3,6 +3,13 @@ import uuid
 from django.db import models
 
 
+class RetrievalQuerySet(models.QuerySet["Retrieval"]):
+    def unfolded(self) -> "RetrievalQuerySet":
+        rows = self.filter(folded=False)
+        # Without this bound, a database may walk each base's whole log by the index of bases.
+        return rows.filter(bucket__gte=models.Subquery(rows.order_by("bucket").values("bucket")[:1]))
+
+
 class Retrieval(models.Model):
     """One search by an agent."""
 
@@ -18,6 +25,9 @@ class Retrieval(models.Model):
     degraded = models.BooleanField(null=True, help_text="The local copy answered for a hosted base.")
     microseconds = models.BigIntegerField(null=True, help_text="Null if it was not timed.")
     folded = models.BooleanField(default=False, help_text="It is counted in its bucket's row.")
+    scores = models.JSONField(null=True, help_text="By strategy: how many results, and their scores' sum.")
+
+    objects = RetrievalQuerySet.as_manager()
 
     class Meta:
         indexes = [
@@ -55,3 +65,15 @@ class SearchTotals(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["base", "band"], name="one_row_per_band")]
+
+
+class ScoreTotals(models.Model):
+    """All the results of one base's folded searches that one strategy had captured."""
+
+    base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="+", db_index=False)
+    strategy = models.CharField(max_length=36, help_text="Its id. Empty for the memories that have none.")
+    results = models.BigIntegerField(default=0)
+    total = models.FloatField(default=0, help_text="The sum of their scores.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["base", "strategy"], name="one_row_per_strategy")]

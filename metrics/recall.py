@@ -3,19 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Count, F, Q, QuerySet
+from django.db.models import Count, F, Q, QuerySet, Sum
+from django.db.models.functions import TruncMinute
 
-from metrics import totals
+from metrics import scores, totals
 from metrics.models import RecallMetrics, Retrieval
+from metrics.periods import BUCKET, Period, start_of
 
 SUCCESS_ABOVE = 0.5
-BUCKET = timedelta(minutes=5)
-BUCKETS_SHOWN = 12
 LOG_KEPT = timedelta(days=35)
 
 _BATCH = 5_000
@@ -44,7 +44,11 @@ class Tally:
 
 
 def bucket_of(moment: datetime) -> datetime:
-    return moment - (moment - datetime(2000, 1, 1, tzinfo=UTC)) % BUCKET
+    return start_of(moment, BUCKET)
+
+
+def is_success(best_score: float | None) -> bool:
+    return best_score is not None and best_score > SUCCESS_ABOVE
 
 
 def log_attempt(
@@ -56,19 +60,20 @@ def log_attempt(
     failed: bool = False,
     degraded: bool = False,
     seconds: float | None = None,
+    results: Iterable[tuple[UUID | None, float]] = (),
 ) -> UUID:
-    """Returns the attempt's id."""
-    successful = best_score is not None and best_score > SUCCESS_ABOVE
+    """Returns the attempt's id. `results` has the strategy and the score of each."""
     return Retrieval.objects.create(
         base_id=base_id,
         at=at,
         bucket=bucket_of(at),
         best_score=best_score,
-        successful=successful,
+        successful=is_success(best_score),
         empty_scope=empty_scope,
         failed=failed,
         degraded=degraded,
         microseconds=None if seconds is None else round(seconds * 1e6),
+        scores=scores.summed(results),
     ).id
 
 
@@ -86,6 +91,7 @@ def fold(now: datetime) -> None:
             for base_id, bucket, *counts in attempts.values_list("base_id", "bucket").annotate(**_COUNTS):
                 _add(base_id, bucket, Tally(*counts))
             totals.add(attempts)
+            scores.add(attempts)
             attempts.update(folded=True)
 
 
@@ -102,10 +108,6 @@ def prune(now: datetime) -> None:
     Retrieval.objects.filter(folded=True, bucket__lt=now - LOG_KEPT).delete()
 
 
-def _starts(now: datetime) -> list[datetime]:
-    return [bucket_of(now) - BUCKET * age for age in reversed(range(BUCKETS_SHOWN))]
-
-
 def _tallies(
     bases: QuerySet[Any] | Iterable[UUID], since: datetime, *, by: tuple[str, str]
 ) -> defaultdict[Any, Tally]:
@@ -113,8 +115,9 @@ def _tallies(
     stored = RecallMetrics.objects.filter(base__in=bases, timestamp__gte=since)
     live = Retrieval.objects.filter(base__in=bases, folded=False, bucket__gte=since)
     # One statement, so that a fold in between cannot make an attempt count twice or not at all.
-    both = stored.values_list(by[0], "total_retrievals", "successful_retrievals", "empty_scope").union(
-        live.values_list(by[1]).annotate(**_COUNTS), all=True
+    sums = map(Sum, ("total_retrievals", "successful_retrievals", "empty_scope"))
+    both = (
+        stored.values_list(by[0]).annotate(*sums).union(live.values_list(by[1]).annotate(**_COUNTS), all=True)
     )
     tallies: defaultdict[Any, Tally] = defaultdict(Tally)
     for group, *counts in both:
@@ -122,13 +125,26 @@ def _tallies(
     return tallies
 
 
+def over(bases: QuerySet[Any] | Iterable[UUID], period: Period) -> dict[datetime, Tally]:
+    """Each point by its start, oldest first."""
+    if period.step < BUCKET:
+        log = Retrieval.objects.filter(base__in=bases, bucket__gte=bucket_of(period.since))
+        minutes = log.values_list(TruncMinute("at")).annotate(**_COUNTS)
+        tallies = {minute: Tally(*counts) for minute, *counts in minutes}
+    else:
+        tallies = _tallies(bases, period.since, by=("timestamp", "bucket"))
+    points = dict.fromkeys(period.starts, Tally())
+    for moment, tally in tallies.items():
+        if (start := start_of(moment, period.step)) in points:
+            points[start] += tally
+    return points
+
+
 def last_hour(bases: QuerySet[Any] | Iterable[UUID], now: datetime) -> dict[datetime, Tally]:
-    """Twelve buckets by their start, oldest first. The last is still open."""
-    starts = _starts(now)
-    tallies = _tallies(bases, starts[0], by=("timestamp", "bucket"))
-    return {start: tallies[start] for start in starts}
+    """Twelve buckets. The last is still open."""
+    return over(bases, Period("hour", BUCKET, now))
 
 
 def last_hour_by_base(bases: QuerySet[Any] | Iterable[UUID], now: datetime) -> dict[UUID, Tally]:
     """The sum of the same twelve buckets, for each base that was searched."""
-    return dict(_tallies(bases, _starts(now)[0], by=("base_id", "base_id")))
+    return dict(_tallies(bases, Period("hour", BUCKET, now).since, by=("base_id", "base_id")))

@@ -1,4 +1,4 @@
-"""The last hour's recall as JSON, for the API and the chart."""
+"""The recall rate as JSON, for the API and the chart."""
 
 from datetime import datetime
 
@@ -22,7 +22,7 @@ class RecallBody(Figures):
     buckets: list[BucketBody]
 
 
-def _figures(tally: Tally) -> Figures:
+def describe_tally(tally: Tally) -> Figures:
     return {
         "recall_rate": tally.rate,
         "total_retrievals": tally.total,
@@ -33,9 +33,9 @@ def _figures(tally: Tally) -> Figures:
 
 def describe_recall(buckets: dict[datetime, Tally]) -> RecallBody:
     return {
-        **_figures(sum(buckets.values(), Tally())),
+        **describe_tally(sum(buckets.values(), Tally())),
         "buckets": [
-            {"timestamp": f"{start:%Y-%m-%dT%H:%M:%SZ}", **_figures(tally)}
+            {"timestamp": f"{start:%Y-%m-%dT%H:%M:%SZ}", **describe_tally(tally)}
             for start, tally in buckets.items()
         ],
     }

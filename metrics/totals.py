@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Case, Count, F, IntegerField, Q, QuerySet, Subquery, Sum, Value, When
+from django.db.models import Case, Count, F, IntegerField, Q, QuerySet, Sum, Value, When
 
 from metrics.models import Retrieval, SearchTotals
 
@@ -45,10 +45,7 @@ def add(attempts: QuerySet[Retrieval]) -> None:
 
 def of(bases: QuerySet[Any] | Iterable[UUID]) -> defaultdict[UUID, ByBand]:
     """The figures have the names of `SearchTotals`' columns. Of the log, it reads only the last minutes."""
-    unfolded = Retrieval.objects.filter(folded=False)
-    # Without this bound, a database may walk each base's whole log by the index of bases.
-    oldest = Subquery(unfolded.order_by("bucket").values("bucket")[:1])
-    live = _banded(unfolded.filter(base__in=bases, bucket__gte=oldest))
+    live = _banded(Retrieval.objects.unfolded().filter(base__in=bases))
     stored = SearchTotals.objects.filter(base__in=bases).values_list("base_id", "band", *_SUMS)
     totals: defaultdict[UUID, ByBand] = defaultdict(lambda: defaultdict(Counter))
     # One statement, so that a fold in between cannot make a search count twice or not at all.

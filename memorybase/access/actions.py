@@ -19,6 +19,11 @@ class Action(models.TextChoices):
     MEMORY_DELETE = "memory.delete", "Deleted memories"
     REVIEW_DECIDE = "review.decide", "Decided a review"
     FEEDBACK = "memory.feedback", "Rated a memory"
+    SEARCH_FEEDBACK = "search.feedback", "Rated a search"
+    MISS_DISMISS = "miss.dismiss", "Dismissed misses"
+    QUESTION_SAVE = "question.save", "Saved test questions"
+    QUESTION_DELETE = "question.delete", "Deleted a test question"
+    BULK = "memory.bulk", "Started a change of many memories"
     CAPTURE = "capture", "Started a capture"
     IMPORT = "import", "Started an import"
     UNDO = "import.undo", "Undid an import"
@@ -65,6 +70,7 @@ class Category(models.TextChoices):
 _NOT_WRITES = {
     Category.DELETE: [
         *(Action.MEMORY_DELETE, Action.UNDO, Action.SESSION_CLEAR, Action.SESSION_DELETE),
+        Action.QUESTION_DELETE,
         *(Action.ERASE, Action.CLEAR, Action.UPKEEP_START, Action.UPKEEP, Action.BASE_DELETE),
     ],
     Category.EXPORT: [Action.EXPORT],

@@ -9,8 +9,8 @@ from django.db.models import Model, Q, QuerySet
 
 from memorybase.access.models import Layer, Permission
 from memorybase.bases.models import Memory, MemoryBase, MemoryQuerySet, cleared_for
-from memorybase.errors import Forbidden, Hidden, Invalid, NotFound
-from memorybase.inputs import Scoped
+from memorybase.errors import Forbidden, Hidden, NotFound
+from memorybase.inputs import Scoped, require_one_way_to_name_users
 from memorybase.jobs.models import Job
 from memorybase.prepared import fetch
 from memorybase.privacy.inspection import redacted_but_for_ids
@@ -87,6 +87,11 @@ class Caller:
                 "This affects every user and agent of a base, and the key is bound to one of them."
             )
 
+    def require_all_text(self) -> None:
+        self.require_whole_base()
+        if self.max_sensitivity != Sensitivity.CONFIDENTIAL:
+            raise Forbidden("This reaches text of every class, and the key has a max_sensitivity.")
+
     def require_whole_account(self) -> None:
         self.require_layers(*ALL_LAYERS)
         if self.base_id or self.scope:
@@ -102,6 +107,10 @@ class Caller:
     def bases(self) -> QuerySet[MemoryBase]:
         bases = MemoryBase.objects.filter(account_id=self.account_id)
         return bases.filter(id=self.base_id) if self.base_id else bases
+
+    def among(self, base: MemoryBase | None) -> QuerySet[MemoryBase]:
+        """That one base, or with none all of them."""
+        return self.bases().filter(id=base.id) if base else self.bases()
 
     def base(self, base_id: UUID) -> MemoryBase:
         """One of `bases()`. Nearly every request starts here, so it goes without the ORM."""
@@ -129,8 +138,7 @@ class Caller:
         """Those that this key's search in the scope would see."""
         if all_users and self.user_id:
             raise Forbidden("This key is bound to one user, so it cannot see all_users.")
-        if all_users and scope.user_id:
-            raise Invalid.field("all_users", "Give either user_id or all_users, not both.")
+        require_one_way_to_name_users(scope.user_id, all_users)
         scope = self.held(scope)
         return self.memories(base).seen_by(scope.user_id, scope.agent_id, all_users=all_users)
 

@@ -11,12 +11,14 @@ from memorybase.errors import NotFound
 from memorybase.memories.bases import (
     BaseEdit,
     BaseRequest,
+    configure_all,
     create_base,
     edit_base,
     protecting_job,
     with_counts,
 )
 from memorybase.memories.reembed import reembedding_job
+from memorybase.memories.strategies import Config
 from memorybase.upkeep.erasure import erase_base
 
 
@@ -58,3 +60,14 @@ class Base(Endpoint):
     def delete(self, base: MemoryBase) -> None:
         self.caller.require_whole_base()
         erase_base(base)
+
+
+class Configure(Endpoint):
+    @Operation(
+        "Set a limit or a threshold on a base and all its strategies", "manage", {200: BaseBody}, body=Config
+    )
+    def post(self, base: MemoryBase, body: Config) -> BaseBody:
+        """Searches then get what a run of the test questions showed for those figures."""
+        self.caller.require_whole_base()
+        configure_all(base, body)
+        return _describe(self.caller, base.id)

@@ -18,6 +18,8 @@ from memorybase.transfer.exporting import CONTENT_TYPES, FORMATS, Export, Format
 from memorybase.transfer.importing import NewBaseOptions, Options, start_import
 from memorybase.transfer.selection import ExportFilters
 
+File = Annotated[Any, WithJsonSchema({"type": "string", "format": "binary"})]
+
 _WHAT = {
     "json": "the memories, as a JSON array",
     "jsonl": "the memories, as JSON Lines",
@@ -27,7 +29,7 @@ _WHAT = {
 
 
 class Upload(Options):
-    file: Annotated[Any, WithJsonSchema({"type": "string", "format": "binary"})]
+    file: File
 
 
 class NewBaseUpload(Upload, NewBaseOptions):

@@ -1,5 +1,4 @@
 from django.db.models import QuerySet
-from django.utils import timezone
 from typing_extensions import TypedDict
 
 from memorybase.api.endpoint import Endpoint, Operation
@@ -7,9 +6,10 @@ from memorybase.api.findings import AnswerBody, describe_findings
 from memorybase.api.paging import Page, Paging, page_of_list
 from memorybase.bases.models import MemoryBase
 from memorybase.engine import catalogue
+from memorybase.insight.spans import Span
 from memorybase.retrieval.profiles import Profile
 from memorybase.sessions.layers import LayeredSearch, search_layers
-from metrics.recall import last_hour
+from metrics.recall import over
 from metrics.shapes import RecallBody, describe_recall
 
 
@@ -28,10 +28,10 @@ def _describe_profile(profile: Profile) -> ProfileBody:
     return {"name": profile.name, "description": profile.description, "calibrated": profile.calibrated}
 
 
-def _rate(bases: QuerySet[MemoryBase]) -> RateBody:
+def _rate(bases: QuerySet[MemoryBase], span: Span) -> RateBody:
     in_use = bases.values_list("active_embedding", flat=True).distinct()
     calibrated = all(catalogue.profile(name).calibrated for name in in_use)
-    rate = describe_recall(last_hour(bases, timezone.now()))
+    rate = describe_recall(over(bases, span.period()))
     return {**rate, "calibrated": calibrated, "mem0_scores": bases.filter(engine="hosted").exists()}
 
 
@@ -43,15 +43,15 @@ class Search(Endpoint):
 
 
 class Recall(Endpoint):
-    @Operation("The last hour's recall rate, over all bases", "read", {200: RateBody})
-    def get(self) -> RateBody:
-        return _rate(self.caller.bases())
+    @Operation("The recall rate over all bases", "read", {200: RateBody}, query=Span)
+    def get(self, query: Span) -> RateBody:
+        return _rate(self.caller.bases(), query)
 
 
 class BaseRecall(Endpoint):
-    @Operation("The last hour's recall rate of a base", "read", {200: RateBody})
-    def get(self, base: MemoryBase) -> RateBody:
-        return _rate(self.caller.bases().filter(id=base.id))
+    @Operation("The recall rate of a base", "read", {200: RateBody}, query=Span)
+    def get(self, base: MemoryBase, query: Span) -> RateBody:
+        return _rate(self.caller.among(base), query)
 
 
 class Profiles(Endpoint):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import unicodedata
 from collections.abc import Iterable
 from typing import Protocol
 from uuid import UUID
@@ -35,6 +36,15 @@ def tag_facet(base_id: UUID, tag: str) -> str:
 
 def metadata_facet(base_id: UUID, key: str, value: object) -> str:
     return keyed_facet(_digest(base_id, 8, key, value))
+
+
+def wording(text: str) -> str:
+    """Two queries ask the same if they differ only in case, spacing or the closing mark."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip("?!.。 ")
+
+
+def wording_mark(base_id: UUID, text: str) -> str:
+    return keys.digest(_digest(base_id, 8, wording(text)))
 
 
 def stamp(memory: Memory) -> Memory:

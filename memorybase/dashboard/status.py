@@ -26,14 +26,22 @@ _ENDED_IMPORTS_STAY = timedelta(minutes=5)
 _IMPORTS_SHOWN = 3
 
 
+def caveats(bases: Sequence[MemoryBase]) -> dict[str, Any]:
+    """What makes these bases' scores mean less, or something else."""
+    uncalibrated = {profile.name for profile in catalogue.profiles() if not profile.calibrated}
+    return {
+        "uncalibrated": any(base.active_embedding in uncalibrated for base in bases),
+        "mem0_scores": any(base.is_hosted for base in bases),
+    }
+
+
 def _recall(bases: Sequence[MemoryBase]) -> dict[str, Any]:
     buckets = last_hour([base.id for base in bases], timezone.now())
-    uncalibrated = {profile.name for profile in catalogue.profiles() if not profile.calibrated}
     return {
         "recall": describe_recall(buckets),
         "buckets": buckets,
         "success_above": SUCCESS_ABOVE,
-        "uncalibrated": any(base.active_embedding in uncalibrated for base in bases),
+        **caveats(bases),
     }
 
 

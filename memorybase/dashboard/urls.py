@@ -8,16 +8,21 @@ from memorybase.dashboard.views import (
     auth,
     bases,
     captures,
+    diagnoses,
     files,
     hosted,
+    insight,
     jobs,
     keys,
     memories,
     pages,
     people,
     privacy,
+    questions,
     reveals,
     review,
+    scopes,
+    selections,
     sessions,
     system,
 )
@@ -26,6 +31,8 @@ _BASE = "bases/<uuid:base_id>/"
 _MEMORY = f"{_BASE}memories/<uuid:memory_id>/"
 _SESSION = f"{_BASE}sessions/<str:session_id>/"
 _PROFILE = f"{_BASE}agents/<int:profile_id>/"
+_MISS = f"{_BASE}misses/<uuid:retrieval_id>/"
+_QUESTION = f"{_BASE}questions/<uuid:question_id>/"
 _ACCOUNT = "accounts/<int:account_id>/"
 
 app_name = "dashboard"
@@ -53,6 +60,27 @@ urlpatterns = [
     path(f"{_MEMORY}restore/", memories.restore, name="restore"),
     path(f"{_MEMORY}delete/", memories.delete, name="delete-memory"),
     path(f"{_MEMORY}bring-back/", memories.bring_back, name="bring-back"),
+    path(f"{_MEMORY}compare/", memories.compare, name="compare"),
+    *(
+        path(f"{_BASE}memories/{action}/", selections.change, {"action": action}, name=f"{action}-many")
+        for action in selections.ACTIONS
+    ),
+    path(f"{_BASE}users/", scopes.listing, name="scopes"),
+    path("insight/", insight.overview, name="insight"),
+    path("misses/", insight.missed, name="misses"),
+    path(f"{_BASE}insight/", insight.overview, name="base-insight"),
+    path(f"{_BASE}misses/", insight.missed, name="base-misses"),
+    path(f"{_BASE}misses/dismiss/", insight.dismiss, name="dismiss-miss"),
+    path(f"{_MISS}add/", insight.add_missing, name="add-missing"),
+    path(f"{_MISS}keep/", insight.keep, name="keep-miss"),
+    path(f"{_BASE}why/", diagnoses.ask_why, name="diagnose"),
+    path(f"{_BASE}questions/", questions.listing, name="questions"),
+    path(f"{_BASE}questions/new/", questions.add, name="add-question"),
+    path(f"{_BASE}questions/import/", questions.upload, name="import-questions"),
+    path(f"{_BASE}questions/run/", questions.run, name="run-questions"),
+    path(f"{_QUESTION}edit/", questions.edit, name="edit-question"),
+    path(f"{_QUESTION}delete/", questions.delete, name="delete-question"),
+    path(f"{_BASE}runs/<uuid:evaluation_id>/apply/", questions.apply, name="apply-run"),
     path(f"{_BASE}reconcile/", hosted.reconcile, name="reconcile"),
     path(f"{_BASE}pull/", hosted.pull, name="pull"),
     path(f"{_BASE}move/", hosted.move, name="move-base"),

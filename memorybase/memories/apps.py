@@ -7,5 +7,5 @@ class MemoriesConfig(AppConfig):
 
     def ready(self) -> None:
         # Importing them registers their kinds of job.
-        from memorybase.memories import capture, reconcile, reembed  # noqa: F401
+        from memorybase.memories import bulk, capture, reconcile, reembed  # noqa: F401
         from memorybase.retrieval.large import building  # noqa: F401

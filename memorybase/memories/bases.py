@@ -173,6 +173,18 @@ def edit_base(base: MemoryBase, edit: BaseEdit) -> MemoryBase:
     return _save(changes.lock(base), edit.given())
 
 
+@transaction.atomic
+def configure_all(base: MemoryBase, config: Config) -> None:
+    """Sets the figures that are named on the base and on each strategy, as a search's own override both."""
+    locked = changes.lock(base)
+    if given := config.given():
+        vars(locked).update(given)
+        locked.save()
+        locked.strategies.update(**given)
+        detail = ", ".join(f"{name}={value}" for name, value in sorted(given.items()))
+        audit.record(Action.BASE_UPDATE, locked, detail=f"{detail}, strategies")
+
+
 def delete_base(base: MemoryBase) -> None:
     """Deletes it for good, with its memories, strategies, keys, jobs and recall figures."""
     with transaction.atomic():

@@ -42,7 +42,7 @@ class Patch:
     metadata: Mapping[str, Any]
 
 
-def _apply(writer: Writer, memory: Memory, patch: Patch) -> Memory:
+def apply(writer: Writer, memory: Memory, patch: Patch) -> Memory:
     fields = patch.fields
     if patch.metadata:
         merged = {**memory.metadata, **patch.metadata}
@@ -72,7 +72,7 @@ def patch_all(base: MemoryBase, patches: Sequence[Patch]) -> list[Memory]:
         current = {memory.row: memory for memory in writer.base.memories.filter(row__in=rows)}
         if len(current) < len(rows):
             raise NotFound("There is no such memory.")
-        return [_apply(writer, current[patch.memory.row], patch) for patch in patches]
+        return [apply(writer, current[patch.memory.row], patch) for patch in patches]
 
 
 def _revise(base: MemoryBase, memory: Memory, fields: Mapping[str, Any]) -> Memory:

@@ -60,6 +60,10 @@ class LoggedQuery(Guarded):
     retrieval_id = models.UUIDField()
     user_id = models.CharField(max_length=limits.LABEL, null=True)
     agent_id = models.CharField(max_length=limits.LABEL, null=True)
+    all_users = models.BooleanField(null=True)
+    best_score = models.FloatField(null=True)
+    strategy_id = models.UUIDField(null=True, help_text="That of the best result.")
+    miss = models.CharField(max_length=16, null=True, help_text="While it is a miss, its wording's digest.")
     created_at = models.DateTimeField()
     text = UserTextField()
 
@@ -70,4 +74,8 @@ class LoggedQuery(Guarded):
         indexes = [
             models.Index(fields=["base", "user_id"], name="query_by_user"),
             models.Index(fields=["base", "created_at"], name="query_by_time"),
+            models.Index(fields=["retrieval_id"], name="query_by_retrieval"),
+            models.Index(
+                fields=["base", "miss"], name="query_missed", condition=models.Q(miss__isnull=False)
+            ),
         ]

@@ -96,7 +96,7 @@ def with_same_keys(base: MemoryBase, memories: Sequence[Memory]) -> list[Memory]
     return [memory for memory in found if key_in_scope(memory) in wanted]
 
 
-class _Known:
+class Known:
     """The memories that a new one may turn out to be."""
 
     def __init__(self, base: MemoryBase, memories: Sequence[Memory], *, by_session: bool) -> None:
@@ -144,7 +144,7 @@ def _has_retention(base: MemoryBase, memory: Memory) -> bool:
 
 def put(writer: Writer, memories: Sequence[Memory], *, by_session: bool = False) -> list[Stored]:
     """Inserts what is new. A known key gets a new version, and known content keeps the later expiry."""
-    known = _Known(writer.base, memories, by_session=by_session)
+    known = Known(writer.base, memories, by_session=by_session)
     results: list[Stored] = []
     unsaved: list[Memory] = []
     for memory in memories:

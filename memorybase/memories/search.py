@@ -15,11 +15,12 @@ from pydantic import AfterValidator, Field, model_validator
 
 from memorybase import limits
 from memorybase.access.caller import Caller
+from memorybase.bases.digests import wording_mark
 from memorybase.bases.filters import SearchFilters
 from memorybase.bases.models import Memory, MemoryBase
 from memorybase.engine import engine_for
-from memorybase.errors import Forbidden, Invalid, NotFound, Unavailable
-from memorybase.inputs import ResultCount, Scoped, Share, filled
+from memorybase.errors import Forbidden, NotFound, Unavailable
+from memorybase.inputs import ResultCount, Scoped, Share, filled, require_one_way_to_name_users
 from memorybase.memories.models import LoggedQuery
 from memorybase.memories.remember import require_active
 from memorybase.prepared import assign, fetch, insert, unsynced_transaction
@@ -27,7 +28,7 @@ from memorybase.privacy.guarded import guard
 from memorybase.privacy.policy import cleaned
 from memorybase.retrieval.query import Cutoff, Found, Query
 from memorybase.retrieval.stored import ProfileChanged
-from metrics.recall import log_attempt
+from metrics.recall import is_success, log_attempt
 from strategies.models import MemoryStrategy
 
 QueryText = Annotated[str, Field(max_length=limits.QUERY), AfterValidator(filled)]
@@ -48,8 +49,7 @@ class SearchRequest(Scoped):
 
     @model_validator(mode="after")
     def _one_way_to_name_users(self) -> Self:
-        if self.all_users and self.user_id:
-            raise Invalid.field("all_users", "Give either user_id or all_users, not both.")
+        require_one_way_to_name_users(self.user_id, self.all_users)
         return self
 
 
@@ -60,7 +60,7 @@ class Answer:
     hint: str | None
 
 
-def _query(base: MemoryBase, request: SearchRequest, *, condition: Q | None = None) -> Query:
+def query_of(base: MemoryBase, request: SearchRequest, *, condition: Q | None = None) -> Query:
     cutoff = partial(Cutoff.of, limit=request.limit, threshold=request.threshold)
     return Query(
         # The encoder may be an outside service, and a hosted base's search is one.
@@ -80,7 +80,7 @@ def _query(base: MemoryBase, request: SearchRequest, *, condition: Q | None = No
 
 def search(base: MemoryBase, request: SearchRequest, *, condition: Q | None = None) -> Found:
     """A search that is not an agent's, such as one tried in the dashboard. It leaves no trace."""
-    query = _query(base, request, condition=condition)
+    query = query_of(base, request, condition=condition)
     try:
         return engine_for(base).search(query)
     except ProfileChanged as error:
@@ -122,12 +122,17 @@ def count_recalled(memories: Sequence[Memory], now: datetime) -> None:
 
 def _log(base: MemoryBase, request: SearchRequest, found: Found | None, seconds: float) -> UUID:
     now, hits = timezone.now(), found.hits if found else []
+    text, best = cleaned(base.sensitive_data, request.query), hits[0].score if hits else None
     query = LoggedQuery(
         base_id=base.id,
         user_id=request.user_id,
         agent_id=request.agent_id,
+        all_users=request.all_users,
+        best_score=best,
+        strategy_id=hits[0].memory.strategy_id if hits else None,
+        miss=None if is_success(best) else wording_mark(base.id, text),
         created_at=now,
-        text=cleaned(base.sensitive_data, request.query),
+        text=text,
     )
     guard([query], base.sensitive_data)
     with unsynced_transaction():
@@ -136,11 +141,12 @@ def _log(base: MemoryBase, request: SearchRequest, found: Found | None, seconds:
         query.retrieval_id = log_attempt(
             base.id,
             at=now,
-            best_score=hits[0].score if hits else None,
+            best_score=best,
             empty_scope=found is not None and not found.searched,
             failed=found is None,
             degraded=found is not None and found.degraded,
             seconds=seconds,
+            results=[(hit.memory.strategy_id, hit.score) for hit in hits],
         )
         insert(query)
         count_recalled([hit.memory for hit in hits], now)

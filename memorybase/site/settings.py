@@ -100,6 +100,7 @@ INSTALLED_APPS = [
     "memorybase.dashboard",
     "memorybase.api",
     "memorybase.operations",
+    "memorybase.insight",
     "memorybase.upkeep",
     "memorybase.transfer",
     "memorybase.sessions",

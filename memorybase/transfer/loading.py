@@ -14,11 +14,11 @@ from memorybase.bases.models import Memory, MemoryBase
 from memorybase.errors import Forbidden, Invalid, Problem
 from memorybase.jobs.run import Run, handler
 from memorybase.memories.bases import BaseRequest, create_base
+from memorybase.memories.pace import Pace
 from memorybase.memories.writer import writing
 from memorybase.privacy.policy import require_same
 from memorybase.transfer import pulling, rejections, uploads
 from memorybase.transfer.importing import KIND, PREVIEW, importer
-from memorybase.transfer.pace import Pace
 from memorybase.transfer.parts.catalogue import PARTS
 from memorybase.transfer.parts.part import MEMORIES_NAME, Arrival, Entry, Landing, Loader, Verdict
 from memorybase.transfer.readers import Unreadable

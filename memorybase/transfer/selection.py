@@ -2,15 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Annotated
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
-from pydantic import Field
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
+from memorybase import limits
 from memorybase.access.caller import Caller
 from memorybase.bases.filters import Filters, StateChoice
 from memorybase.bases.models import Memory, MemoryBase, unexpired
 from memorybase.engine import engine_for
+from memorybase.inputs import Id
+
+
+def _split(ids: object) -> object:
+    return ids.split(",") if isinstance(ids, str) else ids
+
+
+_Ids = Annotated[
+    list[Id], Field(max_length=limits.BATCH), BeforeValidator(_split), WithJsonSchema({"type": "string"})
+]
 
 
 class ExportFilters(Filters):
@@ -18,11 +30,12 @@ class ExportFilters(Filters):
 
     state: StateChoice | None = None
     expired: bool | None = Field(None, description="Only the memories that have expired, or only the others.")
+    ids: _Ids | None = Field(None, description="Only these memories. Commas separate the ids.")
 
     def condition(self, base_id: UUID) -> Q:
         state = Q(state=self.state) if self.state else Q()
         expiry = {None: Q(), True: ~unexpired(), False: unexpired()}[self.expired]
-        return super().condition(base_id) & state & expiry
+        return super().condition(base_id) & state & expiry & (Q() if self.ids is None else Q(id__in=self.ids))
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from memorybase.bases.models import MemoryBase
 from memorybase.errors import Forbidden, Invalid
 from memorybase.jobs.run import Run
+from memorybase.memories.pace import Pace
 from memorybase.transfer.importing import importer
-from memorybase.transfer.pace import Pace
 from memorybase.transfer.parts.catalogue import PARTS
 from memorybase.transfer.parts.part import Entry, Landing
 from memorybase.transfer.readers import Unreadable

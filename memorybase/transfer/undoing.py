@@ -17,9 +17,9 @@ from memorybase.jobs.models import Job
 from memorybase.jobs.run import Run, handler
 from memorybase.memories import reembed
 from memorybase.memories.bases import delete_base
+from memorybase.memories.pace import Pace
 from memorybase.memories.writer import writing
 from memorybase.transfer import importing
-from memorybase.transfer.pace import Pace
 from memorybase.transfer.parts.catalogue import MEMORIES, PARTS
 from memorybase.transfer.selection import ExportFilters, Selection
 

@@ -8,9 +8,12 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from memorybase.bases import changes, erasures, scrubbing
+from memorybase.bases.digests import wording_mark
 from memorybase.bases.models import Memory, MemoryBase, Versioned
 from memorybase.jobs.run import Run, handler
 from memorybase.memories.bases import PROTECT
+from memorybase.memories.models import LoggedQuery
+from memorybase.memories.pace import Pace
 from memorybase.memories.screening import fitted
 from memorybase.memories.writer import Writer, writing
 from memorybase.privacy.guarded import Guarded, guard
@@ -19,7 +22,6 @@ from memorybase.retrieval.eviction import evict
 from memorybase.sessions.lookup import searchable, vectors_of
 from memorybase.sessions.models import MessageEmbedding, SessionMessage
 from memorybase.sessions.transcript import facets_of
-from memorybase.transfer.pace import Pace
 from memorybase.upkeep.tables import guarded_models, rewrite, rows_of
 
 # A message can be a megabyte long.
@@ -52,6 +54,9 @@ def _follow_redaction(writer: Writer, rows: Sequence[Any]) -> None:
             row.save(update_fields=["facets"])
             MessageEmbedding.objects.filter(message=row).delete()
             MessageEmbedding.objects.bulk_create(vectors_of([row], writer.embedded))
+        elif isinstance(row, LoggedQuery) and row.miss:
+            row.miss = wording_mark(row.base_id, row.text)
+            row.save(update_fields=["miss"])
 
 
 def _protect(run: Run, base: MemoryBase, batch: QuerySet[Any], tally: Counter[str], total: int) -> None:

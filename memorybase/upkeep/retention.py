@@ -11,11 +11,11 @@ from django.utils import timezone
 from memorybase.bases.models import Memory, MemoryBase, State
 from memorybase.jobs.models import Job
 from memorybase.memories.capture.marks import batches
+from memorybase.memories.pace import Pace
 from memorybase.memories.writer import Writer, writing
 from memorybase.privacy.guarded import guard
 from memorybase.sessions.lifecycle import delete_session
 from memorybase.transfer.models import Pulled
-from memorybase.transfer.pace import Pace
 from memorybase.upkeep.rules import Due, Rules
 from memorybase.upkeep.tables import rewrite, stored_bytes
 

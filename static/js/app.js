@@ -4,4 +4,5 @@ import "./fields.js";
 import "./files.js";
 import "./requests.js";
 import "./sealed.js";
+import "./selection.js";
 import "./times.js";

@@ -41,3 +41,8 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   document.getElementById(event.target.dataset.enter).click();
 });
+
+// Typing in a field with data-chooses sets the menu that it names to "named".
+document.addEventListener("input", ({ target }) => {
+  if (target.dataset?.chooses) document.getElementById(target.dataset.chooses).value = target.value ? "named" : "";
+});

@@ -81,6 +81,19 @@ class World:
         self._in_base("POST", "capture/?wait=60", moved)
         return self._in_base("GET", "review/")["results"][0]["id"]
 
+    @cached_property
+    def question_id(self):
+        return self._in_base("POST", "questions/", {"query": "What is served?", "expected": ["tea"]})["id"]
+
+    @cached_property
+    def evaluation_id(self):
+        assert self.question_id
+        return self._in_base("POST", "evaluate/?wait=60", {})["result"]["id"]
+
+    @cached_property
+    def retrieval_id(self):
+        return self._in_base("POST", "search/", {"query": "Who parks where?"})["retrieval_id"]
+
     def id_of(self, name, collection):
         """An id that has no maker here is the first of the list above it, if that has any."""
         if hasattr(World, name):
@@ -106,6 +119,8 @@ def _with_real_ids(body, ids):
     if "query" in body and "base_id" in ids and (body.get("session_id") or body.get("layers")):
         body |= {"session_id": Run.world.session_id, "layers": body.get("layers") or ["contextual"]}
         body |= {"user_id": None, "agent_id": None}
+    if "retrieval_id" in body and "base_id" in ids:
+        body |= {"retrieval_id": Run.world.retrieval_id, "memory_ids": [], "helpful": False}
     return body
 
 

@@ -11,6 +11,7 @@ from django.utils import timezone
 from memorybase.access.models import ApiKey
 from memorybase.api.urls import ROUTES
 from tests.agent import Agent, ok
+from tests.privacy.traces import finish
 
 OPERATIONS = [
     (method.upper(), str(route.pattern))
@@ -35,7 +36,10 @@ def ids(api, base):
     ok(api.post(f"{session}begin/", {"input": "The owner's secret task"}))
     ok(api.put(f"{session}storage/owners-item/", {"value": 1}))
     old, new = (base.memories.get(id=m["id"]) for m in api.remember_all(base, ["I am 30", "I am 31"]))
+    question = ok(api.post(f"bases/{base.id}/questions/", {"query": "Whose?", "expected": ["Mine"]}))
     return {
+        "question_id": question["id"],
+        "evaluation_id": finish(api, api.post(f"bases/{base.id}/evaluate/", {}))["id"],
         "review_id": base.reviews.create(old=old, new=new).id,
         "base_id": base.id,
         "session_id": "owners-session",
@@ -117,11 +121,13 @@ def test_a_write_key_cannot_manage(ids, make_agent):
     managed = [
         (method, route)
         for method, route in OPERATIONS
-        if re.search("keys/|export|import|undo|rejected", route)
+        if re.search(
+            "keys/|export|import|undo|rejected|misses|questions|evaluate/|diagnose|bulk|configure", route
+        )
         or (method != "GET" and re.search(r"strategies/|agents/|^bases/(<[^/]+/)?$", route))
     ]
 
-    assert len(managed) == 23
+    assert len(managed) == 36
     assert {call(writer, method, route, ids).status_code for method, route in managed} == {403}
 
 

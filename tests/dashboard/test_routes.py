@@ -17,6 +17,7 @@ from memorybase.memories.models import Review
 from memorybase.transfer.importing import PREVIEW, Options, start_import
 from tests.agent import ok
 from tests.dashboard.visitor import Visitor, url
+from tests.privacy.traces import finish
 
 PUBLIC = {"login", "logout", "setup"}
 PRIVATE = [route for route in urlpatterns if route.name not in PUBLIC]
@@ -67,6 +68,12 @@ def paths(owner, make_base, make_agent, api):
     ids = {"base_id": base.id, "memory_id": memory["id"], "job_id": job.id, "account_id": owner.id}
     ids["key_id"] = ApiKey.objects.get(base=base).id
     ids |= {"review_id": review.id, "session_id": "chat", "profile_id": base.agents.get().id}
+    ids["retrieval_id"] = ok(api.post(f"bases/{base.id}/search/", {"query": MARKUP, "user_id": MARKUP}))[
+        "retrieval_id"
+    ]
+    feedback = {"retrieval_id": ids["retrieval_id"], "helpful": False, "expected": [MARKUP]}
+    ids["question_id"] = ok(api.post(f"bases/{base.id}/feedback/", feedback))["question"]
+    ids["evaluation_id"] = finish(api, api.post(f"bases/{base.id}/evaluate/", {}))["id"]
     preview = start_import(
         Caller(owner.id), base, [json.dumps([MARKUP, 7]).encode()], Options(), kind=PREVIEW
     )
@@ -74,9 +81,10 @@ def paths(owner, make_base, make_agent, api):
 
     def path_of(route):
         given = ids | ({"job_id": preview.id} if route.name in ("preview", "rejected") else {})
-        return reverse(
-            f"dashboard:{route.name}", kwargs={name: given[name] for name in route.pattern.converters}
-        )
+        query = {"all": "true", "tag": MARKUP} if route.name.endswith("-many") else {}
+        query |= {"limit": 1, "threshold": 0} if route.name == "apply-run" else {}
+        named = {name: given[name] for name in route.pattern.converters}
+        return reverse(f"dashboard:{route.name}", kwargs=named, query=query)
 
     return {route: path_of(route) for route in PRIVATE}
 
@@ -135,6 +143,7 @@ def test_markup_is_shown_as_text_everywhere(paths, visitor):
             escaped |= {route.name} if "&lt;img src=x onerror=owned&gt;" in response.text else set()
     assert escaped >= {"home", "base", "search", "history", "edit-memory", "keys", "job", "preview"}
     assert escaped >= {"review", "captures", "trial", "sessions", "session", "prompt", "agents", "edit-agent"}
+    assert escaped >= {"insight", "base-insight", "misses", "add-missing", "questions", "scopes", "compare"}
 
 
 def test_markup_in_a_captures_result_is_shown_as_text(visitor, facts_base, run_capture):

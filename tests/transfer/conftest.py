@@ -52,6 +52,8 @@ def full(api, make_base, run_capture):  # noqa: F811
     base.memories.filter(id=old.id).update(strategy=base.strategies.last())
     for user in ("ada", "bob"):
         _fill_session(api, f"{path}sessions/of-{user}/", user)
+    asked = {"query": "How old am I?", "memory_ids": [str(new.id)], "expected": ["31"], "all_users": True}
+    ok(api.post(f"{path}questions/", asked))
     api.search(base, "tea")
     return base
 

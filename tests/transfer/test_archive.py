@@ -28,6 +28,8 @@ LEFT_OUT = {
     "memories.Mark": "Digests made with the base's id, which the next capture makes again.",
     "memories.TokenUsage": "What this server spent.",
     "metrics.RecallMetrics": "This server's traffic.",
+    "insight.Evaluation": "Work that was done on this server.",
+    "metrics.ScoreTotals": "This server's traffic.",
     "metrics.SearchTotals": "This server's traffic.",
     "metrics.Retrieval": "This server's traffic.",
     "retrieval.IndexedWindow": "An index, which the new base builds if it needs one.",

@@ -86,3 +86,13 @@ def segments(shares: dict[str, float] | None) -> list[Segment]:
         start = bar[-1].start + bar[-1].width if bar else 0
         bar.append(Segment(name, _SIGNALS.get(name, _GREY), start, 100 * share / sum(adding.values())))
     return bar
+
+
+@register.filter
+def percent(rate: float | None) -> str:
+    return "–" if rate is None else f"{round(rate, 1):g}%"
+
+
+@register.filter
+def named(key: str, names: dict[str, str]) -> str:
+    return names[key]

@@ -2,6 +2,7 @@
 
 from django import template
 
+from memorybase import limits
 from memorybase.bases.models import Memory
 from strategies.models import StrategyType
 
@@ -14,6 +15,14 @@ _WRITERS = {
     "mem0": "Taken from mem0’s service",
     "mcp": "Saved through MCP",
     "demo": "A sample",
+}
+_SKIPPED = {
+    "too_many_tags": f"It would have more than {limits.TAGS} tags.",
+    "key_in_use": "Another memory of that scope has its key.",
+    "duplicate": "The same memory is there already.",
+    "id_in_use": "That base has a memory with its id.",
+    "sensitive_data": "That base blocks confidential text.",
+    "edited_meanwhile": "It was edited just then. Move it again.",
 }
 
 
@@ -33,3 +42,8 @@ def successor(memory: Memory) -> Memory | None:
     if memory.superseded_by is None:
         return None
     return Memory.objects.filter(base_id=memory.base_id, id=memory.superseded_by).first()
+
+
+@register.filter
+def why_skipped(code: str) -> str:
+    return _SKIPPED[code]

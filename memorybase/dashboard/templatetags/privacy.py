@@ -31,6 +31,7 @@ _HOLDINGS = {
     "messages": ("message", "messages"),
     "working_memory": ("entry of working memory", "entries of working memory"),
     "queries": ("logged query", "logged queries"),
+    "questions": ("test question", "test questions"),
     "jobs": ("capture job", "capture jobs"),
     "replies": ("answer kept for a retry", "answers kept for retries"),
     "hosted_copies": ("copy on mem0’s service", "copies on mem0’s service"),

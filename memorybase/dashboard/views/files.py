@@ -7,11 +7,9 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
 
 from memorybase.access.caller import Caller, one
-from memorybase.bases.models import MemoryBase
 from memorybase.dashboard.door import action, dialog, page, posted
 from memorybase.dashboard.forms.imports import ImportForm, PreviewForm
-from memorybase.dashboard.forms.memories import FilterForm
-from memorybase.errors import Invalid
+from memorybase.dashboard.forms.selections import Ticked
 from memorybase.inputs import Id, Input, parse
 from memorybase.jobs.models import Job
 from memorybase.memories.bases import with_counts
@@ -82,23 +80,15 @@ def _choice(request: HttpRequest) -> _Choice:
     return parse(_Choice, given, from_text=True)
 
 
-def _filters(request: HttpRequest, base: MemoryBase) -> ExportFilters:
-    """The filter of the base's list, which selects what the list shows."""
-    form = FilterForm(request.GET, base)
-    if not form.is_valid():
-        raise Invalid({name: [str(fault) for fault in faults] for name, faults in form.errors.items()})
-    return ExportFilters(**dict(form.filters()))
-
-
 @page
 def choose_export(request: HttpRequest, caller: Caller) -> HttpResponse:
     choice = _choice(request)
     context: dict[str, Any] = {"formats": _FORMATS, "chosen": choice.base}
     if choice.base and choice.filtered:
         base = caller.base(choice.base)
-        matching = caller.memories(base).filter(_filters(request, base).condition(base.id))
-        given = {name: request.GET[name] for name in FilterForm.base_fields if request.GET.get(name)}
-        context |= {"base": base, "matching": matching.count(), "filters": given}
+        ticked = Ticked.read(request.GET, base)
+        given = {name: value for name, value in ticked.given.items() if name != "all"}
+        context |= {"base": base, "matching": ticked.memories.count(), "filters": given}
     else:
         context["bases"] = with_counts(caller.bases()).order_by("name")
     return render(request, "dialogs/export.html", context)
@@ -108,7 +98,7 @@ def choose_export(request: HttpRequest, caller: Caller) -> HttpResponse:
 def export(request: HttpRequest, caller: Caller) -> StreamingHttpResponse:
     choice = _choice(request)
     base = caller.base(choice.base) if choice.base else None
-    filters = _filters(request, base) if base and choice.filtered else ExportFilters()
+    filters = Ticked.read(request.GET, base).to_export() if base and choice.filtered else ExportFilters()
     return Export(caller, base, choice.format, filters).download()
 
 

@@ -6,13 +6,16 @@ from django.urls import reverse
 
 from memorybase.access.caller import Caller
 from memorybase.dashboard.door import action, done, page
-from memorybase.memories import retrying
+from memorybase.insight import evaluating
+from memorybase.memories import bulk, retrying
 from memorybase.memories.bases import PROTECT
 from memorybase.transfer import importing, undoing
 from memorybase.upkeep import erasure, running
 
 # These take text away, where the other kinds store it.
 _TITLES = {PROTECT: "Protection", running.KIND: "Upkeep", erasure.KIND: "Erasure"}
+# These are started from the page that shows what they did.
+_IN_PLACE = {evaluating.KIND: "Test run", bulk.KIND: "Change"}
 
 
 @page
@@ -21,7 +24,7 @@ def detail(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
     if job.kind == importing.PREVIEW:
         return redirect("dashboard:preview", job.id)
     context = {"job": job, "title": _TITLES.get(job.kind), "undoable": undoing.why_not(job) is None}
-    return render(request, "dialogs/job.html", context)
+    return render(request, "dialogs/job.html", context | {"in_place": _IN_PLACE.get(job.kind)})
 
 
 @action

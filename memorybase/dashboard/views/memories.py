@@ -11,6 +11,7 @@ from memorybase.dashboard.door import action, dialog, done, page, posted
 from memorybase.dashboard.forms.memories import AddForm, EditForm, SearchForm
 from memorybase.dashboard.views.bases import page_of
 from memorybase.inputs import parse
+from memorybase.memories import differences
 from memorybase.memories import edit as editing
 from memorybase.memories.remember import remember
 from memorybase.memories.search import search
@@ -61,6 +62,25 @@ def history(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID
     memory = caller.memory(base, memory_id)
     versions = Paginator(editing.history(memory)[::-1], _VERSIONS_SHOWN).get_page(request.GET.get("page"))
     return render(request, "dialogs/history.html", {"base": base, "memory": memory, "versions": versions})
+
+
+@page
+def compare(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    memory = caller.memory(base, memory_id)
+    given = {name: request.GET[name] for name in differences.Versions.model_fields if name in request.GET}
+    old, new = differences.pair(memory, parse(differences.Versions, given, from_text=True))
+    context = {
+        "base": base,
+        "memory": memory,
+        "old": old,
+        "new": new,
+        "both": [old],
+        "numbers": [*memory.versions.order_by("version").values_list("version", flat=True), memory.version],
+        "stretches": differences.stretches(old.content, new.content),
+        "fields": differences.changed_fields(old, new),
+    }
+    return render(request, "dialogs/compare.html", context)
 
 
 @action

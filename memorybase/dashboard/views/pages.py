@@ -13,6 +13,7 @@ from memorybase.bases import counts
 from memorybase.bases.models import MemoryBase, State
 from memorybase.dashboard import status
 from memorybase.dashboard.door import page
+from memorybase.dashboard.forms.finder import FinderForm
 from memorybase.dashboard.forms.memories import FilterForm, SearchForm
 from memorybase.dashboard.paging import paged
 from memorybase.dashboard.snippets import KEY_VARIABLE, examples
@@ -22,8 +23,9 @@ from memorybase.dashboard.snippets import KEY_VARIABLE, examples
 def home(request: HttpRequest, caller: Caller) -> HttpResponse:
     context = status.of_account(caller)
     failures = dict(status.failed_captures(caller).values_list("base").annotate(Count("id")))
-    cards = [(base, failures.get(base.id)) for base in context["bases"]]
-    return render(request, "home/page.html", context | {"cards": cards})
+    finder = FinderForm(request.GET)
+    cards = [(base, failures.get(base.id)) for base in finder.applied_to(context["bases"])]
+    return render(request, "home/page.html", context | {"cards": cards, "finder": finder})
 
 
 @page

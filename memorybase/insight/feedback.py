@@ -1,0 +1,61 @@
+"""What an agent, or the base's owner, says of a search that was made."""
+
+from typing import Self
+from uuid import UUID
+
+from pydantic import Field, model_validator
+
+from memorybase import commits
+from memorybase.access import audit
+from memorybase.access.actions import Action
+from memorybase.access.caller import Caller, one
+from memorybase.bases import changes
+from memorybase.bases.digests import wording_mark
+from memorybase.bases.models import MemoryBase
+from memorybase.errors import Invalid
+from memorybase.inputs import Id
+from memorybase.insight import questions
+from memorybase.insight.misses import asked_again
+from memorybase.insight.models import Question
+from memorybase.memories.models import LoggedQuery
+
+
+class Feedback(questions.Expecting):
+    """With `memory_ids` or `expected`, the search becomes a test question."""
+
+    retrieval_id: Id
+    helpful: bool | None = Field(None, description="False lists the search as a miss, and true takes it off.")
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.helpful is None and not (self.memory_ids or self.expected):
+            raise Invalid.field("helpful", "Say whether it was helpful, or give memory_ids or expected.")
+        return self
+
+
+def logged(caller: Caller, base: MemoryBase, retrieval_id: UUID) -> LoggedQuery:
+    return one(base.queries.filter(**caller.scope), "search in the log", retrieval_id=retrieval_id)
+
+
+def keep(base: MemoryBase, query: LoggedQuery, expecting: questions.Expecting) -> questions.Saved:
+    """As a test question, in the scope that it had."""
+    asked = asked_again(query).model_dump(include={"query", "user_id", "agent_id", "all_users"})
+    request = questions.QuestionRequest(**asked, memory_ids=expecting.memory_ids, expected=expecting.expected)
+    return questions.save(base, request)
+
+
+@commits.atomic()
+def give(caller: Caller, base: MemoryBase, feedback: Feedback) -> Question | None:
+    """The recall rate stays as it is: it says what the scores said."""
+    # Under the lock, so that an erasure finds either the logged query or the question made of it.
+    base = changes.lock(base)
+    query = logged(caller, base, feedback.retrieval_id)
+    seen = caller.memories(base).seen_by(query.user_id, query.agent_id, all_users=bool(query.all_users))
+    known = set(seen.filter(id__in=feedback.memory_ids).values_list("id", flat=True))
+    if unknown := [memory_id for memory_id in feedback.memory_ids if memory_id not in known]:
+        raise Invalid.field("memory_ids", f"The search's scope has no memory {unknown[0]}.")
+    if feedback.helpful is not None:
+        query.miss = None if feedback.helpful else wording_mark(base.id, query.text)
+        query.save(update_fields=["miss"])
+    audit.record(Action.SEARCH_FEEDBACK, base, targets=[query.retrieval_id], scopes=[query])
+    return keep(base, query, feedback).question if feedback.memory_ids or feedback.expected else None

@@ -1,0 +1,58 @@
+import uuid
+
+from django.db import models
+
+from memorybase import limits
+from memorybase.bases.models import MemoryBase
+from memorybase.privacy.fields import UserJSONField, UserTextField
+from memorybase.privacy.guarded import Guarded
+
+
+class Question(Guarded):
+    """A query, with the memories that it should bring back."""
+
+    row = models.BigAutoField(primary_key=True)
+    id = models.UUIDField(default=uuid.uuid4, help_text="Unique within a base, so an import can keep it.")
+    base = models.ForeignKey(MemoryBase, models.CASCADE, related_name="questions", db_index=False)
+    user_id = models.CharField(max_length=limits.LABEL, null=True)
+    agent_id = models.CharField(max_length=limits.LABEL, null=True)
+    all_users = models.BooleanField(default=False)
+    memory_ids = models.JSONField(
+        default=list, help_text="No foreign keys: a lost memory must fail the test."
+    )
+    created_at = models.DateTimeField(auto_now_add=True)
+    query = UserTextField()
+    expected = UserJSONField(default=list, help_text="Texts, each of which some result must contain.")
+
+    # It may be a logged query, and quote pieces of sealed memories.
+    always_sealed = True
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["base", "id"], name="question_id_in_base")]
+
+    @property
+    def expectations(self) -> int:
+        return len(self.memory_ids) + len(self.expected)
+
+
+class Evaluation(models.Model):
+    """One run of a base's test questions. It holds numbers and ids."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    base = models.ForeignKey(MemoryBase, models.CASCADE, related_name="evaluations")
+    limit = models.PositiveIntegerField()
+    threshold = models.FloatField()
+    rerank = models.BooleanField()
+    trial = models.BooleanField(help_text="Its limit or threshold was given, in place of the base's.")
+    embedding = models.CharField(max_length=64)
+    questions = models.PositiveIntegerField()
+    unanswered = models.PositiveIntegerField(
+        help_text="Questions that expect nothing yet, and were left out."
+    )
+    degraded = models.PositiveIntegerField(help_text="Questions that a hosted base's local copy answered.")
+    recall = models.FloatField()
+    mrr = models.FloatField()
+    mean_results = models.FloatField()
+    alternatives = models.JSONField(help_text="The same figures at other limits and thresholds.")
+    outcomes = models.JSONField(help_text="How each question did.")
+    created_at = models.DateTimeField(auto_now_add=True)

@@ -1,0 +1,94 @@
+import json
+import sys
+from argparse import ArgumentParser
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from django.utils import timezone
+from pydantic import Field
+
+from memorybase import limits
+from memorybase.bases.models import MemoryBase
+from memorybase.errors import Problem
+from memorybase.inputs import Input, Share, parse
+from memorybase.insight import evaluating, question_files, questions
+from memorybase.insight.models import Evaluation, Question
+from memorybase.insight.shapes import describe_evaluation
+from memorybase.site import database
+from memorybase.site.management.arguments import BASE_HELP, find_base
+from memorybase.site.management.base import MemorybaseCommand
+
+_UNDER_THE_BAR = 3
+
+
+class _Bars(Input):
+    min_recall: Annotated[float, Field(ge=0, le=100)] = 0
+    min_mrr: Share = 0
+
+
+def _given(kind: type[Input], options: dict[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name in kind.model_fields if options[name] is not None}
+
+
+def _from_file(base: MemoryBase, path: Path) -> list[Question]:
+    try:
+        with path.open("rb") as file:
+            read = question_files.read(base, iter(partial(file.read, limits.MIB), b""))
+    except OSError as error:
+        raise Problem(f"Cannot read {path} ({error.strerror}).") from error
+    return [saved.question for saved in questions.merged(read) if saved.created]
+
+
+class Command(MemorybaseCommand):
+    help = (
+        "Run a base's test questions, and give recall@k and MRR. "
+        f"It exits with {_UNDER_THE_BAR} if a figure is under its bar, and with 1 if it could not run."
+    )
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("base", metavar="BASE", help=BASE_HELP)
+        parser.add_argument("--min-recall", metavar="PERCENT", help="the bar for recall@k, from 0 to 100")
+        parser.add_argument("--min-mrr", metavar="FIGURE", help="the bar for MRR, from 0 to 1")
+        parser.add_argument("--limit", metavar="K", help="in place of the base's max_memories")
+        parser.add_argument("--threshold", metavar="SCORE", help="in place of its similarity_threshold")
+        parser.add_argument("--rerank", action="store_true", help="search with the reranker")
+        parser.add_argument(
+            "--questions",
+            metavar="FILE",
+            type=Path,
+            help="ask these in place of the base's, and store nothing",
+        )
+        parser.add_argument("--json", action="store_true", help="print the run as JSON")
+
+    def handle(self, **options: Any) -> None:
+        bars = parse(_Bars, _given(_Bars, options), from_text=True)
+        trial = parse(evaluating.Trial, _given(evaluating.Trial, options), from_text=True)
+        database.migrate()
+        base, file = find_base(options["base"]), options["questions"]
+        asked = _from_file(base, file) if file else list(base.questions.order_by("row"))
+        run = evaluating.evaluate(base, asked, trial, lambda done, total: None)
+        run.created_at = timezone.now()
+        if not file:
+            evaluating.keep(run)
+        self._report(run, asked, as_json=options["json"])
+        figures = {f"recall@{run.limit}": (run.recall, bars.min_recall), "MRR": (run.mrr, bars.min_mrr)}
+        under = [f"{name} is {got:g}, under {bar:g}." for name, (got, bar) in figures.items() if got < bar]
+        if under:
+            self.note(" ".join(under))
+            sys.exit(_UNDER_THE_BAR)
+
+    def _report(self, run: Evaluation, asked: list[Question], *, as_json: bool) -> None:
+        """Questions go by their number, since a CI's log is no place for users' text."""
+        if as_json:
+            self.say(json.dumps({**describe_evaluation(run), "outcomes": run.outcomes}))
+            return
+        numbers = {str(question.id): number for number, question in enumerate(asked, start=1)}
+        for each in run.outcomes:
+            if each["found"] < each["expected"]:
+                self.say(f"Question {numbers[each['question']]}: {each['found']} of {each['expected']} found")
+        self.say(f"recall@{run.limit}: {run.recall:g}%\nMRR: {run.mrr:g}\nquestions: {run.questions}")
+        if run.unanswered:
+            self.note(f"Left out, since they expect nothing yet: {run.unanswered}.")
+        if run.degraded:
+            self.note(f"Answered by the local copy, since mem0's service did not answer: {run.degraded}.")

@@ -1,0 +1,38 @@
+"""Recall@k and the mean reciprocal rank, of questions whose right answers are known."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+from statistics import fmean
+
+from typing_extensions import TypedDict
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of one question. `rank` is the place of the first right result, from 1."""
+
+    expected: int
+    found: int
+    rank: int | None
+    returned: int
+
+
+class Marks(TypedDict):
+    recall: float
+    mrr: float
+    mean_results: float
+
+
+def outcome(expected: int, results: Sequence[Set[int]]) -> Outcome:
+    """Each result is given as the numbers of the expectations that it meets."""
+    rank = next((place for place, met in enumerate(results, start=1) if met), None)
+    return Outcome(expected, len(set().union(*results)), rank, len(results))
+
+
+def marks(outcomes: Sequence[Outcome]) -> Marks:
+    """Every question weighs the same, however many memories it expects. Recall is a percentage."""
+    return {
+        "recall": round(100 * fmean(each.found / each.expected for each in outcomes), 2),
+        "mrr": round(fmean(1 / each.rank if each.rank else 0 for each in outcomes), 4),
+        "mean_results": round(fmean(each.returned for each in outcomes), 2),
+    }

@@ -1,0 +1,55 @@
+// What the charts share: the page's colours, and their axes.
+export const colour = (name, alpha = "") => () => getComputedStyle(document.documentElement).getPropertyValue(name).trim() + alpha;
+
+Chart.defaults.font.family = colour("--sans")();
+Chart.defaults.font.size = 11;
+
+export const line = (tone) => ({
+  data: [],
+  // A point with no attempts is null, and stays a gap.
+  spanGaps: false,
+  pointRadius: 3,
+  pointHoverRadius: 5,
+  clip: false,
+  fill: true,
+  cubicInterpolationMode: "monotone",
+  borderWidth: 2,
+  borderColor: colour(tone),
+  pointBackgroundColor: colour(tone),
+  backgroundColor: colour(tone, "1c"),
+});
+
+export const PERCENT = { max: 100, ticks: { stepSize: 50, callback: (rate) => `${rate}%` } };
+
+export const describeRate = (point) => `${point.recall_rate}%: ${point.successful_retrievals} of ${point.total_retrievals} searches`;
+
+export function draw(id, type, datasets, { y = {}, tooltip = {} } = {}) {
+  const muted = colour("--muted");
+  const axis = { stacked: type === "bar", border: { display: false } };
+  const chart = new Chart(id, {
+    type,
+    data: { datasets },
+    options: {
+      animation: false,
+      maintainAspectRatio: false,
+      interaction: { mode: "index", intersect: false },
+      layout: { padding: { top: 4, right: 6 } },
+      plugins: {
+        legend: { display: false },
+        tooltip: { displayColors: datasets.length > 1, filter: ({ raw }) => raw !== null, callbacks: tooltip },
+      },
+      scales: {
+        x: { ...axis, grid: { display: false }, ticks: { color: muted, maxRotation: 0, maxTicksLimit: 4 } },
+        y: {
+          ...axis,
+          ...y,
+          min: 0,
+          grid: { color: colour("--line"), drawTicks: false },
+          ticks: { color: muted, padding: 8, precision: 0, maxTicksLimit: 4, ...y.ticks },
+        },
+      },
+    },
+  });
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => chart.update());
+  return chart;
+}

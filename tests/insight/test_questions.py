@@ -1,0 +1,202 @@
+import json
+from io import StringIO
+
+import pytest
+from django.core.management import call_command
+
+from memorybase import limits
+from metrics.evaluation import marks, outcome
+from tests.agent import ok
+from tests.privacy.traces import CARD, finish
+
+ROWS = [
+    ["query", "expected", "user_id"],
+    ["Où habite Zoé, déjà ?", "Lisbonne", "ada"],
+    ["Any pets?", 'A "cat"', ""],
+]
+OBJECTS = [{name: cell or None for name, cell in zip(ROWS[0], row, strict=True)} for row in ROWS[1:]]
+
+
+def table(separator, ending="\r\n"):
+    return ending.join(separator.join('"{}"'.format(cell.replace('"', '""')) for cell in row) for row in ROWS)
+
+
+@pytest.fixture
+def route(base):
+    return f"bases/{base.id}/questions/"
+
+
+@pytest.fixture
+def asked(api, route, stocked):
+    """One that is found first, one that is found half, one that is not found, and one with no answer."""
+    for query, expecting in {
+        "Where does Ada live?": {"memory_ids": [stocked[1]]},
+        "Does Ada have allergies?": {"expected": ["PEANUTS", "shellfish"]},
+        "Which car does Ada drive?": {"expected": ["Volvo"]},
+        "When is her birthday?": {},
+    }.items():
+        ok(api.post(route, {"query": query, "user_id": "ada", **expecting}))
+
+
+def evaluate(api, base, **trial):
+    return finish(api, api.post(f"bases/{base.id}/evaluate/", trial))
+
+
+def test_recall_and_mrr_are_means_over_the_questions():
+    outcomes = [outcome(2, [set(), {0}, {0}]), outcome(1, [{0}]), outcome(1, [])]
+
+    assert marks(outcomes) == {"recall": 50, "mrr": 0.5, "mean_results": 1.33}
+
+
+def test_a_question_is_added_extended_edited_and_deleted(api, route, stocked):
+    first = api.post(route, {"query": "Where does Ada live?", "user_id": "ada", "expected": ["Lisbon"]})
+    again = api.post(route, {"query": "where does ada live", "user_id": "ada", "memory_ids": stocked[1:2]})
+    other = api.post(route, {"query": "Where does Ada live?", "all_users": True})
+    one = f"{route}{first.json()['id']}/"
+
+    assert [response.status_code for response in (first, again, other)] == [201, 200, 201]
+    assert api.patch(one, {"user_id": None, "all_users": True}).json()["code"] == "question_exists"
+    edited = ok(api.patch(one, {"expected": []}))
+    assert (edited["query"], edited["expected"], edited["memory_ids"]) == (
+        "Where does Ada live?",
+        [],
+        stocked[1:2],
+    )
+    assert (api.delete(one).status_code, ok(api.get(route))["count"]) == (204, 1)
+
+
+def test_a_wrong_question_is_refused(api, route, make_base, monkeypatch):
+    stranger = api.remember(blocking := make_base("Other", sensitive_data="block"), "Elsewhere")["id"]
+    monkeypatch.setattr(limits, "QUESTIONS", 1)
+    ok(api.post(route, {"query": "First"}))
+
+    assert "memory_ids" in api.post(route, {"query": "First", "memory_ids": [stranger]}).json()["fields"]
+    assert (
+        "all_users"
+        in api.post(route, {"query": "Who?", "user_id": "ada", "all_users": True}).json()["fields"]
+    )
+    assert api.post(route, {"query": "Second"}).json()["code"] == "too_many_questions"
+    assert api.post(f"bases/{blocking.id}/questions/", {"query": CARD}).status_code == 422
+    assert api.post(f"bases/{blocking.id}/evaluate/", {}).json()["code"] == "no_questions"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        json.dumps(OBJECTS, indent=2).encode(),
+        json.dumps({"questions": OBJECTS}, ensure_ascii=False).encode("utf-8-sig"),
+        "\n".join(map(json.dumps, OBJECTS)).encode(),
+        table(",").encode(),
+        f"sep=;\r\n{table(';')}\r\n;;\r\n".encode("cp1252"),
+        table("\t").encode("utf-16"),
+        f"Our tests\r\r{table(',', chr(13))}".replace('"query"', " Question").encode(),
+    ],
+    ids=["json", "wrapped", "lines", "csv", "excel", "utf-16", "titled"],
+)
+def test_a_file_is_read_however_it_was_saved_and_only_once(api, route, data):
+    counts = [ok(api.upload(f"{route}import/", data)) for _ in range(2)]
+
+    stored = [(q["query"], q["expected"], q["user_id"]) for q in ok(api.get(route))["results"]]
+    assert stored == [(query, [expected], user or None) for query, expected, user in ROWS[1:]]
+    assert [(each["imported"], each["duplicates"]) for each in counts] == [(2, 0), (0, 2)]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "no questions"),
+        (b"name,age\nAda,30", "no column of queries"),
+        (b"query,expected\nFine,Yes\n,Nothing", "row 3, query"),
+        (b"query,expected\nTea, or coffee?,Tea", "Row 2 has more cells"),
+        (b'query\n"Never closed', "quotes"),
+        (b'[{"query": "Fine"}, {"query": "Odd", "expect": "x"}]', "question 2, expect"),
+        (b'[{"query": "Cut', "not valid JSON"),
+        (b"PK\x03\x04", "workbook"),
+    ],
+)
+def test_a_bad_file_names_its_fault_and_stores_nothing(api, base, route, data, cause):
+    response = api.upload(f"{route}import/", data)
+
+    assert (response.status_code, cause in response.json()["detail"], base.questions.count()) == (
+        400,
+        True,
+        0,
+    )
+
+
+def test_the_list_can_be_imported_into_another_base(api, route, asked, make_base):
+    other = f"bases/{make_base('Other').id}/questions/"
+
+    assert ok(api.upload(f"{other}import/", api.get(route).content))["imported"] == 4
+
+
+def test_a_run_gives_its_figures_beside_earlier_runs_and_leaves_no_trace(api, base, asked):
+    first = evaluate(api, base)
+    api.remember(base, "Ada drives a Volvo", user_id="ada")
+    second = evaluate(api, base)
+
+    assert [first[name] for name in ("recall", "mrr", "limit", "questions", "unanswered")] == [
+        50,
+        0.6667,
+        10,
+        3,
+        1,
+    ]
+    assert (second["recall"], second["mrr"]) == (83.33, 1)
+    assert ok(api.get(f"bases/{base.id}/evaluations/"))["results"] == [second, first]
+    outcomes = ok(api.get(f"bases/{base.id}/evaluations/{first['id']}/"))["outcomes"]
+    assert [(each["found"], each["expected"], each["rank"]) for each in outcomes] == [
+        (1, 1, 1),
+        (1, 2, 1),
+        (0, 1, None),
+    ]
+    assert (ok(api.get("recall/"))["total_retrievals"], base.memories.filter(recall_count__gt=0).count()) == (
+        0,
+        0,
+    )
+
+
+def test_other_settings_do_what_the_run_said_they_would(api, facts_base, capture):
+    capture(facts_base, "I live in Lisbon.", "I work at the harbour.", "I have two cats.", user_id="ada")
+    wanted = {"query": "Where do I live?", "user_id": "ada", "expected": ["Lisbon", "harbour", "cats"]}
+    ok(api.post(f"bases/{facts_base.id}/questions/", wanted))
+    foreseen = {
+        (each["limit"], each["threshold"]): each for each in evaluate(api, facts_base)["alternatives"]
+    }
+
+    assert [foreseen[pair]["recall"] for pair in ((1, 0), (3, 0), (3, 0.6))] == [33.33, 100, 33.33]
+    for limit, threshold in ((1, 0), (3, 0.6), (3, 0)):
+        tried = evaluate(api, facts_base, limit=limit, threshold=threshold)
+        ok(
+            api.post(
+                f"bases/{facts_base.id}/configure/",
+                {"max_memories": limit, "similarity_threshold": threshold},
+            )
+        )
+        applied = evaluate(api, facts_base)
+        for run in (tried, applied):
+            assert {name: run[name] for name in foreseen[limit, threshold]} == foreseen[limit, threshold]
+        assert (tried["trial"], applied["trial"]) == (True, False)
+
+
+def command(*arguments):
+    printed, status = StringIO(), 0
+    try:
+        call_command("evaluate", *arguments, stdout=printed, stderr=printed)
+    except SystemExit as ended:
+        status = ended.code
+    return status, printed.getvalue()
+
+
+def test_the_command_fails_under_its_bar(base, asked, tmp_path):
+    (file := tmp_path / "questions.csv").write_text(
+        "query,expected,user_id\nWhere does Ada live?,Lisbon,ada\n"
+    )
+
+    passed, failed = (command("Support", "--min-recall", bar) for bar in ("50", "50.1"))
+
+    assert (passed[0], failed[0], command("Support", "--min-mrr", "0.7")[0]) == (0, 3, 3)
+    assert "Question 3: 0 of 1 found" in passed[1] and "recall@10 is 50, under 50.1." in failed[1]
+    status, printed = command("Support", "--questions", file, "--min-recall", "100", "--json")
+    assert (status, json.loads(printed)["recall"]) == (0, 100)
+    assert (base.evaluations.count(), base.questions.count()) == (3, 4)
