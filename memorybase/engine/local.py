@@ -11,6 +11,7 @@ from operator import attrgetter
 from django.db.models import QuerySet
 
 from memorybase.bases.models import Memory, MemoryBase
+from memorybase.batching import batches
 from memorybase.engine import catalogue
 from memorybase.engine.assembly import assemble
 from memorybase.engine.providers import OURS, Embedder, Store
@@ -37,7 +38,7 @@ class LocalEngine:
         """The vectors of each text. Nothing is stored until the caller commits them."""
         if len(texts) <= _CHUNK:
             return self._add(profile, texts)
-        chunks = [texts[start : start + _CHUNK] for start in range(0, len(texts), _CHUNK)]
+        chunks = batches(texts, _CHUNK)
         # A pool for each call, so that a long import never has a short batch waiting behind it.
         with ThreadPoolExecutor(_EMBEDDING_THREADS, "embedding") as pool:
             return [vectors for chunk in pool.map(partial(self._add, profile), chunks) for vectors in chunk]
@@ -61,8 +62,8 @@ class LocalEngine:
         rows = array(
             "q", memories.filter(base=self.base).order_by("row").values_list("row", flat=True).iterator()
         )
-        for start in range(0, len(rows), _EXPORT_PAGE):
-            yield from self._page(rows[start : start + _EXPORT_PAGE])
+        for page in batches(rows, _EXPORT_PAGE):
+            yield from self._page(page)
 
     def _page(self, rows: Sequence[int]) -> list[Memory]:
         store = Store(page=lambda count: sorted(fetch(Memory, "row", *rows), key=attrgetter("row")))

@@ -14,10 +14,10 @@ from memorybase.access.caller import one
 from memorybase.bases import changes
 from memorybase.bases.digests import wording
 from memorybase.bases.models import MemoryBase
+from memorybase.batching import batches
 from memorybase.errors import Conflict, Invalid
 from memorybase.inputs import Id, Input, Scoped, filled, parse, require_one_way_to_name_users
 from memorybase.insight.models import Question
-from memorybase.memories.capture.marks import batches
 from memorybase.memories.search import QueryText
 from memorybase.privacy.policy import require_same, screen
 

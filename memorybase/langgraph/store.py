@@ -24,6 +24,7 @@ from langgraph.store.base import (
 )
 
 from memorybase import limits
+from memorybase.batching import batches
 from memorybase.langgraph import items, matching, values
 from memorybase.langgraph.items import Kept, Namespace
 from memorybase.langgraph.rest import Json, Rest, StoreError
@@ -81,8 +82,8 @@ class MemorybaseStore(BaseStore):
         puts = {(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}.values()
         drafts = [self._draft(op) for op in puts if op.value is not None]
         results = [None if isinstance(op, PutOp) else self._read(op) for op in ops]
-        for start in range(0, len(drafts), _PUTS_AT_ONCE):
-            self._rest.call("POST", "memories/", {"memories": drafts[start : start + _PUTS_AT_ONCE]})
+        for batch in batches(drafts, _PUTS_AT_ONCE):
+            self._rest.call("POST", "memories/", {"memories": batch})
         for op in puts:
             if op.value is None:
                 self._delete(op)

@@ -13,6 +13,7 @@ from memorybase.access.actions import Action
 from memorybase.access.caller import Caller
 from memorybase.bases.filters import ListFilters
 from memorybase.bases.models import Memory, MemoryBase, State
+from memorybase.batching import batches
 from memorybase.errors import Conflict, Invalid
 from memorybase.inputs import Id, Input, Tags, parse
 from memorybase.jobs import queue
@@ -123,8 +124,7 @@ def run_job(run: Run) -> None:
     rows = list(memories.filter(row__gt=reached["row"]).order_by("row").values_list("row", flat=True))
     outcomes, pace = Counter[str](reached["outcomes"]), Pace()
     total = outcomes.total() + len(rows)
-    for start in range(0, len(rows), _BATCH):
-        chunk = rows[start : start + _BATCH]
+    for chunk in batches(rows, _BATCH):
 
         def commit(more: Counter[str], last: int = chunk[-1]) -> None:
             outcomes.update(more)

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from memorybase.access import audit
 from memorybase.bases.models import Memory, MemoryBase, MemoryVersion, State
+from memorybase.batching import batches
 from memorybase.errors import Conflict, Invalid, NotFound
 from memorybase.inputs import Content, Input, parse
 from memorybase.memories.models import Decision, Review
@@ -139,7 +140,7 @@ def forget(base: MemoryBase, memory: Memory) -> None:
 def forget_all(base: MemoryBase, memories: QuerySet[Memory]) -> int:
     """Says how many there were. Up to a batch's worth go in one transaction, and more in several."""
     rows = list(memories.values_list("row", flat=True))
-    for start in range(0, len(rows), _DELETE_BATCH):
+    for batch in batches(rows, _DELETE_BATCH):
         with writing(base) as writer:
-            writer.delete(rows[start : start + _DELETE_BATCH])
+            writer.delete(batch)
     return len(rows)

@@ -13,6 +13,7 @@ from django.utils import timezone
 from memorybase.bases.erasures import Fence
 from memorybase.bases.models import Memory, MemoryBase, State
 from memorybase.bases.shapes import plain_source
+from memorybase.batching import batches
 from memorybase.engine.hosted import lease, mirrors, service
 from memorybase.engine.hosted.copies import LABEL_NAMES, LABELS, MARKER, STEP, Copy, user_of
 from memorybase.engine.hosted.failures import Failure, OtherProject
@@ -23,7 +24,6 @@ from memorybase.inputs import parse
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
 from memorybase.jobs.run import Run, handler
-from memorybase.memories.capture.marks import batches
 from memorybase.memories.edit import history
 from memorybase.memories.remember import Draft, build, put, with_same_keys
 from memorybase.memories.screening import screened_draft

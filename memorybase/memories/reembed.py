@@ -7,6 +7,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 
 from memorybase.bases import changes
 from memorybase.bases.models import Embedding, Memory, MemoryBase
+from memorybase.batching import batches
 from memorybase.engine import catalogue
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
@@ -105,8 +106,8 @@ def _switch(run: Run, base: MemoryBase, profile: str) -> bool:
 def _drop_other_vectors(run: Run, base: MemoryBase, profile: str) -> None:
     others = Embedding.objects.filter(memory__base=base).exclude(profile=profile)
     ids = list(others.values_list("id", flat=True))
-    for start in range(0, len(ids), _DELETE_BATCH):
+    for batch in batches(ids, _DELETE_BATCH):
         with transaction.atomic():
             # A change of profile cancels this job, and may need these vectors again.
             run.update()
-            Embedding.objects.filter(id__in=ids[start : start + _DELETE_BATCH]).delete()
+            Embedding.objects.filter(id__in=batch).delete()

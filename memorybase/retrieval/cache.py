@@ -5,7 +5,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from typing import Protocol
 from uuid import UUID
 
@@ -15,6 +14,7 @@ from django.db.models import QuerySet
 
 from memorybase.bases import changes
 from memorybase.bases.models import Change, Memory, MemoryBase, State
+from memorybase.batching import batches
 from memorybase.retrieval import stored
 from memorybase.retrieval.segment import Segment
 
@@ -86,13 +86,13 @@ class MemoryPart:
             )
             rows = list(set(log.values_list("row", flat=True)))
             segment.remove(rows)
-            for start in range(0, len(rows), _BATCH):
-                self._add(segment, memories.filter(row__in=rows[start : start + _BATCH]))
+            for batch in batches(rows, _BATCH):
+                self._add(segment, memories.filter(row__in=batch))
         segment.revision = revision
 
     def _add(self, segment: Segment, memories: QuerySet[Memory]) -> None:
         entries = stored.entries(stored.entry_rows(memories, self.profile).iterator(_BATCH))
-        while batch := list(islice(entries, _BATCH)):
+        for batch in batches(entries, _BATCH):
             segment.add(batch)
             self.require_room(segment)
 

@@ -15,6 +15,7 @@ from memorybase.access.models import AuditEntry
 from memorybase.bases import changes, erasures, scrubbing
 from memorybase.bases.digests import subjects_of
 from memorybase.bases.models import Memory, MemoryBase
+from memorybase.batching import batches
 from memorybase.engine.hosted import lease, mirrors, sender
 from memorybase.engine.hosted.failures import Failure
 from memorybase.engine.hosted.models import Link
@@ -25,7 +26,6 @@ from memorybase.jobs import queue
 from memorybase.jobs.models import Job
 from memorybase.jobs.run import Run, handler
 from memorybase.memories.bases import delete_base
-from memorybase.memories.capture.marks import batches
 from memorybase.memories.reconcile import reconcile
 from memorybase.memories.writer import writing
 from memorybase.retrieval.eviction import evict

@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 from memorybase.bases import changes, erasures, scrubbing
 from memorybase.bases.digests import wording_mark
 from memorybase.bases.models import Memory, MemoryBase, Versioned
+from memorybase.batching import batches
 from memorybase.jobs.run import Run, handler
 from memorybase.memories.bases import PROTECT
 from memorybase.memories.models import LoggedQuery
@@ -93,8 +94,8 @@ def protect(run: Run) -> None:
     tally, total = Counter(checked=0, sealed=0, unsealed=0, redacted=0), sum(rows.count() for rows in tables)
     for rows in tables:
         ids = list(rows.values_list("pk", flat=True))
-        for start in range(0, len(ids), _BATCH):
-            batch = rows.model._default_manager.filter(pk__in=ids[start : start + _BATCH])
+        for chunk in batches(ids, _BATCH):
+            batch = rows.model._default_manager.filter(pk__in=chunk)
             _protect(run, base, batch.prefetch_related(*filter(None, [rows.model.parent])), tally, total)
             pace.rest()
     with transaction.atomic():

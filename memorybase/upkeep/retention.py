@@ -9,8 +9,8 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from memorybase.bases.models import Memory, MemoryBase, State
+from memorybase.batching import batches
 from memorybase.jobs.models import Job
-from memorybase.memories.capture.marks import batches
 from memorybase.memories.pace import Pace
 from memorybase.memories.writer import Writer, writing
 from memorybase.privacy.guarded import guard

@@ -18,11 +18,11 @@ from memorybase.access.actions import Action
 from memorybase.access.models import AuditEntry
 from memorybase.bases import changes, scrubbing
 from memorybase.bases.models import Erasure, MemoryBase
+from memorybase.batching import batches
 from memorybase.errors import NotFound
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
 from memorybase.jobs.run import Interrupted, Run, handler, stopping
-from memorybase.memories.capture.marks import batches
 from memorybase.upkeep import retention, rules, schedule
 from memorybase.upkeep.models import Report
 

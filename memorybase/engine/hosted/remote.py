@@ -10,6 +10,7 @@ from itertools import count
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+from memorybase.batching import batches
 from memorybase.engine.hosted import mirrors, service, trouble
 from memorybase.engine.hosted.copies import MARKER, Copy, app_of
 from memorybase.engine.hosted.failures import Failure, Outage, Rejected
@@ -259,8 +260,7 @@ class Remote:
         def request(ids: Sequence[str], client: Any) -> object:
             return client.batch_delete([{"memory_id": remote_id} for remote_id in ids])
 
-        for start in range(0, len(remote_ids), _BATCH):
-            batch = remote_ids[start : start + _BATCH]
+        for batch in batches(remote_ids, _BATCH):
             try:
                 self._call("delete", partial(request, batch))
             except Rejected:

@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from memorybase import limits
 from memorybase.bases.models import Memory, MemoryBase, MemoryVersion, State, unexpired
+from memorybase.batching import batches
 from memorybase.jobs.models import Job
 from memorybase.memories import capture
 from memorybase.memories.search import SearchRequest
@@ -83,8 +84,8 @@ def of_memory(memory: Memory, request: SearchRequest) -> Trace:
 def _newest(rows: QuerySet[Any], most: int = _ROWS, by: str = "-pk") -> Iterator[Any]:
     # A job or a message can be megabytes long, and a cursor that is left open would hold a snapshot.
     ids = list(rows.order_by(by).values_list("pk", flat=True)[:most])
-    for start in range(0, len(ids), 50):
-        yield from rows.filter(pk__in=ids[start : start + 50]).order_by(by)
+    for batch in batches(ids, 50):
+        yield from rows.filter(pk__in=batch).order_by(by)
 
 
 def _out_of_search(base: MemoryBase, request: SearchRequest) -> Iterator[Trace]:

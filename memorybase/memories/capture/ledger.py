@@ -10,7 +10,8 @@ from uuid import UUID
 
 from memorybase.bases.digests import stamp
 from memorybase.bases.models import Memory, State, expires_sooner
-from memorybase.memories.capture.marks import MOST_RIVALS, Scope, batches, keys_of
+from memorybase.batching import batches
+from memorybase.memories.capture.marks import MOST_RIVALS, Scope, keys_of
 from memorybase.memories.models import Decision, Review
 from memorybase.memories.writer import Writer
 from strategies.statements.parting import text_of

@@ -9,8 +9,6 @@ import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import islice
-from typing import TypeVar
 
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q, QuerySet, Window
@@ -18,21 +16,13 @@ from django.db.models.functions import RowNumber
 
 from memorybase.bases import changes
 from memorybase.bases.models import Change, Memory, MemoryBase, MemoryType, State, unexpired
+from memorybase.batching import batches
 from memorybase.memories.models import Mark
 from strategies.statements.parting import statements
 from strategies.statements.shapes import EDITION, Statement
 
-T = TypeVar("T")
-
 # Thousands of memories may share a topic. Only the newest are weighed, which keeps a capture linear.
 MOST_RIVALS = 20
-_BATCH = 500
-
-
-def batches(items: Iterable[T]) -> Iterator[list[T]]:
-    rest = iter(items)
-    while batch := list(islice(rest, _BATCH)):
-        yield batch
 
 
 def keys_of(parts: Iterable[Statement]) -> set[str]:

@@ -3,7 +3,6 @@
 import base64
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from itertools import islice
 from typing import Any
 from uuid import UUID
 
@@ -11,6 +10,7 @@ from django.apps import apps
 from django.db import connection
 from django.db.models import AutoField, Field, Model
 
+from memorybase.batching import batches
 from memorybase.operations import schema
 
 Row = list[Any]
@@ -109,7 +109,7 @@ def write(model: type[Model], columns: Sequence[str], rows: Iterable[Row]) -> in
                     copy.write_row(row)
         else:
             insert = f'INSERT INTO "{table}" ({_listed(columns)}) VALUES ({", ".join(["%s"] * len(columns))})'
-            while batch := list(islice(stored, _BATCH)):
+            for batch in batches(stored, _BATCH):
                 cursor.executemany(insert, batch)
         cursor.execute(f'SELECT COUNT(*) FROM "{table}"')
         return int(cursor.fetchone()[0])

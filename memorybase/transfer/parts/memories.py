@@ -7,9 +7,9 @@ from django.db.models import QuerySet
 
 from memorybase.bases.models import Embedding, Memory, MemoryType
 from memorybase.bases.shapes import describe_memory
+from memorybase.batching import batches
 from memorybase.errors import Forbidden, Invalid
 from memorybase.inputs import parse
-from memorybase.memories.capture.marks import batches
 from memorybase.memories.screening import screened_draft
 from memorybase.memories.writer import Writer
 from memorybase.privacy.policy import cleaned

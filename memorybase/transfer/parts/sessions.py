@@ -15,9 +15,9 @@ from memorybase.access.caller import Caller
 from memorybase.access.models import Layer
 from memorybase.bases import changes
 from memorybase.bases.models import MemoryBase
+from memorybase.batching import batches
 from memorybase.errors import Invalid
 from memorybase.inputs import Input, JsonValue, Label, Scoped, Share, json_value, parse
-from memorybase.memories.capture.marks import batches
 from memorybase.memories.messages import MessageText
 from memorybase.memories.writer import Writer
 from memorybase.retrieval.cache import index

@@ -6,7 +6,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from itertools import islice
 from typing import Any
 from uuid import UUID
 
@@ -15,6 +14,7 @@ from django.db.models import F, Field, Model, Q, QuerySet
 from memorybase.access.caller import Caller
 from memorybase.bases.models import MemoryBase
 from memorybase.bases.shapes import iso
+from memorybase.batching import batches
 from memorybase.errors import Invalid
 from memorybase.inputs import Input, Scoped, parse
 from memorybase.memories.writer import Writer
@@ -106,7 +106,7 @@ class Table:
     def dump(self, selection: Selection) -> Iterator[Dumped]:
         rows = self.selected(selection).annotate(**{f"{link}_named": F(f"{link}__id") for link in self.links})
         in_order = rows.order_by(*rows.query.order_by or ["pk"]).iterator(_PAGE)
-        while batch := list(islice(in_order, _PAGE)):
+        for batch in batches(in_order, _PAGE):
             packed = self.vectors_of(batch, selection.base.active_embedding)
             for row in batch:
                 parents = {link: _plain(getattr(row, f"{link}_named")) for link in self.links}
