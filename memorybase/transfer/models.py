@@ -3,6 +3,7 @@ from typing import Any
 
 from django.db import models
 
+from memorybase.jobs.models import Job
 from memorybase.privacy.fields import UserTextField
 from memorybase.privacy.guarded import Guarded
 from memorybase.privacy.inspection import redacted_but_for_ids
@@ -28,10 +29,14 @@ class Rejections(Guarded):
     aside = ("lines",)
     always_sealed = True
 
+    @staticmethod
+    def as_line(row: object) -> str:
+        """A lone surrogate, which no database stores, becomes its JSON escape."""
+        return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n"
+
     def redacted(self, column: str, kinds: frozenset[Kind]) -> Any:
         rows = (redacted_but_for_ids(json.loads(line), kinds) for line in self.lines.split("\n") if line)
-        text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-        return text.encode(errors="backslashreplace").decode()
+        return "".join(map(self.as_line, rows))
 
 
 class Pulled(models.Model):
@@ -40,3 +45,5 @@ class Pulled(models.Model):
     base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="+")
     job = models.ForeignKey("jobs.Job", models.SET_NULL, null=True, related_name="+")
     memory_id = models.UUIDField(db_index=True)
+
+    JOB_STANDS = models.Q(job__state=Job.State.SUCCEEDED, job__undone_by=None)

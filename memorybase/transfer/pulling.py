@@ -28,7 +28,7 @@ _EVERY_ROW = {"OR": [{name: "*"} for name in ("user_id", "agent_id", "app_id", "
 
 def _deleted_since(job: Job, ids: set[UUID]) -> set[UUID]:
     """Those that an earlier pull brought, and that the base no longer has."""
-    standing = Q(job=None) | Q(job__state=Job.State.SUCCEEDED, job__undone_by=None)
+    standing = Q(job=None) | Pulled.JOB_STANDS
     earlier = Pulled.objects.filter(standing, base_id=job.base_id, memory_id__in=ids)
     kept = Memory.objects.filter(base_id=job.base_id, id__in=ids).values("id")
     return set(earlier.exclude(memory_id__in=kept).values_list("memory_id", flat=True))

@@ -25,10 +25,9 @@ def line_of(position: str, cause: str, raw: object) -> str:
     try:
         # NaN and Infinity become strings.
         row = json.loads(json.dumps(raw, default=str), parse_constant=str)
-        line = json.dumps({"position": position, "cause": cause, "row": row}, ensure_ascii=False)
+        return Rejections.as_line({"position": position, "cause": cause, "row": row})
     except (RecursionError, ValueError):
-        line = json.dumps({"position": position, "cause": cause, "row": None})
-    return line.encode(errors="backslashreplace").decode() + "\n"
+        return Rejections.as_line({"position": position, "cause": cause, "row": None})
 
 
 def keep(job: Job, lines: str, handling: str) -> None:

@@ -1,7 +1,7 @@
 """Everywhere that a user or an agent leaves something in a base. A door adds its own when it is loaded."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,16 +14,7 @@ from memorybase.memories import capture
 from memorybase.memories.models import LoggedQuery
 from memorybase.memories.writer import Writer
 from memorybase.sessions.models import Action, Interaction, Item, Session, SessionMessage, ToolHabit
-
-Removed = Mapping[str, int]
-
-
-def _delete(writer: Writer, rows: QuerySet[Any]) -> Removed:
-    return rows.only("pk").delete()[1]
-
-
-def _forget(writer: Writer, memories: QuerySet[Memory]) -> Removed:
-    return writer.delete(list(memories.values_list("row", flat=True)))
+from memorybase.upkeep.tables import Removed, delete, forget
 
 
 @dataclass(frozen=True)
@@ -32,7 +23,7 @@ class Holding:
 
     rows: Callable[[MemoryBase, Scoped], QuerySet[Any]]
     long_term: bool = False
-    remove: Callable[[Writer, QuerySet[Any]], Removed] = _delete
+    remove: Callable[[Writer, QuerySet[Any]], Removed] = delete
 
 
 def scoped(model: type[Model], path: str = "", **only: Any) -> Callable[[MemoryBase, Scoped], QuerySet[Any]]:
@@ -50,7 +41,7 @@ HOLDINGS = [
     Holding(scoped(SessionMessage, "session__")),
     Holding(scoped(Session)),
     Holding(scoped(Job, kind=capture.KIND), long_term=True),
-    Holding(scoped(Memory), long_term=True, remove=_forget),
+    Holding(scoped(Memory), long_term=True, remove=forget),
     Holding(scoped(Interaction), long_term=True),
     Holding(scoped(Item)),
     Holding(scoped(ToolHabit)),

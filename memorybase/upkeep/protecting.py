@@ -23,7 +23,7 @@ from memorybase.retrieval.eviction import evict
 from memorybase.sessions.lookup import searchable, vectors_of
 from memorybase.sessions.models import MessageEmbedding, SessionMessage
 from memorybase.sessions.transcript import facets_of
-from memorybase.upkeep.tables import guarded_models, rewrite, rows_of
+from memorybase.upkeep.tables import guarded_models, rewrite, rows_of, with_parent
 
 # A message can be a megabyte long.
 _BATCH = 100
@@ -96,7 +96,7 @@ def protect(run: Run) -> None:
         ids = list(rows.values_list("pk", flat=True))
         for chunk in batches(ids, _BATCH):
             batch = rows.model._default_manager.filter(pk__in=chunk)
-            _protect(run, base, batch.prefetch_related(*filter(None, [rows.model.parent])), tally, total)
+            _protect(run, base, with_parent(batch), tally, total)
             pace.rest()
     with transaction.atomic():
         changes.lock(base)

@@ -17,17 +17,9 @@ from memorybase.privacy.guarded import guard
 from memorybase.sessions.lifecycle import delete_session
 from memorybase.transfer.models import Pulled
 from memorybase.upkeep.rules import Due, Rules
-from memorybase.upkeep.tables import rewrite, stored_bytes
+from memorybase.upkeep.tables import delete, forget, rewrite, stored_bytes, with_parent
 
 SAVED = "bytes_saved"
-
-
-def _delete(writer: Writer, rows: QuerySet[Any]) -> None:
-    rows.only("pk").delete()
-
-
-def _forget(writer: Writer, memories: QuerySet[Memory]) -> None:
-    writer.delete(list(memories.values_list("row", flat=True)))
 
 
 def _archive(writer: Writer, memories: QuerySet[Memory]) -> None:
@@ -36,7 +28,7 @@ def _archive(writer: Writer, memories: QuerySet[Memory]) -> None:
 
 
 def _compress(writer: Writer, rows: QuerySet[Any]) -> None:
-    found = list(rows.prefetch_related(*filter(None, [rows.model.parent])))
+    found = list(with_parent(rows))
     for row in found:
         row.compressed = True
     guard(found, writer.base.sensitive_data)
@@ -50,8 +42,8 @@ def _delete_sessions(writer: Writer, sessions: QuerySet[Any]) -> None:
 
 def _delete_jobs(writer: Writer, jobs: QuerySet[Job]) -> None:
     # With no job, these would count as pulled for good, and no later pull would bring them.
-    Pulled.objects.filter(~Q(job__state=Job.State.SUCCEEDED, job__undone_by=None), job__in=jobs).delete()
-    _delete(writer, jobs)
+    Pulled.objects.filter(~Pulled.JOB_STANDS, job__in=jobs).delete()
+    delete(writer, jobs)
 
 
 @dataclass(frozen=True)
@@ -60,7 +52,7 @@ class _Step:
 
     figure: str
     due: Callable[[Rules], Due]
-    act: Callable[[Writer, QuerySet[Any]], None]
+    act: Callable[[Writer, QuerySet[Any]], object]
     deletes: bool = True
 
     def ids(self, rules: Rules, among: list[Any] | None = None) -> set[Any]:
@@ -69,16 +61,16 @@ class _Step:
 
 
 _STEPS = [
-    _Step("expired", Rules.expired, _forget),
-    _Step("deleted", Rules.too_old, _forget),
-    _Step("versions_deleted", Rules.surplus_versions, _delete),
+    _Step("expired", Rules.expired, forget),
+    _Step("deleted", Rules.too_old, forget),
+    _Step("versions_deleted", Rules.surplus_versions, delete),
     _Step("archived", Rules.to_archive, _archive, deletes=False),
     _Step("compressed", Rules.to_compress, _compress, deletes=False),
     _Step("versions_compressed", Rules.versions_to_compress, _compress, deletes=False),
     _Step("sessions_deleted", Rules.old_sessions, _delete_sessions),
-    _Step("messages_deleted", Rules.old_messages, _delete),
-    _Step("items_deleted", Rules.expired_items, _delete),
-    _Step("queries_deleted", Rules.old_queries, _delete),
+    _Step("messages_deleted", Rules.old_messages, delete),
+    _Step("items_deleted", Rules.expired_items, delete),
+    _Step("queries_deleted", Rules.old_queries, delete),
     _Step("jobs_deleted", Rules.old_jobs, _delete_jobs),
 ]
 STEPS = len(_STEPS)

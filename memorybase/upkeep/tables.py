@@ -1,14 +1,18 @@
-"""The tables that hold users' text, and how their rows are found, measured and written again."""
+"""The tables that hold users' text, and how their rows are found, measured, written again and deleted."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from django.apps import apps
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.models import BigIntegerField, Func, Model, QuerySet, Sum
 
-from memorybase.bases.models import MemoryBase
+from memorybase.bases.models import Memory, MemoryBase
+from memorybase.memories.writer import Writer
 from memorybase.privacy.guarded import DERIVED, Guarded, user_fields
+
+# How many rows went, by model.
+Removed = Mapping[str, int]
 
 
 def guarded_models() -> list[type[Guarded]]:
@@ -18,6 +22,19 @@ def guarded_models() -> list[type[Guarded]]:
 def rows_of(model: type[Guarded], base: MemoryBase | None) -> QuerySet[Any]:
     rows: QuerySet[Any] = model._default_manager.all()
     return rows.filter(**{f"{model.parent}__base" if model.parent else "base": base})
+
+
+def with_parent(rows: QuerySet[Any]) -> QuerySet[Any]:
+    """A row with a parent is sealed with the key of that one's base."""
+    return rows.prefetch_related(rows.model.parent) if rows.model.parent else rows
+
+
+def delete(writer: Writer, rows: QuerySet[Any]) -> Removed:
+    return rows.only("pk").delete()[1]
+
+
+def forget(writer: Writer, memories: QuerySet[Memory]) -> Removed:
+    return writer.delete(list(memories.values_list("row", flat=True)))
 
 
 class _Bytes(Func):
