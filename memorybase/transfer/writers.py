@@ -14,7 +14,7 @@ Rows = Iterable[Mapping[str, Any]]
 
 _CHUNK = 64 * limits.KIB
 _indented = json.JSONEncoder(ensure_ascii=False, indent=2).encode
-_one_line = json.JSONEncoder(ensure_ascii=False).encode
+one_line = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def _json(rows: Rows) -> Iterator[str]:
 def _json_lines(rows: Rows) -> Iterator[str]:
     for row in rows:
         # Many programs end a line at these too.
-        line = _one_line(row).replace("\x85", r"\u0085")
+        line = one_line(row).replace("\x85", r"\u0085")
         yield line.replace("\u2028", r"\u2028").replace("\u2029", r"\u2029") + "\n"
 
 
@@ -57,7 +57,7 @@ def _cell(column: str, value: Any) -> str:
         return ""
     if column == "tags" and all(map(_is_plain, value)):
         value = ", ".join(value)
-    text = guard(value if isinstance(value, str) else _one_line(value), first=column == "content")
+    text = guard(value if isinstance(value, str) else one_line(value), first=column == "content")
     return '"' + text.replace('"', '""') + '"'
 
 

@@ -1,6 +1,5 @@
 """All that a base holds of one user, as one JSON document that they can read."""
 
-import json
 from collections.abc import Iterator
 from functools import partial
 from typing import IO, Any
@@ -18,10 +17,9 @@ from memorybase.transfer.parts.catalogue import PARTS
 from memorybase.transfer.parts.sessions import AGENTS
 from memorybase.transfer.selection import ExportFilters, Selection
 from memorybase.transfer.snapshot import Spool
+from memorybase.transfer.writers import one_line
 
 Rows = Iterator[dict[str, Any]]
-
-_one_line = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Person(Input):
@@ -61,11 +59,11 @@ def _write(selection: Selection, file: IO[bytes]) -> None:
         "base": selection.base.name,
         "exported_at": iso(timezone.now()),
     }
-    file.write(_one_line(about).removesuffix("}").encode())
+    file.write(one_line(about).removesuffix("}").encode())
     for name, rows in _sections(selection):
         file.write(f',\n"{name}": ['.encode())
         for position, row in enumerate(rows):
-            file.write(f"{',' if position else ''}\n  {_one_line(row)}".encode())
+            file.write(f"{',' if position else ''}\n  {one_line(row)}".encode())
         file.write(b"\n]")
     file.write(b"}\n")
 

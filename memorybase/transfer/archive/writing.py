@@ -14,8 +14,7 @@ from memorybase.transfer.parts.catalogue import MEMORIES, PARTS
 from memorybase.transfer.parts.part import Part
 from memorybase.transfer.selection import Selection
 from memorybase.transfer.snapshot import scratch_file
-
-_one_line = json.JSONEncoder(ensure_ascii=False).encode
+from memorybase.transfer.writers import one_line
 
 
 def _member(zipped: zipfile.ZipFile, name: str, *, level: int = 6) -> IO[bytes]:
@@ -39,7 +38,7 @@ def _write_part(
     with scratch_file() as waiting:
         with _member(zipped, f"{stem}.jsonl") as lines:
             for row in chain([first], rows):
-                lines.write(_one_line(row.fields).encode() + b"\n")
+                lines.write(one_line(row.fields).encode() + b"\n")
                 if part.has_vectors:
                     waiting.write(vectors.framed(row.text, row.vectors))
                 if part is MEMORIES:

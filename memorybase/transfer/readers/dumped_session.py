@@ -16,6 +16,8 @@ from memorybase.transfer.readers.names import bare
 from memorybase.transfer.readers.passes import Pass
 from memorybase.transfer.readers.reading import BadRow
 
+# What a session holds, besides its id and scope.
+CONTENTS = frozenset(("messages", "working", "storage", "actions"))
 _UNNAMED = "import-"
 _ROLES = {"user": "user", "human": "user", "agent": "assistant", "assistant": "assistant", "ai": "assistant"}
 _ROLES |= {"system": "system", "bot": "assistant"}

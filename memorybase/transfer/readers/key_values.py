@@ -132,7 +132,7 @@ def _warn_of_doubts(top: Item, scope: Item, this: Pass) -> None:
     owners.warn_of_names(this, (name for name in top if field_of(name) == "user_id"))
     is_listed = (isinstance(value, list) and bare(name) not in KINDS for name, value in top.items())
     if len(top) > 1 and all(is_listed):
-        owners.warn_of_none(this, "the names of the file's lists are those of users")
+        owners.warn_of_lists(this)
 
 
 def rows(document: Document, this: Pass) -> Iterator[Row]:

@@ -66,7 +66,7 @@ def _listed_rows(value: Any, position: str, this: Pass, shared: Item) -> Iterato
     is_named = any(name and bare(str(name)) not in KINDS for name in names)
     for row in item_rows(value, position, this, shared):
         if is_named and row.fields and not (row.fields.get("user_id") or row.fields.get("agent_id")):
-            owners.warn_of_none(this, "the names of the file's lists are those of users")
+            owners.warn_of_lists(this)
         yield row
 
 

@@ -49,6 +49,10 @@ def warn_of_none(this: Pass, doubt: str) -> None:
     )
 
 
+def warn_of_lists(this: Pass) -> None:
+    warn_of_none(this, "the names of the file's lists are those of users")
+
+
 def warn_of_names(this: Pass, names: Iterable[str]) -> None:
     """For the other names of a memory that has no user."""
     if name := next((name for name in names if _may_name_one(bare(name))), None):

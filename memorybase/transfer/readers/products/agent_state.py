@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from memorybase import limits
 from memorybase.transfer.readers import owners, registry
 from memorybase.transfer.readers.document import Broken, Document
-from memorybase.transfer.readers.dumped_session import session_of
+from memorybase.transfer.readers.dumped_session import CONTENTS, session_of
 from memorybase.transfer.readers.fields import (
     Item,
     as_pairs,
@@ -100,5 +100,5 @@ def read(document: Document, position: str, this: Pass) -> Iterator[Row]:
     if "user_id" not in scope:
         owners.warn_of_names(this, session["storage"])
     yield from _knowledge(document, root, scope, this)
-    if any(session[part] for part in ("messages", "working", "storage", "actions")):
+    if any(session[part] for part in CONTENTS):
         yield Row("the session", session, kind="session", fields=session)

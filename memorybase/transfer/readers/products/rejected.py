@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from memorybase.transfer.readers import registry
 from memorybase.transfer.readers.document import parse_line
+from memorybase.transfer.readers.dumped_session import CONTENTS
 from memorybase.transfer.readers.fields import Item
 from memorybase.transfer.readers.listings import item_rows
 from memorybase.transfer.readers.passes import Pass
 from memorybase.transfer.readers.reading import Row
-
-_SESSION = frozenset(("messages", "working", "storage", "actions"))
 
 
 def _is_rejected(item: Item) -> bool:
@@ -19,7 +18,7 @@ def _is_rejected(item: Item) -> bool:
 @registry.items.register("rejected", "Rejected rows of an import", when=_is_rejected)
 def read(item: Item, position: str, this: Pass) -> Iterator[Row]:
     row = item["row"]
-    if isinstance(row, dict) and row.keys() >= _SESSION:
+    if isinstance(row, dict) and row.keys() >= CONTENTS:
         yield Row(position, row, kind="session", fields=row)
     elif isinstance(row, dict) and "more cells" in row:
         yield Row(position, row, fault='Move what is under "more cells" to its fields, and remove that name.')
