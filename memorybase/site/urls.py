@@ -1,7 +1,20 @@
-from django.urls import include, path
+from typing import NoReturn
+
+from django.core.exceptions import BadRequest
+from django.http import HttpRequest
+from django.urls import include, path, re_path
+from django.views.decorators.csrf import csrf_exempt
+
+
+@csrf_exempt
+def _refuse_nul(request: HttpRequest) -> NoReturn:
+    """No id holds one, and PostgreSQL fails on being asked for it. `handler400` answers as each door does."""
+    raise BadRequest("Its path must not hold a NUL character (%00).")
+
 
 urlpatterns = [
-    # First, since a few of mem0's routes are under /api/v1/.
+    re_path(r"\x00", _refuse_nul),
+    # Before our own API, since a few of mem0's routes are under /api/v1/.
     path("", include("memorybase.compat.urls")),
     path("", include("memorybase.api.urls")),
     path("", include("memorybase.dashboard.urls")),

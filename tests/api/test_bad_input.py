@@ -108,6 +108,29 @@ def test_a_bad_filter_is_named(api, base):
         assert (response.status_code, list(response.json()["fields"])) == (400, [query.split("=")[0]])
 
 
+def test_a_nul_in_a_path_is_refused_at_every_door(make_agent, owner, base):
+    client, root = make_agent(base=str(base.id)).client, f"/api/v1/bases/{base.id}"
+    ok(client.post(f"{root}/sessions/", {"id": "s"}, "application/json"))
+    paths = [
+        f"{root}/sessions/a%00b/",
+        f"{root}/sessions/a%00b/messages/",
+        f"{root}/sessions/s/storage/a%00b/",
+        f"{root}/agents/a%00b/",
+        "/api/agents/a%00b/memory/ltm",
+        "/v2/entities/user/a%00b/",
+    ]
+
+    for path in paths:
+        for method in ("GET", "POST", "PUT", "DELETE"):
+            response = client.generic(method, path)
+            assert response.status_code == 400, (method, path)
+            assert "NUL" in response.json()["detail"]
+
+    client.force_login(owner, "django.contrib.auth.backends.ModelBackend")
+    page = client.get(f"/bases/{base.id}/sessions/a%00b/")
+    assert (page.status_code, page["Content-Type"]) == (400, "text/html; charset=utf-8")
+
+
 def test_a_body_that_is_not_json_is_refused(api, base):
     for body in [b'{"content": "cut', b'{"content": "\xff"}', b"[" * 100_000, b"1" * 5000]:
         response = api.post(f"bases/{base.id}/memories/", body)
