@@ -10,7 +10,7 @@ from django.conf import settings
 from django.db import DatabaseError
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
-from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import Field
 from rest_framework.renderers import BaseRenderer, JSONRenderer
 from rest_framework.request import Request
@@ -24,9 +24,8 @@ from memorybase.access.caller import Caller
 from memorybase.access.models import Layer
 from memorybase.api import idempotency, reading
 from memorybase.api.authentication import KeyAuthentication
-from memorybase.api.schema import describe_later, parameters_of, schema_of
+from memorybase.api.schema import describe_later, error_response, parameters_of, schema_of
 from memorybase.api.shapes import JobBody, describe_job
-from memorybase.errors import ErrorBody
 from memorybase.inputs import Input, parse
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
@@ -177,7 +176,7 @@ class Operation:
         responses: dict[int | str, Any] = {
             status: kind and schema_of(kind, "serialization") for status, kind in self.answers.items()
         }
-        responses["default"] = OpenApiResponse(schema_of(ErrorBody, "serialization"), "An error.")
+        responses["default"] = error_response()
         media_types = ["multipart/form-data" if self._is_form else "application/json"]
         media_types += ["application/yaml"] if self.yaml else []
         view_name, module = serve.__qualname__.partition(".")[0], serve.__module__.rpartition(".")[2]

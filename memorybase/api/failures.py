@@ -49,6 +49,11 @@ def headers_of(problem: Problem) -> dict[str, str]:
     return headers | ({"WWW-Authenticate": "Bearer"} if problem.status == 401 else {})
 
 
+def refusal(problem: Problem) -> JsonResponse:
+    """For a view that is no `Endpoint`."""
+    return JsonResponse(problem.body(), status=problem.status, headers=headers_of(problem))
+
+
 def answer(error: Exception, context: dict[str, Any]) -> Response:
     problem = as_problem(error)
     audit.record_refusal(problem)
@@ -59,7 +64,7 @@ def unreadable(request: HttpRequest, exception: Exception) -> HttpResponse:
     """Django's own 400, such as for a host name that the server does not answer to."""
     if not request.path.startswith("/api/"):
         return bad_request(request, exception)
-    return JsonResponse(as_problem(exception).body(), status=400)
+    return refusal(as_problem(exception))
 
 
 @csrf_exempt
@@ -69,4 +74,4 @@ def no_route(request: HttpRequest) -> JsonResponse:
     advice = (
         "Add a slash to the end of the path." if lacks_slash else "The routes are listed at /api/v1/docs/."
     )
-    return JsonResponse(NotFound(f"There is no such route or object. {advice}").body(), status=404)
+    return refusal(NotFound(f"There is no such route or object. {advice}"))

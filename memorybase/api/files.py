@@ -4,14 +4,13 @@ from uuid import UUID
 
 from django.http import StreamingHttpResponse
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import OpenApiResponse, extend_schema
+from drf_spectacular.utils import extend_schema
 from pydantic import WithJsonSchema
 
 from memorybase.api.endpoint import STARTS_JOB, Endpoint, Method, Operation
-from memorybase.api.schema import describe_later, schema_of
+from memorybase.api.schema import describe_later, error_response
 from memorybase.bases.models import MemoryBase
 from memorybase.bases.shapes import MemoryBody
-from memorybase.errors import ErrorBody
 from memorybase.jobs.models import Job
 from memorybase.transfer import rejections
 from memorybase.transfer.exporting import CONTENT_TYPES, FORMATS, Export, Format
@@ -46,7 +45,7 @@ def _answers_with(format: Format, method: Method) -> Method:
 def _describe_download(format: Format, method: Method) -> None:
     responses: dict[Any, Any] = {
         (200, CONTENT_TYPES[format].partition(";")[0]): OpenApiTypes.BINARY,
-        "default": OpenApiResponse(schema_of(ErrorBody, "serialization"), "An error."),
+        "default": error_response(),
     }
     extend_schema(responses=responses)(method)
 

@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from memorybase.access import audit, visits
 from memorybase.access.actions import Door
 from memorybase.api.authentication import admit
-from memorybase.api.failures import as_problem, headers_of
+from memorybase.api.failures import as_problem, refusal
 from memorybase.bases.models import MemoryBase
 from memorybase.errors import Problem, Unavailable
 from memorybase.operations import prometheus
@@ -19,18 +19,14 @@ from memorybase.retrieval.profiles import ENGLISH
 _RETRY_SECONDS = 5
 
 
-def _refusal(problem: Problem) -> JsonResponse:
-    return JsonResponse(problem.body(), status=problem.status, headers=headers_of(problem))
-
-
 @require_safe
 def healthz(request: HttpRequest) -> JsonResponse:
     try:
         MemoryBase.objects.exists()
     except Error:
-        return _refusal(Unavailable("The database cannot be read.", retry_after=_RETRY_SECONDS))
+        return refusal(Unavailable("The database cannot be read.", retry_after=_RETRY_SECONDS))
     if not ENGLISH.is_ready():
-        return _refusal(Unavailable("The models are not downloaded yet.", retry_after=_RETRY_SECONDS))
+        return refusal(Unavailable("The models are not downloaded yet.", retry_after=_RETRY_SECONDS))
     return JsonResponse({"status": "ok"})
 
 
@@ -44,5 +40,5 @@ def metrics(request: HttpRequest) -> HttpResponse:
     except (Problem, Error) as error:
         problem = as_problem(error)
         audit.record_refusal(problem)
-        return _refusal(problem)
+        return refusal(problem)
     return HttpResponse(text, content_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -6,11 +6,12 @@ import threading
 from collections.abc import Callable
 from typing import Any, Literal
 
-from drf_spectacular.utils import OpenApiParameter
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core.core_schema import AfterValidatorFunctionSchema
 
+from memorybase.errors import ErrorBody
 from memorybase.inputs import Input, filled
 
 _REF = "#/components/schemas/"
@@ -61,6 +62,10 @@ def schema_of(kind: Any, mode: Literal["validation", "serialization"] = "validat
     schema = _without_clashes(_tidy(schema, choices))
     _components.update(schema["$defs"])
     return dict(schema["items"])
+
+
+def error_response() -> OpenApiResponse:
+    return OpenApiResponse(schema_of(ErrorBody, "serialization"), "An error.")
 
 
 def parameters_of(kind: type[Input]) -> list[OpenApiParameter]:

@@ -26,11 +26,11 @@ def not_offered(request: HttpRequest) -> JsonResponse:
     advice = (text for word, text in _INSTEAD.items() if f"/{word}" in request.path)
     instead = next(advice, "docs/mem0.md lists those that it does.")
     problem = NotFound(f"Memorybase does not offer this route of mem0's. {instead}", code="not_offered")
-    return JsonResponse(problem.body(), status=problem.status)
+    return failures.refusal(problem)
 
 
 def unreadable(request: HttpRequest, exception: Exception) -> HttpResponse:
     """Django's own 400, such as for a host name that the server does not answer to."""
     if not re.match(f"/+{PATHS}", request.path):
         return failures.unreadable(request, exception)
-    return JsonResponse(failures.as_problem(exception).body(), status=400)
+    return failures.refusal(failures.as_problem(exception))
