@@ -48,7 +48,7 @@ def _store(base: MemoryBase, add: Add, ids: dict[str, Any]) -> Event:
 
 def _instructions(base: MemoryBase, add: Add, ids: dict[str, Any]) -> str | None:
     """A call's instructions replace the project's. Those for agents hold where an add names no user."""
-    sources: list[Add | Project] = [add, Project.objects.filter(base=base).first() or Project()]
+    sources: list[Add | Project] = [add, Project.of(base)]
     choices = [source.custom_instructions for source in sources]
     if ids["agent_id"] and not ids["user_id"]:
         choices = [*(source.agent_custom_instructions for source in sources), *choices]

@@ -47,7 +47,7 @@ class Clearing(Door):
             adds = self.base.events.filter(found.node, kind=Event.Kind.ADD, **self.caller.scope)
             Job.objects.filter(event__in=adds).only("id").delete()
             adds.delete()
-        own = self.base.memories.filter(**self.caller.scope)
+        own = self.own_memories()
         return forget_all(self.base, own.filter(condition(found.node, own)))
 
     def clear(self, found: Filter) -> Response:
@@ -98,7 +98,7 @@ class Entity(Clearing):
 class Entities(Door):
     def _of_type(self, kind: str) -> list[Body]:
         column = _TYPES[kind]
-        named = self.base.memories.filter(**self.caller.scope).exclude(Q((column, None))).values(column)
+        named = self.own_memories().exclude(Q((column, None))).values(column)
         live = Count("row", filter=Q(state=State.ACTIVE) & unexpired())
         rows = named.annotate(first=Min("created_at"), last=Max("updated_at"), total=live).order_by(column)
         return [

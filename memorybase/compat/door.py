@@ -12,7 +12,7 @@ from memorybase.access import actions
 from memorybase.access.models import Permission
 from memorybase.api import reading
 from memorybase.api.endpoint import Endpoint
-from memorybase.bases.models import MemoryBase
+from memorybase.bases.models import Memory, MemoryBase
 from memorybase.compat.filters import Filter
 from memorybase.compat.requests import Call, Paged, Selection
 from memorybase.compat.values import as_id
@@ -74,6 +74,10 @@ class Door(Endpoint):
             if isinstance(body[name], dict | list) or str(given[name]) != str(body[name]):
                 raise Invalid.field(name, "It has one value in the URL and another in the body.")
         return parse(kind, {**given, **body}, from_text=True)
+
+    def own_memories(self) -> QuerySet[Memory]:
+        """Of every state. For a bound key, the shared ones are not among them."""
+        return self.base.memories.filter(**self.caller.scope)
 
     def filter(self, selection: Selection) -> Filter:
         """As in our own API, a bound key may not ask for another's id."""

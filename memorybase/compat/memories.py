@@ -77,7 +77,7 @@ class OneMemory(ById):
 
     def _replaced_by(self, memory: Memory) -> set[int]:
         """The rows of the memories that it superseded, and of those that they did."""
-        own = self.base.memories.filter(**self.caller.scope)
+        own = self.own_memories()
         rows, ids = {memory.row}, [memory.id]
         while ids:
             older = dict(own.filter(superseded_by__in=ids).values_list("row", "id"))
@@ -103,7 +103,7 @@ class Batch(ById):
 
     def _all(self, items: Sequence[Named]) -> list[Memory]:
         ids = {known for item in items if (known := as_id(item.memory_id))}
-        found = self.base.memories.filter(self.caller.cleared, id__in=ids, **self.caller.scope)
+        found = self.own_memories().filter(self.caller.cleared, id__in=ids)
         by_id: dict[UUID | None, Memory] = {memory.id: memory for memory in found}
         memories = []
         for at, item in enumerate(items):

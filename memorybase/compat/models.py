@@ -18,6 +18,11 @@ class Project(models.Model):
     custom_instructions = models.TextField(null=True)
     agent_custom_instructions = models.TextField(null=True)
 
+    @classmethod
+    def of(cls, base: MemoryBase) -> "Project":
+        """An unsaved one, if the base was never given instructions."""
+        return cls.objects.filter(base=base).first() or cls()
+
 
 class Event(models.Model):
     """An add or a bulk deletion. It holds no text, so it shows nothing of a memory that was deleted."""

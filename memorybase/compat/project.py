@@ -37,7 +37,7 @@ class OneProject(Door):
     def get(self, request: Request, project_id: str) -> Response:
         self._require_own(project_id)
         base = self.base
-        project = Project.objects.filter(base=base).first() or Project()
+        project = Project.of(base)
         body = {
             "id": str(base.id),
             "name": base.name,
