@@ -48,6 +48,9 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "only_on(vendor): the test is about one database, sqlite or postgresql"
     )
+    config.addinivalue_line(
+        "markers", "client: the test is about a browser, a proxy or a client of ours or of mem0"
+    )
     config.addinivalue_line("markers", "storage: the test touches storage, though through no fixture")
 
 

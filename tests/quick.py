@@ -1,9 +1,10 @@
 """Keeps this process from doing the same work over and over."""
 
 import gc
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import pytest
+from httpx._transports import default
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -12,15 +13,22 @@ def models_run_once_for_each_text():
     from memorybase.retrieval.transformer import Transformer
 
     run = Transformer.run
-    remembered = lru_cache(maxsize=20_000)(run)
+    short, long = lru_cache(maxsize=20_000)(run), lru_cache(maxsize=500)(run)
 
     def run_once(model, ids, type_ids=None):
-        if len(ids) > 40:
-            return run(model, ids, type_ids)
+        remembered = long if len(ids) > 40 else short
         return remembered(model, tuple(ids), type_ids and tuple(type_ids)).copy()
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Transformer, "run", run_once)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def certificates_are_read_once():
+    """Each new HTTP client would read them all, though every server here is plain HTTP on loopback."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(default, "create_ssl_context", cache(default.create_ssl_context))
         yield
 
 

@@ -14,6 +14,7 @@ from tests.forking import ENTRY_POINTS, Fork
 from tests.site.outside import sql
 
 _SQLITE = "memorybase.sqlite3"
+_MIGRATING = ("serve", "createkey", "import", "export", "upkeep")
 
 
 @cache
@@ -41,12 +42,14 @@ class Server(processes.Server):
             self.env["DATABASE_URL"] = cluster().database(self._database)
 
     def _launch(self, program, arguments, output, errors):
+        if self._may_fork and program == "memorybase" and arguments[0] in _MIGRATING:
+            self._copy_migrated()
         if self._may_fork and program in ENTRY_POINTS:
             return Fork([program, *arguments], self.env, self.folder, output, errors)
         return super()._launch(program, arguments, output, errors)
 
-    def start(self):
-        if self._may_copy and not self.data_dir.exists():
+    def _copy_migrated(self):
+        if self._may_copy and self.data_dir.parent == self.folder and not self.data_dir.exists():
             self.data_dir.mkdir(mode=0o700)
             if ON_POSTGRES:
                 with psycopg.connect(cluster().url(), autocommit=True) as admin:
@@ -54,7 +57,6 @@ class Server(processes.Server):
                     admin.execute(f"CREATE DATABASE {self._database} TEMPLATE {_migrated()._database}")
             else:
                 shutil.copy(_migrated().data_dir / _SQLITE, self.data_dir)
-        return super().start()
 
 
 @pytest.fixture

@@ -17,12 +17,6 @@ document.addEventListener("htmx:beforeRequest", ({ target }) => {
   if (!dialog.open && target.matches("[aria-haspopup=dialog]")) openerId = target.id;
 });
 
-dialog.addEventListener("htmx:beforeSwap", (event) => {
-  // A poll that was on its way when the dialog closed must not open it again.
-  const asker = event.detail.requestConfig.elt;
-  if (asker.matches("[data-poll]") && !asker.isConnected) event.preventDefault();
-});
-
 // After settling, since a field with an error may be hidden until then, and htmx has had its turn at the focus.
 dialog.addEventListener("htmx:afterSettle", ({ detail }) => {
   if (detail.target === dialog) show();

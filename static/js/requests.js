@@ -6,7 +6,11 @@ document.addEventListener("htmx:configRequest", ({ detail }) => {
 });
 
 document.addEventListener("htmx:beforeRequest", (event) => {
-  if (document.hidden && event.target.matches("[data-poll]")) event.preventDefault();
+  const poll = event.target;
+  if (!poll.matches("[data-poll]")) return;
+  if (document.hidden) return event.preventDefault();
+  // While it was on its way, its part of the page may have been replaced, or its dialog closed.
+  poll.addEventListener("htmx:beforeOnLoad", (answer) => poll.isConnected || answer.preventDefault(), { once: true });
 });
 
 document.addEventListener("done", ({ detail }) => {

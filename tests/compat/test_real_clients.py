@@ -14,6 +14,8 @@ import pytest
 
 from tests.server import Server
 
+pytestmark = pytest.mark.client
+
 SCRIPTS = Path(__file__).parent / "scripts"
 MANUAL = Path(__file__).parents[2] / "docs" / "mem0.md"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")

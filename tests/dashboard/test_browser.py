@@ -15,9 +15,12 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shuti
 SAMPLE = "Ada prefers email to phone calls."
 MARKUP = "<img src=x onerror=alert(1)> 你好"
 
-pytestmark = pytest.mark.skipif(
-    not (CHROMIUM and shutil.which("curl")), reason="Chromium and curl must be on the PATH"
-)
+pytestmark = [
+    pytest.mark.client,
+    pytest.mark.skipif(
+        not (CHROMIUM and shutil.which("curl")), reason="It needs Chromium and curl on the PATH"
+    ),
+]
 
 
 @pytest.fixture

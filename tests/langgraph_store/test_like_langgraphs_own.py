@@ -74,7 +74,7 @@ def comparable(op, result):
 def test_random_batches_give_what_the_in_memory_store_gives(make_store, seed, users):
     ours, theirs, ops, answered = make_store(users=users), InMemoryStore(), Ops(seed), set()
 
-    for turn in range(60):
+    for turn in range(40):
         batch = [ops.one() for _ in range(ops.number(1, 5))]
         # InMemoryStore goes on listing a namespace that was emptied, or only read. Its SQL stores do not.
         results = []

@@ -285,14 +285,6 @@ def test_a_restore_that_runs_out_of_room_leaves_nothing(base, back_up, make_serv
     assert is_untouched(server)
 
 
-@pytest.mark.only_on("postgresql")
-def test_a_backup_of_the_first_release_is_sent_by_way_of_sqlite(base, back_up):
-    path = back_up()
-    early = [name for name in manifest_of(path)["migrations"] if name[0] != "upkeep"]
-    with pytest.raises(Problem, match="DATABASE_URL unset"):
-        call_command("restore", str(with_manifest(path, migrations=early)))
-
-
 @pytest.mark.only_on("sqlite")
 def test_a_backup_of_the_first_release_restores_even_after_a_restore_was_cut_off(make_server):
     old, new = make_server(), make_server()

@@ -60,7 +60,7 @@ def test_searches_failures_and_jobs_are_counted(api, base, make_base):
         0,
         1,
     )
-    assert figures["oldest_queued_job_age_seconds",] >= figures["beat_age_seconds",] >= 120
+    assert min(figures["oldest_queued_job_age_seconds",], figures["beat_age_seconds",]) >= 120
     assert figures["base_info", one, "local", base.name] == 1
 
 

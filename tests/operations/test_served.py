@@ -12,7 +12,7 @@ from tests.operations.signing_in import sign_in
 from tests.server import Server
 from tests.site.outside import sql, until
 
-pytestmark = pytest.mark.storage
+pytestmark = [pytest.mark.storage, pytest.mark.client]
 
 SITE = "https://memory.test:8443"
 FORWARDED = {"Host": "memory.test:8443", "X-Forwarded-Proto": "https", "X-Forwarded-For": "203.0.113.7"}

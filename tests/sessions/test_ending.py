@@ -138,7 +138,7 @@ def test_open_sessions_follow_a_new_idle_timeout(chat, profile):
 
 
 def test_deleting_a_session_right_after_its_end_loses_nothing(api, base, chat):
-    session = chat().say(*(f"Okay {number}?" for number in range(1000))).say("I live in Oslo.")
+    session = chat().say(*(f"Okay {number % 10}?" for number in range(1000))).say("I live in Oslo.")
     job = session.post("end")
     api.delete(session.path)
 

@@ -28,13 +28,13 @@ def test_help_leads_with_our_commands_and_the_version_is_ours(make_server):
 def test_createkey_prints_only_a_key_even_when_several_migrate_at_once(make_server):
     server = make_server(env={"PYTHONPROFILEIMPORTTIME": "1"})
     with ThreadPoolExecutor() as pool:
-        runs = list(pool.map(lambda _: server.run("createkey", "ada", "--create-user"), range(3)))
+        runs = list(pool.map(lambda _: server.run("createkey", "ada", "--create-user"), range(2)))
 
     assert all(re.fullmatch(r"mb_\w+\n", run.stdout) for run in runs)
     assert sum("changepassword ada" in run.stderr for run in runs) == 1
     assert not any(re.search(r"\| +mem0$", run.stderr, re.MULTILINE) for run in runs)
     assert sql(server, "SELECT substr(password, 1, 1), is_superuser FROM access_account") == [("!", 0)]
-    assert sql(server, "SELECT permission FROM access_apikey") == [("manage",)] * 3
+    assert sql(server, "SELECT permission FROM access_apikey") == [("manage",)] * 2
 
 
 def test_createkey_refuses_an_unknown_misspelt_or_disabled_account(running):

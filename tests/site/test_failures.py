@@ -59,7 +59,7 @@ def without_models(tmp_path, hub_url):
 
 
 def test_a_busy_port_is_reported_before_anything_slow(make_server):
-    server = make_server()
+    server = make_server(blank=True)
     with socket.create_server(("127.0.0.1", 0)) as busy:
         port = busy.getsockname()[1]
         line = refusal(server, "--port", str(port))

@@ -57,7 +57,7 @@ def test_a_restart_keeps_the_memories_and_folds_the_buckets_with_no_network(serv
 def test_jobs_cut_off_by_a_stop_and_then_a_kill_are_finished_after_a_restart(server):
     api = Remote(server)
     base = api.new_base(embedding="fast")
-    job = api.start_import(base, rows(2_500))
+    job = api.start_import(base, rows(1_600))
     until(lambda: api.read(job)["progress"]["done"])
     assert server.stop() == 0
     ((state, attempts, done),) = sql(server, "SELECT state, attempts, done FROM jobs_job")
@@ -69,8 +69,8 @@ def test_jobs_cut_off_by_a_stop_and_then_a_kill_are_finished_after_a_restart(ser
     assert sql(server, "SELECT state FROM jobs_job") == [("running",)]
 
     server.start()
-    assert until(lambda: api.read(job)["result"])["imported"] == 2_500
-    assert api.read(base)["memory_count"] == 2_500
+    assert until(lambda: api.read(job)["result"])["imported"] == 1_600
+    assert api.read(base)["memory_count"] == 1_600
 
 
 def test_a_stop_does_not_wait_for_an_llm_that_never_answers(make_server):

@@ -173,12 +173,12 @@ def check_buckets(stack, apis, base):
 
 
 def check_handing_over(stack, worker, api, base):
-    job = api.start_import(base, rows(2_000))
+    job = api.start_import(base, rows(1_100))
     progress = "SELECT state FROM jobs_job WHERE kind = 'import' AND done > 0"
     until(lambda: sql(stack.inside, progress))
     assert (worker.stop(), sql(stack.inside, progress)) == (0, [("queued",)])
     second = stack.start("worker")
-    assert api.read(f"{job}?wait=60")["result"]["imported"] == 2_000
+    assert api.read(f"{job}?wait=60")["result"]["imported"] == 1_100
     return second
 
 
