@@ -10,9 +10,6 @@ from typing import Any
 
 from django.db import transaction
 
-from memorybase import commits
-from memorybase.access import audit
-from memorybase.access.actions import Action
 from memorybase.bases import changes
 from memorybase.bases.models import MemoryBase
 from memorybase.engine import llm
@@ -20,7 +17,6 @@ from memorybase.engine.hosted.failures import Failure, Misconfigured, Rejected
 from memorybase.engine.hosted.remote import EventFailed
 from memorybase.errors import NotFound
 from memorybase.jobs.models import Job
-from memorybase.jobs.queue import enqueue
 from memorybase.jobs.run import Run, handler
 from memorybase.memories.capture.by_mem0 import by_mem0
 from memorybase.memories.capture.candidates import Candidate, Drafter
@@ -38,7 +34,7 @@ from memorybase.memories.capture.requests import (
     read_payload,
 )
 from memorybase.memories.capture.result import describe_usage, left_out, report
-from memorybase.memories.capture.screening import cleaned_request, refuse_blocked, screen_harvest
+from memorybase.memories.capture.screening import cleaned_request, screen_harvest
 from memorybase.memories.capture.settling import Settlement
 from memorybase.memories.capture.transfers import harvest_session
 from memorybase.memories.models import TokenUsage
@@ -56,37 +52,6 @@ _PULSE_SECONDS = 1
 _MOST_VECTORS = 50_000
 # After this many, the rules alone weigh what others wrote meanwhile, or a busy scope could starve a job.
 _MOST_JUDGINGS = 3
-
-
-def _start(account_id: int, base: MemoryBase | None, request: CaptureRequest) -> Job:
-    if base:
-        refuse_blocked(base.sensitive_data, request)
-        request = cleaned_request(base.sensitive_data, request)
-    with commits.atomic():
-        job = _enqueue(account_id, base, request)
-        if not request.dry_run:
-            audit.record(Action.CAPTURE, base, job_id=job.id, scopes=[request])
-    return job
-
-
-def _enqueue(account_id: int, base: MemoryBase | None, request: CaptureRequest) -> Job:
-    return enqueue(
-        KIND,
-        account_id=account_id,
-        base_id=base.id if base else None,
-        payload=request.model_dump(mode="json"),
-        user_id=request.user_id,
-        agent_id=request.agent_id,
-    )
-
-
-def start_capture(base: MemoryBase, request: CaptureRequest) -> Job:
-    return _start(base.account_id, base, request)
-
-
-def start_trial(account_id: int, base: MemoryBase | None, request: TrialRequest) -> Job:
-    """With a `base`, the result also shows what would be confirmed and superseded in it."""
-    return _start(account_id, base, request.model_copy(update={"dry_run": True}))
 
 
 def _strategies(base: MemoryBase, request: CaptureRequest) -> list[Strategy]:
