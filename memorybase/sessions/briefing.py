@@ -10,14 +10,8 @@ from memorybase.memories.search import SearchRequest, recall
 from memorybase.retrieval.query import Hit
 from memorybase.sessions import budget
 from memorybase.sessions.agents import profile_of
-from memorybase.sessions.context import (
-    ContextRequest,
-    assembled,
-    hand_over,
-    long_term,
-    preferences_of,
-    weightiest,
-)
+from memorybase.sessions.context import ContextRequest
+from memorybase.sessions.prompt import assembled, hand_over, long_term, preferences_of, weightiest
 
 
 class BriefingRequest(ContextRequest, Scoped):

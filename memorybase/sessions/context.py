@@ -6,22 +6,19 @@ from itertools import groupby
 from typing import Annotated
 
 import numpy as np
-from django.db.models import Q, QuerySet
-from django.utils import timezone
+from django.db.models import Q
 from pydantic import Field
 
 from memorybase import limits
 from memorybase.access.caller import Caller
 from memorybase.access.models import Layer
-from memorybase.bases.models import Memory, MemoryBase, MemoryType
+from memorybase.bases.models import Memory, MemoryBase
 from memorybase.engine import hosted
 from memorybase.errors import Invalid
 from memorybase.inputs import Input
 from memorybase.memories.remember import require_active
-from memorybase.memories.search import QueryText, SearchRequest, count_recalled, recall, search
-from memorybase.prepared import unsynced_transaction
+from memorybase.memories.search import QueryText, SearchRequest, recall, search
 from memorybase.privacy import disclosure
-from memorybase.privacy.guarded import Guarded
 from memorybase.retrieval.query import Cutoff, Hit
 from memorybase.retrieval.segment import Ints
 from memorybase.sessions import budget, fencing
@@ -29,13 +26,13 @@ from memorybase.sessions.agents import profile_of
 from memorybase.sessions.budget import Piece
 from memorybase.sessions.lookup import Question, find_messages, searchable
 from memorybase.sessions.models import PRIORITY, SYSTEM_PROMPT, Session
+from memorybase.sessions.prompt import assembled, hand_over, long_term, noted, preferences_of
 from memorybase.sessions.transcript import live_messages
 from memorybase.sessions.turns import interactions_of
 from memorybase.sessions.window import ChatMessage, Exchange, window
 from memorybase.sessions.working import notes
 from metrics.recall import SUCCESS_ABOVE
 
-_PREFERENCES = 20
 _INTERACTIONS = 5
 _REASONING_STEPS = 20
 # Of two lines that are otherwise as useful, the later one stays.
@@ -114,61 +111,22 @@ class _Sources:
         return preferences_of(self.base, self.session.user_id, self.session.agent_id, self.cleared)
 
 
-def weightiest(base: MemoryBase, user_id: str | None, agent_id: str | None, among: Q) -> QuerySet[Memory]:
-    """One user's own memories, or the shared ones, that an agent sees. The most important come first."""
-    own = Memory.objects.live().filter(among, base=base, user_id=user_id).seen_by_agent(agent_id)
-    return own.order_by("-importance", "-created_at")
-
-
-def preferences_of(base: MemoryBase, user_id: str | None, agent_id: str | None, among: Q) -> list[Memory]:
-    return list(
-        weightiest(base, user_id, agent_id, among).filter(type=MemoryType.USER_PREFERENCE)[:_PREFERENCES]
-    )
-
-
-def _noted(section: str, text: str, usefulness: float, row: Guarded) -> Piece:
-    return Piece(usefulness, section, fencing.entry(text), rows=[row])
-
-
-def hand_over(pieces: Sequence[Piece], counted: set[int]) -> None:
-    """An agent is given these. Their memories count as recalled, unless a look-up has `counted` them."""
-    rows = [row for piece in pieces for row in piece.rows]
-    disclosure.shown(*rows)
-    if memories := [row for row in rows if isinstance(row, Memory) and row.row not in counted]:
-        with unsynced_transaction():
-            count_recalled(memories, timezone.now())
-
-
-def long_term(hits: Sequence[Hit], preferences: Sequence[Memory]) -> Iterator[Piece]:
-    """A preference that the look-up found too is shown once."""
-    found = {hit.memory.row: hit for hit in hits}
-    for memory in preferences:
-        hit = found.pop(memory.row, None)
-        usefulness = max(0.5 + 0.3 * memory.importance, 0.2 + 0.7 * hit.score if hit else 0)
-        yield _noted("user_preferences", memory.content, usefulness, memory)
-    for hit in found.values():
-        dated = f"({hit.memory.created_at:%Y-%m-%d}) {hit.memory.content}"
-        yield _noted("long_term_memory", dated, 0.2 + 0.7 * hit.score, hit.memory)
-
-
 def _older(session: Session, question: Question, numbers: Ints) -> Iterator[Piece]:
     found = find_messages(session, question, among=numbers)
     for message, score in sorted(found, key=lambda pair: pair[0].number):
         text = f"{message.name or message.role}: {fencing.shortened(searchable(message), _QUOTED)}"
-        yield _noted(
-            "earlier_in_this_session", text, 0.7 * score.value + message.priority - PRIORITY, message
-        )
+        yield noted("earlier_in_this_session", text, 0.7 * score.value + message.priority - PRIORITY, message)
 
 
 def _working(session: Session, reader: Caller | None) -> Iterator[Piece]:
     for position, interaction in enumerate(
         reversed(interactions_of(session).order_by("-id")[:_INTERACTIONS])
     ):
-        yield _noted("past_interactions", interaction.summary, 0.2 + position * _LATER, interaction)
+        yield noted("past_interactions", interaction.summary, 0.2 + position * _LATER, interaction)
     for name, group in groupby(notes(session, reader), key=lambda note: note[0]):
         lines = [f"{name}: {fencing.shortened(line, _QUOTED)}" for _, line in group]
         for position, text in enumerate(lines[-_REASONING_STEPS:] if name == "reasoning" else lines):
-            yield _noted(
+            yield noted(
                 "working_memory", text, _USEFULNESS_OF_NOTES.get(name, 0.4 + position * _LATER), session
             )
 
@@ -215,16 +173,6 @@ def _instructions(session: Session) -> tuple[str, int]:
     disclosure.shown(opening)
     chosen = "" if session.system_prompt in (SYSTEM_PROMPT, opening.content) else session.system_prompt
     return "\n\n".join(filter(None, [chosen, opening.content])), 2
-
-
-def assembled(prompt: str, pieces: Sequence[Piece], latest: list[ChatMessage]) -> list[ChatMessage]:
-    sections = "".join(
-        fencing.section(name, (piece.entry for piece in members))
-        for name, members in groupby(pieces, key=lambda piece: piece.section)
-        if name
-    )
-    system = {"role": "system", "content": prompt + (sections and budget.PREAMBLE + sections)}
-    return [system, *(message for piece in pieces for message in piece.messages), *latest]
 
 
 def _context(sources: _Sources, request: ContextRequest) -> Context:
