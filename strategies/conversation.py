@@ -7,6 +7,9 @@ from datetime import datetime
 import numpy as np
 from numpy.typing import NDArray
 
+# The roles whose words a strategy reads.
+SPOKEN = ("user", "assistant")
+
 # One text to its unit vector.
 Embed = Callable[[str], NDArray[np.float32]]
 

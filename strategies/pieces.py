@@ -5,10 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from strategies.conversation import Kept, Utterance
+from strategies.conversation import SPOKEN, Kept, Utterance
 from strategies.extractors.words import content
-
-SPOKEN = ("user", "assistant")
 
 _BREAKS = ("\n", ". ", "。", "! ", "? ", "！", "？", "，", " ")
 _ENVELOPE = 20

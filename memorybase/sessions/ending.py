@@ -26,6 +26,7 @@ from memorybase.sessions.saving import saved_in
 from memorybase.sessions.storage import drop_items
 from memorybase.sessions.transcript import live_messages
 from memorybase.sessions.working import clear
+from strategies.conversation import SPOKEN
 from strategies.models import Policy
 
 logger = logging.getLogger(__name__)
@@ -59,7 +60,7 @@ def _request(session: Session, policy: str, reason: str | None) -> TransferReque
     said: list[dict[str, Any]] = [
         {"role": m.role, "content": m.content[: limits.MESSAGE], "name": m.name, "created_at": m.created_at}
         for m in new
-        if m.role in ("user", "assistant") and m.content.strip()
+        if m.role in SPOKEN and m.content.strip()
     ]
     return TransferRequest.model_validate(
         {

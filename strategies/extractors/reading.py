@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
-from strategies.conversation import Brief, Embed, Skipped, Utterance
+from strategies.conversation import SPOKEN, Brief, Embed, Skipped, Utterance
 from strategies.extractors import chinese, english, languages, voices, words
 from strategies.extractors.classifier import shipped
 from strategies.extractors.kinds import FACTUAL, Clause, Kind
@@ -90,7 +90,7 @@ def read(brief: Brief) -> Iterator[Line | Skipped]:
     """The users' and the assistant's lines, and everything else as skipped, in the order spoken."""
     parse, classify = cache(_clauses), cache(partial(shipped().odds, embed=brief.embed))
     for position, utterance in enumerate(brief.utterances):
-        if utterance.role not in ("user", "assistant"):
+        if utterance.role not in SPOKEN:
             yield from _unheard(utterance)
             continue
         before, message = None, list(pieces(utterance.text))

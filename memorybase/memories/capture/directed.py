@@ -6,11 +6,10 @@ from memorybase.bases.models import MemoryBase
 from memorybase.engine import llm
 from memorybase.memories.capture.extracting import Harvest, Strategy
 from memorybase.memories.capture.requests import DirectedRequest
-from strategies.conversation import Brief, Embed, Extraction, Utterance
+from strategies.conversation import SPOKEN, Brief, Embed, Extraction, Utterance
 from strategies.extractors import statements
 from strategies.extractors.subject import subject_of
 from strategies.models import StrategyType
-from strategies.pieces import SPOKEN
 
 
 def _strategies(base: MemoryBase, instructions: str | None) -> list[Strategy]:

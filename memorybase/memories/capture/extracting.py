@@ -14,9 +14,9 @@ from memorybase.memories.capture.nearby import near
 from memorybase.memories.writer import Embedded
 from memorybase.retrieval.transformer import Floats
 from strategies import extractors, prompts
-from strategies.conversation import Brief, Embed, Kept, Skipped, Utterance
+from strategies.conversation import SPOKEN, Brief, Embed, Kept, Skipped, Utterance
 from strategies.models import StrategyType
-from strategies.pieces import SPOKEN, Part, pieces, traced
+from strategies.pieces import Part, pieces, traced
 
 # The most particular first: a sentence belongs to the first strategy that keeps it.
 ORDER = (
