@@ -20,6 +20,7 @@ from memorybase.engine.hosted import mirrors
 from memorybase.memories.models import Review
 from memorybase.privacy.policy import require_same
 from memorybase.retrieval import stored
+from memorybase.retrieval.profiles import Profile
 from memorybase.retrieval.transformer import Floats
 
 
@@ -30,6 +31,10 @@ class Embedded:
     profile: str
     vectors: dict[str, Floats]
     unreadable: set[str]
+
+    @classmethod
+    def of(cls, profile: Profile, vectors: dict[str, Floats]) -> "Embedded":
+        return cls(profile.name, vectors, {text for text in vectors if not profile.reads(text)})
 
     def columns(self, text: str) -> dict[str, Any]:
         """A text's vectors, as a row holds them."""
@@ -53,7 +58,7 @@ def embed(base: MemoryBase, profile_name: str, texts: Iterable[str]) -> Embedded
         return Embedded(profile_name, {}, set())
     profile = catalogue.profile(profile_name)
     vectors = dict(zip(distinct, engine_for(base).add(distinct, profile), strict=True))
-    return Embedded(profile_name, vectors, {text for text in distinct if not profile.reads(text)})
+    return Embedded.of(profile, vectors)
 
 
 class Writer:

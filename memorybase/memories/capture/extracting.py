@@ -119,5 +119,5 @@ def by_llm(
                 vectors[found.text] = found.vectors
                 taken.append(found.text)
     harvest.skipped = passed_over(said, harvest, "The LLM found nothing to keep in it.")
-    harvest.embedded = Embedded(profile.name, vectors, {text for text in vectors if not profile.reads(text)})
+    harvest.embedded = Embedded.of(profile, vectors)
     return harvest
