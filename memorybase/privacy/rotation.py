@@ -21,9 +21,11 @@ def finish_rotation() -> None:
 
 def rotate(secret: str) -> int:
     """Says how many keys `secret` wraps now. It goes into the data folder only if the old one was there."""
-    finish_rotation()
     with transaction.atomic():
-        old, new = master.cipher_of(master.secret_for(keys.lock_server_key())), master.cipher_of(secret)
+        server = keys.lock_server_key()
+        # Under the lock, or another rotation's file could be in the way, and `secret` would never be saved.
+        finish_rotation()
+        old, new = master.cipher_of(master.secret_for(server)), master.cipher_of(secret)
         if not settings.ENCRYPTION_KEY:
             keyfiles.create(master.next_file(), secret)
         rows = list(DataKey.objects.all())

@@ -65,3 +65,24 @@ def test_a_rotation_that_is_cut_off_leaves_the_right_key(api, base, settings, mo
 
     assert master.key_file().read_text() == ("a new master key" if committed else old)
     assert not master.next_file().exists()
+
+
+def test_a_rotation_that_waited_for_another_saves_its_own_key(api, base, monkeypatch):
+    api.remember(base, CARD)
+    lock = keys.lock_server_key
+
+    def lock_once_the_other_has_committed():
+        monkeypatch.setattr(keys, "lock_server_key", lock)
+        with monkeypatch.context() as patch:
+            patch.setattr(rotation, "finish_rotation", lambda: None)
+            rotation.rotate("the other master key")
+        return lock()
+
+    monkeypatch.setattr(keys, "lock_server_key", lock_once_the_other_has_committed)
+
+    rotation.rotate("the last master key")
+
+    keys.forget(base.id)
+    assert api.listed(base) == [CARD]
+    assert master.key_file().read_text() == "the last master key"
+    assert not master.next_file().exists()
