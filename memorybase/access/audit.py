@@ -7,11 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 from uuid import UUID
 
-from django.core.cache import cache
 from django.db import DatabaseError
 
 from memorybase import limits
-from memorybase.access import visits
+from memorybase.access import rate, visits
 from memorybase.access.actions import Action
 from memorybase.access.models import AuditEntry
 from memorybase.bases.digests import HasScope, subjects_of
@@ -86,11 +85,7 @@ def record_reads(rows: Sequence[Guarded]) -> None:
 
 def _is_flood(visit: visits.Visit, problem: Problem) -> bool:
     counter = f"refused:{visit.key_id or visit.account_id or visit.address}:{problem.code}"
-    cache.add(counter, 0, 60)
-    try:
-        return cache.incr(counter) > _REFUSALS_A_MINUTE
-    except ValueError:
-        return False
+    return rate.count(counter, 60) > _REFUSALS_A_MINUTE
 
 
 def record_refusal(problem: Problem) -> None:

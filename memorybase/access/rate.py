@@ -16,7 +16,8 @@ class RateLimited(Problem):
     code = "rate_limited"
 
 
-def _count(counter: str, seconds: int) -> int:
+def count(counter: str, seconds: int) -> int:
+    """Adds one, and gives the total. A counter lasts `seconds` from its first."""
     # The counter can vanish between any two calls, when Redis is emptied or goes down.
     while True:
         with suppress(ValueError):
@@ -30,7 +31,7 @@ def count_request(caller: Caller) -> None:
         return
     allowed, seconds = settings.RATE_LIMIT
     window, elapsed = divmod(time.time(), seconds)
-    if _count(f"rate:{caller.key_id}:{window:.0f}", seconds) > allowed:
+    if count(f"rate:{caller.key_id}:{window:.0f}", seconds) > allowed:
         wait = math.ceil(seconds - elapsed)
         detail = (
             f"This key is past its rate limit of {allowed} requests in {seconds} s. Try again in {wait} s."
