@@ -1,6 +1,9 @@
 """The base's row lock, and the log of changes that is numbered under it."""
 
 from collections.abc import Collection
+from uuid import UUID
+
+from django.db.models import QuerySet
 
 from memorybase.bases.models import COUNTS, Change, MemoryBase
 from memorybase.errors import NotFound
@@ -26,6 +29,12 @@ def record(locked: MemoryBase, rows: Collection[int]) -> None:
     )
     locked.revision += len(rows)
     locked.save(update_fields=["revision", *COUNTS.values()])
+
+
+def rows_between(base_id: UUID, after: int, up_to: int) -> QuerySet[Change, int]:
+    """The rows that changed between two revisions, once for each change."""
+    log = Change.objects.filter(base_id=base_id, revision__range=(after + 1, up_to))
+    return log.values_list("row", flat=True)
 
 
 def prune() -> None:

@@ -13,7 +13,7 @@ from django.db import connection
 from django.db.models import QuerySet
 
 from memorybase.bases import changes
-from memorybase.bases.models import Change, Memory, MemoryBase, State
+from memorybase.bases.models import Memory, MemoryBase, State
 from memorybase.batching import batches
 from memorybase.retrieval import stored
 from memorybase.retrieval.segment import Segment
@@ -81,10 +81,7 @@ class MemoryPart:
             segment.remove(segment.rows.values.tolist())
             self._add(segment, memories)
         else:
-            log = Change.objects.filter(
-                base_id=self.base_id, revision__range=(segment.revision + 1, revision)
-            )
-            rows = list(set(log.values_list("row", flat=True)))
+            rows = list(set(changes.rows_between(self.base_id, segment.revision, revision)))
             segment.remove(rows)
             for batch in batches(rows, _BATCH):
                 self._add(segment, memories.filter(row__in=batch))

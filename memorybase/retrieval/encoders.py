@@ -10,7 +10,7 @@ import numpy as np
 
 from memorybase.retrieval.transformer import Floats, Transformer
 
-_MOST_TOKENS = 256
+MOST_TOKENS = 256
 
 
 class Encoder(Protocol):
@@ -39,8 +39,8 @@ class Pooled:
 
     def _encode(self, text: str) -> Floats:
         ids = self.model.tokenizer.encode(text).ids
-        if len(ids) > _MOST_TOKENS:
-            ids = [*ids[: _MOST_TOKENS - 1], ids[-1]]
+        if len(ids) > MOST_TOKENS:
+            ids = [*ids[: MOST_TOKENS - 1], ids[-1]]
         return unit(self.model.run(ids).sum(axis=0))
 
 

@@ -29,22 +29,7 @@ _DOUBTFUL = frozenset(
         op ben er og har det som ar pa w z ve bu ne ini itu dan"""
     )
 )
-_ENGLISH = frozenset(STOP_WORDS) - {
-    "a",
-    "am",
-    "an",
-    "as",
-    "d",
-    "do",
-    "i",
-    "in",
-    "m",
-    "me",
-    "on",
-    "s",
-    "t",
-    "was",
-}
+_ENGLISH = frozenset(STOP_WORDS) - set(listed("a am an as d do i in m me on s t was"))
 
 
 def _is_other_latin_language(words: list[str]) -> bool:

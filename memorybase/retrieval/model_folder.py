@@ -6,12 +6,11 @@ from pathlib import Path
 
 from memorybase.errors import Problem
 from memorybase.retrieval.download import GRAPH, TOKENIZER, convert
-from memorybase.retrieval.encoders import unit
+from memorybase.retrieval.encoders import MOST_TOKENS, unit
 from memorybase.retrieval.transformer import Floats, Transformer
 
 _GRAPHS = (GRAPH, "model_quantized.onnx", "onnx/model.onnx", "onnx/model_quantized.onnx")
 _POOLING = "1_Pooling/config.json"
-_MOST_TOKENS = 256
 
 
 def install(source: Path, target: Path) -> None:
@@ -39,7 +38,7 @@ def install(source: Path, target: Path) -> None:
 class FolderModel:
     def __init__(self, folder: Path) -> None:
         self._model = Transformer(folder)
-        self._model.tokenizer.enable_truncation(_MOST_TOKENS)
+        self._model.tokenizer.enable_truncation(MOST_TOKENS)
         pooling = json.loads((folder / _POOLING).read_bytes()) if (folder / _POOLING).is_file() else {}
         self._tokens = slice(None)
         if pooling.get("pooling_mode_cls_token"):

@@ -32,12 +32,11 @@ _loaded: dict[Path, Transformer] = {}
 _loading = threading.Lock()
 
 
-def load(model: HubModel | Path) -> Transformer:
+def load(model: HubModel) -> Transformer:
     """Each model is in memory once, however many profiles use it."""
-    folder = model if isinstance(model, Path) else model.folder
+    folder = model.folder
     if folder not in _loaded:
-        if isinstance(model, HubModel):
-            model.fetch()
+        model.fetch()
         with _loading:
             if folder not in _loaded:
                 _loaded[folder] = Transformer(folder)

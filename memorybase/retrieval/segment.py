@@ -53,6 +53,10 @@ class Entry:
     strategy: UUID | None = None
     thread: Thread | None = None
 
+    def is_readable(self) -> bool:
+        """Whether its vectors mean anything."""
+        return self.trusted and has_words(self.text)
+
 
 def window_texts(text: str, count: int) -> list[str]:
     """One for each of `count` vectors, even if the text was cut otherwise when it was embedded."""
@@ -219,7 +223,7 @@ class Segment:
         self.vectors.extend(np.concatenate([entry.vectors for entry in entries]))
         self.rows.extend([entry.row for entry in owners])
         self.window_counts.extend([len(entry.vectors) for entry in owners])
-        self.trusted.extend([entry.trusted and has_words(entry.text) for entry in owners])
+        self.trusted.extend([entry.is_readable() for entry in owners])
         self.has_subject.extend([opens_with_subject(entry.text) for entry in owners])
         self.asks.extend(["?" in parts[-1] or "？" in parts[-1] for parts in texts for _ in parts])
         self.created_at.extend([entry.created_at for entry in owners])

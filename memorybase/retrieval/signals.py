@@ -161,12 +161,12 @@ def signals(found: Candidates, evidence: Evidence) -> dict[str, Floats]:
     neighbours = np.zeros_like(match)
     if has_turns:
         neighbours = _NEARBY_WORDS / full * np.maximum(nearby - bm25, 0) + _replies(found, match)
-    # A subject that every candidate shares tells none of them apart.
     return {
         "vector": vector_weight * closeness,
         "keyword": (_STRONG + _WEAK - vector_weight) * words + vector_weight * stand_in,
         "exact": _CODE * evidence.codes + np.float32(_EVERY_WORD) * evidence.complete,
         "neighbours": neighbours + _EPISODE * relevance * _episode(found, match),
+        # A subject that every candidate shares tells none of them apart.
         "subject": np.float32(_SUBJECT) * (evidence.subject & ~evidence.subject.all()),
         "date": _date(found, evidence) + told * relevance * found.tells_time,
     }

@@ -1,7 +1,7 @@
 """Vectors as the database holds them, and memories as the index takes them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from uuid import UUID
 
@@ -40,7 +40,7 @@ def entry_rows(memories: QuerySet[Memory], profile: str) -> QuerySet[Memory, tup
     )
 
 
-def entries(rows: Iterator[tuple[Any, ...]]) -> Iterator[Entry]:
+def entries(rows: Iterable[tuple[Any, ...]]) -> Iterator[Entry]:
     # One object for each strategy, not one for each memory.
     strategies: dict[UUID | None, UUID | None] = {}
     for row, text, kind, user, agent, session, strategy, created, expires, vectors, windows, trusted in rows:
@@ -57,3 +57,8 @@ def entries(rows: Iterator[tuple[Any, ...]]) -> Iterator[Entry]:
             strategy=strategies.setdefault(strategy, strategy),
             thread=(user, session) if session and kind == MemoryType.TURN else None,
         )
+
+
+def read(memories: QuerySet[Memory], profile: str) -> list[Entry]:
+    """The active ones, all at once."""
+    return list(entries(entry_rows(memories, profile)))

@@ -15,7 +15,7 @@ from memorybase.retrieval.cache import MemoryPart
 from memorybase.retrieval.large import columns, scopes
 from memorybase.retrieval.models import IndexedWindow, LargeScope
 from memorybase.retrieval.segment import Entry, Ints, window_texts
-from memorybase.retrieval.terms import has_words, keywords
+from memorybase.retrieval.terms import keywords
 
 # A delete of one of these memories waits for the batch.
 _BATCH = 100
@@ -33,7 +33,7 @@ def _copied(scope: LargeScope, entry: Entry) -> tuple[Any, ...]:
 
 
 def _windows(scope: LargeScope, entry: Entry, embedding_id: int) -> Iterator[IndexedWindow]:
-    readable = entry.trusted and has_words(entry.text)
+    readable = entry.is_readable()
     for number, text in enumerate(window_texts(entry.text, len(entry.vectors))):
         terms = [keyword.term for keyword in keywords(text)]
         yield IndexedWindow(
@@ -63,7 +63,7 @@ def _lock_embeddings(part: MemoryPart, rows: Sequence[int]) -> dict[int, int]:
 def _store(scope: LargeScope, part: MemoryPart, rows: Sequence[int]) -> None:
     """Makes the index agree with these rows. A memory whose words changed has a new embedding."""
     ids = _lock_embeddings(part, rows)
-    entries = list(stored.entries(iter(stored.entry_rows(part.memories.filter(row__in=ids), part.profile))))
+    entries = stored.read(part.memories.filter(row__in=ids), part.profile)
     indexed = IndexedWindow.objects.filter(scope=scope, embedding__in=ids.values())
     before = {row: tuple(rest) for row, *rest in indexed.values_list("row", *_COPIED)}
     same = {entry.row for entry in entries if before.get(entry.row) == _copied(scope, entry)}

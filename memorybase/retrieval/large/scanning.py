@@ -15,7 +15,7 @@ BATCH = 2_000
 def read(memories: QuerySet[Memory], profile: str, rows: Ints) -> Iterator[list[Entry]]:
     for start in range(0, len(rows), BATCH):
         batch = memories.filter(row__in=rows[start : start + BATCH].tolist())
-        if entries := list(stored.entries(iter(stored.entry_rows(batch, profile)))):
+        if entries := stored.read(batch, profile):
             yield entries
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
 
 import numpy as np
 from django.conf import settings
@@ -92,10 +91,8 @@ def is_lost(scope: LargeScope, revision: int) -> bool:
     return revision - scope.revision > changes.KEPT
 
 
-def changed(scope: LargeScope, revision: int) -> QuerySet[Change, Any]:
-    return Change.objects.filter(
-        base_id=scope.base_id, revision__range=(scope.revision + 1, revision)
-    ).values("row")
+def changed(scope: LargeScope, revision: int) -> QuerySet[Change, int]:
+    return changes.rows_between(scope.base_id, scope.revision, revision)
 
 
 def unindexed(scope: LargeScope, revision: int) -> Q:
