@@ -115,10 +115,9 @@ def _tallies(
     stored = RecallMetrics.objects.filter(base__in=bases, timestamp__gte=since)
     live = Retrieval.objects.filter(base__in=bases, folded=False, bucket__gte=since)
     # One statement, so that a fold in between cannot make an attempt count twice or not at all.
-    sums = map(Sum, ("total_retrievals", "successful_retrievals", "empty_scope"))
-    both = (
-        stored.values_list(by[0]).annotate(*sums).union(live.values_list(by[1]).annotate(**_COUNTS), all=True)
-    )
+    sums: list[Any] = [Sum(name) for name in ("total_retrievals", "successful_retrievals", "empty_scope")]
+    folded: QuerySet[Any] = stored.values_list(by[0]).annotate(*sums)
+    both = folded.union(live.values_list(by[1]).annotate(**_COUNTS), all=True)
     tallies: defaultdict[Any, Tally] = defaultdict(Tally)
     for group, *counts in both:
         tallies[group] += Tally(*counts)

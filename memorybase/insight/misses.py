@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 from uuid import UUID
 
-import numpy as np
 from django.db import transaction
 from django.db.models import Count, Max, QuerySet
 from django.utils import timezone
@@ -19,17 +18,15 @@ from memorybase.access.actions import Action
 from memorybase.bases.models import MemoryBase
 from memorybase.engine import catalogue
 from memorybase.inputs import Id, Input, Scoped
+from memorybase.insight.grouping import heads
 from memorybase.memories.models import LoggedQuery
 from memorybase.memories.search import SearchRequest, search
 from memorybase.retrieval.query import Found
-from memorybase.retrieval.terms import has_words
 from metrics.periods import LENGTHS, Range
 from metrics.recall import is_success
 
 # Each is embedded whenever the list is drawn up.
 MOST_WORDINGS = 300
-# Of the way from the cosine of unrelated texts to that of equal ones.
-ALIKE = 0.7
 _NEAREST = 3
 
 
@@ -79,22 +76,10 @@ class Miss:
 
 
 def _grouped(base: MemoryBase, wordings: Sequence[Wording]) -> list[Miss]:
-    """Each joins the closest of the commoner ones that head a group, so a group cannot drift."""
-    profile = catalogue.profile(base.active_embedding)
-    least = profile.calibration.floor + ALIKE * (1 - profile.calibration.floor)
-    groups, heads, vectors = list[Miss](), list[Miss](), []
-    for wording in wordings:
-        text = wording.latest.text
-        vector = profile.encoder.query(text) if has_words(text) and profile.reads(text) else None
-        cosines = np.stack(vectors) @ vector if vectors and vector is not None else np.zeros(1)
-        if cosines.max() >= least:
-            heads[int(cosines.argmax())].wordings.append(wording)
-            continue
-        groups.append(Miss(base, [wording]))
-        if vector is not None:
-            heads.append(groups[-1])
-            vectors.append(vector)
-    return groups
+    texts, groups = [wording.latest.text for wording in wordings], dict[int, Miss]()
+    for head, wording in zip(heads(catalogue.profile(base.active_embedding), texts), wordings, strict=True):
+        groups.setdefault(head, Miss(base)).wordings.append(wording)
+    return list(groups.values())
 
 
 def misses(bases: QuerySet[MemoryBase], filters: MissFilters) -> list[Miss]:
@@ -116,7 +101,7 @@ def misses(bases: QuerySet[MemoryBase], filters: MissFilters) -> list[Miss]:
 
 def asked_again(query: LoggedQuery) -> SearchRequest:
     """Its filters were not logged. A placeholder may have made it longer than a query may be."""
-    scope = {"user_id": query.user_id, "agent_id": query.agent_id}
+    scope: dict[str, Any] = {"user_id": query.user_id, "agent_id": query.agent_id}
     return SearchRequest(query=query.text[: limits.QUERY], all_users=bool(query.all_users), **scope)
 
 

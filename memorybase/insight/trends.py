@@ -70,7 +70,8 @@ def _growth(bases: QuerySet[MemoryBase], period: Period) -> list[tuple[int, int]
 
 
 def _by_scope(queries: QuerySet[LoggedQuery], name: str) -> list[ScopeRate]:
-    rows = queries.values_list("base_id", name).annotate(**_COUNTS).order_by("-total", name, "base_id")
+    counted: QuerySet[Any] = queries.values_list("base_id", name).annotate(**_COUNTS)
+    rows = counted.order_by("-total", name, "base_id")
     return [
         {"base": str(base_id), "id": id_, **_rate(recall.Tally(*counts))}
         for base_id, id_, *counts in rows[:_SCOPES_LISTED]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, Self
+from uuid import UUID
 
 from django.db.models import Max, QuerySet
 from pydantic import Field, model_validator
@@ -51,7 +52,7 @@ class BulkRequest(Input):
         return self
 
 
-def selected(base: MemoryBase, ids: Sequence[object] | None, filters: ListFilters | None) -> QuerySet[Memory]:
+def selected(base: MemoryBase, ids: Sequence[UUID] | None, filters: ListFilters | None) -> QuerySet[Memory]:
     return (
         base.memories.filter(filters.condition(base.id))
         if filters

@@ -10,7 +10,7 @@ from tests.dashboard.visitor import errors, url, words
 from tests.insight.conftest import FACTS, ask, stocked  # noqa: F401
 from tests.privacy.traces import CARD
 
-CAR = "Which car does Ada drive?"
+CAR = "Which car does she drive?"
 
 
 def test_the_page_shows_the_figures_of_its_range(visitor, api, base, stocked):  # noqa: F811

@@ -38,6 +38,13 @@ def test_misses_are_grouped_and_the_commonest_come_first(api, base, stocked):
     assert ok(api.get(f"bases/{base.id}/recall/"))["total_retrievals"] == 5
 
 
+def test_questions_that_share_only_a_name_or_a_form_stay_apart(api, base):
+    for topic in ("identity", "relationship status", "favourite colour", "favourite food"):
+        ask(api, base, f"What is Caroline's {topic}?")
+
+    assert [miss["count"] for miss in misses(api, base)] == [1] * 4
+
+
 def test_what_the_profile_cannot_read_is_not_lumped_together(api, base):
     for query in ("我的生日是哪天？", "退款政策是什么？", "退款政策是什么"):
         ask(api, base, query)

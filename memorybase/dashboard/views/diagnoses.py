@@ -32,7 +32,7 @@ def _opened_on(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[s
         texts = {"query": row.text}
     elif origin.question:
         row = one(base.questions.all(), "question", id=origin.question)
-        memories = list(base.memories.filter(id__in=row.memory_ids)[:1] if not row.expected else [])
+        memories = [] if row.expected else list(base.memories.filter(id__in=row.memory_ids)[:1])
         for memory in memories:
             masking.put_in_form(base, memory)
         texts = {

@@ -4,7 +4,7 @@ import re
 from collections.abc import Set
 
 from memorybase.retrieval.profiles import Profile
-from memorybase.retrieval.terms import keywords, terms
+from memorybase.retrieval.terms import Keyword, keywords, terms
 from memorybase.retrieval.windows import windows
 from strategies.statements.relations import may_merge
 from strategies.statements.wording import is_negation, tokens
@@ -32,6 +32,11 @@ def _has(term: str, others: Set[str]) -> bool:
     return term in others or any(len(short) >= _STEM and long.startswith(short) for short, long in stems)
 
 
+def _weight(keyword: Keyword) -> float:
+    """A verb such as "like" says little in a query, but is what a statement states."""
+    return max(keyword.weight, 0.5) if keyword.term.isascii() else keyword.weight
+
+
 def _uncapitalised(text: str) -> str:
     return text[:1].lower() + text[1:]
 
@@ -45,7 +50,7 @@ class Expectation:
         self._bare = text[subject.end() :] if subject and keywords(text[subject.end() :]) else text
         self._whole = self._bare if speaker else text
         self._weights = {
-            form: {keyword.term: keyword.weight for keyword in keywords(form)}
+            form: {keyword.term: _weight(keyword) for keyword in keywords(form)}
             for form in (self._bare, self._whole)
         }
         self._is_long, self._denies = len(windows(text)) > 1, _denies(text)
