@@ -1,10 +1,10 @@
 """Keeps this process from doing the same work over and over."""
 
 import gc
+import ssl
 from functools import cache, lru_cache
 
 import pytest
-from httpx._transports import default
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -28,7 +28,7 @@ def models_run_once_for_each_text():
 def certificates_are_read_once():
     """Each new HTTP client would read them all, though every server here is plain HTTP on loopback."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(default, "create_ssl_context", cache(default.create_ssl_context))
+        patch.setattr(ssl, "create_default_context", cache(ssl.create_default_context))
         yield
 
 

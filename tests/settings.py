@@ -26,3 +26,5 @@ if "DATABASE_URL" not in os.environ:
     # A file, as in production: an in-memory database locks differently.
     DATABASES["default"]["TEST"] = {"NAME": DATA_DIR / "test.sqlite3"}
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+# Otherwise each test's client lists every static file.
+WHITENOISE_AUTOREFRESH = True
