@@ -8,6 +8,7 @@ from typing import Any
 from django.db import transaction
 from pydantic import Field
 
+from memorybase import limits
 from memorybase.bases import changes
 from memorybase.bases.digests import wording
 from memorybase.bases.models import MemoryBase
@@ -70,8 +71,9 @@ def evaluate(
     elsewise: defaultdict[Cutoff, list[Outcome]] = defaultdict(list)
     for done, question in enumerate(ready):
         step(done, len(ready))
-        asked = {name: getattr(question, name) for name in ("query", "user_id", "agent_id", "all_users")}
-        request = SearchRequest(**asked, **dict(trial))
+        scope = {name: getattr(question, name) for name in ("user_id", "agent_id", "all_users")}
+        # A placeholder may have made it longer than a query may be.
+        request = SearchRequest(query=question.query[: limits.QUERY], **scope, **dict(trial))
         found = search(base, request)
         outcomes.append(outcome(question.expectations, _met(question, found.hits)))
         degraded += found.degraded

@@ -98,6 +98,7 @@ def require_memories(base: MemoryBase, request: Expecting) -> None:
 
 def save_all(base: MemoryBase, questions: Sequence[Question]) -> list[Saved]:
     """Stores all or none. One that the base has already gains what the new one expects."""
+    audit.concerns(questions)
     with commits.atomic():
         require_same(base.sensitive_data, changes.lock(base).sensitive_data)
         stored = base.questions.all()

@@ -168,3 +168,18 @@ def test_searches_count_toward_the_recall_rate(api, base, found, mode):
     rate = ok(api.get(f"bases/{base.id}/recall/"))
 
     assert (rate["recall_rate"], rate["mem0_scores"]) == (50, mode != "local")
+
+
+def test_a_moved_memory_is_found_only_where_it_went(api, base, new_base, found):
+    other, route = new_base(name="Other"), f"bases/{base.id}/memories/bulk/"
+    ids = [api.remember(base, "Likes green tea", user_id="ada", agent_id="helper")["id"]]
+    assert found(base, "green tea", user_id="ada") == ["Likes green tea"]
+
+    for to in ({"agent_id": None}, {"user_id": "bo"}):
+        work_on(ok(api.post(route, {"action": "move", "ids": ids, "to": to}))["id"])
+        user = to.get("user_id", "ada")
+        assert found(base, "green tea", user_id=user, agent_id="sales") == ["Likes green tea"]
+    assert found(base, "green tea", user_id="ada") == []
+    work_on(ok(api.post(route, {"action": "move", "ids": ids, "to": {"base": str(other.id)}}))["id"])
+
+    assert [found(each, "green tea", user_id="bo") for each in (base, other)] == [[], ["Likes green tea"]]
