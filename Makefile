@@ -5,7 +5,7 @@ RECENT := import sys; sys.exit(sys.version_info < (3, 11))
 PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11 python; do \
 	$$name -c '$(RECENT)' 2>/dev/null && echo $$name && exit; done; echo python3)
 
-.PHONY: help install run test test-postgres lint bench
+.PHONY: help install run test test-postgres lint bench messages
 
 help:
 	@echo 'make run     start Memorybase; flags go in ARGS, as in: make run ARGS="--demo --port 8080"'
@@ -13,6 +13,7 @@ help:
 	@echo 'make test-postgres   run those that touch storage again, on a PostgreSQL with pgvector from the PATH'
 	@echo 'make lint    check style, types, imports and migrations'
 	@echo 'make bench   measure search'
+	@echo "make messages   update and compile the dashboard's translations; needs gettext"
 	@echo 'Each first sets up $(VENV) if need be, which is all that `make install` does.'
 
 run: install
@@ -33,6 +34,9 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks.search $(ARGS)
+
+messages: install
+	$(BIN)/python -m tests.dashboard.catalogues
 
 # The record is written last, and names this folder, since a virtual environment cannot be moved.
 WANTED = { pwd -P; cat pyproject.toml constraints.txt; }

@@ -17,6 +17,7 @@ from django_htmx.middleware import HtmxDetails
 
 from memorybase.access import audit
 from memorybase.access.caller import Caller
+from memorybase.dashboard.core_text import core
 from memorybase.dashboard.signing_in import identify
 from memorybase.errors import Problem
 
@@ -69,9 +70,10 @@ def _page_behind(request: HttpRequest) -> str:
 
 
 def _show(request: HttpRequest, problem: Problem) -> HttpResponse:
+    detail = core(problem.detail)
     if HtmxDetails(request):
-        return HttpResponse(problem.detail, status=problem.status, content_type="text/plain; charset=utf-8")
-    context = {"status": HTTPStatus(problem.status), "detail": problem.detail}
+        return HttpResponse(detail, status=problem.status, content_type="text/plain; charset=utf-8")
+    context = {"status": HTTPStatus(problem.status), "detail": detail}
     return render(request, "layout/problem.html", context, status=problem.status)
 
 

@@ -1,6 +1,23 @@
 """Seconds, as people read and type them."""
 
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext_lazy
+
 UNITS = {"year": 365 * 86_400, "day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
+UNIT_NAMES = {
+    "second": _("seconds"),
+    "minute": _("minutes"),
+    "hour": _("hours"),
+    "day": _("days"),
+    "year": _("years"),
+}
+_AMOUNTS = {
+    "year": ngettext_lazy("{count:,} year", "{count:,} years", "count"),
+    "day": ngettext_lazy("{count:,} day", "{count:,} days", "count"),
+    "hour": ngettext_lazy("{count:,} hour", "{count:,} hours", "count"),
+    "minute": ngettext_lazy("{count:,} minute", "{count:,} minutes", "count"),
+    "second": ngettext_lazy("{count:,} second", "{count:,} seconds", "count"),
+}
 
 
 def in_units(seconds: int) -> tuple[int, str]:
@@ -10,7 +27,7 @@ def in_units(seconds: int) -> tuple[int, str]:
 
 def in_words(seconds: int) -> str:
     amount, unit = in_units(seconds)
-    return f"{amount:,} {unit}{'' if amount == 1 else 's'}"
+    return _AMOUNTS[unit].format(count=amount)
 
 
 def in_seconds(amount: str, unit: str) -> int | str:

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
+from django.utils.translation import gettext
+
 from memorybase.bases.models import MemoryBase
+from memorybase.dashboard.core_text import core
 from memorybase.privacy import disclosure
 from memorybase.privacy.guarded import Guarded
 from memorybase.privacy.inspection import kinds_in
@@ -14,8 +17,8 @@ def _worst(classes: Iterable[str | None]) -> str | None:
     found = set(classes)
     for sensitivity in (Sensitivity.CONFIDENTIAL, Sensitivity.RESTRICTED):
         if sensitivity in found:
-            return str(sensitivity.label)
-    return "Not classified yet" if None in found else None
+            return core(sensitivity.label)
+    return gettext("Not classified yet") if None in found else None
 
 
 def found_in(value: object) -> str | None:
@@ -30,7 +33,7 @@ def mask_of(base: MemoryBase | None, rows: Sequence[Guarded], aside: object = No
     that source alone sets it, and it lags behind a change of the base's setting.
     """
     worst = _worst([*(row.sensitivity for row in rows), sensitivity_of(kinds_in(aside))])
-    return worst or ("Encrypted" if base and base.sensitive_data == Handling.ENCRYPT_ALL else None)
+    return worst or (gettext("Encrypted") if base and base.sensitive_data == Handling.ENCRYPT_ALL else None)
 
 
 def put_in_form(base: MemoryBase, row: Guarded) -> None:

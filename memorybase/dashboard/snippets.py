@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.http import HttpRequest
+from django.utils.translation import gettext as _
 
 from memorybase import remote
 from memorybase.access.models import ApiKey, Layer, Permission
@@ -79,7 +80,7 @@ class _Client:
 
     @property
     def task(self) -> str:
-        return "Write a memory, and find it" if self.writes else "Find a memory"
+        return _("Write a memory, and find it") if self.writes else _("Find a memory")
 
     def lines(self, before: str, write: str, search: str) -> str:
         return "\n".join([before, "", *([write] if self.writes else []), search, ""])
@@ -125,7 +126,7 @@ def _session(client: _Client) -> Example:
     start = f"SESSION={shlex.quote(client.url + 'sessions/')}chat-$(date +%s)-$$\n\n"
     curl = start + client.curl('"$SESSION"', calls)
     python = client.python(_PYTHON_SESSION.format(append=json.dumps(append)), "uuid")
-    title = "Run a session: append, get the context, end"
+    title = _("Run a session: append, get the context, end")
     return Example("REST", "session", title, [Snippet("curl", curl), Snippet("Python", python)])
 
 
@@ -151,7 +152,9 @@ def _mem0(client: _Client) -> Example:
         f'mem0 search "{_QUERY}"{" --user-id ada" * named}',
     )
     snippets = [Snippet("Python", python), Snippet("npm", npm), Snippet("CLI", cli)]
-    hint = "For mem0ai from pip or npm, or mem0-cli. They report usage to mem0 unless MEM0_TELEMETRY=false."
+    hint = _(
+        "For mem0ai from pip or npm, or mem0-cli. They report usage to mem0 unless MEM0_TELEMETRY=false."
+    )
     return Example("mem0", "mem0", client.task, snippets, hint)
 
 
@@ -167,10 +170,10 @@ def _mcp(client: _Client) -> Example:
         Snippet(name, json.dumps({"mcpServers": {"memorybase": server}}, indent=2) + "\n")
         for name, server in servers.items()
     ]
-    hint = "Use stdio if the client can only start commands."
+    hint = _("Use stdio if the client can only start commands.")
     if client.scope:
-        hint += " With a key that is bound to a user, the model needs no ids."
-    return Example("MCP", "mcp", "Add this to your MCP client's config", snippets, hint)
+        hint += " " + _("With a key that is bound to a user, the model needs no ids.")
+    return Example("MCP", "mcp", _("Add this to your MCP client's config"), snippets, hint)
 
 
 def _langgraph(client: _Client) -> Example:
@@ -182,7 +185,7 @@ def _langgraph(client: _Client) -> Example:
         f'store.put({namespace}, "contact", {{"text": "{_MEMORY}"}})',
         f'print(store.search({namespace}, query="{_QUERY}"))',
     )
-    hint = "Give it to a graph with compile(store=store). It needs Memorybase's langgraph extra."
+    hint = _("Give it to a graph with compile(store=store). It needs Memorybase's langgraph extra.")
     return Example("LangGraph", "langgraph", client.task, [Snippet("Python", python)], hint)
 
 

@@ -1,6 +1,7 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import path
 
+from memorybase.dashboard import appearance
 from memorybase.dashboard.views import (
     accounts,
     agents,
@@ -42,6 +43,7 @@ urlpatterns = [
     path("login/", auth.Login.as_view(), name="login"),
     path("logout/", LogoutView.as_view(), name="logout"),
     path("setup/<str:token>/", auth.first_account, name="setup"),
+    path("appearance/", appearance.choose, name="appearance"),
     path("password/", auth.change_password, name="password"),
     path("bases/new/", bases.create, name="create-base"),
     path("strategies/new/", bases.strategy_row, name="strategy-row"),

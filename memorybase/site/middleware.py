@@ -7,6 +7,8 @@ from typing import Any
 from django.conf import settings
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
+from django.utils import translation
+from django.utils.cache import patch_vary_headers
 
 from memorybase.access import visits
 from memorybase.access.actions import Door
@@ -70,6 +72,33 @@ class Visits:
         visit = visits.current()
         visit.route = f"{(request.method or '')[:10]} /{request.resolver_match.route}"
         visit.base_id = named.get("base_id")
+
+
+def _is_for_dashboard(request: HttpRequest) -> bool:
+    return request.resolver_match is not None and request.resolver_match.app_name == "dashboard"
+
+
+class Languages:
+    """Django's LocaleMiddleware would also translate what DRF says to agents."""
+
+    def __init__(self, answer: Answer) -> None:
+        self._answer = answer
+
+    def __call__(self, request: HttpRequest) -> HttpResponseBase:
+        try:
+            response = self._answer(request)
+            if _is_for_dashboard(request):
+                response["Content-Language"] = translation.get_language()
+                patch_vary_headers(response, ["Accept-Language", "Cookie"])
+            return response
+        finally:
+            # The thread's next request may be an agent's.
+            if _is_for_dashboard(request):
+                translation.deactivate()
+
+    def process_view(self, request: HttpRequest, *view_and_arguments: object) -> None:
+        if _is_for_dashboard(request):
+            translation.activate(translation.get_language_from_request(request))
 
 
 def cookies_for_plain_http(answer: Answer) -> Answer:

@@ -70,6 +70,11 @@ SECRET_KEY = options.text("MEMORYBASE_SECRET_KEY") or keyfiles.secret(DATA_DIR /
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *options.names("MEMORYBASE_ALLOWED_HOSTS")]
 ROOT_URLCONF = "memorybase.site.urls"
 TIME_ZONE = "UTC"
+# Only the dashboard's pages are ever in another language.
+USE_I18N = True
+LANGUAGE_CODE = "en"
+LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]
+FORMAT_MODULE_PATH = "memorybase.dashboard.formats"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.BODY_BYTES
 # The dialog of a base with the most strategies has about seven fields for each.
@@ -133,6 +138,7 @@ MIDDLEWARE = [
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "memorybase.site.middleware.cookies_for_plain_http",
     "memorybase.site.middleware.Visits",
+    "memorybase.site.middleware.Languages",
     "csp.middleware.CSPMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -150,11 +156,13 @@ TEMPLATES = [
         "DIRS": [_ASSETS / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
+            "builtins": ["django.templatetags.i18n", "memorybase.dashboard.templatetags.wording"],
             "context_processors": [
+                "memorybase.dashboard.appearance.context",
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-            ]
+            ],
         },
     }
 ]
@@ -189,6 +197,7 @@ LOGOUT_REDIRECT_URL = "dashboard:login"
 # Browsers share cookies between the ports of localhost, where other Django sites may run.
 SESSION_COOKIE_NAME = "memorybase_session"
 CSRF_COOKIE_NAME = "memorybase_csrf"
+LANGUAGE_COOKIE_NAME = "memorybase_language"
 
 # Wrong passwords pause one username at one address, so nobody can lock another person out for long.
 AXES_FAILURE_LIMIT = 5

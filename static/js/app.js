@@ -1,3 +1,4 @@
+import "./appearance.js";
 import "./copy.js";
 import "./dialog.js";
 import "./fields.js";

@@ -1,4 +1,5 @@
 // A button with data-copy copies the code beside it.
+import { say } from "./texts.js";
 import { toast } from "./toasts.js";
 
 async function copy(code) {
@@ -16,5 +17,5 @@ document.addEventListener("click", async ({ target }) => {
   const button = target.closest("[data-copy]");
   if (!button) return;
   const copied = await copy(button.parentElement.querySelector("code"));
-  toast(copied ? "Copied." : "The browser would not copy it. It is selected, so press Ctrl+C.", { bad: !copied });
+  toast(say(copied ? "copied" : "notCopied"), { bad: !copied });
 });

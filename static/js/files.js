@@ -1,5 +1,6 @@
 // A file that is dropped on the page goes to the import dialog, and an export's link follows its choices.
 import { onRender } from "./render.js";
+import { say } from "./texts.js";
 import { toast } from "./toasts.js";
 
 const dialog = document.getElementById("dialog");
@@ -23,7 +24,7 @@ document.addEventListener("drop", async (event) => {
   document.body.classList.remove("dropping");
   if (!takes(event)) return;
   event.preventDefault();
-  if (event.dataTransfer.files.length !== 1) return toast("Drop one file at a time.", { bad: true });
+  if (event.dataTransfer.files.length !== 1) return toast(say("oneFile"), { bad: true });
   // The event's own list is emptied as soon as this waits.
   const dropped = new DataTransfer();
   dropped.items.add(event.dataTransfer.files[0]);

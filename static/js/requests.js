@@ -1,4 +1,5 @@
 // What every htmx request shares: the CSRF token, and what happens when it ends an action or fails.
+import { say } from "./texts.js";
 import { toast } from "./toasts.js";
 
 document.addEventListener("htmx:configRequest", ({ detail }) => {
@@ -22,10 +23,10 @@ document.addEventListener("htmx:responseError", ({ detail: { xhr } }) => {
     // The CSRF token went with its session. A reload gets a new one, or leads to the login page.
     location.reload();
   } else {
-    toast(`The server answered with error ${xhr.status}. Try again.`, { bad: true });
+    toast(say("serverError", { status: xhr.status }), { bad: true });
   }
 });
 
 document.addEventListener("htmx:sendError", () => {
-  toast("The server cannot be reached, so this page may be out of date.", { bad: true });
+  toast(say("unreachable"), { bad: true });
 });

@@ -1,20 +1,25 @@
 // The server speaks UTC. These show and read times in the viewer's zone.
 import { onRender } from "./render.js";
+import { say } from "./texts.js";
 
 const MINUTE = 60_000;
 const HOUR = 60 * MINUTE;
 const DAY = 24 * HOUR;
 
-export const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
-export const full = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
-const date = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
+// The page's language, in the viewer's own variety of it if that is English.
+const { lang } = document.documentElement;
+export const locale = navigator.languages.find((tag) => lang === "en" && /^en-[A-Z]{2}$/.test(tag)) ?? lang;
+
+export const clock = new Intl.DateTimeFormat(locale, { timeStyle: "short" });
+export const full = new Intl.DateTimeFormat(locale, { dateStyle: "medium", timeStyle: "short" });
+const date = new Intl.DateTimeFormat(locale, { dateStyle: "medium" });
 // A date with no time is stored as midnight UTC, which is the day before in the west.
-const day = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeZone: "UTC" });
-const distance = new Intl.RelativeTimeFormat(document.documentElement.lang);
+const day = new Intl.DateTimeFormat(locale, { dateStyle: "medium", timeZone: "UTC" });
+const distance = new Intl.RelativeTimeFormat(locale);
 
 function relative(moment) {
   const ahead = moment - Date.now();
-  if (Math.abs(ahead) < MINUTE) return "just now";
+  if (Math.abs(ahead) < MINUTE) return say("justNow");
   for (const [unit, size, until] of [["minute", MINUTE, HOUR], ["hour", HOUR, DAY], ["day", DAY, 7 * DAY]]) {
     if (Math.abs(ahead) < until) return distance.format(Math.trunc(ahead / size), unit);
   }

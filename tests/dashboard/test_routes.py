@@ -19,7 +19,7 @@ from tests.agent import ok
 from tests.dashboard.visitor import Visitor, url
 from tests.privacy.traces import finish
 
-PUBLIC = {"login", "logout", "setup"}
+PUBLIC = {"appearance", "login", "logout", "setup"}
 PRIVATE = [route for route in urlpatterns if route.name not in PUBLIC]
 MARKUP = "<img src=x onerror=owned>"
 

@@ -2,6 +2,8 @@ from typing import Any, TypeVar
 
 from django import forms
 from django.contrib.auth.forms import AuthenticationForm
+from django.utils.translation import gettext_lazy as _
+from django_stubs_ext import StrOrPromise
 
 from memorybase.dashboard.forms.core import CoreForm, Switch, Text
 from memorybase.errors import Invalid
@@ -10,20 +12,20 @@ from memorybase.inputs import Input, parse
 Request = TypeVar("Request", bound=Input)
 
 
-def _password(label: str, *, hint: str = "", autocomplete: str = "new-password") -> Text:
+def _password(label: StrOrPromise, *, hint: StrOrPromise = "", autocomplete: str = "new-password") -> Text:
     return Text(label, forms.PasswordInput(), hint=hint, needed=True, autocomplete=autocomplete)
 
 
 class LoginForm(AuthenticationForm):
     error_messages = {
         **AuthenticationForm.error_messages,
-        "invalid_login": "The username or the password is wrong, or the account is disabled.",
+        "invalid_login": _("The username or the password is wrong, or the account is disabled."),
     }
 
 
 class PasswordForm(CoreForm):
-    password = _password("New password", hint="At least 8 characters, and not a common one.")
-    repeated = _password("Repeat the password")
+    password = _password(_("New password"), hint=_("At least 8 characters, and not a common one."))
+    repeated = _password(_("Repeat the password"))
 
     def request(self, kind: type[Request]) -> Request:
         data: dict[str, Any] = self.cleaned_data
@@ -33,15 +35,19 @@ class PasswordForm(CoreForm):
 
 
 class OwnPasswordForm(PasswordForm):
-    current = _password("Current password", autocomplete="current-password")
+    current = _password(_("Current password"), autocomplete="current-password")
     field_order = ["current"]
 
 
 class SetupForm(PasswordForm):
-    username = Text("Username", needed=True, autofocus=True, autocomplete="username", autocapitalize="none")
-    password = _password("Password", hint="At least 8 characters, and not a common one.")
+    username = Text(
+        _("Username"), needed=True, autofocus=True, autocomplete="username", autocapitalize="none"
+    )
+    password = _password(_("Password"), hint=_("At least 8 characters, and not a common one."))
     field_order = ["username"]
 
 
 class AccountForm(SetupForm):
-    administrator = Switch("Administrator", hint="Can add and disable accounts, and set their passwords.")
+    administrator = Switch(
+        _("Administrator"), hint=_("Can add and disable accounts, and set their passwords.")
+    )

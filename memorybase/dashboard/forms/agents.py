@@ -2,6 +2,7 @@
 
 from django import forms
 from django.http import QueryDict
+from django.utils.translation import gettext_lazy as _
 
 from memorybase import limits
 from memorybase.dashboard.forms.core import CoreForm, Text, lines
@@ -20,33 +21,33 @@ def named(request: ProfileRequest) -> str:
 
 class ProfileForm(CoreForm):
     agent_id = Text(
-        "Agent id",
-        hint="The agent_id that it sends with its calls.",
+        _("Agent id"),
+        hint=_("The agent_id that it sends with its calls."),
         needed=True,
         placeholder="support-bot",
         autofocus=True,
         autocomplete="off",
     )
-    system_prompt = Text("System prompt", lines(3), hint="A session keeps the one that it began with.")
-    reflection_prompt = Text("Reflection prompt", lines(2))
-    transfer_policy = Text("Transfer policy")
+    system_prompt = Text(_("System prompt"), lines(3), hint=_("A session keeps the one that it began with."))
+    reflection_prompt = Text(_("Reflection prompt"), lines(2))
+    transfer_policy = Text(_("Transfer policy"))
     ltm_max_results = Text(
-        "Memories recalled",
+        _("Memories recalled"),
         forms.NumberInput(),
-        hint="The most in one prompt.",
+        hint=_("The most in one prompt."),
         needed=True,
         min=0,
         max=limits.RESULTS,
     )
     stm_window = Text(
-        "Message window",
+        _("Message window"),
         forms.NumberInput(),
-        hint="Older ones are found by search.",
+        hint=_("Older ones are found by search."),
         needed=True,
         min=1,
         max=limits.BATCH,
     )
-    idle_timeout = Text("Idle after", forms.NumberInput(), hint="Seconds. Empty means never.", min=1)
+    idle_timeout = Text(_("Idle after"), forms.NumberInput(), hint=_("Seconds. Empty means never."), min=1)
     policies = Policy.choices
 
     def __init__(self, data: QueryDict | None, profile: AgentProfile) -> None:
@@ -61,10 +62,10 @@ class ProfileForm(CoreForm):
 
 
 class ProfileFileForm(CoreForm):
-    file = forms.FileField(label="File", widget=forms.FileInput({"autofocus": True}))
+    file = forms.FileField(label=_("File"), widget=forms.FileInput({"autofocus": True}))
     agent_id = Text(
-        "Agent id",
-        hint="Empty takes it from the file. If the agent has a profile, this replaces it.",
+        _("Agent id"),
+        hint=_("Empty takes it from the file. If the agent has a profile, this replaces it."),
         autocomplete="off",
     )
 

@@ -7,10 +7,12 @@ from typing import Any
 
 from django import forms
 from django.http import QueryDict
+from django.utils.translation import gettext_lazy as _
+from django_stubs_ext import StrOrPromise
 
 from memorybase import limits
 from memorybase.bases.models import MemoryBase
-from memorybase.dashboard.forms.core import CoreForm, Switch, Text, lines, menu, share
+from memorybase.dashboard.forms.core import CoreForm, Switch, Text, labelled, lines, menu, share
 from memorybase.engine import catalogue, hosted, llm
 from memorybase.inputs import parse
 from memorybase.memories.bases import BaseEdit, BaseRequest
@@ -19,21 +21,23 @@ from memorybase.privacy.policy import Handling
 from strategies.models import MemoryStrategy, RecallConfig, StrategyType
 
 PURPOSES = {
-    StrategyType.FACTS: "Keeps what users state about themselves and their affairs.",
-    StrategyType.USER_PREFERENCES: "Keeps likes, dislikes, habits and standing instructions.",
-    StrategyType.SUMMARIZATION: "Compresses a conversation into its key points.",
-    StrategyType.CUSTOM_PROMPT: "Keeps what your own prompt asks for.",
+    StrategyType.FACTS: _("Keeps what users state about themselves and their affairs."),
+    StrategyType.USER_PREFERENCES: _("Keeps likes, dislikes, habits and standing instructions."),
+    StrategyType.SUMMARIZATION: _("Compresses a conversation into its key points."),
+    StrategyType.CUSTOM_PROMPT: _("Keeps what your own prompt asks for."),
 }
-HANDLINGS: dict[str, str] = {
-    Handling.ENCRYPT: "Confidential and restricted text is sealed. Search still finds it.",
-    Handling.ENCRYPT_ALL: "All text is sealed, whether or not anything was detected in it.",
-    Handling.REDACT: "What is detected is never stored. A placeholder such as [EMAIL] takes its place.",
-    Handling.BLOCK: "A write with confidential text is refused. Restricted text is sealed.",
+HANDLINGS: dict[str, StrOrPromise] = {
+    Handling.ENCRYPT: _("Confidential and restricted text is sealed. Search still finds it."),
+    Handling.ENCRYPT_ALL: _("All text is sealed, whether or not anything was detected in it."),
+    Handling.REDACT: _("What is detected is never stored. A placeholder such as [EMAIL] takes its place."),
+    Handling.BLOCK: _("A write with confidential text is refused. Restricted text is sealed."),
 }
 # A copy takes these along, though the dialog has no fields for them.
 _CARRIED = ("retention", "retention_by_sensitivity", "keep_expired")
-_WITH_LLM = "Instructions beyond the prompt’s subject need an LLM. This server has one, and it follows them."
-_WITHOUT_LLM = (
+_WITH_LLM = _(
+    "Instructions beyond the prompt’s subject need an LLM. This server has one, and it follows them."
+)
+_WITHOUT_LLM = _(
     "It keeps what is on the prompt’s subject. Instructions beyond that need an LLM, "
     "and this server has none configured."
 )
@@ -44,23 +48,23 @@ def _values(row: RecallConfig, names: list[str]) -> dict[str, Any]:
 
 
 class ConfigForm(CoreForm):
-    max_memories = Text("Max memories", forms.NumberInput(), needed=True, min=1, max=limits.RESULTS)
-    similarity_threshold = share("Similarity threshold")
+    max_memories = Text(_("Max memories"), forms.NumberInput(), needed=True, min=1, max=limits.RESULTS)
+    similarity_threshold = share(_("Similarity threshold"))
 
     def config(self) -> dict[str, str]:
         return {name: self.cleaned_data[name] for name in ConfigForm.base_fields}
 
 
 class StrategyForm(ConfigForm):
-    id = Text("Id", forms.HiddenInput())
-    type = Text("Type", menu((kind.value, kind.label) for kind in PURPOSES))
-    enabled = Switch("Enabled")
+    id = Text(_("Id"), forms.HiddenInput())
+    type = Text(_("Type"), menu(labelled((kind.value, kind.label) for kind in PURPOSES)))
+    enabled = Switch(_("Enabled"))
     prompt = Text(
-        "Prompt",
+        _("Prompt"),
         lines(3),
-        placeholder="Delivery problems, and the orders that they concern",
+        placeholder=_("Delivery problems, and the orders that they concern"),
     )
-    copied_retention = Text("Retention", forms.HiddenInput())
+    copied_retention = Text(_("Retention"), forms.HiddenInput())
     purposes = PURPOSES
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -108,11 +112,13 @@ def _unsaved(listed: ListedStrategy) -> MemoryStrategy:
 
 
 class MemoryBaseForm(ConfigForm):
-    name = Text("Name", needed=True, placeholder="Customer support", autofocus=True, autocomplete="off")
-    description = Text("Description", lines(2), placeholder="What this base remembers, and for which agents")
-    embedding = Text("Embedding profile")
-    engine = Text("Engine")
-    sensitive_data = Text("Sensitive data")
+    name = Text(_("Name"), needed=True, placeholder=_("Customer support"), autofocus=True, autocomplete="off")
+    description = Text(
+        _("Description"), lines(2), placeholder=_("What this base remembers, and for which agents")
+    )
+    embedding = Text(_("Embedding profile"))
+    engine = Text(_("Engine"))
+    sensitive_data = Text(_("Sensitive data"))
     handlings = HANDLINGS
 
     def __init__(self, data: QueryDict | None, base: MemoryBase | None = None) -> None:

@@ -9,7 +9,10 @@ from django import forms
 from django.forms.utils import flatatt
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
+from django.utils.translation import gettext_lazy as _
+from django_stubs_ext import StrOrPromise
 
+from memorybase.dashboard.core_text import core, core_lazy
 from memorybase.errors import Invalid, NotFound, Problem
 
 _LINE_END = re.compile(r"(\r\n|\r|\n)")
@@ -20,10 +23,10 @@ class Text(forms.CharField):
 
     def __init__(
         self,
-        label: str,
+        label: StrOrPromise,
         widget: forms.Widget | None = None,
         *,
-        hint: str = "",
+        hint: StrOrPromise = "",
         needed: bool = False,
         **attrs: Any,
     ) -> None:
@@ -34,7 +37,7 @@ class Text(forms.CharField):
 
 
 class Switch(forms.BooleanField):
-    def __init__(self, label: str, *, hint: str = "") -> None:
+    def __init__(self, label: StrOrPromise, *, hint: StrOrPromise = "") -> None:
         widget = forms.CheckboxInput({"role": "switch"})
         super().__init__(label=label, widget=widget, help_text=hint, required=False)
 
@@ -59,7 +62,16 @@ def menu(choices: Iterable[tuple[Any, Any]]) -> forms.Select:
     return forms.Select(choices=list(choices))
 
 
-def share(label: str, *, hint: str = "") -> Text:
+def labelled(choices: Iterable[tuple[Any, Any]], context: str = "") -> list[tuple[Any, Any]]:
+    """The core's choices, with labels in the language of the page that draws them."""
+    return [(value, core_lazy(label, context)) for value, label in choices]
+
+
+def menu_or_any(choices: Iterable[tuple[Any, Any]]) -> forms.Select:
+    return menu([("", _("Any")), *choices])
+
+
+def share(label: StrOrPromise, *, hint: StrOrPromise = "") -> Text:
     return Text(label, forms.NumberInput(), hint=hint, needed=True, min=0, max=1, step="any")
 
 
@@ -108,6 +120,6 @@ class CoreForm(forms.Form):
             raise
         except Invalid as invalid:
             for path, faults in invalid.fields.items():
-                self.show_fault(path, faults)
+                self.show_fault(path, [core(fault) for fault in faults])
         except Problem as problem:
-            self.add_error(None, problem.detail)
+            self.add_error(None, core(problem.detail))

@@ -2,6 +2,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from django import forms
+from django.utils.translation import gettext_lazy as _
 
 from memorybase.bases.models import MemoryBase
 from memorybase.dashboard.forms.core import CoreForm, Text, lines, menu
@@ -15,11 +16,11 @@ class Destination(NewBaseOptions):
 
 
 class _DestinationForm(CoreForm):
-    base = Text("Import into")
+    base = Text(_("Import into"))
 
     def __init__(self, *arguments: Any, bases: Iterable[MemoryBase], **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.fields["base"].widget = menu([("", "A new base"), *((base.id, base.name) for base in bases)])
+        self.fields["base"].widget = menu([("", _("A new base")), *((base.id, base.name) for base in bases)])
 
     def destination(self) -> Destination:
         given = {name: value for name, value in self.filled().items() if name in Destination.model_fields}
@@ -28,8 +29,8 @@ class _DestinationForm(CoreForm):
 
 class ImportForm(_DestinationForm):
     file = forms.FileField(
-        label="File",
-        help_text=(
+        label=_("File"),
+        help_text=_(
             "Drop it here or anywhere on the page. An export of Memorybase, mem0, OpenMemory, ChatGPT, "
             "Claude, Letta and others, a spreadsheet's CSV, JSON, Markdown or plain text."
         ),
@@ -37,7 +38,9 @@ class ImportForm(_DestinationForm):
         required=False,
         allow_empty_file=True,
     )
-    pasted = Text("Or paste the text", lines(4), placeholder="One memory on each line, or any format above")
+    pasted = Text(
+        _("Or paste the text"), lines(4), placeholder=_("One memory on each line, or any format above")
+    )
     field_order = ["base", "file", "pasted"]
 
     def content(self) -> tuple[Iterable[bytes], str]:
@@ -52,6 +55,6 @@ class ImportForm(_DestinationForm):
 class PreviewForm(_DestinationForm):
     """The button that is pressed sends `dry_run` or `date_order`."""
 
-    name = Text("Name of the new base", autocomplete="off")
-    date_order = Text("Dates", forms.HiddenInput())
-    dry_run = Text("Preview again", forms.HiddenInput())
+    name = Text(_("Name of the new base"), autocomplete="off")
+    date_order = Text(_("Dates"), forms.HiddenInput())
+    dry_run = Text(_("Preview again"), forms.HiddenInput())

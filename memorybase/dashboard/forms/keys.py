@@ -1,5 +1,6 @@
 from django import forms
 from django.http import QueryDict
+from django.utils.translation import gettext_lazy as _
 
 from memorybase.access.keys import KeyRequest
 from memorybase.access.models import Layer, Permission
@@ -10,28 +11,28 @@ from memorybase.inputs import parse
 from memorybase.privacy.kinds import Sensitivity
 
 _CLEARANCES = {
-    Sensitivity.CONFIDENTIAL: "Confidential: every memory",
-    Sensitivity.RESTRICTED: "Restricted: no contact details, ID numbers or credentials",
-    Sensitivity.INTERNAL: "Internal: no personal data that was detected",
+    Sensitivity.CONFIDENTIAL: _("Confidential: every memory"),
+    Sensitivity.RESTRICTED: _("Restricted: no contact details, ID numbers or credentials"),
+    Sensitivity.INTERNAL: _("Internal: no personal data that was detected"),
 }
 
 
 class KeyForm(CoreForm):
-    name = Text("Name", placeholder="Support agent, production", autofocus=True, autocomplete="off")
-    permission = Text("Permission")
-    layers = forms.MultipleChoiceField(label="Layers", choices=Layer.choices, required=False)
+    name = Text(_("Name"), placeholder=_("Support agent, production"), autofocus=True, autocomplete="off")
+    permission = Text(_("Permission"))
+    layers = forms.MultipleChoiceField(label=_("Layers"), choices=Layer.choices, required=False)
     max_sensitivity = Text(
-        "May read up to",
+        _("May read up to"),
         menu(_CLEARANCES.items()),
-        hint="Memories of a higher class are hidden from it. A manage key always reads everything.",
+        hint=_("Memories of a higher class are hidden from it. A manage key always reads everything."),
     )
-    user_id = Text("User", hint="Holds the key to one user.", placeholder="Any")
-    agent_id = Text("Agent", hint="Holds the key to one agent.", placeholder="Any")
-    expires_at = Text("Expires", Moment(), hint="In your time zone. Empty means never.")
+    user_id = Text(_("User"), hint=_("Holds the key to one user."), placeholder=_("Any"))
+    agent_id = Text(_("Agent"), hint=_("Holds the key to one agent."), placeholder=_("Any"))
+    expires_at = Text(_("Expires"), Moment(), hint=_("In your time zone. Empty means never."))
     permissions = {
-        Permission.READ: "Search and list memories.",
-        Permission.WRITE: "Also write, capture, edit and delete them. Right for most agents.",
-        Permission.MANAGE: "Also change settings, make keys, import and export.",
+        Permission.READ: _("Search and list memories."),
+        Permission.WRITE: _("Also write, capture, edit and delete them. Right for most agents."),
+        Permission.MANAGE: _("Also change settings, make keys, import and export."),
     }
 
     def __init__(self, data: QueryDict | None) -> None:

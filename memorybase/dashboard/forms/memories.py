@@ -5,11 +5,23 @@ from typing import Any
 
 from django import forms
 from django.http import QueryDict
+from django.utils.translation import gettext_lazy as _
 
 from memorybase.bases.filters import ListFilters
 from memorybase.bases.models import Memory, MemoryBase, MemoryType, State, Versioned
 from memorybase.bases.shapes import iso
-from memorybase.dashboard.forms.core import CoreForm, Moment, Switch, Text, lines, menu, on_one_line, share
+from memorybase.dashboard.forms.core import (
+    CoreForm,
+    Moment,
+    Switch,
+    Text,
+    labelled,
+    lines,
+    menu,
+    menu_or_any,
+    on_one_line,
+    share,
+)
 from memorybase.errors import Invalid
 from memorybase.inputs import parse
 from memorybase.memories.edit import Edit
@@ -23,14 +35,14 @@ _EXPIRED = "expired"
 class EditForm(CoreForm):
     """`shown` is the version that the dialog opened on. Only what differs from it counts as an edit."""
 
-    content = Text("Content", lines(5), needed=True, autofocus=True)
-    type = Text("Type", menu(MemoryType.choices))
-    category = Text("Category")
-    tags = Text("Tags", lines(3), hint="One on each line.")
-    importance = share("Importance", hint="From 0 to 1.")
-    metadata = Text("Metadata", lines(3), hint="A JSON object.", spellcheck="false")
-    expires_at = Text("Expires", Moment(), hint="In your time zone. Empty means never.")
-    version = Text("Version", forms.HiddenInput())
+    content = Text(_("Content"), lines(5), needed=True, autofocus=True)
+    type = Text(_("Type"), menu(labelled(MemoryType.choices)))
+    category = Text(_("Category"))
+    tags = Text(_("Tags"), lines(3), hint=_("One on each line."))
+    importance = share(_("Importance"), hint=_("From 0 to 1."))
+    metadata = Text(_("Metadata"), lines(3), hint=_("A JSON object."), spellcheck="false")
+    expires_at = Text(_("Expires"), Moment(), hint=_("In your time zone. Empty means never."))
+    version = Text(_("Version"), forms.HiddenInput())
 
     def __init__(self, data: QueryDict | None, shown: Versioned) -> None:
         self._tags = {on_one_line(tag): tag for tag in shown.tags}
@@ -66,8 +78,8 @@ def _json(text: str) -> object:
 
 
 class AddForm(EditForm):
-    user_id = Text("User", hint="Empty shares it with every user.")
-    agent_id = Text("Agent", hint="Empty shares it with every agent.")
+    user_id = Text(_("User"), hint=_("Empty shares it with every user."))
+    agent_id = Text(_("Agent"), hint=_("Empty shares it with every agent."))
 
     def __init__(self, data: QueryDict | None) -> None:
         super().__init__(data, Memory())
@@ -78,20 +90,23 @@ class AddForm(EditForm):
 
 
 class FilterForm(CoreForm):
-    user_id = Text("User", placeholder="Any")
-    agent_id = Text("Agent", placeholder="Any")
-    session_id = Text("Session", placeholder="Any")
-    tag = Text("Tag", placeholder="Any")
-    category = Text("Category", placeholder="Any")
-    type = Text("Type", menu([("", "Any"), *MemoryType.choices]))
-    strategy = Text("Strategy")
-    sensitivity = Text("Sensitivity", menu([("", "Any"), *Sensitivity.choices]))
-    state = Text("State", menu([("", State.ACTIVE.label), *State.choices[1:], (_EXPIRED, "Expired")]))
+    user_id = Text(_("User"), placeholder=_("Any"))
+    agent_id = Text(_("Agent"), placeholder=_("Any"))
+    session_id = Text(_("Session"), placeholder=_("Any"))
+    tag = Text(_("Tag"), placeholder=_("Any"))
+    category = Text(_("Category"), placeholder=_("Any"))
+    type = Text(_("Type"), menu_or_any(labelled(MemoryType.choices)))
+    strategy = Text(_("Strategy"))
+    sensitivity = Text(_("Sensitivity"), menu_or_any(labelled(Sensitivity.choices)))
+    state = Text(
+        _("State"),
+        menu([*labelled([("", State.ACTIVE.label), *State.choices[1:]]), (_EXPIRED, _("Expired"))]),
+    )
 
     def __init__(self, data: QueryDict, base: MemoryBase) -> None:
         super().__init__(data, auto_id="filter-%s")
         strategies = [(strategy.id, str(strategy)) for strategy in base.strategies.all()]
-        self.fields["strategy"].widget = menu([("", "Any"), *strategies])
+        self.fields["strategy"].widget = menu_or_any(labelled(strategies))
 
     def filters(self) -> ListFilters:
         given = self.filled()
@@ -101,11 +116,11 @@ class FilterForm(CoreForm):
 
 
 class SearchForm(CoreForm):
-    query = Text("Query", needed=True, placeholder="Ask as an agent would", autocomplete="off")
-    user_id = Text("User", placeholder="None", data_instead_of="search-all_users")
-    agent_id = Text("Agent", placeholder="Any")
-    all_users = Switch("All users")
-    rerank = Switch("Rerank")
+    query = Text(_("Query"), needed=True, placeholder=_("Ask as an agent would"), autocomplete="off")
+    user_id = Text(_("User"), placeholder=_("None"), data_instead_of="search-all_users")
+    agent_id = Text(_("Agent"), placeholder=_("Any"))
+    all_users = Switch(_("All users"))
+    rerank = Switch(_("Rerank"))
 
     def __init__(self, data: QueryDict | None = None) -> None:
         super().__init__(data, auto_id="search-%s", initial={"all_users": True})

@@ -4,10 +4,14 @@ from typing import Any
 
 from django import forms
 from django.http import QueryDict
+from django.utils.text import format_lazy
+from django.utils.translation import gettext_lazy as _
+from django_stubs_ext import StrOrPromise
 
 from memorybase import limits
 from memorybase.bases.models import MemoryBase
-from memorybase.dashboard.durations import UNITS, in_seconds, in_units, in_words
+from memorybase.dashboard.core_text import core
+from memorybase.dashboard.durations import UNIT_NAMES, in_seconds, in_units, in_words
 from memorybase.dashboard.forms.bases import HANDLINGS
 from memorybase.dashboard.forms.core import CoreForm, Switch, Text, menu
 from memorybase.inputs import parse
@@ -21,7 +25,7 @@ _AGES = ("compress_after", "archive_after", "max_age")
 
 
 class HandlingForm(CoreForm):
-    sensitive_data = Text("Sensitive data")
+    sensitive_data = Text(_("Sensitive data"))
     handlings = HANDLINGS
 
     def __init__(self, data: QueryDict | None, base: MemoryBase) -> None:
@@ -31,26 +35,28 @@ class HandlingForm(CoreForm):
         return parse(BaseEdit, self.cleaned_data)
 
 
-def _age(label: str) -> Text:
+def _age(label: StrOrPromise) -> Text:
     return Text(label, forms.NumberInput(), min=0, step="any")
 
 
-def _unit(label: str) -> Text:
-    return Text(label, menu((unit, f"{unit}s") for unit in reversed(UNITS)), aria_label=f"{label}: unit")
+def _unit(label: StrOrPromise) -> Text:
+    return Text(label, menu(UNIT_NAMES.items()), aria_label=format_lazy(_("{field}: unit"), field=label))
 
 
 class RulesForm(CoreForm):
     """The retention of the base, of one class or of one strategy."""
 
-    compress_after = _age("Compress after")
-    compress_after_unit = _unit("Compress after")
-    archive_after = _age("Archive after")
-    archive_after_unit = _unit("Archive after")
-    max_age = _age("Delete after")
-    max_age_unit = _unit("Delete after")
-    max_versions = Text("Versions kept", forms.NumberInput(), min=1)
+    compress_after = _age(_("Compress after"))
+    compress_after_unit = _unit(_("Compress after"))
+    archive_after = _age(_("Archive after"))
+    archive_after_unit = _unit(_("Archive after"))
+    max_age = _age(_("Delete after"))
+    max_age_unit = _unit(_("Delete after"))
+    max_versions = Text(_("Versions kept"), forms.NumberInput(), min=1)
 
-    def __init__(self, data: QueryDict | None, prefix: str, title: str, stored: dict[str, int]) -> None:
+    def __init__(
+        self, data: QueryDict | None, prefix: str, title: StrOrPromise, stored: dict[str, int]
+    ) -> None:
         initial: dict[str, Any] = {"max_versions": stored.get("max_versions")}
         for name in _AGES:
             initial[name], initial[f"{name}_unit"] = in_units(stored[name]) if name in stored else ("", "day")
@@ -73,7 +79,7 @@ class RulesForm(CoreForm):
 
     def show_fault(self, path: str, faults: list[str]) -> None:
         # The core would give the range in seconds, whichever unit was chosen.
-        in_range = f"Must be from 1 second to {in_words(limits.DURATION_SECONDS)}."
+        in_range = _("Must be from 1 second to {most}.").format(most=in_words(limits.DURATION_SECONDS))
         super().show_fault(path, [in_range] if path in _AGES else faults)
 
     def rules(self) -> dict[str, Any]:
@@ -85,7 +91,7 @@ class RulesForm(CoreForm):
 
 
 def _title(strategy: MemoryStrategy) -> str:
-    return f"{strategy}: {strategy.prompt}" if strategy.prompt else str(strategy)
+    return f"{core(strategy)}: {strategy.prompt}" if strategy.prompt else core(strategy)
 
 
 def _listed(strategy: MemoryStrategy, rules: dict[str, Any]) -> dict[str, Any]:
@@ -96,14 +102,15 @@ def _listed(strategy: MemoryStrategy, rules: dict[str, Any]) -> dict[str, Any]:
 
 class RetentionForm(CoreForm):
     keep_expired = Switch(
-        "Keep expired memories", hint="A memory past its own expiry is then only hidden, and never deleted."
+        _("Keep expired memories"),
+        hint=_("A memory past its own expiry is then only hidden, and never deleted."),
     )
 
     def __init__(self, data: QueryDict | None, base: MemoryBase) -> None:
         super().__init__(data, initial={"keep_expired": base.keep_expired})
-        self.of_base = RulesForm(data, "base", "The whole base", base.retention)
+        self.of_base = RulesForm(data, "base", _("The whole base"), base.retention)
         self.of_classes = {
-            name: RulesForm(data, name, str(label), base.retention_by_sensitivity.get(name, {}))
+            name: RulesForm(data, name, core(label), base.retention_by_sensitivity.get(name, {}))
             for name, label in reversed(Sensitivity.choices)
         }
         self.of_strategies = {
@@ -139,8 +146,8 @@ class RetentionForm(CoreForm):
 
 
 class WhomForm(CoreForm):
-    user_id = Text("User id", autofocus=True, autocomplete="off")
-    agent_id = Text("Agent id", autocomplete="off")
+    user_id = Text(_("User id"), autofocus=True, autocomplete="off")
+    agent_id = Text(_("Agent id"), autocomplete="off")
 
     def whom(self) -> Whom:
         return parse(Whom, self.filled())

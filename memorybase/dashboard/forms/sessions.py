@@ -2,9 +2,10 @@ from typing import Annotated, Any
 
 from django import forms
 from django.http import QueryDict
+from django.utils.translation import gettext_lazy as _
 from pydantic import Field
 
-from memorybase.dashboard.forms.core import CoreForm, Text, menu
+from memorybase.dashboard.forms.core import CoreForm, Text, labelled, menu_or_any
 from memorybase.inputs import Scoped, parse
 from memorybase.sessions.context import ContextRequest
 from memorybase.sessions.models import Session
@@ -15,9 +16,9 @@ class _Filters(Scoped):
 
 
 class SessionFilterForm(CoreForm):
-    user_id = Text("User", placeholder="Any")
-    agent_id = Text("Agent", placeholder="Any")
-    state = Text("State", menu([("", "Any"), *Session.State.choices]))
+    user_id = Text(_("User"), placeholder=_("Any"))
+    agent_id = Text(_("Agent"), placeholder=_("Any"))
+    state = Text(_("State"), menu_or_any(labelled(Session.State.choices, "session")))
 
     def __init__(self, data: QueryDict) -> None:
         super().__init__(data, auto_id="filter-%s")
@@ -27,8 +28,8 @@ class SessionFilterForm(CoreForm):
 
 
 class PromptForm(CoreForm):
-    query = Text("Query", placeholder="The user’s latest message", autocomplete="off")
-    max_tokens = Text("Max tokens", forms.NumberInput(), placeholder="No limit", min=1)
+    query = Text(_("Query"), placeholder=_("The user’s latest message"), autocomplete="off")
+    max_tokens = Text(_("Max tokens"), forms.NumberInput(), placeholder=_("No limit"), min=1)
 
     def request(self) -> ContextRequest:
         return parse(ContextRequest, self.filled(), from_text=True)

@@ -1,7 +1,10 @@
 """Trying the strategies of a base's dialog, saved or not, on a pasted conversation."""
 
 from django.http import QueryDict
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
 
+from memorybase.dashboard.core_text import core
 from memorybase.dashboard.forms.bases import StrategyForm
 from memorybase.dashboard.forms.core import CoreForm, Text, lines
 from memorybase.errors import Invalid
@@ -12,13 +15,13 @@ from memorybase.memories.messages import pasted
 
 class TrialForm(CoreForm):
     conversation = Text(
-        "Conversation",
+        _("Conversation"),
         lines(4),
-        hint="Turns that start with “User:”, “Assistant:” or a name, or messages as JSON.",
-        placeholder="User: Hi! I moved to Lisbon. Please always answer briefly.\nAssistant: Noted.",
+        hint=_("Turns that start with “User:”, “Assistant:” or a name, or messages as JSON."),
+        placeholder=_("User: Hi! I moved to Lisbon. Please always answer briefly.\nAssistant: Noted."),
     )
-    user_id = Text("As user", placeholder="None", data_enter="try")
-    agent_id = Text("As agent", placeholder="None", data_enter="try")
+    user_id = Text(_("As user"), placeholder=_("None"), data_enter="try")
+    agent_id = Text(_("As agent"), placeholder=_("None"), data_enter="try")
 
     def __init__(self, data: QueryDict | None) -> None:
         super().__init__(data)
@@ -27,15 +30,20 @@ class TrialForm(CoreForm):
     def show_fault(self, path: str, faults: list[str]) -> None:
         """Only the result is drawn again, so a fault must say where it is."""
         match path.split("."):
-            case ["strategies" | "messages" as kind, position, *_, name]:
-                place = f"{'Strategy' if kind == 'strategies' else 'Message'} {int(position) + 1}, {name}"
+            case ["strategies" | "messages" as kind, position, *_rest, name]:
+                wording = (
+                    _("Strategy {number}, {field}")
+                    if kind == "strategies"
+                    else _("Message {number}, {field}")
+                )
+                place = wording.format(number=int(position) + 1, field=core(name.replace("_", " "), "field"))
             case ["user_id" | "agent_id" as name]:
                 place = str(self.fields[name].label)
-            case ["strategies", *_]:
-                place = "Strategies"
+            case ["strategies", *_rest]:
+                place = gettext("Strategies")
             case _:
-                place = "Conversation"
-        self.add_error(None, f"{place.replace('_', ' ')}: {' '.join(faults)}")
+                place = gettext("Conversation")
+        self.add_error(None, _("{place}: {fault}").format(place=place, fault=" ".join(faults)))
 
     def request(self) -> TrialRequest:
         if not (messages := pasted(self.text("conversation"))):

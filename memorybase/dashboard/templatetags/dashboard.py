@@ -11,6 +11,7 @@ from django.utils.safestring import SafeString
 
 from memorybase.access.models import Layer
 from memorybase.bases.shapes import iso
+from memorybase.dashboard.core_text import core
 from memorybase.sessions import working
 
 register = template.Library()
@@ -34,9 +35,13 @@ def opens(route: str, *arguments: object, **query: str) -> SafeString:
     return format_html('type="button" hx-get="{}" hx-target="#dialog" aria-haspopup="dialog"', url)
 
 
+@register.filter
 @register.simple_tag
 def when(moment: datetime, style: str = "relative") -> SafeString:
-    """The browser rewrites it in the viewer's zone. The styles are relative, full and clock."""
+    """The browser rewrites it in the viewer's zone. The styles are relative, full and clock.
+
+    As a filter, it can stand in a `blocktranslate`.
+    """
     return format_html(
         '<time datetime="{}" data-style="{}">{}</time>', iso(moment), style, f"{moment:%Y-%m-%d %H:%M} UTC"
     )
@@ -59,7 +64,7 @@ def as_text(value: object) -> str:
 
 @register.filter
 def layer_name(layer: str) -> str:
-    return str(Layer(layer).label)
+    return core(Layer(layer).label)
 
 
 @register.filter

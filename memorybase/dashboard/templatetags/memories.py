@@ -1,40 +1,47 @@
 """What the templates need to say where a memory came from, and where it went."""
 
 from django import template
+from django.utils.translation import gettext_lazy as _
 
 from memorybase import limits
-from memorybase.bases.models import Memory
+from memorybase.bases.models import Memory, MemoryType
+from memorybase.dashboard.core_text import core
 from strategies.models import StrategyType
 
 register = template.Library()
 
 _WRITERS = {
-    "api": "Written through the API",
-    "dashboard": "Added in the dashboard",
-    "import": "Imported",
-    "mem0": "Taken from mem0’s service",
-    "mcp": "Saved through MCP",
-    "demo": "A sample",
+    "api": _("Written through the API"),
+    "dashboard": _("Added in the dashboard"),
+    "import": _("Imported"),
+    "mem0": _("Taken from mem0’s service"),
+    "mcp": _("Saved through MCP"),
+    "demo": _("A sample"),
 }
 _SKIPPED = {
-    "too_many_tags": f"It would have more than {limits.TAGS} tags.",
-    "key_in_use": "Another memory of that scope has its key.",
-    "duplicate": "The same memory is there already.",
-    "id_in_use": "That base has a memory with its id.",
-    "sensitive_data": "That base blocks confidential text.",
-    "edited_meanwhile": "It was edited just then. Move it again.",
+    "too_many_tags": _("It would have more than {tags} tags."),
+    "key_in_use": _("Another memory of that scope has its key."),
+    "duplicate": _("The same memory is there already."),
+    "id_in_use": _("That base has a memory with its id."),
+    "sensitive_data": _("That base blocks confidential text."),
+    "edited_meanwhile": _("It was edited just then. Move it again."),
 }
 
 
 @register.filter
 def strategy_name(kind: str) -> str:
     """An imported memory may name a type that this version does not know."""
-    return str(dict(StrategyType.choices).get(kind, kind))
+    return core(StrategyType(kind).label) if kind in StrategyType.values else kind
+
+
+@register.filter
+def type_name(kind: str) -> str:
+    return core(MemoryType(kind).label).capitalize() if kind in MemoryType.values else kind
 
 
 @register.filter
 def writer(kind: str) -> str:
-    return _WRITERS.get(kind, f"Source: {kind}")
+    return _WRITERS.get(kind, _("Source: {kind}")).format(kind=kind)
 
 
 @register.filter
@@ -46,4 +53,4 @@ def successor(memory: Memory) -> Memory | None:
 
 @register.filter
 def why_skipped(code: str) -> str:
-    return _SKIPPED[code]
+    return _SKIPPED[code].format(tags=limits.TAGS)

@@ -7,6 +7,8 @@ from django import template
 from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
 
 from memorybase.bases.models import MemoryBase
 from memorybase.dashboard import masking, reveals
@@ -18,7 +20,7 @@ register = template.Library()
 _BUTTON = (
     '<button type="button" class="sealed" id="sealed-{id}" name="token" value="{token}" hx-post="{url}" '
     'hx-params="token" hx-swap="outerHTML" hx-sync="this:drop">'
-    "{icon}<span>{mask} · <b>Show</b></span></button>"
+    "{icon}<span>{mask} · <b>{show}</b></span></button>"
 )
 
 
@@ -28,7 +30,9 @@ def _base_of(context: template.Context, row: Guarded) -> MemoryBase | None:
     return base if base and base.id == row.holder.base_id else row.holder.base
 
 
-def _button(context: template.Context, content: SafeString, mask: str, rows: Sequence[Guarded]) -> SafeString:
+def _button(
+    context: template.Context, content: SafeString, mask: str, what: str, rows: Sequence[Guarded]
+) -> SafeString:
     session = context.get("session")
     return format_html(
         _BUTTON,
@@ -36,7 +40,8 @@ def _button(context: template.Context, content: SafeString, mask: str, rows: Seq
         token=reveals.token_for(context["user"].id, content, rows, session.id if session else None),
         url=reverse("dashboard:reveal"),
         icon=icon("lock"),
-        mask=mask,
+        mask=_("{mask}: {what}").format(mask=mask, what=what) if what else mask,
+        show=_("Show"),
     )
 
 
@@ -53,11 +58,11 @@ def sealed(
     """Around text of `row`, and of the rows in `also`. `what` names it where its place does not."""
     rows = [row, *also]
     mask = masking.mask_of(_base_of(context, row), rows, aside) if content.strip() else None
-    return _button(context, content, f"{mask}: {what}" if what else mask, rows) if mask else content
+    return _button(context, content, mask, what, rows) if mask else content
 
 
 @register.simple_block_tag(takes_context=True)
 def quoting(context: template.Context, content: SafeString, row: Guarded, message: object) -> SafeString:
     """Around a message of ours, which is masked only if it quotes something sensitive."""
     mask = masking.found_in(message)
-    return _button(context, content, f"{mask}: the message", [row]) if mask else content
+    return _button(context, content, mask, gettext("the message"), [row]) if mask else content

@@ -4,6 +4,7 @@ from django.contrib.auth import update_session_auth_hash
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
+from django.utils.translation import gettext as _
 
 from memorybase.access import accounts
 from memorybase.access.caller import Caller, one
@@ -28,7 +29,9 @@ def add(request: HttpRequest, caller: Caller) -> HttpResponse:
     if form.is_valid():
         with form.showing_problems():
             account = accounts.add_account(form.request(accounts.AccountRequest))
-            return done(request, f"Added {account.username}.", reverse("dashboard:accounts"))
+            return done(
+                request, _("Added {name}.").format(name=account.username), reverse("dashboard:accounts")
+            )
     return render(request, "dialogs/account.html", {"form": form})
 
 
@@ -40,7 +43,11 @@ def set_password(request: HttpRequest, caller: Caller, account_id: int) -> HttpR
         with form.showing_problems():
             accounts.set_password(account, form.request(accounts.Password))
             update_session_auth_hash(request, account)
-            return done(request, f"Set the password of {account.username}.", reverse("dashboard:accounts"))
+            return done(
+                request,
+                _("Set the password of {name}.").format(name=account.username),
+                reverse("dashboard:accounts"),
+            )
     return render(request, "dialogs/password.html", {"form": form, "account": account})
 
 
@@ -48,5 +55,5 @@ def set_password(request: HttpRequest, caller: Caller, account_id: int) -> HttpR
 def switch(request: HttpRequest, caller: Caller, account_id: int, enabled: bool) -> HttpResponse:
     account = _account(caller, account_id)
     accounts.set_enabled(caller.account_id, account, enabled=enabled)
-    message = f"{'Enabled' if enabled else 'Disabled'} {account.username}."
+    message = (_("Enabled {name}.") if enabled else _("Disabled {name}.")).format(name=account.username)
     return done(request, message, reverse("dashboard:accounts"))

@@ -5,6 +5,7 @@ from uuid import UUID
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
+from django.utils.translation import gettext as _
 
 from memorybase.access.caller import Caller, one
 from memorybase.bases.models import MemoryBase
@@ -23,7 +24,7 @@ def _home(base: MemoryBase) -> str:
 
 def _save(request: HttpRequest, base: MemoryBase, wanted: ProfileRequest) -> HttpResponse:
     profile = save_profile(base, named(wanted), wanted)
-    return done(request, f"Saved the profile of “{profile.agent_id}”.", _home(base))
+    return done(request, _("Saved the profile of “{id}”.").format(id=profile.agent_id), _home(base))
 
 
 @page
@@ -75,5 +76,5 @@ def delete(request: HttpRequest, caller: Caller, base_id: UUID, profile_id: int)
     profile = one(base.agents.all(), "profile", id=profile_id)
     if request.method == "POST":
         delete_profile(base, profile.agent_id)
-        return done(request, f"Deleted the profile of “{profile.agent_id}”.", _home(base))
+        return done(request, _("Deleted the profile of “{id}”.").format(id=profile.agent_id), _home(base))
     return render(request, "dialogs/delete_agent.html", {"profile": profile})

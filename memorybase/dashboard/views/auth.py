@@ -7,6 +7,7 @@ from django.contrib.auth import views
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
+from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
@@ -52,5 +53,5 @@ def change_password(request: HttpRequest, caller: Caller) -> HttpResponse:
                 raise Invalid.field("current", "This is not your current password.")
             accounts.set_password(account, form.request(accounts.Password))
             auth.update_session_auth_hash(request, account)
-            return done(request, "Changed your password.", reverse("dashboard:home"))
+            return done(request, _("Changed your password."), reverse("dashboard:home"))
     return render(request, "dialogs/password.html", {"form": form})

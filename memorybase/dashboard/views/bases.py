@@ -4,6 +4,7 @@ from uuid import UUID
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
+from django.utils.translation import gettext as _
 
 from memorybase.access.caller import Caller
 from memorybase.bases.models import MemoryBase
@@ -56,7 +57,7 @@ def create(request: HttpRequest, caller: Caller) -> HttpResponse:
     if form.is_valid():
         with form.showing_problems():
             base = create_base(caller.account_id, form.request(settings))
-            return done(request, f"Created “{base.name}”.", reverse("dashboard:home"))
+            return done(request, _("Created “{name}”.").format(name=base.name), reverse("dashboard:home"))
     return _dialog(
         request,
         form,
@@ -75,7 +76,8 @@ def edit(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
         form.initial["embedding"] = request.GET["embedding"]
     if form.is_valid():
         with form.showing_problems():
-            return done(request, f"Saved “{edit_base(base, form.edit()).name}”.", page_of(base))
+            saved = edit_base(base, form.edit())
+            return done(request, _("Saved “{name}”.").format(name=saved.name), page_of(base))
     return _dialog(request, form, base=base)
 
 
@@ -89,7 +91,8 @@ def strategy_row(request: HttpRequest, caller: Caller) -> HttpResponse:
 @action
 def switch(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = edit_base(caller.base(base_id), parse(BaseEdit, {"status": request.POST.get("status")}))
-    return done(request, f"“{base.name}” is now {base.status}.", page_of(base))
+    message = _("“{name}” is now active.") if base.is_active else _("“{name}” is now inactive.")
+    return done(request, message.format(name=base.name), page_of(base))
 
 
 @dialog
@@ -97,5 +100,5 @@ def delete(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     if request.method == "POST":
         erase_base(base)
-        return leave(request, f"Deleted “{base.name}”.", reverse("dashboard:home"))
+        return leave(request, _("Deleted “{name}”.").format(name=base.name), reverse("dashboard:home"))
     return render(request, "dialogs/delete_base.html", {"base": base})

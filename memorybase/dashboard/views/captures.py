@@ -6,6 +6,7 @@ from uuid import UUID
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
+from django.utils.translation import gettext as _
 
 from memorybase.access.caller import Caller, one
 from memorybase.dashboard import status
@@ -38,7 +39,7 @@ def retry_all(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRespon
         # An agent may have retried it meanwhile.
         with suppress(Conflict):
             retrying.retry(job)
-    return done(request, "Trying them again.", reverse("dashboard:captures", args=[base.id]))
+    return done(request, _("Trying them again."), reverse("dashboard:captures", args=[base.id]))
 
 
 @action

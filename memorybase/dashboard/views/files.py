@@ -5,6 +5,7 @@ from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
+from django.utils.translation import gettext_lazy
 
 from memorybase.access.caller import Caller, one
 from memorybase.dashboard.door import action, dialog, page, posted
@@ -20,10 +21,13 @@ from memorybase.transfer.selection import ExportFilters
 from memorybase.transfer.undoing import start_undo
 
 _FORMATS = {
-    "zip": ("Archive (.zip)", "Everything: settings, history, vectors and sessions too."),
-    "json": ("JSON", "The memories. Readable, and good for version control."),
-    "csv": ("CSV", "The memories, for a spreadsheet."),
-    "jsonl": ("JSON Lines", "The memories, one on each line, for scripts."),
+    "zip": (
+        gettext_lazy("Archive (.zip)"),
+        gettext_lazy("Everything: settings, history, vectors and sessions too."),
+    ),
+    "json": ("JSON", gettext_lazy("The memories. Readable, and good for version control.")),
+    "csv": ("CSV", gettext_lazy("The memories, for a spreadsheet.")),
+    "jsonl": ("JSON Lines", gettext_lazy("The memories, one on each line, for scripts.")),
 }
 
 

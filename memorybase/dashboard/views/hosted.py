@@ -2,6 +2,7 @@ from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.utils.translation import gettext as _
 
 from memorybase.access.accounts import require_administrator
 from memorybase.access.caller import Caller
@@ -15,7 +16,7 @@ from memorybase.transfer.importing import Options, start_pull
 def reconcile(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     start_reconciling(base)
-    return done(request, "Reconciling with mem0.", page_of(base))
+    return done(request, _("Reconciling with mem0."), page_of(base))
 
 
 @dialog
@@ -24,7 +25,7 @@ def move(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     require_administrator(caller.account_id, "move a base to another mem0 project")
     if request.method == "POST":
         start_reconciling(base, move=True)
-        return done(request, "Sending the base to the new project.", page_of(base))
+        return done(request, _("Sending the base to the new project."), page_of(base))
     return render(request, "dialogs/move_base.html", {"base": base})
 
 

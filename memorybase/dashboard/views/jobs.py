@@ -3,6 +3,7 @@ from uuid import UUID
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
+from django.utils.translation import gettext as _
 
 from memorybase.access.caller import Caller
 from memorybase.dashboard.door import action, done, page
@@ -13,9 +14,9 @@ from memorybase.transfer import importing, undoing
 from memorybase.upkeep import erasure, running
 
 # These take text away, where the other kinds store it.
-_TITLES = {PROTECT: "Protection", running.KIND: "Upkeep", erasure.KIND: "Erasure"}
+_REMOVING = {PROTECT, running.KIND, erasure.KIND}
 # These are started from the page that shows what they did.
-_IN_PLACE = {evaluating.KIND: "Test run", bulk.KIND: "Change"}
+_IN_PLACE = {evaluating.KIND, bulk.KIND}
 
 
 @page
@@ -23,14 +24,14 @@ def detail(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
     job = caller.job(job_id)
     if job.kind == importing.PREVIEW:
         return redirect("dashboard:preview", job.id)
-    context = {"job": job, "title": _TITLES.get(job.kind), "undoable": undoing.why_not(job) is None}
-    return render(request, "dialogs/job.html", context | {"in_place": _IN_PLACE.get(job.kind)})
+    context = {"job": job, "removes": job.kind in _REMOVING, "undoable": undoing.why_not(job) is None}
+    return render(request, "dialogs/job.html", context | {"in_place": job.kind in _IN_PLACE})
 
 
 @action
 def retry(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
     retrying.retry(caller.job(job_id))
-    return done(request, "Trying again.", reverse("dashboard:job", args=[job_id]))
+    return done(request, _("Trying again."), reverse("dashboard:job", args=[job_id]))
 
 
 @action
@@ -39,5 +40,6 @@ def cancel(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
     if job.kind == importing.KIND and not job.error:
         # Its dialog stays open, with the choice to carry on or to undo.
         return redirect("dashboard:job", job.id)
-    outcome = "It is only partly done." if job.kind in _TITLES else "What was stored so far stays."
-    return done(request, f"Stopped. {outcome}", reverse("dashboard:job", args=[job_id]))
+    partly = job.kind in _REMOVING
+    message = _("Stopped. It is only partly done.") if partly else _("Stopped. What was stored so far stays.")
+    return done(request, message, reverse("dashboard:job", args=[job_id]))

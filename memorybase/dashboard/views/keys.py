@@ -3,6 +3,7 @@ from uuid import UUID
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
+from django.utils.translation import gettext as _
 
 from memorybase.access.caller import Caller, one
 from memorybase.access.keys import create_key, keys_of, revoke_key
@@ -35,5 +36,5 @@ def revoke(request: HttpRequest, caller: Caller, key_id: UUID) -> HttpResponse:
     key = one(keys_of(caller), "key", id=key_id)
     if request.method == "POST":
         revoke_key(key)
-        return done(request, f"Revoked “{key.name}”.", reverse("dashboard:keys"))
+        return done(request, _("Revoked “{name}”.").format(name=key.name), reverse("dashboard:keys"))
     return render(request, "dialogs/revoke_key.html", {"key": key})

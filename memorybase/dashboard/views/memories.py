@@ -3,6 +3,7 @@ from uuid import UUID
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.utils.translation import gettext as _
 
 from memorybase.access.caller import Caller
 from memorybase.bases.models import Memory, Versioned
@@ -28,8 +29,8 @@ def add(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
         with form.showing_problems():
             [stored] = remember(base, [form.draft()], source="dashboard")
             if stored.created:
-                return done(request, "Added the memory.", page_of(base))
-            form.add_error("content", "The base has this memory already, for the same user and agent.")
+                return done(request, _("Added the memory."), page_of(base))
+            form.add_error("content", _("The base has this memory already, for the same user and agent."))
     return render(request, "dialogs/memory.html", {"form": form})
 
 
@@ -49,8 +50,8 @@ def edit(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -
     if form.is_valid():
         with form.showing_problems():
             version = editing.edit(base, memory, form.edit()).version
-            message = "Nothing changed." if version == memory.version else f"Saved as version {version}."
-            return done(request, message, page_of(base))
+            message = _("Nothing changed.") if version == memory.version else _("Saved as version {number}.")
+            return done(request, message.format(number=version), page_of(base))
     if not form.is_bound:
         masking.put_in_form(base, memory)
     return render(request, "dialogs/memory.html", {"form": form, "memory": memory})
@@ -89,14 +90,14 @@ def restore(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID
     memory = caller.own_memory(base, memory_id)
     wanted = parse(editing.Restore, {"version": request.POST.get("version")}, from_text=True)
     editing.restore(base, memory, wanted.version)
-    return done(request, f"Restored version {wanted.version}.", page_of(base))
+    return done(request, _("Restored version {number}.").format(number=wanted.version), page_of(base))
 
 
 @action
 def bring_back(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     editing.bring_back(base, caller.own_memory(base, memory_id))
-    return done(request, "Brought it back. Searches find it again.", page_of(base))
+    return done(request, _("Brought it back. Searches find it again."), page_of(base))
 
 
 @dialog
@@ -105,7 +106,7 @@ def delete(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID)
     memory = caller.own_memory(base, memory_id)
     if request.method == "POST":
         editing.forget(base, memory)
-        return done(request, "Deleted the memory.", page_of(base))
+        return done(request, _("Deleted the memory."), page_of(base))
     return render(request, "dialogs/delete_memory.html", {"base": base, "memory": memory})
 
 

@@ -9,10 +9,12 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
+from django.utils.translation import gettext as _
 
 from memorybase.access.caller import Caller
 from memorybase.bases.models import MemoryBase
 from memorybase.dashboard import status
+from memorybase.dashboard.core_text import core
 from memorybase.dashboard.door import action, dialog, done, page, posted
 from memorybase.dashboard.forms.bases import HANDLINGS
 from memorybase.dashboard.forms.privacy import HandlingForm, RetentionForm
@@ -80,7 +82,7 @@ def _previewed(base: MemoryBase, edit: BaseEdit) -> dict[str, Any]:
         "proof": _proof(base, edit),
         "next_run": schedule.next_after(timezone.now()),
         "samples": [
-            (memory, each["content"], [Kind[code.upper()].phrase for code in each["kinds"]])
+            (memory, each["content"], [core(Kind[code.upper()].phrase) for code in each["kinds"]])
             for each in samples
             if (memory := memories.get(each["id"]))
         ],
@@ -96,7 +98,7 @@ def _after_preview(
             edit = form.edit()
             if request.POST.get("previewed") == _proof(base, edit):
                 edit_base(base, edit)
-                return done(request, "Saved.", reverse("dashboard:privacy", args=[base.id]))
+                return done(request, _("Saved."), reverse("dashboard:privacy", args=[base.id]))
             context |= _previewed(base, edit)
     return render(request, template, context)
 

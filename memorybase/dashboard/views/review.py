@@ -3,6 +3,7 @@ from uuid import UUID
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
+from django.utils.translation import gettext_lazy
 
 from memorybase.access.caller import Caller, one
 from memorybase.dashboard import status
@@ -13,9 +14,9 @@ from memorybase.memories import review
 from memorybase.memories.models import Decision
 
 _OUTCOMES = {
-    Decision.KEEP_BOTH: "Kept both.",
-    Decision.KEEP_NEW: "Kept the new one. The old one is superseded.",
-    Decision.KEEP_OLD: "Kept the old one. The new one is superseded.",
+    Decision.KEEP_BOTH: gettext_lazy("Kept both."),
+    Decision.KEEP_NEW: gettext_lazy("Kept the new one. The old one is superseded."),
+    Decision.KEEP_OLD: gettext_lazy("Kept the old one. The new one is superseded."),
 }
 
 
@@ -33,4 +34,4 @@ def decide(request: HttpRequest, caller: Caller, base_id: UUID, review_id: UUID)
     pair = one(review.reviews(caller, base), "review", id=review_id)
     decision = parse(review.Verdict, {"decision": request.POST.get("decision")}).decision
     review.decide(base, pair, decision)
-    return done(request, _OUTCOMES[decision], reverse("dashboard:review", args=[base.id]))
+    return done(request, str(_OUTCOMES[decision]), reverse("dashboard:review", args=[base.id]))

@@ -7,6 +7,7 @@ from uuid import UUID
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
+from django.utils.translation import gettext as _
 
 from memorybase.access.caller import Caller
 from memorybase.bases.models import MemoryBase
@@ -122,7 +123,9 @@ def end(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) ->
     session = session_of(caller, base, session_id)
     if request.method == "POST":
         ending.end(caller, base, session.id)
-        return done(request, "Ended the session.", reverse("dashboard:session", args=[base.id, session.id]))
+        return done(
+            request, _("Ended the session."), reverse("dashboard:session", args=[base.id, session.id])
+        )
     return render(request, "dialogs/end_session.html", {"session": session, **_policy(session)})
 
 
@@ -132,5 +135,5 @@ def delete(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str)
     session = session_of(caller, base, session_id)
     if request.method == "POST":
         delete_session(base, session)
-        return leave(request, "Deleted the session.", reverse("dashboard:sessions", args=[base.id]))
+        return leave(request, _("Deleted the session."), reverse("dashboard:sessions", args=[base.id]))
     return render(request, "dialogs/delete_session.html", {"session": session})
