@@ -14,11 +14,13 @@ CHINESE = DASHBOARD / "locale/zh_Hans/LC_MESSAGES"
 
 _MAKEMESSAGES = """
 import sys
+from django import setup
 from django.conf import settings
 from django.core.management import call_command
 
 settings.configure(LOCALE_PATHS=[sys.argv[1]])
-call_command("makemessages", locale=["zh_Hans"], no_location=True, no_obsolete=True, no_wrap=True, verbosity=0)
+setup()
+call_command("makemessages", locale=["zh_Hans"], no_location=True, no_obsolete=True, no_wrap=True)
 """
 
 
