@@ -2,12 +2,11 @@
 
 The core never translates, so what it stores, logs and answers to agents is the same for everyone. A job's
 error of last week is translated like a refusal of just now: by looking its sentences up in `core.po`.
-
-There, {0} stands for a value that is carried over as it is. In a translation, {0:t} has it looked up too.
 """
 
 import gettext
 import re
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -15,69 +14,65 @@ from django.utils import translation
 from django.utils.functional import lazy
 
 LOCALE = Path(__file__).parent / "locale"
-SLOT = re.compile(r"\{(\d)(:t)?\}")
+SLOT = re.compile(r"\{(\d)(:[t?])?\}")
 
 _BETWEEN_SENTENCES = re.compile(r"(?<=[.?!]) ")
-_BETWEEN_ITEMS = re.compile(r", (?:and |or )?| and | or ")
-# A value never runs on into the next sentence.
-_VALUE = r"((?:(?![.?!] ).)+?)"
-_MOST_SENTENCES = 4
+_BETWEEN_ITEMS = re.compile(r", | and ")
+_FIELD = re.compile(r"([\w.]+): (.+)")
 # Text may quote a user's, and matching takes more than linear time.
-_LONGEST = 1_000
+_LONGEST, _DEEPEST = 500, 4
 
 
 class _Catalogue:
     def __init__(self, entries: dict[str, str]) -> None:
-        self._entries = entries
-        # The longest is the most specific.
-        worded = sorted(filter(SLOT.search, entries), key=lambda english: -len(SLOT.sub("", english)))
-        self._patterns = [
-            (pieces, re.compile(_VALUE.join(map(re.escape, pieces))), entries[english])
-            for english in worded
-            for pieces in [SLOT.split(english)[::3]]
-        ]
+        self._entries = {english.lower(): translated for english, translated in entries.items()}
+        # The one with the most words of its own is tried first.
+        worded = sorted(filter(SLOT.search, self._entries), key=lambda english: -len(SLOT.sub("", english)))
+        self._patterns = [(SLOT.split(english)[::3], self._entries[english]) for english in worded]
 
     def exactly(self, text: str, context: str = "") -> str | None:
-        return self._entries.get(f"{context}\x04{text}") or self._entries.get(text)
+        return self._entries.get(f"{context}\x04{text.lower()}") or self._entries.get(text.lower())
 
-    def _match(self, text: str) -> str | None:
+    def _match(self, text: str, depth: int) -> str | None:
         if exact := self.exactly(text):
             return exact
-        for pieces, pattern, translated in self._patterns:
-            if all(piece in text for piece in pieces) and (found := pattern.fullmatch(text)):
-                return self._filled(translated, found.groups())
+        lower = text.lower()
+        for pieces, translated in self._patterns:
+            if lower.startswith(pieces[0]) and all(piece in lower for piece in pieces):
+                found = re.fullmatch("(.+?)".join(map(re.escape, pieces)), text, re.IGNORECASE)
+                if found and (filled := self._filled(translated, found.groups(), depth)):
+                    return filled
         return None
 
-    def _filled(self, translated: str, values: tuple[str, ...]) -> str:
-        def value(slot: re.Match[str]) -> str:
-            given = values[int(slot[1])]
-            return self._phrase(given) if slot[2] else given
+    def _filled(self, translated: str, values: tuple[str, ...], depth: int) -> str | None:
+        said = {}
+        for slot in SLOT.finditer(translated):
+            value = values[int(slot[1])]
+            known = self._phrase(value, depth + 1) if slot[2] else None
+            if slot[2] == ":t" and not known:
+                return None
+            said[slot[0]] = known or value
+        return SLOT.sub(lambda slot: said[slot[0]], translated)
 
-        return SLOT.sub(value, translated)
-
-    def _phrase(self, text: str) -> str:
-        if exact := self.exactly(text):
-            return exact
-        items = [self._match(item) for item in _BETWEEN_ITEMS.split(text)]
-        return listed([*filter(None, items)]) if all(items) else self._match(text) or text
-
-    def _opening(self, sentences: list[str]) -> tuple[str, int]:
-        """The longest run at the start that is known, and how many sentences it has."""
-        for count in range(min(len(sentences), _MOST_SENTENCES), 0, -1):
-            text = " ".join(sentences[:count])
-            if found := self._match(text):
-                return found, count
-            # Some are written without their full stop, and gain it on the way.
-            if text.endswith(".") and (found := self._match(text[:-1])):
-                return translation.gettext("{sentence}.").format(sentence=found), count
-        return sentences[0], 1
+    def _phrase(self, text: str, depth: int = 1) -> str | None:
+        """A sentence, a part of one, or a list of those."""
+        if len(text) > _LONGEST or depth > _DEEPEST:
+            return None
+        if found := self._match(text, depth):
+            return found
+        # Some are written without their full stop, and gain it on the way.
+        if text.endswith(".") and (found := self._match(text[:-1], depth)):
+            return translation.gettext("{sentence}.").format(sentence=found)
+        if (field := _FIELD.fullmatch(text)) and (found := self._phrase(field[2], depth + 1)):
+            return translation.gettext("{place}: {fault}").format(place=field[1], fault=found)
+        items = [self.exactly(item) for item in _BETWEEN_ITEMS.split(text)]
+        return listed(items) if all(items) else None
 
     def prose(self, text: str) -> str:
-        sentences, done = _BETWEEN_SENTENCES.split(text), ""
-        while sentences:
-            said, count = self._opening(sentences)
-            done += f" {said}" if done and not done.endswith("。") else said
-            del sentences[:count]
+        done = ""
+        for sentence in _BETWEEN_SENTENCES.split(text):
+            gap = " " if done and not done.endswith(("。", "？")) else ""
+            done += gap + (self._phrase(sentence) or sentence)
         return done
 
 
@@ -94,7 +89,7 @@ def _catalogue(language: str) -> _Catalogue | None:
 def core(english: object, context: str = "") -> str:
     """What the catalogue lacks stays English. `context` tells a word's meanings apart."""
     text, catalogue = str(english or ""), _catalogue(translation.get_language() or "en")
-    if catalogue is None or len(text) > _LONGEST:
+    if catalogue is None:
         return text
     return catalogue.exactly(text, context) or catalogue.prose(text)
 
@@ -102,5 +97,5 @@ def core(english: object, context: str = "") -> str:
 core_lazy = lazy(core, str)
 
 
-def listed(items: list[object]) -> str:
+def listed(items: Iterable[object]) -> str:
     return translation.pgettext("between the items of a list", ", ").join(map(str, items))
