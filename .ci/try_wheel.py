@@ -41,8 +41,18 @@ def fetch_pages(server: Server) -> None:
         assert "/api/v1/bases/" in browser.get("/api/v1/schema/").raise_for_status().text
 
 
+def read_in_chinese(server: Server) -> None:
+    """One sentence from each of the two catalogues, which the wheel must carry compiled."""
+    with httpx.Client(headers={"Accept-Language": "zh-CN"}) as browser:
+        page = browser.get(link := str(server.setup_link)).text
+        assert '<html lang="zh-hans"' in page and "欢迎使用 Memorybase" in page, page
+        form = {"csrfmiddlewaretoken": browser.cookies["memorybase_csrf"], "password": "a", "repeated": "b"}
+        assert "两次输入的密码不一致。" in browser.post(link, data=form).text
+
+
 with Server("--demo", programs=Path(sys.argv[1])) as installed:
     write_search_and_export(installed)
     fetch_pages(installed)
+    read_in_chinese(installed)
     assert installed.stop() == 0 and "Traceback" not in installed.output, installed.output
-print("The installed wheel writes, searches, captures, exports and serves its pages.")
+print("The installed wheel writes, searches, captures, exports and serves its pages in both languages.")

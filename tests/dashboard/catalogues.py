@@ -39,12 +39,12 @@ def compiled(catalogue):
 
 
 def entries(text):
-    """Each entry but the header, as a dictionary of its keywords, with `fuzzy` if gettext has guessed it."""
+    """Each entry but the header, as a dictionary of its keywords and marks."""
     for block in text.split("\n\n")[1:]:
         fields = re.findall(r'^(msg\w+)(?:\[0\])? ((?:".*"\n?)+)', block, re.MULTILINE)
         entry = {name: ast.literal_eval(f"({quoted})") for name, quoted in fields}
         if entry:
-            yield entry | {"fuzzy": "#, fuzzy" in block}
+            yield entry | {"fuzzy": "#, fuzzy" in block, "assembled": "#. assembled" in block}
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -23,17 +24,24 @@ pytestmark = [
 ]
 
 
+@contextmanager
+def watched(page):
+    """Fails afterwards if the console had an error."""
+    faults = []
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    yield
+    # htmx logs both for a refresh that a newer one, or the next page, cut short. A real failure logs more.
+    assert [fault for fault in faults if not fault.startswith(("htmx:sendAbort", "htmx:afterRequest"))] == []
+
+
 @pytest.fixture
 def page(server):
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(timezone_id="Asia/Shanghai")
-        faults = []
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        yield page
-    # htmx logs both for a refresh that a newer one, or the next page, cut short. A real failure logs more.
-    assert [fault for fault in faults if not fault.startswith(("htmx:sendAbort", "htmx:afterRequest"))] == []
+        with watched(page):
+            yield page
 
 
 def press(scope, name):

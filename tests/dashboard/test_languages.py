@@ -1,0 +1,226 @@
+"""The dashboard speaks the browser's language. Agents, logs and the database never hear of it."""
+
+import ast
+import gettext
+import io
+import re
+import shutil
+from collections import Counter
+from http import HTTPStatus
+
+import httpx
+import pytest
+from django.test import Client
+from django.utils import translation
+from pydantic_core._pydantic_core import list_all_errors
+
+from memorybase.access.actions import Action, Category, Door
+from memorybase.access.models import AuditEntry, Layer, Permission
+from memorybase.bases.models import MemoryBase, MemoryType, State
+from memorybase.dashboard.core_text import core
+from memorybase.insight.diagnosis.traces import Stage
+from memorybase.jobs.models import Job
+from memorybase.memories.models import Decision
+from memorybase.privacy.kinds import Kind, Sensitivity
+from memorybase.sessions.models import Session
+from strategies.models import Policy, StrategyType
+from strategies.templates import TEMPLATES
+from tests.dashboard.catalogues import CHINESE, ROOT, compiled, entries, extracted
+from tests.dashboard.test_routes import MARKUP, paths  # noqa: F401
+from tests.dashboard.tour import stops  # noqa: F401
+from tests.dashboard.visitor import Visitor, errors, url, words
+from tests.served import served  # noqa: F401
+
+ASKING = {"Accept-Language": "zh-CN,zh;q=0.9", "Cookie": "memorybase_language=zh-hans"}
+HAN = re.compile("[\u4e00-\u9fff]")
+CHOICES = [Action, Category, Decision, Door, Job.State, Layer, MemoryBase.Status, MemoryType, Permission]
+CHOICES += [Policy, Sensitivity, Session.State, Stage, State, StrategyType]
+LABELS = [str(label) for choices in CHOICES for label in choices.labels]
+
+needs_gettext = pytest.mark.skipif(not shutil.which("msgfmt"), reason="gettext must be on the PATH")
+
+
+def catalogue(name):
+    return list(entries((ROOT / CHINESE / f"{name}.po").read_text(encoding="utf-8")))
+
+
+@pytest.fixture
+def reader(visitor):
+    visitor.cookies["memorybase_language"] = "zh-hans"
+    return visitor
+
+
+@needs_gettext
+def test_the_catalogue_has_just_the_strings_that_are_marked():
+    def english(found):
+        return {(each.get("msgctxt"), each["msgid"], each.get("msgid_plural")) for each in found}
+
+    assert english(entries(extracted())) == english(catalogue("django")), "Run `make messages`."
+
+
+@needs_gettext
+@pytest.mark.parametrize("name", ["django", "core"])
+def test_what_is_compiled_is_not_stale(name):
+    def read(data):
+        return vars(gettext.GNUTranslations(io.BytesIO(data)))["_catalog"]
+
+    source = ROOT / CHINESE / f"{name}.po"
+    assert read(source.with_suffix(".mo").read_bytes()) == read(compiled(source)), "Run `make messages`."
+
+
+@pytest.mark.parametrize("name", ["django", "core"])
+def test_each_string_is_translated_with_its_own_placeholders_and_markup(name):
+    def fixed(text):
+        # Templates trust a translation, so a new quote could end an attribute.
+        parts = r'%\(\w+\)s|\{\w+(?::,)?\}|<[^>]*>|[<>"`]'
+        return Counter(re.findall(parts, re.sub(r":[t?]\}", "}", text)))
+
+    for each in catalogue(name):
+        assert each["msgstr"] and not each["fuzzy"], each
+        assert fixed(each["msgstr"]) == fixed(each.get("msgid_plural", each["msgid"])), each
+
+
+def written_in_the_source():
+    for package in ("memorybase", "strategies"):
+        for path in (ROOT / package).rglob("*.py"):
+            for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+                if isinstance(node, ast.JoinedStr):
+                    yield "".join(part.value if isinstance(part, ast.Constant) else "{}" for part in node.values)
+                elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                    yield node.value
+
+
+def test_the_core_still_says_each_sentence_that_is_translated():
+    def plain(text):
+        return re.sub(r"\{\w*\}", "{}", text).lower()
+
+    others = [each["message_template_python"] for each in list_all_errors()] + [s.phrase for s in HTTPStatus]
+    said = plain("\n".join([*written_in_the_source(), *LABELS, *others]))
+    lost = [each["msgid"] for each in catalogue("core") if not each["assembled"] and plain(each["msgid"]) not in said]
+    assert lost == [], "Reword these in core.po as the source has them, and run `make messages`."
+
+
+def test_every_label_of_the_core_is_translated():
+    labels = [*LABELS, *(kind.phrase for kind in Kind), *(template.name for template in TEMPLATES.values())]
+    with translation.override("zh-hans"):
+        assert {label for label in labels if not HAN.search(core(label))} == {"REST API", "MCP"}
+        assert [core(label) for label in StrategyType.labels[:3]] == ["总结归纳", "用户偏好", "自定义提示"]
+
+
+@pytest.mark.parametrize(
+    ("english", "chinese"),
+    [
+        ("There is no such base.", "该记忆库不存在。"),
+        ("content: Must not be blank.", "content：不能为空。"),
+        ("There is no embedding profile named Facts.", "没有名为 Facts 的嵌入方案。"),
+        ("It is code. It is new to us. It is a question.", "这是代码。It is new to us. 这是提问。"),
+        (
+            "It holds a card number and a password, and this base blocks confidential text.",
+            "其中含有银行卡号、密码，而此记忆库会拦截机密文本。",
+        ),
+        ("a: " * 150 + "It is code.", "a: " * 150 + "It is code."),
+    ],
+)
+def test_the_cores_sentences_keep_their_values_and_unknown_ones_stay(english, chinese):
+    assert core(english) == english
+    with translation.override("zh-hans"):
+        assert core(english) == chinese
+
+
+@pytest.mark.parametrize(
+    ("accepted", "language"),
+    [
+        *((tag, "zh-hans") for tag in ("zh", "zh-CN", "zh-TW", "zh-Hant-HK", "fr, zh-SG;q=0.5")),
+        *((tag, "en") for tag in ("", "de", "en-GB, zh;q=0.5", "*", ";;")),
+    ],
+)
+def test_the_language_follows_the_browser(client, owner, accepted, language):
+    for path in (url("login"), "/nowhere/"):
+        page = client.get(path, headers={"Accept-Language": accepted}).text
+        assert f'<html lang="{language}"' in page
+        assert bool(HAN.search(re.search("<h1>.*</h1>", page)[0])) == (language != "en")
+
+
+def test_the_switches_override_the_browser_and_return_to_the_page(owner):
+    client = Client(headers={"Accept-Language": "zh-CN"})
+    assert client.post(url("appearance"), {"language": "en", "return_to": "/login/?a=b"}).url == "/login/?a=b"
+    client.post(url("appearance"), {"theme": "dark"})
+    for elsewhere in ("//example.test/", "https://example.test/", "dashboard:keys"):
+        refused = client.post(url("appearance"), {"language": "de", "theme": "pink", "return_to": elsewhere})
+        assert (refused.url, list(refused.cookies)) == ("/", [])
+
+    assert '<html lang="en" data-theme="dark">' in client.get(url("login")).text
+
+
+def test_no_chinese_page_has_english_words(stops, reader):  # noqa: F811
+    names = "Memorybase|mem0|mem0ai|mem0-cli|OpenMemory|ChatGPT|Claude|Letta|LangGraph|langgraph|Python|Markdown"
+    names += "|curl|npm|pip|stdio|token|Lines|Redis|Beat|SQLite|PostgreSQL|pgvector|[MG]iB|zip|User|Assistant|Ctrl"
+    values = "owner|outsider|english|fast|multilingual|encrypt|all|redact|block|none|chat|note|store|compile|false"
+    ours = re.compile(rf"\b(?:{names}|{values}|[A-Z]+|\w*[_\d]\w*)\b|(?:/[\w.-]+)+", re.ASCII)
+    # Code, and text that users or the audit log wrote.
+    quoted = re.compile(r"<(code|pre|bdi|script)\b.*?</\1>|You are a helpful assistant.", re.DOTALL)
+    found = {}
+    for stop in stops:
+        html = (reader.post(stop.path, stop.posted) if stop.posted else reader.get(stop.path)).text
+        labels = re.findall(r' (?:title|aria-label|hx-confirm)="([^"]*)"', html)
+        found[stop.name] = re.findall("[A-Za-z]{2,}", ours.sub("", words(quoted.sub("", html) + " ".join(labels))))
+    assert {name: english for name, english in found.items() if english} == {}
+
+
+def test_users_text_stays_escaped_in_chinese(paths, reader):  # noqa: F811
+    for path in paths.values():
+        assert MARKUP.encode() not in reader.get(path).getvalue() or path.endswith(("/file/", ".json", "/rejected/"))
+
+
+def test_numbers_are_grouped_only_in_text(reader, make_base):
+    base = make_base(config={"similarity_threshold": 0.25}, retention={"max_versions": 1000})
+    assert reader.form("edit-base", base.id)["similarity_threshold"] == ["0.25"]
+    assert reader.form("edit-retention", base.id)["base-max_versions"] == ["1000"]
+    assert "保留 1,000 个版本" in reader.read("privacy", base.id)
+
+
+def test_refusals_are_chinese_and_what_is_stored_is_not(reader, owner, api):
+    assert errors(reader.submit("create-base", name=" ")) == {"name": "不能为空。"}
+    stored = []
+    for client in (reader, Visitor(owner)):
+        AuditEntry.objects.all().delete()
+        client.post(url("create-base"), client.form("create-base", start="customer-support") | {"name": "A"})
+        base = owner.bases.latest("created_at")
+        client.submit("add-memory", base.id, content="Write to ada@example.com")
+        client.post(url("reveal"), {"token": re.search('"token" value="(.+?)"', client.read("base", base.id))[1]})
+        client.submit("create-base-key", base.id)
+        client.submit("import", base=base.id, pasted="Tea")
+        stored.append(
+            [
+                list(AuditEntry.objects.order_by("id").values_list("action", "detail")),
+                [base.description, base.keys.get().name, base.memories.get().source],
+                [base.jobs.get().payload["stem"], *base.strategies.values_list("type", "prompt")],
+            ]
+        )
+    assert stored[0] == stored[1]
+
+
+def test_agents_get_the_same_bytes_whatever_language_they_ask_for(served):  # noqa: F811
+    call = '{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "search", "arguments": {}}}'
+    calls = [
+        ("GET", "/api/v1/templates/", None),
+        ("GET", f"/api/v1/bases/{served.id}/", None),
+        ("GET", "/api/v1/nowhere/", None),
+        ("PUT", "/api/v1/bases/", "{}"),
+        ("POST", "/api/v1/bases/", "{"),
+        ("POST", f"/api/v1/bases/{served.id}/memories/", '{"content": " ", "importance": 7}'),
+        ("GET", "/api/v1/schema/", None),
+        ("POST", "/v3/memories/search/", "{}"),
+        ("PATCH", "/v1/ping/", None),
+        ("POST", "/mcp", call),
+    ]
+    usual = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+    with httpx.Client(base_url=served.url, headers=usual, timeout=60) as http:
+        for key in (served.key("manage"), "unknown"):
+            http.headers["Authorization"] = f"Bearer {key}"
+            for method, path, body in calls:
+                # The thread that answers may just have drawn a Chinese page.
+                assert http.get(url("login"), headers=ASKING).headers["Content-Language"] == "zh-hans"
+                asked = http.request(method, path, content=body, headers=ASKING)
+                assert asked.content == http.request(method, path, content=body).content, path
+                assert not HAN.search(asked.text) and "Content-Language" not in asked.headers, path
