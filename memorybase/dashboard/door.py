@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import wraps
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode, urlsplit
 
 from django.contrib import messages
@@ -20,8 +20,10 @@ from memorybase.access.caller import Caller
 from memorybase.dashboard.core_text import core
 from memorybase.dashboard.signing_in import identify
 from memorybase.errors import Problem
+from memorybase.inputs import Input, parse
 
 View = Callable[..., HttpResponseBase]
+Wanted = TypeVar("Wanted", bound=Input)
 
 
 def _signed_in(*methods: str) -> Callable[[View], View]:
@@ -80,6 +82,12 @@ def _show(request: HttpRequest, problem: Problem) -> HttpResponse:
 def posted(request: HttpRequest) -> QueryDict | None:
     """What to bind a form to. None leaves it unbound."""
     return request.POST if request.method == "POST" else None
+
+
+def queried(request: HttpRequest, kind: type[Wanted]) -> Wanted:
+    """Reads `kind` from the address. Parameters that are empty, or none of its own, are passed over."""
+    given = {name: request.GET[name] for name in kind.model_fields if request.GET.get(name)}
+    return parse(kind, given, from_text=True)
 
 
 def leave(request: HttpRequest, message: str, url: str) -> HttpResponse:

@@ -8,7 +8,7 @@ PAGE_SIZE = 20
 
 
 def paged(
-    request: HttpRequest, rows: QuerySet[Any], *, size: int = PAGE_SIZE, count: int | None = None
+    request: HttpRequest, rows: QuerySet[Any] | list[Any], *, size: int = PAGE_SIZE, count: int | None = None
 ) -> Page[Any]:
     """The page that the address names, or the nearest one. `parts/pager.html` draws its links.
 

@@ -35,7 +35,9 @@ def extracted():
 
 
 def compiled(catalogue):
-    return subprocess.run(["msgfmt", "--check-format", "-o", "-", catalogue], stdout=subprocess.PIPE, check=True).stdout
+    return subprocess.run(
+        ["msgfmt", "--check-format", "-o", "-", catalogue], stdout=subprocess.PIPE, check=True
+    ).stdout
 
 
 def entries(text):

@@ -86,7 +86,10 @@ def tour(page, route):
     for turn, (language, theme, width) in enumerate(LOOKS):
         chosen = {"memorybase_language": language, "memorybase_theme": theme}
         page.context.add_cookies(
-            [{"name": name, "value": value, "domain": "localhost", "path": "/"} for name, value in chosen.items()]
+            [
+                {"name": name, "value": value, "domain": "localhost", "path": "/"}
+                for name, value in chosen.items()
+            ]
         )
         page.set_viewport_size({"width": width, "height": 800})
         # A step of three, so that neighbours differ in more than their width.

@@ -3,6 +3,7 @@
 import ast
 import gettext
 import io
+import json
 import re
 import shutil
 from collections import Counter
@@ -85,7 +86,9 @@ def written_in_the_source():
         for path in (ROOT / package).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
                 if isinstance(node, ast.JoinedStr):
-                    yield "".join(part.value if isinstance(part, ast.Constant) else "{}" for part in node.values)
+                    yield "".join(
+                        part.value if isinstance(part, ast.Constant) else "{}" for part in node.values
+                    )
                 elif isinstance(node, ast.Constant) and isinstance(node.value, str):
                     yield node.value
 
@@ -96,7 +99,11 @@ def test_the_core_still_says_each_sentence_that_is_translated():
 
     others = [each["message_template_python"] for each in list_all_errors()] + [s.phrase for s in HTTPStatus]
     said = plain("\n".join([*written_in_the_source(), *LABELS, *others]))
-    lost = [each["msgid"] for each in catalogue("core") if not each["assembled"] and plain(each["msgid"]) not in said]
+    lost = [
+        each["msgid"]
+        for each in catalogue("core")
+        if not each["assembled"] and plain(each["msgid"]) not in said
+    ]
     assert lost == [], "Reword these in core.po as the source has them, and run `make messages`."
 
 
@@ -153,9 +160,15 @@ def test_the_switches_override_the_browser_and_return_to_the_page(owner):
 
 
 def test_no_chinese_page_has_english_words(stops, reader):  # noqa: F811
-    names = "Memorybase|mem0|mem0ai|mem0-cli|OpenMemory|ChatGPT|Claude|Letta|LangGraph|langgraph|Python|Markdown"
-    names += "|curl|npm|pip|stdio|token|Lines|Redis|Beat|SQLite|PostgreSQL|pgvector|[MG]iB|zip|User|Assistant|Ctrl"
-    values = "owner|outsider|english|fast|multilingual|encrypt|all|redact|block|none|chat|note|store|compile|false"
+    names = (
+        "Memorybase|mem0|mem0ai|mem0-cli|OpenMemory|ChatGPT|Claude|Letta|LangGraph|langgraph|Python|Markdown"
+    )
+    names += (
+        "|curl|npm|pip|stdio|token|Lines|Redis|Beat|SQLite|PostgreSQL|pgvector|[MG]iB|zip|User|Assistant|Ctrl"
+    )
+    values = (
+        "owner|outsider|english|fast|multilingual|encrypt|all|redact|block|none|chat|note|store|compile|false"
+    )
     ours = re.compile(rf"\b(?:{names}|{values}|[A-Z]+|\w*[_\d]\w*)\b|(?:/[\w.-]+)+", re.ASCII)
     # Code, and text that users or the audit log wrote.
     quoted = re.compile(r"<(code|pre|bdi|script)\b.*?</\1>|You are a helpful assistant.", re.DOTALL)
@@ -163,13 +176,17 @@ def test_no_chinese_page_has_english_words(stops, reader):  # noqa: F811
     for stop in stops:
         html = (reader.post(stop.path, stop.posted) if stop.posted else reader.get(stop.path)).text
         labels = re.findall(r' (?:title|aria-label|hx-confirm)="([^"]*)"', html)
-        found[stop.name] = re.findall("[A-Za-z]{2,}", ours.sub("", words(quoted.sub("", html) + " ".join(labels))))
+        found[stop.name] = re.findall(
+            "[A-Za-z]{2,}", ours.sub("", words(quoted.sub("", html) + " ".join(labels)))
+        )
     assert {name: english for name, english in found.items() if english} == {}
 
 
 def test_users_text_stays_escaped_in_chinese(paths, reader):  # noqa: F811
     for path in paths.values():
-        assert MARKUP.encode() not in reader.get(path).getvalue() or path.endswith(("/file/", ".json", "/rejected/"))
+        assert MARKUP.encode() not in reader.get(path).getvalue() or path.endswith(
+            ("/file/", ".json", "/rejected/")
+        )
 
 
 def test_numbers_are_grouped_only_in_text(reader, make_base):
@@ -187,7 +204,9 @@ def test_refusals_are_chinese_and_what_is_stored_is_not(reader, owner, api):
         client.post(url("create-base"), client.form("create-base", start="customer-support") | {"name": "A"})
         base = owner.bases.latest("created_at")
         client.submit("add-memory", base.id, content="Write to ada@example.com")
-        client.post(url("reveal"), {"token": re.search('"token" value="(.+?)"', client.read("base", base.id))[1]})
+        client.post(
+            url("reveal"), {"token": re.search('"token" value="(.+?)"', client.read("base", base.id))[1]}
+        )
         client.submit("create-base-key", base.id)
         client.submit("import", base=base.id, pasted="Tea")
         stored.append(
@@ -201,7 +220,7 @@ def test_refusals_are_chinese_and_what_is_stored_is_not(reader, owner, api):
 
 
 def test_agents_get_the_same_bytes_whatever_language_they_ask_for(served):  # noqa: F811
-    call = '{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "search", "arguments": {}}}'
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "save_memory"}}
     calls = [
         ("GET", "/api/v1/templates/", None),
         ("GET", f"/api/v1/bases/{served.id}/", None),
@@ -212,7 +231,7 @@ def test_agents_get_the_same_bytes_whatever_language_they_ask_for(served):  # no
         ("GET", "/api/v1/schema/", None),
         ("POST", "/v3/memories/search/", "{}"),
         ("PATCH", "/v1/ping/", None),
-        ("POST", "/mcp", call),
+        ("POST", "/mcp", json.dumps(call)),
     ]
     usual = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
     with httpx.Client(base_url=served.url, headers=usual, timeout=60) as http:

@@ -16,7 +16,13 @@ from tests.agent import ok
 from tests.dashboard.visitor import Visitor, url
 
 # All that users wrote is Chinese, so any English on a Chinese page is ours.
-FACTS = ["我住在杭州西湖区。", "我喜欢喝绿茶，不加糖。", "我的邮箱是 lin@example.com", "我住在上海。", "我养了一只猫。"]
+FACTS = [
+    "我住在杭州西湖区。",
+    "我喜欢喝绿茶，不加糖。",
+    "我的邮箱是 lin@example.com",
+    "我住在上海。",
+    "我养了一只猫。",
+]
 SCOPE = {"user_id": "林", "agent_id": "客服"}
 
 
@@ -49,7 +55,11 @@ def _memories(api, base):
 
 def _session(api, base):
     path = f"bases/{base.id}/sessions/chat-1/"
-    ok(api.put(f"bases/{base.id}/agents/客服/", {"system_prompt": "你是客服。", "transfer_policy": "carry_all"}))
+    ok(
+        api.put(
+            f"bases/{base.id}/agents/客服/", {"system_prompt": "你是客服。", "transfer_policy": "carry_all"}
+        )
+    )
     ok(api.post(f"{path}begin/", {"input": "我的订单到哪里了？", **SCOPE}))
     ok(api.post(f"{path}tool/", {"tool": "查询", "params": {"订单": 7}, "result": "运输中"}))
     ok(api.post(f"{path}messages/", {"messages": [{"role": "assistant", "content": "明天送达。"}]}))
@@ -71,7 +81,12 @@ def _jobs(api, base):
     path, rows = f"bases/{base.id}/", ["我会弹钢琴。", {"content": ""}]
     said = [{"role": "user", "content": text} for text in ("你好！", "我在一家医院工作。", "今天几号？")]
     preview = start_import(
-        Caller(base.account_id), base, [json.dumps(rows).encode()], Options(), filename="旧.json", kind=PREVIEW
+        Caller(base.account_id),
+        base,
+        [json.dumps(rows).encode()],
+        Options(),
+        filename="旧.json",
+        kind=PREVIEW,
     )
     work_on(preview.id)
     jobs = {

@@ -106,6 +106,13 @@ class CoreForm(forms.Form):
         """The fields that are not empty. The core gives the others their defaults."""
         return {name: value for name, value in self.cleaned_data.items() if value != ""}
 
+    def each_line(self, name: str) -> list[str]:
+        return [line.strip() for line in self.text(name).splitlines() if line.strip()]
+
+    def as_filter(self) -> dict[str, Any]:
+        """What `parts/filters.html` needs."""
+        return {"filters": self, "filtered": bool(self.errors or self.filled())}
+
     def show_fault(self, path: str, faults: list[str]) -> None:
         name = next((part for part in path.split(".") if part in self.fields), None)
         for fault in faults:

@@ -15,6 +15,7 @@ from memorybase.dashboard.core_text import core
 from memorybase.sessions import working
 
 register = template.Library()
+register.filter(working.as_text)
 
 # Of the stylesheet's numbered tones, this one is grey, and bases take those before it.
 _GREY = 5
@@ -55,11 +56,6 @@ def is_past(moment: datetime) -> bool:
 @register.filter
 def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, indent=2)
-
-
-@register.filter
-def as_text(value: object) -> str:
-    return working.as_text(value)
 
 
 @register.filter

@@ -11,6 +11,7 @@ from memorybase.access.actions import CATEGORIES
 from memorybase.dashboard.durations import in_words
 
 register = template.Library()
+register.filter("duration", in_words)
 
 _MEMORIES = ngettext_lazy("{count:,} memory", "{count:,} memories", "count")
 _VERSIONS = ngettext_lazy("{count:,} earlier version", "{count:,} earlier versions", "count")
@@ -65,11 +66,6 @@ def with_others(memories: int, others: int) -> SafeString:
         if others
         else own
     )
-
-
-@register.filter
-def duration(seconds: int) -> str:
-    return in_words(seconds)
 
 
 @register.filter

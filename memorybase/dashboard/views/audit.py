@@ -21,8 +21,7 @@ def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
             found = entries(caller, form.filters())
     shown = paged(request, found.defer("subjects").order_by("-id"), size=_ENTRIES_SHOWN)
     context = {
-        "filters": form,
-        "filtered": bool(form.errors or form.filled()),
+        **form.as_filter(),
         "entries": shown,
         "named": [(entry, names.get(entry.base_id)) for entry in shown],
         "days": settings.AUDIT_DAYS,

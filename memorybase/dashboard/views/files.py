@@ -8,10 +8,10 @@ from django.shortcuts import redirect, render
 from django.utils.translation import gettext_lazy
 
 from memorybase.access.caller import Caller, one
-from memorybase.dashboard.door import action, dialog, page, posted
+from memorybase.dashboard.door import action, dialog, page, posted, queried
 from memorybase.dashboard.forms.imports import ImportForm, PreviewForm
 from memorybase.dashboard.forms.selections import Ticked
-from memorybase.inputs import Id, Input, parse
+from memorybase.inputs import Id, Input
 from memorybase.jobs.models import Job
 from memorybase.memories.bases import with_counts
 from memorybase.transfer import rejections
@@ -79,14 +79,9 @@ class _Choice(Input):
     filtered: bool = False
 
 
-def _choice(request: HttpRequest) -> _Choice:
-    given = {name: request.GET[name] for name in _Choice.model_fields if request.GET.get(name)}
-    return parse(_Choice, given, from_text=True)
-
-
 @page
 def choose_export(request: HttpRequest, caller: Caller) -> HttpResponse:
-    choice = _choice(request)
+    choice = queried(request, _Choice)
     context: dict[str, Any] = {"formats": _FORMATS, "chosen": choice.base}
     if choice.base and choice.filtered:
         base = caller.base(choice.base)
@@ -100,7 +95,7 @@ def choose_export(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 @page
 def export(request: HttpRequest, caller: Caller) -> StreamingHttpResponse:
-    choice = _choice(request)
+    choice = queried(request, _Choice)
     base = caller.base(choice.base) if choice.base else None
     filters = Ticked.read(request.GET, base).to_export() if base and choice.filtered else ExportFilters()
     return Export(caller, base, choice.format, filters).download()

@@ -1,6 +1,5 @@
 from uuid import UUID
 
-from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils.translation import gettext as _
@@ -8,8 +7,9 @@ from django.utils.translation import gettext as _
 from memorybase.access.caller import Caller
 from memorybase.bases.models import Memory, Versioned
 from memorybase.dashboard import masking
-from memorybase.dashboard.door import action, dialog, done, page, posted
+from memorybase.dashboard.door import action, dialog, done, page, posted, queried
 from memorybase.dashboard.forms.memories import AddForm, EditForm, SearchForm
+from memorybase.dashboard.paging import paged
 from memorybase.dashboard.views.bases import page_of
 from memorybase.inputs import parse
 from memorybase.memories import differences
@@ -61,7 +61,7 @@ def edit(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -
 def history(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     memory = caller.memory(base, memory_id)
-    versions = Paginator(editing.history(memory)[::-1], _VERSIONS_SHOWN).get_page(request.GET.get("page"))
+    versions = paged(request, editing.history(memory)[::-1], size=_VERSIONS_SHOWN)
     return render(request, "dialogs/history.html", {"base": base, "memory": memory, "versions": versions})
 
 
@@ -69,8 +69,7 @@ def history(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID
 def compare(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     memory = caller.memory(base, memory_id)
-    given = {name: request.GET[name] for name in differences.Versions.model_fields if name in request.GET}
-    old, new = differences.pair(memory, parse(differences.Versions, given, from_text=True))
+    old, new = differences.pair(memory, queried(request, differences.Versions))
     context = {
         "base": base,
         "memory": memory,

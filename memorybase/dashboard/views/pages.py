@@ -56,12 +56,10 @@ def _memories_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> d
     if form.is_valid():
         with form.showing_problems():
             memories = caller.memories(base).filter(form.filters().condition(base.id))
-    filtered, totals = bool(form.errors or form.filled()), counts.by_state(base)
+    context, totals = form.as_filter(), counts.by_state(base)
     active = totals.pop(State.ACTIVE)
-    return {
-        "filters": form,
-        "filtered": filtered,
-        "memories": paged(request, memories.order_by("-row"), count=None if filtered else active),
+    return context | {
+        "memories": paged(request, memories.order_by("-row"), count=None if context["filtered"] else active),
         "set_aside": [(state, count) for state, count in totals.items() if count],
     }
 

@@ -42,8 +42,7 @@ def listing(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse
         with form.showing_problems():
             sessions = sessions_of(caller, base).filter(**form.lookups()).defer("working", "system_prompt")
     context = {
-        "filters": form,
-        "filtered": bool(form.errors or form.filled()),
+        **form.as_filter(),
         "sessions": paged(request, sessions.order_by("-last_activity_at", "-row")),
     }
     return render(request, "sessions/list.html", status.of_tabs(caller, base) | context)
