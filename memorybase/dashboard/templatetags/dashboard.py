@@ -11,9 +11,11 @@ from django.utils.safestring import SafeString
 
 from memorybase.access.models import Layer
 from memorybase.bases.shapes import iso
+from memorybase.dashboard.core_text import core
 from memorybase.sessions import working
 
 register = template.Library()
+register.filter(working.as_text)
 
 # Of the stylesheet's numbered tones, this one is grey, and bases take those before it.
 _GREY = 5
@@ -34,9 +36,13 @@ def opens(route: str, *arguments: object, **query: str) -> SafeString:
     return format_html('type="button" hx-get="{}" hx-target="#dialog" aria-haspopup="dialog"', url)
 
 
+@register.filter
 @register.simple_tag
 def when(moment: datetime, style: str = "relative") -> SafeString:
-    """The browser rewrites it in the viewer's zone. The styles are relative, full and clock."""
+    """The browser rewrites it in the viewer's zone. The styles are relative, full and clock.
+
+    As a filter, it can stand in a `blocktranslate`.
+    """
     return format_html(
         '<time datetime="{}" data-style="{}">{}</time>', iso(moment), style, f"{moment:%Y-%m-%d %H:%M} UTC"
     )
@@ -53,13 +59,8 @@ def as_json(value: object) -> str:
 
 
 @register.filter
-def as_text(value: object) -> str:
-    return working.as_text(value)
-
-
-@register.filter
 def layer_name(layer: str) -> str:
-    return str(Layer(layer).label)
+    return core(Layer(layer).label)
 
 
 @register.filter

@@ -7,6 +7,7 @@ from uuid import UUID
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
+from django.utils.translation import gettext as _
 
 from memorybase.access.caller import Caller
 from memorybase.bases.models import MemoryBase
@@ -41,8 +42,7 @@ def listing(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse
         with form.showing_problems():
             sessions = sessions_of(caller, base).filter(**form.lookups()).defer("working", "system_prompt")
     context = {
-        "filters": form,
-        "filtered": bool(form.errors or form.filled()),
+        **form.as_filter(),
         "sessions": paged(request, sessions.order_by("-last_activity_at", "-row")),
     }
     return render(request, "sessions/list.html", status.of_tabs(caller, base) | context)
@@ -122,7 +122,9 @@ def end(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) ->
     session = session_of(caller, base, session_id)
     if request.method == "POST":
         ending.end(caller, base, session.id)
-        return done(request, "Ended the session.", reverse("dashboard:session", args=[base.id, session.id]))
+        return done(
+            request, _("Ended the session."), reverse("dashboard:session", args=[base.id, session.id])
+        )
     return render(request, "dialogs/end_session.html", {"session": session, **_policy(session)})
 
 
@@ -132,5 +134,5 @@ def delete(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str)
     session = session_of(caller, base, session_id)
     if request.method == "POST":
         delete_session(base, session)
-        return leave(request, "Deleted the session.", reverse("dashboard:sessions", args=[base.id]))
+        return leave(request, _("Deleted the session."), reverse("dashboard:sessions", args=[base.id]))
     return render(request, "dialogs/delete_session.html", {"session": session})
