@@ -1,5 +1,6 @@
 """Runs test questions as searches that leave no trace, at the base's settings and at others."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -29,6 +30,9 @@ KIND = "evaluate"
 _LIMITS = (1, 3, 5, 10, 20, 50)
 _THRESHOLDS = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
 _RUNS_KEPT = 100
+_QUOTES = str.maketrans("‘’“”", "''\"\"")
+# A letter or a digit of a script that puts spaces between its words.
+_WORDLY = "[0-9a-z\u00e0-\u06ff]"
 
 
 class Trial(Input):
@@ -39,14 +43,25 @@ class Trial(Input):
     rerank: bool = False
 
 
+def _plain(text: str) -> str:
+    return (wording(text) or text).translate(_QUOTES)
+
+
+def _holds(content: str, text: str) -> bool:
+    """As whole words, so "30 days" is not in "130 days". Chinese has no spaces, and may be cut anywhere."""
+    before, after = (_WORDLY if re.fullmatch(_WORDLY, end) else "(?!)" for end in (text[0], text[-1]))
+    return text in content and bool(re.search(f"(?<!{before}){re.escape(text)}(?!{after})", content))
+
+
 def _met(question: Question, hits: Sequence[Hit]) -> list[set[int]]:
     """For each hit, the numbers of the expectations that it meets."""
-    texts = [wording(text) or text for text in question.expected]
+    texts = [_plain(text) for text in question.expected]
 
     def of(hit: Hit) -> set[int]:
-        content = wording(hit.memory.content) if texts else ""
-        by_id = [memory_id == str(hit.memory.id) for memory_id in question.memory_ids]
-        return {number for number, is_met in enumerate([*by_id, *(t in content for t in texts)]) if is_met}
+        content = _plain(hit.memory.content) if texts else ""
+        are_met = [memory_id == str(hit.memory.id) for memory_id in question.memory_ids]
+        are_met += [_holds(content, text) for text in texts]
+        return {number for number, is_met in enumerate(are_met) if is_met}
 
     return [of(hit) for hit in hits]
 

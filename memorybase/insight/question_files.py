@@ -21,13 +21,23 @@ from memorybase.transfer.readers.source import Source
 
 Placed = Iterator[tuple[str, object]]
 
-_NAMES = {"question": "query", "answer": "expected", "memory_id": "memory_ids"}
-_NAMES |= {"user": "user_id", "agent": "agent_id"}
+# In small letters, without spaces, dashes or a number at the end.
+_SPELLINGS = {
+    "query": "query queries question questions 问题 查询",
+    "expected": "expected answer answers expectedanswer expectedanswers expectedtext groundtruth 答案 预期",
+    "memory_ids": "memoryid memoryids",
+    "user_id": "user userid 用户",
+    "agent_id": "agent agentid 智能体",
+    "all_users": "allusers",
+}
+_NAMES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 # What the API adds to a question, so that its list can be imported elsewhere.
 _IGNORED = {"id", "created_at", "sensitivity"}
 _SEPARATORS = ",;\t|"
 _STATED = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
+_JSON = re.compile(r'\s*+(?:\Z|\{|\[\s*+[\[\]{"])')
 _TITLE_ROWS = 10
+_MOST_NAMED = 20
 _MOST_ROWS = limits.QUESTIONS * 4
 _NO_HEADER = "Give JSON, JSON Lines, or CSV whose first row names the columns: query and expected."
 
@@ -36,6 +46,7 @@ class Imported(TypedDict):
     imported: int
     extended: int
     duplicates: int
+    ignored: list[str]
 
 
 def _text_of(chunks: Iterable[bytes]) -> str:
@@ -49,9 +60,8 @@ def _text_of(chunks: Iterable[bytes]) -> str:
     return "".join(Source.of(lambda: nullcontext(io.BytesIO(data))).chunks()) if data else ""
 
 
-def _name(given: str) -> str:
-    name = re.sub(r"[\s-]+", "_", given.strip().lower())
-    return _NAMES.get(name, name)
+def _name(given: str) -> str | None:
+    return _NAMES.get(re.sub(r"[\s_-]+", "", given.lower()).rstrip("0123456789"))
 
 
 def _json_rows(text: str) -> Placed:
@@ -86,58 +96,54 @@ def _csv_rows(text: str) -> Placed:
     rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
     for number, cells in enumerate(rows, start=1):
         if number == top:
-            names = [_name(cell) for cell in cells]
-        elif number > top and "".join(cells).strip():
+            names = cells
+        elif number > top and cells != names and "".join(cells).strip(" -:"):
             if "".join(cells[len(names) :]).strip():
                 raise Unreadable(f"Row {number} has more cells than the header. Put its texts in quotes.")
-            yield f"row {number}", _from_cells(zip(names, cells, strict=False))
+            yield f"row {number}", tuple(zip(names, map(str.strip, cells), strict=False))
 
 
-def _from_cells(cells: Iterable[tuple[str, str]]) -> dict[str, Any]:
-    """Several columns may be called `expected`, and a cell may hold several ids. Others are passed over."""
+def _request(row: object, ignored: set[str]) -> questions.QuestionRequest:
+    """`row` is an object, or a tuple of cells with their columns' names, several of which may be `expected`."""
+    if not isinstance(row, dict | tuple):
+        return parse(questions.QuestionRequest, row)
     fields: dict[str, Any] = {}
-    for name, cell in ((name, cell.strip()) for name, cell in cells if cell.strip()):
-        if name in questions.Expecting.model_fields:
-            fields.setdefault(name, []).extend(
-                re.findall(r"[\w-]+", cell) if name == "memory_ids" else [cell]
-            )
-        elif name in questions.QuestionRequest.model_fields:
-            fields[name] = cell
-    return fields
+    for given, value in row.items() if isinstance(row, dict) else row:
+        values = [each for each in (value if isinstance(value, list) else [value]) if each not in (None, "")]
+        values = [str(each) if type(each) in (int, float) else each for each in values]
+        if (name := _name(given)) is None:
+            ignored.update([given.strip()[: limits.LABEL]] if values and given not in _IGNORED else [])
+        elif name == "memory_ids":
+            fields.setdefault(name, []).extend(re.findall(r"[\w-]+", " ".join(map(str, values))))
+        elif name == "expected":
+            fields.setdefault(name, []).extend(values)
+        elif values:
+            fields[name] = value if isinstance(value, list) else values[0]
+    return parse(questions.QuestionRequest, fields, from_text=True)
 
 
-def _request(row: object) -> questions.QuestionRequest:
-    if isinstance(row, dict):
-        given = {_name(name): value for name, value in row.items() if value is not None}
-        row = {
-            name: [value] if name in questions.Expecting.model_fields and isinstance(value, str) else value
-            for name, value in given.items()
-            if name not in _IGNORED
-        }
-    return parse(questions.QuestionRequest, row, from_text=True)
-
-
-def read(base: MemoryBase, chunks: Iterable[bytes]) -> list[Question]:
-    """Unsaved. The memories that they name need not exist yet."""
-    text, found = _text_of(chunks), list[Question]()
+def read(base: MemoryBase, chunks: Iterable[bytes]) -> tuple[list[Question], list[str]]:
+    """Unsaved questions, whose memories need not exist yet, and the columns that were passed over."""
+    text, found, ignored = _text_of(chunks), list[Question](), set[str]()
     try:
-        for place, row in _json_rows(text) if text.lstrip()[:1] in ("[", "{", "") else _csv_rows(text):
+        for place, row in _json_rows(text) if _JSON.match(text) else _csv_rows(text):
             if len(found) == _MOST_ROWS:
                 raise TooLarge(f"The file has more than {_MOST_ROWS:,} rows. Split it.")
             try:
-                found.append(questions.build(base, _request(row)))
+                found.append(questions.build(base, _request(row, ignored)))
             except Invalid as invalid:
                 raise Invalid.field("file", f"In {place}, {invalid.detail}") from None
     except csv.Error as error:
         raise Unreadable(f"The file is not valid CSV ({error}). Check its quotes.") from None
     if not found:
         raise Unreadable(f"The file has no questions. {_NO_HEADER}")
-    return found
+    return found, sorted(ignored)[:_MOST_NAMED]
 
 
 def import_file(base: MemoryBase, chunks: Iterable[bytes]) -> Imported:
-    results = questions.save_all(base, read(base, chunks))
+    found, ignored = read(base, chunks)
+    results = questions.save_all(base, found)
     new = {saved.question.id for saved in results if saved.created}
     extended = {saved.question.id for saved in results if saved.changed} - new
     duplicates = sum(not saved.changed for saved in results)
-    return {"imported": len(new), "extended": len(extended), "duplicates": duplicates}
+    return {"imported": len(new), "extended": len(extended), "duplicates": duplicates, "ignored": ignored}

@@ -57,7 +57,7 @@ class Saved:
     changed: bool
 
 
-def _identity(question: Question) -> tuple[object, ...]:
+def identity(question: Question) -> tuple[object, ...]:
     return wording(question.query), question.user_id, question.agent_id, question.all_users
 
 
@@ -83,9 +83,9 @@ def merge(question: Question, other: Question) -> bool:
 
 def merged(questions: Sequence[Question], known: Sequence[Question] = ()) -> list[Saved]:
     """What becomes of each, in order. Nothing is stored."""
-    by_identity, results = {_identity(question): question for question in known}, []
+    by_identity, results = {identity(question): question for question in known}, []
     for question in questions:
-        kept = by_identity.setdefault(_identity(question), question)
+        kept = by_identity.setdefault(identity(question), question)
         results.append(Saved(kept, kept is question, kept is question or merge(kept, question)))
     return results
 
@@ -133,7 +133,7 @@ def edit(base: MemoryBase, question: Question, change: QuestionEdit) -> Question
     fields = {name: getattr(question, name) for name in QuestionRequest.model_fields} | change.given()
     edited = build(locked, parse(QuestionRequest, fields))
     others = locked.questions.filter(user_id=edited.user_id).exclude(id=question.id)
-    if _identity(edited) != _identity(question) and _identity(edited) in map(_identity, others):
+    if identity(edited) != identity(question) and identity(edited) in map(identity, others):
         raise Conflict("Another question has this query and scope. Edit that one.", code="question_exists")
     for name in QuestionRequest.model_fields:
         setattr(question, name, getattr(edited, name))

@@ -45,6 +45,10 @@ class BulkRequest(Input):
     def _is_whole(self) -> Self:
         if (self.ids is None) == (self.filters is None):
             raise Invalid.field("ids", "Name the memories with either ids or filters.")
+        # A list passes over a null, which here would reach every user's memories where shared ones were meant.
+        for name, value in self.filters.given().items() if self.filters else ():
+            if value is None:
+                raise Invalid.field(f"filters.{name}", "Must not be null. Name shared memories by their ids.")
         if bool(self.tags) != (self.action in ("tag", "untag")):
             raise Invalid.field("tags", "To tag or untag, name at least one tag. No other action takes any.")
         if bool(self.to and self.to.given()) != (self.action == "move"):
@@ -65,6 +69,9 @@ def start_bulk(caller: Caller, base: MemoryBase, request: BulkRequest) -> Job:
     caller.require_all_text()
     if request.to and request.to.base:
         caller.base(request.to.base)
+    if request.action == "restore" and request.filters and "state" not in request.filters.given():
+        archived = request.filters.model_copy(update={"state": State.ARCHIVED})
+        request = request.model_copy(update={"filters": archived})
     memories = selected(base, request.ids, request.filters)
     if request.ids and (unknown := set(request.ids) - set(memories.values_list("id", flat=True))):
         raise Invalid.field("ids", f"The base has no memory {min(unknown)}.")

@@ -46,7 +46,7 @@ def test_tags_are_added_and_removed_as_versions(api, base, ids, change):
 def test_memories_are_archived_restored_and_deleted(api, base, ids, change):
     assert change("archive", ids=ids[:2]) == (2, 0, {})
     assert api.found(base, TEA, user_id="ada") == []
-    assert change("restore", filters={"state": "archived", "tag": "food"}) == (1, 0, {})
+    assert change("restore", filters={"tag": "food"}) == (1, 0, {})
     assert api.found(base, TEA, user_id="ada") == [TEA]
     assert change("delete", filters={}) == (2, 0, {})
     assert [memory["content"] for memory in api.export(base.id)] == [CELLO]
@@ -147,6 +147,7 @@ def test_a_request_that_is_unclear_or_reaches_too_far_is_refused(
     for body, field in [
         ({"action": "delete"}, "ids"),
         ({"action": "delete", "ids": [ids[0], elsewhere]}, "ids"),
+        ({"action": "delete", "filters": {"user_id": None}}, "filters.user_id"),
         ({"action": "tag", "ids": ids}, "tags"),
         ({"action": "move", "ids": ids, "to": {}}, "to"),
         ({"action": "delete", "ids": ids, "to": {"user_id": "bo"}}, "to"),

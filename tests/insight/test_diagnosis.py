@@ -158,6 +158,16 @@ def test_blocked_text_is_named(make_base, why, handling, cause):
     assert (found["stage"], cause in found["detail"], "card" in found["detail"]) == ("blocked", True, True)
 
 
+def test_a_memory_that_was_stored_redacted_is_still_followed(api, make_base, why):
+    api.remember(
+        base := make_base(sensitive_data="redact"), text := f"Ada lives in Oslo and pays with {CARD}"
+    )
+
+    found = why(text, base=base)
+
+    assert (found["stage"], "redacts" in found["detail"]) == ("recalled", True)
+
+
 def test_another_fact_of_the_same_kind_is_not_taken_for_it(stocked, why):
     for expected in ("Ada lives in Berlin", "Ada is allergic to shellfish", "Bo lives in Lisbon"):
         found = why(expected)
@@ -184,11 +194,13 @@ def test_a_paraphrase_or_an_id_finds_the_memory(api, base, stocked, why):
         ("Ada's dog is called Rex", "My dog is called Rex", True),
         ("用户喜欢绿茶", "我喜欢绿茶", True),
         ("Ada likes tea", "Bo likes tea", False),
+        ("Ada drinks coffee", "Ada does not drink coffee", False),
+        ("Ada loves cilantro", "Ada hates cilantro", False),
         ("Likes peanuts", "Allergic to peanuts", False),
         ("Locker number 12", "Locker number 21", False),
         ("Ada sails boats", f"Ada sails. {'The weather was fine all week. ' * 60}Boats are dear.", False),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_words_match_across_voices_but_not_across_facts(expected, text, fits):
     assert (Expectation(expected).fit(text) >= ENOUGH) == fits

@@ -109,7 +109,7 @@ def test_a_file_is_read_however_it_was_saved_and_only_once(api, route, data):
         (b"query,expected\nFine,Yes\n,Nothing", "row 3, query"),
         (b"query,expected\nTea, or coffee?,Tea", "Row 2 has more cells"),
         (b'query\n"Never closed', "quotes"),
-        (b'[{"query": "Fine"}, {"query": "Odd", "expect": "x"}]', "question 2, expect"),
+        (b'[{"query": "Fine"}, {"query": "Odd", "all_users": "x"}]', "question 2, all_users"),
         (b'[{"query": "Cut', "not valid JSON"),
         (b"PK\x03\x04", "workbook"),
     ],
@@ -122,6 +122,41 @@ def test_a_bad_file_names_its_fault_and_stores_nothing(api, base, route, data, c
         True,
         0,
     )
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"[Draft] tests\nQuestions,Expected 1,userId,Notes\nWhen?,2022,17,x\nQuestions,Expected 1,userId,Notes\n",
+        b"| Question | Ground truth | User | Notes |\n| --- | --- | --- | --- |\n| When? | 2022 | 17 | x |\n",
+        b'[{"question": "When?", "answer": 2022, "user_id": 17, "agent_id": "", "Notes": "x"}]',
+    ],
+    ids=["csv", "markdown", "json"],
+)
+def test_columns_go_by_their_usual_names_and_the_others_are_named(api, base, route, data):
+    assert ok(api.upload(f"{route}import/", data))["ignored"] == ["Notes"]
+    assert list(base.questions.values_list("query", "expected", "user_id")) == [("When?", ["2022"], "17")]
+
+
+def test_an_expected_text_must_be_there_as_whole_words(api, base, route):
+    api.remember(base, "Ada's refund takes 130 days，退款很慢")
+    for text in ("30 days", "fund", "130 days", "Ada’s  Refund", "款很"):
+        ok(api.post(route, {"query": f"Refund days {len(text)}", "expected": [text]}))
+
+    run = evaluate(api, base, threshold=0)
+
+    outcomes = ok(api.get(f"bases/{base.id}/evaluations/{run['id']}/"))["outcomes"]
+    assert [each["found"] for each in outcomes] == [0, 0, 1, 1, 1]
+
+
+def test_an_archive_does_not_repeat_a_question_that_the_base_has(api, base, route, make_base):
+    other = make_base("Other")
+    for each in (base, other):
+        ok(api.post(f"bases/{each.id}/questions/", {"query": "Who?"}))
+
+    finish(api, api.upload(f"bases/{base.id}/import/", api.get(f"bases/{other.id}/export.zip").getvalue()))
+
+    assert base.questions.count() == 1
 
 
 def test_the_list_can_be_imported_into_another_base(api, route, asked, make_base):

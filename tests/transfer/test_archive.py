@@ -280,7 +280,7 @@ def test_a_bound_key_exports_nothing_beyond_its_bounds(api, full, make_agent):
         assert ("bob" in str(adas), [session["id"] for session in adas["sessions"]]) == (False, ["of-ada"])
     assert parts(make_agent(user_id="ada"), "user_id=bob").keys() == {"agents"}
     assert parts(make_agent(agent_id="other")).keys() == {"memories", "versions", "reviews", "feedback"}
-    long_term = {"memories", "versions", "reviews", "feedback", "questions", "agents"}
+    long_term = {"memories", "versions", "reviews", "feedback", "agents"}
     assert parts(make_agent(layers=["persistent"])).keys() == long_term
     assert parts(api, "tag=tea").keys() == {"memories", "versions"}
     assert make_agent(layers=["contextual"]).get(f"bases/{full.id}/export.zip").status_code == 403

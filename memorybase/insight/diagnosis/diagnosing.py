@@ -18,7 +18,7 @@ from memorybase.insight.diagnosis.likeness import ENOUGH, Expectation
 from memorybase.insight.diagnosis.traces import Stage, Trace, beyond_search, of_memory
 from memorybase.memories.search import QueryText, SearchRequest, query_of, search
 from memorybase.privacy.inspection import kinds_in
-from memorybase.privacy.policy import Handling, barred, why_blocked
+from memorybase.privacy.policy import Handling, barred, cleaned, why_blocked
 from memorybase.retrieval.query import Hit
 
 MatchedBy = Literal["id", "words", "meaning"]
@@ -139,9 +139,17 @@ def diagnose(base: MemoryBase, request: DiagnosisRequest) -> Diagnosis:
     if request.expected is None:
         memory = one(base.memories.all(), "memory", id=request.memory_id)
         return _follow(base, request, of_memory(memory, request), "id")
-    if blocked := _barred(base, request.expected):
+    blocked = _barred(base, request.expected)
+    if blocked and base.sensitive_data == Handling.BLOCK:
         return blocked
-    expectation, near = Expectation(request.expected), _near(base, request, request.expected)
+    found = _sought(base, request, cleaned(base.sensitive_data, request.expected)[: limits.QUERY])
+    if blocked and found.trace:
+        return replace(found, detail=f"{found.detail} {blocked.detail}")
+    return blocked or found
+
+
+def _sought(base: MemoryBase, request: SearchRequest, expected: str) -> Diagnosis:
+    expectation, near = Expectation(expected), _near(base, request, expected)
     scored = [(expectation.fit(hit.memory.content), of_memory(hit.memory, request)) for hit in near]
     others = ((expectation.fit(trace.text), trace) for trace in beyond_search(base, request))
     scored += heapq.nlargest(_LOOKED_AT, others, key=lambda pair: pair[0])

@@ -63,12 +63,17 @@ class Expectation:
         return self._bare if has_no_name else self._whole
 
     def _fit_of(self, piece: str) -> float:
-        form, held = self._form_for(piece), set(terms(piece))
-        if not (weights := self._weights[form]):
+        form, held, weights = self._form_for(piece), set(terms(piece)), self._weights[self._bare]
+        if not weights:
             return float(form.casefold() in piece.casefold())
         share = sum(weight for term, weight in weights.items() if _has(term, held)) / sum(weights.values())
-        # Enough to lose against the text that agrees. A long text may deny something else.
-        return share - 0.1 * (share >= ENOUGH and _denies(piece) != self._denies)
+        # The name must be there, but is no sign that the same is said of them.
+        if not self._weights[form].keys() - weights.keys() <= held:
+            return share / 2
+        if share >= ENOUGH and _denies(piece) != self._denies:
+            # A longer text may deny something else, and need only lose against one that agrees.
+            return share - (0.1 if len(held) > 3 * len(weights) else 0.5)
+        return share
 
     def fit(self, text: str) -> float:
         """From 0 to 1. Words that are scattered over a long text do not add up."""

@@ -59,6 +59,9 @@ class Table:
     def complete(self, row: Any, base: MemoryBase) -> None:
         """Sets what is derived, and raises `Invalid` if the row is at odds with its parent or itself."""
 
+    def recognise(self, rows: Sequence[Any], base: MemoryBase) -> None:
+        """Gives a row the name of the stored one that it is, where `known_by` alone would not tell."""
+
     def differs(self, row: Any) -> bool:
         """Whether it holds something that the stored row of the same name lacks."""
         return False
@@ -191,6 +194,7 @@ class _Loader:
                 arrival.verdict = invalid
         new = [a for a in arrivals if a.verdict is Verdict.NEW and not (self.landing.dry_run and a.clue)]
         if new and self.table.known_by:
+            self.table.recognise([arrival.row for arrival in new], self.landing.base)
             known = self._stored([arrival.row for arrival in new])
             for arrival in new:
                 name = tuple(getattr(arrival.row, column) for column in self.table.known_by)

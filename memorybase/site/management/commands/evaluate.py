@@ -1,6 +1,7 @@
 import json
 import sys
 from argparse import ArgumentParser
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -31,12 +32,14 @@ def _given(kind: type[Input], options: dict[str, Any]) -> dict[str, Any]:
     return {name: options[name] for name in kind.model_fields if options[name] is not None}
 
 
-def _from_file(base: MemoryBase, path: Path) -> list[Question]:
+def _from_file(base: MemoryBase, path: Path, note: Callable[[str], None]) -> list[Question]:
     try:
         with path.open("rb") as file:
-            read = question_files.read(base, iter(partial(file.read, limits.MIB), b""))
+            read, ignored = question_files.read(base, iter(partial(file.read, limits.MIB), b""))
     except OSError as error:
         raise Problem(f"Cannot read {path} ({error.strerror}).") from error
+    if ignored:
+        note(f"These columns were passed over: {', '.join(ignored)}.")
     return [saved.question for saved in questions.merged(read) if saved.created]
 
 
@@ -63,10 +66,12 @@ class Command(MemorybaseCommand):
 
     def handle(self, **options: Any) -> None:
         bars = parse(_Bars, _given(_Bars, options), from_text=True)
+        if 0 < bars.min_recall <= 1:
+            raise Problem("--min-recall is a percentage. For nine in ten, give 90.")
         trial = parse(evaluating.Trial, _given(evaluating.Trial, options), from_text=True)
         database.migrate()
         base, file = find_base(options["base"]), options["questions"]
-        asked = _from_file(base, file) if file else list(base.questions.order_by("row"))
+        asked = _from_file(base, file, self.note) if file else list(base.questions.order_by("row"))
         run = evaluating.evaluate(base, asked, trial, lambda done, total: None)
         run.created_at = timezone.now()
         if not file:
