@@ -104,7 +104,7 @@ def _csv_rows(text: str) -> Placed:
 
 
 def _request(row: object, ignored: set[str]) -> questions.QuestionRequest:
-    """`row` is an object, or a tuple of cells with their columns' names, several of which may be `expected`."""
+    """`row` is an object, or a tuple of named cells, several of which may be `expected`."""
     if not isinstance(row, dict | tuple):
         return parse(questions.QuestionRequest, row)
     fields: dict[str, Any] = {}

@@ -45,7 +45,7 @@ class BulkRequest(Input):
     def _is_whole(self) -> Self:
         if (self.ids is None) == (self.filters is None):
             raise Invalid.field("ids", "Name the memories with either ids or filters.")
-        # A list passes over a null, which here would reach every user's memories where shared ones were meant.
+        # A list passes over a null. Here that would reach every user, where the shared ones were meant.
         for name, value in self.filters.given().items() if self.filters else ():
             if value is None:
                 raise Invalid.field(f"filters.{name}", "Must not be null. Name shared memories by their ids.")

@@ -127,7 +127,7 @@ def test_a_bad_file_names_its_fault_and_stores_nothing(api, base, route, data, c
 @pytest.mark.parametrize(
     "data",
     [
-        b"[Draft] tests\nQuestions,Expected 1,userId,Notes\nWhen?,2022,17,x\nQuestions,Expected 1,userId,Notes\n",
+        b"[Draft]\nQuestions,Expected 1,userId,Notes\nWhen?,2022,17,x\nQuestions,Expected 1,userId,Notes\n",
         b"| Question | Ground truth | User | Notes |\n| --- | --- | --- | --- |\n| When? | 2022 | 17 | x |\n",
         b'[{"question": "When?", "answer": 2022, "user_id": 17, "agent_id": "", "Notes": "x"}]',
     ],
