@@ -15,7 +15,7 @@ _STEM = 5
 
 def _topic(text: str) -> set[str]:
     """A name lifts the cosine of any two questions about that person, so it is no word in common."""
-    subjects = {"user", *terms(" ".join(names(text)))}
+    subjects = {"user", *terms(" ".join(name for name in names(text) if name.upper() not in text))}
     return {each.term[:_STEM] for each in keywords(text) if each.weight > LIGHT and each.term not in subjects}
 
 
