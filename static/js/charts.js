@@ -1,7 +1,16 @@
 // What the charts share: the page's colours, and their axes.
-export const colour = (name, alpha = "") => () => getComputedStyle(document.documentElement).getPropertyValue(name).trim() + alpha;
+import { say } from "./texts.js";
 
-Chart.defaults.font.family = colour("--sans")();
+// A token holds the colours of both themes, so an element has to settle on one.
+const probe = document.body.appendChild(Object.assign(document.createElement("span"), { hidden: true }));
+
+export const colour = (name, alpha = 1) => () => {
+  probe.style.color = `var(${name})`;
+  return getComputedStyle(probe).color.replace(/rgb\((.*)\)/, `rgba($1, ${alpha})`);
+};
+
+Chart.defaults.locale = document.documentElement.lang;
+Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
 Chart.defaults.font.size = 11;
 
 export const line = (tone) => ({
@@ -16,12 +25,12 @@ export const line = (tone) => ({
   borderWidth: 2,
   borderColor: colour(tone),
   pointBackgroundColor: colour(tone),
-  backgroundColor: colour(tone, "1c"),
+  backgroundColor: colour(tone, 0.11),
 });
 
 export const PERCENT = { max: 100, ticks: { stepSize: 50, callback: (rate) => `${rate}%` } };
 
-export const describeRate = (point) => `${point.recall_rate}%: ${point.successful_retrievals} of ${point.total_retrievals} searches`;
+export const describeRate = (point) => say("rate", { rate: `${point.recall_rate}%`, found: point.successful_retrievals, total: point.total_retrievals });
 
 export function draw(id, type, datasets, { y = {}, tooltip = {} } = {}) {
   const muted = colour("--muted");
@@ -50,6 +59,6 @@ export function draw(id, type, datasets, { y = {}, tooltip = {} } = {}) {
       },
     },
   });
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => chart.update());
+  document.addEventListener("themed", () => chart.update());
   return chart;
 }

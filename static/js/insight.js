@@ -1,12 +1,13 @@
 // The three charts of the Insight page.
 import { PERCENT, colour, describeRate, draw, line } from "./charts.js";
-import { clock, full } from "./times.js";
+import { say } from "./texts.js";
+import { clock, full, locale } from "./times.js";
 
 const DAY = 86_400_000;
 
 const points = JSON.parse(document.getElementById("points").textContent);
 const moments = points.map((point) => new Date(point.timestamp));
-const axis = moments.at(-1) - moments[0] > DAY ? new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" }) : clock;
+const axis = moments.at(-1) - moments[0] > DAY ? new Intl.DateTimeFormat(locale, { month: "short", day: "numeric" }) : clock;
 const title = ([item]) => (item ? full.format(moments[item.dataIndex]) : "");
 
 const rates = points.map((point) => point.recall_rate);
@@ -23,8 +24,8 @@ const charts = [
     "searches-chart",
     "bar",
     [
-      bars("Found", "--tone-0", (point) => point.successful_retrievals),
-      bars("Missed", "--tone-2", (point) => point.total_retrievals - point.successful_retrievals),
+      bars(say("found"), "--tone-0", (point) => point.successful_retrievals),
+      bars(say("missed"), "--tone-2", (point) => point.total_retrievals - point.successful_retrievals),
     ],
     { tooltip: { title } },
   ),

@@ -4,6 +4,7 @@ from typing import Any
 
 from django import forms
 from django.http import QueryDict
+from django.utils.translation import gettext_lazy as _
 
 from memorybase.dashboard.forms.core import CoreForm, Switch, Text, lines
 from memorybase.inputs import parse
@@ -14,20 +15,20 @@ from memorybase.memories.remember import Draft
 
 
 class MissingForm(CoreForm):
-    content = Text("The memory that should have come back", lines(4), needed=True, autofocus=True)
-    user_id = Text("User", hint="Empty shares it with every user.")
-    agent_id = Text("Agent", hint="Empty shares it with every agent.")
-    keep = Switch("Keep the search as a test question")
+    content = Text(_("The memory that should have come back"), lines(4), needed=True, autofocus=True)
+    user_id = Text(_("User"), hint=_("Empty shares it with every user."))
+    agent_id = Text(_("Agent"), hint=_("Empty shares it with every agent."))
+    keep = Switch(_("Keep the search as a test question"))
 
     def draft(self) -> Draft:
         return parse(Draft, {name: self.text(name) for name in self.filled() if name != "keep"})
 
 
 class _Asking(CoreForm):
-    query = Text("Query", lines(2), needed=True)
-    user_id = Text("User", placeholder="None", data_instead_of="id_all_users")
-    agent_id = Text("Agent", placeholder="Any")
-    all_users = Switch("All users")
+    query = Text(_("Query"), lines(2), needed=True)
+    user_id = Text(_("User"), placeholder=_("None"), data_instead_of="id_all_users")
+    agent_id = Text(_("Agent"), placeholder=_("Any"))
+    all_users = Switch(_("All users"))
 
     def _asked(self) -> dict[str, Any]:
         scope = {name: self.text(name) or None for name in ("user_id", "agent_id")}
@@ -36,7 +37,7 @@ class _Asking(CoreForm):
 
 class DiagnosisForm(_Asking):
     expected = Text(
-        "What you expected to come back", lines(2), hint="In about the words that it was said in."
+        _("What you expected to come back"), lines(2), hint=_("In about the words that it was said in.")
     )
 
     def request(self, memory_id: str | None) -> DiagnosisRequest:
@@ -47,12 +48,12 @@ class DiagnosisForm(_Asking):
 
 class QuestionForm(_Asking):
     expected = Text(
-        "Texts that should come back", lines(3), hint="One on each line. A result must contain it."
+        _("Texts that should come back"), lines(3), hint=_("One on each line. A result must contain it.")
     )
     memory_ids = Text(
-        "Memories that should come back",
+        _("Memories that should come back"),
         lines(2),
-        hint="One id on each line. A memory’s history shows its id.",
+        hint=_("One id on each line. A memory’s history shows its id."),
     )
 
     def __init__(self, data: QueryDict | None, question: Question | None = None) -> None:
@@ -63,11 +64,7 @@ class QuestionForm(_Asking):
         self.fields["query"].widget.attrs["autofocus"] = True
 
     def _fields(self) -> dict[str, Any]:
-        lists = {
-            name: [line.strip() for line in self.text(name).splitlines() if line.strip()]
-            for name in ("expected", "memory_ids")
-            if self.touched(name)
-        }
+        lists = {name: self.each_line(name) for name in ("expected", "memory_ids") if self.touched(name)}
         return self._asked() | lists
 
     def request(self) -> QuestionRequest:
@@ -78,4 +75,4 @@ class QuestionForm(_Asking):
 
 
 class QuestionFileForm(CoreForm):
-    file = forms.FileField(label="File", allow_empty_file=True)
+    file = forms.FileField(label=_("File"), allow_empty_file=True)

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from django.db.models import QuerySet
 from django.http import QueryDict
+from django.utils.translation import gettext_lazy as _
 
 from memorybase.bases.filters import ListFilters
 from memorybase.bases.models import Memory, MemoryBase
@@ -15,7 +16,8 @@ from memorybase.inputs import parse
 from memorybase.memories.bulk import BulkRequest, selected
 from memorybase.transfer.selection import ExportFilters
 
-_KEPT, _SHARED, _NAMED = "", "shared", "named"
+_SHARED = "shared"
+_FATES = [("", _("As it is")), ("named", _("This one:")), (_SHARED, _("Shared by all"))]
 
 
 @dataclass(frozen=True)
@@ -54,21 +56,21 @@ class BulkForm(CoreForm):
 
 
 class TagForm(BulkForm):
-    tags = Text("Tags", lines(3), hint="One on each line.", needed=True, autofocus=True)
+    tags = Text(_("Tags"), lines(3), hint=_("One on each line."), needed=True, autofocus=True)
 
     def _details(self) -> dict[str, Any]:
-        return {"tags": [line.strip() for line in self.text("tags").splitlines() if line.strip()]}
+        return {"tags": self.each_line("tags")}
 
 
 class MoveForm(BulkForm):
-    to_base = Text("Base")
-    user_fate = Text("User", menu([(_KEPT, "As it is"), (_NAMED, "This one:"), (_SHARED, "Shared by all")]))
-    to_user_id = Text("User’s id", data_chooses="id_user_fate")
-    agent_fate = Text("Agent", menu([(_KEPT, "As it is"), (_NAMED, "This one:"), (_SHARED, "Shared by all")]))
-    to_agent_id = Text("Agent’s id", data_chooses="id_agent_fate")
+    to_base = Text(_("Base"))
+    user_fate = Text(_("User"), menu(_FATES))
+    to_user_id = Text(_("User’s id"), data_chooses="id_user_fate")
+    agent_fate = Text(_("Agent"), menu(_FATES))
+    to_agent_id = Text(_("Agent’s id"), data_chooses="id_agent_fate")
 
     def offer(self, others: QuerySet[MemoryBase]) -> None:
-        self.fields["to_base"].widget = menu([("", "This base"), *others.values_list("id", "name")])
+        self.fields["to_base"].widget = menu([("", _("This base")), *others.values_list("id", "name")])
 
     def _details(self) -> dict[str, Any]:
         given = self.cleaned_data

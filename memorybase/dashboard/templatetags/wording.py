@@ -29,6 +29,13 @@ _WORDS = {
     "developer": _("Developer"),
     "tool": _("Tool"),
     "reasoning": _("Reasoning"),
+    # What Insight breaks down by, and its ranges.
+    "agent": _("Agent"),
+    "strategy": _("Strategy"),
+    "hour": _("Hour"),
+    "day": _("Day"),
+    "week": _("Week"),
+    "month": _("Month"),
     # The steps of a plan.
     "pending": _("Pending"),
     "in_progress": _("In progress"),
@@ -44,6 +51,12 @@ _WORDS = {
     "deleted": _("Deleted"),
     "archived": _("Archived"),
     "compressed": _("Compressed"),
+}
+_SPANS = {
+    "hour": pgettext_lazy("in the last", "hour"),
+    "day": pgettext_lazy("in the last", "day"),
+    "week": pgettext_lazy("in the last", "week"),
+    "month": pgettext_lazy("in the last", "month"),
 }
 _JOBS = {
     "capture": _("Capture"),
@@ -69,6 +82,11 @@ _ENDINGS = {
 def word(code: str) -> str:
     """A code as a label. One that a user made up, such as a role, only gets a capital."""
     return str(_WORDS.get(code) or capfirst(code))
+
+
+@register.filter
+def last_span(name: str) -> str:
+    return str(_SPANS[name])
 
 
 @register.filter

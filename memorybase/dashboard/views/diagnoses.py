@@ -7,9 +7,9 @@ from django.shortcuts import render
 from memorybase.access.caller import Caller, one
 from memorybase.bases.models import MemoryBase
 from memorybase.dashboard import masking
-from memorybase.dashboard.door import dialog, posted
+from memorybase.dashboard.door import dialog, posted, queried
 from memorybase.dashboard.forms.insight import DiagnosisForm
-from memorybase.inputs import Id, Input, parse
+from memorybase.inputs import Id, Input
 from memorybase.insight import feedback
 from memorybase.insight.diagnosis.diagnosing import diagnose
 from memorybase.insight.models import Question
@@ -25,7 +25,7 @@ class _Origin(Input):
 
 def _opened_on(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
     """A miss or a test question fills the form in."""
-    origin = parse(_Origin, {name: request.GET[name] for name in _Origin.model_fields if name in request.GET})
+    origin = queried(request, _Origin)
     row: LoggedQuery | Question
     if origin.miss:
         row = feedback.logged(caller, base, origin.miss)

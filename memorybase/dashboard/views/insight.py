@@ -4,17 +4,19 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from django.core.paginator import Paginator
 from django.db.models import Count, OuterRef, Subquery
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
+from django.utils.translation import gettext as _
 
 from memorybase.access.caller import Caller
 from memorybase.bases.models import MemoryBase
 from memorybase.dashboard import status
 from memorybase.dashboard.door import action, dialog, done, page, posted
+from memorybase.dashboard.durations import in_words
 from memorybase.dashboard.forms.insight import MissingForm
+from memorybase.dashboard.paging import paged
 from memorybase.inputs import parse
 from memorybase.insight import feedback, misses
 from memorybase.insight.models import Evaluation
@@ -23,11 +25,10 @@ from memorybase.insight.spans import Span
 from memorybase.insight.trends import trends
 from memorybase.memories.remember import remember
 from memorybase.retrieval.query import Found
-from metrics.periods import BUCKET, HOUR, MINUTE, STEPS
+from metrics.periods import STEPS
 from metrics.recall import SUCCESS_ABOVE
 
 _MISSES_SHOWN = 10
-_STEP_NAMES = {MINUTE: "1 minute", BUCKET: "5 minutes", HOUR: "1 hour"}
 
 
 def _span(request: HttpRequest) -> Span:
@@ -64,14 +65,14 @@ def overview(request: HttpRequest, caller: Caller, base_id: UUID | None = None) 
         "added": sum(point["memories_added"] for point in figures["buckets"]),
         "period": period,
         "ranges": list(STEPS),
-        "steps": [(step.seconds, _STEP_NAMES[step]) for step in sorted(STEPS[period.range])],
+        "steps": [(step.seconds, in_words(step.seconds)) for step in sorted(STEPS[period.range])],
         "success_above": SUCCESS_ABOVE,
         **status.caveats(list(caller.among(base))),
     }
     if base:
         return render(request, "insight/tab.html", status.of_tabs(caller, base) | context)
     tested = _tested(caller)
-    names = {str(each.id): each.name for each, _ in tested}
+    names = {str(each.id): each.name for each, _run in tested}
     return render(request, "insight/page.html", context | {"tested": tested, "base_names": names})
 
 
@@ -80,7 +81,7 @@ def missed(request: HttpRequest, caller: Caller, base_id: UUID | None = None) ->
     """A request of its own, since grouping them takes the encoder."""
     base, span = caller.base(base_id) if base_id else None, _span(request)
     groups = misses.misses(caller.among(base), misses.MissFilters(range=span.range))
-    shown = Paginator(groups, _MISSES_SHOWN).get_page(request.GET.get("page"))
+    shown = paged(request, groups, size=_MISSES_SHOWN)
     found = [misses.nearest(miss.base, miss.example) for miss in shown]
     context = {
         "base": base,
@@ -95,8 +96,8 @@ def missed(request: HttpRequest, caller: Caller, base_id: UUID | None = None) ->
 def _verdict(found: Found, memory_id: UUID) -> str:
     score = next((hit.score for hit in found.hits if hit.memory.id == memory_id), None)
     if score is None:
-        return "The search does not find it among its best yet. Ask why."
-    return f"The search now finds it, with a score of {score:.2f}."
+        return _("The search does not find it among its best yet. Ask why.")
+    return _("The search now finds it, with a score of {score}.").format(score=f"{score:.2f}")
 
 
 @dialog
@@ -109,7 +110,7 @@ def add_missing(request: HttpRequest, caller: Caller, base_id: UUID, retrieval_i
             [stored] = remember(base, [form.draft()], source="dashboard")
             if form.cleaned_data["keep"]:
                 feedback.keep(base, query, Expecting(memory_ids=[stored.memory.id]))
-            deed = "Added the memory." if stored.created else "The base had this memory already."
+            deed = _("Added the memory.") if stored.created else _("The base had this memory already.")
             return done(
                 request, f"{deed} {_verdict(misses.nearest(base, query), stored.memory.id)}", _tab_of(base)
             )
@@ -121,8 +122,8 @@ def keep(request: HttpRequest, caller: Caller, base_id: UUID, retrieval_id: UUID
     base = caller.base(base_id)
     expecting = parse(Expecting, {"memory_ids": request.POST.getlist("memory_id")})
     question = feedback.keep(base, feedback.logged(caller, base, retrieval_id), expecting).question
-    waits = "" if question.expectations else " Say under Tests what should come back."
-    return done(request, f"Kept as a test question.{waits}", _tab_of(base))
+    waits = _("Kept as a test question. Say under Tests what should come back.")
+    return done(request, _("Kept as a test question.") if question.expectations else waits, _tab_of(base))
 
 
 @action
@@ -130,4 +131,4 @@ def dismiss(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse
     base = caller.base(base_id)
     named = parse(misses.Dismissal, {"retrieval_ids": request.POST.get("retrieval_ids", "").split()})
     misses.dismiss(base, named.retrieval_ids)
-    return done(request, "Dismissed. It comes back if such a search misses again.", _tab_of(base))
+    return done(request, _("Dismissed. It comes back if such a search misses again."), _tab_of(base))

@@ -8,6 +8,7 @@ from uuid import UUID
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
+from django.utils.translation import gettext as _
 
 from memorybase.access.caller import Caller, one
 from memorybase.bases.models import MemoryBase
@@ -70,7 +71,7 @@ def add(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
             is_new = questions.save(base, form.request()).created
             return done(
                 request,
-                "Added the question." if is_new else "Added to the question with this query.",
+                _("Added the question.") if is_new else _("Added to the question with this query."),
                 _tab_of(base),
             )
     return render(request, "questions/dialog.html", {"form": form})
@@ -84,7 +85,7 @@ def edit(request: HttpRequest, caller: Caller, base_id: UUID, question_id: UUID)
     if form.is_valid():
         with form.showing_problems():
             questions.edit(base, question, form.edit())
-            return done(request, "Saved the question.", _tab_of(base))
+            return done(request, _("Saved the question."), _tab_of(base))
     if not form.is_bound:
         masking.put_in_form(base, question)
     return render(request, "questions/dialog.html", {"form": form, "question": question})
@@ -96,7 +97,7 @@ def delete(request: HttpRequest, caller: Caller, base_id: UUID, question_id: UUI
     question = one(base.questions.all(), "question", id=question_id)
     if request.method == "POST":
         questions.delete(base, question)
-        return done(request, "Deleted the question.", _tab_of(base))
+        return done(request, _("Deleted the question."), _tab_of(base))
     return render(request, "questions/delete.html", {"base": base, "question": question})
 
 
@@ -106,7 +107,7 @@ def upload(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     if form.is_valid():
         with form.showing_problems():
             counts = question_files.import_file(base, form.cleaned_data["file"].chunks())
-            message = "Questions: {imported:,} new, {extended:,} extended, {duplicates:,} known already."
+            message = _("Questions: {imported:,} new, {extended:,} extended, {duplicates:,} known already.")
             return done(request, message.format(**counts), _tab_of(base))
     return render(request, "questions/import.html", {"form": form})
 
@@ -134,5 +135,5 @@ def apply(request: HttpRequest, caller: Caller, base_id: UUID, evaluation_id: UU
     other = _alternative(request, evaluation)
     if request.method == "POST":
         configure_all(base, Config(max_memories=other["limit"], similarity_threshold=other["threshold"]))
-        return done(request, "Applied. Run the tests again to see it.", _tab_of(base))
+        return done(request, _("Applied. Run the tests again to see it."), _tab_of(base))
     return render(request, "questions/apply.html", {"base": base, "run": evaluation, "other": other})
