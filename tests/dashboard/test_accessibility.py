@@ -67,7 +67,10 @@ def browse(site):
 
 def sign_in(page):
     page.goto(url("login"))
-    page.keyboard.type(f"owner\t{PASSWORD}\n")
+    page.wait_for_selector("input:focus")
+    page.keyboard.type("owner")
+    page.keyboard.press("Tab")
+    page.keyboard.type(f"{PASSWORD}\n")
     page.wait_for_selector(".sidebar")
     page.wait_for_load_state()
 

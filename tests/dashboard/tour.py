@@ -80,6 +80,8 @@ def _searches(api, base):
 def _jobs(api, base):
     path, rows = f"bases/{base.id}/", ["我会弹钢琴。", {"content": ""}]
     said = [{"role": "user", "content": text} for text in ("你好！", "我在一家医院工作。", "今天几号？")]
+    # First, since an erasure discards previews.
+    erased = _ended(api.post(f"{path}erase/", {"user_id": "王"}))
     preview = start_import(
         Caller(base.account_id),
         base,
@@ -93,7 +95,7 @@ def _jobs(api, base):
         "capture": _ended(api.post(f"{path}capture/", {"messages": said, **SCOPE})),
         "import": _ended(api.upload(f"{path}import/", rows)),
         "evaluate": _ended(api.post(f"{path}evaluate/", {})),
-        "erase": _ended(api.post(f"{path}erase/", {"user_id": "王"})),
+        "erase": erased,
         "upkeep": _ended(api.post(f"{path}upkeep/", {})),
         "running": ok(api.post(f"{path}capture/", {"messages": said, "user_id": "赵"}))["id"],
         "failed": ok(api.post(f"{path}capture/", {"messages": said, "user_id": "钱"}))["id"],
@@ -145,7 +147,7 @@ def stops(owner, outsider, make_base, make_agent):
             named = {name: given[name] for name in route.pattern.converters}
             path = reverse(f"dashboard:{route.name}", kwargs=named, query=query)
             response = visitor.get(path)
-            assert response.status_code in (200, 405), path
+            assert response.status_code in (200, 405), (path, response.text)
             # The others are actions, downloads, and parts that pages load.
             if not response.streaming and ("<html" in response.text or 'class="sheet' in response.text):
                 found.append(Stop(route.name, path, "<html" not in response.text))
