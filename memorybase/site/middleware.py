@@ -88,7 +88,7 @@ class Languages:
         try:
             response = self._answer(request)
             if _is_for_dashboard(request):
-                response["Content-Language"] = translation.get_language()
+                response["Content-Language"] = translation.get_language_from_request(request)
                 patch_vary_headers(response, ["Accept-Language", "Cookie"])
             return response
         finally:

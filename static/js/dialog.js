@@ -8,7 +8,7 @@ function show() {
   const invalid = dialog.querySelector("[aria-invalid=true]");
   // The fields of an earlier step may be there, hidden.
   const chosen = dialog.querySelector("[autofocus]:not([hidden] *)");
-  const first = chosen ?? dialog.querySelector(".content input, footer button:last-of-type");
+  const first = chosen ?? dialog.querySelector(".content :is(input:not([type=hidden]), textarea), footer button:last-of-type");
   (invalid ?? (kept ? null : first))?.focus();
   dialog.querySelector("[role=alert]")?.scrollIntoView({ block: "nearest" });
 }

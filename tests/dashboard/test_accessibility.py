@@ -131,7 +131,8 @@ def test_no_page_or_dialog_has_a_serious_fault(stops, browse):  # noqa: F811
         page.context.clear_cookies()
         sign_in(page)
         found |= findings(page, stops)
-    assert found | findings(page, [Stop("missing", "/nowhere/", False)]) == {}
+    found |= findings(page, [Stop("missing", "/nowhere/", False)])
+    assert not found, str(found)
 
 
 @needs_axe

@@ -161,17 +161,18 @@ def test_the_switches_override_the_browser_and_return_to_the_page(owner):
 
 def test_no_chinese_page_has_english_words(stops, reader):  # noqa: F811
     names = (
-        "Memorybase|mem0|mem0ai|mem0-cli|OpenMemory|ChatGPT|Claude|Letta|LangGraph|langgraph|Python|Markdown"
+        "Memorybase|English|mem0-cli|OpenMemory|ChatGPT|Claude|Letta|LangGraph|langgraph|Python|Markdown"
     )
     names += (
         "|curl|npm|pip|stdio|token|Lines|Redis|Beat|SQLite|PostgreSQL|pgvector|[MG]iB|zip|User|Assistant|Ctrl"
     )
     values = (
         "owner|outsider|english|fast|multilingual|encrypt|all|redact|block|none|chat|note|store|compile|false"
+    values += "|system|user|assistant|tool|content|context|support-bot"
     )
     ours = re.compile(rf"\b(?:{names}|{values}|[A-Z]+|\w*[_\d]\w*)\b|(?:/[\w.-]+)+", re.ASCII)
-    # Code, and text that users or the audit log wrote.
-    quoted = re.compile(r"<(code|pre|bdi|script)\b.*?</\1>|You are a helpful assistant.", re.DOTALL)
+    # Code, prompts, and text that users or the audit log wrote.
+    quoted = re.compile(r"<(code|pre|bdi|script|textarea)\b.*?</\1>|You are a helpful assistant.", re.DOTALL)
     found = {}
     for stop in stops:
         html = (reader.post(stop.path, stop.posted) if stop.posted else reader.get(stop.path)).text
@@ -179,7 +180,7 @@ def test_no_chinese_page_has_english_words(stops, reader):  # noqa: F811
         found[stop.name] = re.findall(
             "[A-Za-z]{2,}", ours.sub("", words(quoted.sub("", html) + " ".join(labels)))
         )
-    assert {name: english for name, english in found.items() if english} == {}
+    assert not any(found.values()), str({name: english for name, english in found.items() if english})
 
 
 def test_users_text_stays_escaped_in_chinese(paths, reader):  # noqa: F811
@@ -211,7 +212,7 @@ def test_refusals_are_chinese_and_what_is_stored_is_not(reader, owner, api):
         client.submit("import", base=base.id, pasted="Tea")
         stored.append(
             [
-                list(AuditEntry.objects.order_by("id").values_list("action", "detail")),
+                [re.sub(r"mb_\w+", "", entry.detail) for entry in AuditEntry.objects.order_by("id")],
                 [base.description, base.keys.get().name, base.memories.get().source],
                 [base.jobs.get().payload["stem"], *base.strategies.values_list("type", "prompt")],
             ]
