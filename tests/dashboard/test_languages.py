@@ -160,16 +160,14 @@ def test_the_switches_override_the_browser_and_return_to_the_page(owner):
 
 
 def test_no_chinese_page_has_english_words(stops, reader):  # noqa: F811
-    names = (
-        "Memorybase|English|mem0-cli|OpenMemory|ChatGPT|Claude|Letta|LangGraph|langgraph|Python|Markdown"
-    )
+    names = "Memorybase|English|mem0-cli|OpenMemory|ChatGPT|Claude|Letta|LangGraph|langgraph|Python|Markdown"
     names += (
         "|curl|npm|pip|stdio|token|Lines|Redis|Beat|SQLite|PostgreSQL|pgvector|[MG]iB|zip|User|Assistant|Ctrl"
     )
     values = (
         "owner|outsider|english|fast|multilingual|encrypt|all|redact|block|none|chat|note|store|compile|false"
-    values += "|system|user|assistant|tool|content|context|support-bot"
     )
+    values += "|system|user|assistant|tool|content|context|support-bot"
     ours = re.compile(rf"\b(?:{names}|{values}|[A-Z]+|\w*[_\d]\w*)\b|(?:/[\w.-]+)+", re.ASCII)
     # Code, prompts, and text that users or the audit log wrote.
     quoted = re.compile(r"<(code|pre|bdi|script|textarea)\b.*?</\1>|You are a helpful assistant.", re.DOTALL)
