@@ -67,7 +67,10 @@ def browse(site):
 
 def sign_in(page):
     page.goto(url("login"))
-    page.keyboard.type(f"owner\t{PASSWORD}\n")
+    page.wait_for_selector("input:focus")
+    page.keyboard.type("owner")
+    page.keyboard.press("Tab")
+    page.keyboard.type(f"{PASSWORD}\n")
     page.wait_for_selector(".sidebar")
     page.wait_for_load_state()
 
@@ -128,7 +131,8 @@ def test_no_page_or_dialog_has_a_serious_fault(stops, browse):  # noqa: F811
         page.context.clear_cookies()
         sign_in(page)
         found |= findings(page, stops)
-    assert found | findings(page, [Stop("missing", "/nowhere/", False)]) == {}
+    found |= findings(page, [Stop("missing", "/nowhere/", False)])
+    assert not found, str(found)
 
 
 @needs_axe
