@@ -108,7 +108,9 @@ def upload(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
         with form.showing_problems():
             counts = question_files.import_file(base, form.cleaned_data["file"].chunks())
             message = _("Questions: {imported:,} new, {extended:,} extended, {duplicates:,} known already.")
-            return done(request, message.format(**counts), _tab_of(base))
+            if ignored := ", ".join(counts["ignored"]):
+                message += " " + _("These columns were passed over: {names}.")
+            return done(request, message.format(**counts, names=ignored), _tab_of(base))
     return render(request, "questions/import.html", {"form": form})
 
 
