@@ -22,7 +22,7 @@ from tests.agent import ok
 from tests.dashboard.visitor import Visitor, url, words
 
 EMAIL = "Ada's address is ada@example.com"
-FORMS = {"edit-memory", "edit-agent"}
+FORMS = {"edit-question", "edit-memory", "edit-agent"}
 DOWNLOADS = {"download", "export-file", "rejected"}
 
 
@@ -85,6 +85,15 @@ def fill_jobs(owner, base, secret, run_capture):
     return capture["id"], preview.id
 
 
+def fill_insight(api, base, secret):
+    path = f"bases/{base.id}/"
+    search = ok(api.post(f"{path}search/", {"query": secret("query"), "user_id": "nobody"}))["retrieval_id"]
+    feedback = {"retrieval_id": search, "helpful": False, "expected": [secret("expected")]}
+    question = ok(api.post(f"{path}feedback/", feedback))["question"]
+    work_on(ok(api.post(f"{path}evaluate/", {}))["id"])
+    return {"retrieval_id": search, "question_id": question, "evaluation_id": base.evaluations.get().id}
+
+
 @pytest.mark.parametrize(("handling", "ending"), [("encrypt", "@example.com"), ("encrypt-all", "")])
 def test_no_page_holds_sealed_text_until_it_is_clicked(
     visitor, owner, make_base, api, run_capture, handling, ending
@@ -99,6 +108,7 @@ def test_no_page_holds_sealed_text_until_it_is_clicked(
     ids = {"base_id": base.id, "memory_id": memory.id, "session_id": "chat", "job_id": capture_id}
     ids |= {"profile_id": base.agents.get().id, "key_id": owner.keys.get().id, "account_id": owner.id}
     ids |= {"review_id": base.reviews.first().id, "token": "none"}
+    ids |= fill_insight(api, base, secret)
     reads().delete()
 
     pages = {}
@@ -124,6 +134,8 @@ def test_no_page_holds_sealed_text_until_it_is_clicked(
         "base": "memory tag quote successor captured",
         "superseded": "superseded successor",
         "archived": "archived",
+        "misses": "query",
+        "questions": "query expected",
         "search": "memory",
         "history": "version memory tag metadata quote",
         "delete-memory": "memory",
