@@ -84,6 +84,12 @@ def start_bulk(caller: Caller, base: MemoryBase, request: BulkRequest) -> Job:
     return job
 
 
+def scopes_named(job: Job) -> list[dict[str, Any]]:
+    """Whose memories it changes, and whom in the same base it gives them to."""
+    filters, to = (job.payload["request"].get(part) or {} for part in ("filters", "to"))
+    return [filters] if to.get("base") not in (None, str(job.base_id)) else [filters, to]
+
+
 def _wanted(request: BulkRequest, memory: Memory) -> dict[str, Any]:
     match request.action:
         case "tag":

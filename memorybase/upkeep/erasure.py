@@ -31,7 +31,7 @@ from memorybase.memories.writer import writing
 from memorybase.retrieval.eviction import evict
 from memorybase.sessions.models import Session
 from memorybase.transfer import importing, uploads
-from memorybase.upkeep.holdings import FIGURES, HOLDINGS, Holding, scoped
+from memorybase.upkeep.holdings import FIGURES, HOLDINGS, Holding, jobs_naming, scoped
 from memorybase.upkeep.leftovers import drop_leftovers
 
 KIND = "erase"
@@ -42,6 +42,9 @@ _NOT_SCRUBBED = {
     "postgresql": "The rows are deleted. PostgreSQL's files and its write-ahead log keep their bytes until "
     "that space is used again.",
 }
+_EARLIER_TRIES = Holding(
+    jobs_naming(lambda job: [job.payload], kind=KIND, state__in=[Job.State.FAILED, Job.State.CANCELLED])
+)
 
 
 class Whom(Scoped):
@@ -142,7 +145,9 @@ def erase(run: Run) -> None:
     copies = Link.objects.filter(row__in=scoped(Memory)(base, whom).values("row")).exclude(remote_id=None)
     nothing = dict.fromkeys(FIGURES.values(), 0) | {"hosted_copies": copies.count()}
     counts = Counter[str](run.job.checkpoint or nothing)
-    _remove(base, whom, HOLDINGS, counts, lambda: run.progress(0, 1, checkpoint=dict(counts)))
+    _remove(
+        base, whom, [*HOLDINGS, _EARLIER_TRIES], counts, lambda: run.progress(0, 1, checkpoint=dict(counts))
+    )
     counts.update(drop_leftovers(base, whom))
     _unname_sessions(base, whom)
     warnings = _reach_mem0(run, base) if base.is_hosted else []

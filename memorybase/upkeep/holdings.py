@@ -1,7 +1,7 @@
 """Everywhere that a user or an agent leaves something in a base. A door adds its own when it is loaded."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from django.db.models import Model, QuerySet
 from memorybase.bases.models import Memory, MemoryBase, MemoryVersion
 from memorybase.inputs import Scoped
 from memorybase.jobs.models import Job
-from memorybase.memories import capture
+from memorybase.memories import bulk, capture
 from memorybase.memories.models import LoggedQuery
 from memorybase.memories.writer import Writer
 from memorybase.sessions.models import Action, Interaction, Item, Session, SessionMessage, ToolHabit
@@ -36,11 +36,27 @@ def scoped(model: type[Model], path: str = "", **only: Any) -> Callable[[MemoryB
     return rows
 
 
+def jobs_naming(
+    scopes: Callable[[Job], Iterable[dict[str, Any]]], **only: Any
+) -> Callable[[MemoryBase, Scoped], QuerySet[Any]]:
+    """For jobs that are filed under nobody, whose payload has the id until they succeed."""
+
+    def rows(base: MemoryBase, whom: Scoped) -> QuerySet[Any]:
+        ids = whom.model_dump(include=set(Scoped.model_fields), exclude_none=True).items()
+        jobs = base.jobs.filter(**only).exclude(state=Job.State.SUCCEEDED)
+        return jobs.filter(
+            id__in=[job.id for job in jobs if any(ids <= each.items() for each in scopes(job))]
+        )
+
+    return rows
+
+
 # In this order, nothing that is left can make more of what has gone: a session a job, or a job a memory.
 HOLDINGS = [
     Holding(scoped(SessionMessage, "session__")),
     Holding(scoped(Session)),
     Holding(scoped(Job, kind=capture.KIND), long_term=True),
+    Holding(jobs_naming(bulk.scopes_named, kind=bulk.KIND), long_term=True),
     Holding(scoped(Memory), long_term=True, remove=forget),
     Holding(scoped(Interaction), long_term=True),
     Holding(scoped(Item)),

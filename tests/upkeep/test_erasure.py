@@ -139,6 +139,29 @@ def test_a_capture_in_flight_cannot_bring_the_user_back(api, base, llm):
     assert not is_anywhere("quince jelly")
 
 
+def test_an_unfinished_job_that_names_the_user_goes_and_moves_nothing_to_them(api, base):
+    def start(route, **body):
+        return ok(api.post(f"bases/{base.id}/{route}/", body))["id"]
+
+    api.remember(base, "I make rhubarb pie", user_id="guest")
+    moving = start("memories/bulk", action="move", filters={"user_id": "guest"}, to={"user_id": "lovelace"})
+    tagging = start("memories/bulk", action="tag", tags=["jam"], filters={"user_id": "lovelace"})
+    for stopped in (tagging, start("erase", user_id="lovelace")):
+        ok(api.post(f"jobs/{stopped}/cancel/"))
+    others = [
+        start("memories/bulk", action="tag", tags=["pie"], filters={"user_id": "guest"}),
+        start("erase", user_id="bo"),
+    ]
+    ok(api.post(f"jobs/{others[1]}/cancel/"))
+
+    assert erase(api, base, user_id="lovelace", agent_id="helper")["jobs"] == 0
+    assert erase(api, base, user_id="lovelace")["jobs"] == 3
+    work_on(moving)
+
+    assert not is_anywhere("lovelace") and api.listed(base, "user_id=guest") == ["I make rhubarb pie"]
+    assert [ok(api.get(f"jobs/{job}/"))["state"] for job in others] == ["queued", "cancelled"]
+
+
 def test_an_import_from_before_and_a_repeated_request_cannot_either_but_a_new_write_can(api, base):
     route, note, once = (
         f"bases/{base.id}/",
