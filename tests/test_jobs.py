@@ -42,6 +42,15 @@ def test_only_one_worker_wins_a_job(start):
     assert [bool(jobs.claim(job.id)) for _ in range(2)] == [True, False]
 
 
+def test_a_job_of_a_newer_version_waits_for_a_worker_that_knows_it(owner, caplog):
+    job = queue.enqueue("newer", account_id=owner.id, base_id=None, payload={})
+
+    jobs.work_on(job.id)
+
+    assert (queue.reload(job).state, queue.reload(job).attempts) == ("queued", 0)
+    assert "wait for a newer worker" in caplog.text
+
+
 def test_a_worker_that_was_given_up_on_cannot_write(start, base):
     job = start(lambda run: run.succeed("second"))
     silent = jobs.claim(job.id)

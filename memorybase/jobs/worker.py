@@ -33,7 +33,10 @@ def work_on(job_id: str) -> None:
     job = Job.objects.filter(id=job_id, state=Job.State.QUEUED).only("kind", "base").first()
     if job is None or stopping.is_set():
         return
-    handler = HANDLERS[job.kind]
+    if (handler := HANDLERS.get(job.kind)) is None:
+        # During an upgrade, a newer web process may queue what only a newer worker can do.
+        outages.warn(f"kind {job.kind}", "Jobs of the kind %s wait for a newer worker.", job.kind)
+        return
     if not handler.is_long(job):
         _attempt(job_id)
         return
