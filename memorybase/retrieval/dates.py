@@ -101,6 +101,12 @@ def _back(now: datetime, unit: str, count: int) -> Span:
     return start, start + timedelta(days)
 
 
+def _day_in(month: Span, number: int) -> Iterator[Span]:
+    """Nothing, if the month has no such day."""
+    if month[0] <= (day := month[0] + timedelta(number - 1)) < month[1]:
+        yield day, day + timedelta(1)
+
+
 def _calendar(match: re.Match[str], now: datetime) -> Iterator[Span]:
     parts = match.groupdict()
     name = parts.get("month") or ""
@@ -111,20 +117,16 @@ def _calendar(match: re.Match[str], now: datetime) -> Iterator[Span]:
     named = parts.get("year") or ""
     years = range(now.year - _YEARS_BACK, now.year + 1)
     for year in [now.year - _NAMED[named][1] if named in _NAMED else int(named)] if named else years:
-        start, end = _months(now, year, month or 1, 1 if month else 12)
-        if not parts.get("day"):
-            yield start, end
-        elif start <= (day := start + timedelta(_number(parts["day"]) - 1)) < end:
-            yield day, day + timedelta(1)
+        span = _months(now, year, month or 1, 1 if month else 12)
+        yield from _day_in(span, _number(parts["day"])) if parts.get("day") else [span]
 
 
 def _slashed(match: re.Match[str], now: datetime) -> Iterator[Span]:
     """Both orders of day and month, since the query does not say which it uses."""
     a, b = int(match["a"]), int(match["b"])
     for month, day in sorted({(a, b), (b, a)}):
-        if 1 <= month <= 12 and 1 <= day <= 31:
-            start = _months(now, int(match["year"]), month, 1)[0] + timedelta(day - 1)
-            yield start, start + timedelta(1)
+        if 1 <= month <= 12:
+            yield from _day_in(_months(now, int(match["year"]), month, 1), day)
 
 
 def _season(match: re.Match[str], now: datetime) -> Iterator[Span]:

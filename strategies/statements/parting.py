@@ -32,6 +32,7 @@ _ANSWERED = [
     }.items()
 ]
 _OF_ANOTHER = re.compile(r"\b(?:he|his|she|her|kidding|joke)\b|[他她]|玩笑", re.I)
+_IN_JEST = re.compile("kidding|joke|玩笑", re.I)
 _SUBJECT = re.compile(r"(?:(?:Hi|Hello|Hey|Actually|Also),? )?(I|We|(?:The u|U)ser|My|Our)\b", re.I)
 _JOINT = re.compile(
     r"(?:,? (?:and|but) |[,;] )(?:(?=(?:I|my|we|our)\b)|(?P<shared>(?=(?:(?:now|also|currently|really) )?"
@@ -93,7 +94,7 @@ def _with_aside(statement: Statement, aside: str) -> Statement:
     """A sentence that leans on the one before it stays or goes with that one."""
     head = statement.reading
     slight = len(aside.encode()) <= _SHORT_ASIDE and not _OF_ANOTHER.search(aside)
-    retracted = bool(re.search("kidding|joke|玩笑", aside))
+    retracted = bool(_IN_JEST.search(aside))
     claims = tuple(replace(c, plain=c.plain and slight, firm=c.firm and not retracted) for c in head.claims)
     implied = () if retracted else head.implied or (head.gist,)
     reading = replace(

@@ -59,3 +59,10 @@ def test_any_text_can_be_taken_apart_and_is_its_own_repeat(text):
 
     assert text_of(parts).strip()
     assert may_merge(text, text)
+
+
+@pytest.mark.parametrize("aside", ["Just kidding!", "JUST KIDDING!"])
+def test_what_was_taken_back_is_no_firm_claim(aside):
+    [statement] = statements(f"I moved to Denver. {aside}")
+
+    assert [claim.firm for claim in statement.reading.claims] == [False]

@@ -57,6 +57,7 @@ def test_dates_are_read(days, queries):
         "order 2023",
         "ORD-2023-05",
         "on 31 February 2023",
+        "31/2/2023",
         "2023-13-45",
         "her last name",
         "the last day of school",
