@@ -24,7 +24,7 @@ def _using(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _sync(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -39,13 +39,13 @@ def create(path: Path, text: str) -> None:
         draft.flush()
         os.fsync(draft.fileno())
         os.link(draft.name, path)
-        _sync(path.parent)
+        sync_folder(path.parent)
 
 
 def move(source: Path, target: Path) -> None:
     with _using(target):
         source.replace(target)
-        _sync(target.parent)
+        sync_folder(target.parent)
 
 
 def read(path: Path) -> str | None:

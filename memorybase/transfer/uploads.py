@@ -13,7 +13,7 @@ from django.core.files.uploadedfile import UploadedFile
 from django.core.files.uploadhandler import FileUploadHandler
 from django.db.models import QuerySet
 
-from memorybase import limits, outages
+from memorybase import keyfiles, limits, outages
 from memorybase.errors import TooLarge, Unavailable
 from memorybase.jobs.models import Job
 from memorybase.privacy.files import sealing
@@ -39,14 +39,6 @@ def _within_limit(chunks: Iterable[bytes]) -> Iterator[bytes]:
         yield chunk
 
 
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def keep(chunks: Iterable[bytes]) -> str:
     """Returns the name that the file is kept under."""
     path = path_of(uuid.uuid4().hex)
@@ -57,7 +49,7 @@ def keep(chunks: Iterable[bytes]) -> str:
             # Its job is about to be acknowledged, and must not outlive it in a power cut.
             file.flush()
             os.fsync(file.fileno())
-        _sync(path.parent)
+        keyfiles.sync_folder(path.parent)
     except TooLarge:
         path.unlink()
         raise

@@ -23,7 +23,7 @@ def _product() -> str:
         return name
     with connection.cursor() as cursor:
         cursor.execute("SELECT extversion FROM pg_extension WHERE extname = 'vector'")
-        return name + "".join(f" with pgvector {version}" for (version,) in cursor.fetchall())
+        return name + "".join(f", pgvector {version}" for (version,) in cursor.fetchall())
 
 
 def database() -> Finding:
