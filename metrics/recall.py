@@ -51,7 +51,7 @@ def is_success(best_score: float | None) -> bool:
     return best_score is not None and best_score > SUCCESS_ABOVE
 
 
-def log_attempt(
+def attempt(
     base_id: UUID,
     *,
     at: datetime,
@@ -61,9 +61,9 @@ def log_attempt(
     degraded: bool = False,
     seconds: float | None = None,
     results: Iterable[tuple[UUID | None, float]] = (),
-) -> UUID:
-    """Returns the attempt's id. `results` has the strategy and the score of each."""
-    return Retrieval.objects.create(
+) -> Retrieval:
+    """A row of the log, not yet saved. `results` has the strategy and the score of each."""
+    return Retrieval(
         base_id=base_id,
         at=at,
         bucket=bucket_of(at),
@@ -74,7 +74,14 @@ def log_attempt(
         degraded=degraded,
         microseconds=None if seconds is None else round(seconds * 1e6),
         scores=scores.summed(results),
-    ).id
+    )
+
+
+def log_attempt(base_id: UUID, **facts: Any) -> UUID:
+    """Saves an `attempt`, and returns its id."""
+    row = attempt(base_id, **facts)
+    row.save()
+    return row.id
 
 
 def fold(now: datetime) -> None:

@@ -28,7 +28,7 @@ from memorybase.privacy.guarded import guard
 from memorybase.privacy.policy import cleaned
 from memorybase.retrieval.query import Cutoff, Found, Query
 from memorybase.retrieval.stored import ProfileChanged
-from metrics.recall import is_success, log_attempt
+from metrics.recall import attempt
 from strategies.models import MemoryStrategy
 
 QueryText = Annotated[str, Field(max_length=limits.QUERY), AfterValidator(filled)]
@@ -123,14 +123,25 @@ def count_recalled(memories: Sequence[Memory], now: datetime) -> None:
 def _log(base: MemoryBase, request: SearchRequest, found: Found | None, seconds: float) -> UUID:
     now, hits = timezone.now(), found.hits if found else []
     text, best = cleaned(base.sensitive_data, request.query), hits[0].score if hits else None
+    logged = attempt(
+        base.id,
+        at=now,
+        best_score=best,
+        empty_scope=found is not None and not found.searched,
+        failed=found is None,
+        degraded=found is not None and found.degraded,
+        seconds=seconds,
+        results=[(hit.memory.strategy_id, hit.score) for hit in hits],
+    )
     query = LoggedQuery(
+        retrieval_id=logged.id,
         base_id=base.id,
         user_id=request.user_id,
         agent_id=request.agent_id,
         all_users=request.all_users,
         best_score=best,
         strategy_id=hits[0].memory.strategy_id if hits else None,
-        miss=None if is_success(best) else wording_mark(base.id, text),
+        miss=None if logged.successful else wording_mark(base.id, text),
         created_at=now,
         text=text,
     )
@@ -138,16 +149,7 @@ def _log(base: MemoryBase, request: SearchRequest, found: Found | None, seconds:
     with unsynced_transaction():
         if not assign(base, "last_used_at", now):
             raise NotFound("The base was deleted.")
-        query.retrieval_id = log_attempt(
-            base.id,
-            at=now,
-            best_score=best,
-            empty_scope=found is not None and not found.searched,
-            failed=found is None,
-            degraded=found is not None and found.degraded,
-            seconds=seconds,
-            results=[(hit.memory.strategy_id, hit.score) for hit in hits],
-        )
+        insert(logged)
         insert(query)
         count_recalled([hit.memory for hit in hits], now)
-    return query.retrieval_id
+    return logged.id

@@ -2,17 +2,17 @@
 
 from typing import Any, cast
 
-from a2wsgi import WSGIMiddleware
 from django.conf import settings
 
 from memorybase.site import wsgi
+from memorybase.site.handover import Handover
 from memorybase.site.turnstile import Turnstile
 
 # isort: split
 # Importing `wsgi` has set Django up, which this needs.
 from memorybase.mcp import door
 
-_django = WSGIMiddleware(cast(Any, wsgi.application), workers=settings.WEB_THREADS)
+_django = Handover(cast(Any, wsgi.application), workers=settings.WEB_THREADS)
 _mcp = door.Door(_django.executor)
 # One runs Python while the others are in the encoder or the database.
 _turnstile = Turnstile(places=3)
