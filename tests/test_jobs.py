@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 import time_machine
-from django.db import OperationalError, transaction
+from django.db import OperationalError, connection, transaction
 from django.utils import timezone
 
 from memorybase.bases.models import MemoryBase
@@ -186,6 +186,50 @@ def test_a_job_waits_out_a_full_disk_and_at_last_names_it(start, fail, caplog):
     assert states == ["queued"] * (jobs.MOST_ATTEMPTS - 1) + ["failed"]
     assert queue.reload(job).error["code"] == "disk_full"
     assert "Traceback" not in caplog.text
+
+
+@pytest.fixture
+def start_filling(start, monkeypatch):
+    """A job that leaves no room even to say that it failed, for three tries."""
+    monkeypatch.setattr(jobs, "WRITE_AGAIN_AFTER", timedelta())
+    refusals = []
+
+    def execute(run_query, query, *rest):
+        if query.startswith("UPDATE") and refusals:
+            refusals.pop()()
+        return run_query(query, *rest)
+
+    def work(run):
+        refusals.extend([sqlite_full] * 4)
+        run.progress(1, 2)
+
+    with connection.execute_wrapper(execute):
+        yield lambda: start(work)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "ending"), [(0, ("queued", None)), (jobs.MOST_ATTEMPTS - 1, ("failed", "disk_full"))]
+)
+def test_a_job_names_a_full_disk_once_there_is_room_to(start_filling, earlier, ending):
+    job = start_filling()
+    Job.objects.update(attempts=earlier)
+
+    jobs.work_on(job.id)
+
+    job = queue.reload(job)
+    assert (job.state, job.error and job.error["code"]) == ending
+
+
+def test_a_worker_that_is_stopping_does_not_wait_for_room(start_filling, monkeypatch):
+    job, stopping = start_filling(), threading.Event()
+    run = jobs.claim(job.id)
+    stopping.set()
+    monkeypatch.setattr(jobs, "stopping", stopping)
+
+    with pytest.raises(OperationalError, match="full"):
+        jobs._execute(run)
+
+    assert queue.reload(job).state == "running"
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ MOST_ATTEMPTS = 5
 HEARTBEAT = timedelta(seconds=5)
 STALE_AFTER = timedelta(seconds=45)
 RESEND_AFTER = timedelta(seconds=8)
+WRITE_AGAIN_AFTER = timedelta(seconds=1)
 _LOOKED_AT = 50
 
 
@@ -103,12 +104,18 @@ def _execute(run: Run) -> None:
 
 
 def _try_later(run: Run, cause: Unavailable) -> None:
-    """If not even this can be written, the sweeper finds the job silent."""
-    connection.close_if_unusable_or_obsolete()
-    if run.job.attempts < MOST_ATTEMPTS:
-        run.update(state=Job.State.QUEUED, claim=None)
-    else:
-        run.fail(cause.body())
+    """Waits until this can be written. The sweeper would take the silence for a worker's death."""
+    while True:
+        connection.close_if_unusable_or_obsolete()
+        try:
+            if run.job.attempts < MOST_ATTEMPTS:
+                run.update(state=Job.State.QUEUED, claim=None)
+            else:
+                run.fail(cause.body())
+            return
+        except Error as error:
+            if not outages.explain(error) or stopping.wait(WRITE_AGAIN_AFTER.total_seconds()):
+                raise
 
 
 @contextmanager
