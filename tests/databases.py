@@ -13,7 +13,7 @@ from benchmarks.services import UNSAFE, Postgres
 
 VENDOR = os.environ.get("TEST_DATABASE") or "sqlite"
 ON_POSTGRES = VENDOR == "postgresql"
-_STORAGE = {"db", "transactional_db", "make_server", "served", "postgres"}
+_STORAGE = {"db", "transactional_db", "make_server", "make_module_server", "served", "stack", "postgres"}
 
 
 @cache
@@ -48,18 +48,12 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "only_on(vendor): the test is about one database, sqlite or postgresql"
     )
-    config.addinivalue_line(
-        "markers", "client: the test is about a browser, a proxy or a client of ours or of mem0"
-    )
-    config.addinivalue_line("markers", "storage: the test touches storage, though through no fixture")
 
 
 def _belongs(item):
     if marker := item.get_closest_marker("only_on"):
         return marker.args[0] == VENDOR
-    return not ON_POSTGRES or bool(
-        _STORAGE.intersection(item.fixturenames) or item.get_closest_marker("storage")
-    )
+    return not ON_POSTGRES or not _STORAGE.isdisjoint(item.fixturenames)
 
 
 def pytest_collection_modifyitems(config, items):

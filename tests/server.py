@@ -59,9 +59,7 @@ class Server(processes.Server):
                 shutil.copy(_migrated().data_dir / _SQLITE, self.data_dir)
 
 
-@pytest.fixture
-def make_server():
-    """Takes `Server`'s arguments. The server is not started yet, and is cleared away after the test."""
+def _making_servers():
     servers = []
 
     def make(*flags, **options):
@@ -71,6 +69,17 @@ def make_server():
     yield make
     for server in servers:
         server.close()
+
+
+@pytest.fixture
+def make_server():
+    """Takes `Server`'s arguments. The server is not started yet, and is cleared away after the test."""
+    yield from _making_servers()
+
+
+@pytest.fixture(scope="module")
+def make_module_server():
+    yield from _making_servers()
 
 
 @pytest.fixture

@@ -12,10 +12,6 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.server import Server
-
-pytestmark = pytest.mark.client
-
 SCRIPTS = Path(__file__).parent / "scripts"
 MANUAL = Path(__file__).parents[2] / "docs" / "mem0.md"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -57,11 +53,11 @@ class User:
 
 
 @pytest.fixture(scope="module")
-def rest():
-    with Server() as server:
-        headers = {"Authorization": f"Bearer {server.create_key()}"}
-        with httpx.Client(base_url=server.url, headers=headers, timeout=120) as client:
-            yield client
+def rest(make_module_server):
+    server = make_module_server().start()
+    headers = {"Authorization": f"Bearer {server.create_key()}"}
+    with httpx.Client(base_url=server.url, headers=headers, timeout=120) as client:
+        yield client
 
 
 @pytest.fixture

@@ -22,10 +22,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 AXE = CACHE / "memorybase/axe-core/node_modules/axe-core/axe.min.js"
 LOOKS = list(product(["en", "zh-hans"], ["light", "dark"], [1280, 375]))
 
-pytestmark = [
-    pytest.mark.only_on("sqlite"),
-    pytest.mark.skipif(not CHROMIUM, reason="Chromium must be on the PATH"),
-]
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium must be on the PATH")
 
 OPEN = """([path, values]) => {
     document.getElementById("dialog").replaceChildren();

@@ -16,12 +16,9 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shuti
 SAMPLE = "Ada prefers email to phone calls."
 MARKUP = "<img src=x onerror=alert(1)> 你好"
 
-pytestmark = [
-    pytest.mark.client,
-    pytest.mark.skipif(
-        not (CHROMIUM and shutil.which("curl")), reason="It needs Chromium and curl on the PATH"
-    ),
-]
+pytestmark = pytest.mark.skipif(
+    not (CHROMIUM and shutil.which("curl")), reason="It needs Chromium and curl on the PATH"
+)
 
 
 @contextmanager

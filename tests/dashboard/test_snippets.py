@@ -21,8 +21,6 @@ from tests.compat.test_real_clients import CLIENTS, installed
 from tests.mcp_door.conftest import over_http
 from tests.served import no_tracing, served  # noqa: F401
 
-pytestmark = pytest.mark.client
-
 DOCS = Path(__file__).parents[2] / "docs"
 SAMPLE = "Ada prefers email to phone calls."
 PROGRAMS = str(Path(sys.executable).parent)

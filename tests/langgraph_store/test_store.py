@@ -14,8 +14,6 @@ from memorybase.langgraph import MemorybaseStore, StoreError
 from tests.langgraph_store.conftest import USERS, keys
 from tests.served import Served
 
-pytestmark = pytest.mark.client
-
 DOCS = ("docs",)
 ADA, BOB = ("memories", "ada"), ("memories", "bob")
 

@@ -13,8 +13,6 @@ from mcp import Client, StdioServerParameters
 
 from tests.served import Served
 
-pytestmark = pytest.mark.client
-
 COMMAND = str(Path(sys.executable).parent / "memorybase")
 HELLO = {
     "jsonrpc": "2.0",

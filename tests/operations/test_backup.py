@@ -29,7 +29,7 @@ from tests.agent import PASSWORD, ok
 from tests.databases import ON_POSTGRES
 from tests.operations.signing_in import sign_in
 from tests.released.test_upgrading import HERE, RELEASED, without_additions
-from tests.site.outside import sql, the_one_line, until
+from tests.site.outside import sql, table_names, the_one_line, until
 
 CARD = "4111 1111 1111 1111"
 AWKWARD = 'Tab\t, line\n, \\N, \\., "quotes", \u2028, 中文 and 🙂'
@@ -95,11 +95,8 @@ def with_manifest(path, **fields):
 
 
 def is_untouched(server):
-    query = "SELECT name FROM sqlite_master"
-    if "DATABASE_URL" in server.env:
-        query = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
     left = {path.name for path in server.data_dir.iterdir()}
-    return not sql(server, query) and not left & {"encryption_key", "profiles"}
+    return not table_names(server) and not left & {"encryption_key", "profiles"}
 
 
 def test_a_restored_installation_serves_all_that_the_old_one_did(base, api, owner, back_up, make_server):

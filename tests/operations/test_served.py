@@ -9,10 +9,7 @@ from django.contrib.auth.hashers import PBKDF2PasswordHasher
 from tests.agent import PASSWORD
 from tests.databases import ON_POSTGRES
 from tests.operations.signing_in import sign_in
-from tests.server import Server
 from tests.site.outside import sql, until
-
-pytestmark = [pytest.mark.storage, pytest.mark.client]
 
 SITE = "https://memory.test:8443"
 FORWARDED = {"Host": "memory.test:8443", "X-Forwarded-Proto": "https", "X-Forwarded-For": "203.0.113.7"}
@@ -20,13 +17,13 @@ SECRET = "Quillfeather"
 
 
 @pytest.fixture(scope="module")
-def server():
+def server(make_module_server):
     env = {"MEMORYBASE_HTTPS": "1", "MEMORYBASE_ALLOWED_HOSTS": "memory.test", "MEMORYBASE_LOG_REQUESTS": "1"}
-    with Server(env=env) as server:
-        server.key = server.create_key("ada")
-        password = PBKDF2PasswordHasher().encode(PASSWORD, "a salt of enough characters", iterations=10)
-        sql(server, "UPDATE access_account SET password = ?", password)
-        yield server
+    server = make_module_server(env=env).start()
+    server.key = server.create_key("ada")
+    password = PBKDF2PasswordHasher().encode(PASSWORD, "a salt of enough characters", iterations=10)
+    sql(server, "UPDATE access_account SET password = ?", password)
+    return server
 
 
 @pytest.fixture

@@ -7,16 +7,20 @@ import pytest
 
 from memorybase import keyfiles
 from memorybase.privacy import keys, master, rotation
+from tests.databases import ON_POSTGRES
 from tests.privacy.traces import CARD
-from tests.site.outside import Remote, sql, the_one_line
-
-pytestmark = pytest.mark.only_on("sqlite")
+from tests.site.outside import Remote, sql, table_names, the_one_line
 
 VARIABLE = "MEMORYBASE_ENCRYPTION_KEY"
 
 
-def files_of(server):
-    return {path.name: path.read_bytes() for path in server.data_dir.iterdir() if path.is_file()}
+def stored_by(server):
+    files = {path.name: path.read_bytes() for path in server.data_dir.iterdir() if path.is_file()}
+    if not ON_POSTGRES:
+        return files
+    return files | {
+        name: sql(server, f'SELECT t::text FROM "{name}" t ORDER BY 1') for name in table_names(server)
+    }
 
 
 def test_a_running_server_follows_a_rotation_and_a_missing_or_wrong_key_changes_nothing(server):
@@ -30,15 +34,16 @@ def test_a_running_server_follows_a_rotation_and_a_missing_or_wrong_key_changes_
         server.run("rotatekey")
         api.write(f"{api.new_base('After', embedding='fast')}memories/", content=CARD)
     server.stop()
-    sql(server, "PRAGMA wal_checkpoint(TRUNCATE)")
+    if not ON_POSTGRES:
+        sql(server, "PRAGMA wal_checkpoint(TRUNCATE)")
     new = key_file.read_text()
     key_file.unlink()
-    before = files_of(server)
+    before = stored_by(server)
 
     assert "key is missing" in the_one_line(server.run("serve", "--port", "0", check=False, seconds=120))
     server.env[VARIABLE] = old
     assert "is not the one" in the_one_line(server.run("serve", "--port", "0", check=False, seconds=120))
-    assert files_of(server) == before and CARD not in server.output
+    assert stored_by(server) == before and CARD not in server.output
 
     server.env[VARIABLE] = new
     server.env[VARIABLE] = server.run("rotatekey").stdout.strip()

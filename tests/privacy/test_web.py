@@ -39,7 +39,6 @@ def test_with_https_required_only_the_health_check_is_answered_without_it(owner,
     assert Client().get("/healthz").status_code == 200
 
 
-@pytest.mark.only_on("sqlite")
 @pytest.mark.parametrize(
     ("env", "said"),
     [

@@ -4,9 +4,6 @@ import re
 from pathlib import Path
 
 import httpx
-import pytest
-
-pytestmark = pytest.mark.client
 
 MANUAL = Path(__file__).parents[2] / "docs" / "sessions.md"
 

@@ -26,6 +26,13 @@ def sql(server, statement, *values):
         return database.execute(statement, values).fetchall()
 
 
+def table_names(server):
+    query = "SELECT name FROM sqlite_master WHERE type = 'table'"
+    if server.env.get("DATABASE_URL", "").startswith("postgres"):
+        query = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
+    return [name for (name,) in sql(server, query)]
+
+
 def the_one_line(done):
     """What a command that failed said."""
     assert (done.returncode, done.stdout) == (1, ""), done

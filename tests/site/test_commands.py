@@ -8,13 +8,13 @@ from django.core.management import call_command
 
 from memorybase import __version__
 from memorybase.errors import Unavailable
-from tests.server import Server
 from tests.site.outside import Remote, rows, sql, the_one_line, until
 
 
 @pytest.fixture(scope="module")
-def running():
-    with Server() as server, Remote(server) as api:
+def running(make_module_server):
+    server = make_module_server().start()
+    with Remote(server) as api:
         yield server, api
 
 
@@ -42,7 +42,7 @@ def test_createkey_refuses_an_unknown_misspelt_or_disabled_account(running):
     assert "--create-user" in the_one_line(server.run("createkey", "nobody", check=False))
     assert "USERNAME" in the_one_line(server.run("createkey", "two words", "--create-user", check=False))
     server.create_key("gone")
-    sql(server, "UPDATE access_account SET is_active = 0 WHERE username = 'gone'")
+    sql(server, "UPDATE access_account SET is_active = false WHERE username = 'gone'")
     assert "disabled" in the_one_line(server.run("createkey", "gone", check=False))
 
 

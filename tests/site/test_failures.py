@@ -7,10 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.site.outside import the_one_line
-
-# These stop before anything is stored, or are about SQLite's file.
-pytestmark = pytest.mark.only_on("sqlite")
+from tests.site.outside import table_names, the_one_line
 
 
 def refusal(server, *flags):
@@ -64,7 +61,7 @@ def test_a_busy_port_is_reported_before_anything_slow(make_server):
         port = busy.getsockname()[1]
         line = refusal(server, "--port", str(port))
     assert f"Port {port} is in use" in line and "--port" in line
-    assert (server.data_dir / "memorybase.sqlite3").stat().st_size == 0
+    assert not table_names(server)
 
 
 def test_a_data_folder_that_cannot_be_written(make_server, tmp_path):
@@ -72,6 +69,7 @@ def test_a_data_folder_that_cannot_be_written(make_server, tmp_path):
     assert "MEMORYBASE_DATA_DIR" in refusal(make_server(data_dir=tmp_path / "file" / "data"))
 
 
+@pytest.mark.only_on("sqlite")
 def test_a_database_that_is_not_one_is_left_as_it_is(make_server, tmp_path):
     (tmp_path / "memorybase.sqlite3").write_text("notes " * 100)
     assert "file is not a database" in refusal(make_server(data_dir=tmp_path))

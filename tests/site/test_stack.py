@@ -182,7 +182,6 @@ def check_handing_over(stack, worker, api, base):
     return second
 
 
-@pytest.mark.storage
 def test_two_web_processes_a_worker_and_beat_act_as_one(stack):
     stack.finish("migrate")
     worker, *webs = (stack.start(name) for name in ("worker", "web", "web"))
