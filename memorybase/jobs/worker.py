@@ -135,15 +135,21 @@ def _heartbeat(run: Run) -> Iterator[None]:
         ended.set()
 
 
-def sweep() -> None:
-    """Takes jobs back from silent workers, and has those sent again that no worker has taken."""
+def take_back(jobs: QuerySet[Job]) -> None:
+    """From workers that have gone silent."""
     now = timezone.now()
-    silent = Job.objects.filter(state=Job.State.RUNNING, seen_at__lt=now - STALE_AFTER)
+    silent = jobs.filter(state=Job.State.RUNNING, seen_at__lt=now - STALE_AFTER)
     detail = f"The job's worker died {MOST_ATTEMPTS} times. Check the server's log and memory, then retry it."
     silent.filter(attempts__gte=MOST_ATTEMPTS).update(
         state=Job.State.FAILED, claim=None, finished_at=now, error={"code": "worker_lost", "detail": detail}
     )
     silent.update(state=Job.State.QUEUED, claim=None)
+
+
+def sweep() -> None:
+    """Takes jobs back from silent workers, and has those sent again that no worker has taken."""
+    now = timezone.now()
+    take_back(Job.objects.all())
     if _waiting(now).exists():
         # It queues behind the jobs' own messages, so a backlog is not sent a second time.
         nudge("jobs.resend", now.isoformat(), priority=JOB_PRIORITY)

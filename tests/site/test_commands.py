@@ -5,9 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.core.management import call_command
+from django.utils import timezone
 
 from memorybase import __version__
 from memorybase.errors import Unavailable
+from memorybase.jobs import queue
+from memorybase.jobs.worker import STALE_AFTER, claim
 from tests.site.outside import Remote, rows, sql, the_one_line, until
 
 
@@ -111,6 +114,18 @@ def test_an_export_that_fails_midway_leaves_the_old_file(base, api, tmp_path, mo
     with pytest.raises(Unavailable, match="No space left"):
         call_command("export", base.name, tmp_path / "out.json")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_an_import_goes_on_when_the_worker_that_took_it_has_died(base, api, tmp_path, monkeypatch):
+    def take_and_die(job_id):
+        claim(job_id).claimed.update(seen_at=timezone.now() - STALE_AFTER)
+
+    monkeypatch.setattr(queue, "wake", take_and_die)
+    (tmp_path / "rows.json").write_text('[{"content": "Ada prefers email."}]')
+
+    call_command("import", base.name, str(tmp_path / "rows.json"))
+
+    assert api.listed(base) == ["Ada prefers email."]
 
 
 def test_an_import_with_no_server_can_be_stopped_and_run_again(server):

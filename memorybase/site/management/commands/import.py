@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
+from django.utils import timezone
 from tqdm import tqdm
 
 from memorybase import limits
@@ -50,6 +51,8 @@ def _follow(job: Job) -> Job:
             if job.state == Job.State.QUEUED and not attempt.is_alive():
                 attempt = threading.Thread(target=worker.work_on, args=[str(job.id)], name=_THREAD)
                 attempt.start()
+            elif job.seen_at < timezone.now() - worker.STALE_AFTER:
+                worker.take_back(Job.objects.filter(id=job.id))
             job = queue.wait(job, 0.2)
             bar.total = job.total
             bar.update(job.done - bar.n)
