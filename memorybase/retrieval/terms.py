@@ -21,9 +21,9 @@ _CJK = "\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\
 _UNSPACED = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17d3"
 # `\w` leaves out the vowel signs of Indic scripts, and would cut a word at each of them.
 _MARKS = "".join(c for c in map(chr, range(0x900, 0x1100)) if unicodedata.category(c).startswith("M"))
-_WORD = f"(?:[^\\W_{_CJK}{_UNSPACED}]|[{_MARKS}])++"
-_TOKEN = re.compile(f"[{_CJK}]+|[{_UNSPACED}]+|{_WORD}(?:[-_.@/+]{_WORD})*+")
-_ASCII_TOKEN = re.compile(r"[a-z0-9]++(?:[-_.@/+][a-z0-9]++)*+")
+_WORD = f"(?>[^\\W_{_CJK}{_UNSPACED}]|[{_MARKS}])++"
+_TOKEN = re.compile(f"[{_CJK}]+|[{_UNSPACED}]+|{_WORD}(?>[-_.@/+]{_WORD})*+")
+_ASCII_TOKEN = re.compile(r"[a-z0-9]++(?>[-_.@/+][a-z0-9]++)*+")
 _CJK_RUN, _UNSPACED_RUN = re.compile(f"[{_CJK}]"), re.compile(f"[{_UNSPACED}]")
 _LIGHT_CHARACTER = re.compile(f"[{words.LIGHT_CHARACTERS}\u3041-\u309f]")
 _JOINER = re.compile(r"[-_.@/+]")
@@ -43,7 +43,7 @@ _EMOJI = re.compile(
 )
 # Neither an endless run of letters nor one letter over and over is a word.
 _REAL_WORD = re.compile(
-    rf"(?<![^\W_])(?!(.)\1{{2,}}+(?![^\W_]))[^\W_]{{1,64}}+(?![^\W_])|[{_CJK}{_UNSPACED}]"
+    rf"(?<![^\W_])(?!(.)(?>\1){{2,}}+(?![^\W_]))[^\W_]{{1,64}}+(?![^\W_])|[{_CJK}{_UNSPACED}]"
 )
 # Small and round numbers, years, and quantities such as "10mg" or "3rd" identify nothing.
 _QUANTITY = re.compile(r"\d{1,3}|(?:19|20)\d\d|\d{1,4}000|\d\d00|\d{1,4}[a-z]+")

@@ -62,7 +62,7 @@ _INTERJECTION = (
     r"|cool|great|awesome|totally|definitely|absolutely|congrats|for sure|woah|whoa|sorry|oh and)"
 )
 _OPENER = re.compile(
-    rf"(?:(?i:{_INTERJECTION})(?: there| again|,? (?!I\b)[A-Z][a-z]+(?=[,!]))?(?:[,:!] | [-–—] | (?=[Ii]\b"
+    rf"(?>(?i:{_INTERJECTION})(?: there| again|,? (?!I\b)[A-Z][a-z]+(?=[,!]))?(?:[,:!] | [-–—] | (?=[Ii]\b"
     rf"|my )))++"
 )
 _STANDS = re.compile(r"(?:[A-Z]\S*|(?:i|im|my|we|our|remember|note)\b\S*) \S")
@@ -86,7 +86,7 @@ _MAKE_BELIEVE = re.compile(
     r"|life|dream)|if i (?:were|ever|won))\b",
     re.I,
 )
-_LABELLED = re.compile(r"(?:[A-Za-z-]+ ){0,2}[A-Za-z-]+: (?=\S*[\d@])[^\s?]++(?: \d[^\s?]*+)*+")
+_LABELLED = re.compile(r"(?:[A-Za-z-]+ ){0,2}[A-Za-z-]+: (?=\S*[\d@])[^\s?]++(?> \d[^\s?]*+)*+")
 _COURTESY = re.compile(
     r"(?:if you (?:have|need|want|would like) [^,]{1,60}, )?(?:please |just )?(?:feel free to|don't hesitate"
     r"|let me know if|i(?:'m| am|'d be| would be) (?:always |more than )?(?:here|happy|glad) to (?:help"

@@ -11,7 +11,7 @@ HAN = re.compile(r"[\u3400-\u9fff]")
 _TOKEN = re.compile(
     r"[\u3400-\u9fff]|'s\b|(?<=\w)-(?!\w)|"
     r"(?:(?<!\w)[-.](?=\d))?[^\W\u3400-\u9fff]++"
-    r"(?:(?:[.@/:]|(?<=\d)[,-](?=\d))[^\W\u3400-\u9fff]++)*+|[^\w\s.,;:!'\"“”‘’()\-–—…。、「」]"
+    r"(?>(?:[.@/:]|(?<=\d)[,-](?=\d))[^\W\u3400-\u9fff]++)*+|[^\w\s.,;:!'\"“”‘’()\-–—…。、「」]"
 )
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
 _SPELLINGS = {word: str(number) for number, word in enumerate(_NUMBER_WORDS.split())} | {

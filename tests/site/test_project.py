@@ -1,5 +1,6 @@
 """The files around the code keep their promises."""
 
+import ast
 import os
 import re
 import shutil
@@ -65,3 +66,35 @@ def test_a_skip_fails_only_in_ci(tmp_path, source):
     assert "1 skipped" in run("").stdout
     in_ci = run("true")
     assert in_ci.returncode and "No test may skip" in in_ci.stdout and "no browser" in in_ci.stdout
+
+
+def repeats_a_plain_group_possessively(text):
+    """A group that opens in another string counts as plain."""
+    opened = []
+    for token in re.finditer(r"(\\.|\[\^?(?:\\.|[^\]\\])+\]|\(\?>|[()])((?:[*+?]|\{[\d,]+\})\+)?", text):
+        atom, is_possessive = token.groups()
+        if atom[0] == "(":
+            opened.append(atom)
+        is_plain = (not opened or opened.pop() == "(") if atom == ")" else re.fullmatch(r"\\\d", atom)
+        if is_plain and is_possessive:
+            return True
+    return False
+
+
+def test_every_group_that_repeats_possessively_is_atomic():
+    """Before Python 3.11.5, `(?:ab)*+` can end in the wrong place or raise SystemError. `(?>ab)*+` cannot."""
+    samples = ["(?:ab)*+", "(a[)]){2,}+", r"(.)\1++", "(?>a(b))*+", r"[ab]++\)?+"]
+    assert list(map(repeats_a_plain_group_possessively, samples)) == [True, True, True, False, False]
+
+    def strings(node):
+        if isinstance(node, ast.JoinedStr):
+            yield "".join(part.value if isinstance(part, ast.Constant) else "x" for part in node.values)
+        elif isinstance(node, ast.Constant):
+            yield str(node.value)
+        else:
+            for child in ast.iter_child_nodes(node):
+                yield from strings(child)
+
+    files = [file for name in ("memorybase", "strategies", "metrics") for file in (ROOT / name).rglob("*.py")]
+    texts = [text for file in files for text in strings(ast.parse(file.read_bytes()))]
+    assert len(texts) > 1000 and list(filter(repeats_a_plain_group_possessively, texts)) == []

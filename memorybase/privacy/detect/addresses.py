@@ -18,7 +18,7 @@ _CUE = pattern(
     r"|(?:ship|deliver|send|mail)[a-z]{0,3}(?: [a-z]{1,12}){0,4}? to"
     r"|(?:home|house|apartment|flat|place|residence)(?:'s| is)?(?: (?:at|on)|\"?:)|(?:home|residence) is"
     r"|(?P<label>(?:home|street)?addr(?:ess(?:es)?)?(?:[ _]?(?:line)?[ _]?\d)?|street(?=\"?:)))"
-    r"(?:[\s\"':=,*\\-]|is|was|are|now|to|with|changed){1,12}+"
+    r"(?>[\s\"':=,*\\-]|is|was|are|now|to|with|changed){1,12}+"
 )
 _NOT_A_HOME = lead_in(
     r"(?:office|company|business|work|shop|store|restaurant|hotel|venue|ip|mac|e-?mail|web|memory|wallet|server"
@@ -63,7 +63,7 @@ _LABELLED = pattern(
 
 _CHINESE_CUE = pattern(
     r"(?:住在|家住|家在|住址|地址|居住于|现住|[我他她]住|搬到了?|搬去|寄到|送到|寄往)"
-    r"(?:[是为在\"': ]|改[成为]){0,6}+"
+    r"(?>[是为在\"': ]|改[成为]){0,6}+"
 )
 _COUNT = r" ?[a-z\d一二三四五六七八九十-]{1,6} ?"
 _CHINESE_ADDRESS = pattern(

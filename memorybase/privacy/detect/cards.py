@@ -24,8 +24,8 @@ _NAME = (
 _NEAR_NAME = pattern(_NAME)
 _AFTER_NAME = lead_in(_NAME + LINK)
 _UNBROKEN = pattern(rf"(?=\d)(?:{START}|(?<=card)|(?<=visa)|(?<=\bcc))\d{{12,19}}+{END}")
-_GROUPED = pattern(rf"{START}\d{{4}}(?:{_GAP}\d{{4,6}}+{END}){{2,}}+(?:{_GAP}\d{{1,3}}+{END})?")
-_ANY_GROUPS = pattern(rf"{_NAME}{LINK}(\d(?:{_GAP}?\d){{11,18}}+){END}")
+_GROUPED = pattern(rf"{START}\d{{4}}(?>{_GAP}\d{{4,6}}+{END}){{2,}}+(?:{_GAP}\d{{1,3}}+{END})?")
+_ANY_GROUPS = pattern(rf"{_NAME}{LINK}(\d(?>{_GAP}?\d){{11,18}}+){END}")
 _GROUP = pattern(r"\d+")
 _LAYOUTS = frozenset(
     {(4, 6, 4), (4, 6, 5), (4, 4, 4), (4, 4, 5), (4, 4, 4, 5), (4, 4, 4, 6)}

@@ -19,7 +19,7 @@ _FORMATS = (
     r"(?:hf|gsk|npm|r8)_[A-Za-z\d]{30,}+|(?:xai|pplx)-[A-Za-z\d]{32,}+|pypi-AgE[\w-]{30,}+",
     r"SG\.[\w-]{16,64}+\.[\w-]{16,}+|(?:shpat|dop_v1)_[a-f\d]{32,}+|AGE-SECRET-KEY-1[A-Z\d]{40,}+",
     r"m0-[A-Za-z\d]{20}[\w-]*+|mb_[a-fA-F\d]{64}\w*+",
-    r"(?<!-)eyJ[\w-]{8,}+(?:\.[\w-]{2,}+){1,4}+",
+    r"(?<!-)eyJ[\w-]{8,}+(?>\.[\w-]{2,}+){1,4}+",
 )
 _TOKEN = pattern(rf"(?=[sAgxhyGrwnpSdme])(?:\b|(?<=\\[nrt]))(?:{'|'.join(_FORMATS)})")
 _TOKEN_WORDS = word_set("""
@@ -30,9 +30,9 @@ _TOKEN_MARKS = ("akia", "asia", "aiza", "m0-", "eyj")
 
 _KEY_LABEL = r"[A-Z\d ]{0,24}PRIVATE KEY(?: BLOCK)? ?-{4,5}"
 _KEY_BEGIN = pattern(rf"-{{4,5}} ?BEGIN {_KEY_LABEL}")
-_KEY_END = pattern(rf"(?:[^-]++|-(?!-{{3,4}} ?(?:BEGIN|END) ))*+-{{4,5}} ?END {_KEY_LABEL}")
+_KEY_END = pattern(rf"(?>[^-]++|-(?!-{{3,4}} ?(?:BEGIN|END) ))*+-{{4,5}} ?END {_KEY_LABEL}")
 _KEY_BODY = pattern(
-    r"(?:(?:\s|\\[nr]){0,16}+(?:[A-Za-z\d+/=]{16,}+|(?:Proc-Type|DEK-Info|Version): [\w,.-]{1,80}+))*+"
+    r"(?>(?>\s|\\[nr]){0,16}+(?:[A-Za-z\d+/=]{16,}+|(?:Proc-Type|DEK-Info|Version): [\w,.-]{1,80}+))*+"
     r"(?:(?:\r?\n|\\n)[A-Za-z\d+/=]++(?! ))?"
 )
 
@@ -40,7 +40,7 @@ _SCHEME = pattern(
     r"(?:bearer|authorization[\"']? ?[:=] ?[\"']?(?:basic|token|apikey))[ :]{1,4}([\w.~+/=-]{6,}+)"
 )
 _HEADER = lead_in(r"authorization[\"']? ?[:=] ?[\"']?")
-_COOKIE = pattern(r"cookie[\"']?: ?[\"']?([\w.-]{1,64}=[\w%.+/=:-]{8,}+(?:; ?[\w.-]{1,64}=[\w%.+/=:-]*+)*+)")
+_COOKIE = pattern(r"cookie[\"']?: ?[\"']?([\w.-]{1,64}=[\w%.+/=:-]{8,}+(?>; ?[\w.-]{1,64}=[\w%.+/=:-]*+)*+)")
 _NAMES = ("key", "token", "secret", "credential", "authorization", "sig=", "signature=")
 _PROSE_WORDS = word_set("key token secret bearer")
 _NAMED = pattern(

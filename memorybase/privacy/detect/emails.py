@@ -12,14 +12,14 @@ from memorybase.privacy.kinds import Kind
 _MARK = "\u0300-\u036f\u0900-\u0963\u0970-\u0dff"
 _LETTER = rf"(?:[^\W{UNSPACED}]|[{_MARK}])"
 _DOMAIN = re.compile(
-    rf"(?:@|%40|\[at\] ?|\(at\) ?)(?:(?:{_LETTER}|-){{1,63}}+(?:\.| ?[\[(]dot[\])] ?)){{1,8}}"
-    rf"(?P<top>xn--[a-z0-9-]{{1,59}}|(?:[^\W\d_{UNSPACED}]|[{_MARK}]){{2,24}}+)"
+    rf"(?:@|%40|\[at\] ?|\(at\) ?)(?:(?>{_LETTER}|-){{1,63}}+(?:\.| ?[\[(]dot[\])] ?)){{1,8}}"
+    rf"(?P<top>xn--[a-z0-9-]{{1,59}}|(?>[^\W\d_{UNSPACED}]|[{_MARK}]){{2,24}}+)"
     r"|@(?:[\w-]{1,63}+\.){1,4}(?:中国|中國|公司|网络|广告|香港|台灣|한국|みんな|ไทย|(?:com|net|org|cn|jp|kr)(?![a-z]))"
 )
 # Read backwards from the @, so that a long word is not tried from each of its letters.
 _NAME_BACKWARDS = re.compile(
-    rf"(?:{_LETTER}|[%+-]|[.'](?={_LETTER})|\.(?=\.{_LETTER})){{1,128}}+"
-    rf"|(?P<unspaced>(?:(?![是为给到至箱件址系])[{UNSPACED}]){{1,16}}+)|\"[^\"\n\0]{{1,64}}\"(?![:,])"
+    rf"(?>{_LETTER}|[%+-]|[.'](?={_LETTER})|\.(?=\.{_LETTER})){{1,128}}+"
+    rf"|(?P<unspaced>(?>(?![是为给到至箱件址系])[{UNSPACED}]){{1,16}}+)|\"[^\"\n\0]{{1,64}}\"(?![:,])"
 )
 _FILE_TYPES = word_set("png jpg jpeg gif svg webp js ts css json txt pdf html yaml yml tgz service dot")
 _COMMON_TOPS = word_set("com net org edu gov cn hk tw jp kr")

@@ -29,7 +29,7 @@ _DOCUMENT = pattern(
     r"(?:(?<![a-z])(?:passport|driv(?:er'?s?'?|ing)[ _-]?licen[cs]e|licen[cs]e(?=[ _]?(?:number|no\b|#))"
     rf"|dl(?= ?(?:number|no\b|#)))|护照|驾照|驾驶证|通行证)(?:[ _]id)?{LINK}"
     r"(?<![a-z])((?:[a-z]{1,5}-?|(?!is|no|in|on|to|of|by|at|as)[a-z]{1,2} )?"
-    r"\d[a-z\d]{0,19}+(?:-[a-z\d]{1,8}+|\ \d{2,7}+\b){0,4}+)"
+    r"\d[a-z\d]{0,19}+(?>-[a-z\d]{1,8}+|\ \d{2,7}+\b){0,4}+)"
 )
 _YEARS = pattern(r"(?:19|20)\d\d-\d\d(?:-?\d\d)?")
 

@@ -40,7 +40,7 @@ _CHINESE_TALK = pattern(
 )
 
 _PLAIN_WORD = pattern(r"[A-Za-z][a-z']*!?")
-_MORE_WORDS = pattern(r"(?: [a-z]{1,20}+){1,11}+(?=[.,;!\"]|\s{0,4}(?:\n|\Z))")
+_MORE_WORDS = pattern(r"(?> [a-z]{1,20}+){1,11}+(?=[.,;!\"]|\s{0,4}(?:\n|\Z))")
 _CLAUSE_END = pattern(
     r"[.,;!)\"'，。]| {0,4}(?:[\r\n\0]|\Z)| (?:and|but|so|if|please|btw|for|now|-)(?![a-z])"
 )

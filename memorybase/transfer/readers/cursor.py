@@ -18,7 +18,7 @@ TOO_BIG = object()
 
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _WHOLE_CHARACTERS = re.compile(
-    r'(?:[^"\\]++|\\[^u]|\\ud[89ab]..(?:\\ud[c-f]..|(?=.{6}))|\\u(?!d[89ab])....)*+',
+    r'(?>[^"\\]++|\\[^u]|\\ud[89ab]..(?:\\ud[c-f]..|(?=.{6}))|\\u(?!d[89ab])....)*+',
     re.DOTALL | re.IGNORECASE,
 )
 # An error or a number this near the end of what was read may only be incomplete.

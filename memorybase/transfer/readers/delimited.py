@@ -80,9 +80,9 @@ class _Quotes:
 
     def __init__(self, separator: str, *, is_spaced: bool) -> None:
         mark, lead = re.escape(separator), " *+" if is_spaced else ""
-        inside, plain = '(?:[^"]++|"")*+', rf"[^{mark}\r\n]*+"
+        inside, plain = '(?>[^"]++|"")*+', rf"[^{mark}\r\n]*+"
         cell = f'(?:{lead}"{inside}" *+|(?!{lead}"){plain})'
-        self._sound = re.compile(rf"{cell}(?:{mark}{cell})*+[\r\n]*+")
+        self._sound = re.compile(rf"{cell}(?>{mark}{cell})*+[\r\n]*+")
         self._cell = re.compile(f'(?:{lead}"({inside})" *+|({plain})){mark}')
         self._separator = separator
 

@@ -18,8 +18,8 @@ Found = tuple[Trail, Any]
 _SAMPLES, _MEMBERS, _LEVELS = 20, 200, 4
 # Text may start with a bracket too: "[2026-03-01] - Likes tea", "[[Wiki link]]".
 _JSON = re.compile(r"""\s*(\{|\[\s*([{"'\]]|\[(?![^\W\d])|\Z|(-?[\d.]+|true|false|null)\s*(,|\]\s*\Z)))""")
-_COMMENTED = re.compile(r"\s*+(?:(?://[^\n]*+|/\*.*?\*/)\s*+)++[\[{]", re.DOTALL)
-_ENCODED_TWICE = re.compile(r'\s*"(\s|\\[nrt])*+[\[{](\s|\\[nrt]|[\[{])*+\\"')
+_COMMENTED = re.compile(r"\s*+(?>(?://[^\n]*+|/\*.*?\*/)\s*+)++[\[{]", re.DOTALL)
+_ENCODED_TWICE = re.compile(r'\s*"(?>\s|\\[nrt])*+[\[{](?>\s|\\[nrt]|[\[{])*+\\"')
 
 
 @dataclass
