@@ -8,7 +8,7 @@ from memorybase import __version__
 from memorybase.site import loading
 from memorybase.site.failures import one_line_failures
 
-_INTERRUPTED = 130
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
 _HELP = """\
 usage: memorybase COMMAND [OPTIONS]
 
@@ -62,6 +62,11 @@ def main() -> None:
     try:
         with one_line_failures():
             _run(arguments)
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again as it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(_PIPE_CLOSED)
     except KeyboardInterrupt:
         # Stopping is how a server is meant to end.
         sys.exit(0 if arguments[:1] in (["serve"], ["mcp"]) else _INTERRUPTED)

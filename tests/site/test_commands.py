@@ -1,7 +1,11 @@
 import json
+import os
 import re
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from django.core.management import call_command
@@ -26,6 +30,18 @@ def test_help_leads_with_our_commands_and_the_version_is_ours(make_server):
     listed = re.findall(r"^  (\w+) ", server.run("--help").stdout, re.MULTILINE)
     assert listed[0] == "serve" and {"createkey", "import", "export"} < set(listed)
     assert server.run("--version").stdout == f"memorybase {__version__}\n"
+
+
+def test_output_that_nobody_reads_ends_the_command_quietly(make_server):
+    server, (read, write) = make_server(), os.pipe()
+    os.close(read)
+    with os.fdopen(write, "wb") as unread:
+        command = [Path(sys.executable).with_name("memorybase"), "doctor"]
+        done = subprocess.run(
+            command, env=server.env, cwd=server.folder, stdout=unread, stderr=subprocess.PIPE
+        )
+
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 def test_createkey_prints_only_a_key_even_when_several_migrate_at_once(make_server):
