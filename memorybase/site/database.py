@@ -11,7 +11,7 @@ from django.db import Error
 from filelock import FileLock
 
 from memorybase import locks
-from memorybase.operations import schema, snapshots
+from memorybase.operations import schema, snapshots, suitability
 from memorybase.privacy import keys
 from memorybase.privacy.rotation import finish_rotation
 
@@ -30,8 +30,12 @@ def alone() -> Iterator[None]:
 def safeguard() -> None:
     """What comes before any migration."""
     schema.check()
+    suitability.refuse_to_leave_data_behind()
     keys.check()
-    if schema.is_behind() and (path := snapshots.take()):
+    if not schema.is_behind():
+        return
+    suitability.require_fit_for_tables()
+    if path := snapshots.take():
         print(
             f"Migrating the database. A copy from before is at {path}. It holds text as it was, also what "
             "is sealed or erased later, so delete it once the upgrade works.",
@@ -46,6 +50,7 @@ def catch_up() -> None:
     # From now on a wrong master key is noticed, even before any text is sealed.
     keys.of_base(None)
     finish_rotation()
+    suitability.remember_choice()
 
 
 def migrate() -> None:

@@ -99,6 +99,15 @@ def is_untouched(server):
     return not table_names(server) and not left & {"encryption_key", "profiles"}
 
 
+def test_a_database_with_no_account_never_replaces_a_backup(transactional_db, back_up, tmp_path):
+    (tmp_path / "backup.zip").write_text("last night's")
+
+    with pytest.raises(Problem, match="nothing to back up"):
+        back_up()
+
+    assert (tmp_path / "backup.zip").read_text() == "last night's"
+
+
 def test_a_restored_installation_serves_all_that_the_old_one_did(base, api, owner, back_up, make_server):
     """On PostgreSQL it goes by way of SQLite, so that both moves are made."""
     owner.password = PBKDF2PasswordHasher().encode(PASSWORD, "a salt of enough characters", iterations=10)

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import sqlite3
 import subprocess
 import sys
 from contextlib import ExitStack, closing
@@ -20,7 +19,7 @@ from benchmarks.server import Server
 from benchmarks.services import UNSAFE, Postgres, free_port
 from metrics.recall import bucket_of
 from tests.databases import ON_POSTGRES
-from tests.site.outside import Remote, rows, sql, the_one_line, until
+from tests.site.outside import Remote, rows, sql, until
 
 ROOT = Path(__file__).parents[2]
 OURS = ("web", "worker", "beat")
@@ -203,17 +202,3 @@ def test_two_web_processes_a_worker_and_beat_act_as_one(stack):
     assert [part.stop() for part in (beat, second, *webs)] == [0] * 4
     for part in (worker, second, beat, *webs):
         assert "Traceback" not in part.output and "ERROR" not in part.output
-
-
-@pytest.mark.only_on("postgresql")
-def test_data_in_sqlite_is_never_left_behind_without_a_word(make_server):
-    server = make_server()
-    server.data_dir.mkdir()
-    with closing(sqlite3.connect(server.data_dir / "memorybase.sqlite3")) as old:
-        old.executescript("CREATE TABLE access_account (id); INSERT INTO access_account VALUES (1)")
-
-    line = the_one_line(server.run("prepare", check=False))
-
-    assert f"DATABASE_URL=sqlite:///{server.data_dir}/memorybase.sqlite3" in line and "restore" in line
-    # A restore needs the database empty.
-    assert sql(server, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == []

@@ -16,7 +16,7 @@ from memorybase.access.actions import Action
 from memorybase.engine.hosted import lease
 from memorybase.errors import Problem
 from memorybase.jobs.models import Job
-from memorybase.operations import schema
+from memorybase.operations import schema, suitability
 from memorybase.operations.backup import reading, tables, target, trail
 from memorybase.operations.backup.manifest import Table
 from memorybase.operations.backup.reading import Backup, Damaged
@@ -103,6 +103,7 @@ def restore(backup: Backup, source: Path, *, migrate_on: Callable[[], None], tic
     files = {name: Path(settings.DATA_DIR) / name for name in contents.files}
     target.require_empty(source, files.values())
     key = reading.key_to_install(contents)
+    suitability.require_fit_for_tables()
     # The migrations of a backup from before text was sealed make a key.
     made = [] if master.key_file().exists() else [master.key_file()]
     with target.all_or_nothing([*files.values(), *made]):

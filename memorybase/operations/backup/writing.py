@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from memorybase import __version__
 from memorybase.errors import Conflict
-from memorybase.operations import schema
+from memorybase.operations import schema, suitability
 from memorybase.operations.backup import manifest, tables
 from memorybase.operations.backup.manifest import Manifest, Table, Witness
 from memorybase.privacy import master
@@ -25,7 +25,7 @@ _line = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 def check_source() -> None:
     schema.check()
-    if not schema.applied():
+    if not suitability.has_accounts():
         raise Conflict(
             "The database is empty, so there is nothing to back up. "
             "Run this with the server's MEMORYBASE_DATA_DIR and DATABASE_URL."

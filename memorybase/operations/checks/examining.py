@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db import Error
+from django.db import Error, connection
 
 from memorybase.errors import Problem
 from memorybase.operations import schema
@@ -38,8 +38,9 @@ def _checks(*, thorough: bool) -> list[_Check]:
     slow = [
         _Check("Counts", rows.stored_counts),
         _Check("Vectors", rows.vectors),
-        _Check("Database file", storage.database_file),
     ]
+    if connection.vendor == "sqlite":
+        slow.append(_Check("Database file", storage.database_file))
     return quick + slow if thorough else quick
 
 

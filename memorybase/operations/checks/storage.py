@@ -44,10 +44,8 @@ def database() -> Finding:
         return Finding(Level.FAULT, problem.detail.removesuffix(" Nothing was changed."))
 
 
-def database_file() -> Finding | None:
-    """It reads the whole file. PostgreSQL has checksums of its own."""
-    if connection.vendor != "sqlite":
-        return None
+def database_file() -> Finding:
+    """It reads SQLite's whole file. PostgreSQL has checksums of its own."""
     with connection.cursor() as cursor:
         cursor.execute("PRAGMA quick_check(1)")
         (verdict,) = cursor.fetchone()

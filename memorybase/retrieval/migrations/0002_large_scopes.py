@@ -3,32 +3,16 @@
 from typing import Any
 
 import django.db.models.deletion
-from django.core.management import CommandError
-from django.db import DatabaseError, migrations, models
+from django.db import migrations, models
 
 import memorybase.retrieval.models
+from memorybase.retrieval import extension
 
 TABLE = "retrieval_indexedwindow"
-NEEDED = "Memorybase needs pgvector 0.8 or later in its PostgreSQL database"
 
 
 def create_extension(apps: Any, editor: Any) -> None:
-    if editor.connection.vendor != "postgresql":
-        return
-    with editor.connection.cursor() as cursor:
-        try:
-            cursor.execute("CREATE EXTENSION IF NOT EXISTS vector")
-        except DatabaseError as error:
-            raise CommandError(
-                f"{NEEDED}, and could not create the extension: {str(error).splitlines()[0]}. Install pgvector on "
-                "the database's server, run `CREATE EXTENSION vector` in this database as a superuser, and start again."
-            ) from None
-        cursor.execute("SELECT extversion FROM pg_extension WHERE extname = 'vector'")
-        (version,) = cursor.fetchone()
-    if [int(number) for number in version.split(".")[:2]] < [0, 8]:
-        raise CommandError(
-            f"{NEEDED}, which has {version}. Install a newer one, run `ALTER EXTENSION vector UPDATE`, and start again."
-        )
+    extension.install(editor.connection)
 
 
 def create_indexes(apps: Any, editor: Any) -> None:

@@ -46,8 +46,8 @@ class Command(MemorybaseCommand):
             raise schema.unusable(error) from error
         except OSError as error:
             raise Unavailable(
-                f"Cannot write the backup to {target} ({error.strerror}). Free some space, or choose "
-                "another place."
+                f"Cannot write the backup to {target} ({error.strerror}). Check that its folder exists, "
+                "can be written and has room."
             ) from error
         self.note(f"Backed up to {'standard output' if target == '-' else target} ({contents.summary()}).")
         if contents.encryption_key:
