@@ -27,6 +27,7 @@ async def _small_body(scope: Any, receive: Any) -> bytes | None:
 class _Responder(WSGIResponder):
     _body: bytes | None = None
     _held: list[Any] | None = None
+    _answer: tuple[Any, ...] = ()
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         self._body = await _small_body(scope, receive)
@@ -42,10 +43,16 @@ class _Responder(WSGIResponder):
             if response.streaming:
                 self._stream(head, response)
             else:
-                for message in (head, {"type": "http.response.body", "body": response.content}):
-                    self.loop.call_soon_threadsafe(self.send_queue.put_nowait, message)
+                self._answer = (head, {"type": "http.response.body", "body": response.content})
+                self.loop.call_soon_threadsafe(self.send_queue.put_nowait, None)
         finally:
             response.close()
+
+    async def sender(self, send: Any) -> None:
+        """A whole answer is not queued, since a2wsgi's mark of the queue's end could get there first."""
+        await super().sender(send)
+        for message in self._answer:
+            await send(message)
 
     def send(self, message: Any) -> None:
         if self._held is None:

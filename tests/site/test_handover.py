@@ -1,6 +1,7 @@
 """Requests and answers pass whole between the event loop and Django's threads, and streams stay streams."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.http import HttpResponse, StreamingHttpResponse
@@ -57,6 +58,19 @@ def test_a_large_body_or_one_that_waits_for_leave_can_be_refused_unread(body, he
     exchange = Exchange(lambda _: HttpResponse(status=401), [body], **headers).run()
 
     assert (exchange.sent[0]["status"], exchange.unread) == (401, [body])
+
+
+def test_an_answer_that_is_ready_before_the_loop_waits_for_it_is_sent(monkeypatch):
+    # Python 3.13 goes straight on from a thread that has finished, ahead of all that the thread scheduled.
+    async def finished_at_once(loop, executor, function, *arguments):
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(function, *arguments).result()
+
+    monkeypatch.setattr(asyncio.BaseEventLoop, "run_in_executor", finished_at_once)
+
+    head, body = Exchange(lambda _: HttpResponse(b"quick")).run().sent
+
+    assert (head["status"], body["body"]) == (200, b"quick")
 
 
 def test_a_stream_is_made_only_as_fast_as_it_is_sent():
