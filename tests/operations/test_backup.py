@@ -209,7 +209,7 @@ def test_a_backup_that_fails_leaves_the_last_one(base, back_up, tmp_path):
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Problem, match="Free some space"):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Problem, match=r"File too large.*has room"):
         patch.setattr(writing, "write", with_little_room)
         back_up()
     (path,) = tmp_path.iterdir()

@@ -7,13 +7,13 @@ from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
-from django.core.management import CommandError
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from memorybase.bases import changes
 from memorybase.bases.models import Memory
+from memorybase.errors import Conflict
 from memorybase.jobs import worker
 from memorybase.jobs.models import Job
 from memorybase.retrieval import finder
@@ -275,7 +275,7 @@ def test_a_role_that_cannot_create_the_extension_is_told_what_to_do(transactiona
             migration.create_extension(None, SimpleNamespace(connection=connection))
             transaction.set_rollback(True)
 
-    with pytest.raises(CommandError, match=r"permission denied.*`CREATE EXTENSION vector`.*superuser"):
+    with pytest.raises(Conflict, match=r"permission denied.*`CREATE EXTENSION vector`.*superuser"):
         migrate_as_a_plain_role()
 
 
