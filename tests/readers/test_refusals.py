@@ -42,7 +42,8 @@ NOISE = random.Random(1).randbytes(4000)
         ('[{"content": "Fine"},\n{"content": "cut', "line 2"),
         ('{"results": [{"content": "Fine"}]', "cut off"),
         ('[{"content": "Fine"}] []', "more text follows"),
-        ('["a",\n]', "a comma comes before ']' on line 2"),
+        ('[\n"a", ]', "a comma comes before ']' on line 2"),
+        ('[\n{"text": "a",}]', "a comma comes before '}' on line 2"),
         ("{'results': []}", "quoted with '"),
         ('// mine\n["a"]', "comment"),
         (lines({"text": "Fine"}) + '{"text": "cu', "cut off: line 2"),
@@ -75,7 +76,7 @@ def test_a_gzip_bomb_is_refused_long_before_the_limit(refusal):
     # Its end is damaged, which would be the cause if it were read that far.
     member = gzip.compress(b" " * 2**24)
 
-    assert refusal(member * 10 + member[:-8] * 290).code == "too_large"
+    assert refusal(member * 10 + member[:-8] * 990).code == "too_large"
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,9 @@ def cause_of(error: json.JSONDecodeError) -> str:
     found = error.doc[error.pos : error.pos + 1]
     if found in ("]", "}") and error.doc[max(0, error.pos - 200) : error.pos].rstrip().endswith(","):
         return f"a comma comes before '{found}'"
+    # Python 3.13 points at the comma itself.
+    if "trailing comma" in error.msg:
+        return "a comma comes before ']'" if "array" in error.msg else "a comma comes before '}'"
     if found in ("'", "“", "”"):
         return f'text is quoted with {found} instead of "'
     return "there is a comment" if found == "/" else error.msg.lower().removesuffix(" at")
