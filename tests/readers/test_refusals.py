@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+import sys
 import tracemalloc
 from contextlib import suppress
 
@@ -42,6 +43,7 @@ NOISE = random.Random(1).randbytes(4000)
         ('[{"content": "Fine"},\n{"content": "cut', "line 2"),
         ('{"results": [{"content": "Fine"}]', "cut off"),
         ('[{"content": "Fine"}] []', "more text follows"),
+        ('["a",\n]', f"a comma comes before ']' on line {2 if sys.version_info < (3, 13) else 1}"),
         ('[\n"a", ]', "a comma comes before ']' on line 2"),
         ('[\n{"text": "a",}]', "a comma comes before '}' on line 2"),
         ("{'results': []}", "quoted with '"),
@@ -75,8 +77,10 @@ def test_an_archive_that_unpacks_past_the_limit_is_refused(refusal, monkeypatch,
 def test_a_gzip_bomb_is_refused_long_before_the_limit(refusal):
     # Its end is damaged, which would be the cause if it were read that far.
     member = gzip.compress(b" " * 2**24)
+    # From Python 3.12 gzip reads 128 KiB ahead, so only a larger bomb shows its rate this early.
+    damaged = 290 if sys.version_info < (3, 12) else 990
 
-    assert refusal(member * 10 + member[:-8] * 990).code == "too_large"
+    assert refusal(member * 10 + member[:-8] * damaged).code == "too_large"
 
 
 @pytest.mark.parametrize(
