@@ -10,6 +10,7 @@ def _refuse_skip(report):
         reason = report.longrepr[-1] if isinstance(report.longrepr, tuple) else "expected to fail"
         report.outcome = "failed"
         report.longrepr = f"No test may skip when CI=true. {reason}"
+        # pytest does not count a failure that still has this mark.
         vars(report).pop("wasxfail", None)
     return report
 

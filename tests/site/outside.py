@@ -17,9 +17,13 @@ def until(condition, seconds=90):
     return value
 
 
+def _on_postgres(server):
+    return server.env.get("DATABASE_URL", "").startswith("postgres")
+
+
 def sql(server, statement, *values):
-    if (url := server.env.get("DATABASE_URL", "")).startswith("postgres"):
-        with psycopg.connect(url) as database:
+    if _on_postgres(server):
+        with psycopg.connect(server.env["DATABASE_URL"]) as database:
             cursor = database.execute(statement.replace("?", "%s"), values or None)
             return cursor.fetchall() if cursor.description else []
     with closing(sqlite3.connect(server.data_dir / "memorybase.sqlite3", timeout=30)) as database, database:
@@ -28,7 +32,7 @@ def sql(server, statement, *values):
 
 def table_names(server):
     query = "SELECT name FROM sqlite_master WHERE type = 'table'"
-    if server.env.get("DATABASE_URL", "").startswith("postgres"):
+    if _on_postgres(server):
         query = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
     return [name for (name,) in sql(server, query)]
 

@@ -52,6 +52,7 @@ def _follow(job: Job) -> Job:
                 attempt = threading.Thread(target=worker.work_on, args=[str(job.id)], name=_THREAD)
                 attempt.start()
             elif job.seen_at < timezone.now() - worker.STALE_AFTER:
+                # Only now, since even an update of no rows takes SQLite's write lock.
                 worker.take_back(Job.objects.filter(id=job.id))
             job = queue.wait(job, 0.2)
             bar.total = job.total
