@@ -33,11 +33,12 @@ def compose(folder, dotenv=""):
     shutil.copy(ROOT / "docker-compose.yml", folder)
     (folder / ".env").write_text(dotenv)
     program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
-    assert shutil.which(program[0]), "Install Docker Compose. conda-forge has it as docker-compose."
+    if not shutil.which(program[0]) or subprocess.run([*program, "version"], capture_output=True).returncode:
+        pytest.skip("It needs Docker Compose. conda-forge has it as docker-compose.")
     env = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
     command = [*program, "config", "--format", "json"]
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, ""), f"Is Docker Compose installed? {done.stderr}"
+    assert (done.returncode, done.stderr) == (0, "")
     return json.loads(done.stdout.replace("$$", "$"))["services"]
 
 
@@ -181,6 +182,7 @@ def check_handing_over(stack, worker, api, base):
     return second
 
 
+@pytest.mark.skipif(not shutil.which("redis-server"), reason="It needs redis-server on the PATH")
 def test_two_web_processes_a_worker_and_beat_act_as_one(stack):
     stack.finish("migrate")
     worker, *webs = (stack.start(name) for name in ("worker", "web", "web"))
