@@ -37,7 +37,7 @@ bench: install-dev
 	$(BIN)/python -m benchmarks.search $(ARGS)
 
 messages: install-dev
-	$(BIN)/python -m tests.dashboard.catalogues
+	$(BIN)/python -m tools.catalogues
 
 # The extras that the settings call for, in the environment or in the .env file.
 SETTINGS = { env; cat "$${MEMORYBASE_ENV_FILE:-.env}" 2>/dev/null; }

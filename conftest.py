@@ -1,1 +1,6 @@
-pytest_plugins = ["tests.databases", "tests.no_skips", "tests.quick", "tests.server"]
+pytest_plugins = [
+    "tests.support.databases",
+    "tests.support.no_skips",
+    "tests.support.speedups",
+    "tests.support.server",
+]

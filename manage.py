@@ -1,4 +1,3 @@
-#!/usr/bin/env python
 from memorybase.site.cli import main
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks.server import Server
+from tools.server import Server
 
 MEMORY = "Ada prefers to be contacted by email."
 

@@ -9,7 +9,6 @@ import json
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
 from itertools import groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,24 +16,16 @@ from typing import TYPE_CHECKING, Any
 import django
 from django.core.management import call_command
 
-if TYPE_CHECKING:
-    from memorybase.bases.models import MemoryBase
+from tools.datasets import SETS, read_pairs
 
-SETS = Path(__file__).parent / "sets"
+if TYPE_CHECKING:
+    from memorybase.memories.models import MemoryBase
 OUTCOMES = ("confirmed", "superseded", "review", "both kept", "not captured")
 REPEATS = 10
 
 
-def pairs(path: Path) -> Iterator[tuple[str, str, str]]:
-    for section in path.read_text("utf-8").removeprefix("# ").split("\n# "):
-        kind, *lines = section.splitlines()
-        for line in lines:
-            old, new = line.split(" | ")
-            yield kind, old, new
-
-
 def new_base() -> "MemoryBase":
-    from memorybase.access.models import Account
+    from memorybase.accounts.models import Account
     from memorybase.memories.bases import BaseRequest, create_base
 
     account, _ = Account.objects.get_or_create(username="benchmark")
@@ -42,12 +33,13 @@ def new_base() -> "MemoryBase":
 
 
 def capture(base: "MemoryBase", messages: list[dict[str, str]], user_id: str) -> dict[str, Any]:
-    from memorybase.inputs import parse
-    from memorybase.jobs.worker import work_on
-    from memorybase.memories.capture import CaptureRequest, start_capture
+    from memorybase.capture.schemas import CaptureRequest
+    from memorybase.capture.start import start_capture
+    from memorybase.core.inputs import parse
+    from memorybase.jobs.worker import run_job
 
     job = start_capture(base, parse(CaptureRequest, {"messages": messages, "user_id": user_id}))
-    work_on(str(job.id))
+    run_job(str(job.id))
     job.refresh_from_db()
     if job.error:
         raise SystemExit(job.error["detail"])
@@ -56,7 +48,8 @@ def capture(base: "MemoryBase", messages: list[dict[str, str]], user_id: str) ->
 
 def outcome(base: "MemoryBase", old: str, new: str, user_id: str) -> str:
     """The old text is stored as written, and the new one is said in a conversation."""
-    from memorybase.memories.remember import Draft, remember
+    from memorybase.memories.schemas import Draft
+    from memorybase.memories.write import remember
 
     remember(base, [Draft(content=old, user_id=user_id)])
     name, _, text = new.rpartition(": ")
@@ -71,7 +64,7 @@ def measure_pairs(path: Path, *, verbose: bool) -> int:
     """The number of wrong merges and wrong supersessions."""
     base, table = new_base(), Counter[tuple[str, str]]()
     expected = dict(zip(("restatement", "replacement", "doubtful", "unrelated"), OUTCOMES, strict=False))
-    for number, (kind, old, new) in enumerate(pairs(path)):
+    for number, (kind, old, new) in enumerate(read_pairs(path)):
         found = outcome(base, old, new, str(number))
         table[kind, found] += 1
         if verbose and found != expected[kind]:

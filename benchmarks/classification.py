@@ -12,8 +12,8 @@ from typing import Any
 
 from benchmarks.locomo import data_option, read_conversations
 from benchmarks.targets import report
-from memorybase.privacy.detect import find
-from memorybase.privacy.kinds import CONFIDENTIAL_KINDS, Sensitivity, sensitivity_of
+from memorybase.privacy.detect.scan import find_sensitive
+from memorybase.privacy.sensitivity import CONFIDENTIAL_KINDS, Sensitivity, sensitivity_of
 
 LEAST_RECALL = {
     "CREDIT_CARD": 95,
@@ -41,11 +41,13 @@ def read_rows(folder: Path) -> list[dict[str, Any]]:
 
 
 def is_covered(text: str, value: str) -> bool:
-    return any(value in text[start:end] for start, end, kind in find(text) if kind in CONFIDENTIAL_KINDS)
+    return any(
+        value in text[start:end] for start, end, kind in find_sensitive(text) if kind in CONFIDENTIAL_KINDS
+    )
 
 
 def share(texts: list[str], sensitivity: Sensitivity) -> float:
-    classes = [sensitivity_of(finding.kind for finding in find(text)) for text in texts]
+    classes = [sensitivity_of(finding.kind for finding in find_sensitive(text)) for text in texts]
     return 100 * classes.count(sensitivity) / len(texts)
 
 
@@ -55,7 +57,7 @@ def seconds(texts: list[str]) -> float:
     for _ in range(3):
         started = time.process_time()
         for text in texts:
-            find(text)
+            find_sensitive(text)
         times.append(time.process_time() - started)
     return min(times) / len(texts)
 

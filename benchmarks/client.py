@@ -8,7 +8,7 @@ from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
 from typing import Any
 
-from benchmarks.server import Server
+from tools.server import Server
 
 _BATCH = 500
 

@@ -6,8 +6,8 @@ from typing import Any
 from benchmarks.client import Api
 from benchmarks.locomo import data_option, read_conversations
 from benchmarks.search_speed import medians
-from benchmarks.server import Server
 from benchmarks.targets import report
+from tools.server import Server
 
 _SIZES = (100, 10_000)
 

@@ -12,7 +12,7 @@ import numpy as np
 import psycopg
 
 from benchmarks.client import Api
-from benchmarks.server import Server
+from tools.server import Server
 
 Database = psycopg.Connection[Any]
 

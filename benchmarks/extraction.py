@@ -16,7 +16,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from memorybase.retrieval import profiles
+from memorybase.search.embeddings import profiles
 from strategies.conversation import Brief, Kept, Utterance
 from strategies.extractors import classifier, extract
 

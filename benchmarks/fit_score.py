@@ -1,4 +1,4 @@
-"""Fits the built-in profiles' scores, and writes `memorybase/retrieval/calibrations.py`.
+"""Fits the built-in profiles' scores, and writes `memorybase/search/weights.py`.
 
     python -m benchmarks.fit_score --data FOLDER
 
@@ -18,22 +18,23 @@ from typing import Any
 
 import numpy as np
 
-from memorybase.retrieval import calibrations, profiles
-from memorybase.retrieval.calibrate import (
-    Group,
+from memorybase.search import weights
+from memorybase.search.calibration import (
+    TrialGroup,
+    build_segment,
+    built_in_trials,
     english_pairs,
-    fit,
-    over_half,
-    sample,
-    scale,
-    shipped_groups,
-    store,
-    trial,
+    fit_weights,
+    load_calibration_set,
+    measure_scale,
+    run_trial,
+    share_over_half,
 )
-from memorybase.retrieval.encoders import Encoder, Remembering
-from memorybase.retrieval.score import Calibration
-from memorybase.retrieval.segment import Entry, Segment
-from memorybase.retrieval.windows import windows
+from memorybase.search.embeddings import profiles
+from memorybase.search.embeddings.encoders import CachingEncoder, Encoder
+from memorybase.search.score import Calibration
+from memorybase.search.segment import IndexEntry, Segment
+from memorybase.search.text import split_windows
 
 _STIFFNESS = 0.0003
 # The say of answerable, swapped and off-topic questions, over all the conversations.
@@ -52,10 +53,10 @@ def _segment(encoder: Encoder, items: Sequence[dict[str, Any]]) -> Segment:
     for row, item in enumerate(items):
         is_turn = "speaker" in item
         text = f"{item['speaker']}: {item['text']}" if is_turn else item["text"]
-        vectors = np.stack([encoder.passage(window) for window in windows(text)])
+        vectors = np.stack([encoder.passage(window) for window in split_windows(text)])
         at = datetime.fromisoformat(item["at"]).timestamp()
         thread = (None, str(item["session"])) if is_turn else None
-        entries.append(Entry(row, text, vectors, created_at=at, thread=thread))
+        entries.append(IndexEntry(row, text, vectors, created_at=at, thread=thread))
     segment = Segment()
     segment.add(entries)
     return segment
@@ -73,17 +74,19 @@ def _swapped(theirs: Conversation, ours: Conversation) -> list[str]:
     return [pattern.sub(lambda match: names[match[0]], question) for question in theirs.questions]
 
 
-def _conversation_groups(encoder: Encoder, conversations: Sequence[Conversation], index: int) -> list[Group]:
+def _conversation_groups(
+    encoder: Encoder, conversations: Sequence[Conversation], index: int
+) -> list[TrialGroup]:
     ours = conversations[index]
     asked = {
         "answerable": ours.questions,
         "swapped": _swapped(conversations[(index + 1) % len(conversations)], ours),
-        "off-topic": sample("english").off_topic,
+        "off-topic": load_calibration_set("english").off_topic,
     }
     return [
-        Group(
+        TrialGroup(
             f"{kind}: {name}",
-            [trial(encoder, [segment], query) for query in queries],
+            [run_trial(encoder, [segment], query) for query in queries],
             name == "answerable",
             say / len(conversations),
         )
@@ -92,18 +95,18 @@ def _conversation_groups(encoder: Encoder, conversations: Sequence[Conversation]
     ]
 
 
-def _haystack_groups(encoder: Encoder, conversations: Sequence[Conversation]) -> list[Group]:
+def _haystack_groups(encoder: Encoder, conversations: Sequence[Conversation]) -> list[TrialGroup]:
     """Short facts among a few hundred strangers, and among thousands, to show what size alone does."""
-    given, chance = sample("english"), random.Random(0)
+    given, chance = load_calibration_set("english"), random.Random(0)
     everything = [segment for conversation in conversations for segment in conversation.stores.values()]
-    needles = store(encoder, (fact for fact, _ in given.facts))
+    needles = build_segment(encoder, (fact for fact, _ in given.facts))
     answerable, off_topic = [], []
     for hay in ([chance.choice(conversations).stores["facts"]], everything):
-        answerable += [trial(encoder, [needles, *hay], query) for _, query in english_pairs()]
-        off_topic += [trial(encoder, [needles, *hay], query) for query in given.off_topic]
+        answerable += [run_trial(encoder, [needles, *hay], query) for _, query in english_pairs()]
+        off_topic += [run_trial(encoder, [needles, *hay], query) for query in given.off_topic]
     return [
-        Group("large stores: answerable", answerable, True, 0.3),
-        Group("large stores: off-topic", off_topic, False, 0.3),
+        TrialGroup("large stores: answerable", answerable, True, 0.3),
+        TrialGroup("large stores: off-topic", off_topic, False, 0.3),
     ]
 
 
@@ -116,25 +119,26 @@ def _report(name: str, shares: Sequence[tuple[float, int]]) -> None:
 def fit_profile(encoder: Encoder, data: Sequence[dict[str, Any]], *, multilingual: bool) -> Calibration:
     conversations = [_conversation(encoder, given) for given in data]
     folds = [_conversation_groups(encoder, conversations, index) for index in range(len(conversations))]
-    common = [*shipped_groups(encoder, multilingual=multilingual), *_haystack_groups(encoder, conversations)]
-    start = scale(encoder, english_pairs())
+    common = [*built_in_trials(encoder, multilingual=multilingual), *_haystack_groups(encoder, conversations)]
+    start = measure_scale(encoder, english_pairs())
 
-    def fitted(chosen: Sequence[list[Group]]) -> Calibration:
+    def fitted(chosen: Sequence[list[TrialGroup]]) -> Calibration:
         share = len(folds) / len(chosen)
         groups = [replace(group, weight=group.weight * share) for fold in chosen for group in fold]
-        return fit([*common, *groups], start, stiffness=_STIFFNESS)
+        return fit_weights([*common, *groups], start, stiffness=_STIFFNESS)
 
     print(" Share over 0.5, each conversation judged by a fit on the others:")
     held_out = [fitted([other for other in folds if other is not fold]) for fold in folds]
     for alike in zip(*folds, strict=True):
         pairs = zip(alike, held_out, strict=True)
         _report(
-            alike[0].name, [(over_half(group.trials, weights), len(group.trials)) for group, weights in pairs]
+            alike[0].name,
+            [(share_over_half(group.trials, weights), len(group.trials)) for group, weights in pairs],
         )
     calibration = fitted(folds)
     print(" Share over 0.5 on the model-written set that was fitted:")
     for group in common:
-        _report(group.name, [(over_half(group.trials, calibration), len(group.trials))])
+        _report(group.name, [(share_over_half(group.trials, calibration), len(group.trials))])
     return calibration
 
 
@@ -142,7 +146,7 @@ def source(fitted: dict[str, Calibration]) -> str:
     lines = [
         '"""The weights of the built-in profiles. `python -m benchmarks.fit_score` writes this file."""',
         "",
-        "from memorybase.retrieval.score import Calibration",
+        "from memorybase.search.score import Calibration",
         "",
     ]
     for name, calibration in fitted.items():
@@ -154,16 +158,18 @@ def source(fitted: dict[str, Calibration]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, required=True, help="the folder that holds locomo.json")
-    parser.add_argument("--output", type=Path, default=Path(calibrations.__file__), help="the file to write")
+    parser.add_argument("--output", type=Path, default=Path(weights.__file__), help="the file to write")
     options = parser.parse_args()
     if not (path := options.data / "locomo.json").is_file():
         parser.error(f"{path} does not exist")
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "memorybase.site.settings")
     data = json.loads(path.read_text("utf-8"))
     fitted = {}
-    for name, profile in profiles.BUILT_IN.items():
+    for name, profile in profiles.BUILT_IN_PROFILES.items():
         print(name)
-        fitted[name] = fit_profile(Remembering(profile.encoder), data, multilingual=not profile.english_only)
+        fitted[name] = fit_profile(
+            CachingEncoder(profile.encoder), data, multilingual=not profile.english_only
+        )
     options.output.write_text(source(fitted), "utf-8")
 
 

@@ -10,35 +10,14 @@ from statistics import median
 from typing import Any
 
 from benchmarks.client import Api
-from benchmarks.server import Server
 from benchmarks.targets import report
-from tests.hosted.mem0_server import EMPTY, HANG, KEY, LATE, RESET, Mem0Server, Refusal
+from tools.mem0_server import EMPTY, HANG, KEY, LATE, RESET, Mem0Server, Refusal
+from tools.server import Server
+from tools.workload import Workload
 
 _FAILING = 0.3
 _FAULTS = {Refusal(503): 35, Refusal(429): 15, RESET: 25, EMPTY: 20, Refusal(429, 1): 2, HANG: 2, LATE: 1}
 _TIMEOUT = 3
-
-
-class Workload:
-    """Random writes, edits and deletes, and what must be left of them."""
-
-    def __init__(self, seed: int) -> None:
-        self.chance = random.Random(seed)
-        self.expected: dict[str, str] = {}
-
-    def step(self, call: Any, base: str, number: int) -> None:
-        text, route, roll = f"Parcel {number} was sent", f"bases/{base}/memories/", self.chance.random()
-        if roll < 0.55 or not self.expected:
-            user = self.chance.choice([None, "ada", "bob"])
-            self.expected[call("POST", route, {"content": text, "user_id": user})["id"]] = text
-            return
-        # Mostly a recent one, whose add may still be in flight.
-        chosen = self.chance.choice(list(self.expected)[-self.chance.choice([3, 1_000]) :])
-        if roll < 0.75:
-            self.expected[chosen] = call("PATCH", f"{route}{chosen}/", {"content": text})["content"]
-        else:
-            call("DELETE", f"{route}{chosen}/")
-            del self.expected[chosen]
 
 
 def _settle(api: Api, base: str, most: int = 0) -> None:

@@ -8,13 +8,13 @@ import django
 
 
 def recount(base_id: str) -> None:
-    from memorybase.bases import counts
+    from memorybase.memories import changes
 
-    counts.recount(UUID(base_id))
+    changes.recount(UUID(base_id))
 
 
 def password(username: str, new: str) -> None:
-    from memorybase.access.models import Account
+    from memorybase.accounts.models import Account
 
     account = Account.objects.get(username=username)
     account.set_password(new)
@@ -27,7 +27,7 @@ def queries(username: str, *paths: str) -> None:
     from django.test import Client
     from django.test.utils import CaptureQueriesContext
 
-    from memorybase.access.models import Account
+    from memorybase.accounts.models import Account
 
     client = Client(headers={"Host": "127.0.0.1"})
     client.force_login(Account.objects.get(username=username))

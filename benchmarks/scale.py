@@ -7,7 +7,7 @@ from benchmarks import scale_crowd, scale_recall
 from benchmarks.locomo import data_option, read_conversations
 from benchmarks.scale_crowd import EACH_USER, installation
 from benchmarks.search_speed import corpus
-from benchmarks.services import Postgres
+from tools.services import Postgres
 
 _POSTGRES = ("shared_buffers=1GB", "max_wal_size=4GB", "wal_level=minimal", "max_wal_senders=0")
 _TEXTS = 10_000

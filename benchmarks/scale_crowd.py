@@ -13,9 +13,9 @@ import httpx
 
 from benchmarks import crowd
 from benchmarks.client import Api
-from benchmarks.server import Server
-from benchmarks.services import Postgres
 from benchmarks.targets import report
+from tools.server import Server
+from tools.services import Postgres
 
 EACH_USER = 100
 _ACCOUNT = "agent"

@@ -11,9 +11,9 @@ import psycopg
 from benchmarks.client import Api
 from benchmarks.search_quality import Conversation, Hits, _memories, _recall
 from benchmarks.search_speed import corpus
-from benchmarks.server import Server
-from benchmarks.services import Postgres
 from benchmarks.targets import report
+from tools.server import Server
+from tools.services import Postgres
 
 _LONGEST_BUILD = 900
 _HNSW_SCANS = "SELECT sum(idx_scan) FROM pg_stat_user_indexes WHERE indexrelname LIKE 'window_hnsw_%'"

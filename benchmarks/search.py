@@ -5,7 +5,7 @@ from pathlib import Path
 from benchmarks import search_quality, search_speed
 from benchmarks.client import Api
 from benchmarks.locomo import data_option, read_conversations
-from benchmarks.server import Server
+from tools.server import Server
 
 _ENVIRONMENT = {"MEMORYBASE_RATE_LIMIT": "1000000/min"}
 

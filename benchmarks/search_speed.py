@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.client import Api
-from benchmarks.server import Server
 from benchmarks.stock_mem0 import StockMem0
 from benchmarks.targets import report
+from tools.server import Server
 
 LARGE = 100_000
 _SPEED_UPS = {500: 1, 10_000: 10, LARGE: 50}

@@ -9,8 +9,8 @@ from psycopg import sql
 
 from benchmarks.client import Api
 from benchmarks.load import some_memory, some_search
-from benchmarks.server import Server
-from benchmarks.services import UNSAFE, Postgres
+from tools.server import Server
+from tools.services import UNSAFE, Postgres
 
 _TABLES = {
     "bases_memory": "A memory",

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import psycopg
 
-from benchmarks.server import Process, Server
-from benchmarks.services import Postgres, Redis
+from tools.server import Process, Server
+from tools.services import Postgres, Redis
 
 STACKS = ("sqlite", "postgresql")
 _CELERY = ("celery", "-A", "memorybase.site")

@@ -25,8 +25,8 @@ import numpy as np
 
 from benchmarks.faults import disk
 from benchmarks.load import some_memory, some_search
-from benchmarks.server import Server
-from benchmarks.services import Missing
+from tools.server import Server
+from tools.services import Missing
 
 _ENV = {"MEMORYBASE_RATE_LIMIT": "1000000/min"}
 _SEARCH_EVERY_SECONDS = 0.05

@@ -14,7 +14,7 @@ _NOWHERE = {"provider": "openai", "config": {"api_key": "unused", "openai_base_u
 
 class _Embedder:
     def __init__(self) -> None:
-        from memorybase.retrieval.profiles import FAST
+        from memorybase.search.embeddings.profiles import FAST
 
         self._encoder = FAST.encoder
 

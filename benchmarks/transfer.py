@@ -18,8 +18,8 @@ from benchmarks.client import Api
 from benchmarks.in_process import set_up_django
 from benchmarks.locomo import data_option, read_conversations
 from benchmarks.search_speed import corpus
-from benchmarks.server import Server
 from benchmarks.targets import report
+from tools.server import Server
 
 _SAMPLE = 1_000
 _MOST_MIB = 150
@@ -32,7 +32,7 @@ Rows = list[dict[str, Any]]
 
 def _bare_rate(rows: Rows) -> float:
     """Texts a second, on all cores, with nothing but the encoder at work."""
-    from memorybase.retrieval.profiles import ENGLISH
+    from memorybase.search.embeddings.profiles import ENGLISH
 
     texts = [row["content"] for row in random.Random(1).sample(rows, min(_SAMPLE, len(rows)))]
     with ThreadPoolExecutor(os.cpu_count()) as pool:

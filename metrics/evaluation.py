@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 
 @dataclass(frozen=True)
-class Outcome:
+class QuestionOutcome:
     """Of one question. `rank` is the place of the first right result, from 1."""
 
     expected: int
@@ -18,19 +18,19 @@ class Outcome:
     returned: int
 
 
-class Marks(TypedDict):
+class EvaluationScores(TypedDict):
     recall: float
     mrr: float
     mean_results: float
 
 
-def outcome(expected: int, results: Sequence[Set[int]]) -> Outcome:
+def score_question(expected: int, results: Sequence[Set[int]]) -> QuestionOutcome:
     """Each result is given as the numbers of the expectations that it meets."""
     rank = next((place for place, met in enumerate(results, start=1) if met), None)
-    return Outcome(expected, len(set().union(*results)), rank, len(results))
+    return QuestionOutcome(expected, len(set().union(*results)), rank, len(results))
 
 
-def marks(outcomes: Sequence[Outcome]) -> Marks:
+def score_evaluation(outcomes: Sequence[QuestionOutcome]) -> EvaluationScores:
     """Every question weighs the same, however many memories it expects. Recall is a percentage.
 
     They are stored as they are, and rounded only where they are shown.

@@ -1,20 +1,62 @@
-"""The recall rate: the share of agents' searches that found a likely match."""
+"""A stretch of time up to now, cut into the points of a chart.
+
+The recall rate: the share of agents' searches that found a likely match.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Any
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal
 from uuid import UUID
 
 from django.db import transaction
 from django.db.models import Count, F, Q, QuerySet, Sum
 from django.db.models.functions import TruncMinute
 
-from metrics import scores, totals
+from metrics import totals
 from metrics.models import RecallMetrics, Retrieval
-from metrics.periods import BUCKET, Period, start_of
 from metrics.rounding import percentage
+
+TimeRange = Literal["hour", "day", "week", "month"]
+
+MINUTE, BUCKET, HOUR = timedelta(minutes=1), timedelta(minutes=5), timedelta(hours=1)
+LENGTHS: dict[TimeRange, timedelta] = {
+    "hour": HOUR,
+    "day": 24 * HOUR,
+    "week": 168 * HOUR,
+    "month": 720 * HOUR,
+}
+# The first of each is the default.
+STEPS: dict[TimeRange, tuple[timedelta, ...]] = {
+    "hour": (BUCKET, MINUTE),
+    "day": (HOUR, BUCKET),
+    "week": (HOUR,),
+    "month": (HOUR,),
+}
+
+
+def start_of(moment: datetime, step: timedelta) -> datetime:
+    return moment - (moment - datetime(2000, 1, 1, tzinfo=UTC)) % step
+
+
+@dataclass(frozen=True)
+class Period:
+    """Its last point is the one that `now` falls in, and is still open."""
+
+    range: TimeRange
+    step: timedelta
+    now: datetime
+
+    @property
+    def starts(self) -> list[datetime]:
+        last, count = start_of(self.now, self.step), LENGTHS[self.range] // self.step
+        return [last - self.step * age for age in reversed(range(count))]
+
+    @property
+    def since(self) -> datetime:
+        return start_of(self.now, self.step) + self.step - LENGTHS[self.range]
+
 
 SUCCESS_ABOVE = 0.5
 LOG_KEPT = timedelta(days=35)
@@ -28,13 +70,13 @@ _COUNTS = {
 
 
 @dataclass(frozen=True)
-class Tally:
+class RecallCounts:
     total: int = 0
     successful: int = 0
     empty_scope: int = 0
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
+    def __add__(self, other: "RecallCounts") -> "RecallCounts":
+        return RecallCounts(
             self.total + other.total, self.successful + other.successful, self.empty_scope + other.empty_scope
         )
 
@@ -52,7 +94,7 @@ def is_success(best_score: float | None) -> bool:
     return best_score is not None and best_score > SUCCESS_ABOVE
 
 
-def attempt(
+def build_retrieval(
     base_id: UUID,
     *,
     at: datetime,
@@ -74,13 +116,13 @@ def attempt(
         failed=failed,
         degraded=degraded,
         microseconds=None if seconds is None else round(seconds * 1e6),
-        scores=scores.summed(results),
+        scores=totals.sum_scores(results),
     )
 
 
 def log_attempt(base_id: UUID, **facts: Any) -> UUID:
     """Saves an `attempt`, and returns its id."""
-    row = attempt(base_id, **facts)
+    row = build_retrieval(base_id, **facts)
     row.save()
     return row.id
 
@@ -97,13 +139,13 @@ def fold(now: datetime) -> None:
             rows = list(due.select_for_update().values_list("row", flat=True)[:_BATCH])
             attempts = Retrieval.objects.filter(row__in=rows)
             for base_id, bucket, *counts in attempts.values_list("base_id", "bucket").annotate(**_COUNTS):
-                _add(base_id, bucket, Tally(*counts))
-            totals.add(attempts)
-            scores.add(attempts)
+                _add(base_id, bucket, RecallCounts(*counts))
+            totals.add_search_totals(attempts)
+            totals.add_score_totals(attempts)
             attempts.update(folded=True)
 
 
-def _add(base_id: UUID, bucket: datetime, tally: Tally) -> None:
+def _add(base_id: UUID, bucket: datetime, tally: RecallCounts) -> None:
     row, _ = RecallMetrics.objects.get_or_create(base_id=base_id, timestamp=bucket)
     RecallMetrics.objects.filter(id=row.id).update(
         total_retrievals=F("total_retrievals") + tally.total,
@@ -118,7 +160,7 @@ def prune(now: datetime) -> None:
 
 def _tallies(
     bases: QuerySet[Any] | Iterable[UUID], since: datetime, *, by: tuple[str, str]
-) -> defaultdict[Any, Tally]:
+) -> defaultdict[Any, RecallCounts]:
     """`by` names the column to group by: in the buckets' rows, and in the log."""
     stored = RecallMetrics.objects.filter(base__in=bases, timestamp__gte=since)
     live = Retrieval.objects.filter(base__in=bases, folded=False, bucket__gte=since)
@@ -126,32 +168,32 @@ def _tallies(
     sums: list[Any] = [Sum(name) for name in ("total_retrievals", "successful_retrievals", "empty_scope")]
     folded: QuerySet[Any] = stored.values_list(by[0]).annotate(*sums)
     both = folded.union(live.values_list(by[1]).annotate(**_COUNTS), all=True)
-    tallies: defaultdict[Any, Tally] = defaultdict(Tally)
+    tallies: defaultdict[Any, RecallCounts] = defaultdict(RecallCounts)
     for group, *counts in both:
-        tallies[group] += Tally(*counts)
+        tallies[group] += RecallCounts(*counts)
     return tallies
 
 
-def over(bases: QuerySet[Any] | Iterable[UUID], period: Period) -> dict[datetime, Tally]:
+def recall_over(bases: QuerySet[Any] | Iterable[UUID], period: Period) -> dict[datetime, RecallCounts]:
     """Each point by its start, oldest first."""
     if period.step < BUCKET:
         log = Retrieval.objects.filter(base__in=bases, bucket__gte=bucket_of(period.since))
         minutes = log.values_list(TruncMinute("at")).annotate(**_COUNTS)
-        tallies = {minute: Tally(*counts) for minute, *counts in minutes}
+        tallies = {minute: RecallCounts(*counts) for minute, *counts in minutes}
     else:
         tallies = _tallies(bases, period.since, by=("timestamp", "bucket"))
-    points = dict.fromkeys(period.starts, Tally())
+    points = dict.fromkeys(period.starts, RecallCounts())
     for moment, tally in tallies.items():
         if (start := start_of(moment, period.step)) in points:
             points[start] += tally
     return points
 
 
-def last_hour(bases: QuerySet[Any] | Iterable[UUID], now: datetime) -> dict[datetime, Tally]:
+def last_hour(bases: QuerySet[Any] | Iterable[UUID], now: datetime) -> dict[datetime, RecallCounts]:
     """Twelve buckets. The last is still open."""
-    return over(bases, Period("hour", BUCKET, now))
+    return recall_over(bases, Period("hour", BUCKET, now))
 
 
-def last_hour_by_base(bases: QuerySet[Any] | Iterable[UUID], now: datetime) -> dict[UUID, Tally]:
+def last_hour_by_base(bases: QuerySet[Any] | Iterable[UUID], now: datetime) -> dict[UUID, RecallCounts]:
     """The sum of the same twelve buckets, for each base that was searched."""
     return dict(_tallies(bases, Period("hour", BUCKET, now).since, by=("base_id", "base_id")))

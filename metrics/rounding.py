@@ -3,11 +3,11 @@
 from decimal import ROUND_HALF_UP, Decimal
 
 
-def rounded(figure: float, places: int) -> float:
+def round_half_up(figure: float, places: int) -> float:
     """A half goes up, as it does in Django's `floatformat` and in the charts. `round` takes 6.25 down."""
     return float(Decimal(f"{figure:.10f}").quantize(Decimal(10) ** -places, ROUND_HALF_UP))
 
 
 def percentage(part: int, whole: int) -> float | None:
     """As the API gives it. Of nothing there is no percentage, which is not the same as 0."""
-    return rounded(100 * part / whole, 2) if whole else None
+    return round_half_up(100 * part / whole, 2) if whole else None

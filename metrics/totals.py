@@ -1,21 +1,25 @@
-"""Each base's searches since it was made, by how long they took. Pruning the log changes no figure."""
+"""Each base's searches since it was made, by how long they took. Pruning the log changes no figure.
+
+The mean score of what searches returned, by the strategy that captured it.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
 from django.db.models import Case, Count, F, IntegerField, Q, QuerySet, Sum, Value, When
 
-from metrics.models import Retrieval, SearchTotals
+from metrics.models import Retrieval, ScoreTotals, SearchTotals
 
 # A search is in the band of the first of these milliseconds that it does not exceed.
-BOUNDS = (5, 10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000)
+BAND_BOUNDS = (5, 10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000)
 UNTIMED, SLOWEST = 0, 2**31 - 1
 
 _BAND = Case(
     When(microseconds=None, then=Value(UNTIMED)),
-    *(When(microseconds__lte=bound * 1000, then=Value(bound)) for bound in BOUNDS),
+    *(When(microseconds__lte=bound * 1000, then=Value(bound)) for bound in BAND_BOUNDS),
     default=Value(SLOWEST),
     output_field=IntegerField(),
 )
@@ -35,7 +39,7 @@ def _banded(attempts: QuerySet[Retrieval]) -> QuerySet[Any]:
     return attempts.annotate(band=_BAND).values_list("base_id", "band").annotate(**_SUMS)
 
 
-def add(attempts: QuerySet[Retrieval]) -> None:
+def add_search_totals(attempts: QuerySet[Retrieval]) -> None:
     """Call it in the transaction that marks them as folded."""
     for base_id, band, *sums in _banded(attempts).order_by("base_id", "band"):
         row, _ = SearchTotals.objects.get_or_create(base_id=base_id, band=band)
@@ -43,7 +47,7 @@ def add(attempts: QuerySet[Retrieval]) -> None:
         SearchTotals.objects.filter(id=row.id).update(**grown)
 
 
-def of(bases: QuerySet[Any] | Iterable[UUID]) -> defaultdict[UUID, ByBand]:
+def search_totals(bases: QuerySet[Any] | Iterable[UUID]) -> defaultdict[UUID, ByBand]:
     """The figures have the names of `SearchTotals`' columns. Of the log, it reads only the last minutes."""
     live = _banded(Retrieval.objects.unfolded().filter(base__in=bases))
     stored = SearchTotals.objects.filter(base__in=bases).values_list("base_id", "band", *_SUMS)
@@ -52,3 +56,50 @@ def of(bases: QuerySet[Any] | Iterable[UUID]) -> defaultdict[UUID, ByBand]:
     for base_id, band, *sums in stored.union(live, all=True):
         totals[base_id][band].update(dict(zip(_SUMS, map(int, sums), strict=True)))
     return totals
+
+
+@dataclass
+class Scores:
+    results: int = 0
+    total: float = 0
+
+    def add(self, results: int, total: float) -> None:
+        self.results += results
+        self.total += total
+
+    @property
+    def mean(self) -> float | None:
+        return self.total / self.results if self.results else None
+
+
+def sum_scores(results: Iterable[tuple[UUID | None, float]]) -> dict[str, list[float]] | None:
+    """Of each result's strategy and score, what an attempt's row holds."""
+    sums: defaultdict[str, Scores] = defaultdict(Scores)
+    for strategy_id, score in results:
+        sums[str(strategy_id or "")].add(1, score)
+    return {name: [each.results, each.total] for name, each in sums.items()} or None
+
+
+def _of_attempts(attempts: QuerySet[Retrieval]) -> defaultdict[tuple[UUID, str], Scores]:
+    sums: defaultdict[tuple[UUID, str], Scores] = defaultdict(Scores)
+    for base_id, scores in attempts.filter(scores__isnull=False).values_list("base_id", "scores"):
+        for strategy, (results, total) in (scores or {}).items():
+            sums[base_id, strategy].add(results, total)
+    return sums
+
+
+def add_score_totals(attempts: QuerySet[Retrieval]) -> None:
+    """Call it in the transaction that marks them as folded."""
+    for (base_id, strategy), more in sorted(_of_attempts(attempts).items(), key=lambda item: item[0]):
+        row, _ = ScoreTotals.objects.get_or_create(base_id=base_id, strategy=strategy)
+        ScoreTotals.objects.filter(id=row.id).update(
+            results=F("results") + more.results, total=F("total") + more.total
+        )
+
+
+def score_totals(bases: QuerySet[Any]) -> dict[tuple[UUID, str], Scores]:
+    """By base and strategy. A fold between the two reads counts some twice, which a mean can bear."""
+    sums = _of_attempts(Retrieval.objects.unfolded().filter(base__in=bases))
+    for row in ScoreTotals.objects.filter(base__in=bases):
+        sums[row.base_id, row.strategy].add(row.results, row.total)
+    return sums

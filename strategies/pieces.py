@@ -40,7 +40,7 @@ class Part:
         return content(f"{self.utterance.name or ''} {told}")
 
 
-def pieces(utterances: Sequence[Utterance], size: int) -> list[list[Part]]:
+def split_conversation(utterances: Sequence[Utterance], size: int) -> list[list[Part]]:
     """Each holds about `size` bytes at most, all from one day, so that "yesterday" has one meaning in it."""
     found: list[list[Part]] = []
     room = 0
@@ -57,7 +57,7 @@ def pieces(utterances: Sequence[Utterance], size: int) -> list[list[Part]]:
     return found
 
 
-def traced(text: str, role: str | None, piece: Sequence[Part]) -> Kept:
+def trace_sources(text: str, role: str | None, piece: Sequence[Part]) -> Kept:
     """An LLM does not say which messages a memory came from, so they are found by the words they share."""
     left = set(content(text) - content("user assistant 用户"))
     credited = role if role in SPOKEN else "user"

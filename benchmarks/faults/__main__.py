@@ -10,8 +10,8 @@ from benchmarks.faults import checks, tampering
 from benchmarks.faults.disk import small_disk
 from benchmarks.faults.scenes import FAULTS, Scene
 from benchmarks.faults.traffic import Traffic, until
-from benchmarks.services import Missing
 from benchmarks.stack import STACKS, Stack
+from tools.services import Missing
 
 
 def _settle(stack: Stack, traffic: Traffic) -> checks.Findings:

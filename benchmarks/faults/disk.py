@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.services import Missing
+from tools.services import Missing
 
 
 @contextmanager

@@ -7,7 +7,7 @@ class ApiConfig(AppConfig):
 
     def ready(self) -> None:
         from memorybase.api.idempotency import HOLDING
-        from memorybase.upkeep.holdings import FIGURES, HOLDINGS
+        from memorybase.erasure.tables import RECEIPT_NAMES, TABLES
 
-        HOLDINGS.append(HOLDING)
-        FIGURES["api.Reply"] = "replies"
+        TABLES.append(HOLDING)
+        RECEIPT_NAMES["api.Reply"] = "replies"

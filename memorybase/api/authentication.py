@@ -2,13 +2,13 @@ from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.request import Request
 
-from memorybase import fairness
-from memorybase.access.caller import Caller
-from memorybase.access.keys import Unauthenticated, authenticate
-from memorybase.access.rate import count_request
+from memorybase.accounts.caller import Caller
+from memorybase.accounts.keys import Unauthenticated, authenticate
+from memorybase.accounts.rate_limit import check_rate_limit
+from memorybase.core import fairness
 
 
-def caller_of(authorization: str) -> Caller:
+def authenticate_header(authorization: str) -> Caller:
     """The caller of a request with this header."""
     scheme, _, secret = authorization.partition(" ")
     if scheme.lower() not in ("bearer", "token") or not secret.strip():
@@ -16,17 +16,17 @@ def caller_of(authorization: str) -> Caller:
     return authenticate(secret.strip())
 
 
-def admit(authorization: str) -> Caller:
+def authenticate_and_count(authorization: str) -> Caller:
     """As `caller_of`, and the request counts toward the key's rate limit and its share of the work."""
-    caller = caller_of(authorization)
-    fairness.current().key_id = caller.key_id
-    count_request(caller)
+    caller = authenticate_header(authorization)
+    fairness.current_work().key_id = caller.key_id
+    check_rate_limit(caller)
     return caller
 
 
 class KeyAuthentication(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[None, Caller]:
-        return None, admit(request.META.get("HTTP_AUTHORIZATION", ""))
+        return None, authenticate_and_count(request.META.get("HTTP_AUTHORIZATION", ""))
 
 
 class KeyScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]

@@ -17,24 +17,23 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from memorybase import limits
-from memorybase.access import audit, visits
-from memorybase.access.actions import Door
-from memorybase.access.caller import Caller
-from memorybase.access.models import Layer
-from memorybase.api import idempotency, reading
+from memorybase.accounts import audit, request_context
+from memorybase.accounts.caller import Caller
+from memorybase.accounts.models import Interface, Layer
+from memorybase.api import idempotency, parsers
 from memorybase.api.authentication import KeyAuthentication
-from memorybase.api.schema import describe_later, error_response, parameters_of, schema_of
-from memorybase.api.shapes import JobBody, describe_job
-from memorybase.errors import Problem
-from memorybase.inputs import Input, parse, parse_body
+from memorybase.api.openapi import describe_later, error_response, json_schema, query_parameters
+from memorybase.api.schemas import JobBody, serialize_job
+from memorybase.core import limits
+from memorybase.core.errors import Problem
+from memorybase.core.inputs import Input, parse, parse_body
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
 
 Method = Callable[..., Any]
 
 # Callers who wait may hold half of the server's threads. The rest get their 202 at once.
-_waiting = threading.BoundedSemaphore(settings.WEB_THREADS // 2)
+_waiting_slots = threading.BoundedSemaphore(settings.WEB_THREADS // 2)
 
 
 class Wait(Input):
@@ -49,7 +48,7 @@ class Endpoint(APIView):
     parser_classes = []
     renderer_classes = [JSONRenderer]
     metadata_class = None
-    door = Door.API
+    door = Interface.API
     # The layers of memory that a key needs here, unless an operation names others.
     layers: tuple[str, ...] = (Layer.PERSISTENT,)
 
@@ -58,12 +57,12 @@ class Endpoint(APIView):
         return cast(Caller, self.request.auth)
 
     def dispatch(self, request: HttpRequest, *arguments: Any, **ids: Any) -> HttpResponseBase:
-        visits.current().door = self.door
+        request_context.get_request_context().door = self.door
         try:
-            with audit.disclosing():
+            with audit.log_encrypted_reads():
                 response = super().dispatch(request, *arguments, **ids)
                 if isinstance(response, Response) and response.status_code < 400:
-                    response.data = self.caller.veiled(response.data)
+                    response.data = self.caller.redact(response.data)
         except (DatabaseError, Problem) as error:
             return self.finalize_response(self.request, self.handle_exception(error))
         return response
@@ -73,13 +72,13 @@ class Endpoint(APIView):
         return JSONRenderer(), JSONRenderer.media_type
 
 
-def wait_for(job: Job, seconds: float) -> Job:
-    if not (seconds and job.is_open and _waiting.acquire(blocking=False)):
+def wait_for_job(job: Job, seconds: float) -> Job:
+    if not (seconds and job.is_open and _waiting_slots.acquire(blocking=False)):
         return job
     try:
         return queue.wait(job, seconds)
     finally:
-        _waiting.release()
+        _waiting_slots.release()
 
 
 @dataclass(frozen=True)
@@ -130,15 +129,15 @@ class Operation:
             given["base"] = caller.base(base_id)
         caller.require(self.permission)
         caller.require_layers(*(view.layers if self.layers is None else self.layers))
-        query = parse(self._query or Input, reading.single_values(request.GET), from_text=True)
+        query = parse(self._query or Input, parsers.read_query(request.GET), from_text=True)
         if self.query:
             given["query"] = query
         raw = b""
         if self._is_form:
-            given["body"] = parse(self.body, reading.form(request), from_text=True)
+            given["body"] = parse(self.body, parsers.read_form(request), from_text=True)
         elif self.body:
-            raw = reading.body_bytes(request)
-            data = self.yaml(raw) if self.yaml and reading.is_yaml(request, raw) else reading.decode(raw)
+            raw = parsers.read_body(request)
+            data = self.yaml(raw) if self.yaml and parsers.is_yaml(request, raw) else parsers.decode_json(raw)
             given["body"] = parse_body(self.choose(data) if self.choose else self.body, data)
 
         act = partial(self._act, method, caller, given)
@@ -147,11 +146,11 @@ class Operation:
             outcome = act()
         else:
             parts = self._identity(request, raw, given.get("body"))
-            outcome = idempotency.once(act, caller=caller, name=name, request=parts, base_id=base_id)
+            outcome = idempotency.run_once(act, caller=caller, name=name, request=parts, base_id=base_id)
         if not isinstance(outcome, Job):
             return cast(HttpResponseBase, outcome)
-        job = wait_for(outcome, query.wait if isinstance(query, Wait) else 0)
-        return Response(describe_job(caller, job), 202 if job.is_open else 200)
+        job = wait_for_job(outcome, query.wait if isinstance(query, Wait) else 0)
+        return Response(serialize_job(caller, job), 202 if job.is_open else 200)
 
     def _act(self, method: Method, caller: Caller, given: dict[str, Any]) -> Any:
         if self.permission == "write" and "base" in given:
@@ -171,13 +170,13 @@ class Operation:
             yield from body.file.chunks()
 
     def _describe(self, serve: Method) -> None:
-        parameters = parameters_of(self._query) if self._query else []
+        parameters = query_parameters(self._query) if self._query else []
         if self._is_recorded(serve.__name__.upper()):
             about = "Makes the request safe to repeat for a day."
             name = {"type": "string", "minLength": 1, "maxLength": limits.LABEL}
             parameters.append(OpenApiParameter(idempotency.HEADER, name, "header", description=about))
         responses: dict[int | str, Any] = {
-            status: kind and schema_of(kind, "serialization") for status, kind in self.answers.items()
+            status: kind and json_schema(kind, "serialization") for status, kind in self.answers.items()
         }
         responses["default"] = error_response()
         media_types = ["multipart/form-data" if self._is_form else "application/json"]
@@ -189,7 +188,7 @@ class Operation:
             summary=self.summary,
             description=f"{serve.__doc__ or ''}\n\nNeeds the `{self.permission}` permission.".strip(),
             parameters=parameters,
-            request=dict.fromkeys(media_types, schema_of(self.body)) if self.body else None,
+            request=dict.fromkeys(media_types, json_schema(self.body)) if self.body else None,
             responses=responses,
         )(serve)
 

@@ -12,26 +12,25 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from rest_framework.response import Response
 
-from memorybase import commits, limits
-from memorybase.access import visits
-from memorybase.access.caller import Caller
+from memorybase.accounts import request_context
+from memorybase.accounts.caller import Caller
 from memorybase.api.models import Reply
-from memorybase.bases.digests import subjects_of
-from memorybase.bases.models import MemoryBase
-from memorybase.errors import Conflict, Invalid, Problem
-from memorybase.inputs import Scoped
+from memorybase.core import limits, transactions
+from memorybase.core.errors import Conflict, Invalid, Problem
+from memorybase.core.inputs import ScopedInput
+from memorybase.erasure.tables import ErasureTable
 from memorybase.jobs.models import Job
+from memorybase.memories.models import MemoryBase
 from memorybase.memories.writer import Writer
 from memorybase.privacy import keys
-from memorybase.privacy.disclosure import quoting, shown
-from memorybase.privacy.references import references_to, still_stored
-from memorybase.upkeep.holdings import Holding
+from memorybase.privacy.digests import subject_digests
+from memorybase.privacy.disclosure import mark_shown, references_intact, references_to, track_shown_rows
 
 HEADER = "Idempotency-Key"
-_KEPT = timedelta(days=1)
+_RETENTION = timedelta(days=1)
 
 
-class Secretive(Response):
+class SecretResponse(Response):
     """An answer with a field that may be shown only once. A repeat has null in its place."""
 
     def __init__(self, data: object, status: int, *, secret: str) -> None:
@@ -46,7 +45,7 @@ def _digest(parts: Iterable[bytes]) -> str:
     return digest.hexdigest()
 
 
-class _Answered(Exception):
+class _AlreadyAnswered(Exception):
     """A twin of this request committed first."""
 
 
@@ -55,8 +54,8 @@ class Erased(Problem):
     code = "erased"
 
 
-def _about(base: MemoryBase, whom: Scoped) -> QuerySet[Reply]:
-    theirs = Q(*(Q(subjects__contains=subject) for subject in subjects_of([whom])), base=base)
+def _about(base: MemoryBase, whom: ScopedInput) -> QuerySet[Reply]:
+    theirs = Q(*(Q(subjects__contains=subject) for subject in subject_digests([whom])), base=base)
     unknown = Q(Q(base=base) | Q(base=None), subjects=None, key__account_id=base.account_id)
     return Reply.objects.filter(theirs | unknown, body__isnull=False)
 
@@ -66,49 +65,51 @@ def _blank(writer: Writer, replies: QuerySet[Reply]) -> dict[str, int]:
     return {Reply._meta.label: replies.update(body=None)}
 
 
-HOLDING = Holding(_about, long_term=True, remove=_blank)
+HOLDING = ErasureTable(_about, long_term=True, remove=_blank)
 
 
-def prune() -> None:
-    Reply.objects.filter(created_at__lt=timezone.now() - _KEPT).delete()
+def delete_old_replies() -> None:
+    Reply.objects.filter(created_at__lt=timezone.now() - _RETENTION).delete()
 
 
-def _recorded(reply: Reply) -> QuerySet[Reply]:
+def _replies_with_same_name(reply: Reply) -> QuerySet[Reply]:
     return Reply.objects.filter(key_id=reply.key_id, name=reply.name)
 
 
 def _replay(reply: Reply) -> Response | Job | None:
-    earlier = _recorded(reply).filter(created_at__gte=timezone.now() - _KEPT).first()
+    earlier = _replies_with_same_name(reply).filter(created_at__gte=timezone.now() - _RETENTION).first()
     if earlier is None:
         return None
     if earlier.request != reply.request:
         detail = f"This {HEADER} was used for a different request. Use a new one for each request."
         raise Conflict(detail, code="idempotency_key_reused")
-    if earlier.job is None and (earlier.body is None or not still_stored(earlier.quotes, earlier.created_at)):
+    if earlier.job is None and (
+        earlier.body is None or not references_intact(earlier.quotes, earlier.created_at)
+    ):
         raise Erased("This request was carried out, and what it stored has been deleted since.")
-    shown(earlier)
+    mark_shown(earlier)
     return earlier.job or Response(earlier.body, earlier.status, headers={"Idempotent-Replayed": "true"})
 
 
 def _reserve(reply: Reply) -> None:
-    _recorded(reply).filter(created_at__lt=timezone.now() - _KEPT).delete()
+    _replies_with_same_name(reply).filter(created_at__lt=timezone.now() - _RETENTION).delete()
     try:
         reply.save()
     except IntegrityError:
-        raise _Answered from None
+        raise _AlreadyAnswered from None
 
 
 def _record(reply: Reply, outcome: Response | Job) -> None:
     if isinstance(outcome, Job):
         reply.status, reply.job = 202, outcome
     else:
-        hidden = {outcome.secret: None} if isinstance(outcome, Secretive) else {}
+        hidden = {outcome.secret: None} if isinstance(outcome, SecretResponse) else {}
         reply.status, reply.body = outcome.status_code, {**outcome.data, **hidden}
-    reply.subjects = "".join(sorted(visits.current().subjects))
+    reply.subjects = "".join(sorted(request_context.get_request_context().subjects))
     reply.save()
 
 
-def once(
+def run_once(
     act: Callable[[], Response | Job],
     *,
     caller: Caller,
@@ -123,15 +124,15 @@ def once(
     reply = Reply(
         key_id=caller.key_id,
         name=_digest([name.encode()]),
-        request=keys.digest(_digest(request), 32),
+        request=keys.keyed_digest(_digest(request), 32),
         base_id=base_id or caller.base_id,
     )
     while (outcome := _replay(reply)) is None:
-        with suppress(_Answered), commits.together(partial(_reserve, reply)):
-            with quoting() as rows:
+        with suppress(_AlreadyAnswered), transactions.keep_transaction_open(partial(_reserve, reply)):
+            with track_shown_rows() as rows:
                 outcome = act()
             reply.quotes = references_to(rows)
-            with commits.atomic():
+            with transactions.idempotent_atomic():
                 _record(reply, outcome)
             return outcome
     return outcome

@@ -3,12 +3,12 @@ from typing import Any
 from django.db import models
 
 from memorybase.privacy.fields import UserJSONField
-from memorybase.privacy.guarded import Guarded
-from memorybase.privacy.inspection import redacted_but_for_ids
-from memorybase.privacy.kinds import Kind
+from memorybase.privacy.redaction import redact_except_ids
+from memorybase.privacy.sensitivity import SensitiveKind
+from memorybase.privacy.user_text import UserTextModel
 
 
-class Reply(Guarded):
+class Reply(UserTextModel):
     """The answer to a POST that had an Idempotency-Key."""
 
     key = models.ForeignKey("access.ApiKey", models.CASCADE, db_index=False)
@@ -22,11 +22,11 @@ class Reply(Guarded):
     quotes = models.JSONField(default=dict, help_text="References to the rows whose text is in the body.")
     body = UserJSONField(null=True, help_text="With neither this nor a job, what it told of was erased.")
 
-    always_sealed = True
+    always_encrypted = True
     user_id = agent_id = None
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["key", "name"], name="one_reply_per_name")]
 
-    def redacted(self, column: str, kinds: frozenset[Kind]) -> Any:
-        return redacted_but_for_ids(self.body, kinds, instructions=True)
+    def redacted(self, column: str, kinds: frozenset[SensitiveKind]) -> Any:
+        return redact_except_ids(self.body, kinds, instructions=True)

@@ -5,4 +5,4 @@ from memorybase.api import idempotency
 
 @shared_task(name="api.prune_replies")
 def prune_replies() -> None:
-    idempotency.prune()
+    idempotency.delete_old_replies()

@@ -10,14 +10,14 @@ from django.utils.translation import get_language_from_request
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
-from memorybase.dashboard.durations import UNITS
+from memorybase.dashboard.durations import UNIT_SECONDS
 
 THEME_COOKIE = "memorybase_theme"
 THEMES = {"system": _("System theme"), "light": _("Light theme"), "dark": _("Dark theme")}
 _SHORT_NAMES = {"en": "EN", "zh-hans": "中文"}
 
 # What the scripts say. They read it from the page, since none may be inline.
-_TEXTS = {
+_SCRIPT_TEXTS = {
     "copied": _("Copied."),
     "notCopied": _("The browser would not copy it. It is selected, so press Ctrl+C."),
     "oneFile": _("Drop one file at a time."),
@@ -30,19 +30,19 @@ _TEXTS = {
 }
 
 
-def context(request: HttpRequest) -> dict[str, Any]:
+def context_processor(request: HttpRequest) -> dict[str, Any]:
     theme = request.COOKIES.get(THEME_COOKIE)
     return {
         "language": get_language_from_request(request),
         "languages": [(code, name, _SHORT_NAMES[code]) for code, name in settings.LANGUAGES],
         "theme": theme if theme in THEMES else "system",
         "themes": THEMES,
-        "script_texts": _TEXTS,
+        "script_texts": _SCRIPT_TEXTS,
     }
 
 
 @require_POST
-def choose(request: HttpRequest) -> HttpResponse:
+def set_appearance(request: HttpRequest) -> HttpResponse:
     page = request.POST.get("return_to", "")
     is_ours = page.startswith("/") and url_has_allowed_host_and_scheme(page, None)
     response = redirect(page if is_ours else "dashboard:home")
@@ -51,5 +51,7 @@ def choose(request: HttpRequest) -> HttpResponse:
         ("theme", THEME_COOKIE, THEMES),
     ):
         if (chosen := request.POST.get(field, "")) in offered:
-            response.set_cookie(cookie, chosen, UNITS["year"], secure=True, httponly=True, samesite="Lax")
+            response.set_cookie(
+                cookie, chosen, UNIT_SECONDS["year"], secure=True, httponly=True, samesite="Lax"
+            )
     return response

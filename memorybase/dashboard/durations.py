@@ -3,7 +3,7 @@
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext_lazy
 
-UNITS = {"year": 365 * 86_400, "day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
+UNIT_SECONDS = {"year": 365 * 86_400, "day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
 UNIT_NAMES = {
     "second": _("seconds"),
     "minute": _("minutes"),
@@ -20,19 +20,19 @@ _AMOUNTS = {
 }
 
 
-def in_units(seconds: int) -> tuple[int, str]:
+def split_duration(seconds: int) -> tuple[int, str]:
     """In the largest unit that loses nothing."""
-    return next((seconds // size, unit) for unit, size in UNITS.items() if seconds % size == 0)
+    return next((seconds // size, unit) for unit, size in UNIT_SECONDS.items() if seconds % size == 0)
 
 
-def in_words(seconds: int) -> str:
-    amount, unit = in_units(seconds)
+def format_duration(seconds: int) -> str:
+    amount, unit = split_duration(seconds)
     return _AMOUNTS[unit].format(count=amount)
 
 
-def in_seconds(amount: str, unit: str) -> int | str:
+def parse_duration(amount: str, unit: str) -> int | str:
     """What is no duration stays text, for the core to refuse."""
     try:
-        return round(float(amount) * UNITS[unit])
+        return round(float(amount) * UNIT_SECONDS[unit])
     except (ValueError, OverflowError, KeyError):
         return f"{amount} {unit}s"

@@ -1,19 +1,44 @@
-"""Which of users' text a page holds back until it is clicked."""
+"""Which of users' text a page holds back until it is clicked.
 
-from collections.abc import Iterable, Sequence
+The token that a page holds in place of masked text: that text, sealed for one account for a while.
 
+It also holds a digest of each row that the text came from, and opens only while they are all as they were.
+"""
+
+import hashlib
+import json
+import zlib
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import astuple, dataclass
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from cryptography.exceptions import InvalidTag
+from django.apps import apps
+from django.utils import timezone
 from django.utils.translation import gettext
 
-from memorybase.bases.models import MemoryBase
+from memorybase.accounts import audit
+from memorybase.accounts.caller import Caller
+from memorybase.accounts.models import Action
+from memorybase.capture.results import resolve_result
+from memorybase.core.errors import Forbidden, NotFound, Problem
+from memorybase.core.iterables import batches
+from memorybase.core.transactions import unsynced_transaction
 from memorybase.dashboard.core_text import core
-from memorybase.privacy import disclosure
-from memorybase.privacy.guarded import Guarded
-from memorybase.privacy.inspection import kinds_in
-from memorybase.privacy.kinds import Sensitivity, sensitivity_of
+from memorybase.jobs.models import Job
+from memorybase.memories.models import MemoryBase
+from memorybase.portability.imports.results import QUOTING_KINDS, job_for_display
+from memorybase.privacy import disclosure, keys
 from memorybase.privacy.policy import Handling
+from memorybase.privacy.redaction import kinds_in
+from memorybase.privacy.sensitivity import Sensitivity, sensitivity_of
+from memorybase.privacy.user_text import UserTextModel, user_fields
 
 
-def _worst(classes: Iterable[str | None]) -> str | None:
+def _highest_class_label(classes: Iterable[str | None]) -> str | None:
     found = set(classes)
     for sensitivity in (Sensitivity.CONFIDENTIAL, Sensitivity.RESTRICTED):
         if sensitivity in found:
@@ -21,22 +46,150 @@ def _worst(classes: Iterable[str | None]) -> str | None:
     return gettext("Not classified yet") if None in found else None
 
 
-def found_in(value: object) -> str | None:
+def mask_label_for_value(value: object) -> str | None:
     """What to call a value that holds something sensitive. None if it holds nothing."""
-    return _worst([sensitivity_of(kinds_in(value))])
+    return _highest_class_label([sensitivity_of(kinds_in(value))])
 
 
-def mask_of(base: MemoryBase | None, rows: Sequence[Guarded], aside: object = None) -> str | None:
+def mask_label(base: MemoryBase | None, rows: Sequence[UserTextModel], aside: object = None) -> str | None:
     """What to say in place of text from these rows. None if it may be shown.
 
     `aside` is what the text holds beyond their classes, such as a memory's source. `sealed` would not do:
     that source alone sets it, and it lags behind a change of the base's setting.
     """
-    worst = _worst([*(row.sensitivity for row in rows), sensitivity_of(kinds_in(aside))])
+    worst = _highest_class_label([*(row.sensitivity for row in rows), sensitivity_of(kinds_in(aside))])
     return worst or (gettext("Encrypted") if base and base.sensitive_data == Handling.ENCRYPT_ALL else None)
 
 
-def put_in_form(base: MemoryBase, row: Guarded) -> None:
+def log_read_in_form(base: MemoryBase, row: UserTextModel) -> None:
     """A form cannot mask its fields, so opening it is the read."""
-    if mask_of(base, [row]):
-        disclosure.shown(row)
+    if mask_label(base, [row]):
+        disclosure.mark_shown(row)
+
+
+TOKEN_LIFETIME = timedelta(minutes=15)
+
+
+class TokenExpired(Problem):
+    status = 410
+    code = "expired"
+
+    def __init__(self) -> None:
+        super().__init__("This has been open too long to show sealed text. Reload the page, and try again.")
+
+
+class TokenOutdated(NotFound):
+    code = "outdated"
+
+    def __init__(self) -> None:
+        super().__init__("This text has changed or is gone since the page was opened. Reload the page.")
+
+
+@dataclass(frozen=True)
+class _TokenContent:
+    """`rows` has the model, the key, the columns read and their digest. `targets` are memories and jobs.
+
+    `handling` is the base's setting, which changes before its rows do. `skipped` says that the text may
+    hold what a capture skipped, which is withheld when rows that are not among these go.
+    """
+
+    html: str
+    rows: list[tuple[str, str, list[str], str]]
+    targets: list[str]
+    session_id: str | None
+    made_at: float
+    handling: str | None
+    skipped: bool
+
+
+def _row_digest(row: UserTextModel, columns: Sequence[str]) -> str:
+    """Expiring hides a row as deleting it does. An import's job is shown with text from other rows."""
+    if isinstance(row, Job):
+        row = job_for_display(row, Caller(row.account_id))
+    expiry = getattr(row, "expires_at", None)
+    state = [[getattr(row, name) for name in columns], bool(expiry and expiry <= timezone.now())]
+    return hashlib.blake2b(json.dumps(state, default=str).encode(), digest_size=8).hexdigest()
+
+
+def _row_reference(row: UserTextModel) -> tuple[str, str, list[str], str]:
+    columns = [name for name in user_fields(type(row)) if name in vars(row)]
+    # A page has the job as it is shown, and `_digest` starts from what is stored.
+    stored = (
+        Job.objects.filter(pk=row.pk).first() if isinstance(row, Job) and row.kind in QUOTING_KINDS else None
+    )
+    return row._meta.label, str(row.pk), columns, _row_digest(stored or row, columns)
+
+
+def shows_skipped(result: Mapping[str, Any]) -> bool:
+    return any(item["content"] for item in result["skipped"])
+
+
+def _purpose(account_id: int) -> bytes:
+    # So another account's token does not open, and nor does a sealed column from a copy of the database.
+    return f"reveal text:{account_id}".encode()
+
+
+def make_reveal_token(
+    account_id: int,
+    html: str,
+    rows: Sequence[UserTextModel],
+    base: MemoryBase | None,
+    session_id: str | None,
+    *,
+    skipped: bool = False,
+) -> str:
+    """The first of `rows` is the one that the text belongs to."""
+    base_id, handling = (base.id, base.sensitive_data) if base else (None, None)
+    targets = [str(each.scope_row.id) for each in rows if isinstance(each.scope_row.id, UUID)]
+    stored = [_row_reference(row) for row in dict.fromkeys(row for row in rows if row.pk is not None)]
+    ticket = _TokenContent(html, stored, targets, session_id, timezone.now().timestamp(), handling, skipped)
+    packed = zlib.compress(json.dumps(astuple(ticket)).encode(), 1)
+    sealed = keys.key_for_base(base_id).cipher.encrypt(packed, _purpose(account_id))
+    return f"{base_id or ''}.{urlsafe_b64encode(sealed).decode()}"
+
+
+def _decrypt_token(caller: Caller, token: str) -> _TokenContent:
+    named, _, sealed = token.partition(".")
+    try:
+        key = keys.key_for_base(caller.base(UUID(named)).id if named else None)
+        packed = key.cipher.decrypt(urlsafe_b64decode(sealed), _purpose(caller.account_id))
+    except (InvalidTag, ValueError):
+        raise Forbidden("This button was not made for your account. Reload the page.") from None
+    return _TokenContent(*json.loads(zlib.decompress(packed)))
+
+
+def _require_unchanged(caller: Caller, ticket: _TokenContent) -> UserTextModel:
+    """The row that the text belongs to."""
+    found: dict[tuple[str, str], UserTextModel] = {}
+    for label in {label for label, *_ in ticket.rows}:
+        rows = apps.get_model(label).objects
+        for batch in batches([key for model, key, *_ in ticket.rows if model == label]):
+            found |= {(label, str(row.pk)): row for row in rows.filter(pk__in=batch)}
+    for label, key, columns, digest in ticket.rows:
+        if (label, key) not in found or _row_digest(found[label, key], columns) != digest:
+            raise TokenOutdated
+    row = found[ticket.rows[0][0], ticket.rows[0][1]]
+    if ticket.handling != (row.scope_row.base and row.scope_row.base.sensitive_data):
+        raise TokenOutdated
+    if ticket.skipped and isinstance(row, Job) and not shows_skipped(resolve_result(row, caller).result):
+        raise TokenOutdated
+    return row
+
+
+def reveal_token(caller: Caller, token: str) -> str:
+    """Logs the read, and gives the HTML that the page would have held."""
+    ticket = _decrypt_token(caller, token)
+    if timezone.now().timestamp() - ticket.made_at > TOKEN_LIFETIME.total_seconds():
+        raise TokenExpired
+    row = _require_unchanged(caller, ticket)
+    with unsynced_transaction():
+        audit.record(
+            Action.SEALED_READ,
+            base_id=row.scope_row.base_id,
+            session_id=ticket.session_id,
+            targets=ticket.targets,
+            count=len(ticket.targets) or 1,
+            scopes=[row.scope_row],
+            detail=str(row._meta.verbose_name),
+        )
+    return ticket.html

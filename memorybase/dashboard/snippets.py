@@ -9,11 +9,11 @@ from typing import Any
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
-from memorybase import remote
-from memorybase.access.models import ApiKey, Layer, Permission
-from memorybase.bases.models import MemoryBase
+from memorybase.accounts.models import ApiKey, Layer, Permission
+from memorybase.client import connection
+from memorybase.memories.models import MemoryBase
 
-KEY_VARIABLE = remote.KEY_VARIABLE
+KEY_VARIABLE = connection.KEY_VARIABLE
 
 _MEMORY, _QUERY = "Ada prefers email to phone calls.", "Does Ada prefer email or phone?"
 
@@ -112,7 +112,7 @@ class _Client:
         )
 
 
-def _memories(client: _Client) -> Example:
+def _memories_example(client: _Client) -> Example:
     memory, search = {"content": _MEMORY, **client.scope}, {"query": _QUERY, **client.scope}
     curl = client.curl(
         shlex.quote(client.url), {**({"memories/": memory} if client.writes else {}), "search/": search}
@@ -122,7 +122,7 @@ def _memories(client: _Client) -> Example:
     return Example("REST", "memories", client.task, [Snippet("curl", curl), Snippet("Python", python)])
 
 
-def _session(client: _Client) -> Example:
+def _session_example(client: _Client) -> Example:
     append = {"messages": [{"role": "user", "content": "I live in Lisbon."}], **client.scope}
     calls: Calls = {"/messages/": append, "/context/": {}, "/end/?wait=30": {}}
     # An ended session takes no more messages, so each run needs an id of its own.
@@ -133,7 +133,7 @@ def _session(client: _Client) -> Example:
     return Example("REST", "session", title, [Snippet("curl", curl), Snippet("Python", python)])
 
 
-def _mem0(client: _Client) -> Example:
+def _mem0_example(client: _Client) -> Example:
     host, named = json.dumps(client.host), bool(client.scope)
     python = client.lines(
         client.importing("from mem0 import MemoryClient")
@@ -161,10 +161,10 @@ def _mem0(client: _Client) -> Example:
     return Example("mem0", "mem0", client.task, snippets, hint)
 
 
-def _mcp(client: _Client) -> Example:
+def _mcp_example(client: _Client) -> Example:
     # Clients differ in how a config names a variable, and some cannot.
     key = client.secret or "YOUR_KEY"
-    env = {remote.URL_VARIABLE: client.host, KEY_VARIABLE: key}
+    env = {connection.URL_VARIABLE: client.host, KEY_VARIABLE: key}
     address = {"url": f"{client.host}/mcp", "headers": {"Authorization": f"Bearer {key}"}}
     # A desktop application starts it with a PATH of its own, which has no virtual environment.
     command = {"command": sys.executable, "args": ["-m", "memorybase", "mcp"], "env": env}
@@ -187,7 +187,7 @@ def _mcp(client: _Client) -> Example:
     return Example("MCP", "mcp", _("Add this to your MCP client's config"), snippets, hint)
 
 
-def _langgraph(client: _Client) -> Example:
+def _langgraph_example(client: _Client) -> Example:
     users = '    users=("memories", "*"),\n' if client.scope else ""
     namespace = '("memories", "ada")' if client.scope else '("memories",)'
     python = client.lines(
@@ -200,7 +200,7 @@ def _langgraph(client: _Client) -> Example:
     return Example("LangGraph", "langgraph", client.task, [Snippet("Python", python)], hint)
 
 
-def examples(
+def build_examples(
     request: HttpRequest, base: MemoryBase, key: ApiKey | None = None, secret: str | None = None
 ) -> list[Example]:
     """Those that the key may run. With no key, they read one that can write from the environment."""
@@ -210,7 +210,13 @@ def examples(
     writes = key is None or key.permission != Permission.READ
     client = _Client(host, f"{host}/api/v1/bases/{base.id}/", secret, scope, writes)
     layers = (key and key.layers) or Layer.values
-    session = [_session(client)] if writes and Layer.CONTEXTUAL in layers else []
+    session = [_session_example(client)] if writes and Layer.CONTEXTUAL in layers else []
     if Layer.PERSISTENT not in layers:
         return session
-    return [_memories(client), *session, _mem0(client), _mcp(client), _langgraph(client)]
+    return [
+        _memories_example(client),
+        *session,
+        _mem0_example(client),
+        _mcp_example(client),
+        _langgraph_example(client),
+    ]

@@ -8,66 +8,67 @@ from uuid import UUID
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from memorybase.access.caller import Caller, one
-from memorybase.bases.models import MemoryBase
-from memorybase.engine import catalogue
-from memorybase.engine.hosted.status import standing
+from memorybase.accounts.caller import Caller, get_or_404
+from memorybase.capture.review import open_reviews
+from memorybase.capture.start import KIND
+from memorybase.engine import embedding_profiles
+from memorybase.engine.hosted import reconcile
+from memorybase.engine.hosted.mirrors import get_status
 from memorybase.jobs.models import Job
-from memorybase.memories import capture, reconcile
-from memorybase.memories.bases import protecting_job, unreadable_count, with_counts
+from memorybase.memories.bases import annotate_counts, protecting_job, unreadable_count
+from memorybase.memories.models import MemoryBase
 from memorybase.memories.reembed import reembedding_job
-from memorybase.memories.review import open_reviews
-from memorybase.retrieval.profiles import MULTILINGUAL
-from memorybase.retrieval.query import Cutoff
-from memorybase.transfer import importing
+from memorybase.portability.imports import start
+from memorybase.search.embeddings.profiles import MULTILINGUAL
+from memorybase.search.query import Cutoff
 from metrics.recall import SUCCESS_ABOVE, last_hour
-from metrics.shapes import describe_recall
+from metrics.schemas import serialize_recall
 
 _ENDED_IMPORTS_STAY = timedelta(minutes=5)
 _IMPORTS_SHOWN = 3
 
 
-def caveats(bases: Sequence[MemoryBase]) -> dict[str, Any]:
+def score_caveats(bases: Sequence[MemoryBase]) -> dict[str, Any]:
     """What makes these bases' scores mean less, or something else."""
-    uncalibrated = {profile.name for profile in catalogue.profiles() if not profile.calibrated}
+    uncalibrated = {profile.name for profile in embedding_profiles.list_profiles() if not profile.calibrated}
     return {
         "uncalibrated": any(base.active_embedding in uncalibrated for base in bases),
         "mem0_scores": any(base.is_hosted for base in bases),
     }
 
 
-def _recall(bases: Sequence[MemoryBase]) -> dict[str, Any]:
+def _recall_context(bases: Sequence[MemoryBase]) -> dict[str, Any]:
     buckets = last_hour([base.id for base in bases], timezone.now())
     return {
-        "recall": describe_recall(buckets),
+        "recall": serialize_recall(buckets),
         "buckets": buckets,
         "success_above": SUCCESS_ABOVE,
-        **caveats(bases),
+        **score_caveats(bases),
     }
 
 
-def _hosted(bases: Sequence[MemoryBase]) -> dict[str, Any]:
+def _hosted_context(bases: Sequence[MemoryBase]) -> dict[str, Any]:
     ids = [base.id for base in bases if base.is_hosted]
-    return {"hosted": standing(ids) if ids else None}
+    return {"hosted": get_status(ids) if ids else None}
 
 
-def _imports(jobs: QuerySet[Job]) -> QuerySet[Job]:
+def _recent_imports(jobs: QuerySet[Job]) -> QuerySet[Job]:
     """So that an import can be followed after its dialog was closed."""
     recent = Q(state__in=Job.OPEN) | Q(finished_at__gt=timezone.now() - _ENDED_IMPORTS_STAY)
-    imports = jobs.filter(recent, kind=importing.KIND).select_related("base")
+    imports = jobs.filter(recent, kind=start.IMPORT_KIND).select_related("base")
     return imports.order_by("-created_at")[:_IMPORTS_SHOWN]
 
 
-def captures(caller: Caller) -> QuerySet[Job]:
-    return caller.jobs().filter(kind=capture.KIND)
+def capture_jobs(caller: Caller) -> QuerySet[Job]:
+    return caller.jobs().filter(kind=KIND)
 
 
 def failed_captures(caller: Caller) -> QuerySet[Job]:
     """A dry run that failed has lost nothing, so it raises no alarm."""
-    return captures(caller).filter(state=Job.State.FAILED, dry_run=False)
+    return capture_jobs(caller).filter(state=Job.State.FAILED, dry_run=False)
 
 
-def of_tabs(caller: Caller, base: MemoryBase) -> dict[str, Any]:
+def tabs_context(caller: Caller, base: MemoryBase) -> dict[str, Any]:
     """What `base/frame.html` needs, on each of a base's tabs."""
     return {
         "base": base,
@@ -76,35 +77,35 @@ def of_tabs(caller: Caller, base: MemoryBase) -> dict[str, Any]:
     }
 
 
-def of_account(caller: Caller) -> dict[str, Any]:
-    bases = list(with_counts(caller.bases()).order_by("-created_at"))
+def account_context(caller: Caller) -> dict[str, Any]:
+    bases = list(annotate_counts(caller.bases()).order_by("-created_at"))
     return {
         "bases": bases,
         "memory_count": sum(base.memory_count for base in bases),
         "searchable_count": sum(base.memory_count for base in bases if base.is_active),
         "unsearchable_count": sum(base.memory_count for base in bases if not base.is_active),
         "active_count": sum(base.is_active for base in bases),
-        "imports": _imports(caller.jobs()),
-        **_hosted(bases),
-        **_recall(bases),
+        "imports": _recent_imports(caller.jobs()),
+        **_hosted_context(bases),
+        **_recall_context(bases),
     }
 
 
-def of_base(caller: Caller, base_id: UUID) -> dict[str, Any]:
-    base = one(with_counts(caller.bases()), "base", id=base_id)
+def base_context(caller: Caller, base_id: UUID) -> dict[str, Any]:
+    base = get_or_404(annotate_counts(caller.bases()), "base", id=base_id)
     return {
-        **of_tabs(caller, base),
+        **tabs_context(caller, base),
         "failed_capture": failed_captures(caller).filter(base=base).order_by("-finished_at").first(),
         "reembedding": reembedding_job(base),
         "protecting": protecting_job(base) if base.protecting else None,
         "unreadable": 0 if base.embedding == MULTILINGUAL.name else unreadable_count(base),
         "strategies_differ": any(
-            Cutoff.of(strategy, None, None) != Cutoff.of(base, None, None)
+            Cutoff.from_config(strategy, None, None) != Cutoff.from_config(base, None, None)
             for strategy in base.strategies.all()
         ),
         "suggested_profile": MULTILINGUAL.name,
-        "imports": _imports(caller.jobs().filter(base=base)),
+        "imports": _recent_imports(caller.jobs().filter(base=base)),
         "reconciling": base.is_hosted and base.jobs.filter(kind=reconcile.KIND).order_by("created_at").last(),
-        **_hosted([base]),
-        **_recall([base]),
+        **_hosted_context([base]),
+        **_recall_context([base]),
     }

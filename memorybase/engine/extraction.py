@@ -8,15 +8,16 @@ from typing import Any
 
 from django.utils import timezone
 
-from memorybase import limits
-from memorybase.bases.models import MemoryBase
+from memorybase.core import limits
+from memorybase.core.errors import Unavailable
+from memorybase.core.inputs import validate_storable
+from memorybase.core.messages import Message
 from memorybase.engine.llm import Llm
-from memorybase.engine.llm_failures import BadReply
-from memorybase.engine.providers import Embedder, History, Row, Store
-from memorybase.errors import Unavailable
-from memorybase.inputs import storable
-from memorybase.retrieval.profiles import Profile
-from memorybase.retrieval.transformer import Floats
+from memorybase.engine.llm_errors import BadReply
+from memorybase.engine.mem0_memory import Embedder, NullHistory, StoreRow, VectorStore
+from memorybase.memories.models import MemoryBase
+from memorybase.search.embeddings.encoders import Floats
+from memorybase.search.embeddings.profiles import Profile
 from strategies import prompts
 from strategies.conversation import Utterance
 from strategies.models import StrategyType
@@ -29,7 +30,7 @@ _SAMPLE = "I moved to Lisbon last year, and I work there as a teaching assistant
 
 
 @dataclass(frozen=True)
-class Task:
+class ExtractionTask:
     """`earlier` is what was said just before. `neighbours` gives the memories near a vector."""
 
     utterances: Sequence[Utterance]
@@ -40,7 +41,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Extracted:
+class ExtractedFact:
     text: str
     role: str | None
     vectors: Floats
@@ -54,13 +55,13 @@ def _message(utterance: Utterance, text: str) -> dict[str, str]:
 
 def _fact(item: object) -> tuple[str, str | None]:
     if not isinstance(item, dict) or not isinstance(text := item.get("text"), str):
-        raise BadReply('has a memory that is not an object with a "text"')
+        raise BadReply(Message('has a memory that is not an object with a "text"'))
     if len(text) > limits.CONTENT:
-        raise BadReply(f"has a memory of more than {limits.CONTENT:,} characters")
+        raise BadReply(Message("has a memory of more than {content:,} characters", content=limits.CONTENT))
     try:
-        storable(text)
+        validate_storable(text)
     except ValueError:
-        raise BadReply("has a memory with a NUL character or a lone surrogate in it") from None
+        raise BadReply(Message("has a memory with a NUL character or a lone surrogate in it")) from None
     role = item.get("attributed_to")
     return text.strip(), role if isinstance(role, str) else None
 
@@ -74,7 +75,7 @@ class _Model:
     """What mem0 takes for its LLM. Left to itself, it reads a bad reply as "nothing to remember"."""
 
     llm: Llm
-    task: Task
+    task: ExtractionTask
     facts: dict[str, str | None] = field(default_factory=dict)
 
     def generate_response(self, messages: list[dict[str, str]], response_format: object) -> str:
@@ -87,31 +88,33 @@ class _Model:
         return json.dumps({"memory": [{"text": text} for text in self.facts]}).replace("<", "\\u003c")
 
 
-class _Neighbours(Store):
-    def __init__(self, task: Task) -> None:
+class _Neighbours(VectorStore):
+    def __init__(self, task: ExtractionTask) -> None:
         super().__init__()
         self._task = task
 
-    def search(self, query: str, vectors: Floats, top_k: int, filters: object) -> list[Row]:
+    def search(self, query: str, vectors: Floats, top_k: int, filters: object) -> list[StoreRow]:
         texts = self._task.neighbours(vectors)
-        return [Row(str(number), {"data": text[:_NEIGHBOUR]}) for number, text in enumerate(texts)]
+        return [StoreRow(str(number), {"data": text[:_NEIGHBOUR]}) for number, text in enumerate(texts)]
 
 
 @dataclass
-class _Earlier(History):
+class _Earlier(NullHistory):
     utterances: Sequence[Utterance]
 
     def get_last_messages(self, scope: str, limit: int) -> list[dict[str, str]]:
         return [_message(utterance, utterance.text[-_CONTEXT:]) for utterance in self.utterances]
 
 
-def _through_mem0(llm: Llm, task: Task, embedder: object, user_id: str) -> tuple[Store, _Model]:
+def _through_mem0(
+    llm: Llm, task: ExtractionTask, embedder: object, user_id: str
+) -> tuple[VectorStore, _Model]:
     from mem0.exceptions import LLMError
 
-    from memorybase.engine.assembly import assemble
+    from memorybase.engine.mem0_memory import build_memory
 
     store, model = _Neighbours(task), _Model(llm, task)
-    memory = assemble(store, embedder=embedder, llm=model)
+    memory = build_memory(store, embedder=embedder, llm=model)
     memory.db = _Earlier(task.earlier)
     messages = [_message(utterance, utterance.text) for utterance in task.utterances]
     try:
@@ -126,18 +129,25 @@ def extract_sample(llm: Llm) -> list[str]:
     from mem0.embeddings.mock import MockEmbeddings
 
     said = Utterance(role="user", text=_SAMPLE, at=timezone.now())
-    task = Task([said], [], prompts.instructions(StrategyType.FACTS, None), lambda vector: [], purpose=None)
+    task = ExtractionTask(
+        [said], [], prompts.instructions(StrategyType.FACTS, None), lambda vector: [], purpose=None
+    )
     _, model = _through_mem0(llm, task, MockEmbeddings(), "sample")
     return list(model.facts)
 
 
-def extract(base: MemoryBase, profile: Profile, llm: Llm, task: Task) -> list[Extracted]:
+def extract_facts(base: MemoryBase, profile: Profile, llm: Llm, task: ExtractionTask) -> list[ExtractedFact]:
     """Nothing is stored until the caller commits it."""
     store, model = _through_mem0(llm, task, Embedder(profile), str(base.id))
     if lost := len(model.facts) - len(store.inserted):
         raise Unavailable(
-            f"{lost} of the {len(model.facts)} memories could not be embedded, so none was stored. "
-            f"The messages are kept: check the {profile.name} embedding profile, then retry the job.",
+            Message(
+                "{lost} of the {count} memories could not be embedded, so none was stored. The "
+                "messages are kept: check the {name} embedding profile, then retry the job.",
+                lost=lost,
+                count=len(model.facts),
+                name=profile.name,
+            ),
             code="embedding_failed",
         )
-    return [Extracted(row.text, model.facts[row.text], row.vectors) for row in store.inserted]
+    return [ExtractedFact(row.text, model.facts[row.text], row.vectors) for row in store.inserted]

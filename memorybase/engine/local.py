@@ -11,16 +11,14 @@ from operator import attrgetter
 
 from django.db.models import QuerySet
 
-from memorybase.bases.models import Memory, MemoryBase
-from memorybase.batching import batches
-from memorybase.engine import catalogue
-from memorybase.engine.assembly import assemble
-from memorybase.engine.providers import OURS, Embedder, Store
-from memorybase.prepared import fetch
-from memorybase.retrieval.finder import find
-from memorybase.retrieval.profiles import Profile
-from memorybase.retrieval.query import Found, Query
-from memorybase.retrieval.transformer import Floats
+from memorybase.core.bulk import fetch
+from memorybase.core.iterables import batches
+from memorybase.engine import embedding_profiles
+from memorybase.engine.mem0_memory import OBJECT_KEY, Embedder, VectorStore, build_memory
+from memorybase.memories.models import Memory, MemoryBase
+from memorybase.search.embeddings.encoders import Floats
+from memorybase.search.embeddings.profiles import Profile
+from memorybase.search.query import Query, QueryResult, run_query
 
 _EXPORT_PAGE = 500
 _CHUNK = 5
@@ -48,17 +46,17 @@ class LocalEngine:
             return [vectors for chunk in embedded for vectors in chunk]
 
     def _add(self, profile: Profile, texts: Sequence[str]) -> list[Floats]:
-        store = Store()
+        store = VectorStore()
         messages = [{"role": "user", "content": text} for text in texts]
-        assemble(store, embedder=Embedder(profile)).add(messages, infer=False, **self._owner)
+        build_memory(store, embedder=Embedder(profile)).add(messages, infer=False, **self._owner)
         return [row.vectors for row in store.inserted]
 
-    def search(self, query: Query) -> Found:
-        profile = catalogue.profile(self.base.active_embedding)
-        store = Store(find=partial(find, self.base, profile, query))
-        memory = assemble(store, embedder=Embedder(profile))
+    def search(self, query: Query) -> QueryResult:
+        profile = embedding_profiles.get_profile(self.base.active_embedding)
+        store = VectorStore(find=partial(run_query, self.base, profile, query))
+        memory = build_memory(store, embedder=Embedder(profile))
         answer = memory.search(query.text, top_k=query.cutoff.limit, threshold=0, filters=self._owner)
-        return Found([item["metadata"][OURS] for item in answer["results"]], store.searched)
+        return QueryResult([item["metadata"][OBJECT_KEY] for item in answer["results"]], store.searched)
 
     def export(self, memories: QuerySet[Memory]) -> Iterator[Memory]:
         """In the order written. mem0's `get_all` has no cursor, so its store is given each page."""
@@ -70,6 +68,6 @@ class LocalEngine:
             yield from self._page(page)
 
     def _page(self, rows: Sequence[int]) -> list[Memory]:
-        store = Store(page=lambda count: sorted(fetch(Memory, "row", *rows), key=attrgetter("row")))
-        answer = assemble(store).get_all(filters=self._owner, top_k=_EXPORT_PAGE, show_expired=True)
-        return [item["metadata"][OURS] for item in answer["results"]]
+        store = VectorStore(page=lambda count: sorted(fetch(Memory, "row", *rows), key=attrgetter("row")))
+        answer = build_memory(store).get_all(filters=self._owner, top_k=_EXPORT_PAGE, show_expired=True)
+        return [item["metadata"][OBJECT_KEY] for item in answer["results"]]

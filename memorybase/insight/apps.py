@@ -7,12 +7,11 @@ class InsightConfig(AppConfig):
 
     def ready(self) -> None:
         # Importing it registers its kind of job.
-        from memorybase.insight import evaluating  # noqa: F401
-        from memorybase.insight.archived import QUESTIONS
+        from memorybase.erasure.tables import RECEIPT_NAMES, TABLES, ErasureTable, rows_by_scope
+        from memorybase.insight import evaluation  # noqa: F401
         from memorybase.insight.models import Question
-        from memorybase.transfer.parts.catalogue import PARTS
-        from memorybase.upkeep.holdings import FIGURES, HOLDINGS, Holding, scoped
+        from memorybase.portability.archive.parts import PARTS, QUESTIONS
 
-        HOLDINGS.append(Holding(scoped(Question), long_term=True))
-        FIGURES[Question._meta.label] = "questions"
+        TABLES.append(ErasureTable(rows_by_scope(Question), long_term=True))
+        RECEIPT_NAMES[Question._meta.label] = "questions"
         PARTS[QUESTIONS.name] = QUESTIONS

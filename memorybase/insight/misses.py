@@ -1,43 +1,98 @@
-"""The searches that found no likely match, with those that ask the same thing grouped."""
+"""Tells which queries ask the same thing.
+
+The searches that found no likely match, with those that ask the same thing grouped.
+
+What an agent, or the base's owner, says of a search that was made.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 from uuid import UUID
 
+import numpy as np
 from django.db import transaction
 from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from memorybase import deferred, limits
-from memorybase.access import audit
-from memorybase.access.actions import Action
-from memorybase.bases.models import Memory, MemoryBase, cleared_for, unexpired
-from memorybase.engine import catalogue
-from memorybase.errors import Invalid
-from memorybase.inputs import Id, Input, Scoped, parse
-from memorybase.insight.grouping import heads
-from memorybase.memories.models import LoggedQuery
-from memorybase.memories.search import SearchRequest, search
-from memorybase.privacy.kinds import Sensitivity
-from memorybase.retrieval.query import Hit
+from memorybase.accounts import audit
+from memorybase.accounts.caller import Caller, get_or_404
+from memorybase.accounts.models import Action
+from memorybase.capture.models import LoggedQuery
+from memorybase.core import deferred, limits, transactions
+from memorybase.core.errors import Invalid
+from memorybase.core.inputs import Id, Input, ScopedInput, parse
+from memorybase.core.messages import Message
+from memorybase.engine import embedding_profiles
+from memorybase.insight import questions
+from memorybase.insight.models import Question
+from memorybase.memories import changes
+from memorybase.memories.models import Memory, MemoryBase, max_sensitivity_q, unexpired_q
+from memorybase.privacy.digests import query_digest
+from memorybase.privacy.sensitivity import Sensitivity
+from memorybase.search.embeddings.profiles import Profile
+from memorybase.search.query import Hit
+from memorybase.search.search import SearchRequest, search_memories
+from memorybase.search.text import LIGHT_WEIGHT, extract_keywords, extract_terms, has_words
 from memorybase.sessions.models import SessionMessage
-from metrics.periods import STEPS, Period, Range
-from metrics.recall import is_success
+from metrics.recall import STEPS, Period, TimeRange, is_success
+from strategies.statements.wording import names
+
+# Of the way from the cosine of unrelated texts to that of equal ones: by itself, and with words in common.
+_SURELY, _LIKELY = 0.85, 0.6
+_STEM = 5
+
+
+def _topic(text: str) -> set[str]:
+    """A name lifts the cosine of any two questions about that person, so it is no word in common."""
+    subjects = {"user", *extract_terms(" ".join(name for name in names(text) if name.upper() not in text))}
+    return {
+        each.term[:_STEM]
+        for each in extract_keywords(text)
+        if each.weight > LIGHT_WEIGHT and each.term not in subjects
+    }
+
+
+def _group_heads(profile: Profile, texts: Sequence[str]) -> list[int]:
+    """For each text, the position of the one that heads its group.
+
+    Each joins the closest of the earlier heads, and never a follower, so that a group cannot drift.
+    """
+    found, floor = list(range(len(texts))), profile.calibration.floor
+    read = [at for at, text in enumerate(texts) if has_words(text) and profile.can_read(text)]
+    if not read:
+        return found
+    vectors, topics = (
+        np.stack([profile.encoder.query(texts[at]) for at in read]),
+        [_topic(texts[at]) for at in read],
+    )
+    closeness, leading = (vectors @ vectors.T - floor) / (1 - floor), list[int]()
+
+    def are_alike(one: int, other: int) -> bool:
+        shares_most = 2 * len(topics[one] & topics[other]) > max(len(topics[one]), len(topics[other]))
+        return bool(closeness[one, other] >= (_LIKELY if shares_most else _SURELY))
+
+    for each, at in enumerate(read):
+        if alike := [head for head in leading if are_alike(each, head)]:
+            found[at] = read[max(alike, key=closeness[each].__getitem__)]
+        else:
+            leading.append(each)
+    return found
+
 
 # Each is embedded whenever the list is drawn up.
-MOST_WORDINGS = 300
+MAX_WORDINGS = 300
 _NEAREST = 3
 # How many of a group's searches are made again. Each of a hosted base's is a request to mem0.
 _MOST_CHECKED, _MOST_CHECKED_IF_HOSTED = 20, 5
 
 
-class MissFilters(Scoped):
-    range: Range = "week"
+class MissFilters(ScopedInput):
+    range: TimeRange = "week"
 
 
 class Dismissal(Input):
@@ -53,7 +108,7 @@ class Wording:
 
 
 @dataclass(frozen=True)
-class Repeat:
+class SearchReplay:
     """A logged search, as far as it can be made again. It is not `exact` if some of it was not logged."""
 
     request: SearchRequest
@@ -61,7 +116,7 @@ class Repeat:
     exact: bool
 
     @classmethod
-    def of(cls, query: LoggedQuery) -> "Repeat":
+    def from_log(cls, query: LoggedQuery) -> "SearchReplay":
         options = dict(query.options or {})
         max_sensitivity = options.pop("max_sensitivity", Sensitivity.CONFIDENTIAL)
         exact = query.options is not None and not options.pop("other_filters", False)
@@ -79,7 +134,7 @@ class Repeat:
 
 
 @dataclass(frozen=True)
-class Checked(Wording):
+class ReplayedWording(Wording):
     """One wording in one scope, with what the agent's search returns now."""
 
     hits: list[Hit]
@@ -164,38 +219,40 @@ class Miss:
         return len(self._counts) - len(self.searches)
 
     @cached_property
-    def checked(self) -> list[Checked]:
-        return [check(self.base, each) for each in self.searches]
+    def checked(self) -> list[ReplayedWording]:
+        return [replay_wording(self.base, each) for each in self.searches]
 
     @property
     def found_now(self) -> bool:
         return bool(self.checked) and not self.unchecked and all(each.found_now for each in self.checked)
 
 
-def in_the_log() -> QuerySet[LoggedQuery]:
+def visible_queries() -> QuerySet[LoggedQuery]:
     """The queries that may be shown. One that is a copy of a message lasts only as long as that does."""
-    messages = SessionMessage.objects.filter(unexpired(), pk=OuterRef("message_id"))
+    messages = SessionMessage.objects.filter(unexpired_q(), pk=OuterRef("message_id"))
     return LoggedQuery.objects.filter(Q(message=None) | Exists(messages))
 
 
 def _grouped(base: MemoryBase, logged: QuerySet[LoggedQuery], wordings: Sequence[Wording]) -> list[Miss]:
     texts, groups = [wording.latest.text for wording in wordings], dict[int, Miss]()
-    for head, wording in zip(heads(catalogue.profile(base.active_embedding), texts), wordings, strict=True):
+    for head, wording in zip(
+        _group_heads(embedding_profiles.get_profile(base.active_embedding), texts), wordings, strict=True
+    ):
         groups.setdefault(head, Miss(base, logged)).wordings.append(wording)
     return list(groups.values())
 
 
-def misses(bases: QuerySet[MemoryBase], filters: MissFilters) -> list[Miss]:
+def list_misses(bases: QuerySet[MemoryBase], filters: MissFilters) -> list[Miss]:
     """The commonest first."""
-    deferred.catch_up()
-    missed = in_the_log().filter(
+    deferred.flush()
+    missed = visible_queries().filter(
         base__in=bases,
         miss__isnull=False,
         created_at__gte=Period(filters.range, STEPS[filters.range][0], timezone.now()).since,
-        **filters.model_dump(include=set(Scoped.model_fields), exclude_none=True),
+        **filters.model_dump(include=set(ScopedInput.model_fields), exclude_none=True),
     )
     counted = missed.values("base_id", "miss").annotate(count=Count("id"), latest=Max("id"))
-    counts = dict(counted.order_by("-count", "-latest").values_list("latest", "count")[:MOST_WORDINGS])
+    counts = dict(counted.order_by("-count", "-latest").values_list("latest", "count")[:MAX_WORDINGS])
     by_base: defaultdict[UUID, list[Wording]] = defaultdict(list)
     for query in sorted(missed.filter(id__in=counts), key=lambda query: (-counts[query.id], -query.id)):
         by_base[query.base_id].append(Wording(query, counts[query.id]))
@@ -205,31 +262,31 @@ def misses(bases: QuerySet[MemoryBase], filters: MissFilters) -> list[Miss]:
     return sorted(groups, key=lambda miss: (miss.count, miss.last_at), reverse=True)
 
 
-def miss_of(base: MemoryBase, query: LoggedQuery, range_: Range) -> Miss:
+def get_miss(base: MemoryBase, query: LoggedQuery, range_: TimeRange) -> Miss:
     """The group that the query is in. One that is in none stands alone."""
-    for miss in misses(MemoryBase.objects.filter(id=base.id), MissFilters(range=range_)):
+    for miss in list_misses(MemoryBase.objects.filter(id=base.id), MissFilters(range=range_)):
         if any(wording.latest.miss == query.miss for wording in miss.wordings):
             # The caller's own base learns of the caller's writes, which a search must then wait for.
             return Miss(base, miss.logged, miss.wordings)
     return Miss(base, base.queries.filter(id=query.id), [Wording(query, 1)])
 
 
-def check(base: MemoryBase, wording: Wording) -> Checked:
+def replay_wording(base: MemoryBase, wording: Wording) -> ReplayedWording:
     """Makes the agent's search again. An inactive base would refuse it, so there it returns nothing."""
-    repeat = Repeat.of(wording.latest)
-    cleared = cleared_for(repeat.max_sensitivity)
-    hits = search(base, repeat.request, condition=cleared).hits if base.is_active else []
-    return Checked(wording.latest, wording.count, hits, repeat.exact)
+    repeat = SearchReplay.from_log(wording.latest)
+    cleared = max_sensitivity_q(repeat.max_sensitivity)
+    hits = search_memories(base, repeat.request, condition=cleared).hits if base.is_active else []
+    return ReplayedWording(wording.latest, wording.count, hits, repeat.exact)
 
 
-def nearest(base: MemoryBase, query: LoggedQuery) -> list[Hit]:
+def nearest_memories(base: MemoryBase, query: LoggedQuery) -> list[Hit]:
     """The best memories in the search's scope now, however low the scores, and whatever its filters."""
     loosened = {"limit": _NEAREST, "threshold": 0, "filters": None}
-    return search(base, Repeat.of(query).request.model_copy(update=loosened)).hits
+    return search_memories(base, SearchReplay.from_log(query).request.model_copy(update=loosened)).hits
 
 
 @transaction.atomic
-def dismiss(base: MemoryBase, retrieval_ids: Sequence[UUID]) -> int:
+def dismiss_misses(base: MemoryBase, retrieval_ids: Sequence[UUID]) -> int:
     """Takes every search so far that was worded as one of these off the list. No figure changes."""
     marks = base.queries.filter(retrieval_id__in=retrieval_ids, miss__isnull=False).values_list(
         "miss", flat=True
@@ -238,3 +295,76 @@ def dismiss(base: MemoryBase, retrieval_ids: Sequence[UUID]) -> int:
     if count:
         audit.record(Action.MISS_DISMISS, base, count=count)
     return count
+
+
+class Feedback(questions.Expectations):
+    """With `memory_ids` or `expected`, the search becomes a test question."""
+
+    retrieval_id: Id
+    helpful: bool | None = Field(None, description="False lists the search as a miss, and true takes it off.")
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.helpful is None and not (self.memory_ids or self.expected):
+            raise Invalid.field(
+                "helpful", Message("Say whether it was helpful, or give memory_ids or expected.")
+            )
+        return self
+
+
+def get_logged_query(caller: Caller, base: MemoryBase, retrieval_id: UUID) -> LoggedQuery:
+    deferred.flush()
+    return get_or_404(
+        visible_queries().filter(base=base, **caller.scope),
+        Message("search in the log"),
+        retrieval_id=retrieval_id,
+    )
+
+
+def _as_question(query: LoggedQuery, expecting: questions.Expectations) -> questions.QuestionRequest:
+    """In the scope that it had."""
+    asked = SearchReplay.from_log(query).request.model_dump(
+        include={"query", "user_id", "agent_id", "all_users"}
+    )
+    return questions.QuestionRequest(**asked, memory_ids=expecting.memory_ids, expected=expecting.expected)
+
+
+@transactions.idempotent_atomic()
+def save_miss_as_questions(miss: Miss, expecting: questions.Expectations) -> list[questions.SavedQuestion]:
+    """Makes a test question of a miss in each of its scopes that can see the expected memories."""
+    # Under the lock, so that an erasure finds either the logged query or the question made of it.
+    base = changes.lock_base(miss.base)
+    questions.require_memories(base, expecting)
+    expected = base.memories.filter(id__in=expecting.memory_ids)
+    by_scope: dict[object, LoggedQuery] = {}
+    for query in [miss.example, *(each.latest for each in miss.searches)]:
+        seen = expected.seen_by(query.user_id, query.agent_id, all_users=bool(query.all_users))
+        if seen.count() == len(set(expecting.memory_ids)) and base.queries.filter(id=query.id).exists():
+            by_scope.setdefault((query.user_id, query.agent_id, bool(query.all_users)), query)
+    if not by_scope:
+        raise Invalid.field("memory_ids", Message("None of these searches has the memory in its scope."))
+    asked = [questions.build_question(base, _as_question(query, expecting)) for query in by_scope.values()]
+    return questions.save_questions(base, asked)
+
+
+def record_feedback(caller: Caller, base: MemoryBase, feedback: Feedback) -> Question | None:
+    """The recall rate stays as it is: it says what the scores said."""
+    # The search may not be in the log yet, and cannot get there while the lock is held.
+    deferred.flush(limits.WAIT_SECONDS)
+    with transactions.idempotent_atomic():
+        # Under the lock, so that an erasure finds either the logged query or the question made of it.
+        base = changes.lock_base(base)
+        query = get_logged_query(caller, base, feedback.retrieval_id)
+        seen = caller.memories(base).seen_by(query.user_id, query.agent_id, all_users=bool(query.all_users))
+        known = set(seen.filter(id__in=feedback.memory_ids).values_list("id", flat=True))
+        if unknown := [memory_id for memory_id in feedback.memory_ids if memory_id not in known]:
+            raise Invalid.field(
+                "memory_ids", Message("The search's scope has no memory {unknown}.", unknown=unknown[0])
+            )
+        if feedback.helpful is not None:
+            query.miss = None if feedback.helpful else query_digest(base.id, query.text)
+            query.save(update_fields=["miss"])
+        audit.record(Action.SEARCH_FEEDBACK, base, targets=[query.retrieval_id], scopes=[query])
+        if not (feedback.memory_ids or feedback.expected):
+            return None
+        return questions.save_question(base, _as_question(query, feedback)).question

@@ -2,13 +2,13 @@ import uuid
 
 from django.db import models
 
-from memorybase import limits
-from memorybase.bases.models import MemoryBase
+from memorybase.core import limits
+from memorybase.memories.models import MemoryBase
 from memorybase.privacy.fields import UserJSONField, UserTextField
-from memorybase.privacy.guarded import Guarded
+from memorybase.privacy.user_text import UserTextModel
 
 
-class Question(Guarded):
+class Question(UserTextModel):
     """A query, with the memories that it should bring back."""
 
     row = models.BigAutoField(primary_key=True)
@@ -26,7 +26,7 @@ class Question(Guarded):
     expected = UserJSONField(default=list, help_text="Texts, each of which some result must contain.")
 
     # It may be a logged query, and quote pieces of sealed memories.
-    always_sealed = True
+    always_encrypted = True
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["base", "id"], name="question_id_in_base")]

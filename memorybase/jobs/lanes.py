@@ -25,7 +25,7 @@ class Lane:
         return self._inside.total() < self.width + (0 if owner in self._inside else self.spare)
 
     @contextmanager
-    def entering(self, owner: Hashable = None) -> Iterator[bool]:
+    def try_enter(self, owner: Hashable = None) -> Iterator[bool]:
         """False if it is full. Waiting for a place would hold the very thread that the lane spares."""
         with self._lock:
             if entered := self._admits(owner):
@@ -38,7 +38,7 @@ class Lane:
                 with self._lock:
                     self._inside -= Counter([owner])
 
-    def in_turn(self, waiting: Iterable[Hashable]) -> list[Hashable]:
+    def owners_in_turn(self, waiting: Iterable[Hashable]) -> list[Hashable]:
         """Those of the waiting owners who may enter now. Whoever has waited longest for a turn is first."""
         with self._lock:
             owners = dict.fromkeys(waiting)
@@ -60,7 +60,7 @@ QUICK = Lane(BULK.width, spare=2)
 SCHEDULED_UPKEEP = Lane(1)
 
 
-def fit(concurrency: int) -> int:
+def resize_lanes(concurrency: int) -> int:
     """The threads that a worker needs so that one stays free for periodic tasks when every lane is full."""
     BULK.width = REMOTE.width = max(concurrency // 2, 1)
     QUICK.width = max(concurrency - concurrency // 2, 2)

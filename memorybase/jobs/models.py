@@ -5,14 +5,14 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
-from memorybase import limits
+from memorybase.core import limits
 from memorybase.privacy.fields import UserJSONField
-from memorybase.privacy.guarded import Guarded
-from memorybase.privacy.inspection import redacted_but_for_ids
-from memorybase.privacy.kinds import Kind
+from memorybase.privacy.redaction import redact_except_ids
+from memorybase.privacy.sensitivity import SensitiveKind
+from memorybase.privacy.user_text import UserTextModel
 
 
-class Job(Guarded):
+class Job(UserTextModel):
     class State(models.TextChoices):
         QUEUED = "queued"
         RUNNING = "running"
@@ -44,8 +44,8 @@ class Job(Guarded):
     result = UserJSONField(null=True)
     payload = UserJSONField(default=dict, help_text="The input, kept until the job succeeds.")
 
-    aside = ("error", "checkpoint", "payload")
-    always_sealed = True
+    secondary_fields = ("error", "checkpoint", "payload")
+    always_encrypted = True
 
     class Meta:
         indexes = [
@@ -65,5 +65,5 @@ class Job(Guarded):
         """Whose turn it takes: its key's, or its account's if no key started it."""
         return self.key_id or self.account_id
 
-    def redacted(self, column: str, kinds: frozenset[Kind]) -> Any:
-        return redacted_but_for_ids(getattr(self, column), kinds, instructions=True)
+    def redacted(self, column: str, kinds: frozenset[SensitiveKind]) -> Any:
+        return redact_except_ids(getattr(self, column), kinds, instructions=True)

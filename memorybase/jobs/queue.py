@@ -9,8 +9,9 @@ from django.db import transaction
 from django.utils import timezone
 from kombu.exceptions import OperationalError
 
-from memorybase import commits, fairness, outages
-from memorybase.errors import Conflict, NotFound
+from memorybase.core import fairness, outages, transactions
+from memorybase.core.errors import Conflict, NotFound
+from memorybase.core.messages import Message
 from memorybase.jobs.models import Job
 from memorybase.jobs.run import stopping
 
@@ -21,7 +22,7 @@ _SLOW_SECONDS, _REST_SECONDS = 1, 10
 _resting_until = 0.0
 
 
-@commits.atomic()
+@transactions.idempotent_atomic()
 def enqueue(
     kind: str,
     *,
@@ -35,17 +36,17 @@ def enqueue(
         kind=kind,
         account_id=account_id,
         base_id=base_id,
-        key_id=fairness.current().key_id,
+        key_id=fairness.current_work().key_id,
         payload=payload,
         user_id=user_id,
         agent_id=agent_id,
         dry_run=bool(payload.get("dry_run")),
     )
-    transaction.on_commit(lambda: wake(job.id))
+    transaction.on_commit(lambda: wake_worker(job.id))
     return job
 
 
-def nudge(task: str, *arguments: str, priority: int | None = None) -> None:
+def try_send_task(task: str, *arguments: str, priority: int | None = None) -> None:
     """Sends a task that beat will see to anyway, so a broker that is down is no error."""
     global _resting_until
     if (began := time.monotonic()) < _resting_until:
@@ -53,19 +54,21 @@ def nudge(task: str, *arguments: str, priority: int | None = None) -> None:
     try:
         current_app.send_task(task, arguments, retry=False, ignore_result=True, priority=priority)
     except OperationalError as error:
-        outages.warn("broker", "The broker is unavailable, so jobs wait until it is back: %s", error)
+        outages.warn_throttled(
+            "broker", "The broker is unavailable, so jobs wait until it is back: %s", error
+        )
         if time.monotonic() - began > _SLOW_SECONDS:
             _resting_until = time.monotonic() + _REST_SECONDS
 
 
-def wake(job_id: UUID) -> None:
-    nudge("jobs.run", str(job_id), priority=JOB_PRIORITY)
+def wake_worker(job_id: UUID) -> None:
+    try_send_task("jobs.run", str(job_id), priority=JOB_PRIORITY)
 
 
 def reload(job: Job) -> Job:
     if found := Job.objects.defer("payload").filter(id=job.id).first():
         return found
-    raise NotFound("The job is gone: its base was deleted, or its user erased.")
+    raise NotFound(Message("The job is gone: its base was deleted, or its user erased."))
 
 
 def wait(job: Job, seconds: float) -> Job:
@@ -79,7 +82,7 @@ def wait(job: Job, seconds: float) -> Job:
     return job
 
 
-@commits.atomic()
+@transactions.idempotent_atomic()
 def cancel(job: Job) -> Job:
     """What the job has committed so far stays. Without its claim, its worker can commit no more.
 
@@ -87,19 +90,19 @@ def cancel(job: Job) -> Job:
     """
     changes = {"state": Job.State.CANCELLED, "claim": None, "finished_at": timezone.now()}
     if not Job.objects.filter(id=job.id, state__in=[*Job.OPEN, Job.State.FAILED]).update(**changes):
-        raise Conflict("The job has ended already.", code="job_ended")
+        raise Conflict(Message("The job has ended already."), code="job_ended")
     return reload(job)
 
 
-@commits.atomic()
+@transactions.idempotent_atomic()
 def retry(job: Job) -> Job:
     if Job.objects.select_for_update().filter(id=job.id).values_list("undone_by", flat=True).first():
-        raise Conflict("The job was undone, so it cannot carry on. Start it anew.", code="undone")
+        raise Conflict(Message("The job was undone, so it cannot carry on. Start it anew."), code="undone")
     stopped = Job.objects.filter(id=job.id, state__in=[Job.State.FAILED, Job.State.CANCELLED])
     if not stopped.update(
         state=Job.State.QUEUED, attempts=0, error=None, finished_at=None, seen_at=timezone.now()
     ):
-        raise Conflict("Only a failed or cancelled job can be retried.", code="job_not_stopped")
+        raise Conflict(Message("Only a failed or cancelled job can be retried."), code="job_not_stopped")
     job = reload(job)
-    transaction.on_commit(lambda: wake(job.id))
+    transaction.on_commit(lambda: wake_worker(job.id))
     return job

@@ -9,14 +9,14 @@ from typing import Any
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from memorybase.errors import ErrorBody
+from memorybase.core.errors import ErrorBody
 from memorybase.jobs import lanes
 from memorybase.jobs.models import Job
-from memorybase.privacy.inspection import redacted
-from memorybase.privacy.kinds import EVERY_KIND, Kind
+from memorybase.privacy.redaction import redact
+from memorybase.privacy.sensitivity import ALL_KINDS, SensitiveKind
 
 # The address of a service that failed is the operator's own, and tells them what to mend.
-_PERSONAL = EVERY_KIND - {Kind.IP_ADDRESS}
+_PERSONAL = ALL_KINDS - {SensitiveKind.IP_ADDRESS}
 # Set when this process is shutting down.
 stopping = threading.Event()
 current_job: ContextVar[Job | None] = ContextVar("current_job", default=None)
@@ -31,7 +31,7 @@ class Interrupted(Exception):
 
 
 @dataclass(frozen=True)
-class Run:
+class JobRun:
     """Call `progress` or `succeed` inside each transaction that writes: a lost claim then undoes it."""
 
     job: Job
@@ -55,7 +55,7 @@ class Run:
 
     def fail(self, error: ErrorBody) -> None:
         # It may quote a file or an LLM's complaint, and is shown where nothing else of the job is.
-        self._end(Job.State.FAILED, error=error | {"detail": redacted(error["detail"], _PERSONAL)})
+        self._end(Job.State.FAILED, error=error | {"detail": redact(error["detail"], _PERSONAL)})
 
     def update(self, **changes: Any) -> None:
         if not self.claimed.update(seen_at=timezone.now(), **changes):
@@ -65,12 +65,12 @@ class Run:
         self.update(state=state, claim=None, finished_at=timezone.now(), **changes)
 
 
-Work = Callable[[Run], None]
+JobFunction = Callable[[JobRun], None]
 
 
 @dataclass(frozen=True)
 class Handler:
-    work: Work
+    work: JobFunction
     long: bool | Callable[[Job], bool]
 
     def lane(self, job: Job) -> lanes.Lane:
@@ -82,13 +82,13 @@ class Handler:
 HANDLERS: dict[str, Handler] = {}
 
 
-def handler(kind: str, *, long: bool | Callable[[Job], bool] = False) -> Callable[[Work], Work]:
+def handler(kind: str, *, long: bool | Callable[[Job], bool] = False) -> Callable[[JobFunction], JobFunction]:
     """Registers the work for a kind of job. It ends by calling `Run.succeed`, or by raising a `Problem`.
 
     `long` is True for bulk work, or a function that tells whether a job waits for an outside service.
     """
 
-    def register(work: Work) -> Work:
+    def register(work: JobFunction) -> JobFunction:
         HANDLERS[kind] = Handler(work, long)
         return work
 

@@ -7,7 +7,7 @@ from memorybase.jobs import worker
 
 @shared_task(name="jobs.run")
 def run(job_id: str) -> None:
-    worker.work_from(job_id)
+    worker.run_job_and_backlog(job_id)
 
 
 @shared_task(name="jobs.sweep")

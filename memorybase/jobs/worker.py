@@ -14,17 +14,18 @@ from django.db import Error, OperationalError, connection
 from django.db.models import F, Min, Q, QuerySet
 from django.utils import timezone
 
-from memorybase import fairness, outages
-from memorybase.errors import Problem, Unavailable
+from memorybase.core import fairness, outages
+from memorybase.core.errors import Problem, Unavailable
+from memorybase.core.messages import Message
 from memorybase.jobs.lanes import Lane
 from memorybase.jobs.models import Job
-from memorybase.jobs.queue import JOB_PRIORITY, nudge, wake
-from memorybase.jobs.run import HANDLERS, ClaimLost, Interrupted, Run, current_job, stopping
+from memorybase.jobs.queue import JOB_PRIORITY, try_send_task, wake_worker
+from memorybase.jobs.run import HANDLERS, ClaimLost, Interrupted, JobRun, current_job, stopping
 from memorybase.privacy.policy import HandlingChanged
 
 logger = logging.getLogger(__name__)
 
-MOST_ATTEMPTS = 5
+MAX_ATTEMPTS = 5
 HEARTBEAT = timedelta(seconds=5)
 STALE_AFTER = timedelta(seconds=45)
 RESEND_AFTER = timedelta(seconds=8)
@@ -34,31 +35,31 @@ _LOOKED_AT = 50
 _QUEUE_FIELDS = ("account_id", "key_id", "kind", "base_id")
 
 
-def work_on(job_id: str) -> Lane | None:
+def run_job(job_id: str) -> Lane | None:
     """Runs the job if its lane has a place for it, and then returns that lane. Otherwise it stays queued."""
     job = Job.objects.filter(id=job_id, state=Job.State.QUEUED).only(*_QUEUE_FIELDS).first()
     if job is None or stopping.is_set():
         return None
     if (handler := HANDLERS.get(job.kind)) is None:
         # During an upgrade, a newer web process may queue what only a newer worker can do.
-        outages.warn(f"kind {job.kind}", "Jobs of the kind %s wait for a newer worker.", job.kind)
+        outages.warn_throttled(f"kind {job.kind}", "Jobs of the kind %s wait for a newer worker.", job.kind)
         return None
     lane = handler.lane(job)
-    with lane.entering(job.owner) as entered:
+    with lane.try_enter(job.owner) as entered:
         if entered:
             _attempt(job_id)
     return lane if entered else None
 
 
-def work_from(job_id: str) -> None:
+def run_job_and_backlog(job_id: str) -> None:
     """Runs the job, and after it those that found its lane full, each key's in turn.
 
     The broker's order therefore does not matter: a message for a full lane is dropped at once, and the thread
     that leaves a place in that lane fills it from the database.
     """
-    if lane := work_on(job_id):
+    if lane := run_job(job_id):
         while not stopping.is_set() and (next_id := _next_in(lane)):
-            work_on(next_id)
+            run_job(next_id)
 
 
 def _next_in(lane: Lane) -> str | None:
@@ -71,7 +72,7 @@ def _next_in(lane: Lane) -> str | None:
         with suppress(ObjectDoesNotExist):
             if job.owner not in groups and HANDLERS[job.kind].lane(job) is lane:
                 groups[job.owner] = {name: group[name] for name in _QUEUE_FIELDS}
-    for owner in lane.in_turn(groups):
+    for owner in lane.owners_in_turn(groups):
         if (
             job_id := queued.filter(**groups[owner])
             .order_by("created_at")
@@ -82,27 +83,27 @@ def _next_in(lane: Lane) -> str | None:
     return None
 
 
-def claim(job_id: str) -> Run | None:
+def claim(job_id: str) -> JobRun | None:
     """A job may be sent twice; only one worker wins this."""
     token = uuid.uuid4()
     Job.objects.filter(id=job_id, state=Job.State.QUEUED).update(
         state=Job.State.RUNNING, claim=token, attempts=F("attempts") + 1, seen_at=timezone.now()
     )
     job = Job.objects.filter(id=job_id, claim=token).first()
-    return Run(job) if job else None
+    return JobRun(job) if job else None
 
 
 def _attempt(job_id: str) -> None:
     if run := claim(job_id):
         token = current_job.set(run.job)
         try:
-            with suppress(ClaimLost), _heartbeat(run), fairness.working(run.job.key_id):
+            with suppress(ClaimLost), _heartbeat(run), fairness.track_work(run.job.key_id):
                 _execute(run)
         finally:
             current_job.reset(token)
 
 
-def _execute(run: Run) -> None:
+def _execute(run: JobRun) -> None:
     try:
         HANDLERS[run.job.kind].work(run)
     except ClaimLost:
@@ -111,40 +112,42 @@ def _execute(run: Run) -> None:
         run.update(state=Job.State.QUEUED, claim=None, attempts=F("attempts") - 1)
     except HandlingChanged:
         run.update(state=Job.State.QUEUED, claim=None, attempts=F("attempts") - 1)
-        wake(run.job.id)
+        wake_worker(run.job.id)
     except Problem as problem:
         run.fail(problem.body())
     except Exception as error:
-        if outage := outages.explain(error):
+        if outage := outages.as_unavailable(error):
             _try_later(run, outage)
             return
         logger.exception("Job %s failed", run.job.id)
         if isinstance(error, OperationalError):
-            detail = "The database failed, and the server's log says how. Retry the job."
+            detail = Message("The database failed, and the server's log says how. Retry the job.")
             _try_later(run, Unavailable(detail, code="database_unavailable"))
         else:
             name = type(error).__name__
-            detail = f"The job stopped on an unexpected {name}. The server's log has the details."
+            detail = Message(
+                "The job stopped on an unexpected {name}. The server's log has the details.", name=name
+            )
             run.fail({"code": "internal_error", "detail": detail})
 
 
-def _try_later(run: Run, cause: Unavailable) -> None:
+def _try_later(run: JobRun, cause: Unavailable) -> None:
     """Waits until this can be written. The sweeper would take the silence for a worker's death."""
     while True:
         connection.close_if_unusable_or_obsolete()
         try:
-            if run.job.attempts < MOST_ATTEMPTS:
+            if run.job.attempts < MAX_ATTEMPTS:
                 run.update(state=Job.State.QUEUED, claim=None)
             else:
                 run.fail(cause.body())
             return
         except Error as error:
-            if not outages.explain(error) or stopping.wait(WRITE_AGAIN_AFTER.total_seconds()):
+            if not outages.as_unavailable(error) or stopping.wait(WRITE_AGAIN_AFTER.total_seconds()):
                 raise
 
 
 @contextmanager
-def _heartbeat(run: Run) -> Iterator[None]:
+def _heartbeat(run: JobRun) -> Iterator[None]:
     ended = threading.Event()
 
     def beat() -> None:
@@ -160,12 +163,15 @@ def _heartbeat(run: Run) -> Iterator[None]:
         ended.set()
 
 
-def take_back(jobs: QuerySet[Job]) -> None:
+def reclaim_stale_jobs(jobs: QuerySet[Job]) -> None:
     """From workers that have gone silent."""
     now = timezone.now()
     silent = jobs.filter(state=Job.State.RUNNING, seen_at__lt=now - STALE_AFTER)
-    detail = f"The job's worker died {MOST_ATTEMPTS} times. Check the server's log and memory, then retry it."
-    silent.filter(attempts__gte=MOST_ATTEMPTS).update(
+    detail = Message(
+        "The job's worker died {max_attempts} times. Check the server's log and memory, then retry it.",
+        max_attempts=MAX_ATTEMPTS,
+    )
+    silent.filter(attempts__gte=MAX_ATTEMPTS).update(
         state=Job.State.FAILED, claim=None, finished_at=now, error={"code": "worker_lost", "detail": detail}
     )
     silent.update(state=Job.State.QUEUED, claim=None)
@@ -174,10 +180,10 @@ def take_back(jobs: QuerySet[Job]) -> None:
 def sweep() -> None:
     """Takes jobs back from silent workers, and has those sent again that no worker has taken."""
     now = timezone.now()
-    take_back(Job.objects.all())
+    reclaim_stale_jobs(Job.objects.all())
     if _waiting(now).exists():
         # It queues behind the jobs' own messages, so a backlog is not sent a second time.
-        nudge("jobs.resend", now.isoformat(), priority=JOB_PRIORITY)
+        try_send_task("jobs.resend", now.isoformat(), priority=JOB_PRIORITY)
 
 
 def _waiting(swept_at: datetime) -> QuerySet[Job]:
@@ -195,4 +201,4 @@ def resend(swept_at: datetime) -> None:
             sent[place] += 1
             if sent[place] > _LOOKED_AT:
                 continue
-        wake(job.id)
+        wake_worker(job.id)

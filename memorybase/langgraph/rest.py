@@ -9,8 +9,8 @@ from typing import Any
 
 import httpx
 
-from memorybase import remote
-from memorybase.errors import Problem
+from memorybase.client import connection
+from memorybase.core.errors import Problem
 
 Json = dict[str, Any]
 
@@ -29,10 +29,10 @@ class StoreError(Problem):
         return error
 
 
-class Rest:
+class RestClient:
     def __init__(self, url: str | None, key: str | None, base: str | uuid.UUID | None) -> None:
         try:
-            self._client = remote.connect(url, key)
+            self._client = connection.connect(url, key)
         except Problem as problem:
             raise ValueError(problem.detail) from None
         try:
@@ -74,9 +74,9 @@ class Rest:
                 return answer
             raise StoreError.of(Problem(answer["detail"], code=answer["code"]), response.status_code)
         except httpx.RequestError as error:
-            raise StoreError.of(remote.unreachable(self._client, error)) from error
+            raise StoreError.of(connection.unreachable_error(self._client, error)) from error
         except (ValueError, LookupError, TypeError) as error:
-            raise StoreError.of(remote.stranger(self._client, response)) from error
+            raise StoreError.of(connection.unexpected_response_error(self._client, response)) from error
 
     @cached_property
     def _root(self) -> str:

@@ -1,10 +1,14 @@
-"""LangGraph's `BaseStore`, on a Memorybase server."""
+"""LangGraph's `BaseStore`, on a Memorybase server.
+
+LangGraph's filters on values, and its patterns for namespaces.
+"""
 
 import asyncio
+import operator
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, takewhile
-from typing import Self
+from typing import Any, Self
 from uuid import UUID
 
 from langgraph.store.base import (
@@ -23,11 +27,65 @@ from langgraph.store.base import (
     validate_op_namespace,
 )
 
-from memorybase import limits
-from memorybase.batching import batches
-from memorybase.langgraph import items, matching, values
-from memorybase.langgraph.items import Kept, Namespace
-from memorybase.langgraph.rest import Json, Rest, StoreError
+from memorybase.core import limits
+from memorybase.core.iterables import batches
+from memorybase.langgraph import items
+from memorybase.langgraph.items import Namespace, StoredItem
+from memorybase.langgraph.rest import Json, RestClient, StoreError
+
+Predicate = Callable[[Any], bool]
+
+_EQUALITIES = {"$eq": operator.eq, "$ne": operator.ne}
+_ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+
+
+def _in_order(compare: Callable[[Any, Any], bool], value: Any, bound: Any) -> bool:
+    """Numbers, also in strings, by size. Other strings, such as ISO dates, as text. Nothing else matches."""
+    try:
+        return compare(float(value), float(bound))
+    except (TypeError, ValueError, OverflowError):
+        return isinstance(value, str) and isinstance(bound, str) and compare(value, bound)
+
+
+def _operation(name: str, operand: Any) -> Predicate:
+    if name in _EQUALITIES:
+        return lambda value: bool(_EQUALITIES[name](value, operand))
+    if name in _ORDERS:
+        return lambda value: _in_order(_ORDERS[name], value, operand)
+    raise ValueError(f"Unsupported operator: {name}. Use one of {', '.join([*_EQUALITIES, *_ORDERS])}.")
+
+
+def _test(wanted: Any) -> Predicate:
+    if isinstance(wanted, Mapping):
+        if not any(str(name).startswith("$") for name in wanted):
+            return _compile_filter(wanted)
+        operations = [_operation(name, operand) for name, operand in wanted.items()]
+        return lambda value: all(passes(value) for passes in operations)
+    if isinstance(wanted, list | tuple):
+        tests = [_test(item) for item in wanted]
+        return lambda value: (
+            isinstance(value, list | tuple)
+            and len(value) == len(tests)
+            and all(passes(item) for passes, item in zip(tests, value, strict=True))
+        )
+    return _operation("$eq", wanted)
+
+
+def _compile_filter(wanted: Mapping[str, Any]) -> Predicate:
+    """A field that a value lacks counts as None. An unknown operator is refused here, before any call."""
+    tests = {name: _test(of_field) for name, of_field in wanted.items()}
+    return lambda value: isinstance(value, dict) and all(tests[name](value.get(name)) for name in tests)
+
+
+def _namespace_matches(condition: MatchCondition, namespace: tuple[str, ...]) -> bool:
+    if condition.match_type not in ("prefix", "suffix"):
+        raise ValueError(f"Unsupported match type: {condition.match_type}")
+    spare = len(namespace) - len(condition.path)
+    labels = namespace if condition.match_type == "prefix" else namespace[spare:]
+    return spare >= 0 and all(
+        wanted in ("*", label) for wanted, label in zip(condition.path, labels, strict=False)
+    )
+
 
 # Not None: every search that names no user would find the store's items.
 _NOBODY = "langgraph"
@@ -61,7 +119,7 @@ class MemorybaseStore(BaseStore):
             raise ValueError("index takes only fields. The base's embedding profile makes the vectors.")
         self._users = tuple(users)
         self._fields = (index and index.get("fields")) or ["$"]
-        self._rest = Rest(url, key, base)
+        self._rest = RestClient(url, key, base)
         self._next_sweep = 0.0
         self.ttl_config = ttl
 
@@ -105,7 +163,7 @@ class MemorybaseStore(BaseStore):
             self.sweep_ttl()
 
     def _named_user(self, namespace: Namespace) -> str | None:
-        if self._users and matching.fits(MatchCondition("prefix", self._users), namespace):
+        if self._users and _namespace_matches(MatchCondition("prefix", self._users), namespace):
             return namespace[self._users.index("*")]
         return None
 
@@ -115,12 +173,12 @@ class MemorybaseStore(BaseStore):
 
     def _spans_users(self, prefix: Namespace) -> bool:
         above = len(prefix) < len(self._users)
-        on_the_way = matching.fits(MatchCondition("prefix", self._users[: len(prefix)]), prefix)
+        on_the_way = _namespace_matches(MatchCondition("prefix", self._users[: len(prefix)]), prefix)
         return above and on_the_way and "user_id" not in self._rest.bound
 
-    def _own(self, memories: Iterable[Json]) -> Iterator[Kept]:
+    def _own(self, memories: Iterable[Json]) -> Iterator[StoredItem]:
         """Other keys may have put the same namespace into the scope of another user or agent."""
-        for kept in filter(None, map(Kept.read, memories)):
+        for kept in filter(None, map(StoredItem.read, memories)):
             user_id, agent_id = kept.memory["user_id"], kept.memory["agent_id"]
             is_agents = (agent_id is not None) == ("agent_id" in self._rest.bound)
             if is_agents and user_id and self._owner(kept.item.namespace) in (None, user_id):
@@ -128,21 +186,23 @@ class MemorybaseStore(BaseStore):
 
     def _under(
         self, prefix: Namespace, *, at_first: int = limits.PAGE, expired: bool = False
-    ) -> Iterator[Kept]:
+    ) -> Iterator[StoredItem]:
         user_id = None if self._spans_users(prefix) else self._owner(prefix)
-        tag = items.tag_of(prefix)
+        tag = items.namespace_tag(prefix)
         return self._own(self._rest.listed(at_first=at_first, user_id=user_id, tag=tag, expired=expired))
 
-    def _find(self, op: GetOp | PutOp, *, expired: bool = False) -> Kept | None:
-        key = items.key_of(op.namespace, op.key)
+    def _find(self, op: GetOp | PutOp, *, expired: bool = False) -> StoredItem | None:
+        key = items.memory_key(op.namespace, op.key)
         memories = self._rest.listed(key=key, user_id=self._owner(op.namespace), expired=expired)
         return next(self._own(memories), None)
 
     def _draft(self, op: PutOp) -> Json:
         paths = self._fields if op.index is None else op.index or []
-        return items.draft(op, paths) | {"user_id": self._owner(op.namespace)}
+        return items.build_memory(op, paths) | {"user_id": self._owner(op.namespace)}
 
-    def _change(self, method: str, kept: Kept, body: Json | None = None, *, unless: Sequence[int]) -> bool:
+    def _change(
+        self, method: str, kept: StoredItem, body: Json | None = None, *, unless: Sequence[int]
+    ) -> bool:
         try:
             self._rest.call(method, f"memories/{kept.memory['id']}/", body)
         except StoreError as error:
@@ -151,14 +211,14 @@ class MemorybaseStore(BaseStore):
             return False
         return True
 
-    def _forget(self, kept: Kept) -> bool:
+    def _forget(self, kept: StoredItem) -> bool:
         return self._change("DELETE", kept, unless=[404])
 
     def _delete(self, op: PutOp) -> None:
         if kept := self._find(op) or self._find(op, expired=True):
             self._forget(kept)
 
-    def _renew(self, found: Iterable[Kept]) -> None:
+    def _renew(self, found: Iterable[StoredItem]) -> None:
         for kept in found:
             if edit := kept.renewal():
                 # A read key cannot, the item may have been deleted since, and the base may be switched off.
@@ -178,17 +238,17 @@ class MemorybaseStore(BaseStore):
         self._renew([kept] if kept and op.refresh_ttl else [])
         return kept.item if kept else None
 
-    def _ranked(self, prefix: Namespace, query: str, limit: int) -> Iterator[Kept]:
+    def _ranked(self, prefix: Namespace, query: str, limit: int) -> Iterator[StoredItem]:
         whose = {"all_users": True} if self._spans_users(prefix) else {"user_id": self._owner(prefix)}
-        filters = {"tag": items.tag_of(prefix), "metadata": {"indexed": True}}
+        filters = {"tag": items.namespace_tag(prefix), "metadata": {"indexed": True}}
         request = {"query": query, "filters": filters, "limit": limit, "threshold": 0, **whose}
         return self._own(self._rest.call("POST", "search/", request)["results"])
 
-    def _candidates(self, op: SearchOp) -> Iterator[Kept]:
+    def _candidates(self, op: SearchOp) -> Iterator[StoredItem]:
         """Those with a score, best first, and then the rest, oldest first."""
         wanted = limits.RESULTS if op.filter else min(op.offset + op.limit, limits.RESULTS)
         seen = set()
-        if query := values.storable(op.query or "")[: limits.QUERY]:
+        if query := items.clean_text(op.query or "")[: limits.QUERY]:
             for kept in self._ranked(op.namespace_prefix, query, wanted):
                 seen.add(kept.memory["id"])
                 yield kept
@@ -196,7 +256,7 @@ class MemorybaseStore(BaseStore):
         yield from (kept for kept in rest if kept.memory["id"] not in seen)
 
     def _search(self, op: SearchOp) -> list[SearchItem]:
-        passes = matching.fields_test(op.filter or {})
+        passes = _compile_filter(op.filter or {})
         matches = (kept for kept in self._candidates(op) if passes(kept.item.value))
         found = list(islice(matches, op.offset, op.offset + op.limit)) if op.limit else []
         self._renew(found if op.refresh_ttl else [])
@@ -207,5 +267,5 @@ class MemorybaseStore(BaseStore):
         prefixes = [condition.path for condition in conditions if condition.match_type == "prefix"]
         fixed = max((tuple(takewhile("*".__ne__, path)) for path in prefixes), key=len, default=())
         namespaces = {kept.item.namespace for kept in self._under(fixed)}
-        fitting = (found for found in namespaces if all(matching.fits(c, found) for c in conditions))
+        fitting = (found for found in namespaces if all(_namespace_matches(c, found) for c in conditions))
         return sorted({found[: op.max_depth] for found in fitting})[op.offset : op.offset + op.limit]

@@ -16,8 +16,8 @@ from typing import Any
 
 import httpx
 
-from memorybase import remote
-from memorybase.errors import Problem
+from memorybase.client import connection
+from memorybase.core.errors import Problem
 
 HELP = "Bridge MCP from standard input and output to a running server. For clients that only start commands."
 
@@ -25,16 +25,17 @@ _VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 _PARSE_ERROR, _INVALID_REQUEST, _INTERNAL_ERROR = -32700, -32600, -32603
 _CALLS_AT_ONCE = 8
 
-Message = dict[str, Any]
+RpcMessage = dict[str, Any]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--url", help=f"the server's address (default: ${remote.URL_VARIABLE}, or {remote.DEFAULT_URL})"
+        "--url",
+        help=f"the server's address (default: ${connection.URL_VARIABLE}, or {connection.DEFAULT_URL})",
     )
     parser.add_argument(
         "--key",
-        help=f"a key that is bound to a base (default: ${remote.KEY_VARIABLE}, which other users cannot see)",
+        help=f"a key that is bound to a base (default: ${connection.KEY_VARIABLE}, which other users cannot see)",
     )
     parser.add_argument(
         "--wait",
@@ -56,11 +57,11 @@ def _header(text: str) -> str:
     return text if is_plain else f"=?base64?{base64.b64encode(text.encode(errors='replace')).decode()}?="
 
 
-def _error(code: int, text: str) -> Message:
+def _error(code: int, text: str) -> RpcMessage:
     return {"error": {"code": code, "message": text}}
 
 
-def _failure(request: Message, text: str) -> Message:
+def _failure(request: RpcMessage, text: str) -> RpcMessage:
     """A failed call is a tool error, so that the model reads why."""
     with suppress(OSError):
         print(f"memorybase mcp: {text}", file=sys.stderr, flush=True)
@@ -78,7 +79,7 @@ class _Bridge:
         self._agreed_version: str | None = None
         self._printing = threading.Lock()
 
-    def _headers(self, message: Message) -> dict[str, str]:
+    def _headers(self, message: RpcMessage) -> dict[str, str]:
         """HTTP repeats in headers what stdio says only in the message, or only at the start."""
         agreed = None if message.get("method") == "initialize" else self._agreed_version
         repeated = {
@@ -89,7 +90,7 @@ class _Bridge:
         headers = {name: _header(value) for name, value in repeated.items() if isinstance(value, str)}
         return headers | {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 
-    def _post(self, line: bytes, message: Message) -> httpx.Response:
+    def _post(self, line: bytes, message: RpcMessage) -> httpx.Response:
         # A server that has never answered is not restarting, and the client should hear of it at once.
         deadline = time.monotonic() + (self._wait if self._has_answered else 0)
         while True:
@@ -98,10 +99,10 @@ class _Bridge:
             except httpx.RequestError as error:
                 # Only a request that was never sent is sure to be safe to send again.
                 if not (isinstance(error, httpx.ConnectError) and time.monotonic() < deadline):
-                    raise remote.unreachable(self._client, error) from error
+                    raise connection.unreachable_error(self._client, error) from error
                 time.sleep(0.2)
 
-    def _ask(self, line: bytes, message: Message) -> Message:
+    def _ask(self, line: bytes, message: RpcMessage) -> RpcMessage:
         response = self._post(line, message)
         self._has_answered = True
         if response.status_code == 202 and "id" not in message:
@@ -111,9 +112,11 @@ class _Bridge:
         except ValueError:
             answer = None
         if _part(answer, "jsonrpc") is None:
-            raise remote.stranger(self._client, response)
+            raise connection.unexpected_response_error(self._client, response)
         if response.status_code == 401:
-            remedy = f"Make a key in the base's Connect panel, and give it as {remote.KEY_VARIABLE} or --key."
+            remedy = (
+                f"Make a key in the base's Connect panel, and give it as {connection.KEY_VARIABLE} or --key."
+            )
             raise Problem(f"Memorybase refused the key. {_part(answer, 'error', 'message')} {remedy}")
         if detail := _part(answer, "error", "data", "detail"):
             raise Problem(detail)
@@ -121,7 +124,7 @@ class _Bridge:
             self._agreed_version = _part(answer, "result", "protocolVersion")
         return dict(answer)
 
-    def _print(self, answer: Message, request_id: object) -> None:
+    def _print(self, answer: RpcMessage, request_id: object) -> None:
         line = json.dumps({"jsonrpc": "2.0", **answer, "id": request_id}).encode() + b"\n"
         # If the client has gone, standard input ends too.
         with self._printing, suppress(OSError):
@@ -147,7 +150,7 @@ class _Bridge:
 
 def run(url: str | None, key: str | None, wait: float) -> None:
     """Until standard input ends, and the calls in hand are answered."""
-    with remote.connect(url, key) as client, ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
+    with connection.connect(url, key) as client, ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
         bridge = _Bridge(client, wait)
         for line in sys.stdin.buffer:
             if line := line.removeprefix(b"\xef\xbb\xbf").strip():

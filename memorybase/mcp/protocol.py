@@ -9,10 +9,11 @@ from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
-from memorybase import __version__, limits
-from memorybase.access import audit
-from memorybase.access.caller import Caller
-from memorybase.api.failures import as_problem
+from memorybase import __version__
+from memorybase.accounts import audit
+from memorybase.accounts.caller import Caller
+from memorybase.api.errors import as_problem
+from memorybase.core import limits
 from memorybase.mcp import schemas, tools
 
 _INSTRUCTIONS = (
@@ -32,8 +33,8 @@ def _describe(tool: tools.Tool, caller: Caller) -> types.Tool:
         name=tool.name,
         title=tool.title,
         description=tool.description,
-        input_schema=schemas.of_arguments(tool.arguments, hidden=tools.needless(caller)),
-        output_schema=schemas.of_answer(tool.answer),
+        input_schema=schemas.arguments_schema(tool.arguments, hidden=tools.hidden_arguments(caller)),
+        output_schema=schemas.json_schema(tool.answer),
         annotations=types.ToolAnnotations(
             title=tool.title,
             read_only_hint=tool.permission == "read",
@@ -46,7 +47,7 @@ def _describe(tool: tools.Tool, caller: Caller) -> types.Tool:
 
 def _call(caller: Caller, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
     try:
-        answer = tools.call(caller, name, arguments)
+        answer = tools.call_tool(caller, name, arguments)
     except Exception as error:  # noqa: BLE001 (`as_problem` logs what it cannot name)
         problem = as_problem(error)
         audit.record_refusal(problem)
@@ -56,13 +57,15 @@ def _call(caller: Caller, name: str, arguments: dict[str, Any]) -> types.CallToo
     return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=answer)
 
 
-async def exchange(
+async def handle_request(
     caller: Caller, on_thread: Callable[..., Awaitable[Any]], scope: Scope, receive: Receive, send: Send
 ) -> None:
     """Answers one request. No state outlives it, so any process can answer the next."""
 
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_describe(tool, caller) for tool in tools.offered(caller)])
+        return types.ListToolsResult(
+            tools=[_describe(tool, caller) for tool in tools.available_tools(caller)]
+        )
 
     async def call_tool(context: object, params: types.CallToolRequestParams) -> Any:
         return await on_thread(_call, caller, params.name, params.arguments or {})

@@ -1,35 +1,78 @@
-"""Makes, changes and deletes bases."""
+"""What a new base can start from: a template, or another base's settings.
+
+Makes, changes and deletes bases.
+
+The users and the agents that a base holds memories of.
+"""
 
 import json
-from typing import Annotated, Any, Literal
+from datetime import datetime
+from typing import Annotated, Any, Literal, Protocol
 
 from django.db import transaction
-from django.db.models import OuterRef, QuerySet, Subquery
+from django.db.models import Count, F, Max, OuterRef, Q, QuerySet, Subquery, Sum, Value
+from django.db.models.functions import Coalesce
 from pydantic import AfterValidator, Field
 
-from memorybase import commits, limits
-from memorybase.access import audit
-from memorybase.access.actions import Action
-from memorybase.access.caller import Caller
-from memorybase.access.models import AuditEntry
-from memorybase.bases import changes, counts, erasures, scrubbing
-from memorybase.bases.models import Embedding, Memory, MemoryBase, State
-from memorybase.engine import catalogue
+from memorybase.accounts import audit
+from memorybase.accounts.caller import Caller
+from memorybase.accounts.models import Action, AuditEntry
+from memorybase.core import limits, transactions
+from memorybase.core.errors import Invalid
+from memorybase.core.inputs import Id, Input, Label, validate_storable
+from memorybase.core.messages import Message
+from memorybase.engine import embedding_profiles
 from memorybase.engine.hosted import mirrors
-from memorybase.errors import Invalid
-from memorybase.inputs import Id, Input, Label, storable
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
+from memorybase.memories import changes
+from memorybase.memories.models import Embedding, Memory, MemoryBase, State, has_users, unexpired_q
 from memorybase.memories.reembed import start_reembedding
-from memorybase.memories.retention import ClassRetention, OptionalClassRetention, OptionalRetention, Retention
-from memorybase.memories.strategies import DEFAULTS, Config, ListedStrategy, replace_strategies
-from memorybase.memories.templates import copied_settings, template_settings
+from memorybase.memories.schemas import ClassRetention, OptionalClassRetention, OptionalRetention, Retention
+from memorybase.memories.strategies import DEFAULT_STRATEGIES, Config, ListedStrategy, replace_strategies
+from memorybase.privacy import vacuum
 from memorybase.privacy.policy import Handling
-from memorybase.retrieval.eviction import evict
-from strategies.templates import TEMPLATES
+from memorybase.search.index import evict_erased
+from strategies.models import RecallConfig, StrategyType
+from strategies.templates import TEMPLATES, Template
+
+
+def template_settings(template: Template) -> dict[str, Any]:
+    """As fields of a `BaseRequest`."""
+    strategies = [ListedStrategy(type=kind, prompt=prompt) for kind, prompt in template.strategies]
+    return {"description": template.description, "strategies": strategies}
+
+
+def _config(source: RecallConfig) -> Config:
+    return Config(max_memories=source.max_memories, similarity_threshold=source.similarity_threshold)
+
+
+def copied_settings(base: MemoryBase) -> dict[str, Any]:
+    """As fields of a `BaseRequest`. Its name, description, status, memories and keys are its own."""
+    strategies = [
+        ListedStrategy(
+            type=StrategyType(each.type),
+            prompt=each.prompt,
+            enabled=each.enabled,
+            config=_config(each),
+            retention=Retention(**each.retention),
+        )
+        for each in base.strategies.all()
+    ]
+    return {
+        "strategies": strategies,
+        "engine": base.engine,
+        "embedding": base.embedding,
+        "config": _config(base),
+        "sensitive_data": Handling(base.sensitive_data),
+        "retention": Retention(**base.retention),
+        "retention_by_sensitivity": ClassRetention(**base.retention_by_sensitivity),
+        "keep_expired": base.keep_expired,
+    }
+
 
 # The job that applies `sensitive_data` to what a base holds already.
-PROTECT = "protect"
+PROTECT_KIND = "protect"
 _DELETE_BATCH = 5_000
 _SHOWN_IN_LOG = (
     "status",
@@ -42,23 +85,25 @@ _SHOWN_IN_LOG = (
 
 
 def _known_profile(name: str) -> str:
-    names = [profile.name for profile in catalogue.profiles()]
+    names = [profile.name for profile in embedding_profiles.list_profiles()]
     if name not in names:
-        raise ValueError(f"Must be one of {', '.join(names)}")
+        raise ValueError(Message("Must be one of {names}", names=", ".join(names)))
     return name
 
 
 def _known_template(name: str) -> str:
     if name not in TEMPLATES:
-        raise ValueError(f"Must be one of {', '.join(TEMPLATES)}")
+        raise ValueError(Message("Must be one of {templates}", templates=", ".join(TEMPLATES)))
     return name
 
 
 class _BaseFields(Input):
     name: Label
-    description: Annotated[str, Field(max_length=limits.DESCRIPTION), AfterValidator(storable)] | None = ""
+    description: (
+        Annotated[str, Field(max_length=limits.DESCRIPTION), AfterValidator(validate_storable)] | None
+    ) = ""
     status: Annotated[MemoryBase.Status, Field(strict=False)] = MemoryBase.Status.ACTIVE
-    strategies: Annotated[list[ListedStrategy], Field(max_length=limits.BATCH)] = DEFAULTS
+    strategies: Annotated[list[ListedStrategy], Field(max_length=limits.BATCH)] = DEFAULT_STRATEGIES
     engine: Literal["local", "hosted"] = Field(
         "local", description="Chosen when the base is made. `hosted` needs the operator's MEM0_API_KEY."
     )
@@ -101,7 +146,7 @@ def apply_settings(base: MemoryBase, fields: dict[str, Any]) -> list[str]:
     changed = sorted(name for name, value in columns.items() if getattr(base, name) != value)
     vars(base).update(columns)
     if base.is_hosted and base.sensitive_data == Handling.ENCRYPT_ALL:
-        fault = "mem0's service receives plain text, so a hosted base cannot use encrypt-all."
+        fault = Message("mem0's service receives plain text, so a hosted base cannot use encrypt-all.")
         raise Invalid.field("sensitive_data", fault)
     return changed
 
@@ -131,7 +176,7 @@ def _save(base: MemoryBase, fields: dict[str, Any]) -> MemoryBase:
 
 
 def _unfinished() -> QuerySet[Job]:
-    return Job.objects.filter(kind=PROTECT).exclude(state=Job.State.SUCCEEDED)
+    return Job.objects.filter(kind=PROTECT_KIND).exclude(state=Job.State.SUCCEEDED)
 
 
 def protecting_job(base: MemoryBase) -> Job | None:
@@ -142,22 +187,22 @@ def protecting_job(base: MemoryBase) -> Job | None:
 def _start_protecting(locked: MemoryBase) -> None:
     # Without its row, an earlier job can commit no more, and the new one does all that it had left.
     _unfinished().filter(base=locked).delete()
-    queue.enqueue(PROTECT, account_id=locked.account_id, base_id=locked.id, payload={})
+    queue.enqueue(PROTECT_KIND, account_id=locked.account_id, base_id=locked.id, payload={})
 
 
 def _start_from(account_id: int, request: BaseRequest) -> dict[str, Any]:
     if request.copy_from is None:
         return template_settings(TEMPLATES[request.template]) if request.template else {}
     if request.template:
-        raise Invalid.field("copy_from", "Give either template or copy_from, not both.")
+        raise Invalid.field("copy_from", Message("Give either template or copy_from, not both."))
     return copied_settings(Caller(account_id).base(request.copy_from))
 
 
 def create_base(account_id: int, request: BaseRequest) -> MemoryBase:
-    fields = {**dict(request), **_start_from(account_id, request), **request.given()}
+    fields = {**dict(request), **_start_from(account_id, request), **request.explicit_fields()}
     if fields["engine"] == "hosted":
         mirrors.check_offered()
-    with commits.atomic():
+    with transactions.idempotent_atomic():
         base = _save(
             MemoryBase(account_id=account_id), {name: fields[name] for name in _BaseFields.model_fields}
         )
@@ -168,16 +213,18 @@ def create_base(account_id: int, request: BaseRequest) -> MemoryBase:
 
 @transaction.atomic
 def edit_base(base: MemoryBase, edit: BaseEdit) -> MemoryBase:
-    if edit.given().get("engine", base.engine) != base.engine:
-        raise Invalid.field("engine", "It is chosen when a base is made. Import an export into a new base.")
-    return _save(changes.lock(base), edit.given())
+    if edit.explicit_fields().get("engine", base.engine) != base.engine:
+        raise Invalid.field(
+            "engine", Message("It is chosen when a base is made. Import an export into a new base.")
+        )
+    return _save(changes.lock_base(base), edit.explicit_fields())
 
 
 @transaction.atomic
-def configure_all(base: MemoryBase, config: Config) -> None:
+def set_search_config(base: MemoryBase, config: Config) -> None:
     """Sets the figures that are named on the base and on each strategy, as a search's own override both."""
-    locked = changes.lock(base)
-    if given := config.given():
+    locked = changes.lock_base(base)
+    if given := config.explicit_fields():
         vars(locked).update(given)
         locked.save()
         locked.strategies.update(**given)
@@ -188,7 +235,7 @@ def configure_all(base: MemoryBase, config: Config) -> None:
 def delete_base(base: MemoryBase) -> None:
     """Deletes it for good, with its memories, strategies, keys, jobs and recall figures."""
     with transaction.atomic():
-        locked = changes.lock(base, to_delete=True)
+        locked = changes.lock_base(base, to_delete=True)
         # In batches, since Django would otherwise load every memory to follow its foreign keys.
         while rows := list(locked.memories.values_list("row", flat=True)[:_DELETE_BATCH]):
             Memory.objects.filter(row__in=rows).only("row").delete()
@@ -196,16 +243,16 @@ def delete_base(base: MemoryBase) -> None:
             mirrors.retire(locked.id)
         AuditEntry.objects.filter(base_id=base.id).exclude(session_id=None).update(session_id=None)
         audit.record(Action.BASE_DELETE, locked)
-        erasures.finish(erasure := erasures.begin(base.id))
+        changes.finish_erasure(erasure := changes.begin_erasure(base.id))
         locked.delete()
-        transaction.on_commit(scrubbing.empty_log)
-    evict(erasure)
+        transaction.on_commit(vacuum.truncate_wal)
+    evict_erased(erasure)
 
 
-def with_counts(bases: QuerySet[MemoryBase]) -> QuerySet[Any]:
+def annotate_counts(bases: QuerySet[MemoryBase]) -> QuerySet[Any]:
     """Adds `memory_count`, the memories that a search can find, and the id of a `protecting` job."""
     return bases.annotate(
-        memory_count=counts.unexpired(State.ACTIVE),
+        memory_count=changes.unexpired_count(State.ACTIVE),
         protecting=Subquery(_unfinished().filter(base=OuterRef("id")).values("id")[:1]),
     ).prefetch_related("strategies")
 
@@ -214,3 +261,41 @@ def unreadable_count(base: MemoryBase) -> int:
     """How many memories the base's profile cannot read, and so finds by keyword only."""
     untrusted = Embedding.objects.filter(trusted=False, profile=base.active_embedding)
     return Memory.objects.live().filter(base=base, row__in=untrusted.values("memory")).count()
+
+
+GroupBy = Literal["user", "agent"]
+
+
+class ScopeSummary(Protocol):
+    """`name` is empty for the memories of nobody. `set_aside` are superseded, archived or expired.
+
+    By user, those of nobody make two rows: the ones that are shared, and the rest.
+    """
+
+    name: str
+    is_shared: bool
+    memory_count: int
+    set_aside: int
+    recalls: int
+    last_written_at: datetime
+
+
+def summarize_scopes(caller: Caller, base: MemoryBase, by: GroupBy) -> QuerySet[Any]:
+    """Of `Holder`, in no order."""
+    is_shared = F("shared") if by == "user" else Value(False)
+    memories = caller.memories(base).annotate(name=Coalesce(f"{by}_id", Value("")), is_shared=is_shared)
+    named = memories.values("name", "is_shared")
+    return named.annotate(
+        memory_count=Count("row", filter=Q(unexpired_q(), state=State.ACTIVE)),
+        set_aside=Count("row") - F("memory_count"),
+        recalls=Sum("recall_count"),
+        last_written_at=Max("updated_at"),
+    ).values_list("name", "is_shared", "memory_count", "set_aside", "recalls", "last_written_at", named=True)
+
+
+def has_memories_hidden_from_users(base: MemoryBase) -> bool:
+    """Whether it has users, and also memories with no user that their searches do not find.
+
+    Each of the two questions is one look into an index.
+    """
+    return has_users(base) and Memory.objects.live().filter(base=base, user_id=None, shared=False).exists()

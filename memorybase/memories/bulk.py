@@ -10,28 +10,28 @@ from django.db.models import Max, Q, QuerySet
 from django.utils import timezone
 from pydantic import Field, model_validator
 
-from memorybase import commits, limits
-from memorybase.access import audit
-from memorybase.access.actions import Action
-from memorybase.access.caller import Caller
-from memorybase.bases import changes
-from memorybase.bases.filters import ListFilters
-from memorybase.bases.models import Memory, MemoryBase, State
-from memorybase.batching import batches
-from memorybase.errors import Conflict, Invalid
-from memorybase.inputs import Id, Input, Tags, Time, parse
+from memorybase.accounts import audit
+from memorybase.accounts.caller import Caller
+from memorybase.accounts.models import Action
+from memorybase.core import limits, transactions
+from memorybase.core.errors import Conflict, Invalid
+from memorybase.core.inputs import Id, Input, Tags, Time, parse
+from memorybase.core.iterables import batches
+from memorybase.core.messages import Message
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
-from memorybase.jobs.run import Run, handler
-from memorybase.memories import edit, moving
-from memorybase.memories.moving import Outcomes
-from memorybase.memories.pace import Pace
-from memorybase.memories.screening import screened_fields
+from memorybase.jobs.run import JobRun, handler
+from memorybase.memories import changes, edit, move
+from memorybase.memories.models import Memory, MemoryBase, State
+from memorybase.memories.move import BatchOutcome
+from memorybase.memories.schemas import ListFilters
+from memorybase.memories.throttle import JobThrottle
+from memorybase.memories.write import screen_fields
 from memorybase.memories.writer import Writer, writing
 
 KIND = "bulk"
 
-Deed = Literal["tag", "untag", "share", "unshare", "move", "archive", "restore", "delete"]
+BulkAction = Literal["tag", "untag", "share", "unshare", "move", "archive", "restore", "delete"]
 
 _BATCH = 100
 _REDACTED_IDS = 100
@@ -40,11 +40,11 @@ _REDACTED_IDS = 100
 class BulkRequest(Input):
     """It names the memories by `ids` or by `filters`. Empty filters take every active memory."""
 
-    action: Deed
+    action: BulkAction
     ids: Annotated[list[Id], Field(min_length=1, max_length=limits.BATCH)] | None = None
     filters: ListFilters | None = None
     tags: Tags = Field([], description="For tag and untag.")
-    to: moving.Destination | None = Field(None, description="For move.")
+    to: move.Destination | None = Field(None, description="For move.")
     redact: bool = Field(
         False,
         description="For move: also move those that the other base redacts, which loses that text for good.",
@@ -54,20 +54,22 @@ class BulkRequest(Input):
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if (self.ids is None) == (self.filters is None):
-            raise Invalid.field("ids", "Name the memories with either ids or filters.")
+            raise Invalid.field("ids", Message("Name the memories with either ids or filters."))
         # A list passes over a null. Here that would reach every user, where those with none were meant.
-        for name, value in self.filters.given().items() if self.filters else ():
+        for name, value in self.filters.explicit_fields().items() if self.filters else ():
             if value is None:
                 fault = "Must not be null. For the memories with no user, filter by no_user: true."
                 raise Invalid.field(f"filters.{name}", fault)
         if bool(self.tags) != (self.action in ("tag", "untag")):
-            raise Invalid.field("tags", "To tag or untag, name at least one tag. No other action takes any.")
-        if bool(self.to and self.to.given()) != (self.action == "move"):
             raise Invalid.field(
-                "to", "To move, name a base, a user_id, an agent_id or shared. No other action does."
+                "tags", Message("To tag or untag, name at least one tag. No other action takes any.")
+            )
+        if bool(self.to and self.to.explicit_fields()) != (self.action == "move"):
+            raise Invalid.field(
+                "to", Message("To move, name a base, a user_id, an agent_id or shared. No other action does.")
             )
         if self.redact and self.action != "move":
-            raise Invalid.field("redact", "Only a move takes it.")
+            raise Invalid.field("redact", Message("Only a move takes it."))
         return self
 
 
@@ -91,7 +93,9 @@ class AsOf(Input):
         )
 
 
-def selected(base: MemoryBase, ids: Sequence[UUID] | None, filters: ListFilters | None) -> QuerySet[Memory]:
+def select_memories(
+    base: MemoryBase, ids: Sequence[UUID] | None, filters: ListFilters | None
+) -> QuerySet[Memory]:
     return (
         base.memories.filter(filters.condition(base.id))
         if filters
@@ -99,19 +103,19 @@ def selected(base: MemoryBase, ids: Sequence[UUID] | None, filters: ListFilters 
     )
 
 
-@commits.atomic()
+@transactions.idempotent_atomic()
 def start_bulk(caller: Caller, base: MemoryBase, request: BulkRequest, as_of: AsOf | None = None) -> Job:
     """With `as_of`, a memory that was edited since is skipped: it may not have been among those counted."""
     caller.require_all_text()
     if request.to and request.to.base:
         caller.base(request.to.base)
-    if request.action == "restore" and request.filters and "state" not in request.filters.given():
+    if request.action == "restore" and request.filters and "state" not in request.filters.explicit_fields():
         archived = request.filters.model_copy(update={"state": State.ARCHIVED})
         request = request.model_copy(update={"filters": archived})
-    memories = selected(base, request.ids, request.filters)
+    memories = select_memories(base, request.ids, request.filters)
     if request.ids and (unknown := set(request.ids) - set(memories.values_list("id", flat=True))):
-        raise Invalid.field("ids", f"The base has no memory {min(unknown)}.")
-    screened = screened_fields(base, {"tags": request.tags}) if request.action == "tag" else {}
+        raise Invalid.field("ids", Message("The base has no memory {unknown}.", unknown=min(unknown)))
+    screened = screen_fields(base, {"tags": request.tags}) if request.action == "tag" else {}
     # What is written later was not what the caller saw, and a moved memory must not be met again.
     payload = {
         "request": request.model_dump(mode="json", exclude_unset=True) | screened,
@@ -125,7 +129,7 @@ def start_bulk(caller: Caller, base: MemoryBase, request: BulkRequest, as_of: As
     return job
 
 
-def scopes_named(job: Job) -> list[dict[str, Any]]:
+def bulk_job_scopes(job: Job) -> list[dict[str, Any]]:
     """Whose memories it changes, and whom in the same base it gives them to."""
     filters, to = (job.payload["request"].get(part) or {} for part in ("filters", "to"))
     return [filters] if to.get("base") not in (None, str(job.base_id)) else [filters, to]
@@ -136,16 +140,18 @@ def _wanted(request: BulkRequest, memory: Memory) -> dict[str, Any]:
         case "tag":
             tags = [*memory.tags, *(tag for tag in dict.fromkeys(request.tags) if tag not in memory.tags)]
             if len(tags) > limits.TAGS:
-                raise Conflict(f"It would have more than {limits.TAGS} tags.", code="too_many_tags")
+                raise Conflict(
+                    Message("It would have more than {tags} tags.", tags=limits.TAGS), code="too_many_tags"
+                )
             return {"tags": tags}
         case "untag":
             return {"tags": [tag for tag in memory.tags if tag not in request.tags]}
         case "share" | "unshare":
             if memory.user_id:
-                raise Conflict("It belongs to a user.", code="has_user")
+                raise Conflict(Message("It belongs to a user."), code="has_user")
             return {"shared": request.action == "share"}
     if memory.is_expired:
-        raise Conflict("Its expiry has passed, so no search would find it.", code="expired")
+        raise Conflict(Message("Its expiry has passed, so no search would find it."), code="expired")
     return {"state": State.ACTIVE}
 
 
@@ -153,14 +159,16 @@ def _change(writer: Writer, request: BulkRequest, memory: Memory) -> bool:
     if request.action == "archive":
         # A superseded one is out of search already, and must go on saying what replaced it.
         if is_active := memory.state == State.ACTIVE:
-            writer.amend(memory, {"state": State.ARCHIVED})
+            writer.update(memory, {"state": State.ARCHIVED})
         return is_active
     version = memory.version
-    return edit.apply(writer, memory, edit.Patch(memory, _wanted(request, memory), {})).version > version
+    return (
+        edit.apply_patch(writer, memory, edit.Patch(memory, _wanted(request, memory), {})).version > version
+    )
 
 
-def _in_place(writer: Writer, request: BulkRequest, batch: QuerySet[Memory]) -> Outcomes:
-    outcomes = Outcomes()
+def _in_place(writer: Writer, request: BulkRequest, batch: QuerySet[Memory]) -> BatchOutcome:
+    outcomes = BatchOutcome()
     if request.action == "delete":
         writer.delete(rows := list(batch.values_list("row", flat=True)), asked=True)
         outcomes.counts["changed"] = len(rows)
@@ -174,12 +182,12 @@ def _in_place(writer: Writer, request: BulkRequest, batch: QuerySet[Memory]) -> 
 
 
 def _run_batch(
-    base: MemoryBase, request: BulkRequest, batch: QuerySet[Memory], commit: Callable[[Outcomes], None]
+    base: MemoryBase, request: BulkRequest, batch: QuerySet[Memory], commit: Callable[[BatchOutcome], None]
 ) -> None:
     if request.to and request.dry_run:
-        commit(moving.preview(base, batch, request.to, redact=request.redact))
+        commit(move.preview_move(base, batch, request.to, redact=request.redact))
     elif request.to:
-        moving.move(base, batch, request.to, commit, redact=request.redact)
+        move.move_memories(base, batch, request.to, commit, redact=request.redact)
     elif request.dry_run:
         # It is done and rolled back, so it meets the same refusals.
         with transaction.atomic():
@@ -193,26 +201,26 @@ def _run_batch(
 
 
 @handler(KIND, long=True)
-def run_job(run: Run) -> None:
+def run_bulk_job(run: JobRun) -> None:
     base, payload = run.job.base, run.job.payload
     assert base is not None
     request, reached = (
         parse(BulkRequest, payload["request"]),
         run.job.checkpoint or {"row": 0, "outcomes": {}},
     )
-    memories = selected(base, request.ids, request.filters).filter(row__lte=payload["last_row"])
+    memories = select_memories(base, request.ids, request.filters).filter(row__lte=payload["last_row"])
     edited = set[int]()
     if "as_of" in payload:
         as_of = parse(AsOf, payload["as_of"])
         memories = memories.filter(as_of.condition(request.filters))
-        edited.update(changes.rows_between(base.id, as_of.revision, AsOf.now(base).revision))
+        edited.update(changes.rows_changed_between(base.id, as_of.revision, AsOf.now(base).revision))
     rows = list(memories.filter(row__gt=reached["row"]).order_by("row").values_list("row", flat=True))
-    counts, pace = Counter[str](reached["outcomes"]), Pace()
+    counts, pace = Counter[str](reached["outcomes"]), JobThrottle()
     lost = reached.get("lost", {"redacted": 0, "redacted_ids": []})
     total = counts.total() + len(rows)
     for chunk in batches(rows, _BATCH):
 
-        def commit(more: Outcomes, chunk: Sequence[int] = chunk) -> None:
+        def commit(more: BatchOutcome, chunk: Sequence[int] = chunk) -> None:
             counts.update(more.counts + Counter(edited_meanwhile=len(edited.intersection(chunk))))
             lost["redacted"] += len(more.redacted)
             lost["redacted_ids"] = [*lost["redacted_ids"], *map(str, more.redacted)][:_REDACTED_IDS]

@@ -1,95 +1,290 @@
 import uuid
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
 
+from django.conf import settings
 from django.db import models
+from django.db.models import Q
+from django.utils import timezone
 
-from memorybase import limits
-from memorybase.bases.models import Memory, MemoryBase
+from memorybase.core import limits
 from memorybase.privacy.fields import UserJSONField, UserTextField
-from memorybase.privacy.guarded import Guarded
+from memorybase.privacy.policy import Handling
+from memorybase.privacy.redaction import inherited_values, redact_inherited_values, secrets_in
+from memorybase.privacy.sensitivity import SensitiveKind, Sensitivity, sensitivities_up_to
+from memorybase.privacy.user_text import UserTextModel, UserTextQuerySet, secrets_field
+from strategies.models import RecallConfig
+
+_LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-class Mark(models.Model):
-    """A digest of something that a memory states, by which capture finds its repeats and its rivals."""
-
-    memory = models.ForeignKey(Memory, models.CASCADE, related_name="marks")
-    digest = models.BigIntegerField(db_index=True)
-    fingerprint = models.CharField(max_length=32, help_text="The memory's, when the mark was made.")
-    edition = models.PositiveSmallIntegerField(help_text="Of the rules that made it.")
-
-
-class Decision(models.TextChoices):
-    KEEP_BOTH = "keep-both", "Keep both"
-    KEEP_NEW = "keep-new", "Keep new"
-    KEEP_OLD = "keep-old", "Keep old"
-
-
-class Review(models.Model):
-    """Two memories that may not both be true. A decided one stays, so that the pair is not raised again."""
+class MemoryBase(RecallConfig):
+    class Status(models.TextChoices):
+        ACTIVE = "active"
+        INACTIVE = "inactive"
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
-    base = models.ForeignKey(MemoryBase, models.CASCADE, related_name="reviews")
-    old = models.ForeignKey(Memory, models.CASCADE, related_name="reviews_as_old")
-    new = models.ForeignKey(Memory, models.CASCADE, related_name="reviews_as_new")
-    reason = models.CharField(max_length=limits.LABEL)
-    decision = models.CharField(max_length=16, choices=Decision, null=True)
+    account = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="bases")
+    name = models.CharField(max_length=limits.LABEL)
+    description = models.TextField(default="")
+    status = models.CharField(max_length=16, choices=Status, default=Status.ACTIVE)
+    engine = models.CharField(max_length=16, default="local")
+    embedding = models.CharField(max_length=64, default="english", help_text="The profile that was chosen.")
+    active_embedding = models.CharField(
+        max_length=64, default="english", help_text="The profile that searches use until re-embedding ends."
+    )
+    sensitive_data = models.CharField(max_length=16, choices=Handling, default=Handling.ENCRYPT)
+    retention_by_sensitivity = models.JSONField(default=dict)
+    keep_expired = models.BooleanField(default=False, help_text="Upkeep leaves memories past their expiry.")
+    revision = models.BigIntegerField(default=0, help_text="The number of the newest change.")
+    active_count = models.BigIntegerField(default=0, help_text="This and the next two include expired ones.")
+    superseded_count = models.BigIntegerField(default=0)
+    archived_count = models.BigIntegerField(default=0)
+    last_used_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField(auto_now_add=True)
+    updated_at = models.DateTimeField(auto_now=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_active(self) -> bool:
+        return self.status == self.Status.ACTIVE
+
+    @property
+    def is_hosted(self) -> bool:
+        return self.engine == "hosted"
 
 
-class TokenUsage(models.Model):
-    """What one capture spent on one strategy, whether it succeeded, failed or was a dry run."""
-
-    JUDGING = "judging"
-
-    base = models.ForeignKey(MemoryBase, models.CASCADE, related_name="token_usage", db_index=False)
-    strategy_id = models.UUIDField(null=True, help_text="No foreign key: the figure outlives the strategy.")
-    purpose = models.CharField(max_length=32, help_text="The strategy's type, or `judging`.")
-    model = models.TextField()
-    calls = models.PositiveIntegerField()
-    prompt_tokens = models.PositiveBigIntegerField()
-    completion_tokens = models.PositiveBigIntegerField()
-    created_at = models.DateTimeField(auto_now_add=True)
-
-    class Meta:
-        indexes = [models.Index(fields=["base", "created_at"], name="token_usage_by_time")]
+class MemoryType(models.TextChoices):
+    FACT = "fact"
+    SUMMARY = "summary"
+    TURN = "turn"
+    USER_PREFERENCE = "user-preference"
+    KNOWLEDGE_BASE = "knowledge-base"
+    DECISION_HISTORY = "decision-history"
+    SKILL_LEARNING = "skill-learning"
+    RELATIONSHIP_DATA = "relationship-data"
+    GOAL_TRACKING = "goal-tracking"
+    CUSTOM = "custom"
 
 
-class LoggedQuery(Guarded):
-    """What an agent searched for. `metrics` holds how it went, under the same `retrieval_id`."""
+class State(models.TextChoices):
+    ACTIVE = "active"
+    SUPERSEDED = "superseded"
+    ARCHIVED = "archived"
 
-    base = models.ForeignKey(MemoryBase, models.CASCADE, related_name="queries", db_index=False)
-    retrieval_id = models.UUIDField()
-    user_id = models.CharField(max_length=limits.LABEL, null=True)
-    agent_id = models.CharField(max_length=limits.LABEL, null=True)
-    all_users = models.BooleanField(null=True)
-    best_score = models.FloatField(null=True)
-    strategy_id = models.UUIDField(null=True, help_text="That of the best result.")
-    miss = models.CharField(max_length=16, null=True, help_text="While it is a miss, its wording's digest.")
-    created_at = models.DateTimeField()
-    text = UserTextField()
-    options = UserJSONField(null=True, help_text="What else it takes to make the search again.")
-    returned = models.JSONField(null=True, help_text="The rows of the memories that it returned.")
-    message = models.ForeignKey(
-        "agent_sessions.SessionMessage",
-        models.CASCADE,
-        null=True,
-        related_name="+",
-        db_constraint=False,
-        db_index=False,
-        help_text="If the text is a copy of a message, it is deleted with that.",
+
+# The column of a base that counts its memories in each state.
+COUNT_COLUMNS: dict[str, str] = {state: f"{state}_count" for state in State.values}
+
+
+def unexpired_q(now: datetime | None = None) -> Q:
+    return Q(expires_at=None) | Q(expires_at__gt=now or timezone.now())
+
+
+def expires_sooner(one: datetime | None, other: datetime | None) -> bool:
+    """None is never."""
+    return one is not None and (other is None or one < other)
+
+
+def max_sensitivity_q(most: str, path: str = "") -> Q:
+    """The rows of this class or a lower one. One that is not classified yet may be of any."""
+    return (
+        Q() if most == Sensitivity.CONFIDENTIAL else Q((f"{path}sensitivity__in", sensitivities_up_to(most)))
     )
 
-    # A keyword that found a sealed memory is a piece of it.
-    always_sealed = True
+
+def visible_to_user_q(user_id: str | None) -> Q:
+    """A user's own memories and the shared ones. With no user named, all those that have no user."""
+    return Q(user_id=user_id) | Q(user_id=None, shared=True) if user_id else Q(user_id=None)
+
+
+class MemoryQuerySet(UserTextQuerySet["Memory"]):
+    def live(self) -> "MemoryQuerySet":
+        """The memories that a search can find."""
+        return self.filter(unexpired_q(), state=State.ACTIVE)
+
+    def seen_by_agent(self, agent_id: str | None) -> "MemoryQuerySet":
+        """Its own, and those of no agent. With no agent named, all of them."""
+        return self.filter(Q(agent_id=agent_id) | Q(agent_id=None)) if agent_id else self
+
+    def seen_by(self, user_id: str | None, agent_id: str | None, *, all_users: bool) -> "MemoryQuerySet":
+        """Those that a search in this scope would see."""
+        memories = self.seen_by_agent(agent_id)
+        return memories if all_users else memories.filter(visible_to_user_q(user_id))
+
+
+class Versioned(models.Model):
+    """The fields of a memory that can be edited, and that each of its versions keeps."""
+
+    content = UserTextField()
+    type = models.CharField(max_length=32, choices=MemoryType, default=MemoryType.FACT)
+    category = models.CharField(max_length=limits.LABEL, null=True)
+    tags = UserJSONField(default=list)
+    importance = models.FloatField(default=0.5)
+    metadata = UserJSONField(default=dict)
+    expires_at = models.DateTimeField(null=True)
+    source = UserJSONField(default=dict)
+    secrets = secrets_field()
+    shared = models.BooleanField(default=False, help_text="Every user sees it. It has no user of its own.")
+    version = models.PositiveIntegerField(default=1)
+    updated_at = models.DateTimeField()
 
     class Meta:
+        abstract = True
+
+
+VERSIONED_FIELDS = tuple(field.name for field in Versioned._meta.fields)
+
+
+class MemoryText(Versioned, UserTextModel):
+    compressed = models.BooleanField(default=False, help_text="Its text is, wherever that saves space.")
+
+    # A quote from the conversation may hold more than the memory does.
+    secondary_fields = ("source",)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def _quotes(self) -> list[object]:
+        return [message.get("content") for message in self.source.get("messages") or []]
+
+    def keep_secrets(self) -> None:
+        """Before words are cut from its quotes, which may be all that shows a value to be a secret."""
+        self.note_secrets(secrets_in(self._quotes))
+
+    def kinds(self) -> frozenset[SensitiveKind]:
+        own, quotes = super().kinds(), self._quotes
+        return own.union(inherited_values(self.content, quotes).values()) if quotes else own
+
+    def redacted(self, column: str, kinds: frozenset[SensitiveKind]) -> Any:
+        clean = super().redacted(column, kinds)
+        return redact_inherited_values(clean, self._quotes, kinds) if column == "content" else clean
+
+
+class Memory(MemoryText):
+    row = models.BigAutoField(primary_key=True, help_text="Rises in the order written, and is never reused.")
+    id = models.UUIDField(default=uuid.uuid4, help_text="Unique within a base, so an import can keep it.")
+    base = models.ForeignKey(MemoryBase, models.CASCADE, related_name="memories")
+    user_id = models.CharField(max_length=limits.LABEL, null=True)
+    agent_id = models.CharField(max_length=limits.LABEL, null=True)
+    session_id = models.CharField(max_length=limits.LABEL, null=True)
+    app_id = models.CharField(max_length=limits.LABEL, null=True)
+    key = models.CharField(max_length=limits.LABEL, null=True)
+    strategy = models.ForeignKey(
+        "strategies.MemoryStrategy", models.SET_NULL, null=True, related_name="memories"
+    )
+    state = models.CharField(max_length=16, choices=State, default=State.ACTIVE)
+    fingerprint = models.CharField(
+        max_length=32, help_text="A digest of the base, the scope and the content."
+    )
+    facets = models.TextField(default="", help_text="Digests of the tags and metadata, for exact filters.")
+    confirmations = models.PositiveIntegerField(default=0, help_text="How many later captures restated it.")
+    confirmed_at = models.DateTimeField(
+        null=True, help_text="When it was last restated, reworded or restored."
+    )
+    superseded_by = models.UUIDField(null=True, help_text="The id of the memory that replaced it.")
+    recall_count = models.PositiveBigIntegerField(default=0, help_text="How often an agent was given it.")
+    last_recalled_at = models.DateTimeField(null=True)
+    created_at = models.DateTimeField()
+
+    objects = MemoryQuerySet.as_manager()  # type: ignore[misc]
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["id", "base"], name="memory_id_in_base"),
+            models.CheckConstraint(condition=Q(shared=False) | Q(user_id=None), name="shared_has_no_user"),
+        ]
         indexes = [
-            models.Index(fields=["base", "user_id"], name="query_by_user"),
-            models.Index(fields=["base", "created_at"], name="query_by_time"),
-            models.Index(fields=["retrieval_id"], name="query_by_retrieval"),
+            # With `state`, SQLite prefers this to the next, and a user never costs a scan of the base.
+            models.Index(fields=["base", "user_id", "state"], name="memory_by_user"),
+            models.Index(fields=["base", "state", "expires_at"], name="memory_by_state"),
+            models.Index(fields=["base", "fingerprint"], name="memory_by_fingerprint"),
             models.Index(
-                fields=["message"], name="query_by_message", condition=models.Q(message__isnull=False)
+                fields=["base", "user_id", "state", "expires_at"],
+                name="memory_unshared",
+                condition=Q(user_id=None, shared=False),
             ),
             models.Index(
-                fields=["base", "miss"], name="query_missed", condition=models.Q(miss__isnull=False)
+                fields=["base", "key", "user_id"], name="memory_by_key", condition=Q(key__isnull=False)
+            ),
+            models.Index(
+                fields=["superseded_by"], name="memory_by_successor", condition=Q(superseded_by__isnull=False)
             ),
         ]
+
+    @property
+    def stated_at(self) -> datetime:
+        """When it was last known to be true, which is what supersession goes by.
+
+        A time in the future says nothing of that, and would outrank whatever is said until then.
+        """
+        now = timezone.now()
+        past = [moment for moment in (self.created_at, self.confirmed_at) if moment and moment <= now]
+        return max(past, default=self.updated_at if self.updated_at <= now else _LONG_AGO)
+
+    @staticmethod
+    def shared_by_default(source: Mapping[str, Any]) -> bool:
+        """Whether a memory with no user is shared, if it comes from a file that has no `shared` field."""
+        return source.get("kind") != "capture"
+
+    @property
+    def is_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
+
+class MemoryVersion(MemoryText):
+    """A memory as it was before an edit. The newest version is the memory itself."""
+
+    memory = models.ForeignKey(Memory, models.CASCADE, related_name="versions", db_index=False)
+
+    parent = "memory"
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["memory", "version"], name="one_row_per_version")]
+
+
+class Embedding(models.Model):
+    """A memory's vectors in one profile. It has two of these while its base is being re-embedded."""
+
+    memory = models.ForeignKey(Memory, models.CASCADE, related_name="embeddings", db_index=False)
+    profile = models.CharField(max_length=64)
+    windows = models.PositiveSmallIntegerField()
+    trusted = models.BooleanField(help_text="False when the profile cannot read the memory's language.")
+    vectors = models.BinaryField(help_text="One little-endian float16 row for each window.")
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["memory", "profile"], name="one_embedding_per_profile")
+        ]
+        indexes = [models.Index(fields=["memory"], name="embedding_untrusted", condition=Q(trusted=False))]
+
+
+class Change(models.Model):
+    """Says that a memory was written or deleted, so that every process can bring its index up to date."""
+
+    base = models.ForeignKey(MemoryBase, models.CASCADE, related_name="changes", db_index=False)
+    revision = models.BigIntegerField()
+    row = models.BigIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["base", "revision"], name="one_change_per_revision")]
+
+
+class Erasure(models.Model):
+    """Says that text was removed for good. It names people only by their marks, and outlives its base."""
+
+    base_id = models.UUIDField(db_index=True)
+    subjects = models.JSONField(help_text="The marks that a row must all have, to be one of those erased.")
+    users = models.JSONField(null=True, help_text="The marks of the users whose rows went. Null for any.")
+    scrubbed = models.BooleanField(default=False, help_text="The database's files were rewritten since.")
+    created_at = models.DateTimeField(auto_now_add=True)
+    finished_at = models.DateTimeField(null=True, db_index=True)
+
+
+def has_users(base: MemoryBase) -> bool:
+    """If it has, a request that names no user may just have forgotten to."""
+    return Memory.objects.filter(base_id=base.id, user_id__gt="").exists()

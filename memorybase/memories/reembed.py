@@ -5,16 +5,16 @@ from collections.abc import Callable
 from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 
-from memorybase.bases import changes
-from memorybase.bases.models import Embedding, Memory, MemoryBase
-from memorybase.batching import batches
-from memorybase.engine import catalogue
+from memorybase.core.iterables import batches
+from memorybase.engine import embedding_profiles
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
-from memorybase.jobs.run import Run, handler
-from memorybase.memories.writer import embed
-from memorybase.retrieval.cache import index
-from memorybase.retrieval.large import scopes
+from memorybase.jobs.run import JobRun, handler
+from memorybase.memories import changes
+from memorybase.memories.models import Embedding, Memory, MemoryBase
+from memorybase.memories.writer import embed_texts
+from memorybase.search.index import index_cache
+from memorybase.search.large import scopes
 
 KIND = "reembed"
 # Whatever else has vectors of a base's profile. Each is given the base, and a function to call now and then.
@@ -42,38 +42,38 @@ def start_reembedding(locked: MemoryBase) -> None:
     if (
         running
         or locked.embedding != locked.active_embedding
-        or not catalogue.profile(locked.embedding).is_ready()
+        or not embedding_profiles.get_profile(locked.embedding).is_ready()
     ):
         queue.enqueue(
             KIND, account_id=locked.account_id, base_id=locked.id, payload={"profile": locked.embedding}
         )
 
 
-def _lacking(base: MemoryBase, profile: str) -> QuerySet[Memory]:
+def _without_vectors(base: MemoryBase, profile: str) -> QuerySet[Memory]:
     embedded = Embedding.objects.filter(memory=OuterRef("row"), profile=profile)
     return Memory.objects.filter(~Exists(embedded), base=base).only("content").order_by("row")
 
 
 @handler(KIND, long=True)
-def reembed(run: Run) -> None:
+def reembed(run: JobRun) -> None:
     base = run.job.base
     assert base is not None
     # A retried job serves the profile that is chosen now.
     profile = base.embedding
     run.update(payload={"profile": profile})
-    catalogue.profile(profile).encoder.query("ready")
+    embedding_profiles.get_profile(profile).encoder.query("ready")
     total = base.memories.count()
-    done = total - _lacking(base, profile).count()
+    done = total - _without_vectors(base, profile).count()
     # Each pass takes what was written or reworded during the one before.
     while not _switch(run, base, profile):
         after = 0
-        while batch := list(_lacking(base, profile).filter(row__gt=after)[:_BATCH]):
+        while batch := list(_without_vectors(base, profile).filter(row__gt=after)[:_BATCH]):
             done, after = done + len(batch), batch[-1].row
             total = max(total, done)
             _embed_batch(run, base, profile, batch, progress=(done, total))
     _drop_other_vectors(run, base, profile)
-    scopes.drop_retired(base)
-    index.drop(base.id)
+    scopes.delete_retired(base)
+    index_cache.drop(base.id)
     base.active_embedding = profile
     for follow in AFTER_SWITCH:
         follow(base, lambda: run.progress(done, total))
@@ -81,29 +81,29 @@ def reembed(run: Run) -> None:
 
 
 def _embed_batch(
-    run: Run, base: MemoryBase, profile: str, batch: list[Memory], *, progress: tuple[int, int]
+    run: JobRun, base: MemoryBase, profile: str, batch: list[Memory], *, progress: tuple[int, int]
 ) -> None:
-    embedded = embed(base, profile, [memory.content for memory in batch])
+    embedded = embed_texts(base, profile, [memory.content for memory in batch])
     with transaction.atomic():
-        changes.lock(base)
-        current = _lacking(base, profile).filter(row__in=[memory.row for memory in batch])
+        changes.lock_base(base)
+        current = _without_vectors(base, profile).filter(row__in=[memory.row for memory in batch])
         embedded.store([memory for memory in current if memory.content in embedded.vectors])
         run.progress(*progress)
 
 
 @transaction.atomic
-def _switch(run: Run, base: MemoryBase, profile: str) -> bool:
-    locked = changes.lock(base)
+def _switch(run: JobRun, base: MemoryBase, profile: str) -> bool:
+    locked = changes.lock_base(base)
     run.update()
-    if _lacking(base, profile).exists():
+    if _without_vectors(base, profile).exists():
         return False
     locked.active_embedding = profile
     locked.save(update_fields=["active_embedding"])
-    scopes.retire_others(locked)
+    scopes.retire_other_profiles(locked)
     return True
 
 
-def _drop_other_vectors(run: Run, base: MemoryBase, profile: str) -> None:
+def _drop_other_vectors(run: JobRun, base: MemoryBase, profile: str) -> None:
     others = Embedding.objects.filter(memory__base=base).exclude(profile=profile)
     ids = list(others.values_list("id", flat=True))
     for batch in batches(ids, _DELETE_BATCH):

@@ -6,24 +6,25 @@ from typing import Annotated, Any
 from django.db import transaction
 from pydantic import AfterValidator, Field
 
-from memorybase import commits, limits
-from memorybase.access import audit
-from memorybase.access.actions import Action
-from memorybase.access.caller import one
-from memorybase.bases import changes
-from memorybase.bases.models import MemoryBase
-from memorybase.errors import Invalid
-from memorybase.inputs import Id, Input, ResultCount, Share, storable
-from memorybase.memories.retention import OptionalRetention, Retention
+from memorybase.accounts import audit
+from memorybase.accounts.caller import get_or_404
+from memorybase.accounts.models import Action
+from memorybase.core import limits, transactions
+from memorybase.core.errors import Invalid
+from memorybase.core.inputs import Id, Input, Proportion, ResultCount, validate_storable
+from memorybase.core.messages import Message
+from memorybase.memories import changes
+from memorybase.memories.models import MemoryBase
+from memorybase.memories.schemas import OptionalRetention, Retention
 from strategies.models import DEFAULT_MAX_MEMORIES, DEFAULT_THRESHOLD, MemoryStrategy, StrategyType
 
-Prompt = Annotated[str, Field(max_length=limits.PROMPT), AfterValidator(storable)]
+Prompt = Annotated[str, Field(max_length=limits.PROMPT), AfterValidator(validate_storable)]
 StrategyChoice = Annotated[StrategyType, Field(strict=False)]
 
 
 class Config(Input):
     max_memories: ResultCount = DEFAULT_MAX_MEMORIES
-    similarity_threshold: Share = DEFAULT_THRESHOLD
+    similarity_threshold: Proportion = DEFAULT_THRESHOLD
 
 
 class StrategyRequest(Input):
@@ -44,7 +45,7 @@ class ListedStrategy(StrategyRequest):
     id: Id | None = Field(None, description="One of the base's strategies, which then keeps its memories.")
 
 
-DEFAULTS = [
+DEFAULT_STRATEGIES = [
     ListedStrategy(type=kind)
     for kind in (StrategyType.FACTS, StrategyType.USER_PREFERENCES, StrategyType.SUMMARIZATION)
 ]
@@ -61,33 +62,38 @@ def _save(strategy: MemoryStrategy, fields: dict[str, Any], *, path: str = "") -
     if strategy.type == StrategyType.CUSTOM_PROMPT:
         if not has_prompt:
             raise Invalid.field(
-                f"{path}prompt", "A custom-prompt strategy needs a prompt that says what to keep."
+                f"{path}prompt", Message("A custom-prompt strategy needs a prompt that says what to keep.")
             )
     elif has_prompt and "prompt" in fields:
-        raise Invalid.field(f"{path}prompt", "Only a custom-prompt strategy takes a prompt.")
+        raise Invalid.field(f"{path}prompt", Message("Only a custom-prompt strategy takes a prompt."))
     else:
         strategy.prompt = None
     strategy.save()
     return strategy
 
 
-@commits.atomic()
+@transactions.idempotent_atomic()
 def add_strategy(base: MemoryBase, request: StrategyRequest) -> MemoryStrategy:
-    strategy = _save(MemoryStrategy(base=changes.lock(base)), dict(request))
+    strategy = _save(MemoryStrategy(base=changes.lock_base(base)), dict(request))
     audit.record(Action.STRATEGY_CREATE, base, targets=[strategy.id], detail=strategy.type)
     return strategy
 
 
 @transaction.atomic
 def edit_strategy(base: MemoryBase, strategy: MemoryStrategy, edit: StrategyEdit) -> MemoryStrategy:
-    audit.record(Action.STRATEGY_UPDATE, base, targets=[strategy.id], detail=", ".join(sorted(edit.given())))
-    return _save(one(changes.lock(base).strategies.all(), "strategy", id=strategy.id), edit.given())
+    audit.record(
+        Action.STRATEGY_UPDATE, base, targets=[strategy.id], detail=", ".join(sorted(edit.explicit_fields()))
+    )
+    return _save(
+        get_or_404(changes.lock_base(base).strategies.all(), "strategy", id=strategy.id),
+        edit.explicit_fields(),
+    )
 
 
 @transaction.atomic
 def delete_strategy(base: MemoryBase, strategy: MemoryStrategy) -> None:
     """Its memories stay, and the base's config governs them from now on."""
-    changes.lock(base).strategies.filter(id=strategy.id).delete()
+    changes.lock_base(base).strategies.filter(id=strategy.id).delete()
     audit.record(Action.STRATEGY_DELETE, base, targets=[strategy.id], detail=strategy.type)
 
 
@@ -98,7 +104,9 @@ def replace_strategies(locked: MemoryBase, requests: Sequence[ListedStrategy]) -
     for position, request in enumerate(requests):
         path = f"strategies.{position}."
         if request.id and request.id not in left:
-            raise Invalid.field(f"{path}id", "The base has no such strategy, or the list names it twice.")
+            raise Invalid.field(
+                f"{path}id", Message("The base has no such strategy, or the list names it twice.")
+            )
         wanted = (request.type, request.prompt or None)
         twins = (s.id for s in left.values() if s.id not in named and (s.type, s.prompt) == wanted)
         kept = request.id or next(twins, None)

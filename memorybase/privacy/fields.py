@@ -6,14 +6,14 @@ from typing import Any
 
 from django.db import models
 
-from memorybase import fairness
-from memorybase.privacy import envelope
-from memorybase.privacy.envelope import MARK
+from memorybase.core import fairness
+from memorybase.privacy import encryption
+from memorybase.privacy.encryption import PACKED_PREFIX
 from memorybase.privacy.keys import Key
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
+class StoredValue:
     """A value as its column is to hold it."""
 
     value: Any
@@ -26,25 +26,27 @@ class UserField(models.Field[Any, Any]):
     def from_text(self, text: str) -> Any:
         raise NotImplementedError
 
-    def stored(self, value: Any, key: Key | None, *, compress: bool = False) -> Stored:
+    def stored(self, value: Any, key: Key | None, *, compress: bool = False) -> StoredValue:
         packed = None
         if (key or compress) and value not in (None, "", [], {}):
-            packed = envelope.pack(self.to_text(value), key, compress=compress)
-        return Stored(packed or (envelope.escaped(value) if isinstance(value, str) else value))
+            packed = encryption.pack_text(self.to_text(value), key, compress=compress)
+        return StoredValue(packed or (encryption.escape_text(value) if isinstance(value, str) else value))
 
     def opened(self, value: Any) -> Any:
-        if not (isinstance(value, str) and value.startswith(MARK)):
+        if not (isinstance(value, str) and value.startswith(PACKED_PREFIX)):
             return value
-        return value[1:] if value.startswith(MARK, 1) else self.from_text(envelope.unpack(value))
+        return (
+            value[1:] if value.startswith(PACKED_PREFIX, 1) else self.from_text(encryption.unpack_text(value))
+        )
 
     def pre_save(self, model_instance: Any, add: bool) -> Any:
         fairness.give_way()
         value = getattr(model_instance, self.attname)
-        return value if isinstance(value, Stored) else model_instance.as_stored(self)
+        return value if isinstance(value, StoredValue) else model_instance.as_stored(self)
 
     def get_db_prep_save(self, value: Any, connection: Any) -> Any:
         fairness.give_way()
-        if isinstance(value, Stored):
+        if isinstance(value, StoredValue):
             return super().get_db_prep_save(value.value, connection)
         if value is None:
             return None

@@ -5,11 +5,12 @@ from typing import Any, TypeVar
 
 from django.db import models
 
-from memorybase.errors import Invalid, Problem
-from memorybase.inputs import I
-from memorybase.privacy.detect import Secrets
-from memorybase.privacy.inspection import kinds_with, redacted, secrets_in
-from memorybase.privacy.kinds import CONFIDENTIAL_KINDS, EVERY_KIND, Kind
+from memorybase.core.errors import Invalid, Problem
+from memorybase.core.inputs import I
+from memorybase.core.messages import Message
+from memorybase.privacy.detect.repeats import Secrets
+from memorybase.privacy.redaction import kinds_with_secrets, redact, secrets_in
+from memorybase.privacy.sensitivity import ALL_KINDS, CONFIDENTIAL_KINDS, SensitiveKind
 
 V = TypeVar("V")
 
@@ -23,15 +24,20 @@ class Handling(models.TextChoices):
     BLOCK = "block", "Block confidential text"
 
 
-_BARRED: dict[str, frozenset[Kind]] = {Handling.REDACT: EVERY_KIND, Handling.BLOCK: CONFIDENTIAL_KINDS}
+_BARRED: dict[str, frozenset[SensitiveKind]] = {
+    Handling.REDACT: ALL_KINDS,
+    Handling.BLOCK: CONFIDENTIAL_KINDS,
+}
 
 
 class Blocked(Invalid):
     status = 422
     code = "sensitive_data"
 
-    def __init__(self, path: str, kinds: Collection[Kind]) -> None:
-        super().__init__({path: [f"{why_blocked(kinds)} Take it out, or change the base's sensitive_data."]})
+    def __init__(self, path: str, kinds: Collection[SensitiveKind]) -> None:
+        super().__init__(
+            {path: [f"{blocked_reason(kinds)} Take it out, or change the base's sensitive_data."]}
+        )
 
 
 class HandlingChanged(Problem):
@@ -41,49 +47,53 @@ class HandlingChanged(Problem):
     code = "sensitive_data_changed"
 
     def __init__(self) -> None:
-        detail = "The base's sensitive_data changed while this ran, so nothing was stored. Send it again."
+        detail = Message(
+            "The base's sensitive_data changed while this ran, so nothing was stored. Send it again."
+        )
         super().__init__(detail, retry_after=1)
 
 
-def why_blocked(kinds: Collection[Kind]) -> str:
-    found = " and ".join(kind.phrase for kind in Kind if kind in kinds)
-    return f"It holds {found}, and this base blocks confidential text."
+def blocked_reason(kinds: Collection[SensitiveKind]) -> str:
+    found = " and ".join(kind.phrase for kind in SensitiveKind if kind in kinds)
+    return Message("It holds {found}, and this base blocks confidential text.", found=found)
 
 
-def barred(handling: str) -> frozenset[Kind]:
+def barred_kinds(handling: str) -> frozenset[SensitiveKind]:
     """The kinds that a base with this setting never stores."""
     return _BARRED.get(handling, frozenset())
 
 
-def cleaned(handling: str, value: V, name: str = "", secrets: Secrets | None = None) -> V:
+def redact_barred(handling: str, value: V, name: str = "", secrets: Secrets | None = None) -> V:
     """For text that cannot be refused, such as what is stored already."""
-    return redacted(value, barred(handling), name, secrets)
+    return redact(value, barred_kinds(handling), name, secrets)
 
 
-def screen(handling: str, value: V, path: str, name: str = "", secrets: Secrets | None = None) -> V:
+def screen_value(handling: str, value: V, path: str, name: str = "", secrets: Secrets | None = None) -> V:
     """`value` as the base may store it. `path` is its place in the request, and `name` the user's for it.
 
     If the request has other parts, give `secrets_in` all of them: one may repeat what another names.
     """
     secrets = secrets_in(value, name) if secrets is None else secrets
-    found = kinds_with(value, secrets, name) & barred(handling)
+    found = kinds_with_secrets(value, secrets, name) & barred_kinds(handling)
     if found and handling == Handling.BLOCK:
         raise Blocked(path, found)
-    return redacted(value, found, name, secrets)
+    return redact(value, found, name, secrets)
 
 
-def screened(handling: str, request: I, *names: str, path: str = "", secrets: Secrets | None = None) -> I:
+def screen_request(
+    handling: str, request: I, *names: str, path: str = "", secrets: Secrets | None = None
+) -> I:
     """`request`, with those of its fields screened."""
     changed: dict[str, Any] = {}
     secrets = secrets or secrets_in([getattr(request, name) for name in names])
     for name in names:
         given = getattr(request, name)
-        if (clean := screen(handling, given, path + name, secrets=secrets)) is not given:
+        if (clean := screen_value(handling, given, path + name, secrets=secrets)) is not given:
             changed[name] = clean
     return request.model_copy(update=changed) if changed else request
 
 
-def require_same(screened_by: str, current: str) -> None:
+def require_no_stricter_handling(screened_by: str, current: str) -> None:
     """Call it under the base's lock, before storing text."""
-    if not barred(current) <= barred(screened_by):
+    if not barred_kinds(current) <= barred_kinds(screened_by):
         raise HandlingChanged

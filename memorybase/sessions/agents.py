@@ -8,36 +8,39 @@ from django.db import transaction
 from django.db.models import F
 from pydantic import AfterValidator, Field
 
-from memorybase import limits
-from memorybase.access import audit
-from memorybase.access.actions import Action
-from memorybase.bases import changes
-from memorybase.bases.models import MemoryBase
-from memorybase.errors import Invalid, Problem, TooLarge
-from memorybase.inputs import Input, Label, Scoped, Seconds, storable
+from memorybase.accounts import audit
+from memorybase.accounts.models import Action
+from memorybase.core import limits
+from memorybase.core.errors import Invalid, Problem, TooLarge
+from memorybase.core.inputs import Input, Label, ScopedInput, Seconds, validate_storable
+from memorybase.core.messages import Message
+from memorybase.memories import changes
+from memorybase.memories.models import MemoryBase
 from memorybase.sessions import models
 from memorybase.sessions.models import AgentProfile, Interaction, Item, Session, ToolHabit
 from strategies.models import Policy
 
 PolicyChoice = Annotated[Policy, Field(strict=False)]
-Prompt = Annotated[str, Field(max_length=limits.CONTENT), AfterValidator(storable)]
+Prompt = Annotated[str, Field(max_length=limits.CONTENT), AfterValidator(validate_storable)]
 
 
 class ProfileRequest(Input):
     """A field that is left out takes its default."""
 
     agent_id: Label | None = Field(None, description="If given, it must be the one in the path.")
-    system_prompt: Prompt = models.SYSTEM_PROMPT
-    reflection_prompt: Prompt = models.REFLECTION_PROMPT
+    system_prompt: Prompt = models.DEFAULT_SYSTEM_PROMPT
+    reflection_prompt: Prompt = models.DEFAULT_REFLECTION_PROMPT
     transfer_policy: PolicyChoice | None = Field(
         None, description="facts_only by default. Naming one also lets sessions with no user transfer."
     )
     policy_is_default: bool = Field(
         False, description="As GET gives it. While it is true, facts_only does not count as named."
     )
-    ltm_max_results: Annotated[int, Field(ge=0, le=limits.RESULTS)] = models.LTM_MAX_RESULTS
-    stm_window: Annotated[int, Field(ge=1, le=limits.BATCH)] = models.STM_WINDOW
-    idle_timeout: Seconds | None = Field(models.IDLE_TIMEOUT, description="Seconds, or null for never.")
+    ltm_max_results: Annotated[int, Field(ge=0, le=limits.RESULTS)] = models.DEFAULT_LTM_MAX_RESULTS
+    stm_window: Annotated[int, Field(ge=1, le=limits.BATCH)] = models.DEFAULT_STM_WINDOW
+    idle_timeout: Seconds | None = Field(
+        models.DEFAULT_IDLE_TIMEOUT, description="Seconds, or null for never."
+    )
 
 
 class _AgentFile(yaml.SafeLoader):
@@ -47,45 +50,55 @@ class _AgentFile(yaml.SafeLoader):
 _AgentFile.add_multi_constructor("!", lambda loader, tag, node: object())
 
 
-def read_yaml(data: bytes) -> Any:
+def read_profile_yaml(data: bytes) -> Any:
     """A profile's fields, from an agent's file with a `memory:` section, or from a file of just those fields.
 
     The prompts may stand beside that section. The rest of such a file is the agent's own business.
     """
     if len(data) > limits.PROFILE_BYTES:
-        raise TooLarge(f"A profile's file may have at most {limits.PROFILE_BYTES // limits.KIB} KiB.")
+        raise TooLarge(
+            Message(
+                "A profile's file may have at most {profile_bytes} KiB.",
+                profile_bytes=limits.PROFILE_BYTES // limits.KIB,
+            )
+        )
     try:
         documents = [found for found in yaml.load_all(data, _AgentFile) if found is not None]
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         where = f" on line {mark.line + 1}" if mark else ""
-        cause = cause or "it is not UTF-8 or UTF-16 text, is nested too deeply, or has an impossible value"
-        raise Problem(f"The file is not valid YAML: {cause}{where}.", code="invalid_yaml") from None
+        cause = cause or Message(
+            "it is not UTF-8 or UTF-16 text, is nested too deeply, or has an impossible value"
+        )
+        raise Problem(
+            Message("The file is not valid YAML: {cause}{where}.", cause=cause, where=where),
+            code="invalid_yaml",
+        ) from None
     if len(documents) > 1:
-        raise Problem("The file has several YAML documents. Send one agent's.", code="invalid_yaml")
+        raise Problem(Message("The file has several YAML documents. Send one agent's."), code="invalid_yaml")
     document = documents[0] if documents and isinstance(documents[0], dict) else None
     section = document.get("memory", document) if document else None
     # A section whose lines are all commented out reads as null.
     if not document or not isinstance(section, dict | None):
         raise Invalid.field(
-            "memory", "Must be a section with the profile's fields, such as `stm_window: 20`."
+            "memory", Message("Must be a section with the profile's fields, such as `stm_window: 20`.")
         )
     return {name: document[name] for name in ("system_prompt", "reflection_prompt") if name in document} | (
         section or {}
     )
 
 
-def profile_of(base_id: Any, agent_id: str | None) -> AgentProfile:
+def get_agent_profile(base_id: Any, agent_id: str | None) -> AgentProfile:
     stored = agent_id and AgentProfile.objects.filter(base_id=base_id, agent_id=agent_id).first()
     return stored or AgentProfile(base_id=base_id, agent_id=agent_id or "")
 
 
-def named_policy(session: Session, profile: AgentProfile) -> str | None:
+def explicit_policy(session: Session, profile: AgentProfile) -> str | None:
     return session.transfer_policy or profile.transfer_policy
 
 
-def policy_of(session: Session, profile: AgentProfile) -> str:
-    return named_policy(session, profile) or Policy.FACTS_ONLY
+def effective_policy(session: Session, profile: AgentProfile) -> str:
+    return explicit_policy(session, profile) or Policy.FACTS_ONLY
 
 
 def _reschedule(base: MemoryBase, agent_id: str, idle_timeout: int | None) -> None:
@@ -97,12 +110,12 @@ def _reschedule(base: MemoryBase, agent_id: str, idle_timeout: int | None) -> No
 def save_profile(base: MemoryBase, agent_id: str, request: ProfileRequest) -> AgentProfile:
     """Open sessions follow it at once, but keep the system prompt that they began with."""
     if request.agent_id not in (None, agent_id):
-        raise Invalid.field("agent_id", "Names another agent than the one being saved.")
+        raise Invalid.field("agent_id", Message("Names another agent than the one being saved."))
     fields = request.model_dump(exclude={"agent_id", "policy_is_default"})
     # Putting back what GET gave must not start sharing the sessions that have no user.
     if request.policy_is_default and request.transfer_policy == Policy.FACTS_ONLY:
         fields["transfer_policy"] = None
-    profile, _ = changes.lock(base).agents.update_or_create(agent_id=agent_id, defaults=fields)
+    profile, _ = changes.lock_base(base).agents.update_or_create(agent_id=agent_id, defaults=fields)
     _reschedule(base, agent_id, profile.idle_timeout)
     audit.record(Action.AGENT_UPDATE, base, scopes=[profile])
     return profile
@@ -111,8 +124,8 @@ def save_profile(base: MemoryBase, agent_id: str, request: ProfileRequest) -> Ag
 @transaction.atomic
 def delete_profile(base: MemoryBase, agent_id: str) -> None:
     """This ends the agent's working memory too. Its sessions and long-term memories stay."""
-    changes.lock(base).agents.filter(agent_id=agent_id).delete()
+    changes.lock_base(base).agents.filter(agent_id=agent_id).delete()
     for kind in (Item, Interaction, ToolHabit):
         kind.objects.filter(base=base, agent_id=agent_id, session=None).delete()
-    _reschedule(base, agent_id, models.IDLE_TIMEOUT)
-    audit.record(Action.AGENT_DELETE, base, scopes=[Scoped(agent_id=agent_id)])
+    _reschedule(base, agent_id, models.DEFAULT_IDLE_TIMEOUT)
+    audit.record(Action.AGENT_DELETE, base, scopes=[ScopedInput(agent_id=agent_id)])

@@ -6,12 +6,12 @@ class SessionsConfig(AppConfig):
     label = "agent_sessions"
 
     def ready(self) -> None:
-        from memorybase.memories.copies import forgetting
+        from memorybase.memories.quotes import memories_deleting
         from memorybase.memories.reembed import AFTER_SWITCH
-        from memorybase.sessions.ending import leave_out_of_transfers
-        from memorybase.sessions.keepsakes import drop_quoting
-        from memorybase.sessions.lookup import reembed_messages
+        from memorybase.sessions.index import reembed_messages
+        from memorybase.sessions.transfer import exclude_from_transfers
+        from memorybase.sessions.visibility import delete_rows_quoting
 
         AFTER_SWITCH.append(reembed_messages)
-        forgetting.connect(drop_quoting)
-        forgetting.connect(leave_out_of_transfers)
+        memories_deleting.connect(delete_rows_quoting)
+        memories_deleting.connect(exclude_from_transfers)

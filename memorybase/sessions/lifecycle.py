@@ -12,21 +12,21 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from pydantic import AfterValidator, Field
 
-from memorybase import commits
-from memorybase.access import audit
-from memorybase.access.actions import Action
-from memorybase.access.caller import Caller, one, require_active
-from memorybase.access.models import Layer
-from memorybase.bases import changes
-from memorybase.bases.models import MemoryBase
-from memorybase.errors import Conflict, NotFound
-from memorybase.inputs import Label, Scoped
-from memorybase.memories.capture.shown import drop_skipped_text
-from memorybase.privacy.policy import require_same
-from memorybase.sessions.agents import PolicyChoice, profile_of
-from memorybase.sessions.keepsakes import drop_made_in
-from memorybase.sessions.lookup import drop_messages
-from memorybase.sessions.models import Session
+from memorybase.accounts import audit
+from memorybase.accounts.caller import Caller, get_or_404, require_active_base
+from memorybase.accounts.models import Action, Layer
+from memorybase.capture.results import drop_skipped_text
+from memorybase.core import transactions
+from memorybase.core.errors import Conflict, NotFound
+from memorybase.core.inputs import Label, ScopedInput
+from memorybase.core.messages import Message
+from memorybase.memories import changes
+from memorybase.memories.models import MemoryBase
+from memorybase.privacy.policy import require_no_stricter_handling
+from memorybase.sessions.agents import PolicyChoice, get_agent_profile
+from memorybase.sessions.index import delete_messages
+from memorybase.sessions.models import Item, Session, SessionMessage
+from memorybase.sessions.visibility import delete_rows_made_in
 
 _URL_SAFE = r"^\.*[A-Za-z0-9_~:@-][A-Za-z0-9._~:@-]*$"
 
@@ -37,36 +37,36 @@ def _url_safe(text: str) -> str:
     return text
 
 
-class SessionRequest(Scoped):
+class SessionRequest(ScopedInput):
     id: (
         Annotated[Label, AfterValidator(_url_safe), Field(json_schema_extra={"pattern": _URL_SAFE})] | None
     ) = None
     transfer_policy: PolicyChoice | None = None
 
 
-def sessions_of(caller: Caller, base: MemoryBase) -> QuerySet[Session]:
+def visible_sessions(caller: Caller, base: MemoryBase) -> QuerySet[Session]:
     """A bound key has only its own. A session with no user is not shared, as a memory would be."""
     return base.sessions.filter(**caller.scope)
 
 
-def session_of(caller: Caller, base: MemoryBase, session_id: str) -> Session:
-    return one(sessions_of(caller, base), "session", id=session_id)
+def get_session_or_404(caller: Caller, base: MemoryBase, session_id: str) -> Session:
+    return get_or_404(visible_sessions(caller, base), "session", id=session_id)
 
 
-def require_scope(session: Session, request: Scoped) -> None:
+def require_same_scope(session: Session, request: ScopedInput) -> None:
     """A request may leave the ids out, but not name others."""
-    for name in Scoped.model_fields:
+    for name in ScopedInput.model_fields:
         if getattr(request, name) not in (None, getattr(session, name)):
             detail = f"The session was started with another {name}, or with none. Use another session id."
             raise Conflict(detail, code="session_scope")
 
 
-def record(action: Action, base: MemoryBase, session: Session) -> None:
+def audit_session(action: Action, base: MemoryBase, session: Session) -> None:
     audit.record(action, base, session_id=session.id, scopes=[session])
 
 
 def _touch(caller: Caller, session: Session) -> None:
-    timeout = profile_of(session.base_id, session.agent_id).idle_timeout
+    timeout = get_agent_profile(session.base_id, session.agent_id).idle_timeout
     session.state, session.last_activity_at = Session.State.ACTIVE, timezone.now()
     session.idle_at = session.last_activity_at + timedelta(seconds=timeout) if timeout else None
     # Otherwise a key that writes messages could feed long-term memory by letting its session go idle.
@@ -77,64 +77,73 @@ def _touch(caller: Caller, session: Session) -> None:
 
 def _create(caller: Caller, base: MemoryBase, request: SessionRequest) -> Session:
     fields = request.model_dump() | {"id": request.id or uuid.uuid4().hex}
-    session = Session(base=base, system_prompt=profile_of(base.id, request.agent_id).system_prompt, **fields)
+    session = Session(
+        base=base, system_prompt=get_agent_profile(base.id, request.agent_id).system_prompt, **fields
+    )
     _touch(caller, session)
     return session
 
 
-@commits.atomic()
-def start(caller: Caller, base: MemoryBase, request: SessionRequest) -> Session:
-    require_active(base)
-    if changes.lock(base).sessions.filter(id=request.id).exists():
+@transactions.idempotent_atomic()
+def start_session(caller: Caller, base: MemoryBase, request: SessionRequest) -> Session:
+    require_active_base(base)
+    if changes.lock_base(base).sessions.filter(id=request.id).exists():
         raise Conflict(
-            "A session has this id already. Append to it, or use another id.", code="session_exists"
+            Message("A session has this id already. Append to it, or use another id."), code="session_exists"
         )
-    session = _create(caller, base, caller.held(request))
-    record(Action.SESSION_WRITE, base, session)
+    session = _create(caller, base, caller.apply_key_scope(request))
+    audit_session(Action.SESSION_WRITE, base, session)
     return session
 
 
 @contextmanager
-def changing(
+def lock_for_write(
     caller: Caller, base: MemoryBase, session_id: str, *, or_start: SessionRequest | None = None
 ) -> Iterator[Session]:
     """The session under its base's lock, saved afterwards. Any change reopens an idle one."""
-    require_active(base)
-    with commits.atomic():
-        require_same(base.sensitive_data, changes.lock(base).sensitive_data)
+    require_active_base(base)
+    with transactions.idempotent_atomic():
+        require_no_stricter_handling(base.sensitive_data, changes.lock_base(base).sensitive_data)
         try:
-            session = session_of(caller, base, session_id)
+            session = get_session_or_404(caller, base, session_id)
         except NotFound:
             if or_start is None or base.sessions.filter(id=session_id).exists():
                 raise
-            session = _create(caller, base, caller.held(or_start))
+            session = _create(caller, base, caller.apply_key_scope(or_start))
         if or_start:
-            require_scope(session, caller.held(or_start))
+            require_same_scope(session, caller.apply_key_scope(or_start))
         if session.state == Session.State.ENDED:
-            raise Conflict("The session has been ended. Start another.", code="session_ended")
+            raise Conflict(Message("The session has been ended. Start another."), code="session_ended")
         yield session
         _touch(caller, session)
-        record(Action.SESSION_WRITE, base, session)
+        audit_session(Action.SESSION_WRITE, base, session)
 
 
 @contextmanager
-def clearing(caller: Caller, base: MemoryBase, session_id: str) -> Iterator[Session]:
+def lock_for_clear(caller: Caller, base: MemoryBase, session_id: str) -> Iterator[Session]:
     """As `changing`, for taking things away. That is no activity, and is allowed after the end too."""
     with transaction.atomic():
-        changes.lock(base)
-        session = session_of(caller, base, session_id)
+        changes.lock_base(base)
+        session = get_session_or_404(caller, base, session_id)
         yield session
         session.save()
-        record(Action.SESSION_CLEAR, base, session)
+        audit_session(Action.SESSION_CLEAR, base, session)
 
 
 @transaction.atomic
 def delete_session(base: MemoryBase, session: Session) -> None:
     """Nothing more is transferred. What it has left in long-term memory stays."""
-    changes.lock(base)
-    record(Action.SESSION_DELETE, base, session)
+    changes.lock_base(base)
+    audit_session(Action.SESSION_DELETE, base, session)
     if session.transfer_job:
         drop_skipped_text(session.transfer_job)
-    drop_messages(session)
-    drop_made_in(session)
+    delete_messages(session)
+    delete_rows_made_in(session)
     session.delete()
+
+
+def delete_expired() -> None:
+    """They are hidden from the moment that they expire. This frees their text."""
+    now = timezone.now()
+    Item.objects.filter(expires_at__lte=now).delete()
+    SessionMessage.objects.filter(expires_at__lte=now).only("id").delete()

@@ -4,12 +4,12 @@ from typing import Any
 from django.db import models
 from django.db.models import Q
 
-from memorybase import limits
-from memorybase.bases.models import unexpired
+from memorybase.core import limits
+from memorybase.memories.models import unexpired_q
 from memorybase.privacy.fields import UserJSONField, UserTextField
-from memorybase.privacy.guarded import Guarded, secrets_field
-from memorybase.privacy.kinds import Kind
-from memorybase.sessions.reasoning import mark_altered
+from memorybase.privacy.sensitivity import SensitiveKind
+from memorybase.privacy.user_text import UserTextModel, secrets_field
+from memorybase.sessions.providers import mark_altered
 from strategies.models import Policy
 
 
@@ -19,37 +19,37 @@ class Lifetime(models.TextChoices):
     AGENT = "agent"
 
 
-SYSTEM_PROMPT = "You are a helpful assistant."
-REFLECTION_PROMPT = (
+DEFAULT_SYSTEM_PROMPT = "You are a helpful assistant."
+DEFAULT_REFLECTION_PROMPT = (
     "Look back at the task and the actions below. Say what worked, what did not, and what to do next."
 )
-LTM_MAX_RESULTS = 10
-STM_WINDOW = 50
-IDLE_TIMEOUT = 1800
-PRIORITY = 0.5
+DEFAULT_LTM_MAX_RESULTS = 10
+DEFAULT_STM_WINDOW = 50
+DEFAULT_IDLE_TIMEOUT = 1800
+DEFAULT_PRIORITY = 0.5
 _MADE_IN = "The id of the session whose words it quotes. It is deleted with that session."
 
 
-class AgentProfile(Guarded):
+class AgentProfile(UserTextModel):
     base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="agents", db_index=False)
     agent_id = models.CharField(max_length=limits.LABEL)
-    system_prompt = UserTextField(default=SYSTEM_PROMPT)
-    reflection_prompt = UserTextField(default=REFLECTION_PROMPT)
+    system_prompt = UserTextField(default=DEFAULT_SYSTEM_PROMPT)
+    reflection_prompt = UserTextField(default=DEFAULT_REFLECTION_PROMPT)
     transfer_policy = models.CharField(
         max_length=16, choices=Policy, null=True, help_text="Null if none is named."
     )
-    ltm_max_results = models.PositiveIntegerField(default=LTM_MAX_RESULTS)
-    stm_window = models.PositiveIntegerField(default=STM_WINDOW)
-    idle_timeout = models.PositiveIntegerField(null=True, default=IDLE_TIMEOUT)
+    ltm_max_results = models.PositiveIntegerField(default=DEFAULT_LTM_MAX_RESULTS)
+    stm_window = models.PositiveIntegerField(default=DEFAULT_STM_WINDOW)
+    idle_timeout = models.PositiveIntegerField(null=True, default=DEFAULT_IDLE_TIMEOUT)
 
-    unscreened = ("system_prompt", "reflection_prompt")
+    unscreened_fields = ("system_prompt", "reflection_prompt")
     user_id = None
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["base", "agent_id"], name="one_profile_per_agent")]
 
 
-class Session(Guarded):
+class Session(UserTextModel):
     class State(models.TextChoices):
         ACTIVE = "active"
         IDLE = "idle"
@@ -87,7 +87,7 @@ class Session(Guarded):
     system_prompt = UserTextField()
     working = UserJSONField(default=dict)
 
-    aside = unscreened = ("system_prompt",)
+    secondary_fields = unscreened_fields = ("system_prompt",)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["base", "id"], name="session_id_in_base")]
@@ -97,7 +97,7 @@ class Session(Guarded):
         ]
 
     @property
-    def in_session(self) -> str:
+    def parent_session_id(self) -> str:
         return self.id
 
     @classmethod
@@ -105,14 +105,14 @@ class Session(Guarded):
         return Q(cleared_at=None) | Q(cleared_at__lt=moment)
 
 
-class SessionMessage(Guarded):
+class SessionMessage(UserTextModel):
     session = models.ForeignKey(Session, models.CASCADE, related_name="messages", db_index=False)
     number = models.PositiveIntegerField(help_text="Its place in the session, from 1.")
     role = models.CharField(max_length=16)
     name = models.CharField(max_length=limits.LABEL, null=True)
     tool_call_id = models.CharField(max_length=limits.LABEL, null=True)
     ok = models.BooleanField(default=True, help_text="False for the result of a tool that failed.")
-    priority = models.FloatField(default=PRIORITY)
+    priority = models.FloatField(default=DEFAULT_PRIORITY)
     facets = models.TextField(default="", help_text="Digests of the context, for exact filters.")
     expires_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField()
@@ -133,7 +133,7 @@ class SessionMessage(Guarded):
 
     @classmethod
     def intact_since(cls, moment: datetime) -> Q:
-        return unexpired()
+        return unexpired_q()
 
     @property
     def is_users_turn(self) -> bool:
@@ -141,7 +141,7 @@ class SessionMessage(Guarded):
         only_results = self.parts and all(part["type"] == "tool_result" for part in self.parts)
         return self.role == "user" and not only_results
 
-    def redacted(self, column: str, kinds: frozenset[Kind]) -> Any:
+    def redacted(self, column: str, kinds: frozenset[SensitiveKind]) -> Any:
         return mark_altered(getattr(self, column), super().redacted(column, kinds))
 
 
@@ -155,7 +155,7 @@ class MessageEmbedding(models.Model):
     vectors = models.BinaryField()
 
 
-class Action(Guarded):
+class Action(UserTextModel):
     session = models.ForeignKey(Session, models.CASCADE, related_name="actions")
     tool = models.CharField(max_length=limits.LABEL)
     ok = models.BooleanField()
@@ -166,7 +166,7 @@ class Action(Guarded):
     parent = "session"
 
 
-class Keepsake(Guarded):
+class CrossSessionRow(UserTextModel):
     """Something of one user and agent that outlives their sessions, unless `session` confines it to one."""
 
     base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="+", db_index=False)
@@ -180,11 +180,11 @@ class Keepsake(Guarded):
         indexes = [models.Index(fields=["base", "user_id", "agent_id"], name="%(class)s_by_owner")]
 
     @property
-    def in_session(self) -> str | None:
+    def parent_session_id(self) -> str | None:
         return self.session.id if self.session else None
 
 
-class Item(Keepsake):
+class Item(CrossSessionRow):
     """A value in the key-value store."""
 
     key = models.CharField(max_length=limits.LABEL)
@@ -197,17 +197,17 @@ class Item(Keepsake):
 
     @classmethod
     def intact_since(cls, moment: datetime) -> Q:
-        return unexpired()
+        return unexpired_q()
 
 
-class Interaction(Keepsake):
+class Interaction(CrossSessionRow):
     """One line about a task that took some work."""
 
     made_in = models.CharField(max_length=limits.LABEL, null=True, help_text=_MADE_IN)
     summary = UserTextField()
 
 
-class ToolHabit(Keepsake):
+class ToolHabit(CrossSessionRow):
     """The last parameters that worked with a tool."""
 
     tool = models.CharField(max_length=limits.LABEL)

@@ -6,23 +6,25 @@ Such a base has replaced the secret, so the session keeps a keyed digest of it t
 import json
 import re
 
-from memorybase import fairness
-from memorybase.bases.models import MemoryBase
+from memorybase.core import fairness
+from memorybase.memories.models import MemoryBase
 from memorybase.privacy import keys
-from memorybase.privacy.detect import Secrets
-from memorybase.privacy.inspection import secrets_in
-from memorybase.privacy.kinds import Kind
-from memorybase.privacy.policy import barred
+from memorybase.privacy.detect.repeats import Secrets
+from memorybase.privacy.policy import barred_kinds
+from memorybase.privacy.redaction import secrets_in
+from memorybase.privacy.sensitivity import SensitiveKind
 from memorybase.sessions.models import Session
 
 _MOST_KEPT = 100
 _AROUND_A_WORD = ".,;:!?\"'`()[]{}<>"
 
 
-def secrets_for(base: MemoryBase, session_id: str, value: object) -> Secrets:
+def find_session_secrets(base: MemoryBase, session_id: str, value: object) -> Secrets:
     """Those that the value names itself, and those that it repeats from earlier in the session."""
     own = secrets_in(value)
-    session = base.sessions.filter(id=session_id) if barred(base.sensitive_data) else Session.objects.none()
+    session = (
+        base.sessions.filter(id=session_id) if barred_kinds(base.sensitive_data) else Session.objects.none()
+    )
     if not (digests := session.values_list("secret_digests", flat=True).first()):
         return own
     text, found = re.sub(r'\\[nrt"]', " ", json.dumps(value, ensure_ascii=False)).lower(), {}
@@ -31,12 +33,12 @@ def secrets_for(base: MemoryBase, session_id: str, value: object) -> Secrets:
         *re.findall(r"[\w-]+", text, re.ASCII),
     }:
         fairness.give_way()
-        if name := digests.get(keys.digest(word)):
-            found[word] = Kind[name]
+        if name := digests.get(keys.keyed_digest(word)):
+            found[word] = SensitiveKind[name]
     return own | Secrets(found)
 
 
-def keep_digests(base: MemoryBase, session: Session, secrets: Secrets) -> None:
-    kinds = barred(base.sensitive_data)
-    new = {keys.digest(value): kind.name for value, kind in secrets.values.items() if kind in kinds}
+def save_secret_digests(base: MemoryBase, session: Session, secrets: Secrets) -> None:
+    kinds = barred_kinds(base.sensitive_data)
+    new = {keys.keyed_digest(value): kind.name for value, kind in secrets.values.items() if kind in kinds}
     session.secret_digests = dict([*(session.secret_digests | new).items()][-_MOST_KEPT:])

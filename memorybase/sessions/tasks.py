@@ -1,13 +1,13 @@
 from celery import shared_task
 
-from memorybase.sessions import ending
+from memorybase.sessions import lifecycle, transfer
 
 
 @shared_task(name="sessions.end_idle")
 def end_idle() -> None:
-    ending.end_idle()
+    transfer.end_idle_sessions()
 
 
 @shared_task(name="sessions.drop_expired")
 def drop_expired() -> None:
-    ending.drop_expired()
+    lifecycle.delete_expired()

@@ -5,10 +5,16 @@ each piece has a price. An English word is usually one token, and a word of anot
 line's words are priced by how much of it is English. Prices are in hundredths of a token.
 """
 
+import json
 import math
 import re
 from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
+from typing import Any
+
+from memorybase.core.messages import Message
+from memorybase.sessions.providers import PromptMessage
 
 _PIECE = re.compile(
     r" ?[A-Za-z0-9]{1,32}|'(?:s|t|m|d|re|ve|ll)\b| ?[!-/:-@\[-`{-~]{1,16}| {1,16}| ?[^\0-\x7f]{1,4}|[\s\S]"
@@ -97,8 +103,44 @@ def _price_of_line(line: str) -> int:
     return round(share * english + (1 - share) * other)
 
 
-def estimate(text: str) -> int:
+def estimate_tokens(text: str) -> int:
     """Each line is priced by itself, so texts joined at line ends never cost more than they do apart."""
     lines = Counter(text.split("\n"))
     price = 100 * text.count("\n") + sum(times * _price_of_line(line) for line, times in lines.items())
     return math.ceil(price * _MARGIN / 100)
+
+
+TOKEN_COUNT_DESCRIPTION = Message(
+    "An estimate of OpenAI's cl100k tokens that errs high, plus 4 for each message, 3 "
+    "for the reply, and 1,000 for each image, sound or file."
+)
+_PER_MESSAGE, _PER_REPLY, _PER_MEDIA = 4, 3, 1000
+_MEDIA = ("image", "audio", "video", "file", "document")
+
+
+def _count_json(value: object) -> int:
+    return estimate_tokens(json.dumps(value, ensure_ascii=False))
+
+
+def _count_content(content: Any) -> int:
+    """Of a string, one part or a list of parts. A tool's result and a document may hold parts in turn."""
+    if isinstance(content, list):
+        return sum(map(_count_content, content))
+    if not isinstance(content, dict):
+        return estimate_tokens(str(content or ""))
+    kind, source = str(content.get("type")), content.get("source")
+    if kind == "tool_result":
+        return _count_json({**content, "content": ""}) + _count_content(content.get("content"))
+    is_text = isinstance(source, dict) and source.get("type") in ("text", "content")
+    if not is_text and any(word in kind.split("_") for word in _MEDIA):
+        return _PER_MEDIA
+    return _count_json(content)
+
+
+def count_message_tokens(message: PromptMessage) -> int:
+    others = {name: value for name, value in message.items() if name not in ("role", "content")}
+    return _PER_MESSAGE + _count_content(message["content"]) + (_count_json(others) if others else 0)
+
+
+def count_prompt_tokens(messages: Iterable[PromptMessage]) -> int:
+    return _PER_REPLY + sum(map(count_message_tokens, messages))

@@ -3,7 +3,7 @@ from django.apps import AppConfig
 
 class SiteConfig(AppConfig):
     name = "memorybase.site"
-    label = "site"
+    label = "operations"
 
     def ready(self) -> None:
         # Importing it makes it the application that tasks are sent through.

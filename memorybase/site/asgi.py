@@ -8,19 +8,16 @@ from weakref import WeakValueDictionary
 from django.conf import settings
 from starlette.requests import HTTPConnection
 
+from memorybase.mcp import asgi
 from memorybase.site import wsgi
+from memorybase.site.concurrency_limit import ConcurrencyLimit
 from memorybase.site.handover import Handover
-from memorybase.site.turnstile import Turnstile
-
-# isort: split
-# Importing `wsgi` has set Django up, which these need.
-from memorybase.mcp import door
-from memorybase.site.bodies import BufferedBodies
+from memorybase.site.request_bodies import BufferBodyMiddleware
 
 _django = Handover(cast(Any, wsgi.application), workers=settings.WEB_THREADS)
-_mcp = door.Door(_django.executor)
+_mcp = asgi.McpApplication(_django.executor)
 # One runs Python while the others are in the encoder or the database.
-_turnstile = Turnstile(places=3, threads=settings.WEB_THREADS)
+_turnstile = ConcurrencyLimit(places=3, threads=settings.WEB_THREADS)
 _signing_in = WeakValueDictionary[str, asyncio.Lock]()
 
 
@@ -35,10 +32,10 @@ async def _in_turn(scope: Any, receive: Any, send: Any) -> None:
         # Anyone may have a password checked, which takes a core for a third of a second.
         caller, alone = address, _signing_in.setdefault(address, asyncio.Lock())
     async with alone, _turnstile.turn(caller):
-        await (_mcp if scope["path"] in door.PATHS else _django)(scope, receive, send)
+        await (_mcp if scope["path"] in asgi.PATHS else _django)(scope, receive, send)
 
 
-_http = BufferedBodies(_in_turn, _django.executor)
+_http = BufferBodyMiddleware(_in_turn, _django.executor)
 
 
 async def application(scope: Any, receive: Any, send: Any) -> None:

@@ -5,8 +5,8 @@ import signal
 import sys
 
 from memorybase import __version__
-from memorybase.site import loading
-from memorybase.site.failures import one_line_failures
+from memorybase.site import process
+from memorybase.site.process import exit_on_operator_error
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 _HELP = """\
@@ -39,7 +39,7 @@ def _run(arguments: list[str]) -> None:
 
         bridge.main(arguments[1:])
         return
-    with loading.for_good():
+    with process.freeze_loaded_objects():
         import django
         from django.core.management import execute_from_command_line
 
@@ -60,7 +60,7 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:
-        with one_line_failures():
+        with exit_on_operator_error():
             _run(arguments)
             sys.stdout.flush()
     except BrokenPipeError:

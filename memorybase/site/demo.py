@@ -1,4 +1,7 @@
-"""The sample base of `serve --demo`, and an agent that really searches it."""
+"""What the sample base holds, and what its agent asks. The shop and its customers are made up.
+
+The sample base of `serve --demo`, and an agent that really searches it.
+"""
 
 import itertools
 import logging
@@ -9,16 +12,95 @@ from collections.abc import Iterator
 from django.conf import settings
 from django.db import DatabaseError, transaction
 
-from memorybase.access.accounts import DEMO_OWNER
-from memorybase.access.caller import Caller
-from memorybase.access.models import Account
-from memorybase.bases.models import MemoryBase
-from memorybase.errors import Problem
+from memorybase.accounts.accounts import DEMO_OWNER
+from memorybase.accounts.caller import Caller
+from memorybase.accounts.models import Account
+from memorybase.core.errors import Problem
 from memorybase.jobs.run import stopping
 from memorybase.memories.bases import BaseRequest, create_base
-from memorybase.memories.remember import remember
-from memorybase.memories.search import SearchRequest, recall
-from memorybase.site import samples
+from memorybase.memories.models import MemoryBase, MemoryType
+from memorybase.memories.schemas import Draft
+from memorybase.memories.write import remember
+from memorybase.search.search import SearchRequest, recall
+
+BASE_NAME = "Sample: bike shop assistant"
+BASE_DESCRIPTION = (
+    "Made-up customers of a made-up shop. A sample agent searches it while the server runs with --demo. "
+    "Delete it whenever you like."
+)
+
+_FACT, _LIKES, _SUMMARY = MemoryType.FACT, MemoryType.USER_PREFERENCE, MemoryType.SUMMARY
+_POLICY, _GOAL, _DECISION = MemoryType.KNOWLEDGE_BASE, MemoryType.GOAL_TRACKING, MemoryType.DECISION_HISTORY
+
+MEMORIES = [
+    Draft(
+        user_id=user_id,
+        shared=user_id is None,
+        type=kind,
+        category=category,
+        content=content,
+        tags=["sample"],
+    )
+    for user_id, kind, category, content in [
+        (None, _POLICY, "shop", "The workshop is open from 8:00 to 18:00, Tuesday to Saturday."),
+        (None, _POLICY, "shop", "Unused parts can be returned within 30 days for a full refund."),
+        (None, _POLICY, "shop", "Delivery is free for orders over 60 euros."),
+        (None, _POLICY, "repairs", "A full service costs 85 euros and takes two working days."),
+        (None, _POLICY, "repairs", "Frames have a five-year warranty, and e-bike batteries a two-year one."),
+        ("marta", _FACT, "bikes", "Marta rides a green steel touring bike with a 54 cm frame."),
+        ("marta", _LIKES, "contact", "Marta prefers to be contacted by email, never by phone."),
+        ("marta", _GOAL, "trips", "Marta is planning a cycling trip along the Danube in June."),
+        ("marta", _DECISION, "parts", "Marta chose puncture-proof tyres after three flats in one month."),
+        ("marta", _FACT, "health", "Marta gets wrist pain on rides longer than two hours."),
+        (
+            "marta",
+            _SUMMARY,
+            "orders",
+            "Marta reported a torn pannier. The shop sent a replacement and refunded the postage.",
+        ),
+        ("kenji", _FACT, "bikes", "Kenji commutes 14 km to work on an electric cargo bike."),
+        ("kenji", _FACT, "family", "Kenji has two daughters, aged four and seven."),
+        ("kenji", _LIKES, "visits", "Kenji prefers Saturday morning appointments."),
+        ("kenji", _LIKES, "payment", "Kenji likes to pay by invoice, through his company."),
+        (
+            "kenji",
+            _SUMMARY,
+            "repairs",
+            "Kenji's rear brake was squealing. The mechanic replaced the pads and cleaned the disc.",
+        ),
+        ("amara", _FACT, "bikes", "Amara races cyclocross on a carbon bike with tubeless wheels."),
+        ("amara", _FACT, "sizes", "Amara wears size 39 cycling shoes and a small helmet."),
+        ("amara", _LIKES, "repairs", "Amara likes to do her own repairs, and only wants the parts."),
+        ("amara", _GOAL, "budget", "Amara is saving for a power meter, with a budget of 500 euros."),
+    ]
+]
+
+# The base has no answer to some of these, so the recall rate is short of 100%.
+SEARCHES = [
+    SearchRequest(user_id=user_id, query=query)
+    for user_id, query in [
+        ("marta", "How does Marta prefer to be contacted?"),
+        ("kenji", "When does Kenji like his appointments?"),
+        ("amara", "What size shoes does Amara wear?"),
+        (None, "Is there parking nearby?"),
+        (None, "How much does a full service cost?"),
+        ("marta", "Where is Marta planning to cycle?"),
+        ("kenji", "What was wrong with Kenji's brake?"),
+        (None, "Can I return unused parts?"),
+        ("amara", "What is her favourite film?"),
+        ("amara", "What is Amara saving for?"),
+        ("kenji", "How does Kenji get to work?"),
+        (None, "When is the workshop open?"),
+        ("marta", "Which tyres did Marta choose?"),
+        (None, "Are you hiring apprentices?"),
+        ("kenji", "Does he have any food allergies?"),
+        (None, "How long is the warranty on a battery?"),
+        ("marta", "What happened with the torn pannier?"),
+        ("kenji", "How does Kenji like to pay?"),
+        (None, "Is delivery free?"),
+    ]
+]
+
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +110,7 @@ _PAUSE_SECONDS = 20
 
 def start() -> None:
     base_id = _add_once()
-    searches = itertools.cycle(samples.SEARCHES)
+    searches = itertools.cycle(SEARCHES)
     for request in itertools.islice(searches, _FIRST_SEARCHES):
         _search(base_id, request)
     threading.Thread(target=_keep_searching, args=[base_id, searches], name="demo", daemon=True).start()
@@ -46,8 +128,8 @@ def _add_once() -> uuid.UUID:
     if not record.exists():
         # Nothing is being served yet, so it is worth holding the write lock to never leave half a sample.
         with transaction.atomic():
-            base = create_base(_owner().id, BaseRequest(name=samples.NAME, description=samples.DESCRIPTION))
-            remember(base, samples.MEMORIES, source="demo")
+            base = create_base(_owner().id, BaseRequest(name=BASE_NAME, description=BASE_DESCRIPTION))
+            remember(base, MEMORIES, source="demo")
         draft = record.with_suffix(".part")
         draft.write_text(str(base.id))
         draft.replace(record)

@@ -17,8 +17,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import InterfaceError, OperationalError
 from kombu.exceptions import OperationalError as BrokerError
 
-from memorybase.errors import Problem
-from memorybase.operations import request_ids
+from memorybase.core import request_ids
+from memorybase.core.errors import Problem
 
 # Other libraries put what they were given into their messages, as MCP's does with a request that it rejects.
 _DISCREET = {"memorybase", "metrics", "strategies", "django", "axes", "celery", "kombu", "uvicorn"}
@@ -53,7 +53,7 @@ def _safe_detail(error: BaseException) -> object:
     return error.strerror if isinstance(error, OSError) else getattr(driver, "sqlstate", None)
 
 
-def describe(error: BaseException) -> str:
+def summarize_error(error: BaseException) -> str:
     name = f"{type(error).__module__}.{type(error).__qualname__}".removeprefix("builtins.")
     return f"{name}: {detail}" if (detail := _safe_detail(error)) else name
 
@@ -67,10 +67,10 @@ def _tracebacks(error: BaseException | None, seen: set[int]) -> Iterator[str]:
     for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
         yield from _tracebacks(member, seen)
     frames = "".join(traceback.format_tb(error.__traceback__))
-    yield f"Traceback (most recent call last):\n{frames}{describe(error)}"
+    yield f"Traceback (most recent call last):\n{frames}{summarize_error(error)}"
 
 
-def route_of(request: Any) -> str:
+def get_route(request: Any) -> str:
     match = getattr(request, "resolver_match", None)
     return f"/{match.route}" if match else "(no route)"
 
@@ -83,16 +83,18 @@ def _message(record: logging.LogRecord) -> str:
         # Celery's report of a task that failed.
         safe.args = {**given, "exc": "the error below"} if "exc" in given else given
     else:
-        safe.args = tuple(describe(each) if isinstance(each, BaseException) else each for each in given)
+        safe.args = tuple(
+            summarize_error(each) if isinstance(each, BaseException) else each for each in given
+        )
         if record.name in _NAMING_PATHS and given:
-            safe.args = (*safe.args[:-1], route_of(getattr(record, "request", None)))
+            safe.args = (*safe.args[:-1], get_route(getattr(record, "request", None)))
     if isinstance(record.msg, BaseException):
-        safe.msg = describe(record.msg)
+        safe.msg = summarize_error(record.msg)
     return safe.getMessage()
 
 
 def _context() -> str:
-    if request_id := request_ids.current.get():
+    if request_id := request_ids.current_request_id.get():
         return f" [request {request_id}]"
     if not apps.ready:
         return ""
@@ -109,7 +111,7 @@ class Formatter(logging.Formatter):
         return "\n".join([line, *_tracebacks(error, set())])
 
 
-def log_thread_failure(failure: threading.ExceptHookArgs) -> None:
+def log_thread_error(failure: threading.ExceptHookArgs) -> None:
     """Python's own hook would print the error's message."""
     if failure.exc_type is not SystemExit:
         name = failure.thread.name if failure.thread else "unknown"

@@ -10,35 +10,34 @@ from django.http.response import HttpResponseBase
 from django.utils import translation
 from django.utils.cache import patch_vary_headers
 
-from memorybase import fairness
-from memorybase.access import visits
-from memorybase.access.actions import Door
-from memorybase.operations import request_ids
-from memorybase.site.logs import route_of
+from memorybase.accounts import request_context
+from memorybase.accounts.models import Interface
+from memorybase.core import fairness, request_ids
+from memorybase.site.logs import get_route
 
 logger = logging.getLogger(__name__)
 
-Answer = Callable[[HttpRequest], HttpResponseBase]
+GetResponse = Callable[[HttpRequest], HttpResponseBase]
 
 
 def client_address(request: HttpRequest) -> str | None:
     """uvicorn has put a trusted proxy's word for it in place of the proxy's own."""
-    return visits.address(request.META.get("REMOTE_ADDR"))
+    return request_context.clean_ip_address(request.META.get("REMOTE_ADDR"))
 
 
-def with_request_ids(answer: Answer) -> Answer:
+def request_id_middleware(answer: GetResponse) -> GetResponse:
     def middleware(request: HttpRequest) -> HttpResponseBase:
         given = request.META.get("HTTP_X_REQUEST_ID")
-        with request_ids.serving(given, request.method or "", client_address(request)) as exchange:
+        with request_ids.log_request(given, request.method or "", client_address(request)) as exchange:
             response = answer(request)
-            exchange.route, exchange.status = route_of(request), response.status_code
+            exchange.route, exchange.status = get_route(request), response.status_code
         response[request_ids.HEADER] = exchange.id
         return response
 
     return middleware
 
 
-def noticing_proxies(answer: Answer) -> Answer:
+def untrusted_proxy_middleware(answer: GetResponse) -> GetResponse:
     """A proxy that is not trusted shows only as endless redirects, or as forms that are refused."""
     warned = False
 
@@ -56,22 +55,22 @@ def noticing_proxies(answer: Answer) -> Answer:
     return middleware
 
 
-class Visits:
+class RequestContextMiddleware:
     """Tells the audit log where a request came from. The door that takes it adds who is asking."""
 
-    def __init__(self, answer: Answer) -> None:
+    def __init__(self, answer: GetResponse) -> None:
         self._answer = answer
 
     def __call__(self, request: HttpRequest) -> HttpResponseBase:
-        visit = visits.Visit(Door.DASHBOARD, client_address(request))
-        with visits.visiting(visit), fairness.working(is_request=True):
+        visit = request_context.RequestContext(Interface.DASHBOARD, client_address(request))
+        with request_context.use_request_context(visit), fairness.track_work(is_request=True):
             return self._answer(request)
 
     def process_view(
         self, request: HttpRequest, view: object, positional: object, named: dict[str, Any]
     ) -> None:
         assert request.resolver_match
-        visit = visits.current()
+        visit = request_context.get_request_context()
         visit.route = f"{(request.method or '')[:10]} /{request.resolver_match.route}"
         visit.base_id = named.get("base_id")
 
@@ -80,10 +79,10 @@ def _is_for_dashboard(request: HttpRequest) -> bool:
     return request.resolver_match is not None and request.resolver_match.app_name == "dashboard"
 
 
-class Languages:
+class DashboardLocaleMiddleware:
     """Django's LocaleMiddleware would also translate what DRF says to agents."""
 
-    def __init__(self, answer: Answer) -> None:
+    def __init__(self, answer: GetResponse) -> None:
         self._answer = answer
 
     def __call__(self, request: HttpRequest) -> HttpResponseBase:
@@ -103,7 +102,7 @@ class Languages:
             translation.activate(translation.get_language_from_request(request))
 
 
-def cookies_for_plain_http(answer: Answer) -> Answer:
+def plain_http_cookies_middleware(answer: GetResponse) -> GetResponse:
     """Cookies are secure. But over plain HTTP a browser would drop those, and nobody could sign in."""
 
     def middleware(request: HttpRequest) -> HttpResponseBase:

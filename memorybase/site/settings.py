@@ -9,8 +9,9 @@ import platformdirs
 from celery.schedules import crontab
 from csp.constants import NONE, SELF
 
-from memorybase import __version__, keyfiles, limits
-from memorybase.site import datadir, logs, options
+from memorybase import __version__
+from memorybase.core import keyfiles, limits
+from memorybase.site import environment, logs
 
 django_stubs_ext.monkeypatch()
 
@@ -24,41 +25,41 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 # The wheel carries templates and static files inside the package, and a clone beside it.
 _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 
-DATA_DIR = datadir.prepare(
-    Path(options.text("MEMORYBASE_DATA_DIR") or platformdirs.user_data_dir("memorybase"))
+DATA_DIR = environment.prepare_data_dir(
+    Path(environment.get_str("MEMORYBASE_DATA_DIR") or platformdirs.user_data_dir("memorybase"))
 )
 UPLOAD_DIR = DATA_DIR / "uploads"
 MODEL_DIR = Path(
-    options.text("MEMORYBASE_MODEL_DIR") or platformdirs.user_cache_path("memorybase") / "models"
+    environment.get_str("MEMORYBASE_MODEL_DIR") or platformdirs.user_cache_path("memorybase") / "models"
 ).expanduser()
-INDEX_CACHE_BYTES = options.number("MEMORYBASE_INDEX_CACHE_MB", 512) * limits.MIB
-RATE_LIMIT = options.rate("MEMORYBASE_RATE_LIMIT", "6000/min")
-WEB_THREADS = options.number("MEMORYBASE_WEB_THREADS", 32, least=2)
-LOG_REQUESTS = options.switch("MEMORYBASE_LOG_REQUESTS")
-REDIS_URL = options.redis_url("REDIS_URL")
+INDEX_CACHE_BYTES = environment.get_int("MEMORYBASE_INDEX_CACHE_MB", 512) * limits.MIB
+RATE_LIMIT = environment.get_rate("MEMORYBASE_RATE_LIMIT", "6000/min")
+WEB_THREADS = environment.get_int("MEMORYBASE_WEB_THREADS", 32, least=2)
+LOG_REQUESTS = environment.get_bool("MEMORYBASE_LOG_REQUESTS")
+REDIS_URL = environment.get_redis_url("REDIS_URL")
 
-ENCRYPTION_KEY = options.secret("MEMORYBASE_ENCRYPTION_KEY")
-UPKEEP_CRON = options.cron("MEMORYBASE_UPKEEP_CRON", "17 3 * * *")
-AUDIT_DAYS = options.number("MEMORYBASE_AUDIT_DAYS", 365, most=_MOST_DAYS)
-JOB_DAYS = options.number("MEMORYBASE_JOB_DAYS", 30, most=_MOST_DAYS)
-QUERY_DAYS = options.number("MEMORYBASE_QUERY_DAYS", 35, most=_MOST_DAYS)
+ENCRYPTION_KEY = environment.get_secret("MEMORYBASE_ENCRYPTION_KEY")
+UPKEEP_CRON = environment.get_cron("MEMORYBASE_UPKEEP_CRON", "17 3 * * *")
+AUDIT_DAYS = environment.get_int("MEMORYBASE_AUDIT_DAYS", 365, most=_MOST_DAYS)
+JOB_DAYS = environment.get_int("MEMORYBASE_JOB_DAYS", 30, most=_MOST_DAYS)
+QUERY_DAYS = environment.get_int("MEMORYBASE_QUERY_DAYS", 35, most=_MOST_DAYS)
 
-LLM_PROVIDER = options.text("MEMORYBASE_LLM_PROVIDER")
-LLM_MODEL = options.text("MEMORYBASE_LLM_MODEL")
-LLM_BASE_URL = options.text("MEMORYBASE_LLM_BASE_URL")
-LLM_API_KEY = options.text("MEMORYBASE_LLM_API_KEY")
-LLM_PROMPT = options.text("MEMORYBASE_LLM_PROMPT")
-LLM_OPTIONS = options.json_object("MEMORYBASE_LLM_OPTIONS")
-LLM_TIMEOUT = options.number("MEMORYBASE_LLM_TIMEOUT", 120)
-LLM_ATTEMPTS = options.number("MEMORYBASE_LLM_ATTEMPTS", 4)
-LLM_MAX_TOKENS = options.optional_number("MEMORYBASE_LLM_MAX_TOKENS")
-LLM_PIECE_BYTES = options.number("MEMORYBASE_LLM_PIECE_BYTES", 8_000, least=1_000)
+LLM_PROVIDER = environment.get_str("MEMORYBASE_LLM_PROVIDER")
+LLM_MODEL = environment.get_str("MEMORYBASE_LLM_MODEL")
+LLM_BASE_URL = environment.get_str("MEMORYBASE_LLM_BASE_URL")
+LLM_API_KEY = environment.get_str("MEMORYBASE_LLM_API_KEY")
+LLM_PROMPT = environment.get_str("MEMORYBASE_LLM_PROMPT")
+LLM_OPTIONS = environment.get_json_object("MEMORYBASE_LLM_OPTIONS")
+LLM_TIMEOUT = environment.get_int("MEMORYBASE_LLM_TIMEOUT", 120)
+LLM_ATTEMPTS = environment.get_int("MEMORYBASE_LLM_ATTEMPTS", 4)
+LLM_MAX_TOKENS = environment.get_optional_int("MEMORYBASE_LLM_MAX_TOKENS")
+LLM_PIECE_BYTES = environment.get_int("MEMORYBASE_LLM_PIECE_BYTES", 8_000, least=1_000)
 # In a container, the name by which it reaches the machine that the operator calls localhost.
-LOCALHOST = options.text("MEMORYBASE_LOCALHOST")
+LOCALHOST = environment.get_str("MEMORYBASE_LOCALHOST")
 
-MEM0_API_KEY = options.text("MEM0_API_KEY")
-MEM0_BASE_URL = options.web_address("MEM0_BASE_URL")
-MEM0_TIMEOUT = options.number("MEMORYBASE_MEM0_TIMEOUT", 10)
+MEM0_API_KEY = environment.get_str("MEM0_API_KEY")
+MEM0_BASE_URL = environment.get_http_url("MEM0_BASE_URL")
+MEM0_TIMEOUT = environment.get_int("MEMORYBASE_MEM0_TIMEOUT", 10)
 
 # These libraries read their environment once, when they are first imported.
 os.environ["MEM0_TELEMETRY"] = "false"
@@ -73,8 +74,8 @@ for _name, _value in list(os.environ.items()):
         os.environ[_name] = _value.replace("socks", "socks5", 1)
 
 DEBUG = False
-SECRET_KEY = options.text("MEMORYBASE_SECRET_KEY") or keyfiles.secret(DATA_DIR / "secret_key")
-ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *options.names("MEMORYBASE_ALLOWED_HOSTS")]
+SECRET_KEY = environment.get_str("MEMORYBASE_SECRET_KEY") or keyfiles.read_or_create(DATA_DIR / "secret_key")
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *environment.get_list("MEMORYBASE_ALLOWED_HOSTS")]
 ROOT_URLCONF = "memorybase.site.urls"
 TIME_ZONE = "UTC"
 # Only the dashboard's pages are ever in another language.
@@ -88,39 +89,38 @@ DATA_UPLOAD_MAX_MEMORY_SIZE = limits.BODY_BYTES
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 8 * limits.BATCH
 FILE_UPLOAD_HANDLERS = [
     "django.core.files.uploadhandler.MemoryFileUploadHandler",
-    "memorybase.transfer.uploads.NamelessUpload",
+    "memorybase.portability.uploads.UnnamedFileUploadHandler",
 ]
 
-SECURE_SSL_REDIRECT = options.switch("MEMORYBASE_HTTPS")
-FORWARDED_ALLOW_IPS = options.names("FORWARDED_ALLOW_IPS") or ["127.0.0.1", "::1"]
+SECURE_SSL_REDIRECT = environment.get_bool("MEMORYBASE_HTTPS")
+FORWARDED_ALLOW_IPS = environment.get_list("FORWARDED_ALLOW_IPS") or ["127.0.0.1", "::1"]
 # A health check or a scrape comes straight to the server, past the proxy.
 SECURE_REDIRECT_EXEMPT = ["^healthz$", "^metrics$"]
 SECURE_HSTS_SECONDS = 365 * 86_400 if SECURE_SSL_REDIRECT else 0
 SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = SECURE_SSL_REDIRECT
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
-CSRF_FAILURE_VIEW = "memorybase.dashboard.signing_in.forged"
+CSRF_FAILURE_VIEW = "memorybase.dashboard.views.accounts.handle_csrf_failure"
 # A server that answers to no name but this machine's has no HTTPS to insist on.
 SILENCED_SYSTEM_CHECKS = (
     []
-    if SECURE_SSL_REDIRECT or options.names("MEMORYBASE_ALLOWED_HOSTS")
+    if SECURE_SSL_REDIRECT or environment.get_list("MEMORYBASE_ALLOWED_HOSTS")
     else ["security.W004", "security.W008"]
 )
 
 INSTALLED_APPS = [
     "memorybase.site",
-    "memorybase.compat",
+    "memorybase.mem0_api",
     "memorybase.dashboard",
     "memorybase.api",
-    "memorybase.operations",
     "memorybase.insight",
-    "memorybase.upkeep",
-    "memorybase.transfer",
+    "memorybase.erasure",
+    "memorybase.portability",
     "memorybase.sessions",
-    "memorybase.memories",
+    "memorybase.capture",
     "memorybase.engine.hosted",
-    "memorybase.retrieval",
-    "memorybase.access",
-    "memorybase.bases",
+    "memorybase.search",
+    "memorybase.accounts",
+    "memorybase.memories",
     "memorybase.jobs",
     "memorybase.privacy",
     "strategies",
@@ -139,13 +139,13 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
-    "memorybase.site.middleware.with_request_ids",
-    "memorybase.site.middleware.noticing_proxies",
+    "memorybase.site.middleware.request_id_middleware",
+    "memorybase.site.middleware.untrusted_proxy_middleware",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
-    "memorybase.site.middleware.cookies_for_plain_http",
-    "memorybase.site.middleware.Visits",
-    "memorybase.site.middleware.Languages",
+    "memorybase.site.middleware.plain_http_cookies_middleware",
+    "memorybase.site.middleware.RequestContextMiddleware",
+    "memorybase.site.middleware.DashboardLocaleMiddleware",
     "csp.middleware.CSPMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -163,9 +163,9 @@ TEMPLATES = [
         "DIRS": [_ASSETS / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
-            "builtins": ["django.templatetags.i18n", "memorybase.dashboard.templatetags.wording"],
+            "builtins": ["django.templatetags.i18n", "memorybase.dashboard.templatetags.labels"],
             "context_processors": [
-                "memorybase.dashboard.appearance.context",
+                "memorybase.dashboard.appearance.context_processor",
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
@@ -179,7 +179,7 @@ STATICFILES_DIRS = [_ASSETS / "static"]
 # Files are served from where they were installed, so there is no `collectstatic` step.
 WHITENOISE_USE_FINDERS = True
 
-DATABASES = {"default": options.database("DATABASE_URL", DATA_DIR / "memorybase.sqlite3")}
+DATABASES = {"default": environment.get_database("DATABASE_URL", DATA_DIR / "memorybase.sqlite3")}
 
 CACHES = {
     "default": {
@@ -230,7 +230,7 @@ CONTENT_SECURITY_POLICY = {
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": (),
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
-    "EXCEPTION_HANDLER": "memorybase.api.failures.answer",
+    "EXCEPTION_HANDLER": "memorybase.api.errors.exception_handler",
     "UNAUTHENTICATED_USER": None,
     "URL_FORMAT_OVERRIDE": None,
 }
@@ -244,8 +244,8 @@ SPECTACULAR_SETTINGS = {
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
     "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
-    "PREPROCESSING_HOOKS": ["memorybase.api.schema.describe_now"],
-    "POSTPROCESSING_HOOKS": ["memorybase.api.schema.add_components"],
+    "PREPROCESSING_HOOKS": ["memorybase.api.openapi.describe_routes"],
+    "POSTPROCESSING_HOOKS": ["memorybase.api.openapi.add_components"],
 }
 
 CELERY_BROKER_URL = REDIS_URL or "memory://localhost/"
@@ -258,7 +258,7 @@ CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_IGNORE_RESULT = True
 # Threads share one copy of the models, which release the GIL while they run.
 CELERY_WORKER_POOL = "threads"
-CELERY_WORKER_CONCURRENCY = options.number("MEMORYBASE_WORKER_THREADS", 4, least=2)
+CELERY_WORKER_CONCURRENCY = environment.get_int("MEMORYBASE_WORKER_THREADS", 4, least=2)
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 # Every periodic task may run late or twice, so the schedule needs no file.
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"

@@ -5,6 +5,9 @@ from django.http import HttpRequest
 from django.urls import include, path, re_path
 from django.views.decorators.csrf import csrf_exempt
 
+from memorybase.dashboard import urls as dashboard_urls
+from memorybase.site import views
+
 
 @csrf_exempt
 def _refuse_nul(request: HttpRequest) -> NoReturn:
@@ -12,11 +15,14 @@ def _refuse_nul(request: HttpRequest) -> NoReturn:
     raise BadRequest("Its path must not hold a NUL character (%00).")
 
 
+dashboard_patterns = [*dashboard_urls.urlpatterns, path("system/", views.system_page, name="system")]
 urlpatterns = [
     re_path(r"\x00", _refuse_nul),
     # Before our own API, since a few of mem0's routes are under /api/v1/.
-    path("", include("memorybase.compat.urls")),
+    path("", include("memorybase.mem0_api.urls")),
     path("", include("memorybase.api.urls")),
-    path("", include("memorybase.dashboard.urls")),
+    path("healthz", views.healthz),
+    path("metrics", views.metrics),
+    path("", include((dashboard_patterns, "dashboard"))),
 ]
-handler400 = "memorybase.compat.failures.unreadable"
+handler400 = "memorybase.mem0_api.endpoint.bad_request"

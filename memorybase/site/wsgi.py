@@ -11,7 +11,7 @@ from django.core.handlers.wsgi import WSGIHandler
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 
-from memorybase import limits, outages
+from memorybase.core import limits, outages
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "memorybase.site.settings")
 django.setup(set_prefix=False)
@@ -20,7 +20,7 @@ django.setup(set_prefix=False)
 class _Handler(WSGIHandler):
     def process_exception_by_middleware(self, exception: Exception, request: HttpRequest) -> Any:
         """A page that meets an outage says so with a 503, as the APIs do."""
-        outage = outages.explain(exception)
+        outage = outages.as_unavailable(exception)
         if outage is None:
             return super().process_exception_by_middleware(exception, request)
         status, headers = HTTPStatus(outage.status), {"Retry-After": str(outage.retry_after)}

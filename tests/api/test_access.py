@@ -8,17 +8,11 @@ import time_machine
 from django.test import Client
 from django.utils import timezone
 
-from memorybase.access.models import ApiKey
-from memorybase.api.urls import ROUTES
-from tests.agent import Agent, ok
-from tests.privacy.traces import finish
+from memorybase.accounts.models import ApiKey
+from tests.api.helpers import OPERATIONS
+from tests.support.agent import Agent, ok
+from tests.support.traces import finish
 
-OPERATIONS = [
-    (method.upper(), str(route.pattern))
-    for route in ROUTES
-    for method in ("get", "post", "put", "patch", "delete")
-    if hasattr(route.callback.view_class, method)
-]
 WITH_IDS = [(method, route) for method, route in OPERATIONS if "<" in route]
 APPENDS = ("messages/", "begin/", "tool/", "finish/")
 BODIES = {

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from memorybase import limits
-from memorybase.bases.models import Memory
+from memorybase.core import limits
 from memorybase.jobs.models import Job
-from tests.agent import ok
+from memorybase.memories.models import Memory
+from tests.support.agent import ok
 
 
 def nested(levels):

@@ -2,7 +2,7 @@ import pytest
 from django.apps import apps
 
 from memorybase.privacy.models import DataKey
-from tests.agent import ok
+from tests.support.agent import ok
 
 
 def test_a_new_base_has_the_defaults(api):

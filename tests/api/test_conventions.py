@@ -13,14 +13,14 @@ from django.db import connection
 from django.utils import timezone
 from jsonschema import Draft202012Validator
 
-from memorybase.access.caller import Caller
+from memorybase.accounts.caller import Caller
 from memorybase.api import idempotency
 from memorybase.api.models import Reply
 from memorybase.api.tasks import prune_replies
-from memorybase.bases.models import MemoryBase
+from memorybase.memories.models import MemoryBase
 from metrics.models import Retrieval
-from tests.agent import Agent, ok
-from tests.api.test_access import OPERATIONS
+from tests.api.helpers import OPERATIONS
+from tests.support.agent import Agent, ok
 
 ONCE = {"Idempotency-Key": "request-1"}
 TURN = {"content": "Yes", "type": "turn"}
@@ -184,7 +184,7 @@ def test_the_docs_page_loads_nothing_from_elsewhere(client, db):
 
 
 def test_health_needs_no_key(client, db):
-    from memorybase.engine import warm_up
+    from memorybase.engine.adapter import warm_up
 
     warm_up()
 

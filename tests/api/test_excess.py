@@ -7,17 +7,18 @@ import tracemalloc
 import pytest
 from django.test import RequestFactory
 
-from memorybase import inputs, limits
-from memorybase.api import reading
-from memorybase.bases.models import Memory
-from memorybase.errors import TooLarge
-from memorybase.inputs import parse_body
+from memorybase.api import parsers
+from memorybase.capture.schemas import CaptureRequest
+from memorybase.core import inputs, limits
+from memorybase.core.errors import TooLarge
+from memorybase.core.inputs import parse_body
 from memorybase.jobs.models import Job
-from memorybase.memories.capture.requests import CaptureRequest
-from memorybase.memories.remember import Batch
-from memorybase.privacy import inspection
-from memorybase.privacy.kinds import Kind
-from memorybase.retrieval import terms
+from memorybase.memories.models import Memory
+from memorybase.memories.schemas import Batch
+from memorybase.privacy import redaction
+from memorybase.privacy.detect import scan
+from memorybase.privacy.sensitivity import SensitiveKind
+from memorybase.search.text import clear_word_cache, extract_keywords
 
 
 @pytest.fixture
@@ -76,7 +77,7 @@ def test_the_largest_ordinary_requests_pass():
 
     def read(kind, body):
         request = RequestFactory().post("/", json.dumps(body), "application/json")
-        return parse_body(kind, reading.decode(reading.body_bytes(request)))
+        return parse_body(kind, parsers.decode_json(parsers.read_body(request)))
 
     assert len(read(Batch, {"memories": [{"content": "a" * 2_000, **labels}] * 1_000}).memories) == 1_000
     assert len(read(CaptureRequest, {"messages": turns}).messages) == 1_000
@@ -91,20 +92,20 @@ def test_values_are_counted_past_any_string(monkeypatch, encoding, chunk):
     data = json.dumps([{text: [text]} for text in texts], ensure_ascii=False).encode(encoding)
 
     monkeypatch.setattr(limits, "JSON_VALUES", 301)
-    inputs.check_value_count(data)
+    inputs.check_json_value_count(data)
     monkeypatch.setattr(limits, "JSON_VALUES", 300)
     with pytest.raises(TooLarge):
-        inputs.check_value_count(data)
+        inputs.check_json_value_count(data)
 
 
 @pytest.mark.parametrize("letters", [[chr(code) for code in range(0x4E00, 0x5E00)], ["a1-", "b2.", "c3_"]])
 def test_the_word_cache_keeps_no_token_that_has_many_keywords(letters):
     choose = random.Random(1).choices
     text = " ".join("".join(choose(letters, k=7)) + "z" * (len(letters) == 3) for _ in range(1_000))
-    terms.forget_words()
+    clear_word_cache()
     tracemalloc.start()
     try:
-        assert len(terms.keywords(text)) > 10_000
+        assert len(extract_keywords(text)) > 10_000
         kept, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -113,15 +114,15 @@ def test_the_word_cache_keeps_no_token_that_has_many_keywords(letters):
 
 
 def test_short_numbers_are_not_read_one_by_one_and_json_is_read_once(monkeypatch):
-    read, find = [], inspection.find
-    monkeypatch.setattr(inspection, "find", lambda text: read.append(text) or find(text))
-    monkeypatch.setattr(inspection, "_known_json", {})
+    read, find = [], scan.find_sensitive
+    monkeypatch.setattr(redaction, "find_sensitive", lambda text: read.append(text) or find(text))
+    monkeypatch.setattr(redaction, "_known_json", {})
     metadata = {"readings": [*range(3_000), 1_700_000_000]}
 
-    assert not (inspection.kinds_in(metadata) or inspection.kinds_in([dict(metadata)], "other"))
+    assert not (redaction.kinds_in(metadata) or redaction.kinds_in([dict(metadata)], "other"))
     assert read.count('readings: "1700000000"') == 1 and len(read) < 10
-    assert inspection.kinds_in({"pin": [7, 482]}) == {Kind.PASSWORD}
-    assert inspection.kinds_in({"readings": [7, 4111111111111111]}) == {Kind.CARD}
+    assert redaction.kinds_in({"pin": [7, 482]}) == {SensitiveKind.PASSWORD}
+    assert redaction.kinds_in({"readings": [7, 4111111111111111]}) == {SensitiveKind.CARD}
 
 
 def test_a_number_is_classified_as_its_digits_would_be():
@@ -131,4 +132,4 @@ def test_a_number_is_classified_as_its_digits_would_be():
     chance = random.Random(1)
     for name in ["", *names.split()]:
         for number in (chance.randrange(10**length) for length in range(1, 11) for _ in range(20)):
-            assert inspection.kinds_in(number, name) == inspection.kinds_in(str(number), name), (name, number)
+            assert redaction.kinds_in(number, name) == redaction.kinds_in(str(number), name), (name, number)

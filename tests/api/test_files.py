@@ -6,11 +6,11 @@ import time_machine
 from django.conf import settings as django_settings
 from django.utils import timezone
 
-from memorybase import limits
-from memorybase.bases.models import Memory, MemoryBase
-from memorybase.privacy.files import open_bytes
-from memorybase.transfer.tasks import prune_uploads
-from tests.agent import ok
+from memorybase.core import limits
+from memorybase.memories.models import Memory, MemoryBase
+from memorybase.portability.tasks import prune_uploads
+from memorybase.privacy.encryption import open_decrypted
+from tests.support.agent import ok
 
 
 def imported(api, data, base=None, **fields):
@@ -150,7 +150,7 @@ def test_two_active_memories_never_share_a_key(api, base, worker):
 
 
 def read_upload(path):
-    with open_bytes(path) as file:
+    with open_decrypted(path) as file:
         return file.read()
 
 

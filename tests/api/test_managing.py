@@ -6,15 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memorybase.access.models import AuditEntry
-from memorybase.bases import counts
-from memorybase.jobs.run import Run
-from memorybase.jobs.worker import work_on
-from memorybase.memories import bulk
-from memorybase.memories.differences import stretches
-from tests.agent import ok
-from tests.capture.conftest import capture, facts_base, run_capture  # noqa: F401
-from tests.privacy.traces import CARD, finish, is_stored
+from memorybase.accounts.models import AuditEntry
+from memorybase.jobs.run import JobRun
+from memorybase.jobs.worker import run_job
+from memorybase.memories import bulk, changes
+from memorybase.memories.history import diff_text
+from tests.support.agent import ok
+from tests.support.traces import CARD, finish, is_stored
 
 TEA, CELLO, OSLO = "Likes green tea", "Plays the cello", "Lives in Oslo"
 
@@ -29,7 +27,7 @@ def ids(api, base):
 def change(api, base):
     def change(action, base=base, **fields):
         result = finish(api, api.post(f"bases/{base.id}/memories/bulk/", {"action": action, **fields}))
-        assert not counts.wrong().exists()
+        assert not changes.bases_with_wrong_counts().exists()
         return result["changed"], result["unchanged"], result["reasons"]
 
     return change
@@ -186,10 +184,10 @@ def test_an_expired_memory_is_not_counted_as_restored(api, base, ids, change):
 
 
 def test_a_move_that_fails_half_way_loses_nothing_and_carries_on(api, base, ids, make_base, monkeypatch):
-    other, progress = make_base("Other"), Run.progress
+    other, progress = make_base("Other"), JobRun.progress
     monkeypatch.setattr(bulk, "_BATCH", 2)
     monkeypatch.setattr(
-        Run, "progress", lambda run, done, *a, **k: 1 / (3 - done) and progress(run, done, *a, **k)
+        JobRun, "progress", lambda run, done, *a, **k: 1 / (3 - done) and progress(run, done, *a, **k)
     )
     job = ok(
         api.post(
@@ -198,10 +196,10 @@ def test_a_move_that_fails_half_way_loses_nothing_and_carries_on(api, base, ids,
         )
     )
 
-    work_on(job["id"])
+    run_job(job["id"])
 
     assert (api.listed(base), api.listed(other)) == ([OSLO], [CELLO, TEA])
-    monkeypatch.setattr(Run, "progress", progress)
+    monkeypatch.setattr(JobRun, "progress", progress)
     assert finish(api, api.post(f"jobs/{job['id']}/retry/", {}))["changed"] == 3
     assert (api.listed(base), api.listed(other)) == ([], [OSLO, CELLO, TEA])
 
@@ -286,7 +284,7 @@ def test_a_key_that_is_barred_from_a_version_cannot_compare_it(api, base, make_a
 @settings(max_examples=200, derandomize=True, database=None, deadline=None)
 @given(*[st.text("ab 茶.\n", max_size=30)] * 2, st.sampled_from([1, 1, 1, 60]))
 def test_a_difference_spells_both_versions(old, new, times):
-    found = stretches(old * times, new * times)
+    found = diff_text(old * times, new * times)
 
     for left_out, text in (("added", old), ("removed", new)):
         assert "".join(each["text"] for each in found if each["change"] != left_out) == text * times
@@ -297,7 +295,7 @@ def test_two_changes_far_apart_in_a_long_text_stay_small():
     edited = ["Parcel 0 went out late today.", *sentences[1:-1], "Parcel 399 went missing today."]
 
     added = [
-        each["text"] for each in stretches(" ".join(sentences), " ".join(edited)) if each["change"] == "added"
+        each["text"] for each in diff_text(" ".join(sentences), " ".join(edited)) if each["change"] == "added"
     ]
 
     assert added == ["late ", "missing "]

@@ -6,8 +6,8 @@ import time_machine
 from django.db import connection
 from django.utils import timezone
 
-from memorybase.bases.models import Embedding, MemoryVersion
-from tests.agent import Agent, ok
+from memorybase.memories.models import Embedding, MemoryVersion
+from tests.support.agent import Agent, ok
 
 
 @pytest.fixture

@@ -3,12 +3,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import time_machine
 
-from memorybase.memories.search import SearchRequest, search
-from memorybase.retrieval.encoders import Joined
+from memorybase.search.embeddings.encoders import CombinedEncoder
+from memorybase.search.search import SearchRequest, search_memories
 from metrics import tasks
 from metrics.models import RecallMetrics, Retrieval
 from metrics.recall import log_attempt
-from tests.agent import ok
+from tests.support.agent import ok
 
 NOON = datetime(2030, 5, 1, 12, tzinfo=UTC)
 
@@ -51,14 +51,14 @@ def test_a_search_that_is_not_an_agents_leaves_no_trace(api, base):
     api.remember(base, "Ada is allergic to peanuts")
     base.refresh_from_db()
 
-    assert search(base, SearchRequest(query="peanuts")).hits
+    assert search_memories(base, SearchRequest(query="peanuts")).hits
 
     assert figures(ok(api.get("recall/"))) == (None, 0, 0)
     assert ok(api.get(f"bases/{base.id}/"))["last_used_at"] is None
 
 
 def test_a_search_that_fails_is_an_error_and_an_unsuccessful_attempt(api, base, monkeypatch):
-    monkeypatch.setattr(Joined, "query", lambda *_: 1 / 0)
+    monkeypatch.setattr(CombinedEncoder, "query", lambda *_: 1 / 0)
 
     response = api.post(f"bases/{base.id}/search/", {"query": "Anything"})
 

@@ -9,8 +9,8 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from memorybase.memories import edit
-from tests.agent import ok
-from tests.privacy.traces import finish
+from tests.support.agent import ok
+from tests.support.traces import finish
 
 TEXT = "I am allergic to peanuts."
 
@@ -103,7 +103,7 @@ def test_a_restore_keeps_an_edit_that_came_after_it_read_the_memory(api, base):
     read_by_the_restore = base.memories.get()
     ok(api.patch(f"bases/{base.id}/memories/{memory['id']}/", {"content": "I like tea.", "tags": ["new"]}))
 
-    restored = edit.restore(base, read_by_the_restore, None)
+    restored = edit.restore_version(base, read_by_the_restore, None)
 
     assert (restored.content, restored.tags) == ("I like tea.", ["new"])
 

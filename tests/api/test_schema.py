@@ -14,8 +14,8 @@ import httpx
 from django.test import Client
 from pydantic import create_model
 
-from memorybase.api import schema
-from tests.databases import ON_POSTGRES
+from memorybase.api import openapi
+from tests.support.databases import ON_POSTGRES
 
 CHECKS = [
     "not_a_server_error",
@@ -88,17 +88,17 @@ def test_the_schema_says_what_each_route_accepts():
 
 
 def test_types_that_share_a_name_keep_their_own_schemas(monkeypatch):
-    monkeypatch.setattr(schema, "_components", {})
+    monkeypatch.setattr(openapi, "_components", {})
 
     def named(reference):
-        return schema._components[reference["$ref"].rpartition("/")[2]]["properties"]
+        return openapi._components[reference["$ref"].rpartition("/")[2]]["properties"]
 
     outers = [create_model("Outer", inner=create_model("Inner", value=kind)) for kind in (int, str, int)]
-    references = [schema.schema_of(outer) for outer in outers]
+    references = [openapi.json_schema(outer) for outer in outers]
 
     assert [named(named(each)["inner"])["value"]["type"] for each in references] == [
         "integer",
         "string",
         "integer",
     ]
-    assert len(schema._components) == 4
+    assert len(openapi._components) == 4

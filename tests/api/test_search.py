@@ -4,9 +4,9 @@ import pytest
 import time_machine
 from django.utils import timezone
 
-from memorybase.bases.models import Memory
+from memorybase.memories.models import Memory
 from memorybase.memories.writer import writing
-from tests.agent import ok
+from tests.support.agent import ok
 
 FACTS = [
     "Ada is allergic to peanuts",
@@ -116,7 +116,7 @@ def test_expired_and_superseded_memories_stay_out(api, base):
     assert len(api.found(base, "door code")) == 2
 
     with writing(base) as writer:
-        writer.amend(Memory.objects.get(id=old["id"]), {"state": "superseded"})
+        writer.update(Memory.objects.get(id=old["id"]), {"state": "superseded"})
 
     assert api.found(base, "door code") == ["The door code is 1111"]
     with time_machine.travel(soon):

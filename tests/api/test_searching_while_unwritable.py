@@ -10,17 +10,19 @@ import pytest
 from django.db import OperationalError, connection, transaction
 from django.db.backends.utils import CursorWrapper
 
-from memorybase import deferred
-from memorybase.access.actions import Action
-from memorybase.access.models import AuditEntry
-from memorybase.bases import changes, erasures
-from memorybase.bases.models import Memory, MemoryBase
-from memorybase.inputs import Scoped
-from memorybase.memories.models import LoggedQuery
+from memorybase.accounts.models import Action, AuditEntry
+from memorybase.capture.models import LoggedQuery
+from memorybase.core import deferred
+from memorybase.core.inputs import ScopedInput
+from memorybase.memories import changes
+from memorybase.memories.models import Memory, MemoryBase
 from metrics.models import Retrieval
-from tests.agent import Agent, ok
-from tests.server import make_server, server  # noqa: F401
-from tests.site.outside import sql
+from tests.support.agent import Agent, ok
+from tests.support.remote import sql
+from tests.support.server import (
+    make_server,  # noqa: F401
+    server,  # noqa: F401
+)
 
 TEA = "Ada likes green tea"
 
@@ -28,7 +30,7 @@ TEA = "Ada likes green tea"
 @pytest.fixture(autouse=True)
 def no_backlog(transactional_db):
     yield
-    deferred.finish(30)
+    deferred.flush_at_shutdown(30)
 
 
 @contextmanager
@@ -38,7 +40,7 @@ def locked(base, last_deed=lambda: None):
 
     def hold():
         with transaction.atomic():
-            changes.lock(base)
+            changes.lock_base(base)
             taken.set()
             gave_up.append(not done.wait(20))
             last_deed()
@@ -87,7 +89,7 @@ def test_searches_are_answered_and_each_is_logged_once(make_agent, base, unwrita
         assert agent.found(base, "green tea", user_id="ada") == [TEA]
         assert ok(agent.client.post("/v3/memories/search/", as_mem0, "application/json"))["results"]
         assert not Retrieval.objects.exists()
-    deferred.finish(30)
+    deferred.flush_at_shutdown(30)
 
     assert [query.text for query in LoggedQuery.objects.all()] == ["green tea"] * 2
     assert (Retrieval.objects.count(), Memory.objects.get().recall_count) == (2, 2)
@@ -95,7 +97,7 @@ def test_searches_are_answered_and_each_is_logged_once(make_agent, base, unwrita
 
 
 def test_a_search_is_logged_before_its_answer_if_the_lock_is_free(api, base, monkeypatch):
-    monkeypatch.setattr(deferred, "MOST_BYTES", 0)
+    monkeypatch.setattr(deferred, "MAX_BYTES", 0)
 
     api.search(base, "tea")
 
@@ -103,10 +105,12 @@ def test_a_search_is_logged_before_its_answer_if_the_lock_is_free(api, base, mon
 
 
 def test_an_erased_users_query_does_not_come_back(api, base):
-    with locked(base, lambda: erasures.finish(erasures.begin(base.id, Scoped(user_id="ada")))):
+    with locked(
+        base, lambda: changes.finish_erasure(changes.begin_erasure(base.id, ScopedInput(user_id="ada")))
+    ):
         for user in ("ada", "bob"):
             api.search(base, f"the tea of {user}", user_id=user)
-    deferred.finish(30)
+    deferred.flush_at_shutdown(30)
 
     assert (LoggedQuery.objects.get().user_id, Retrieval.objects.count()) == ("bob", 2)
 
@@ -116,7 +120,7 @@ def test_a_deleted_base_gets_no_rows_and_costs_another_none(api, base, make_base
     with locked(base, MemoryBase.objects.filter(id=base.id).delete):
         api.search(base, "gone")
         api.search(other, "kept")
-    deferred.finish(30)
+    deferred.flush_at_shutdown(30)
 
     assert (LoggedQuery.objects.get().text, Retrieval.objects.get().base_id) == ("kept", other.id)
     assert "could not be written" not in caplog.text
@@ -125,17 +129,17 @@ def test_a_deleted_base_gets_no_rows_and_costs_another_none(api, base, make_base
 def test_a_base_that_was_set_to_redact_meanwhile_logs_no_sensitive_text(api, base):
     with locked(base, lambda: MemoryBase.objects.update(sensitive_data="redact")):
         api.search(base, "who has ada@example.com")
-    deferred.finish(30)
+    deferred.flush_at_shutdown(30)
 
     assert "ada@example.com" not in LoggedQuery.objects.get().text
 
 
 def test_the_backlog_is_bounded_and_searches_go_on_past_it(api, base, monkeypatch):
-    monkeypatch.setattr(deferred, "MOST_BYTES", 50_000)
+    monkeypatch.setattr(deferred, "MAX_BYTES", 50_000)
     with locked(base):
         for _ in range(4):
             api.search(base, "tea " * 2_000)
-    deferred.finish(30)
+    deferred.flush_at_shutdown(30)
 
     assert LoggedQuery.objects.count() == 2
 
@@ -146,7 +150,7 @@ def test_a_write_that_can_never_succeed_takes_no_other_with_it(api, base, caplog
         api.search(base, "second")
         deferred.write(lambda: 1 / 0)
         api.search(base, "third")
-    deferred.finish(30)
+    deferred.flush_at_shutdown(30)
 
     assert [query.text for query in LoggedQuery.objects.order_by("id")] == ["first", "second", "third"]
     assert caplog.text.count("could not be written") == 1
@@ -201,7 +205,7 @@ def test_a_context_is_answered_and_its_first_look_up_counts_once(api, base, unwr
     with unwritable:
         for _ in range(2):
             assert ok(api.post(f"{session}context/", {}))["memories"][0]["content"] == TEA
-    deferred.finish(30)
+    deferred.flush_at_shutdown(30)
 
     assert (Retrieval.objects.count(), Memory.objects.get().recall_count) == (1, 2)
     assert base.sessions.get().primed
@@ -211,9 +215,9 @@ def test_encrypted_text_is_shown_only_while_its_reading_can_still_be_logged(api,
     api.remember(base, "Ada's email is ada@example.com")
     with full_disk():
         assert api.found(base, "Ada's email")
-        monkeypatch.setattr(deferred, "MOST_BYTES", 0)
+        monkeypatch.setattr(deferred, "MAX_BYTES", 0)
         refused = api.post(f"bases/{base.id}/search/", {"query": "Ada's email"})
-    deferred.finish(30)
+    deferred.flush_at_shutdown(30)
 
     assert (refused.status_code, refused.json()["code"]) == (503, "audit_unavailable")
     assert AuditEntry.objects.filter(action=Action.SEALED_READ).count() == 1
@@ -222,6 +226,6 @@ def test_encrypted_text_is_shown_only_while_its_reading_can_still_be_logged(api,
 def test_a_refusal_does_not_wait_for_its_entry_in_the_audit_log(base, unwritable):
     with unwritable:
         assert Agent("mb_made_up").get("bases/").status_code == 401
-    deferred.finish(30)
+    deferred.flush_at_shutdown(30)
 
     assert AuditEntry.objects.filter(action=Action.REFUSED).count() == 1

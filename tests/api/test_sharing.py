@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.agent import ok
-from tests.privacy.traces import finish
+from tests.support.agent import ok
+from tests.support.traces import finish
 
 VERA = "My name is Vera and I have a heart condition."
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.capture.conftest import said, texts
+from tests.support.conversations import said, texts
 
 
 @pytest.fixture

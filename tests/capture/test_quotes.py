@@ -6,11 +6,11 @@ import pytest
 import time_machine
 from django.utils import timezone
 
-from memorybase.memories.quotes import narrowed
-from memorybase.privacy.detect import find
-from tests.agent import ok
-from tests.capture.conftest import texts
-from tests.privacy.traces import change_handling, finish
+from memorybase.memories.quotes import narrow_source
+from memorybase.privacy.detect.scan import find_sensitive
+from tests.support.agent import ok
+from tests.support.conversations import texts
+from tests.support.traces import change_handling, finish
 
 SECRET = "Zq1pass77x"
 REPEATED = [
@@ -40,7 +40,7 @@ REPEATED = [
     ],
 )
 def test_a_source_quotes_only_what_its_memory_was_made_from(message, content, quote):
-    assert texts(narrowed({"messages": [{"content": message}]}, content)["messages"]) == [quote]
+    assert texts(narrow_source({"messages": [{"content": message}]}, content)["messages"]) == [quote]
 
 
 def test_of_a_message_that_expires_only_what_was_kept_stays(api, base):
@@ -113,7 +113,7 @@ def test_a_barred_key_is_not_shown_a_secret_without_its_cue(base, make_agent, ru
     job = run_capture(base, *messages, dry_run=dry_run)
 
     assert job["result"]["counts"]["memories"]
-    assert not find(f"I always use {SECRET} at work.")
+    assert not find_sensitive(f"I always use {SECRET} at work.")
     assert SECRET not in str([ok(barred.get(f"jobs/{job['id']}/")), barred.listed(base)])
 
 

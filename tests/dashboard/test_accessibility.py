@@ -8,15 +8,16 @@ from itertools import product
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from pytest_django.live_server_helper import LiveServer
+from playwright.sync_api import expect
 
-from memorybase.access import setup
-from memorybase.access.models import Account
-from tests.agent import PASSWORD
-from tests.dashboard.test_browser import CHROMIUM, watched
-from tests.dashboard.tour import Stop, stops  # noqa: F401
-from tests.dashboard.visitor import url
+from memorybase.accounts import accounts
+from memorybase.accounts.models import Account
+from tests.dashboard.tour import (
+    Stop,  # noqa: F401
+    stops,  # noqa: F401
+)
+from tests.support.browser import CHROMIUM, sign_in, watched
+from tests.support.visitor import url
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 AXE = CACHE / "memorybase/axe-core/node_modules/axe-core/axe.min.js"
@@ -37,39 +38,6 @@ FINDINGS = """async () => {
     return violations.filter(({ impact }) => ["serious", "critical"].includes(impact))
         .map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 200)} ${nodes[0].failureSummary}`);
 }"""
-
-
-@pytest.fixture
-def site(transactional_db):
-    """In this process, where the models are loaded already."""
-    server = LiveServer("localhost")
-    yield server.url
-    server.stop()
-
-
-@pytest.fixture
-def browse(site):
-    """Once a browser has started, this thread cannot use the database."""
-    started = []
-
-    def start():
-        started.append(sync_playwright().start())
-        browser = started[0].chromium.launch(executable_path=CHROMIUM)
-        return browser.new_page(base_url=site, reduced_motion="reduce", timezone_id="Asia/Shanghai")
-
-    yield start
-    for playwright in started:
-        playwright.stop()
-
-
-def sign_in(page):
-    page.goto(url("login"))
-    page.wait_for_selector("input:focus")
-    page.keyboard.type("owner")
-    page.keyboard.press("Tab")
-    page.keyboard.type(f"{PASSWORD}\n")
-    page.wait_for_selector(".sidebar")
-    page.wait_for_load_state()
 
 
 def visit(page, stop):
@@ -135,7 +103,10 @@ def test_no_page_or_dialog_has_a_serious_fault(stops, browse):  # noqa: F811
 @needs_axe
 def test_nor_has_the_set_up_page(browse):
     assert not Account.objects.exists()
-    route = [Stop("setup", url("setup", setup.new_token()), False), Stop("no-account", url("login"), False)]
+    route = [
+        Stop("setup", url("setup", accounts.create_setup_token()), False),
+        Stop("no-account", url("login"), False),
+    ]
     page = browse()
     with watched(page):
         assert findings(page, route) == {}

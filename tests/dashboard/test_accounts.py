@@ -8,18 +8,20 @@ from django.db import connection
 from django.test import Client
 from django.utils import timezone
 
-from memorybase.access import accounts, setup
-from memorybase.access.models import Account
-from memorybase.errors import Conflict
+from memorybase.accounts import accounts
+from memorybase.accounts.models import Account
+from memorybase.core.errors import Conflict
 from memorybase.memories.bases import BaseRequest, create_base
-from tests.agent import PASSWORD
-from tests.dashboard.visitor import Visitor, errors, url
+from tests.support.agent import PASSWORD
+from tests.support.visitor import Visitor, errors, url
 
 NEW = {"password": "another long passphrase", "repeated": "another long passphrase"}
 
 
 def set_up(username, token=None, **typed):
-    return Client().post(url("setup", token or setup.new_token()), {"username": username, **NEW, **typed})
+    return Client().post(
+        url("setup", token or accounts.create_setup_token()), {"username": username, **NEW, **typed}
+    )
 
 
 def sign_in(username, password):
@@ -32,7 +34,7 @@ def test_the_set_up_link_works_once(db, client):
     assert list(errors(set_up("ada", password="1234", repeated="1234"))) == ["password"]
     assert list(errors(set_up("no spaces"))) == ["username"]
 
-    token = setup.new_token()
+    token = accounts.create_setup_token()
     assert set_up("ada", token).client.get(url("accounts")).status_code == 200
     assert set_up("ben", token).status_code == 404
     Account.objects.all().delete()
@@ -41,7 +43,7 @@ def test_the_set_up_link_works_once(db, client):
 
 def test_the_set_up_link_expires_is_replaced_by_a_new_one_and_names_no_account(db, client):
     Account.objects.create_user("billing-agent")
-    old, new = url("setup", setup.new_token()), url("setup", setup.new_token())
+    old, new = url("setup", accounts.create_setup_token()), url("setup", accounts.create_setup_token())
 
     assert client.get(old).status_code == 404
     page = client.get(new)
@@ -64,7 +66,7 @@ def test_a_command_prints_a_new_link_until_someone_can_sign_in(transactional_db,
 
 
 def test_simultaneous_set_ups_make_one_account(transactional_db):
-    token = setup.new_token()
+    token = accounts.create_setup_token()
 
     def post(username):
         try:

@@ -3,7 +3,7 @@ import re
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from tests.dashboard.visitor import Visitor, errors, url
+from tests.support.visitor import Visitor, errors, url
 
 
 def listed(visitor, **filters):

@@ -3,8 +3,8 @@ from dataclasses import replace
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from memorybase.engine import catalogue
-from tests.dashboard.visitor import errors, url
+from memorybase.engine import embedding_profiles
+from tests.support.visitor import errors, url
 
 
 def test_the_dialog_changes_adds_and_removes_strategies(visitor, base):
@@ -48,8 +48,8 @@ def test_unreadable_memories_lead_to_re_embedding_that_can_be_retried(visitor, b
 
 def test_an_uncalibrated_profile_is_marked_beside_both_rates(visitor, base, monkeypatch):
     assert "uncalibrated" not in visitor.read("home")
-    profiles = [replace(profile, calibrated=False) for profile in catalogue.profiles()]
-    monkeypatch.setattr(catalogue, "profiles", lambda: profiles)
+    profiles = [replace(profile, calibrated=False) for profile in embedding_profiles.list_profiles()]
+    monkeypatch.setattr(embedding_profiles, "list_profiles", lambda: profiles)
 
     assert "uncalibrated" in visitor.read("home")
     assert "uncalibrated" in visitor.read("base", base.id)

@@ -5,31 +5,18 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.agent import PASSWORD
+from tests.support.browser import CHROMIUM, press, set_up, watched
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 SAMPLE = "Ada prefers email to phone calls."
 MARKUP = "<img src=x onerror=alert(1)> 你好"
 
 pytestmark = pytest.mark.skipif(
     not (CHROMIUM and shutil.which("curl")), reason="It needs Chromium and curl on the PATH"
 )
-
-
-@contextmanager
-def watched(page):
-    """Fails afterwards if the console had an error."""
-    faults = []
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on("pageerror", lambda error: faults.append(str(error)))
-    yield
-    # htmx logs both for a refresh that a newer one, or the next page, cut short. A real failure logs more.
-    assert [fault for fault in faults if not fault.startswith(("htmx:sendAbort", "htmx:afterRequest"))] == []
 
 
 @pytest.fixture
@@ -41,14 +28,6 @@ def page(server):
             yield page
 
 
-def press(scope, name):
-    button = scope.get_by_role("button", name=name, exact=True)
-    button.wait_for()
-    # A button of a page that has just arrived does nothing until the page's scripts have run.
-    button.page.wait_for_load_state()
-    button.click()
-
-
 def run_snippets(scope, example="memories", expected=SAMPLE, **env):
     """Pastes each into its interpreter, as an agent's author would."""
     for language, interpreter in {"curl": ["sh"], "Python": [sys.executable, "-S"]}.items():
@@ -56,13 +35,6 @@ def run_snippets(scope, example="memories", expected=SAMPLE, **env):
         ran = subprocess.run(interpreter, input=code, env=os.environ | env, capture_output=True, text=True)
         assert ran.returncode == 0, ran.stderr
         assert expected in ran.stdout
-
-
-def set_up(page, link):
-    page.goto(link)
-    for name, value in {"username": "ada", "password": PASSWORD, "repeated": PASSWORD}.items():
-        page.fill(f"[name={name}]", value)
-    press(page, "Create account")
 
 
 def create_a_base(page):

@@ -5,10 +5,10 @@ from django.template.loader import render_to_string
 
 from memorybase.dashboard.templatetags.dashboard import segments
 from memorybase.jobs.models import Job
-from memorybase.jobs.worker import work_on
-from tests.agent import ok
-from tests.capture.llm_server import Refusal, facts
-from tests.dashboard.visitor import url, words
+from memorybase.jobs.worker import run_job
+from tests.support.agent import ok
+from tests.support.llm_server import Refusal, facts
+from tests.support.visitor import url, words
 
 
 def test_a_memory_shows_its_strategy_extractor_messages_and_confirmations(visitor, facts_base, capture):
@@ -76,7 +76,7 @@ def test_a_failed_capture_shows_on_the_base_and_is_retried(visitor, facts_base, 
 
     llm.script = [facts("Has a cat")]
     visitor.post(url("retry-captures", facts_base.id))
-    work_on(job["id"])
+    run_job(job["id"])
     page = words(visitor.read("base", facts_base.id))
     assert ("Facts · LLM openai/scripted" in page, "failed" in page) == (True, False)
     assert "LLM, 110 tokens" in visitor.read("captures", facts_base.id)
@@ -85,7 +85,7 @@ def test_a_failed_capture_shows_on_the_base_and_is_retried(visitor, facts_base, 
 def tried(visitor, path, form):
     visitor.post(path, form)
     job = Job.objects.latest("created_at")
-    work_on(job.id)
+    run_job(job.id)
     return words(visitor.read("trial", job.id))
 
 

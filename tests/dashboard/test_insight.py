@@ -6,12 +6,16 @@ import re
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from memorybase.jobs.worker import work_on
-from tests.agent import ok
-from tests.dashboard.visitor import errors, url, words
-from tests.insight.conftest import FACTS, ask, stocked  # noqa: F401
-from tests.privacy.traces import CARD, finish
-from tests.sessions.conftest import chat  # noqa: F401
+from memorybase.jobs.worker import run_job
+from tests.conftest import chat  # noqa: F401
+from tests.insight.conftest import stocked  # noqa: F401
+from tests.insight.helpers import (
+    FACTS,  # noqa: F401
+    ask,  # noqa: F401
+)
+from tests.support.agent import ok
+from tests.support.traces import CARD, finish
+from tests.support.visitor import errors, url, words
 
 CAR = "Which car does she drive?"
 REFUNDS, POLICY = "What is the refund policy?", "Our refund policy allows returns for 30 days"
@@ -25,7 +29,7 @@ def said(response):
 def run_tests(visitor, base):
     """Gives the text of the dialog that shows the run."""
     job = visitor.post(url("run-questions", base.id)).url
-    work_on(base.jobs.latest("created_at").id)
+    run_job(base.jobs.latest("created_at").id)
     return words(visitor.get(job).text)
 
 
@@ -98,7 +102,7 @@ def test_a_miss_of_three_users_is_mended_only_for_those_who_were_chosen(visitor,
 def test_adding_a_missing_memory_says_only_what_happened(visitor, api, base, monkeypatch):
     miss = ask(api, base, REFUNDS, user_id="ada")
     api.remember(base, "On call", user_id="ada", expires_at="2999-01-01T00:00:00Z")
-    monkeypatch.setattr("memorybase.limits.QUESTIONS", 0)
+    monkeypatch.setattr("memorybase.core.limits.QUESTIONS", 0)
 
     known = visitor.submit("add-missing", base.id, miss, content="On call")
     message, warn = said(visitor.submit("add-missing", base.id, miss, content=POLICY))
@@ -180,7 +184,7 @@ def test_a_setting_is_compared_before_it_is_applied(visitor, base, stocked):  # 
         "add-question", base.id, query="Where does Ada live?", user_id="ada", expected="Lisbon\r\ncello"
     )
     visitor.post(url("run-questions", base.id))
-    work_on(base.jobs.get().id)
+    run_job(base.jobs.get().id)
     run = base.evaluations.get()
 
     assert re.search(

@@ -15,26 +15,36 @@ from django.test import Client
 from django.utils import translation
 from pydantic_core._pydantic_core import list_all_errors
 
-from memorybase.access.actions import Action, Category, Door
-from memorybase.access.models import AuditEntry, Layer, Permission
-from memorybase.bases.models import MemoryBase, MemoryType, State
+from memorybase.accounts.models import Action, ActionCategory, AuditEntry, Interface, Layer, Permission
+from memorybase.capture.models import Decision
 from memorybase.dashboard.core_text import core
-from memorybase.insight.diagnosis.traces import Stage
+from memorybase.insight.traces import Stage
 from memorybase.jobs.models import Job
-from memorybase.memories.models import Decision
-from memorybase.privacy.kinds import Kind, Sensitivity
+from memorybase.memories.models import MemoryBase, MemoryType, State
+from memorybase.privacy.sensitivity import SensitiveKind, Sensitivity
 from memorybase.sessions.models import Session
 from strategies.models import Policy, StrategyType
 from strategies.templates import TEMPLATES
-from tests.dashboard.catalogues import CHINESE, ROOT, compiled, entries, extracted
-from tests.dashboard.test_routes import MARKUP, paths  # noqa: F401
+from tests.dashboard.conftest import paths  # noqa: F401
+from tests.dashboard.helpers import MARKUP  # noqa: F401
 from tests.dashboard.tour import stops  # noqa: F401
-from tests.dashboard.visitor import Visitor, errors, url, words
-from tests.served import served  # noqa: F401
+from tests.support.served import served  # noqa: F401
+from tests.support.visitor import Visitor, errors, url, words
+from tools.catalogues import CHINESE, ROOT, compiled, entries, extracted
 
 ASKING = {"Accept-Language": "zh-CN,zh;q=0.9", "Cookie": "memorybase_language=zh-hans"}
 HAN = re.compile("[\u4e00-\u9fff]")
-CHOICES = [Action, Category, Decision, Door, Job.State, Layer, MemoryBase.Status, MemoryType, Permission]
+CHOICES = [
+    Action,
+    ActionCategory,
+    Decision,
+    Interface,
+    Job.State,
+    Layer,
+    MemoryBase.Status,
+    MemoryType,
+    Permission,
+]
 CHOICES += [Policy, Sensitivity, Session.State, Stage, State, StrategyType]
 LABELS = [str(label) for choices in CHOICES for label in choices.labels]
 
@@ -108,7 +118,11 @@ def test_the_core_still_says_each_sentence_that_is_translated():
 
 
 def test_every_label_of_the_core_is_translated():
-    labels = [*LABELS, *(kind.phrase for kind in Kind), *(template.name for template in TEMPLATES.values())]
+    labels = [
+        *LABELS,
+        *(kind.phrase for kind in SensitiveKind),
+        *(template.name for template in TEMPLATES.values()),
+    ]
     with translation.override("zh-hans"):
         assert {label for label in labels if not HAN.search(core(label))} == {"REST API", "MCP"}
         assert [core(label) for label in StrategyType.labels[:3]] == ["总结归纳", "用户偏好", "自定义提示"]

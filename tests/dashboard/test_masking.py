@@ -11,17 +11,17 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 from django.utils import timezone
 
-from memorybase.access.caller import Caller
-from memorybase.access.models import AuditEntry
-from memorybase.dashboard import reveals
-from memorybase.dashboard.urls import urlpatterns
-from memorybase.jobs.worker import work_on
-from memorybase.memories.models import Review
-from memorybase.privacy import envelope, keys
-from memorybase.transfer.importing import PREVIEW, Options, start_import
-from tests.agent import ok
-from tests.dashboard.visitor import Visitor, url, words
-from tests.privacy.traces import change_handling, finish
+from memorybase.accounts.caller import Caller
+from memorybase.accounts.models import AuditEntry
+from memorybase.capture.models import Review
+from memorybase.dashboard import masking
+from memorybase.jobs.worker import run_job
+from memorybase.portability.imports.start import PREVIEW_KIND, Options, start_import
+from memorybase.privacy import encryption, keys
+from memorybase.site.urls import dashboard_patterns as urlpatterns
+from tests.support.agent import ok
+from tests.support.traces import change_handling, finish
+from tests.support.visitor import Visitor, url, words
 
 EMAIL = "Ada's address is ada@example.com"
 FORMS = {"edit-question", "edit-memory", "edit-agent"}
@@ -82,8 +82,8 @@ def fill_session(api, base, secret):
 def fill_jobs(owner, base, secret, run_capture):
     capture = run_capture(base, f"I work at {secret('captured')}", user_id="ben")
     rows = [secret("imported"), {"content": "Tea", "created_at": secret("rejected")}]
-    preview = start_import(Caller(owner.id), base, [json.dumps(rows).encode()], Options(), kind=PREVIEW)
-    work_on(preview.id)
+    preview = start_import(Caller(owner.id), base, [json.dumps(rows).encode()], Options(), kind=PREVIEW_KIND)
+    run_job(preview.id)
     return capture["id"], preview.id
 
 
@@ -92,7 +92,7 @@ def fill_insight(api, base, secret):
     search = ok(api.post(f"{path}search/", {"query": secret("query"), "user_id": "nobody"}))["retrieval_id"]
     feedback = {"retrieval_id": search, "helpful": False, "expected": [secret("expected")]}
     question = ok(api.post(f"{path}feedback/", feedback))["question"]
-    work_on(ok(api.post(f"{path}evaluate/", {}))["id"])
+    run_job(ok(api.post(f"{path}evaluate/", {}))["id"])
     return {"retrieval_id": search, "question_id": question, "evaluation_id": base.evaluations.get().id}
 
 
@@ -207,13 +207,13 @@ def test_a_token_is_for_one_account_for_a_while_and_while_the_text_exists(
 ):
     api.remember(base, EMAIL)
     [token] = tokens(visitor.read("base", base.id))
-    column = envelope.pack(EMAIL, keys.of_base(base.id))[2 + keys.ID_LENGTH :]
+    column = encryption.pack_text(EMAIL, keys.key_for_base(base.id))[2 + keys.KEY_ID_LENGTH :]
 
     assert reveal(Visitor(outsider), token).status_code == 404
     for forged in ("", "x.y", token[:-8], token.partition(".")[2], f"{base.id}.{column}", f"{base.id}.é"):
         assert reveal(visitor, forged).status_code == 403
     with monkeypatch.context() as patch:
-        later = timezone.now() + reveals.LIFETIME + timedelta(seconds=1)
+        later = timezone.now() + masking.TOKEN_LIFETIME + timedelta(seconds=1)
         patch.setattr(timezone, "now", lambda: later)
         assert reveal(visitor, token).status_code == 410
     base.memories.all().delete()
@@ -222,8 +222,8 @@ def test_a_token_is_for_one_account_for_a_while_and_while_the_text_exists(
 
 
 def test_a_preview_for_a_new_base_is_revealed_only_to_its_account(visitor, owner, outsider):
-    job = start_import(Caller(owner.id), None, [json.dumps([EMAIL]).encode()], Options(), kind=PREVIEW)
-    work_on(job.id)
+    job = start_import(Caller(owner.id), None, [json.dumps([EMAIL]).encode()], Options(), kind=PREVIEW_KIND)
+    run_job(job.id)
     [token] = tokens(visitor.read("preview", job.id))
 
     assert reveal(Visitor(outsider), token).status_code == 403
@@ -287,7 +287,7 @@ def test_a_transfers_token_is_refused_once_the_messages_that_it_skipped_have_exp
     said = [{"role": "user", "content": "Is ada@example.com on file?", "ttl": 60}]
     ok(api.post(f"{session}messages/", {"messages": said, "user_id": "ada"}))
     ok(api.post(f"{session}end/"))
-    work_on(job := base.jobs.get().id)
+    run_job(job := base.jobs.get().id)
     [token] = tokens(visitor.read("job", job))
     assert "ada@example.com" in reveal(visitor, token).text
 

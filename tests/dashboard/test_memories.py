@@ -4,8 +4,8 @@ from html import unescape
 import pytest
 
 from memorybase.dashboard.templatetags.dashboard import segments
-from tests.agent import ok
-from tests.dashboard.visitor import errors, url, words
+from tests.support.agent import ok
+from tests.support.visitor import errors, url, words
 
 AWKWARD = {
     "content": "\n  indented\r\nsecond\nthird  ",

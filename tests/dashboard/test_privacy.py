@@ -7,10 +7,10 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from memorybase.access.models import AuditEntry
-from memorybase.jobs.worker import work_on
-from tests.agent import ok
-from tests.dashboard.visitor import errors, fields_of, url, words
+from memorybase.accounts.models import AuditEntry
+from memorybase.jobs.worker import run_job
+from tests.support.agent import ok
+from tests.support.visitor import errors, fields_of, url, words
 
 DAY = 86_400
 RETAINING = {
@@ -40,7 +40,7 @@ def save(visitor, route, base, **typed):
 
 def finished(visitor, base, kind):
     job = base.jobs.get(kind=kind)
-    work_on(job.id)
+    run_job(job.id)
     return words(visitor.read("job", job.id))
 
 

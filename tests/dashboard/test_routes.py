@@ -1,92 +1,10 @@
 """What holds for every route. The list comes from the URLconf, so a new route is tested at once."""
 
-import json
-from urllib.parse import quote
-
-import pytest
 from django.test import Client
-from django.urls import reverse
 from django.views.defaults import server_error
 
-from memorybase.access.caller import Caller
-from memorybase.access.models import ApiKey
-from memorybase.dashboard.urls import urlpatterns
-from memorybase.jobs.models import Job
-from memorybase.jobs.worker import work_on
-from memorybase.memories.models import Review
-from memorybase.transfer.importing import PREVIEW, Options, start_import
-from tests.agent import ok
-from tests.dashboard.visitor import Visitor, url
-from tests.privacy.traces import finish
-
-PUBLIC = {"appearance", "login", "logout", "setup"}
-PRIVATE = [route for route in urlpatterns if route.name not in PUBLIC]
-MARKUP = "<img src=x onerror=owned>"
-
-
-def fill_session(api, base):
-    path, scope = f"bases/{base.id}/sessions/chat/", {"user_id": MARKUP, "agent_id": MARKUP}
-    ok(api.put(f"bases/{base.id}/agents/{quote(MARKUP)}/", {"system_prompt": MARKUP}))
-    ok(api.post(f"{path}begin/", {"input": MARKUP, **scope}))
-    context = {"topic": MARKUP, "entities": [MARKUP]}
-    ok(api.post(f"{path}messages/", {"messages": [{"role": "user", "name": MARKUP, "context": context}]}))
-    ok(api.post(f"{path}tool/", {"tool": MARKUP, "params": {MARKUP: MARKUP}, "result": MARKUP}))
-    lists = {"plan_steps": [MARKUP, MARKUP], "reasoning": [MARKUP]}
-    ok(api.patch(f"{path}working/", {"variables": {MARKUP: MARKUP}, "scratchpad": MARKUP, **lists}))
-    ok(api.post(f"{path}finish/", {"result": MARKUP}))
-
-
-@pytest.fixture
-def paths(owner, make_base, make_agent, api):
-    """Every private route, aimed at rows of the owner's that have markup in every text."""
-    base = make_base(MARKUP, description=MARKUP, strategies=[{"type": "custom-prompt", "prompt": MARKUP}])
-    texts = dict.fromkeys(["user_id", "agent_id", "session_id", "category", "key"], MARKUP)
-    memory = api.remember(base, MARKUP, tags=[MARKUP], metadata={MARKUP: MARKUP}, **texts)
-    make_agent(name=MARKUP, base=base.id, user_id=MARKUP)
-    api.remember(base, f"{MARKUP} again")
-    said = {"role": MARKUP, "name": MARKUP, "content": MARKUP}
-    source = {
-        "kind": MARKUP,
-        "extractor": "llm",
-        "model": MARKUP,
-        "strategy_type": MARKUP,
-        "messages": [said],
-    }
-    base.memories.update(source=source)
-    old, new = base.memories.order_by("row")
-    review = Review.objects.create(base=base, old=old, new=new, reason=MARKUP)
-    fill_session(api, base)
-    job = Job.objects.create(
-        account=owner,
-        base=base,
-        kind="capture",
-        state="failed",
-        error={"detail": MARKUP},
-        payload={"dry_run": False},
-    )
-    base.sessions.update(transfer_job=job)
-    ids = {"base_id": base.id, "memory_id": memory["id"], "job_id": job.id, "account_id": owner.id}
-    ids["key_id"] = ApiKey.objects.get(base=base).id
-    ids |= {"review_id": review.id, "session_id": "chat", "profile_id": base.agents.get().id}
-    ids["retrieval_id"] = ok(api.post(f"bases/{base.id}/search/", {"query": MARKUP, "user_id": MARKUP}))[
-        "retrieval_id"
-    ]
-    feedback = {"retrieval_id": ids["retrieval_id"], "helpful": False, "expected": [MARKUP]}
-    ids["question_id"] = ok(api.post(f"bases/{base.id}/feedback/", feedback))["question"]
-    ids["evaluation_id"] = finish(api, api.post(f"bases/{base.id}/evaluate/", {}))["id"]
-    preview = start_import(
-        Caller(owner.id), base, [json.dumps([MARKUP, 7]).encode()], Options(), kind=PREVIEW
-    )
-    work_on(preview.id)
-
-    def path_of(route):
-        given = ids | ({"job_id": preview.id} if route.name in ("preview", "rejected") else {})
-        query = {"all": "true", "tag": MARKUP} if route.name.endswith("-many") else {}
-        query |= {"limit": 1, "threshold": 0} if route.name == "apply-run" else {}
-        named = {name: given[name] for name in route.pattern.converters}
-        return reverse(f"dashboard:{route.name}", kwargs=named, query=query)
-
-    return {route: path_of(route) for route in PRIVATE}
+from tests.dashboard.helpers import MARKUP
+from tests.support.visitor import Visitor, url
 
 
 def answers(client, path, typed=MARKUP):

@@ -5,12 +5,20 @@ from datetime import datetime
 import pytest
 from playwright.sync_api import expect
 
-from memorybase.access.models import AuditEntry
-from memorybase.dashboard.views import selections
-from tests.dashboard.test_accessibility import browse, sign_in, site  # noqa: F401
-from tests.dashboard.test_browser import CHROMIUM, press, watched
-from tests.dashboard.visitor import url
-from tests.privacy.traces import CARD
+from memorybase.accounts.models import AuditEntry
+from memorybase.dashboard.views import memories
+from tests.dashboard.conftest import (
+    browse,  # noqa: F401
+    site,  # noqa: F401
+)
+from tests.support.browser import (
+    CHROMIUM,
+    press,
+    sign_in,  # noqa: F401
+    watched,
+)
+from tests.support.traces import CARD
+from tests.support.visitor import url
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium must be on the PATH")
 
@@ -43,7 +51,7 @@ def test_a_date_is_the_viewers_whole_day(owner, browse):  # noqa: F811
 
 
 def test_a_slow_preview_appears_when_it_is_done(api, base, make_base, worker, browse, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(selections, "_QUICK_SECONDS", 0)
+    monkeypatch.setattr(memories, "_QUICK_SECONDS", 0)
     make_base("Vault", sensitive_data="redact")
     api.remember(base, f"Pays with {CARD}")
     page = browse()

@@ -7,23 +7,23 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from memorybase.dashboard.views import selections
-from memorybase.jobs.worker import work_on
-from memorybase.memories.scopes import hides_some_from_users
-from tests.agent import ok
-from tests.dashboard.visitor import fields_of, url, words
-from tests.privacy.traces import CARD
+from memorybase.dashboard.views import memories
+from memorybase.jobs.worker import run_job
+from memorybase.memories.bases import has_memories_hidden_from_users
+from tests.support.agent import ok
+from tests.support.traces import CARD
+from tests.support.visitor import fields_of, url, words
 
 
 @pytest.fixture
 def confirm(visitor, base, monkeypatch):
     """Posts a dialog's form, and works on the job that it starts."""
-    monkeypatch.setattr(selections, "_QUICK_SECONDS", 0)
+    monkeypatch.setattr(memories, "_QUICK_SECONDS", 0)
 
     def confirm(action, form, **typed):
         response = visitor.post(url(f"{action}-many", base.id), form | typed)
         for job in base.jobs.filter(kind="bulk", state="queued"):
-            work_on(job.id)
+            run_job(job.id)
         return visitor.get(response.url) if response.status_code == 302 else response
 
     return confirm
@@ -147,7 +147,7 @@ def test_a_base_says_when_its_users_cannot_see_some_memories(visitor, api, base,
 def test_that_check_reads_only_the_rows_that_would_answer_it(api, base):
     api.remember(base, "Likes tea", user_id="ada")
     with CaptureQueriesContext(connection) as queries:
-        hides_some_from_users(base)
+        has_memories_hidden_from_users(base)
 
     with connection.cursor() as cursor:
         users, unshared = (

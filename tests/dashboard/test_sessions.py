@@ -5,12 +5,12 @@ import re
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from memorybase import limits
+from memorybase.core import limits
 from memorybase.jobs.models import Job
-from memorybase.jobs.worker import work_on
-from tests.agent import ok
-from tests.capture.llm_server import Refusal, facts
-from tests.dashboard.visitor import errors, url, words
+from memorybase.jobs.worker import run_job
+from tests.support.agent import ok
+from tests.support.llm_server import Refusal, facts
+from tests.support.visitor import errors, url, words
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def say(api, base):
 
 def end(visitor, base, session):
     assert visitor.post(url("end-session", base.id, session)).status_code == 204
-    work_on(Job.objects.latest("created_at").id)
+    run_job(Job.objects.latest("created_at").id)
     return words(visitor.read("session", base.id, session))
 
 
@@ -144,7 +144,7 @@ def test_a_failed_transfer_is_retried_from_its_session(visitor, base, say, llm):
     assert "The transfer failed" in end(visitor, base, "s")
     llm.script = [facts("Has a cat")]
     visitor.post(re.search(r'id="transfer" hx-post="(.+?)"', visitor.read("session", base.id, "s"))[1])
-    work_on(Job.objects.get().id)
+    run_job(Job.objects.get().id)
     assert "Has a cat" in visitor.read("session", base.id, "s")
 
 

@@ -14,12 +14,15 @@ import pytest
 from django.test import RequestFactory
 from mcp import Client, StdioServerParameters
 
-from memorybase.access.models import ApiKey
-from memorybase.bases.models import MemoryBase
-from memorybase.dashboard.snippets import examples
-from tests.compat.test_real_clients import CLIENTS, installed
-from tests.mcp_door.conftest import over_http
-from tests.served import no_tracing, served  # noqa: F401
+from memorybase.accounts.models import ApiKey
+from memorybase.dashboard.snippets import build_examples
+from memorybase.memories.models import MemoryBase
+from tests.support.mcp_client import over_http
+from tests.support.mem0_clients import CLIENTS, installed
+from tests.support.served import (
+    no_tracing,  # noqa: F401
+    served,  # noqa: F401
+)
 
 DOCS = Path(__file__).parents[2] / "docs"
 SAMPLE = "Ada prefers email to phone calls."
@@ -102,7 +105,7 @@ async def search_by(config, client):
 
 def offered(base, key=None, secret=None):
     request = RequestFactory().get("/", headers={"Host": base.url.removeprefix("http://")})
-    found = examples(request, MemoryBase(id=base.id), key, secret)
+    found = build_examples(request, MemoryBase(id=base.id), key, secret)
     return {(example.name, each.language): each.code for example in found for each in example.snippets}
 
 

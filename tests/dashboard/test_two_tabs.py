@@ -1,8 +1,8 @@
 """A dialog is open while something else changes what it shows."""
 
-from memorybase.access.models import AuditEntry
-from tests.agent import ok
-from tests.dashboard.visitor import errors, fields_of, url, words
+from memorybase.accounts.models import AuditEntry
+from tests.support.agent import ok
+from tests.support.visitor import errors, fields_of, url, words
 
 
 def strategies(base):

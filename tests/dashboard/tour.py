@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import pytest
 from django.urls import reverse
 
-from memorybase.access.caller import Caller
-from memorybase.dashboard.urls import urlpatterns
+from memorybase.accounts.caller import Caller
+from memorybase.capture.models import Review
 from memorybase.jobs.models import Job
-from memorybase.jobs.worker import work_on
-from memorybase.memories.models import Review
-from memorybase.transfer.importing import PREVIEW, Options, start_import
-from tests.agent import ok
-from tests.dashboard.visitor import Visitor, url
+from memorybase.jobs.worker import run_job
+from memorybase.portability.imports.start import PREVIEW_KIND, Options, start_import
+from memorybase.site.urls import dashboard_patterns as urlpatterns
+from tests.support.agent import ok
+from tests.support.visitor import Visitor, url
 
 # All that users wrote is Chinese, so any English on a Chinese page is ours.
 FACTS = [
@@ -38,7 +38,7 @@ class Stop:
 
 def _ended(response):
     job_id = ok(response)["id"]
-    work_on(job_id)
+    run_job(job_id)
     return job_id
 
 
@@ -88,9 +88,9 @@ def _jobs(api, base):
         [json.dumps(rows).encode()],
         Options(),
         filename="旧.json",
-        kind=PREVIEW,
+        kind=PREVIEW_KIND,
     )
-    work_on(preview.id)
+    run_job(preview.id)
     jobs = {
         "capture": _ended(api.post(f"{path}capture/", {"messages": said, **SCOPE})),
         "import": _ended(api.upload(f"{path}import/", rows)),

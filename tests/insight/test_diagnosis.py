@@ -5,11 +5,11 @@ import pytest
 import time_machine
 from django.utils import timezone
 
-from memorybase.insight.diagnosis.likeness import ENOUGH, Expectation
-from tests.agent import ok
-from tests.capture.conftest import said
-from tests.insight.conftest import FACTS
-from tests.privacy.traces import CARD, finish
+from memorybase.insight.diagnosis import MIN_WORD_OVERLAP, ExpectedText
+from tests.insight.helpers import FACTS
+from tests.support.agent import ok
+from tests.support.conversations import said
+from tests.support.traces import CARD, finish
 
 HOME = "Where does Ada live?"
 
@@ -261,10 +261,10 @@ def test_a_paraphrase_or_an_id_finds_the_memory(api, base, stocked, why):
     ids=range(10),
 )
 def test_words_match_across_voices_but_not_across_facts(expected, text, fits):
-    assert (Expectation(expected).fit(text) >= ENOUGH) == fits
+    assert (ExpectedText(expected).fit(text) >= MIN_WORD_OVERLAP) == fits
 
 
 def test_the_text_that_agrees_in_negation_fits_better():
-    expectation = Expectation("Ada eats meat")
+    expectation = ExpectedText("Ada eats meat")
 
     assert expectation.fit("I eat meat") > expectation.fit("I don't eat meat")

@@ -4,9 +4,9 @@ import pytest
 import time_machine
 from django.utils import timezone
 
-from tests.agent import ok
-from tests.insight.conftest import FACTS, ask
-from tests.privacy.traces import CARD, change_handling, finish, is_stored
+from tests.insight.helpers import FACTS, ask
+from tests.support.agent import ok
+from tests.support.traces import CARD, change_handling, finish, is_stored
 
 REFUNDS, POLICY = "What is the refund policy?", "Our refund policy allows returns for 30 days"
 

@@ -7,11 +7,11 @@ import pytest
 from django.apps import apps
 from django.core.management import call_command
 
-from memorybase import limits
-from metrics.evaluation import marks, outcome
-from tests.agent import ok
-from tests.insight.conftest import ask
-from tests.privacy.traces import CARD, change_handling, finish
+from memorybase.core import limits
+from metrics.evaluation import score_evaluation, score_question
+from tests.insight.helpers import ask
+from tests.support.agent import ok
+from tests.support.traces import CARD, change_handling, finish
 
 ROWS = [
     ["query", "expected", "user_id"],
@@ -47,9 +47,9 @@ def evaluate(api, base, **trial):
 
 
 def test_recall_and_mrr_are_means_over_the_questions():
-    outcomes = [outcome(2, [set(), {0}, {0}]), outcome(1, [{0}]), outcome(1, [])]
+    outcomes = [score_question(2, [set(), {0}, {0}]), score_question(1, [{0}]), score_question(1, [])]
 
-    assert marks(outcomes) == {"recall": 50, "mrr": 0.5, "mean_results": 4 / 3}
+    assert score_evaluation(outcomes) == {"recall": 50, "mrr": 0.5, "mean_results": 4 / 3}
 
 
 def test_a_question_is_added_extended_edited_and_deleted(api, route, stocked):

@@ -3,10 +3,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import time_machine
 
-from memorybase.memories.models import TokenUsage
+from memorybase.capture.models import TokenUsage
 from metrics import recall
-from tests.agent import ok
-from tests.insight.conftest import ask
+from tests.insight.helpers import ask
+from tests.support.agent import ok
 
 NOW = datetime(2026, 3, 20, 12, 7, 30, tzinfo=UTC)
 

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.agent import ok
-from tests.compat.conftest import Wire
-from tests.privacy.traces import CARD, EMAIL, answer, fill
+from tests.support.agent import ok
+from tests.support.mem0_clients import Wire
+from tests.support.traces import CARD, EMAIL, answer, fill
 
 
 @pytest.fixture

@@ -14,17 +14,17 @@ from itertools import product
 import pytest
 from django.urls import reverse
 
-from memorybase.access import visits
-from memorybase.access.keys import authenticate
+from memorybase.accounts import request_context
+from memorybase.accounts.keys import authenticate
 from memorybase.api.urls import ROUTES
-from memorybase.dashboard.urls import urlpatterns as PAGES
-from memorybase.errors import Problem
+from memorybase.core.errors import Problem
 from memorybase.jobs.models import Job
-from memorybase.jobs.worker import work_on
+from memorybase.jobs.worker import run_job
 from memorybase.mcp import tools
-from tests.agent import ok
-from tests.dashboard.visitor import Visitor, url
-from tests.privacy.traces import change_handling, finish
+from memorybase.site.urls import dashboard_patterns as PAGES
+from tests.support.agent import ok
+from tests.support.traces import change_handling, finish
+from tests.support.visitor import Visitor, url
 
 ADA = {"user_id": "ada", "agent_id": "helper"}
 IN_MEMORIES = {"write", "version", "key", "ltm", "capture", "add", "raw", "mcp", "import", "form"}
@@ -65,8 +65,8 @@ def said(*texts):
 
 
 def call_tool(agent, name, **arguments):
-    with visits.visiting(visits.Visit("mcp")):
-        return tools.call(authenticate(agent.key), name, arguments)
+    with request_context.use_request_context(request_context.RequestContext("mcp")):
+        return tools.call_tool(authenticate(agent.key), name, arguments)
 
 
 def mem0(agent, method, path, body=None):
@@ -121,9 +121,9 @@ class Planted:
             finish(self.api, self.post("capture/", messages=talk, dry_run=dry_run, **ADA))
         finish(self.api, self.post("capture/", messages=said(f"Who is {marker('skipped')}?"), **ADA))
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("memorybase.compat.adding.WAIT_SECONDS", 0)
+            patch.setattr("memorybase.mem0_api.memories.WAIT_SECONDS", 0)
             added = mem0(self.keys["hers"], "POST", "/v3/memories/add/", {"messages": said(fact("add"))})
-        work_on(ok(added)["event_id"])
+        run_job(ok(added)["event_id"])
 
     def _chat(self):
         talk = said(f"{fact('transfer')} Can you write to {marker('message')}?")

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memorybase.privacy.detect import Finding, find
-from memorybase.privacy.detect.findings import settle
-from memorybase.privacy.kinds import CONFIDENTIAL_KINDS, EVERY_KIND, Kind
+from memorybase.privacy.detect.scan import find_sensitive
+from memorybase.privacy.detect.text import Finding, merge_overlaps
+from memorybase.privacy.sensitivity import ALL_KINDS, CONFIDENTIAL_KINDS, SensitiveKind
 
 NOISE = "q7Zr2LmX9vBt4KpW8nYc3HdF6sJg5AeU1oRi"
 HEX = "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08"
@@ -34,7 +34,7 @@ TOKENS = [
 
 # What must be found stands between « and ».
 MARKED = {
-    Kind.CARD: [
+    SensitiveKind.CARD: [
         "Use «4111111111111111».",
         "card: «4111111111111111»",
         '{"cardNumber":"«5555555555554444»"}',
@@ -54,21 +54,25 @@ MARKED = {
         "The card for this order: «4111 1111 1111 1111»",
         "我的卡号是«４１１１１１１１１１１１１１１１»，谢谢",
     ],
-    Kind.IBAN: [
+    SensitiveKind.IBAN: [
         "«DE89370400440532013000»",
         "pay «de89 3704 0044 0532 0130 00» by friday",
         "«BE68 5390 0754 7034» from now on",
         "«FR14 2004 1010 0505 0001 3M02 606».",
         "账号«GB82-WEST-1234-5698-7654-32»请查收",
     ],
-    Kind.SSN: [
+    SensitiveKind.SSN: [
         "It is «219-09-9999».",
         "ssn: «219099999»",
         "SSN «219 09 9999»",
         "social_security_no=«219.09.9999»",
     ],
-    Kind.CHINESE_ID: ["身份证号«11010519491231002X»。", "«110105 19491231 002x»", "id: «11010519491231002X»"],
-    Kind.EMAIL: [
+    SensitiveKind.CHINESE_ID: [
+        "身份证号«11010519491231002X»。",
+        "«110105 19491231 002x»",
+        "id: «11010519491231002X»",
+    ],
+    SensitiveKind.EMAIL: [
         "Write to «ada.l+news@mail.example.co.uk».",
         "İ <«o'neil@example.ie»>",
         "'«ada@example.com»'",
@@ -79,7 +83,7 @@ MARKED = {
         "https://example.com/?to=«ada%40example.com»",
         "«ada [at] example [dot] com»",
     ],
-    Kind.PHONE: [
+    SensitiveKind.PHONE: [
         "«+44 20 7946 0958»",
         "«+14155552671» is new",
         "«+49 (0)30 901820»",
@@ -98,7 +102,7 @@ MARKED = {
         "电话：«０１０－６２３４５６７８»",
         "找张伟«+86 13812345678»就行",
     ],
-    Kind.IP_ADDRESS: [
+    SensitiveKind.IP_ADDRESS: [
         "from «203.0.113.7»:8080.",
         "«10.0.0.1»/24",
         "DNS is «8.8.8.8»",
@@ -108,7 +112,7 @@ MARKED = {
         "«::ffff:192.0.2.1»",
         "服务器«192.168.1.20»宕机",
     ],
-    Kind.CREDENTIAL: [
+    SensitiveKind.CREDENTIAL: [
         *(f"用«{token}», then" for token in TOKENS),
         f"Here: «{BEGIN}\n{NOISE}\nab==\n{END}» thanks",
         f'{{"pem": "«{BEGIN}\\n{NOISE}\\n{END}»\\n"}}',
@@ -131,7 +135,7 @@ MARKED = {
         f"token: «{NOISE}». Send x«{NOISE}» and «{NOISE.upper()}»",
         f"token: «{NOISE * 30}» and again «{NOISE * 30}»",
     ],
-    Kind.PASSWORD: [
+    SensitiveKind.PASSWORD: [
         "my password is «hunter2».",
         "Username: bob\nPassword:\n  «Hunter22x»",
         "My password is «swordfish»",
@@ -178,7 +182,7 @@ MARKED = {
         "| 账号 | 密码 |\n|---|---|\n| ada | «abc123» |",
         "| Card | PIN |\n|---|---|\n| blue | «4821» |",
     ],
-    Kind.HEALTH: [
+    SensitiveKind.HEALTH: [
         "Ada is allergic to «peanuts»",
         "Allergic to «tree nuts and shellfish».",
         "She is allergic to «penicillin» and lives in Lisbon",
@@ -198,7 +202,7 @@ MARKED = {
         "我对«花生»过敏",
         "他患有«2型糖尿病和高血压»，每天服用«二甲双胍»",
     ],
-    Kind.BIRTH_DATE: [
+    SensitiveKind.BIRTH_DATE: [
         "born on «3 May 1990»",
         "my birthday is «March 3»",
         "Ada was born in Leeds on «May 3rd, 1990».",
@@ -208,7 +212,7 @@ MARKED = {
         "我的生日是«1990年5月3日»",
         "她«1990年5月»出生",
     ],
-    Kind.ADDRESS: [
+    SensitiveKind.ADDRESS: [
         "I live at «12 Baker Street»",
         "i live at «12 baker street» with my cat",
         "Lives at «221B Baker Street, London NW1 6XE».",
@@ -217,7 +221,7 @@ MARKED = {
         "home_address: «8 rue de la Paix»",
         "我住在«北京市朝阳区建国路88号3号楼502室»，很方便",
     ],
-    Kind.DOCUMENT: [
+    SensitiveKind.DOCUMENT: [
         "passport number is «X1234567»",
         "driver's licence: «D123-4567-8901»",
         "护照号«E12345678»",
@@ -355,14 +359,14 @@ def unmarked(marked):
     return marked.replace("«", "").replace("»", "")
 
 
-def rewritten(text, rewrite, kinds=EVERY_KIND):
-    for start, end, kind in reversed(find(text)):
+def rewritten(text, rewrite, kinds=ALL_KINDS):
+    for start, end, kind in reversed(find_sensitive(text)):
         if kind in kinds:
             text = text[:start] + rewrite(text[start:end], kind) + text[end:]
     return text
 
 
-def redacted(text, kinds=EVERY_KIND):
+def redacted(text, kinds=ALL_KINDS):
     return rewritten(text, lambda _, kind: kind.placeholder, kinds)
 
 
@@ -371,8 +375,8 @@ def test_a_span_covers_the_whole_value_and_no_more(kind, marked):
     text = unmarked(marked)
 
     assert rewritten(text, lambda value, _: f"«{value}»") == marked
-    assert {finding.kind for finding in find(text)} == {kind}
-    assert find(redacted(text)) == []
+    assert {finding.kind for finding in find_sensitive(text)} == {kind}
+    assert find_sensitive(redacted(text)) == []
 
 
 @pytest.mark.parametrize("text", ORDINARY, ids=range(len(ORDINARY)))
@@ -381,13 +385,21 @@ def test_ordinary_text_is_left_alone(text):
 
 
 def test_every_kind_has_examples():
-    assert set(MARKED) == EVERY_KIND
+    assert set(MARKED) == ALL_KINDS
 
 
 def test_a_confidential_span_splits_a_restricted_one():
-    found = [Finding(0, 20, Kind.ADDRESS), Finding(5, 10, Kind.PHONE), Finding(8, 15, Kind.CARD)]
+    found = [
+        Finding(0, 20, SensitiveKind.ADDRESS),
+        Finding(5, 10, SensitiveKind.PHONE),
+        Finding(8, 15, SensitiveKind.CARD),
+    ]
 
-    assert settle(found) == [(0, 5, Kind.ADDRESS), (5, 15, Kind.CARD), (15, 20, Kind.ADDRESS)]
+    assert merge_overlaps(found) == [
+        (0, 5, SensitiveKind.ADDRESS),
+        (5, 15, SensitiveKind.CARD),
+        (15, 20, SensitiveKind.ADDRESS),
+    ]
 
 
 WHOLE = [unmarked(marked) for _, marked in EXAMPLES] + ORDINARY
@@ -403,7 +415,7 @@ SPANS = st.builds(
     lambda start, length, kind: Finding(start, start + length, kind),
     st.integers(0, 30),
     st.integers(1, 12),
-    st.sampled_from([Kind.CARD, Kind.HEALTH]),
+    st.sampled_from([SensitiveKind.CARD, SensitiveKind.HEALTH]),
 )
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 
@@ -419,7 +431,7 @@ def covered(found, kinds):
 @quick
 @given(TEXTS)
 def test_spans_are_in_order_and_inside_the_text(text):
-    found = find(text)
+    found = find_sensitive(text)
 
     assert all(0 <= start < end <= len(text) for start, end, _ in found)
     assert edges(found) == sorted(edges(found))
@@ -428,14 +440,14 @@ def test_spans_are_in_order_and_inside_the_text(text):
 @quick
 @given(TEXTS)
 def test_redacting_once_is_enough(text):
-    assert find(redacted(text)) == []
+    assert find_sensitive(redacted(text)) == []
 
 
 @quick
 @given(st.lists(SPANS, max_size=8))
 def test_settling_an_overlap_uncovers_nothing(found):
-    settled = settle(found)
+    settled = merge_overlaps(found)
 
     assert edges(settled) == sorted(edges(settled))
-    for kinds in (EVERY_KIND, CONFIDENTIAL_KINDS):
+    for kinds in (ALL_KINDS, CONFIDENTIAL_KINDS):
         assert covered(settled, kinds) == covered(found, kinds)

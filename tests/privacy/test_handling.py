@@ -5,24 +5,16 @@ import re
 
 import pytest
 
-from memorybase.bases.models import Embedding
-from memorybase.jobs.worker import work_on
-from memorybase.memories.remember import Draft, remember
+from memorybase.jobs.worker import run_job
+from memorybase.memories.models import Embedding
+from memorybase.memories.schemas import Draft
+from memorybase.memories.write import remember
 from memorybase.privacy.policy import HandlingChanged
-from memorybase.upkeep.tables import guarded_models
-from tests.agent import ok
-from tests.capture.llm_server import Refusal, facts
-from tests.hosted.conftest import drain
-from tests.privacy.traces import CARD, EMAIL, answer, change_handling, fill, finish, is_stored
-
-
-def is_held(text):
-    """Sealed or not."""
-    return any(text in str(list(model.objects.values())) for model in guarded_models())
-
-
-def user(text):
-    return [{"role": "user", "content": text}]
+from tests.privacy.helpers import is_held, user
+from tests.support.agent import ok
+from tests.support.hosted import drain
+from tests.support.llm_server import Refusal, facts
+from tests.support.traces import CARD, EMAIL, answer, change_handling, fill, finish, is_stored
 
 
 def test_redact_leaves_a_placeholder_wherever_the_text_would_be(api, base):
@@ -69,7 +61,7 @@ def test_a_capture_that_waited_follows_the_new_setting(api, base, llm):
     job = ok(api.post(f"bases/{base.id}/capture/", {"messages": user(f"My card is {CARD}")}))
     ok(api.patch(f"bases/{base.id}/", {"sensitive_data": "redact"}))
 
-    work_on(job["id"])
+    run_job(job["id"])
 
     assert llm.extractions and CARD not in str(llm.extractions)
 
@@ -230,7 +222,7 @@ def test_a_jobs_error_quotes_no_secret(api, base, llm):
     llm.script = [Refusal(400, "Invalid input: my password is Zq2pass")]
     job = ok(api.post(f"bases/{base.id}/capture/", {"messages": user("My password is Zq2pass")}))
 
-    work_on(job["id"])
+    run_job(job["id"])
 
     assert "my password is [PASSWORD]" in ok(api.get(f"jobs/{job['id']}/"))["error"]["detail"]
 

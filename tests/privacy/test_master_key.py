@@ -5,11 +5,11 @@ import stat
 
 import pytest
 
-from memorybase import keyfiles
-from memorybase.privacy import keys, master, rotation
-from tests.databases import ON_POSTGRES
-from tests.privacy.traces import CARD
-from tests.site.outside import Remote, sql, table_names, the_one_line
+from memorybase.core import keyfiles
+from memorybase.privacy import keys
+from tests.support.databases import ON_POSTGRES
+from tests.support.remote import Remote, sql, table_names, the_one_line
+from tests.support.traces import CARD
 
 VARIABLE = "MEMORYBASE_ENCRYPTION_KEY"
 
@@ -57,19 +57,19 @@ def test_a_running_server_follows_a_rotation_and_a_missing_or_wrong_key_changes_
 @pytest.mark.parametrize("committed", [True, False])
 def test_a_rotation_that_is_cut_off_leaves_the_right_key(api, base, settings, monkeypatch, committed):
     api.remember(base, CARD)
-    old = master.key_file().read_text()
+    old = keys.master_key_file().read_text()
     with monkeypatch.context() as patch:
-        patch.setattr(rotation, "finish_rotation", lambda: None)
-        rotation.rotate("a new master key") if committed else keyfiles.create(
-            master.next_file(), "a new master key"
+        patch.setattr(keys, "finish_rotation", lambda: None)
+        keys.rotate_master_key("a new master key") if committed else keyfiles.create(
+            keys.next_master_key_file(), "a new master key"
         )
-    keys.forget(base.id)
+    keys.forget_key(base.id)
     assert api.listed(base) == [CARD]
 
-    rotation.finish_rotation()
+    keys.finish_rotation()
 
-    assert master.key_file().read_text() == ("a new master key" if committed else old)
-    assert not master.next_file().exists()
+    assert keys.master_key_file().read_text() == ("a new master key" if committed else old)
+    assert not keys.next_master_key_file().exists()
 
 
 def test_a_rotation_that_waited_for_another_saves_its_own_key(api, base, monkeypatch):
@@ -79,15 +79,15 @@ def test_a_rotation_that_waited_for_another_saves_its_own_key(api, base, monkeyp
     def lock_once_the_other_has_committed():
         monkeypatch.setattr(keys, "lock_server_key", lock)
         with monkeypatch.context() as patch:
-            patch.setattr(rotation, "finish_rotation", lambda: None)
-            rotation.rotate("the other master key")
+            patch.setattr(keys, "finish_rotation", lambda: None)
+            keys.rotate_master_key("the other master key")
         return lock()
 
     monkeypatch.setattr(keys, "lock_server_key", lock_once_the_other_has_committed)
 
-    rotation.rotate("the last master key")
+    keys.rotate_master_key("the last master key")
 
-    keys.forget(base.id)
+    keys.forget_key(base.id)
     assert api.listed(base) == [CARD]
-    assert master.key_file().read_text() == "the last master key"
-    assert not master.next_file().exists()
+    assert keys.master_key_file().read_text() == "the last master key"
+    assert not keys.next_master_key_file().exists()

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from memorybase.privacy.inspection import redacted, redacted_but_for_ids
-from memorybase.privacy.kinds import EVERY_KIND
+from memorybase.privacy.redaction import redact, redact_except_ids
+from memorybase.privacy.sensitivity import ALL_KINDS
 from memorybase.sessions.models import SessionMessage
-from tests.agent import ok
-from tests.privacy.test_handling import is_held, user
-from tests.privacy.traces import answer, change_handling, finish, is_stored
+from tests.privacy.helpers import is_held, user
+from tests.support.agent import ok
+from tests.support.traces import answer, change_handling, finish, is_stored
 
 SECRET = "Zq1pass77x"
 NAMED, REPEATED = f"My password is {SECRET}.", f"I always use {SECRET} at work."
@@ -64,14 +64,14 @@ def test_a_secret_that_is_one_of_our_words_or_in_a_date_leaves_the_json_whole():
         "results": [{"content": s} for s in said],
     }
 
-    clean = redacted_but_for_ids(body, EVERY_KIND)
+    clean = redact_except_ids(body, ALL_KINDS)
 
     assert clean | {"results": body["results"]} == body
     assert clean["results"][1] == {"content": "Try [PASSWORD] or [PASSWORD]"}
 
 
 def test_a_tool_calls_arguments_stay_valid_when_they_repeat_a_pin():
-    _, arguments = redacted(["My PIN is 4821", '{"code": 4821, "times": 2}'], EVERY_KIND)
+    _, arguments = redact(["My PIN is 4821", '{"code": 4821, "times": 2}'], ALL_KINDS)
 
     assert json.loads(arguments) == {"code": "[PASSWORD]", "times": 2}
 

@@ -3,7 +3,7 @@
 import pytest
 from django.test import Client
 
-from tests.agent import PASSWORD
+from tests.support.agent import PASSWORD
 
 
 def sign_in(**options):

@@ -12,9 +12,9 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.agent import ok
-from tests.privacy.traces import CARD, finish
-from tests.site.outside import sql
+from tests.support.agent import ok
+from tests.support.remote import sql
+from tests.support.traces import CARD, finish
 
 HERE = Path(__file__).parent / "753f836"
 THEN = json.loads((HERE / "answers.json").read_text())

@@ -4,27 +4,13 @@ import json
 import sqlite3
 from contextlib import closing
 from copy import deepcopy
-from pathlib import Path
 
 import httpx
 
-from tests.databases import ON_POSTGRES
-from tests.privacy.traces import CARD, finish
-from tests.site.outside import sql, until
-
-HERE = Path(__file__).parent
-RELEASED = json.loads((HERE / "0.1.0.json").read_text())
-
-
-def without_additions(now, then):
-    """`now` with only the fields that `then` has. A memory's class used to be null."""
-    if isinstance(then, dict):
-        return {
-            name: None if name == "sensitivity" else without_additions(now[name], then[name]) for name in then
-        }
-    return (
-        [without_additions(*pair) for pair in zip(now, then, strict=True)] if isinstance(then, list) else now
-    )
+from tests.support.databases import ON_POSTGRES
+from tests.support.released import HERE, RELEASED, without_additions
+from tests.support.remote import sql, until
+from tests.support.traces import CARD, finish
 
 
 def test_its_database_answers_as_it_did_and_is_sealed(make_server):

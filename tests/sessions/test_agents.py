@@ -1,6 +1,6 @@
 import pytest
 
-from tests.agent import ok
+from tests.support.agent import ok
 
 YAML = """\
 name: Support bot

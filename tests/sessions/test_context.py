@@ -3,27 +3,16 @@ import re
 
 import pytest
 
-from memorybase.sessions.budget import tokens
 from memorybase.sessions.models import Session, SessionMessage
-from memorybase.sessions.window import window
-from tests.agent import ok
-from tests.sessions.conftest import assistant, calling, result, user
+from memorybase.sessions.tokens import count_prompt_tokens
+from memorybase.sessions.transcript import load_window
+from tests.sessions.helpers import assert_a_chat_api_takes
+from tests.support.agent import ok
+from tests.support.chat import assistant, calling, result, user
 
 
 def attempts(api):
     return ok(api.get("recall/"))["total_retrievals"]
-
-
-def assert_a_chat_api_takes(messages):
-    awaited = []
-    for message in messages:
-        assert set(message) <= {"role", "content", "name", "tool_calls", "tool_call_id"}
-        if message["role"] == "tool":
-            awaited.remove(message["tool_call_id"])
-        else:
-            assert not awaited and message["role"] in ("system", "user", "assistant")
-            awaited = [call["id"] for call in message.get("tool_calls", [])]
-    assert messages[0]["role"] == "system" and not awaited
 
 
 def test_the_context_has_every_layer_of_this_user_only(api, base, chat, profile):
@@ -49,7 +38,7 @@ def test_the_context_has_every_layer_of_this_user_only(api, base, chat, profile)
     )
     assert len(made["memories"]) == 2 and all(hit["content"] in system["content"] for hit in made["memories"])
     assert "Mondays" in session.prompt(query="Which day is the clinic open?")
-    assert made["tokens"] == tokens(made["messages"]) and "cl100k" in made["token_counting"]
+    assert made["tokens"] == count_prompt_tokens(made["messages"]) and "cl100k" in made["token_counting"]
 
 
 def test_the_first_message_primes_and_only_priming_and_a_query_count(api, base, chat):
@@ -123,7 +112,10 @@ def test_any_transcript_and_budget_give_what_a_chat_api_takes(api, chat, profile
             made = session.post("context", max_tokens=budget)
             *earlier, latest = made["messages"]
 
-            assert made["tokens"] == tokens(made["messages"]) <= budget and latest["content"] == "The latest"
+            assert (
+                made["tokens"] == count_prompt_tokens(made["messages"]) <= budget
+                and latest["content"] == "The latest"
+            )
             assert_a_chat_api_takes([*earlier, latest])
 
 
@@ -213,7 +205,7 @@ def test_a_result_at_the_windows_edge_does_not_read_the_whole_session(chat, monk
     session, read, from_db = Session.objects.get(), [], SessionMessage.from_db
     monkeypatch.setattr(SessionMessage, "from_db", lambda *row: read.append(row) or from_db(*row))
 
-    [exchange] = window(session, 2)
+    [exchange] = load_window(session, 2)
 
     assert len(exchange.results) == 30 and 30 < len(read) < 50
 

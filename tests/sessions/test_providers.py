@@ -6,11 +6,11 @@ import random
 
 import pytest
 
-from memorybase.jobs.worker import work_on
+from memorybase.jobs.worker import run_job
 from memorybase.sessions.models import SessionMessage
-from tests.agent import ok
-from tests.sessions.conftest import assistant, calling, result, user
-from tests.sessions.test_context import assert_a_chat_api_takes
+from tests.sessions.helpers import assert_a_chat_api_takes
+from tests.support.agent import ok
+from tests.support.chat import assistant, calling, result, user
 
 
 def answers(session):
@@ -133,7 +133,7 @@ def test_an_archive_keeps_reasoning_and_signatures(api, base, make_base, chat):
     archive = b"".join(api.get(f"bases/{base.id}/export.zip").streaming_content)
     copy = make_base("Copy")
 
-    work_on(ok(api.upload(f"bases/{copy.id}/import/", archive, "base.zip"))["id"])
+    run_job(ok(api.upload(f"bases/{copy.id}/import/", archive, "base.zip"))["id"])
 
     for provider, turn in TURNS.items():
         assert ok(api.post(f"bases/{copy.id}/sessions/{provider}/context/"))["messages"][1:] == turn
@@ -183,7 +183,7 @@ def test_reasoning_is_redacted_and_a_block_whose_signature_that_breaks_is_left_o
     def redact():
         ok(api.patch(f"bases/{base.id}/", {"sensitive_data": "redact"}))
         for job in base.jobs.all():
-            work_on(job.id)
+            run_job(job.id)
 
     if when == "on arrival":
         redact()

@@ -6,11 +6,11 @@ import time_machine
 from django.db import connection
 from django.utils import timezone
 
-from memorybase.jobs.worker import work_on
+from memorybase.jobs.worker import run_job
 from memorybase.sessions.models import MessageEmbedding, SessionMessage
 from memorybase.sessions.tasks import drop_expired
-from tests.agent import Agent, ok
-from tests.sessions.conftest import assistant, calling, result, user
+from tests.support.agent import Agent, ok
+from tests.support.chat import assistant, calling, result, user
 
 PICTURE = [{"type": "text", "text": "What is this?"}, {"type": "image_url", "image_url": {"url": "data:,x"}}]
 
@@ -89,7 +89,7 @@ def test_old_messages_are_found_by_meaning_also_after_a_change_of_profile(api, b
     assert session.post("search", query="What is my dog's name?")["results"][0]["number"] == 1
     api.remember(base, "Something to re-embed")
 
-    work_on(ok(api.patch(f"bases/{base.id}/", {"embedding": "fast"}))["embedding_job"])
+    run_job(ok(api.patch(f"bases/{base.id}/", {"embedding": "fast"}))["embedding_job"])
 
     assert set(MessageEmbedding.objects.values_list("profile", flat=True)) == {"fast"}
     assert session.post("search", query="What is my dog's name?")["results"][0]["number"] == 1

@@ -12,10 +12,10 @@ from django.core.management import call_command
 from django.utils import timezone
 
 from memorybase import __version__
-from memorybase.errors import Unavailable
+from memorybase.core.errors import Unavailable
 from memorybase.jobs import queue
 from memorybase.jobs.worker import STALE_AFTER, claim
-from tests.site.outside import Remote, rows, sql, the_one_line, until
+from tests.support.remote import Remote, rows, sql, the_one_line, until
 
 
 @pytest.fixture(scope="module")
@@ -136,7 +136,7 @@ def test_an_import_goes_on_when_the_worker_that_took_it_has_died(base, api, tmp_
     def take_and_die(job_id):
         claim(job_id).claimed.update(seen_at=timezone.now() - STALE_AFTER)
 
-    monkeypatch.setattr(queue, "wake", take_and_die)
+    monkeypatch.setattr(queue, "wake_worker", take_and_die)
     (tmp_path / "rows.json").write_text('[{"content": "Ada prefers email."}]')
 
     call_command("import", base.name, str(tmp_path / "rows.json"))

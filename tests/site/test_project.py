@@ -30,7 +30,7 @@ def test_every_dependency_is_pinned_by_name_and_version_alone():
 @pytest.mark.parametrize("page", ["docs/running.md", ".env.example"])
 def test_every_setting_is_described(page):
     source = (ROOT / "memorybase/site/settings.py").read_text()
-    names = set(re.findall(r'options\.\w+\(\s*"([A-Z0-9_]+)"', source))
+    names = set(re.findall(r'environment\.\w+\(\s*"([A-Z0-9_]+)"', source))
     assert "REDIS_URL" in names
     assert names - set(re.findall(r"\w+", (ROOT / page).read_text())) == set()
 
@@ -132,7 +132,7 @@ def test_a_skip_fails_only_in_ci(tmp_path, source):
 
     def run(ci):
         env = {**os.environ, "CI": ci, "PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-        command = [sys.executable, "-m", "pytest", "-p", "tests.no_skips"]
+        command = [sys.executable, "-m", "pytest", "-p", "tests.support.no_skips"]
         return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
 
     assert "1 skipped" in run("").stdout

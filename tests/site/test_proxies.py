@@ -9,7 +9,7 @@ import threading
 import pytest
 
 FETCH = """
-from memorybase.retrieval.download import HubModel
+from memorybase.search.embeddings.download import HubModel
 HubModel("some/model", "main").fetch()
 """
 

@@ -12,9 +12,10 @@ from django.core.cache.backends.redis import RedisCache
 from django.core.exceptions import ImproperlyConfigured
 from kombu.exceptions import OperationalError
 
-from memorybase.operations.checks import processes
-from memorybase.site import options
-from tests.site.outside import until
+from memorybase.core import errors
+from memorybase.site import environment
+from memorybase.site.doctor import require_redis
+from tests.support.remote import until
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +54,7 @@ def cache(url):
 
 
 def doctor(url):
-    processes.require_redis()
+    require_redis()
 
 
 @pytest.mark.parametrize("client", [broker, cache, doctor])
@@ -72,10 +73,10 @@ def test_the_certificate_and_the_name_are_checked(
 ):
     port, certificate = tls_redis
     monkeypatch.setenv("REDIS_URL", f"rediss://{host}:{port}/0{query.format(certificate)}")
-    settings.REDIS_URL = options.redis_url("REDIS_URL")
+    settings.REDIS_URL = environment.get_redis_url("REDIS_URL")
 
     if refusal:
-        with pytest.raises((OperationalError, redis.ConnectionError, processes.Unavailable), match=refusal):
+        with pytest.raises((OperationalError, redis.ConnectionError, errors.Unavailable), match=refusal):
             client(settings.REDIS_URL)
     else:
         client(settings.REDIS_URL)
@@ -85,4 +86,4 @@ def test_a_misspelt_option_does_not_switch_the_check_off(monkeypatch):
     monkeypatch.setenv("REDIS_URL", "rediss://localhost/0?ssl_cert_reqs=requierd")
 
     with pytest.raises(ImproperlyConfigured, match="ssl_cert_reqs"):
-        options.redis_url("REDIS_URL")
+        environment.get_redis_url("REDIS_URL")

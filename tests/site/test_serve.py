@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
-from memorybase.site.web import WebServer
-from tests.databases import ON_POSTGRES
-from tests.site.outside import Remote, rows, sql, until
+from memorybase.site.server import WebServer
+from tests.support.databases import ON_POSTGRES
+from tests.support.remote import Remote, rows, sql, until
 
 EARLIER = "bucket - interval '1 hour'" if ON_POSTGRES else "datetime(bucket, '-1 hour')"
 AN_HOUR_AGO = f"UPDATE metrics_retrieval SET bucket = {EARLIER}"

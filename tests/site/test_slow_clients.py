@@ -12,12 +12,11 @@ import httpx
 import pytest
 import uvicorn
 
-from memorybase import limits
-from memorybase.site import bodies, connections
-from tests.agent import PASSWORD
-from tests.served import served  # noqa: F401
-from tests.server import make_server, server  # noqa: F401
-from tests.site.outside import until
+from memorybase.core import limits
+from memorybase.site import request_bodies, server
+from tests.support.agent import PASSWORD
+from tests.support.remote import until
+from tests.support.served import served  # noqa: F401
 
 
 @pytest.fixture
@@ -117,7 +116,7 @@ def test_a_browser_that_is_signed_in_may_send_a_large_body(server):  # noqa: F81
 
 def test_headers_without_end_are_refused(served):  # noqa: F811
     with socket.create_connection(("127.0.0.1", served.server.port), timeout=60) as client:
-        client.sendall(b"GET /healthz HTTP/1.1\r\nX: ".ljust(connections.HEADER_BYTES + 1, b"a"))
+        client.sendall(b"GET /healthz HTTP/1.1\r\nX: ".ljust(server.HEADER_BYTES + 1, b"a"))
 
         assert answer(client)[0] == 431
 
@@ -135,11 +134,11 @@ async def count_or_flood(scope, receive, send):
 @pytest.fixture
 def small_server(monkeypatch):
     """Our limits around a bare application, in this process, so that a test can shorten them."""
-    monkeypatch.setattr(bodies, "_identify", lambda request: request.headers.get("authorization"))
+    monkeypatch.setattr(request_bodies, "_identify", lambda request: request.headers.get("authorization"))
     with ThreadPoolExecutor(1) as threads, socket.create_server(("127.0.0.1", 0)) as listener:
-        app = bodies.BufferedBodies(count_or_flood, threads)
+        app = request_bodies.BufferBodyMiddleware(count_or_flood, threads)
         running = uvicorn.Server(
-            uvicorn.Config(app, http=connections.Connection, lifespan="off", log_config=None)
+            uvicorn.Config(app, http=server.HttpProtocol, lifespan="off", log_config=None)
         )
         thread = threading.Thread(target=running.run, args=[[listener]], daemon=True)
         running.port, running.bodies = listener.getsockname()[1], app
@@ -152,7 +151,7 @@ def small_server(monkeypatch):
 
 @pytest.mark.parametrize("size", [100, 100_000])
 def test_a_body_that_stops_or_drips_gets_a_408(small_server, begin, monkeypatch, size):
-    monkeypatch.setattr(bodies, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(request_bodies, "MAX_PAUSE_SECONDS", 0.3)
     stopped, dripping = (begin(small_server.port, "/", Content_Length=size, Authorization="a") for _ in "ab")
     for _ in range(99):
         if not is_answered(dripping, 0.07):
@@ -164,7 +163,7 @@ def test_a_body_that_stops_or_drips_gets_a_408(small_server, begin, monkeypatch,
 
 
 def test_a_slow_body_that_keeps_coming_has_all_the_time_it_needs(small_server, begin, monkeypatch):
-    monkeypatch.setattr(bodies, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(request_bodies, "MAX_PAUSE_SECONDS", 1)
     client = begin(small_server.port, "/", Content_Length=100_000, Authorization="a")
     for _ in range(20):
         assert not is_answered(client, 0.1)
@@ -186,7 +185,7 @@ def test_a_callers_large_bodies_wait_for_each_other_and_for_nobody_elses(small_s
 
 
 def test_strangers_unfinished_bodies_share_one_allowance(small_server, begin, monkeypatch):
-    monkeypatch.setattr(bodies, "_ALL_SMALL_BYTES", 1_000)
+    monkeypatch.setattr(request_bodies, "_ALL_SMALL_BYTES", 1_000)
     port, half = small_server.port, b"a" * 1_000
     begin(port, "/", half, Content_Length=2_000)
     until(lambda: small_server.bodies._small_bytes)
@@ -202,7 +201,7 @@ def test_strangers_unfinished_bodies_share_one_allowance(small_server, begin, mo
 
 @pytest.mark.parametrize("sent", [b"", b"GET / HT", b"GET / HTTP/1.1\r\n\r\nGET / HT"])
 def test_a_connection_whose_headers_never_end_is_dropped(small_server, monkeypatch, sent):
-    monkeypatch.setattr(connections, "HEADER_SECONDS", 0.3)
+    monkeypatch.setattr(server, "HEADER_SECONDS", 0.3)
     with socket.create_connection(("127.0.0.1", small_server.port)) as client:
         client.sendall(sent)
         until(lambda: small_server.server_state.connections, 10)
@@ -211,7 +210,7 @@ def test_a_connection_whose_headers_never_end_is_dropped(small_server, monkeypat
 
 
 def test_a_client_that_stops_reading_is_dropped_and_a_slow_one_is_not(small_server, begin, monkeypatch):
-    monkeypatch.setattr(connections, "READING_SECONDS", 1)
+    monkeypatch.setattr(server, "READING_SECONDS", 1)
     stopped, slow = (http.client.HTTPResponse(begin(small_server.port, "/flood")) for _ in "ab")
     stopped.begin()
     slow.begin()

@@ -15,11 +15,11 @@ from pathlib import Path
 import pytest
 from django.utils import timezone
 
-from benchmarks.server import Server
-from benchmarks.services import UNSAFE, Postgres, free_port
 from metrics.recall import bucket_of
-from tests.databases import ON_POSTGRES
-from tests.site.outside import Remote, rows, sql, until
+from tests.support.databases import ON_POSTGRES
+from tests.support.remote import Remote, rows, sql, until
+from tools.server import Server
+from tools.services import UNSAFE, Postgres, free_port
 
 ROOT = Path(__file__).parents[2]
 OURS = ("web", "worker", "beat")

@@ -1,40 +1,61 @@
-"""The dialog that makes or edits a base, with a row for each strategy."""
+"""The dialog that makes or edits a base, with a row for each strategy.
+
+Trying the strategies of a base's dialog, saved or not, on a pasted conversation.
+
+Searches and sorts the cards of the Memory page.
+"""
 
 import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from django import forms
 from django.http import QueryDict
+from django.utils.translation import gettext, pgettext_lazy
 from django.utils.translation import gettext_lazy as _
 from django_stubs_ext import StrOrPromise
 
-from memorybase import limits
-from memorybase.bases.models import MemoryBase
-from memorybase.dashboard.forms.core import ChangeForm, Switch, Text, labelled, lines, menu, share
-from memorybase.engine import catalogue, hosted, llm
-from memorybase.inputs import check_value_count, parse
+from memorybase.capture.schemas import TrialRequest, parse_pasted_conversation
+from memorybase.core import limits
+from memorybase.core.errors import Invalid
+from memorybase.core.inputs import check_json_value_count, parse, parse_body
+from memorybase.dashboard.core_text import core
+from memorybase.dashboard.forms.common import (
+    ChangeForm,
+    DashboardForm,
+    IdField,
+    SwitchField,
+    TextField,
+    fraction_field,
+    labelled,
+    select,
+    textarea,
+    trim,
+)
+from memorybase.engine import embedding_profiles, hosted, llm
 from memorybase.memories.bases import BaseEdit, BaseRequest
-from memorybase.memories.strategies import DEFAULTS, ListedStrategy
+from memorybase.memories.models import MemoryBase
+from memorybase.memories.strategies import DEFAULT_STRATEGIES, ListedStrategy
 from memorybase.privacy.policy import Handling
+from memorybase.search.text import fold_text
 from strategies.models import MemoryStrategy, RecallConfig, StrategyType
 
-PURPOSES = {
+STRATEGY_DESCRIPTIONS = {
     StrategyType.FACTS: _("Keeps what users state about themselves and their affairs."),
     StrategyType.USER_PREFERENCES: _("Keeps likes, dislikes, habits and standing instructions."),
     StrategyType.SUMMARIZATION: _("Compresses a conversation into its key points."),
     StrategyType.CUSTOM_PROMPT: _("Keeps what your own prompt asks for."),
 }
-HANDLINGS: dict[str, StrOrPromise] = {
+HANDLING_DESCRIPTIONS: dict[str, StrOrPromise] = {
     Handling.ENCRYPT: _("Confidential and restricted text is sealed. Search still finds it."),
     Handling.ENCRYPT_ALL: _("All text is sealed, whether or not anything was detected in it."),
     Handling.REDACT: _("What is detected is never stored. A placeholder such as [EMAIL] takes its place."),
     Handling.BLOCK: _("A write with confidential text is refused. Restricted text is sealed."),
 }
 # A copy takes these along, though the dialog has no fields for them.
-_CARRIED = ("retention", "retention_by_sensitivity", "keep_expired")
+_COPIED_SETTINGS = ("retention", "retention_by_sensitivity", "keep_expired")
 _WITH_LLM = _(
     "Instructions beyond the prompt’s subject need an LLM. This server has one, and it follows them."
 )
@@ -57,24 +78,24 @@ def _values(row: RecallConfig, names: list[str]) -> dict[str, Any]:
 
 
 class ConfigForm(ChangeForm):
-    max_memories = Text(_("Max memories"), forms.NumberInput(), needed=True, min=1, max=limits.RESULTS)
-    similarity_threshold = share(_("Similarity threshold"))
+    max_memories = TextField(_("Max memories"), forms.NumberInput(), needed=True, min=1, max=limits.RESULTS)
+    similarity_threshold = fraction_field(_("Similarity threshold"))
 
     def config(self) -> dict[str, str]:
         return {name: self.cleaned_data[name] for name in ConfigForm.base_fields}
 
 
 class StrategyForm(ConfigForm):
-    id = Text(_("Id"), forms.HiddenInput())
-    type = Text(_("Type"), menu(labelled((kind.value, kind.label) for kind in PURPOSES)))
-    enabled = Switch(_("Enabled"))
-    prompt = Text(
+    id = TextField(_("Id"), forms.HiddenInput())
+    type = TextField(_("Type"), select(labelled((kind.value, kind.label) for kind in STRATEGY_DESCRIPTIONS)))
+    enabled = SwitchField(_("Enabled"))
+    prompt = TextField(
         _("Prompt"),
-        lines(3),
+        textarea(3),
         placeholder=_("Delivery problems, and the orders that they concern"),
     )
-    copied_retention = Text(_("Retention"), forms.HiddenInput())
-    purposes = PURPOSES
+    copied_retention = TextField(_("Retention"), forms.HiddenInput())
+    purposes = STRATEGY_DESCRIPTIONS
     together = [("type", "prompt")]
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -100,7 +121,7 @@ class StrategyForm(ConfigForm):
     def _retention(self) -> object:
         """The list replaces the base's strategies, so one that left its retention out would lose it."""
         if copied := self.cleaned_data["copied_retention"]:
-            check_value_count(copied.encode())
+            check_json_value_count(copied.encode())
             with suppress(ValueError, RecursionError):
                 return json.loads(copied)
         return copied or self.initial.get("retention")
@@ -118,7 +139,7 @@ class StrategyForm(ConfigForm):
         }
 
 
-def _unsaved(listed: ListedStrategy) -> MemoryStrategy:
+def _unsaved_strategy(listed: ListedStrategy) -> MemoryStrategy:
     retention = listed.retention.stored() if listed.retention else {}
     return MemoryStrategy(
         type=listed.type,
@@ -130,18 +151,20 @@ def _unsaved(listed: ListedStrategy) -> MemoryStrategy:
 
 
 class MemoryBaseForm(ConfigForm):
-    name = Text(_("Name"), needed=True, placeholder=_("Customer support"), autofocus=True, autocomplete="off")
-    description = Text(
-        _("Description"), lines(2), placeholder=_("What this base remembers, and for which agents")
+    name = TextField(
+        _("Name"), needed=True, placeholder=_("Customer support"), autofocus=True, autocomplete="off"
     )
-    embedding = Text(_("Embedding profile"))
-    engine = Text(_("Engine"))
-    sensitive_data = Text(_("Sensitive data"))
-    handlings = HANDLINGS
+    description = TextField(
+        _("Description"), textarea(2), placeholder=_("What this base remembers, and for which agents")
+    )
+    embedding = TextField(_("Embedding profile"))
+    engine = TextField(_("Engine"))
+    sensitive_data = TextField(_("Sensitive data"))
+    handlings = HANDLING_DESCRIPTIONS
 
     def __init__(self, data: QueryDict | None, base: MemoryBase | None = None) -> None:
         super().__init__(data, initial=_values(base or MemoryBase(), list(self.base_fields)))
-        self.profiles = catalogue.profiles()
+        self.profiles = embedding_profiles.list_profiles()
         self.offers_hosted = hosted.is_offered()
         self._stored = {
             str(each.id): StrategyForm.showing(each) for each in (base.strategies.all() if base else [])
@@ -176,7 +199,9 @@ class MemoryBaseForm(ConfigForm):
         """Fills a new base's form with fields of a `BaseRequest`."""
         self.initial.update({name: settings[name] for name in self.fields if name in settings})
         self.initial.update(dict(settings.get("config", {})))
-        self.strategies = [StrategyForm.showing(_unsaved(s)) for s in settings.get("strategies", DEFAULTS)]
+        self.strategies = [
+            StrategyForm.showing(_unsaved_strategy(s)) for s in settings.get("strategies", DEFAULT_STRATEGIES)
+        ]
 
     def is_valid(self) -> bool:
         return super().is_valid() and all(row.is_valid() for row in self.strategies)
@@ -201,7 +226,7 @@ class MemoryBaseForm(ConfigForm):
         }
 
     def request(self, started_from: dict[str, Any]) -> BaseRequest:
-        carried = {name: started_from[name] for name in _CARRIED if name in started_from}
+        carried = {name: started_from[name] for name in _COPIED_SETTINGS if name in started_from}
         handling = {"sensitive_data": self.cleaned_data["sensitive_data"] or None}
         return parse(BaseRequest, self._fields() | carried | handling, from_text=True)
 
@@ -213,3 +238,81 @@ class MemoryBaseForm(ConfigForm):
         if same_rows and not any(row.touched(name) for row in self.strategies for name in row.fields):
             del fields["strategies"]
         return parse(BaseEdit, fields, from_text=True)
+
+
+class TrialForm(DashboardForm):
+    conversation = TextField(
+        _("Conversation"),
+        textarea(4),
+        hint=_("Turns that start with “User:”, “Assistant:” or a name, or messages as JSON."),
+        placeholder=_("User: Hi! I moved to Lisbon. Please always answer briefly.\nAssistant: Noted."),
+    )
+    user_id = IdField(_("As user"), placeholder=_("None"), data_enter="try", data_instead_of="id_shared")
+    agent_id = IdField(_("As agent"), placeholder=_("None"), data_enter="try")
+    shared = SwitchField(_("Shared with every user"))
+
+    def __init__(self, data: QueryDict | None) -> None:
+        super().__init__(data)
+        self.strategies = [StrategyForm(data, prefix=row) for row in data.getlist("strategy")] if data else []
+
+    def show_fault(self, path: str, faults: list[str]) -> None:
+        """Only the result is drawn again, so a fault must say where it is."""
+        match path.split("."):
+            case ["strategies" | "messages" as kind, position, *_rest, name]:
+                wording = (
+                    _("Strategy {number}, {field}")
+                    if kind == "strategies"
+                    else _("Message {number}, {field}")
+                )
+                place = wording.format(number=int(position) + 1, field=core(name.replace("_", " "), "field"))
+            case ["user_id" | "agent_id" | "shared" as name]:
+                place = str(self.fields[name].label)
+            case ["strategies", *_rest]:
+                place = gettext("Strategies")
+            case _:
+                place = gettext("Conversation")
+        self.add_error(None, _("{place}: {fault}").format(place=place, fault=" ".join(faults)))
+
+    def request(self) -> TrialRequest:
+        conversation = self.text("conversation")
+        if conversation.lstrip().startswith(("[", "{")):
+            check_json_value_count(conversation.encode())
+        if not (messages := parse_pasted_conversation(conversation)):
+            raise Invalid.field("messages", "Paste one to try the strategies on.")
+        for position, row in enumerate(self.strategies):
+            for name, faults in row.errors.items():
+                raise Invalid.field(f"strategies.{position}.{name}", str(faults[0]))
+        fields = {
+            "messages": messages,
+            "strategies": [row.listed() for row in self.strategies],
+            "user_id": self.cleaned_data["user_id"] or None,
+            "agent_id": self.cleaned_data["agent_id"] or None,
+            "shared": self.cleaned_data["shared"],
+        }
+        return parse_body(TrialRequest, fields, from_text=True)
+
+
+_ORDERS: dict[str, tuple[StrOrPromise, Callable[[Any], Any]]] = {
+    "": (_("Newest first"), lambda base: -base.created_at.timestamp()),
+    "name": (_("By name"), lambda base: fold_text(base.name)),
+    "memories": (_("Most memories"), lambda base: -base.memory_count),
+    "used": (
+        pgettext_lazy("order", "Last used"),
+        lambda base: -base.last_used_at.timestamp() if base.last_used_at else 0,
+    ),
+}
+
+
+class BaseSearchForm(DashboardForm):
+    q = TextField(_("Find a base"), forms.SearchInput(), placeholder=_("Find a base"), autocomplete="off")
+    order = TextField(_("Order"), select((name, label) for name, (label, _key) in _ORDERS.items()))
+
+    def applied_to(self, bases: Sequence[Any]) -> list[Any]:
+        """Those whose name or description holds each word, in any case and with any accents."""
+        words = fold_text(trim(self.data.get("q", ""))).split()
+        _label, key = _ORDERS.get(self.data.get("order", ""), _ORDERS[""])
+        texts = ((base, fold_text(f"{base.name} {base.description}")) for base in bases)
+        return sorted(
+            (base for base, text in texts if words == [str(base.id)] or all(word in text for word in words)),
+            key=key,
+        )

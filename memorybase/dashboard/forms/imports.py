@@ -4,34 +4,38 @@ from typing import Any
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from memorybase.bases.models import MemoryBase
-from memorybase.dashboard.forms.core import CoreForm, Switch, Text, lines, menu
-from memorybase.errors import Invalid
-from memorybase.inputs import Id, parse
-from memorybase.transfer.importing import NewBaseOptions
-from memorybase.transfer.readers.encodings import COMMON
+from memorybase.core.errors import Invalid
+from memorybase.core.inputs import Id, parse
+from memorybase.dashboard.forms.common import DashboardForm, SwitchField, TextField, select, textarea
+from memorybase.memories.models import MemoryBase
+from memorybase.portability.imports.start import NewBaseOptions
+from memorybase.portability.readers.source import COMMON_ENCODINGS
 
 
 class Destination(NewBaseOptions):
     base: Id | None = None
 
 
-def encoding_field() -> Text:
-    return Text(_("Encoding"), menu([("", _("Detect it")), *((name, name) for name in COMMON)]))
+def encoding_field() -> TextField:
+    return TextField(
+        _("Encoding"), select([("", _("Detect it")), *((name, name) for name in COMMON_ENCODINGS)])
+    )
 
 
-def shared_field() -> Switch:
+def shared_field() -> SwitchField:
     hint = _("Every user’s searches then find them. Leave it off if they are about particular people.")
-    return Switch(_("Share the memories that have no user"), hint=hint)
+    return SwitchField(_("Share the memories that have no user"), hint=hint)
 
 
-class _DestinationForm(CoreForm):
-    base = Text(_("Import into"))
+class _DestinationForm(DashboardForm):
+    base = TextField(_("Import into"))
     shared = shared_field()
 
     def __init__(self, *arguments: Any, bases: Iterable[MemoryBase], **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.fields["base"].widget = menu([("", _("A new base")), *((base.id, base.name) for base in bases)])
+        self.fields["base"].widget = select(
+            [("", _("A new base")), *((base.id, base.name) for base in bases)]
+        )
 
     def destination(self) -> Destination:
         given = {name: value for name, value in self.filled().items() if name in Destination.model_fields}
@@ -49,8 +53,8 @@ class ImportForm(_DestinationForm):
         required=False,
         allow_empty_file=True,
     )
-    pasted = Text(
-        _("Or paste the text"), lines(4), placeholder=_("One memory on each line, or any format above")
+    pasted = TextField(
+        _("Or paste the text"), textarea(4), placeholder=_("One memory on each line, or any format above")
     )
     field_order = ["base", "shared", "file", "pasted"]
 
@@ -66,11 +70,11 @@ class ImportForm(_DestinationForm):
 class PreviewForm(_DestinationForm):
     """The button that is pressed sends `dry_run` or `date_order`."""
 
-    name = Text(_("Name of the new base"), autocomplete="off")
+    name = TextField(_("Name of the new base"), autocomplete="off")
     encoding = encoding_field()
-    date_order = Text(_("Dates"), forms.HiddenInput())
-    dry_run = Text(_("Preview again"), forms.HiddenInput())
+    date_order = TextField(_("Dates"), forms.HiddenInput())
+    dry_run = TextField(_("Preview again"), forms.HiddenInput())
 
 
-class PullForm(CoreForm):
+class PullForm(DashboardForm):
     shared = shared_field()

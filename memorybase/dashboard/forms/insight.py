@@ -6,27 +6,34 @@ from django import forms
 from django.http import QueryDict
 from django.utils.translation import gettext_lazy as _
 
-from memorybase.dashboard.forms.core import ChangeForm, CoreForm, Identifier, Switch, Text, lines
+from memorybase.core.errors import Invalid
+from memorybase.core.inputs import parse
+from memorybase.dashboard.forms.common import (
+    ChangeForm,
+    DashboardForm,
+    IdField,
+    SwitchField,
+    TextField,
+    textarea,
+)
 from memorybase.dashboard.forms.imports import encoding_field
-from memorybase.errors import Invalid
-from memorybase.inputs import parse
-from memorybase.insight.diagnosis.diagnosing import DiagnosisRequest
+from memorybase.insight.diagnosis import DiagnosisRequest
 from memorybase.insight.misses import Miss
 from memorybase.insight.models import Question
 from memorybase.insight.questions import QuestionEdit, QuestionRequest
-from memorybase.memories.remember import Draft
+from memorybase.memories.schemas import Draft
 
 
-class MissingForm(CoreForm):
+class MissingMemoryForm(DashboardForm):
     """If several users missed alike, it has no default for whose memory it is. Only a person can tell."""
 
-    content = Text(_("The memory that should have come back"), lines(4), needed=True, autofocus=True)
-    user_id = Identifier(_("User"), data_instead_of="id_shared")
-    agent_id = Identifier(_("Agent"), hint=_("Empty shares it with every agent."))
-    shared = Switch(
+    content = TextField(_("The memory that should have come back"), textarea(4), needed=True, autofocus=True)
+    user_id = IdField(_("User"), data_instead_of="id_shared")
+    agent_id = IdField(_("Agent"), hint=_("Empty shares it with every agent."))
+    shared = SwitchField(
         _("Shared with every user"), hint=_("For what is true of everyone, and that all may read.")
     )
-    keep = Switch(_("Keep the search as a test question"))
+    keep = SwitchField(_("Keep the search as a test question"))
     range = forms.CharField(widget=forms.HiddenInput, required=False)
 
     def __init__(self, data: QueryDict | None, miss: Miss, range_: str) -> None:
@@ -51,20 +58,20 @@ class MissingForm(CoreForm):
         return parse(Draft, given | {"shared": shared})
 
 
-class _Asking(CoreForm):
-    query = Text(_("Query"), lines(2), needed=True)
-    user_id = Identifier(_("User"), placeholder=_("None"), data_instead_of="id_all_users")
-    agent_id = Identifier(_("Agent"), placeholder=_("Any"))
-    all_users = Switch(_("All users"))
+class _QueryForm(DashboardForm):
+    query = TextField(_("Query"), textarea(2), needed=True)
+    user_id = IdField(_("User"), placeholder=_("None"), data_instead_of="id_all_users")
+    agent_id = IdField(_("Agent"), placeholder=_("Any"))
+    all_users = SwitchField(_("All users"))
 
     def _asked(self) -> dict[str, Any]:
         scope = {name: self.text(name) or None for name in ("user_id", "agent_id")}
         return {"query": self.text("query"), "all_users": self.cleaned_data["all_users"], **scope}
 
 
-class DiagnosisForm(_Asking):
-    expected = Text(
-        _("What you expected to come back"), lines(2), hint=_("In about the words that it was said in.")
+class DiagnosisForm(_QueryForm):
+    expected = TextField(
+        _("What you expected to come back"), textarea(2), hint=_("In about the words that it was said in.")
     )
     # The miss or the test question that the dialog was opened on.
     miss = forms.CharField(widget=forms.HiddenInput, required=False)
@@ -76,15 +83,15 @@ class DiagnosisForm(_Asking):
         return parse(DiagnosisRequest, options | self._asked() | wanted)
 
 
-class QuestionForm(_Asking, ChangeForm):
+class QuestionForm(_QueryForm, ChangeForm):
     together = [("user_id", "all_users")]
 
-    expected = Text(
-        _("Texts that should come back"), lines(3), hint=_("One on each line. A result must contain it.")
+    expected = TextField(
+        _("Texts that should come back"), textarea(3), hint=_("One on each line. A result must contain it.")
     )
-    memory_ids = Text(
+    memory_ids = TextField(
         _("Memories that should come back"),
-        lines(2),
+        textarea(2),
         hint=_("One id on each line. A memory’s history shows its id."),
     )
 
@@ -106,6 +113,6 @@ class QuestionForm(_Asking, ChangeForm):
         return parse(QuestionEdit, self._fields())
 
 
-class QuestionFileForm(CoreForm):
+class QuestionFileForm(DashboardForm):
     file = forms.FileField(label=_("File"), allow_empty_file=True)
     encoding = encoding_field()

@@ -1,64 +1,73 @@
-"""Adding, editing, filtering and searching memories."""
+"""Adding, editing, filtering and searching memories.
+
+The memories that were ticked in a base's list, and what to do with them.
+"""
 
 import json
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
+from uuid import UUID
 
+from django.db.models import Q, QuerySet
 from django.http import QueryDict
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from django_stubs_ext import StrOrPromise
 
-from memorybase.bases.filters import ListFilters
-from memorybase.bases.models import Memory, MemoryBase, MemoryType, State
-from memorybase.bases.shapes import iso
-from memorybase.dashboard.forms.core import (
+from memorybase.core.errors import Invalid
+from memorybase.core.inputs import check_json_value_count, parse
+from memorybase.dashboard.forms.common import (
     ChangeForm,
-    CoreForm,
-    Identifier,
-    Moment,
-    Switch,
-    Text,
+    DashboardForm,
+    IdField,
+    LocalDateTimeInput,
+    SwitchField,
+    TextField,
+    fraction_field,
     labelled,
-    lines,
-    menu,
-    menu_or_any,
-    on_one_line,
-    share,
-    trimmed,
+    remove_line_ends,
+    select,
+    select_or_any,
+    textarea,
+    trim,
+    unquote_id,
 )
-from memorybase.errors import Invalid
-from memorybase.inputs import check_value_count, parse
+from memorybase.memories.bulk import AsOf, BulkRequest, select_memories
 from memorybase.memories.edit import Edit
-from memorybase.memories.remember import Draft
-from memorybase.memories.search import SearchRequest
-from memorybase.privacy.kinds import Sensitivity
+from memorybase.memories.models import Memory, MemoryBase, MemoryType, State
+from memorybase.memories.schemas import Draft, ListFilters, format_time
+from memorybase.portability.records import ExportFilters
+from memorybase.privacy.sensitivity import Sensitivity
+from memorybase.search.search import SearchRequest
 
 _EXPIRED = "expired"
-SHARING: dict[str, tuple[StrOrPromise, dict[str, bool]]] = {
+SHARING_FILTERS: dict[str, tuple[StrOrPromise, dict[str, bool]]] = {
     "shared": (_("Shared"), {"no_user": True, "shared": True}),
     "unshared": (_("No user"), {"no_user": True, "shared": False}),
     "either": (_("Shared or no user"), {"no_user": True}),
 }
 
 
-class EditForm(ChangeForm):
-    content = Text(_("Content"), lines(5), needed=True, autofocus=True)
-    type = Text(_("Type"), menu(labelled(MemoryType.choices)))
-    category = Identifier(_("Category"))
-    tags = Text(_("Tags"), lines(3), hint=_("One on each line."))
-    importance = share(_("Importance"), hint=_("From 0 to 1."))
-    metadata = Text(_("Metadata"), lines(3), hint=_("A JSON object."), spellcheck="false")
-    expires_at = Text(_("Expires"), Moment(), hint=_("In your time zone. Empty means never."))
-    shared = Switch(_("Shared with every user"), hint=_("Only a memory with no user can be shared."))
+class EditMemoryForm(ChangeForm):
+    content = TextField(_("Content"), textarea(5), needed=True, autofocus=True)
+    type = TextField(_("Type"), select(labelled(MemoryType.choices)))
+    category = IdField(_("Category"))
+    tags = TextField(_("Tags"), textarea(3), hint=_("One on each line."))
+    importance = fraction_field(_("Importance"), hint=_("From 0 to 1."))
+    metadata = TextField(_("Metadata"), textarea(3), hint=_("A JSON object."), spellcheck="false")
+    expires_at = TextField(
+        _("Expires"), LocalDateTimeInput(), hint=_("In your time zone. Empty means never.")
+    )
+    shared = SwitchField(_("Shared with every user"), hint=_("Only a memory with no user can be shared."))
 
     def __init__(self, data: QueryDict | None, memory: Memory) -> None:
-        self._tags = {on_one_line(tag): tag for tag in memory.tags}
+        self._tags = {remove_line_ends(tag): tag for tag in memory.tags}
         as_text = {
             "tags": "\n".join(self._tags),
             "metadata": json.dumps(memory.metadata, ensure_ascii=False, indent=2) if memory.metadata else "",
-            "expires_at": iso(memory.expires_at),
+            "expires_at": format_time(memory.expires_at),
         }
-        initial = {name: getattr(memory, name) for name in EditForm.base_fields}
+        initial = {name: getattr(memory, name) for name in EditMemoryForm.base_fields}
         super().__init__(data, initial=initial | as_text)
 
     def _value(self, name: str) -> Any:
@@ -67,9 +76,9 @@ class EditForm(ChangeForm):
         text = self.text(name)
         match name:
             case "tags":
-                return [self._tags.get(line, trimmed(line)) for line in text.split("\n") if trimmed(line)]
+                return [self._tags.get(line, trim(line)) for line in text.split("\n") if trim(line)]
             case "metadata":
-                return _json(text) if text.strip() else {}
+                return _parse_metadata(text) if text.strip() else {}
             case "content" | "importance":
                 return text
         return text or None
@@ -79,21 +88,21 @@ class EditForm(ChangeForm):
         return parse(Edit, changed, from_text=True)
 
 
-def _json(text: str) -> object:
-    check_value_count(text.encode())
+def _parse_metadata(text: str) -> object:
+    check_json_value_count(text.encode())
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise Invalid.field("metadata", f"This is not valid JSON: {error}.") from None
 
 
-class AddForm(EditForm):
-    user_id = Identifier(
+class AddMemoryForm(EditMemoryForm):
+    user_id = IdField(
         _("User"),
         hint=_("With none, a search that names a user finds it only if it is shared."),
         data_instead_of="id_shared",
     )
-    agent_id = Identifier(_("Agent"), hint=_("Empty shares it with every agent."))
+    agent_id = IdField(_("Agent"), hint=_("Empty shares it with every agent."))
 
     def __init__(self, data: QueryDict | None) -> None:
         super().__init__(data, Memory())
@@ -107,44 +116,140 @@ class AddForm(EditForm):
         return draft
 
 
-class FilterForm(CoreForm):
-    user_id = Identifier(_("User"), placeholder=_("Any"))
-    sharing = Text(_("Sharing"), menu_or_any((name, label) for name, (label, _given) in SHARING.items()))
-    agent_id = Identifier(_("Agent"), placeholder=_("Any"))
-    session_id = Identifier(_("Session"), placeholder=_("Any"))
-    tag = Identifier(_("Tag"), placeholder=_("Any"))
-    category = Identifier(_("Category"), placeholder=_("Any"))
-    type = Text(_("Type"), menu_or_any(labelled(MemoryType.choices)))
-    strategy = Text(_("Strategy"))
-    sensitivity = Text(_("Sensitivity"), menu_or_any(labelled(Sensitivity.choices)))
-    state = Text(
+class MemoryFilterForm(DashboardForm):
+    user_id = IdField(_("User"), placeholder=_("Any"))
+    sharing = TextField(
+        _("Sharing"), select_or_any((name, label) for name, (label, _given) in SHARING_FILTERS.items())
+    )
+    agent_id = IdField(_("Agent"), placeholder=_("Any"))
+    session_id = IdField(_("Session"), placeholder=_("Any"))
+    tag = IdField(_("Tag"), placeholder=_("Any"))
+    category = IdField(_("Category"), placeholder=_("Any"))
+    type = TextField(_("Type"), select_or_any(labelled(MemoryType.choices)))
+    strategy = TextField(_("Strategy"))
+    sensitivity = TextField(_("Sensitivity"), select_or_any(labelled(Sensitivity.choices)))
+    state = TextField(
         _("State"),
-        menu([*labelled([("", State.ACTIVE.label), *State.choices[1:]]), (_EXPIRED, _("Expired"))]),
+        select([*labelled([("", State.ACTIVE.label), *State.choices[1:]]), (_EXPIRED, _("Expired"))]),
     )
 
     def __init__(self, data: QueryDict, base: MemoryBase) -> None:
         super().__init__(data, auto_id="filter-%s")
         strategies = [(strategy.id, str(strategy)) for strategy in base.strategies.all()]
-        self.fields["strategy"].widget = menu_or_any(labelled(strategies))
+        self.fields["strategy"].widget = select_or_any(labelled(strategies))
 
     def filters(self) -> ListFilters:
         given = self.filled()
         if given.get("state") == _EXPIRED:
             given |= {"state": State.ACTIVE, "expired": True}
-        if given.get("sharing") in SHARING:
-            given |= SHARING[given.pop("sharing")][1]
+        if given.get("sharing") in SHARING_FILTERS:
+            given |= SHARING_FILTERS[given.pop("sharing")][1]
         return parse(ListFilters, given, from_text=True)
 
 
-class SearchForm(CoreForm):
-    query = Text(_("Query"), needed=True, placeholder=_("Ask as an agent would"), autocomplete="off")
-    user_id = Identifier(_("User"), placeholder=_("None"), data_instead_of="search-all_users")
-    agent_id = Identifier(_("Agent"), placeholder=_("Any"))
-    all_users = Switch(_("All users"))
-    rerank = Switch(_("Rerank"))
+class SearchForm(DashboardForm):
+    query = TextField(_("Query"), needed=True, placeholder=_("Ask as an agent would"), autocomplete="off")
+    user_id = IdField(_("User"), placeholder=_("None"), data_instead_of="search-all_users")
+    agent_id = IdField(_("Agent"), placeholder=_("Any"))
+    all_users = SwitchField(_("All users"))
+    rerank = SwitchField(_("Rerank"))
 
     def __init__(self, data: QueryDict | None = None) -> None:
         super().__init__(data, auto_id="search-%s", initial={"all_users": True})
 
     def request(self) -> SearchRequest:
         return parse(SearchRequest, {**self.filled(), "explain": True}, from_text=True)
+
+
+_MOVE_CHOICES = [("", _("As it is")), ("named", _("This one:"))]
+
+
+class _CountedExport(ExportFilters):
+    last_row: int
+
+    def condition(self, base_id: UUID) -> Q:
+        return super().condition(base_id) & Q(row__lte=self.last_row)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some ids, or all that matched the filter `as_of` the dialog's opening. `given` carries it along."""
+
+    base: MemoryBase
+    ids: list[Any] | None
+    filters: ListFilters | None
+    as_of: AsOf
+    given: dict[str, str]
+
+    @classmethod
+    def read(cls, data: QueryDict, base: MemoryBase) -> Self:
+        if sent := data.get("as_of"):
+            as_of = parse(AsOf, dict(zip(AsOf.model_fields, sent.split(), strict=False)), from_text=True)
+        else:
+            as_of = AsOf.now(base)
+        given = {"as_of": " ".join(map(str, as_of.model_dump(mode="json").values()))}
+        if "all" not in data and (ids := ",".join(data.getlist("ids"))):
+            return cls(base, parse(ExportFilters, {"ids": ids}).ids, None, as_of, given | {"ids": ids})
+        form = MemoryFilterForm(data, base)
+        if not form.is_valid():
+            raise Invalid({name: [str(fault) for fault in faults] for name, faults in form.errors.items()})
+        given |= {"all": "true"} | {name: form[name].value() for name in form.filled()}
+        return cls(base, None, form.filters(), as_of, given)
+
+    @property
+    def memories(self) -> QuerySet[Memory]:
+        return select_memories(self.base, self.ids, self.filters).filter(self.as_of.condition(self.filters))
+
+    def to_export(self) -> ExportFilters:
+        if self.filters:
+            return _CountedExport(**dict(self.filters), last_row=self.as_of.last_row)
+        return ExportFilters(ids=self.ids)
+
+
+class BulkForm(DashboardForm):
+    def _details(self) -> dict[str, Any]:
+        return {}
+
+    def request(self, action: str, ticked: Selection) -> BulkRequest:
+        named: dict[str, Any] = {"filters": ticked.filters}
+        if not ticked.filters:
+            # An agent may have deleted some since they were ticked.
+            named = {"ids": list(ticked.memories.values_list("id", flat=True))}
+            if not named["ids"]:
+                raise Invalid.field("ids", "These memories are no longer in the base.")
+        return parse(BulkRequest, {"action": action, **named, **self._details()})
+
+
+class TagForm(BulkForm):
+    tags = TextField(_("Tags"), textarea(3), hint=_("One on each line."), needed=True, autofocus=True)
+
+    def _details(self) -> dict[str, Any]:
+        return {"tags": [unquote_id(line) for line in self.each_line("tags")]}
+
+
+class MoveForm(BulkForm):
+    to_base = TextField(_("Base"))
+    user_fate = TextField(
+        _("User"), select([*_MOVE_CHOICES, ("none", _("No user")), ("shared", _("Shared with every user"))])
+    )
+    to_user_id = IdField(_("User’s id"), data_chooses="id_user_fate")
+    agent_fate = TextField(_("Agent"), select([*_MOVE_CHOICES, ("none", _("Shared with every agent"))]))
+    to_agent_id = IdField(_("Agent’s id"), data_chooses="id_agent_fate")
+
+    def offer(self, others: QuerySet[MemoryBase]) -> None:
+        self.fields["to_base"].widget = select([("", _("This base")), *others.values_list("id", "name")])
+
+    def _details(self) -> dict[str, Any]:
+        given = self.cleaned_data
+        to = {"base": given["to_base"]} if given["to_base"] else {}
+        for name in ("user", "agent"):
+            if fate := given[f"{name}_fate"]:
+                to[f"{name}_id"] = given[f"to_{name}_id"] if fate == "named" else None
+        if given["user_fate"] == "shared":
+            to["shared"] = True
+        if not to:
+            raise Invalid.field("to", "Choose another base, user or agent.")
+        return {"to": to}
+
+    def show_fault(self, path: str, faults: list[str]) -> None:
+        super().show_fault(path.replace(".", "_"), faults)

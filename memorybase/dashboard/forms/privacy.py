@@ -8,25 +8,32 @@ from django.utils.text import format_lazy
 from django.utils.translation import gettext_lazy as _
 from django_stubs_ext import StrOrPromise
 
-from memorybase import limits
-from memorybase.bases.models import MemoryBase
+from memorybase.core import limits
+from memorybase.core.inputs import parse
 from memorybase.dashboard.core_text import core
-from memorybase.dashboard.durations import UNIT_NAMES, in_seconds, in_units, in_words
-from memorybase.dashboard.forms.bases import HANDLINGS
-from memorybase.dashboard.forms.core import ChangeForm, CoreForm, Identifier, Switch, Text, menu
-from memorybase.inputs import parse
+from memorybase.dashboard.durations import UNIT_NAMES, format_duration, parse_duration, split_duration
+from memorybase.dashboard.forms.bases import HANDLING_DESCRIPTIONS
+from memorybase.dashboard.forms.common import (
+    ChangeForm,
+    DashboardForm,
+    IdField,
+    SwitchField,
+    TextField,
+    select,
+)
+from memorybase.erasure.erase import EraseRequest
 from memorybase.memories.bases import BaseEdit
+from memorybase.memories.models import MemoryBase
 from memorybase.memories.strategies import Config
-from memorybase.privacy.kinds import Sensitivity
-from memorybase.upkeep.erasure import EraseRequest
+from memorybase.privacy.sensitivity import Sensitivity
 from strategies.models import MemoryStrategy
 
 _AGES = ("compress_after", "archive_after", "max_age")
 
 
 class HandlingForm(ChangeForm):
-    sensitive_data = Text(_("Sensitive data"))
-    handlings = HANDLINGS
+    sensitive_data = TextField(_("Sensitive data"))
+    handlings = HANDLING_DESCRIPTIONS
 
     def __init__(self, data: QueryDict | None, base: MemoryBase) -> None:
         super().__init__(data, initial={"sensitive_data": base.sensitive_data})
@@ -35,24 +42,26 @@ class HandlingForm(ChangeForm):
         return parse(BaseEdit, self.cleaned_data)
 
 
-def _age(label: StrOrPromise) -> Text:
-    return Text(label, forms.NumberInput(), min=0, step="any")
+def _age_field(label: StrOrPromise) -> TextField:
+    return TextField(label, forms.NumberInput(), min=0, step="any")
 
 
-def _unit(label: StrOrPromise) -> Text:
-    return Text(label, menu(UNIT_NAMES.items()), aria_label=format_lazy(_("{field}: unit"), field=label))
+def _unit_field(label: StrOrPromise) -> TextField:
+    return TextField(
+        label, select(UNIT_NAMES.items()), aria_label=format_lazy(_("{field}: unit"), field=label)
+    )
 
 
 class RulesForm(ChangeForm):
     """The retention of the base, of one class or of one strategy."""
 
-    compress_after = _age(_("Compress after"))
-    compress_after_unit = _unit(_("Compress after"))
-    archive_after = _age(_("Archive after"))
-    archive_after_unit = _unit(_("Archive after"))
-    max_age = _age(_("Delete after"))
-    max_age_unit = _unit(_("Delete after"))
-    max_versions = Text(_("Versions kept"), forms.NumberInput(), min=1)
+    compress_after = _age_field(_("Compress after"))
+    compress_after_unit = _unit_field(_("Compress after"))
+    archive_after = _age_field(_("Archive after"))
+    archive_after_unit = _unit_field(_("Archive after"))
+    max_age = _age_field(_("Delete after"))
+    max_age_unit = _unit_field(_("Delete after"))
+    max_versions = TextField(_("Versions kept"), forms.NumberInput(), min=1)
     together = [(name, f"{name}_unit") for name in _AGES]
 
     def __init__(
@@ -60,7 +69,9 @@ class RulesForm(ChangeForm):
     ) -> None:
         initial: dict[str, Any] = {"max_versions": stored.get("max_versions")}
         for name in _AGES:
-            initial[name], initial[f"{name}_unit"] = in_units(stored[name]) if name in stored else ("", "day")
+            initial[name], initial[f"{name}_unit"] = (
+                split_duration(stored[name]) if name in stored else ("", "day")
+            )
         # A strategy that was added while the dialog was open has no fields in it.
         drawn = data is not None and f"{prefix}-max_age" in data
         super().__init__(data if drawn else None, prefix=prefix, initial=initial)
@@ -80,29 +91,31 @@ class RulesForm(ChangeForm):
 
     def show_fault(self, path: str, faults: list[str]) -> None:
         # The core would give the range in seconds, whichever unit was chosen.
-        in_range = _("Must be from 1 second to {most}.").format(most=in_words(limits.DURATION_SECONDS))
+        in_range = _("Must be from 1 second to {most}.").format(most=format_duration(limits.DURATION_SECONDS))
         super().show_fault(path, [in_range] if path in _AGES else faults)
 
     def rules(self) -> dict[str, Any]:
         if not self.is_bound:
             return self.stored
         given = self.filled()
-        ages = {name: in_seconds(given[name], given.get(f"{name}_unit", "")) for name in given.keys() & _AGES}
+        ages = {
+            name: parse_duration(given[name], given.get(f"{name}_unit", "")) for name in given.keys() & _AGES
+        }
         return ages | {"max_versions": given.get("max_versions")}
 
 
-def _title(strategy: MemoryStrategy) -> str:
+def _strategy_title(strategy: MemoryStrategy) -> str:
     return f"{core(strategy)}: {strategy.prompt}" if strategy.prompt else core(strategy)
 
 
-def _listed(strategy: MemoryStrategy, rules: dict[str, Any]) -> dict[str, Any]:
+def _strategy_fields(strategy: MemoryStrategy, rules: dict[str, Any]) -> dict[str, Any]:
     kept = {name: getattr(strategy, name) for name in ("id", "type", "prompt", "enabled")}
     config = {name: getattr(strategy, name) for name in Config.model_fields}
     return kept | {"config": config, "retention": rules}
 
 
 class RetentionForm(ChangeForm):
-    keep_expired = Switch(
+    keep_expired = SwitchField(
         _("Keep expired memories"),
         hint=_("A memory past its own expiry is then only hidden, and never deleted."),
     )
@@ -115,7 +128,7 @@ class RetentionForm(ChangeForm):
             for name, label in reversed(Sensitivity.choices)
         }
         self.of_strategies = {
-            strategy: RulesForm(data, str(strategy.id), _title(strategy), strategy.retention)
+            strategy: RulesForm(data, str(strategy.id), _strategy_title(strategy), strategy.retention)
             for strategy in base.strategies.all()
         }
 
@@ -142,13 +155,15 @@ class RetentionForm(ChangeForm):
         }
         # Naming the strategies replaces them, and the audit log would say so.
         if any(row.is_touched for row in self.of_strategies.values()):
-            fields["strategies"] = [_listed(each, row.rules()) for each, row in self.of_strategies.items()]
+            fields["strategies"] = [
+                _strategy_fields(each, row.rules()) for each, row in self.of_strategies.items()
+            ]
         return parse(BaseEdit, fields, from_text=True)
 
 
-class WhomForm(CoreForm):
-    user_id = Identifier(_("User id"), autofocus=True, autocomplete="off")
-    agent_id = Identifier(_("Agent id"), autocomplete="off")
+class EraseForm(DashboardForm):
+    user_id = IdField(_("User id"), autofocus=True, autocomplete="off")
+    agent_id = IdField(_("Agent id"), autocomplete="off")
 
     def whom(self) -> EraseRequest:
         return parse(EraseRequest, self.filled() | {"missing_ok": "missing_ok" in self.data})

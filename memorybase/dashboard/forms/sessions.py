@@ -1,3 +1,5 @@
+"""An agent's profile, typed in or loaded from a file."""
+
 from typing import Annotated, Any
 
 from django import forms
@@ -5,31 +7,116 @@ from django.http import QueryDict
 from django.utils.translation import gettext_lazy as _
 from pydantic import Field
 
-from memorybase.dashboard.forms.core import CoreForm, Identifier, Text, labelled, menu_or_any
-from memorybase.inputs import Scoped, parse
-from memorybase.sessions.context import ContextRequest
-from memorybase.sessions.models import Session
+from memorybase.core import limits
+from memorybase.core.errors import Invalid
+from memorybase.core.inputs import ScopedInput, parse
+from memorybase.dashboard.forms.common import (
+    ChangeForm,
+    DashboardForm,
+    IdField,
+    TextField,
+    labelled,
+    select_or_any,
+    textarea,
+)
+from memorybase.sessions.agents import ProfileRequest, read_profile_yaml
+from memorybase.sessions.models import AgentProfile, Session
+from memorybase.sessions.prompt import ContextRequest
+from strategies.models import Policy
 
 
-class _Filters(Scoped):
+class _SessionFilters(ScopedInput):
     state: Annotated[Session.State, Field(strict=False)] | None = None
 
 
-class SessionFilterForm(CoreForm):
-    user_id = Identifier(_("User"), placeholder=_("Any"))
-    agent_id = Identifier(_("Agent"), placeholder=_("Any"))
-    state = Text(_("State"), menu_or_any(labelled(Session.State.choices, "session")))
+class SessionFilterForm(DashboardForm):
+    user_id = IdField(_("User"), placeholder=_("Any"))
+    agent_id = IdField(_("Agent"), placeholder=_("Any"))
+    state = TextField(_("State"), select_or_any(labelled(Session.State.choices, "session")))
 
     def __init__(self, data: QueryDict) -> None:
         super().__init__(data, auto_id="filter-%s")
 
     def lookups(self) -> dict[str, Any]:
-        return parse(_Filters, self.filled()).given()
+        return parse(_SessionFilters, self.filled()).explicit_fields()
 
 
-class PromptForm(CoreForm):
-    query = Text(_("Query"), placeholder=_("The user’s latest message"), autocomplete="off")
-    max_tokens = Text(_("Max tokens"), forms.NumberInput(), placeholder=_("No limit"), min=1)
+class PromptForm(DashboardForm):
+    query = TextField(_("Query"), placeholder=_("The user’s latest message"), autocomplete="off")
+    max_tokens = TextField(_("Max tokens"), forms.NumberInput(), placeholder=_("No limit"), min=1)
 
     def request(self) -> ContextRequest:
         return parse(ContextRequest, self.filled(), from_text=True)
+
+
+def require_agent_id(request: ProfileRequest) -> str:
+    if request.agent_id is None:
+        raise Invalid.field("agent_id", "Give the id that the agent sends with its calls.")
+    return request.agent_id
+
+
+class ProfileForm(ChangeForm):
+    agent_id = IdField(
+        _("Agent id"),
+        hint=_("The agent_id that it sends with its calls."),
+        needed=True,
+        placeholder="support-bot",
+        autofocus=True,
+        autocomplete="off",
+    )
+    system_prompt = TextField(
+        _("System prompt"), textarea(3), hint=_("A session keeps the one that it began with.")
+    )
+    reflection_prompt = TextField(_("Reflection prompt"), textarea(2))
+    transfer_policy = TextField(_("Transfer policy"))
+    ltm_max_results = TextField(
+        _("Memories recalled"),
+        forms.NumberInput(),
+        hint=_("The most in one prompt."),
+        needed=True,
+        min=0,
+        max=limits.RESULTS,
+    )
+    stm_window = TextField(
+        _("Message window"),
+        forms.NumberInput(),
+        hint=_("Older ones are found by search."),
+        needed=True,
+        min=1,
+        max=limits.BATCH,
+    )
+    idle_timeout = TextField(
+        _("Idle after"), forms.NumberInput(), hint=_("Seconds. Empty means never."), min=1
+    )
+    policies = Policy.choices
+
+    def __init__(self, data: QueryDict | None, profile: AgentProfile) -> None:
+        super().__init__(data, initial={name: getattr(profile, name) for name in self.base_fields})
+
+    def request(self) -> ProfileRequest:
+        fields: dict[str, str | None] = {name: self.text(name) for name in self.fields}
+        fields["agent_id"] = self.initial["agent_id"] or fields["agent_id"]
+        for name in ("agent_id", "transfer_policy", "idle_timeout"):
+            fields[name] = fields[name] or None
+        return parse(ProfileRequest, fields, from_text=True)
+
+
+class ProfileFileForm(DashboardForm):
+    file = forms.FileField(label=_("File"), widget=forms.FileInput({"autofocus": True}))
+    agent_id = IdField(
+        _("Agent id"),
+        hint=_("Empty takes it from the file. If the agent has a profile, this replaces it."),
+        autocomplete="off",
+    )
+
+    def show_fault(self, path: str, faults: list[str]) -> None:
+        if path in ("agent_id", "file"):
+            super().show_fault(path, faults)
+        else:
+            self.add_error("file", f"{path}: {' '.join(faults)}")
+
+    def request(self) -> ProfileRequest:
+        # One byte past the limit is enough for the core to refuse it.
+        fields = read_profile_yaml(self.cleaned_data["file"].read(limits.PROFILE_BYTES + 1))
+        typed = self.cleaned_data["agent_id"]
+        return parse(ProfileRequest, fields | ({"agent_id": typed} if typed else {}))

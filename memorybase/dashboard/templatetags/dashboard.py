@@ -1,4 +1,7 @@
+"""What the templates need to say where a memory came from, and where it went."""
+
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -9,16 +12,26 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
+from django.utils.translation import gettext_lazy as _
 
-from memorybase.access.models import Layer
-from memorybase.bases.shapes import iso
+from memorybase.accounts.caller import Caller
+from memorybase.accounts.models import Layer
+from memorybase.capture.extract import missing_fact_strategies
+from memorybase.capture.results import ResolvedResult, resolve_result
+from memorybase.core import limits
 from memorybase.dashboard.core_text import core
+from memorybase.dashboard.forms.common import quote_id
+from memorybase.dashboard.forms.memories import SHARING_FILTERS
 from memorybase.insight.models import Evaluation
-from memorybase.sessions import working
-from metrics.rounding import rounded
+from memorybase.jobs.models import Job
+from memorybase.memories.models import Memory, MemoryType
+from memorybase.memories.schemas import format_time
+from memorybase.sessions import working_memory
+from metrics.rounding import round_half_up
+from strategies.models import MemoryStrategy, StrategyType
 
 register = template.Library()
-register.filter(working.as_text)
+register.filter(working_memory.as_text)
 
 # Of the stylesheet's numbered tones, this one is grey, and bases take those before it.
 _GREY = 5
@@ -47,7 +60,10 @@ def when(moment: datetime, style: str = "relative") -> SafeString:
     As a filter, it can stand in a `blocktranslate`.
     """
     return format_html(
-        '<time datetime="{}" data-style="{}">{}</time>', iso(moment), style, f"{moment:%Y-%m-%d %H:%M} UTC"
+        '<time datetime="{}" data-style="{}">{}</time>',
+        format_time(moment),
+        style,
+        f"{moment:%Y-%m-%d %H:%M} UTC",
     )
 
 
@@ -94,7 +110,7 @@ def segments(shares: dict[str, float] | None) -> list[Segment]:
 
 @register.filter
 def percent(exact: float) -> str:
-    return f"{rounded(exact, 1):g}%"
+    return f"{round_half_up(exact, 1):g}%"
 
 
 @register.filter
@@ -112,3 +128,75 @@ def unrounded(run: Evaluation | dict[str, Any]) -> object:
 @register.filter
 def named(key: str, names: dict[str, str]) -> str:
     return names[key]
+
+
+register.filter(quote_id)
+
+_SOURCE_LABELS = {
+    "api": _("Written through the API"),
+    "dashboard": _("Added in the dashboard"),
+    "import": _("Imported"),
+    "mem0": _("Taken from mem0’s service"),
+    "mcp": _("Saved through MCP"),
+    "demo": _("A sample"),
+}
+_BULK_SKIP_REASONS = {
+    "too_many_tags": _("It would have more than {tags} tags."),
+    "key_in_use": _("Another memory of that scope has its key."),
+    "duplicate": _("The same memory is there already."),
+    "id_in_use": _("That base has a memory with its id."),
+    "sensitive_data": _("That base blocks confidential text."),
+    "edited_meanwhile": _("It was changed meanwhile. Check it, and try again."),
+    "would_be_redacted": _("That base would redact some of its text."),
+    "has_user": _("It belongs to a user. To share it, choose Move and give it to all users."),
+    "expired": _("Its expiry has passed, so no search would find it. Edit its expiry first."),
+}
+
+
+@register.filter
+def strategy_name(kind: str) -> str:
+    """An imported memory may name a type that this version does not know."""
+    return core(StrategyType(kind).label) if kind in StrategyType.values else kind
+
+
+@register.filter
+def type_name(kind: str) -> str:
+    return core(MemoryType(kind).label).capitalize() if kind in MemoryType.values else kind
+
+
+@register.filter
+def writer(kind: str) -> str:
+    return _SOURCE_LABELS.get(kind, _("Source: {kind}")).format(kind=kind)
+
+
+@register.filter
+def successor(memory: Memory) -> Memory | None:
+    if memory.superseded_by is None:
+        return None
+    return Memory.objects.filter(base_id=memory.base_id, id=memory.superseded_by).first()
+
+
+@register.filter
+def named_filters(given: dict[str, str]) -> list[tuple[str, object]]:
+    """The filters among what a dialog of ticked memories carries."""
+    return [
+        (name, SHARING_FILTERS[value][0] if name == "sharing" else value)
+        for name, value in given.items()
+        if name not in ("all", "as_of")
+    ]
+
+
+@register.filter
+def fall_back_on_defaults(strategies: Sequence[MemoryStrategy]) -> bool:
+    return bool(missing_fact_strategies(strategies))
+
+
+@register.simple_tag
+def capture_result(job: Job, most: int | None = None) -> ResolvedResult:
+    """A page shows only the jobs of the account that is signed in."""
+    return resolve_result(job, Caller(job.account_id), most)
+
+
+@register.filter
+def why_skipped(code: str) -> str:
+    return _BULK_SKIP_REASONS[code].format(tags=limits.TAGS)

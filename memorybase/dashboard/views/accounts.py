@@ -1,49 +1,148 @@
-"""An administrator's view of the accounts."""
+"""Signing in and out, the first account, and one's own password.
 
-from django.contrib.auth import update_session_auth_hash
+Puts signing in, and each attempt that is refused, into the audit log.
+
+An administrator's view of the accounts.
+"""
+
+from typing import Any
+from uuid import UUID
+
+from axes.signals import user_locked_out
+from django.conf import settings
+from django.contrib import auth
+from django.contrib.auth import update_session_auth_hash, views
+from django.contrib.auth.signals import user_logged_in, user_login_failed
+from django.dispatch import receiver
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.translation import gettext as _
+from django.views.csrf import csrf_failure
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_http_methods
 
-from memorybase.access import accounts
-from memorybase.access.caller import Caller, one
-from memorybase.access.models import Account
-from memorybase.dashboard.door import action, dialog, done, page, posted
-from memorybase.dashboard.forms.accounts import AccountForm, PasswordForm
+from memorybase.accounts import accounts, audit
+from memorybase.accounts.audit import list_entries
+from memorybase.accounts.caller import Caller, get_or_404
+from memorybase.accounts.keys import Unauthenticated, create_key, list_keys, revoke_key
+from memorybase.accounts.models import Account, Action, AuditEntry
+from memorybase.accounts.rate_limit import RateLimited
+from memorybase.core.errors import Forbidden, Invalid
+from memorybase.dashboard.decorators import action_view, dialog_view, page_view, set_audit_actor
+from memorybase.dashboard.forms.accounts import (
+    AccountForm,
+    AuditFilterForm,
+    KeyForm,
+    LoginForm,
+    OwnPasswordForm,
+    PasswordForm,
+    SetupForm,
+)
+from memorybase.dashboard.shortcuts import finish_in_place, paginate, post_data
+from memorybase.dashboard.snippets import build_examples
 
 
-def _account(caller: Caller, account_id: int) -> Account:
-    return one(accounts.managed_by(caller.account_id), "account", id=account_id)
+class Login(views.LoginView):
+    template_name = "auth/login.html"
+    form_class = LoginForm
+    redirect_authenticated_user = True
+
+    def get_context_data(self, **context: Any) -> dict[str, Any]:
+        return super().get_context_data(**context, needs_setup=accounts.needs_setup())
 
 
-@page
-def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
-    return render(request, "accounts/page.html", {"accounts": accounts.managed_by(caller.account_id)})
-
-
-@dialog
-def add(request: HttpRequest, caller: Caller) -> HttpResponse:
-    accounts.managed_by(caller.account_id)
-    form = AccountForm(posted(request))
+@never_cache
+@require_http_methods(["GET", "HEAD", "POST"])
+def create_first_account(request: HttpRequest, token: str) -> HttpResponse:
+    if not accounts.is_valid_setup_token(token):
+        return render(request, "auth/setup_closed.html", status=404)
+    form = SetupForm(post_data(request))
     if form.is_valid():
         with form.showing_problems():
-            account = accounts.add_account(form.request(accounts.AccountRequest))
-            return done(
+            account = accounts.create_first_account(form.request(accounts.Credentials))
+            auth.login(request, account, backend="django.contrib.auth.backends.ModelBackend")
+            return redirect("dashboard:home")
+    claimable = accounts.unclaimed_accounts().exclude(username=accounts.DEMO_OWNER).exists()
+    return render(request, "auth/setup.html", {"form": form, "claimable": claimable})
+
+
+@dialog_view
+def change_password(request: HttpRequest, caller: Caller) -> HttpResponse:
+    account = Account.objects.get(id=caller.account_id)
+    form = OwnPasswordForm(post_data(request))
+    if form.is_valid():
+        with form.showing_problems():
+            if not account.check_password(form.cleaned_data["current"]):
+                raise Invalid.field("current", "This is not your current password.")
+            accounts.set_password(account, form.request(accounts.PasswordRequest))
+            auth.update_session_auth_hash(request, account)
+            return finish_in_place(request, _("Changed your password."), reverse("dashboard:home"))
+    return render(request, "dialogs/password.html", {"form": form})
+
+
+def _set_actor_by_name(username: object) -> None:
+    """A name that no account has is not logged: people type their password there."""
+    if isinstance(username, str) and (account := Account.objects.filter(username=username).first()):
+        set_audit_actor(account)
+
+
+@receiver(user_logged_in)
+def log_sign_in(user: Account, **_: Any) -> None:
+    set_audit_actor(user)
+    audit.record(Action.SIGN_IN, account_id=user.id)
+
+
+@receiver(user_login_failed)
+def log_failed_sign_in(credentials: dict[str, Any], **_: Any) -> None:
+    _set_actor_by_name(credentials.get("username"))
+    audit.record_refusal(Unauthenticated("", code="sign_in_failed"))
+
+
+@receiver(user_locked_out)
+def log_lockout(username: str | None, **_: Any) -> None:
+    _set_actor_by_name(username)
+    audit.record_refusal(RateLimited("", code="sign_in_paused"))
+
+
+def handle_csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
+    if isinstance(request.user, Account):
+        set_audit_actor(request.user)
+    audit.record_refusal(Forbidden("", code="csrf"))
+    return csrf_failure(request, reason)
+
+
+def _get_account(caller: Caller, account_id: int) -> Account:
+    return get_or_404(accounts.list_accounts(caller.account_id), "account", id=account_id)
+
+
+@page_view
+def account_list(request: HttpRequest, caller: Caller) -> HttpResponse:
+    return render(request, "accounts/page.html", {"accounts": accounts.list_accounts(caller.account_id)})
+
+
+@dialog_view
+def account_add(request: HttpRequest, caller: Caller) -> HttpResponse:
+    accounts.list_accounts(caller.account_id)
+    form = AccountForm(post_data(request))
+    if form.is_valid():
+        with form.showing_problems():
+            account = accounts.create_account(form.request(accounts.AccountRequest))
+            return finish_in_place(
                 request, _("Added {name}.").format(name=account.username), reverse("dashboard:accounts")
             )
     return render(request, "dialogs/account.html", {"form": form})
 
 
-@dialog
-def set_password(request: HttpRequest, caller: Caller, account_id: int) -> HttpResponse:
-    account = _account(caller, account_id)
-    form = PasswordForm(posted(request))
+@dialog_view
+def account_set_password(request: HttpRequest, caller: Caller, account_id: int) -> HttpResponse:
+    account = _get_account(caller, account_id)
+    form = PasswordForm(post_data(request))
     if form.is_valid():
         with form.showing_problems():
-            accounts.set_password(account, form.request(accounts.Password))
+            accounts.set_password(account, form.request(accounts.PasswordRequest))
             update_session_auth_hash(request, account)
-            return done(
+            return finish_in_place(
                 request,
                 _("Set the password of {name}.").format(name=account.username),
                 reverse("dashboard:accounts"),
@@ -51,9 +150,68 @@ def set_password(request: HttpRequest, caller: Caller, account_id: int) -> HttpR
     return render(request, "dialogs/password.html", {"form": form, "account": account})
 
 
-@action
-def switch(request: HttpRequest, caller: Caller, account_id: int, enabled: bool) -> HttpResponse:
-    account = _account(caller, account_id)
+@action_view
+def account_switch(request: HttpRequest, caller: Caller, account_id: int, enabled: bool) -> HttpResponse:
+    account = _get_account(caller, account_id)
     accounts.set_enabled(caller.account_id, account, enabled=enabled)
     message = (_("Enabled {name}.") if enabled else _("Disabled {name}.")).format(name=account.username)
-    return done(request, message, reverse("dashboard:accounts"))
+    return finish_in_place(request, message, reverse("dashboard:accounts"))
+
+
+@page_view
+def key_list(request: HttpRequest, caller: Caller) -> HttpResponse:
+    keys = list_keys(caller).select_related("base").order_by("-created_at")
+    return render(request, "keys/page.html", {"keys": keys})
+
+
+@dialog_view
+def key_create(request: HttpRequest, caller: Caller, base_id: UUID | None = None) -> HttpResponse:
+    """With no base, the key reaches all of the account's."""
+    base = caller.base(base_id) if base_id else None
+    form = KeyForm(post_data(request))
+    if form.is_valid():
+        with form.showing_problems():
+            key, secret = create_key(caller, form.request(base))
+            usable = build_examples(request, base, key, secret) if base else []
+            return render(request, "dialogs/key_made.html", {"secret": secret, "examples": usable})
+    return render(request, "dialogs/key.html", {"form": form, "base": base})
+
+
+@dialog_view
+def key_revoke(request: HttpRequest, caller: Caller, key_id: UUID) -> HttpResponse:
+    key = get_or_404(list_keys(caller), "key", id=key_id)
+    if request.method == "POST":
+        revoke_key(key)
+        return finish_in_place(
+            request, _("Revoked “{name}”.").format(name=key.name), reverse("dashboard:keys")
+        )
+    return render(request, "dialogs/revoke_key.html", {"key": key})
+
+
+_ENTRIES_SHOWN = 50
+
+
+def _audit_detail(entry: AuditEntry, names: dict[UUID, str]) -> str:
+    """A move's entry has the other base's id, and the page shows its name while it exists."""
+    detail = entry.detail
+    if entry.action == Action.MEMORY_MOVE:
+        for base_id, name in names.items():
+            detail = detail.replace(str(base_id), f"“{name}”")
+    return detail
+
+
+@page_view
+def audit_log(request: HttpRequest, caller: Caller) -> HttpResponse:
+    names = dict(caller.bases().order_by("name").values_list("id", "name"))
+    form, found = AuditFilterForm(request.GET, names), AuditEntry.objects.none()
+    if form.is_valid():
+        with form.showing_problems():
+            found = list_entries(caller, form.filters())
+    shown = paginate(request, found.defer("subjects").order_by("-id"), size=_ENTRIES_SHOWN)
+    context = {
+        **form.as_filter(),
+        "entries": shown,
+        "named": [(entry, names.get(entry.base_id), _audit_detail(entry, names)) for entry in shown],
+        "days": settings.AUDIT_DAYS,
+    }
+    return render(request, "audit/page.html", context)

@@ -1,40 +1,122 @@
+"""The Memory page and a base's page, and the parts of them that refresh by themselves."""
+
 from typing import Any
 from uuid import UUID
 
+from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.translation import gettext as _
 
-from memorybase.access.caller import Caller
-from memorybase.bases.models import MemoryBase
-from memorybase.dashboard.door import action, dialog, done, has_grown, leave, locked_if_posted, page, posted
-from memorybase.dashboard.forms.bases import MemoryBaseForm, StrategyForm
-from memorybase.dashboard.forms.trials import TrialForm
-from memorybase.inputs import Id, Input, parse
-from memorybase.memories.bases import BaseEdit, create_base, edit_base
-from memorybase.memories.templates import copied_settings, template_settings
+from memorybase.accounts.accounts import require_administrator
+from memorybase.accounts.caller import Caller
+from memorybase.accounts.keys import list_keys
+from memorybase.core.inputs import Id, Input, parse
+from memorybase.dashboard import status
+from memorybase.dashboard.decorators import action_view, dialog_view, page_view
+from memorybase.dashboard.forms.bases import BaseSearchForm, MemoryBaseForm, StrategyForm, TrialForm
+from memorybase.dashboard.forms.imports import PullForm
+from memorybase.dashboard.forms.memories import MemoryFilterForm, SearchForm
+from memorybase.dashboard.shortcuts import (
+    base_url,
+    counts_have_grown,
+    finish_and_redirect,
+    finish_in_place,
+    lock_base_on_post,
+    paginate,
+    post_data,
+)
+from memorybase.dashboard.snippets import KEY_VARIABLE, build_examples
+from memorybase.engine.hosted.reconcile import start_reconcile
+from memorybase.erasure.erase import erase_base
+from memorybase.memories import changes
+from memorybase.memories.bases import (
+    BaseEdit,
+    copied_settings,
+    create_base,
+    edit_base,
+    has_memories_hidden_from_users,
+    template_settings,
+)
+from memorybase.memories.models import MemoryBase, State
+from memorybase.portability.imports.start import Options, start_pull
 from memorybase.privacy.policy import Handling
-from memorybase.upkeep.erasure import erase_base
 from strategies.models import MemoryStrategy
 from strategies.templates import TEMPLATES
+
+
+@page_view
+def home(request: HttpRequest, caller: Caller) -> HttpResponse:
+    context = status.account_context(caller)
+    failures = dict(status.failed_captures(caller).values_list("base").annotate(Count("id")))
+    finder = BaseSearchForm(request.GET)
+    cards = [(base, failures.get(base.id)) for base in finder.applied_to(context["bases"])]
+    return render(request, "home/page.html", context | {"cards": cards, "finder": finder})
+
+
+@page_view
+def home_status(request: HttpRequest, caller: Caller) -> HttpResponse:
+    return render(request, "home/live.html", status.account_context(caller))
+
+
+@page_view
+def base_detail(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    context = _base_status_context(caller, base_id)
+    for panel in (_search_panel, _memories_panel, _connect_panel):
+        context |= panel(request, caller, context["base"])
+    return render(request, "base/page.html", context)
+
+
+@page_view
+def base_status(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    return render(request, "base/live.html", _base_status_context(caller, base_id))
+
+
+def _base_status_context(caller: Caller, base_id: UUID) -> dict[str, Any]:
+    context = status.base_context(caller, base_id)
+    return context | {"hides_some_from_users": has_memories_hidden_from_users(context["base"])}
+
+
+def _search_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
+    return {"search": SearchForm()}
+
+
+def _memories_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
+    form = MemoryFilterForm(request.GET, base)
+    memories = caller.memories(base).none()
+    if form.is_valid():
+        with form.showing_problems():
+            memories = caller.memories(base).filter(form.filters().condition(base.id))
+    context, totals = form.as_filter(), changes.count_by_state(base)
+    active = totals.pop(State.ACTIVE)
+    return context | {
+        "memories": paginate(
+            request, memories.order_by("-row"), count=None if context["filtered"] else active
+        ),
+        "set_aside": [(state, count) for state, count in totals.items() if count],
+    }
+
+
+def _connect_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
+    return {
+        "keys": list_keys(caller).filter(base=base).order_by("-created_at"),
+        "examples": build_examples(request, base),
+        "key_variable": KEY_VARIABLE,
+    }
 
 
 class _Copy(Input):
     start: Id
 
 
-def page_of(base: MemoryBase) -> str:
-    return reverse("dashboard:base", args=[base.id])
-
-
-def _dialog(request: HttpRequest, form: MemoryBaseForm, **context: object) -> HttpResponse:
+def _render_base_dialog(request: HttpRequest, form: MemoryBaseForm, **context: object) -> HttpResponse:
     return render(
-        request, "dialogs/base.html", {"form": form, "trial": TrialForm(posted(request)), **context}
+        request, "dialogs/base.html", {"form": form, "trial": TrialForm(post_data(request)), **context}
     )
 
 
-def _start_from(caller: Caller, start: str, description: str) -> dict[str, Any]:
+def _initial_settings(caller: Caller, start: str, description: str) -> dict[str, Any]:
     """`start` is a template's id or a base's. A description that the user wrote is kept."""
     if start in TEMPLATES:
         settings = template_settings(TEMPLATES[start])
@@ -46,19 +128,21 @@ def _start_from(caller: Caller, start: str, description: str) -> dict[str, Any]:
     return settings | ({"description": description} if own else {})
 
 
-@dialog
-def create(request: HttpRequest, caller: Caller) -> HttpResponse:
-    form = MemoryBaseForm(posted(request))
+@dialog_view
+def base_create(request: HttpRequest, caller: Caller) -> HttpResponse:
+    form = MemoryBaseForm(post_data(request))
     given = request.POST if form.is_bound else request.GET
-    settings = _start_from(caller, given.get("start", ""), given.get("description", ""))
+    settings = _initial_settings(caller, given.get("start", ""), given.get("description", ""))
     if not form.is_bound:
         # A template says nothing of sensitive data, so it must not undo a choice that was made.
         form.start_from({"sensitive_data": given.get("sensitive_data", Handling.ENCRYPT)} | settings)
     if form.is_valid():
         with form.showing_problems():
             base = create_base(caller.account_id, form.request(settings))
-            return done(request, _("Created “{name}”.").format(name=base.name), reverse("dashboard:home"))
-    return _dialog(
+            return finish_in_place(
+                request, _("Created “{name}”.").format(name=base.name), reverse("dashboard:home")
+            )
+    return _render_base_dialog(
         request,
         form,
         templates=TEMPLATES.values(),
@@ -68,40 +152,67 @@ def create(request: HttpRequest, caller: Caller) -> HttpResponse:
     )
 
 
-@dialog
-def edit(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
-    with locked_if_posted(request, caller.base(base_id)) as base:
-        form = MemoryBaseForm(posted(request), base)
+@dialog_view
+def base_edit(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    with lock_base_on_post(request, caller.base(base_id)) as base:
+        form = MemoryBaseForm(post_data(request), base)
         if form.is_valid():
             with form.showing_problems():
                 saved = edit_base(base, form.edit())
-                return done(request, _("Saved “{name}”.").format(name=saved.name), page_of(base))
+                return finish_in_place(request, _("Saved “{name}”.").format(name=saved.name), base_url(base))
     if not form.is_bound and "embedding" in request.GET:
         form.initial["embedding"] = request.GET["embedding"]
-    return _dialog(request, form, base=base)
+    return _render_base_dialog(request, form, base=base)
 
 
-@page
+@page_view
 def strategy_row(request: HttpRequest, caller: Caller) -> HttpResponse:
     """One more row for the base's dialog. Nothing is stored until the dialog is saved."""
     row = StrategyForm.showing(MemoryStrategy(type=request.GET.get("type", "")))
     return render(request, "dialogs/strategy_row.html", {"row": row, "added": True})
 
 
-@action
-def switch(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+@action_view
+def base_switch(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = edit_base(caller.base(base_id), parse(BaseEdit, {"status": request.POST.get("status")}))
     message = _("“{name}” is now active.") if base.is_active else _("“{name}” is now inactive.")
-    return done(request, message.format(name=base.name), page_of(base))
+    return finish_in_place(request, message.format(name=base.name), base_url(base))
 
 
-@dialog
-def delete(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+@dialog_view
+def base_delete(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     names = ("memories", "sessions", "agents", "strategies", "keys")
     counted = {name: getattr(base, name).count() for name in names}
-    grown = has_grown(request, counted)
+    grown = counts_have_grown(request, counted)
     if request.method == "POST" and not grown:
         erase_base(base)
-        return leave(request, _("Deleted “{name}”.").format(name=base.name), reverse("dashboard:home"))
+        return finish_and_redirect(
+            request, _("Deleted “{name}”.").format(name=base.name), reverse("dashboard:home")
+        )
     return render(request, "dialogs/delete_base.html", {"base": base, "counted": counted, "grown": grown})
+
+
+@action_view
+def hosted_reconcile(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    start_reconcile(base)
+    return finish_in_place(request, _("Reconciling with mem0."), base_url(base))
+
+
+@dialog_view
+def hosted_move(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    require_administrator(caller.account_id, "move a base to another mem0 project")
+    if request.method == "POST":
+        start_reconcile(base, move=True)
+        return finish_in_place(request, _("Sending the base to the new project."), base_url(base))
+    return render(request, "dialogs/move_base.html", {"base": base})
+
+
+@dialog_view
+def hosted_pull(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    base, form = caller.base(base_id), PullForm(post_data(request))
+    if form.is_valid():
+        return redirect("dashboard:job", start_pull(caller, base, Options(**form.cleaned_data)).id)
+    return render(request, "dialogs/pull.html", {"base": base, "form": form})

@@ -7,19 +7,20 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext_lazy
 
-from memorybase.access.caller import Caller, one
-from memorybase.dashboard.door import action, dialog, page, posted, queried
+from memorybase.accounts.caller import Caller, get_or_404
+from memorybase.core.inputs import Id, Input
+from memorybase.dashboard.decorators import action_view, dialog_view, page_view
 from memorybase.dashboard.forms.imports import ImportForm, PreviewForm
-from memorybase.dashboard.forms.selections import Ticked
-from memorybase.inputs import Id, Input
+from memorybase.dashboard.forms.memories import Selection
+from memorybase.dashboard.shortcuts import parse_query, post_data
 from memorybase.jobs.models import Job
-from memorybase.memories.bases import with_counts
-from memorybase.transfer import rejections
-from memorybase.transfer.exporting import Export, Format
-from memorybase.transfer.importing import PREVIEW, follow_preview, start_import
-from memorybase.transfer.results import as_shown
-from memorybase.transfer.selection import ExportFilters
-from memorybase.transfer.undoing import start_undo
+from memorybase.memories.bases import annotate_counts
+from memorybase.portability.exports import Export, ExportFormat
+from memorybase.portability.imports import results
+from memorybase.portability.imports.results import job_for_display
+from memorybase.portability.imports.start import PREVIEW_KIND, start_from_preview, start_import
+from memorybase.portability.imports.undo import start_undo
+from memorybase.portability.records import ExportFilters
 
 _FORMATS = {
     "zip": (
@@ -32,15 +33,15 @@ _FORMATS = {
 }
 
 
-@dialog
-def upload(request: HttpRequest, caller: Caller) -> HttpResponse:
+@dialog_view
+def import_upload(request: HttpRequest, caller: Caller) -> HttpResponse:
     bases = caller.bases().order_by("name")
-    form = ImportForm(posted(request), request.FILES or None, bases=bases, initial=request.GET.dict())
+    form = ImportForm(post_data(request), request.FILES or None, bases=bases, initial=request.GET.dict())
     if form.is_valid():
         with form.showing_problems():
             (chunks, filename), into = form.content(), form.destination()
             base = caller.base(into.base) if into.base else None
-            job = start_import(caller, base, chunks, into, filename=filename, kind=PREVIEW)
+            job = start_import(caller, base, chunks, into, filename=filename, kind=PREVIEW_KIND)
             return redirect("dashboard:preview", job.id)
     return render(request, "dialogs/import.html", {"form": form})
 
@@ -52,57 +53,57 @@ def _chosen_so_far(job: Job) -> dict[str, Any]:
     return {"base": job.base_id, "name": name, **options}
 
 
-@dialog
-def preview(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
-    job = one(caller.jobs(), "preview", id=job_id, kind=PREVIEW)
-    form = PreviewForm(posted(request), bases=caller.bases().order_by("name"), initial=_chosen_so_far(job))
+@dialog_view
+def import_preview(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
+    job = get_or_404(caller.jobs(), "preview", id=job_id, kind=PREVIEW_KIND)
+    form = PreviewForm(post_data(request), bases=caller.bases().order_by("name"), initial=_chosen_so_far(job))
     if form.is_valid():
         with form.showing_problems():
             into = form.destination()
             base = caller.base(into.base) if into.base else None
-            following = follow_preview(caller, job, base, into)
+            following = start_from_preview(caller, job, base, into)
             return redirect("dashboard:preview" if into.dry_run else "dashboard:job", following.id)
-    return render(request, "dialogs/import_preview.html", {"job": as_shown(job, caller), "form": form})
+    return render(request, "dialogs/import_preview.html", {"job": job_for_display(job, caller), "form": form})
 
 
-@action
-def undo(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
+@action_view
+def import_undo(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
     return redirect("dashboard:job", start_undo(caller, caller.job(job_id)).id)
 
 
-@page
-def rejected(request: HttpRequest, caller: Caller, job_id: UUID) -> StreamingHttpResponse:
-    return rejections.download(caller, caller.job(job_id))
+@page_view
+def import_rejected_rows(request: HttpRequest, caller: Caller, job_id: UUID) -> StreamingHttpResponse:
+    return results.download_rejections(caller, caller.job(job_id))
 
 
-class _Choice(Input):
+class _ExportChoice(Input):
     base: Id | None = None
-    format: Format = "json"
+    format: ExportFormat = "json"
     filtered: bool = False
 
 
-@page
-def choose_export(request: HttpRequest, caller: Caller) -> HttpResponse:
-    choice = queried(request, _Choice)
+@page_view
+def export_dialog(request: HttpRequest, caller: Caller) -> HttpResponse:
+    choice = parse_query(request, _ExportChoice)
     context: dict[str, Any] = {"formats": _FORMATS, "chosen": choice.base}
     if choice.base and choice.filtered:
         base = caller.base(choice.base)
-        ticked = Ticked.read(request.GET, base)
+        ticked = Selection.read(request.GET, base)
         given = {name: value for name, value in ticked.given.items() if name != "all"}
         context |= {"base": base, "matching": ticked.memories.count(), "filters": given}
     else:
-        context["bases"] = with_counts(caller.bases()).order_by("name")
+        context["bases"] = annotate_counts(caller.bases()).order_by("name")
     return render(request, "dialogs/export.html", context)
 
 
-@page
-def export(request: HttpRequest, caller: Caller) -> StreamingHttpResponse:
-    choice = queried(request, _Choice)
+@page_view
+def export_download(request: HttpRequest, caller: Caller) -> StreamingHttpResponse:
+    choice = parse_query(request, _ExportChoice)
     base = caller.base(choice.base) if choice.base else None
-    filters = Ticked.read(request.GET, base).to_export() if base and choice.filtered else ExportFilters()
+    filters = Selection.read(request.GET, base).to_export() if base and choice.filtered else ExportFilters()
     return Export(caller, base, choice.format, filters).download()
 
 
-@page
-def download(request: HttpRequest, caller: Caller, base_id: UUID) -> StreamingHttpResponse:
+@page_view
+def base_download(request: HttpRequest, caller: Caller, base_id: UUID) -> StreamingHttpResponse:
     return Export(caller, caller.base(base_id), "json").download()

@@ -1,50 +1,68 @@
-"""The Insight page, over all bases or for one, and the misses on it."""
+"""The Insight page, over all bases or for one, and the misses on it.
+
+A base's test questions, and their runs.
+"""
 
 from collections import defaultdict
+from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
 from django.db.models import Count, OuterRef, Subquery
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.template.defaultfilters import floatformat
 from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from memorybase.access.caller import Caller
-from memorybase.bases.models import Memory, MemoryBase
-from memorybase.dashboard import status
+from memorybase.accounts.caller import Caller, get_or_404
+from memorybase.core.errors import Invalid, NotFound, Problem
+from memorybase.core.inputs import Id, Input, parse
+from memorybase.dashboard import masking, status
 from memorybase.dashboard.core_text import core
-from memorybase.dashboard.door import action, dialog, done, page, posted
-from memorybase.dashboard.durations import in_words
-from memorybase.dashboard.forms.insight import MissingForm
-from memorybase.dashboard.paging import paged
-from memorybase.errors import Invalid, Problem
-from memorybase.inputs import parse
-from memorybase.insight import feedback, misses
+from memorybase.dashboard.decorators import action_view, dialog_view, page_view
+from memorybase.dashboard.durations import format_duration
+from memorybase.dashboard.forms.insight import (
+    DiagnosisForm,
+    MissingMemoryForm,
+    QuestionFileForm,
+    QuestionForm,
+)
+from memorybase.dashboard.shortcuts import finish_in_place, paginate, post_data
+from memorybase.insight import evaluation, misses, questions
+from memorybase.insight.diagnosis import Diagnosis, diagnose, diagnose_deleted
+from memorybase.insight.misses import SearchReplay
 from memorybase.insight.models import Evaluation
-from memorybase.insight.questions import Expecting
-from memorybase.insight.spans import Span
-from memorybase.insight.trends import trends
-from memorybase.memories.remember import remember
-from metrics.periods import STEPS, Range
-from metrics.recall import SUCCESS_ABOVE, is_success
+from memorybase.insight.questions import Expectations
+from memorybase.insight.schemas import serialize_outcomes
+from memorybase.insight.trends import PeriodRequest, compute_trends
+from memorybase.jobs.models import Job
+from memorybase.memories.bases import set_search_config
+from memorybase.memories.models import Memory, MemoryBase
+from memorybase.memories.strategies import Config
+from memorybase.memories.write import remember
+from memorybase.portability import question_files
+from memorybase.portability.readers.source import TextEncoding
+from metrics.recall import STEPS, SUCCESS_ABOVE, TimeRange, is_success
+from metrics.rounding import round_half_up
 
 _MISSES_SHOWN = 10
 
 
-def _span(request: HttpRequest) -> Span:
-    given = {name: request.GET[name] for name in Span.model_fields if request.GET.get(name)}
-    return parse(Span, {"range": "day", **given}, from_text=True)
+def _span(request: HttpRequest) -> PeriodRequest:
+    given = {name: request.GET[name] for name in PeriodRequest.model_fields if request.GET.get(name)}
+    return parse(PeriodRequest, {"range": "day", **given}, from_text=True)
 
 
-def _tab_of(base: MemoryBase) -> str:
+def _insight_url(base: MemoryBase) -> str:
     return reverse("dashboard:base-insight", args=[base.id])
 
 
-def _tested(caller: Caller) -> list[tuple[Any, Evaluation | None]]:
+def _latest_runs(caller: Caller) -> list[tuple[Any, Evaluation | None]]:
     """Each base, with its last run at its own settings."""
     runs = Evaluation.objects.filter(base=OuterRef("id"), trial=False).order_by("-created_at")
     bases = (
@@ -58,10 +76,10 @@ def _tested(caller: Caller) -> list[tuple[Any, Evaluation | None]]:
     return [(base, latest.get(base.run)) for base in bases]
 
 
-@page
-def overview(request: HttpRequest, caller: Caller, base_id: UUID | None = None) -> HttpResponse:
+@page_view
+def insight_overview(request: HttpRequest, caller: Caller, base_id: UUID | None = None) -> HttpResponse:
     base, period = caller.base(base_id) if base_id else None, _span(request).period()
-    figures = trends(caller.among(base), period, by_type=base is None)
+    figures = compute_trends(caller.select_bases(base), period, by_type=base is None)
     points = [{**point, "start": datetime.fromisoformat(point["timestamp"])} for point in figures["buckets"]]
     context: dict[str, Any] = {
         "figures": figures,
@@ -71,20 +89,20 @@ def overview(request: HttpRequest, caller: Caller, base_id: UUID | None = None) 
         "added": sum(point["memories_added"] for point in figures["buckets"]),
         "period": period,
         "ranges": list(STEPS),
-        "steps": [(step.seconds, in_words(step.seconds)) for step in sorted(STEPS[period.range])],
+        "steps": [(step.seconds, format_duration(step.seconds)) for step in sorted(STEPS[period.range])],
         "success_above": SUCCESS_ABOVE,
-        **status.caveats(list(caller.among(base))),
+        **status.score_caveats(list(caller.select_bases(base))),
     }
     if base:
-        return render(request, "insight/tab.html", status.of_tabs(caller, base) | context)
-    tested = _tested(caller)
+        return render(request, "insight/tab.html", status.tabs_context(caller, base) | context)
+    tested = _latest_runs(caller)
     names = {str(each.id): each.name for each, _run in tested}
     return render(request, "insight/page.html", context | {"tested": tested, "base_names": names})
 
 
-def _row(miss: misses.Miss) -> dict[str, Any]:
+def _miss_row(miss: misses.Miss) -> dict[str, Any]:
     """`scopes` has a search of each scope, and whether all of that scope's have a likely match now."""
-    by_scope: defaultdict[object, list[misses.Checked]] = defaultdict(list)
+    by_scope: defaultdict[object, list[misses.ReplayedWording]] = defaultdict(list)
     for each in miss.checked:
         by_scope[each.latest.user_id, each.latest.agent_id, bool(each.latest.all_users)].append(each)
     return {
@@ -94,29 +112,31 @@ def _row(miss: misses.Miss) -> dict[str, Any]:
         "unmended": next((each.latest for each in miss.checked if not each.found_now), miss.example),
         "unhelpful": any(is_success(each.latest.best_score) for each in miss.checked),
         "inexact": not all(each.exact for each in miss.checked),
-        "nearest": misses.nearest(miss.base, miss.example),
+        "nearest": misses.nearest_memories(miss.base, miss.example),
     }
 
 
-@page
-def missed(request: HttpRequest, caller: Caller, base_id: UUID | None = None) -> HttpResponse:
+@page_view
+def miss_list(request: HttpRequest, caller: Caller, base_id: UUID | None = None) -> HttpResponse:
     """A request of its own, since grouping them takes the encoder."""
     base, span = caller.base(base_id) if base_id else None, _span(request)
-    groups = misses.misses(caller.among(base), misses.MissFilters(range=span.range))
-    shown = paged(request, groups, size=_MISSES_SHOWN)
+    groups = misses.list_misses(caller.select_bases(base), misses.MissFilters(range=span.range))
+    shown = paginate(request, groups, size=_MISSES_SHOWN)
     context = {
         "base": base,
         "groups": shown,
-        "rows": [_row(miss) for miss in shown],
+        "rows": [_miss_row(miss) for miss in shown],
         "span": span,
         "success_above": SUCCESS_ABOVE,
     }
     return render(request, "insight/misses.html", context)
 
 
-def _range_shown(request: HttpRequest) -> Range:
+def _range_shown(request: HttpRequest) -> TimeRange:
     """That of the page whose button was pressed, since it says which searches a miss stands for."""
-    return parse(Span, {"range": request.POST.get("range") or request.GET.get("range") or "month"}).range
+    return parse(
+        PeriodRequest, {"range": request.POST.get("range") or request.GET.get("range") or "month"}
+    ).range
 
 
 def _verdict(miss: misses.Miss, memory: Memory) -> tuple[str, bool]:
@@ -145,11 +165,11 @@ def _verdict(miss: misses.Miss, memory: Memory) -> tuple[str, bool]:
     return verdict, found == len(scores)
 
 
-@dialog
-def add_missing(request: HttpRequest, caller: Caller, base_id: UUID, retrieval_id: UUID) -> HttpResponse:
+@dialog_view
+def miss_add_memory(request: HttpRequest, caller: Caller, base_id: UUID, retrieval_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    miss = misses.miss_of(base, feedback.logged(caller, base, retrieval_id), _range_shown(request))
-    form = MissingForm(posted(request), miss, _range_shown(request))
+    miss = misses.get_miss(base, misses.get_logged_query(caller, base, retrieval_id), _range_shown(request))
+    form = MissingMemoryForm(post_data(request), miss, _range_shown(request))
     if form.is_valid():
         with form.showing_problems():
             [stored] = remember(base, [form.draft()], source="dashboard", only_new=True)
@@ -157,34 +177,234 @@ def add_missing(request: HttpRequest, caller: Caller, base_id: UUID, retrieval_i
             message = f"{_('Added the memory.')} {verdict}"
             try:
                 if form.cleaned_data["keep"]:
-                    feedback.keep(miss, Expecting(memory_ids=[stored.memory.id]))
+                    misses.save_miss_as_questions(miss, Expectations(memory_ids=[stored.memory.id]))
             except Problem as problem:
                 fault = (
                     next(iter(problem.fields.values()))[0] if isinstance(problem, Invalid) else problem.detail
                 )
                 message, is_mended = f"{message} {_('No test question was kept.')} {core(fault)}", False
-            return done(request, message, _tab_of(base), warn=not is_mended)
+            return finish_in_place(request, message, _insight_url(base), warn=not is_mended)
     context = {"base": base, "form": form, "miss": miss, "query": miss.example}
     return render(request, "insight/add_missing.html", context)
 
 
-@action
-def keep(request: HttpRequest, caller: Caller, base_id: UUID, retrieval_id: UUID) -> HttpResponse:
+@action_view
+def miss_keep(request: HttpRequest, caller: Caller, base_id: UUID, retrieval_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    expecting = parse(Expecting, {"memory_ids": request.POST.getlist("memory_id")})
-    miss = misses.miss_of(base, feedback.logged(caller, base, retrieval_id), _range_shown(request))
-    kept = feedback.keep(miss, expecting)
+    expecting = parse(Expectations, {"memory_ids": request.POST.getlist("memory_id")})
+    miss = misses.get_miss(base, misses.get_logged_query(caller, base, retrieval_id), _range_shown(request))
+    kept = misses.save_miss_as_questions(miss, expecting)
     message = ngettext(
         "Kept as {count} test question.", "Kept as {count} test questions, one for each scope.", len(kept)
     ).format(count=len(kept))
     if not all(saved.question.expectations for saved in kept):
         message += " " + _("Say under Tests what should come back.")
-    return done(request, message, _tab_of(base))
+    return finish_in_place(request, message, _insight_url(base))
 
 
-@action
-def dismiss(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+@action_view
+def miss_dismiss(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     named = parse(misses.Dismissal, {"retrieval_ids": request.POST.get("retrieval_ids", "").split()})
-    misses.dismiss(base, named.retrieval_ids)
-    return done(request, _("Dismissed. It comes back if such a search misses again."), _tab_of(base))
+    misses.dismiss_misses(base, named.retrieval_ids)
+    return finish_in_place(
+        request, _("Dismissed. It comes back if such a search misses again."), _insight_url(base)
+    )
+
+
+_SCOPE = ("user_id", "agent_id", "all_users")
+
+
+class _Link(Input):
+    miss: Id | None = None
+    question: Id | None = None
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """What the dialog was opened on: its values, and a miss's search or a question's missing memory."""
+
+    initial: dict[str, Any] = field(default_factory=dict)
+    repeat: SearchReplay | None = None
+    memory_id: str | None = None
+
+
+def _origin(request: HttpRequest, caller: Caller, base: MemoryBase) -> _Origin:
+    sent = post_data(request) or request.GET
+    given = {name: sent[name] for name in _Link.model_fields if sent.get(name)}
+    link = parse(_Link, given, from_text=True)
+    if link.miss:
+        query = misses.get_logged_query(caller, base, link.miss)
+        masking.log_read_in_form(base, query)
+        scope = {name: getattr(query, name) for name in _SCOPE}
+        return _Origin(given | scope | {"query": query.text}, repeat=SearchReplay.from_log(query))
+    if not link.question:
+        return _Origin()
+    question = get_or_404(base.questions.all(), "question", id=link.question)
+    masking.log_read_in_form(base, question)
+    initial = given | {name: getattr(question, name) for name in ("query", *_SCOPE)}
+    memory_ids, texts = evaluation.unmet_expectations(base, question)
+    if not (memory_ids or texts):
+        memory_ids, texts = question.memory_ids, question.expected
+    if texts or not memory_ids:
+        return _Origin(initial | {"expected": next(iter(texts), "")})
+    for memory in base.memories.filter(id=memory_ids[0]):
+        masking.log_read_in_form(base, memory)
+        initial["expected"] = memory.content
+    return _Origin(initial, memory_id=memory_ids[0])
+
+
+@dialog_view
+def diagnose_search(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    origin = _origin(request, caller, base)
+    form = DiagnosisForm(post_data(request), initial=origin.initial)
+    form.fields["expected" if form.initial else "query"].widget.attrs["autofocus"] = not form.is_bound
+    found: Diagnosis | None = None
+    repeat = origin.repeat
+    if form.is_valid():
+        # In another scope it is no longer the agent's search, whose filters may name the user.
+        if any(map(form.touched, _SCOPE)):
+            repeat = None
+        memory_id = request.POST.get("memory_id") or (None if form.touched("expected") else origin.memory_id)
+        with form.showing_problems():
+            if repeat:
+                options = repeat.request.model_dump(mode="json", exclude_defaults=True)
+                found = diagnose(base, form.request(memory_id, options), repeat.max_sensitivity)
+            else:
+                found = diagnose(base, form.request(memory_id, {}))
+    elif origin.memory_id and "expected" not in origin.initial:
+        # The memory is gone, so there is no text to ask about.
+        found = diagnose_deleted(base, UUID(origin.memory_id))
+    row = found.trace.row if found and found.trace else None
+    context = {"base": base, "form": form, "found": found, "job": row if isinstance(row, Job) else None}
+    context |= {"repeat": repeat, "success_above": SUCCESS_ABOVE}
+    return render(request, "insight/diagnosis.html", context)
+
+
+_RUNS_SHOWN = 8
+
+
+def _questions_url(base: MemoryBase) -> str:
+    return reverse("dashboard:questions", args=[base.id])
+
+
+def _runs_context(base: MemoryBase) -> dict[str, Any]:
+    runs = base.evaluations.order_by("-created_at")
+    own = list(runs.filter(trial=False)[:2])
+    latest = own[0] if own else None
+    grid = groupby(latest.alternatives if latest else [], itemgetter("limit"))
+    return {
+        "runs": runs.defer("outcomes", "alternatives")[:_RUNS_SHOWN],
+        "latest": latest,
+        "change": round_half_up(own[0].recall - own[1].recall, 1) if own[1:] else None,
+        "grid": [
+            (limit, [{**cell, "gain": round_half_up(cell["recall"] - own[0].recall, 1)} for cell in cells])
+            for limit, cells in grid
+        ],
+    }
+
+
+@page_view
+def question_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    context, asked = _runs_context(base), base.questions.order_by("-row")
+    ran = serialize_outcomes(context["latest"]) if context["latest"] else []
+    outcomes = {each["question"]: each for each in ran if not each["edited_since"]}
+    failing = [question_id for question_id, each in outcomes.items() if each["found"] < each["expected"]]
+    only_failing = request.GET.get("show") == "failing"
+    shown = paginate(request, asked.filter(id__in=failing) if only_failing else asked)
+    named = base.memories.filter(
+        id__in={memory_id for question in shown for memory_id in question.memory_ids}
+    )
+    memories = {str(memory.id): memory for memory in named}
+    context |= {
+        "questions": shown,
+        "rows": [(q, outcomes.get(str(q.id)), [memories.get(id_) for id_ in q.memory_ids]) for q in shown],
+        "failing": asked.filter(id__in=failing).count(),
+        "only_failing": only_failing,
+        "edited": len(ran) - len(outcomes),
+    }
+    return render(request, "questions/page.html", status.tabs_context(caller, base) | context)
+
+
+@dialog_view
+def question_add(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    base, form = caller.base(base_id), QuestionForm(post_data(request))
+    if form.is_valid():
+        with form.showing_problems():
+            is_new = questions.save_question(base, form.request()).created
+            return finish_in_place(
+                request,
+                _("Added the question.") if is_new else _("Added to the question with this query."),
+                _questions_url(base),
+            )
+    return render(request, "questions/dialog.html", {"form": form})
+
+
+@dialog_view
+def question_edit(request: HttpRequest, caller: Caller, base_id: UUID, question_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    question = get_or_404(base.questions.all(), "question", id=question_id)
+    form = QuestionForm(post_data(request), question)
+    if form.is_valid():
+        with form.showing_problems():
+            questions.edit_question(base, question, form.edit())
+            return finish_in_place(request, _("Saved the question."), _questions_url(base))
+    masking.log_read_in_form(base, question)
+    return render(request, "questions/dialog.html", {"form": form, "question": question})
+
+
+@dialog_view
+def question_delete(request: HttpRequest, caller: Caller, base_id: UUID, question_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    question = get_or_404(base.questions.all(), "question", id=question_id)
+    if request.method == "POST":
+        questions.delete_question(base, question)
+        return finish_in_place(request, _("Deleted the question."), _questions_url(base))
+    return render(request, "questions/delete.html", {"base": base, "question": question})
+
+
+@dialog_view
+def question_import(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    base, form = caller.base(base_id), QuestionFileForm(post_data(request), request.FILES or None)
+    if form.is_valid():
+        with form.showing_problems():
+            encoding = parse(TextEncoding, {"encoding": form.cleaned_data["encoding"] or None}).encoding
+            counts = question_files.import_questions(base, form.cleaned_data["file"].chunks(), encoding)
+            message = _("Questions: {imported:,} new, {extended:,} extended, {duplicates:,} known already.")
+            if counts["encoding"] != "utf-8":
+                message += " " + _("The file was read as {encoding}.")
+            if ignored := ", ".join(counts["ignored"]):
+                message += " " + _("These columns were passed over: {names}.")
+            return finish_in_place(request, message.format(**counts, names=ignored), _questions_url(base))
+    return render(request, "questions/import.html", {"form": form})
+
+
+@action_view
+def evaluation_start(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    return redirect("dashboard:job", evaluation.start_evaluation(caller.base(base_id), evaluation.Trial()).id)
+
+
+def _get_alternative(request: HttpRequest, evaluation: Evaluation) -> dict[str, Any]:
+    given = post_data(request) or request.GET
+    for each in evaluation.alternatives:
+        if [str(each[name]) for name in ("limit", "threshold")] == [
+            given.get("limit"),
+            given.get("threshold"),
+        ]:
+            return dict(each)
+    raise NotFound("The run did not try this limit and threshold.")
+
+
+@dialog_view
+def evaluation_apply(
+    request: HttpRequest, caller: Caller, base_id: UUID, evaluation_id: UUID
+) -> HttpResponse:
+    base = caller.base(base_id)
+    evaluation = get_or_404(base.evaluations.all(), "run", id=evaluation_id)
+    other = _get_alternative(request, evaluation)
+    if request.method == "POST":
+        set_search_config(base, Config(max_memories=other["limit"], similarity_threshold=other["threshold"]))
+        return finish_in_place(request, _("Applied. Run the tests again to see it."), _questions_url(base))
+    return render(request, "questions/apply.html", {"base": base, "run": evaluation, "other": other})

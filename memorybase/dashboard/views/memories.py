@@ -1,76 +1,100 @@
+"""Changes the memories that were ticked in a base's list."""
+
+import copy
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
+from django.utils import timezone
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy, ngettext_lazy, pgettext_lazy
+from django_stubs_ext import StrOrPromise
 
-from memorybase.access.caller import Caller
-from memorybase.bases.models import Memory, MemoryBase
-from memorybase.dashboard import masking
-from memorybase.dashboard.door import action, dialog, done, page, posted, queried
-from memorybase.dashboard.forms.memories import AddForm, EditForm, SearchForm
-from memorybase.dashboard.paging import paged
-from memorybase.dashboard.views.bases import page_of
-from memorybase.inputs import parse
-from memorybase.memories import differences
-from memorybase.memories import edit as editing
-from memorybase.memories.remember import remember
-from memorybase.memories.search import search
+from memorybase.accounts.caller import Caller, get_or_404
+from memorybase.core.errors import Invalid
+from memorybase.core.inputs import Id, Input, parse
+from memorybase.dashboard import masking, status
+from memorybase.dashboard.core_text import core
+from memorybase.dashboard.decorators import action_view, dialog_view, page_view
+from memorybase.dashboard.forms.common import unquote_id
+from memorybase.dashboard.forms.memories import (
+    AddMemoryForm,
+    BulkForm,
+    EditMemoryForm,
+    MoveForm,
+    SearchForm,
+    Selection,
+    TagForm,
+)
+from memorybase.dashboard.shortcuts import base_url, finish_in_place, paginate, parse_query, post_data
+from memorybase.erasure.retention import RetentionRules
+from memorybase.jobs import queue
+from memorybase.jobs.models import Job
+from memorybase.memories import edit, history
+from memorybase.memories.bases import GroupBy, summarize_scopes
+from memorybase.memories.bulk import KIND, BulkRequest, start_bulk
+from memorybase.memories.models import Memory, MemoryBase
+from memorybase.memories.write import remember
+from memorybase.privacy.policy import barred_kinds
+from memorybase.search.search import search_memories
 from metrics.recall import SUCCESS_ABOVE
 
 _VERSIONS_SHOWN = 20
 
 
-@dialog
-def add(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+@dialog_view
+def memory_add(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    form = AddForm(posted(request))
+    form = AddMemoryForm(post_data(request))
     if form.is_valid():
         with form.showing_problems():
             remember(base, [form.draft()], source="dashboard", only_new=True)
-            return done(request, _("Added the memory."), page_of(base))
+            return finish_in_place(request, _("Added the memory."), base_url(base))
     return render(request, "dialogs/memory.html", {"form": form})
 
 
-def _saved(request: HttpRequest, base: MemoryBase, memory: Memory, message: str) -> HttpResponse:
+def _finish_saved(request: HttpRequest, base: MemoryBase, memory: Memory, message: str) -> HttpResponse:
     """An expired memory leaves the list as soon as it is saved, so the message says where it went."""
     if memory.is_expired:
         message += " " + _(
             "Its expiry has passed, so searches do not find it. "
             "To change that, filter by the state Expired and edit it."
         )
-    return done(request, message, page_of(base), warn=memory.is_expired)
+    return finish_in_place(request, message, base_url(base), warn=memory.is_expired)
 
 
-@dialog
-def edit(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
+@dialog_view
+def memory_edit(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    memory = caller.own_memory(base, memory_id)
-    form = EditForm(posted(request), memory)
+    memory = caller.writable_memory(base, memory_id)
+    form = EditMemoryForm(post_data(request), memory)
     if form.is_valid():
         with form.showing_problems():
-            saved = editing.edit(base, memory, form.edit())
+            saved = edit.edit_memory(base, memory, form.edit())
             message = (
                 _("Nothing changed.") if saved.version == memory.version else _("Saved as version {number}.")
             )
-            return _saved(request, base, saved, message.format(number=saved.version))
-    masking.put_in_form(base, memory)
+            return _finish_saved(request, base, saved, message.format(number=saved.version))
+    masking.log_read_in_form(base, memory)
     return render(request, "dialogs/memory.html", {"form": form, "memory": memory})
 
 
-@page
-def history(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
+@page_view
+def memory_history(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     memory = caller.memory(base, memory_id)
-    versions = paged(request, editing.history(memory)[::-1], size=_VERSIONS_SHOWN)
+    versions = paginate(request, history.list_versions(memory)[::-1], size=_VERSIONS_SHOWN)
     return render(request, "dialogs/history.html", {"base": base, "memory": memory, "versions": versions})
 
 
-@page
-def compare(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
+@page_view
+def memory_compare(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     memory = caller.memory(base, memory_id)
-    old, new = differences.pair(memory, queried(request, differences.Versions))
+    old, new = history.get_version_pair(memory, parse_query(request, history.VersionQuery))
     context = {
         "base": base,
         "memory": memory,
@@ -78,46 +102,192 @@ def compare(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID
         "new": new,
         "both": [old],
         "numbers": [*memory.versions.order_by("version").values_list("version", flat=True), memory.version],
-        "stretches": differences.stretches(old.content, new.content),
-        "fields": differences.changed_fields(old, new),
+        "stretches": history.diff_text(old.content, new.content),
+        "fields": history.changed_fields(old, new),
     }
     return render(request, "dialogs/compare.html", context)
 
 
-@action
-def restore(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
+@action_view
+def memory_restore(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    memory = caller.own_memory(base, memory_id)
-    wanted = parse(editing.Restore, {"version": request.POST.get("version")}, from_text=True)
-    restored = editing.restore(base, memory, wanted.version)
-    return _saved(request, base, restored, _("Restored version {number}.").format(number=wanted.version))
+    memory = caller.writable_memory(base, memory_id)
+    wanted = parse(edit.Restore, {"version": request.POST.get("version")}, from_text=True)
+    restored = edit.restore_version(base, memory, wanted.version)
+    return _finish_saved(
+        request, base, restored, _("Restored version {number}.").format(number=wanted.version)
+    )
 
 
-@action
-def bring_back(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
+@action_view
+def memory_bring_back(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    memory = editing.bring_back(base, caller.own_memory(base, memory_id))
+    memory = edit.reactivate_memory(base, caller.writable_memory(base, memory_id))
     message = _("Brought it back.") if memory.is_expired else _("Brought it back. Searches find it again.")
-    return _saved(request, base, memory, message)
+    return _finish_saved(request, base, memory, message)
 
 
-@dialog
-def delete(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
+@dialog_view
+def memory_delete(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    memory = caller.own_memory(base, memory_id)
+    memory = caller.writable_memory(base, memory_id)
     if request.method == "POST":
-        editing.forget(base, memory)
-        return done(request, _("Deleted the memory."), page_of(base))
+        edit.delete_memory(base, memory)
+        return finish_in_place(request, _("Deleted the memory."), base_url(base))
     return render(request, "dialogs/delete_memory.html", {"base": base, "memory": memory})
 
 
-@action
-def try_search(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+@action_view
+def memory_search(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     """A POST, so that the query stays out of addresses and their logs."""
     base = caller.base(base_id)
     form, found = SearchForm(request.POST), None
     if form.is_valid():
         with form.showing_problems():
-            found = search(base, form.request())
+            found = search_memories(base, form.request())
     context = {"base": base, "search": form, "found": found, "success_above": SUCCESS_ABOVE}
     return render(request, "base/search.html", context)
+
+
+@page_view
+def scope_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    base, sought = caller.base(base_id), unquote_id(request.GET.get("q", "").replace("\0", ""))
+    by: GroupBy = "agent" if request.GET.get("by") == "agent" else "user"
+    rows = summarize_scopes(caller, base, by).filter(**{f"{by}_id__icontains": sought} if sought else {})
+    context = {
+        "by": by,
+        "sought": sought,
+        "holders": paginate(request, rows.order_by("-memory_count", "name", "is_shared")),
+    }
+    return render(request, "scopes/page.html", status.tabs_context(caller, base) | context)
+
+
+# A page of memories is done within this, and needs no dialog for its progress.
+_QUICK_SECONDS = 2
+_SAMPLES = 5
+
+
+class _BulkAction(NamedTuple):
+    form: type[BulkForm]
+    button: StrOrPromise
+    heading: StrOrPromise
+    outcome: StrOrPromise
+
+
+BULK_ACTIONS = {
+    "tag": _BulkAction(
+        TagForm,
+        pgettext_lazy("verb", "Tag"),
+        ngettext_lazy("Tag {count:,} memory", "Tag {count:,} memories", "count"),
+        ngettext_lazy("Tagged {count:,} memory.", "Tagged {count:,} memories.", "count"),
+    ),
+    "untag": _BulkAction(
+        TagForm,
+        gettext_lazy("Untag"),
+        ngettext_lazy("Untag {count:,} memory", "Untag {count:,} memories", "count"),
+        ngettext_lazy("Untagged {count:,} memory.", "Untagged {count:,} memories.", "count"),
+    ),
+    "share": _BulkAction(
+        BulkForm,
+        pgettext_lazy("verb", "Share"),
+        ngettext_lazy("Share {count:,} memory", "Share {count:,} memories", "count"),
+        ngettext_lazy("Shared {count:,} memory.", "Shared {count:,} memories.", "count"),
+    ),
+    "unshare": _BulkAction(
+        BulkForm,
+        gettext_lazy("Unshare"),
+        ngettext_lazy("Unshare {count:,} memory", "Unshare {count:,} memories", "count"),
+        ngettext_lazy("Unshared {count:,} memory.", "Unshared {count:,} memories.", "count"),
+    ),
+    "move": _BulkAction(
+        MoveForm,
+        gettext_lazy("Move"),
+        ngettext_lazy("Move {count:,} memory", "Move {count:,} memories", "count"),
+        ngettext_lazy("Moved {count:,} memory.", "Moved {count:,} memories.", "count"),
+    ),
+    "archive": _BulkAction(
+        BulkForm,
+        gettext_lazy("Archive"),
+        ngettext_lazy("Archive {count:,} memory", "Archive {count:,} memories", "count"),
+        ngettext_lazy("Archived {count:,} memory.", "Archived {count:,} memories.", "count"),
+    ),
+    "restore": _BulkAction(
+        BulkForm,
+        gettext_lazy("Restore"),
+        ngettext_lazy("Restore {count:,} memory", "Restore {count:,} memories", "count"),
+        ngettext_lazy("Restored {count:,} memory.", "Restored {count:,} memories.", "count"),
+    ),
+    "delete": _BulkAction(
+        BulkForm,
+        gettext_lazy("Delete"),
+        ngettext_lazy("Delete {count:,} memory", "Delete {count:,} memories", "count"),
+        ngettext_lazy("Deleted {count:,} memory.", "Deleted {count:,} memories.", "count"),
+    ),
+}
+
+
+class _Poll(Input):
+    preview_job: Id | None = None
+
+
+def _count_due_for_deletion(target: MemoryBase, ticked: Selection) -> int:
+    """How many of the memories the other base's retention would delete. Its rules are applied here."""
+    theirs = {(strategy.type, strategy.prompt): strategy.retention for strategy in target.strategies.all()}
+    strategies = {each.id: theirs.get((each.type, each.prompt), {}) for each in ticked.base.strategies.all()}
+    stand_in = copy.copy(target)
+    stand_in.id = ticked.base.id
+    rules = RetentionRules(stand_in, strategies, timezone.now())
+    due = rules.too_old() + (rules.expired() if ticked.base.keep_expired else [])
+    return (ticked.memories & reduce(or_, due)).count() if due else 0
+
+
+def _move_preview(
+    request: HttpRequest, caller: Caller, ticked: Selection, wanted: BulkRequest, target: MemoryBase
+) -> dict[str, Any]:
+    """A dry run of the move. While it lasts, the dialog posts again with the job's id."""
+    if job_id := parse(_Poll, {"preview_job": request.POST.get("preview_job")}).preview_job:
+        job = get_or_404(caller.jobs(), "preview", id=job_id, kind=KIND, dry_run=True)
+    else:
+        dry_run = wanted.model_copy(update={"dry_run": True})
+        job = queue.wait(start_bulk(caller, ticked.base, dry_run, ticked.as_of), _QUICK_SECONDS)
+    ids = job.result.get("redacted_ids", [])[:_SAMPLES] if job.result else []
+    samples = []
+    for memory in ticked.base.memories.filter(id__in=ids).order_by("row"):
+        kinds = memory.kinds() & barred_kinds(target.sensitive_data)
+        samples.append(
+            (memory, memory.redacted("content", kinds), sorted(core(kind.phrase) for kind in kinds))
+        )
+    return {"preview": job, "target": target, "samples": samples}
+
+
+@dialog_view
+def bulk_change(request: HttpRequest, caller: Caller, base_id: UUID, action: str) -> HttpResponse:
+    base, data = caller.base(base_id), post_data(request) or request.GET
+    chosen = BULK_ACTIONS[action]
+    form = chosen.form(post_data(request))
+    if isinstance(form, MoveForm):
+        form.offer(caller.bases().exclude(id=base.id).order_by("name"))
+    if not (data.get("ids") or "all" in data):
+        raise Invalid.field("ids", "Tick some memories first.")
+    ticked = Selection.read(data, base)
+    context = {"base": base, "form": form, "action": action, "verb": chosen.button, "given": ticked.given}
+    if form.is_valid() and "back" not in data:
+        with form.showing_problems():
+            wanted = form.request(action, ticked)
+            target = caller.base(wanted.to.base) if wanted.to and wanted.to.base else None
+            if target and (
+                (due := _count_due_for_deletion(target, ticked)) or barred_kinds(target.sensitive_data)
+            ):
+                wanted = wanted.model_copy(update={"redact": bool(barred_kinds(target.sensitive_data))})
+                context |= {"due": due, "proof": f"{target.id} {target.sensitive_data}"}
+            if target and "proof" in context and data.get("previewed") != context["proof"]:
+                context |= _move_preview(request, caller, ticked, wanted, target)
+            else:
+                job = queue.wait(start_bulk(caller, base, wanted, ticked.as_of), _QUICK_SECONDS)
+                if job.state != Job.State.SUCCEEDED or job.result["skipped"] or job.result["unchanged"]:
+                    return redirect("dashboard:job", job.id)
+                return finish_in_place(
+                    request, chosen.outcome.format(count=job.result["changed"]), base_url(base)
+                )
+    heading = chosen.heading.format(count=ticked.memories.count())
+    return render(request, "dialogs/selection.html", context | {"heading": heading})

@@ -1,30 +1,41 @@
-"""A base's Privacy tab, and the settings that are saved only after a preview."""
+"""A base's Privacy tab, and the settings that are saved only after a preview.
+
+Erasing and exporting one person's data. The id is posted, so it stays out of addresses and their logs.
+"""
 
 from typing import Any
 from uuid import UUID
 
 from django.db.models import Count
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
 from django.utils.translation import gettext as _
+from django_htmx.middleware import HtmxDetails
 
-from memorybase.access.caller import Caller
-from memorybase.bases.models import MemoryBase
-from memorybase.dashboard import status
+from memorybase.accounts.caller import Caller
+from memorybase.core.inputs import parse
+from memorybase.dashboard import masking, status
 from memorybase.dashboard.core_text import core
-from memorybase.dashboard.door import action, dialog, done, has_grown, page, posted
-from memorybase.dashboard.forms.bases import HANDLINGS
-from memorybase.dashboard.forms.privacy import HandlingForm, RetentionForm
-from memorybase.dashboard.paging import paged
+from memorybase.dashboard.decorators import action_view, dialog_view, page_view
+from memorybase.dashboard.forms.bases import HANDLING_DESCRIPTIONS
+from memorybase.dashboard.forms.common import quote_id, unquote_id
+from memorybase.dashboard.forms.privacy import EraseForm, HandlingForm, RetentionForm
+from memorybase.dashboard.shortcuts import counts_have_grown, finish_in_place, paginate, post_data
+from memorybase.erasure import erase, upkeep
+from memorybase.erasure.erase import require_known_id, start_erasure
+from memorybase.erasure.people import NoSuchPerson, Person, export_person
+from memorybase.erasure.preview import preview_base_edit
+from memorybase.erasure.tables import count_erasable
 from memorybase.jobs.models import Job
 from memorybase.memories.bases import BaseEdit, edit_base, protecting_job
+from memorybase.memories.models import MemoryBase
 from memorybase.privacy import disclosure
-from memorybase.privacy.kinds import Kind, Sensitivity
-from memorybase.upkeep import erasure, running, schedule
-from memorybase.upkeep.preview import preview
+from memorybase.privacy.sensitivity import SensitiveKind, Sensitivity
 
 _REPORTS_SHOWN = 10
 _ERASURES_SHOWN = 5
@@ -33,7 +44,7 @@ _ERASURES_SHOWN = 5
 def _handling_panel(base: MemoryBase) -> dict[str, Any]:
     counts = dict(base.memories.values_list("sensitivity").annotate(Count("row")))
     return {
-        "meaning": HANDLINGS[base.sensitive_data],
+        "meaning": HANDLING_DESCRIPTIONS[base.sensitive_data],
         "classes": [(each, counts.get(each, 0)) for each in reversed(Sensitivity)],
         "unclassified": counts.get(None),
         "protecting": protecting_job(base),
@@ -47,81 +58,133 @@ def _retention_panel(base: MemoryBase) -> dict[str, Any]:
 
 
 def _upkeep_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
-    newest = caller.jobs().filter(base=base, kind=running.KIND).order_by("created_at").last()
+    newest = caller.jobs().filter(base=base, kind=upkeep.KIND).order_by("created_at").last()
     return {
         "upkeep": newest if newest and (newest.is_open or newest.state == Job.State.FAILED) else None,
-        "last_run": schedule.last_run(),
-        "next_run": schedule.next_after(timezone.now()),
-        "reports": paged(request, base.upkeep_reports.order_by("-created_at"), size=_REPORTS_SHOWN),
+        "last_run": upkeep.last_run(),
+        "next_run": upkeep.next_run_after(timezone.now()),
+        "reports": paginate(request, base.upkeep_reports.order_by("-created_at"), size=_REPORTS_SHOWN),
     }
 
 
-@page
-def tab(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+@page_view
+def privacy_tab(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    erasures = caller.jobs().filter(base=base, kind=erasure.KIND).order_by("-created_at")[:_ERASURES_SHOWN]
+    erasures = caller.jobs().filter(base=base, kind=erase.KIND).order_by("-created_at")[:_ERASURES_SHOWN]
     context = _handling_panel(base) | _retention_panel(base) | _upkeep_panel(request, caller, base)
     busy = any(job and job.is_open for job in [context["protecting"], context["upkeep"], *erasures])
     context |= {"erasures": erasures, "busy": busy}
-    return render(request, "privacy/page.html", status.of_tabs(caller, base) | context)
+    return render(request, "privacy/page.html", status.tabs_context(caller, base) | context)
 
 
-def _proof(base: MemoryBase, edit: BaseEdit) -> str:
+def _preview_proof(base: MemoryBase, edit: BaseEdit) -> str:
     """That this very edit was previewed, from the setting that the base still has."""
     return salted_hmac("previewed", f"{base.id}{base.sensitive_data}{edit.model_dump_json()}").hexdigest()
 
 
-def _previewed(base: MemoryBase, edit: BaseEdit) -> dict[str, Any]:
+def _preview_context(base: MemoryBase, edit: BaseEdit) -> dict[str, Any]:
     # The samples are masked, so none has been read yet.
-    with disclosure.watching():
-        foreseen = preview(base, edit)
+    with disclosure.track_encrypted_reads():
+        foreseen = preview_base_edit(base, edit)
     samples = foreseen["sensitive_data"]["samples"] if foreseen["sensitive_data"] else []
     memories = {str(row.id): row for row in base.memories.filter(id__in=[each["id"] for each in samples])}
     return {
         "preview": foreseen,
-        "proof": _proof(base, edit),
-        "next_run": schedule.next_after(timezone.now()),
+        "proof": _preview_proof(base, edit),
+        "next_run": upkeep.next_run_after(timezone.now()),
         "samples": [
-            (memory, each["content"], [core(Kind[code.upper()].phrase) for code in each["kinds"]])
+            (memory, each["content"], [core(SensitiveKind[code.upper()].phrase) for code in each["kinds"]])
             for each in samples
             if (memory := memories.get(each["id"]))
         ],
     }
 
 
-def _after_preview(
+def _save_after_preview(
     request: HttpRequest, base: MemoryBase, form: HandlingForm | RetentionForm, template: str
 ) -> HttpResponse:
     context: dict[str, Any] = {"base": base, "form": form}
     if form.is_valid() and "back" not in request.POST:
         with form.showing_problems():
             edit = form.edit()
-            previewed = _previewed(base, edit)
+            previewed = _preview_context(base, edit)
             change = previewed["preview"]["sensitive_data"]
             counted = {"memories": change["memories"]["redact"]} if change else {}
-            is_confirmed = request.POST.get("previewed") == _proof(base, edit)
+            is_confirmed = request.POST.get("previewed") == _preview_proof(base, edit)
             # Searches are logged all the time, so only more memories are a reason to ask again.
-            grown = is_confirmed and has_grown(request, counted)
+            grown = is_confirmed and counts_have_grown(request, counted)
             if is_confirmed and not grown:
                 edit_base(base, edit)
-                return done(request, _("Saved."), reverse("dashboard:privacy", args=[base.id]))
+                return finish_in_place(request, _("Saved."), reverse("dashboard:privacy", args=[base.id]))
             context |= previewed | {"counted": counted, "grown": grown}
     return render(request, template, context)
 
 
-@dialog
-def handling(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+@dialog_view
+def handling_edit(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    return _after_preview(request, base, HandlingForm(posted(request), base), "privacy/handling_dialog.html")
+    return _save_after_preview(
+        request, base, HandlingForm(post_data(request), base), "privacy/handling_dialog.html"
+    )
 
 
-@dialog
-def retention(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+@dialog_view
+def retention_edit(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    form = RetentionForm(posted(request), base)
-    return _after_preview(request, base, form, "privacy/retention_dialog.html")
+    form = RetentionForm(post_data(request), base)
+    return _save_after_preview(request, base, form, "privacy/retention_dialog.html")
 
 
-@action
-def run_upkeep(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
-    return redirect("dashboard:job", running.start_upkeep(caller.base(base_id)).id)
+@action_view
+def upkeep_run(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    return redirect("dashboard:job", upkeep.start_upkeep(caller.base(base_id)).id)
+
+
+@dialog_view
+def person_erase(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    base, data = caller.base(base_id), post_data(request)
+    if data and (field := next((name for name in EraseForm.base_fields if f"near-{name}" in data), None)):
+        data = data.copy()
+        data[field] = data.get(f"near-{field}", "")
+    form = EraseForm(data)
+    context: dict[str, object] = {"base": base, "form": form}
+    if form.is_valid() and "back" not in request.POST:
+        with form.showing_problems():
+            whom = form.whom()
+            try:
+                if not whom.missing_ok:
+                    require_known_id(caller, base, whom)
+            except NoSuchPerson as unknown:
+                form.show_fault(unknown.field, [unknown.cause])
+                return render(request, "privacy/erase_dialog.html", context | {"unknown": unknown})
+            keys = erase.keys_to_revoke(base, whom, of_any_base=True).count()
+            found = count_erasable(base, whom) | ({"keys": keys} if keys else {})
+            # All of a person goes however much they write meanwhile, but a key or a memory is worth a look.
+            counted = {name: found.get(name, 0) for name in ("memories", "keys")}
+            grown = "confirmed" in request.POST and counts_have_grown(request, counted)
+            if "confirmed" in request.POST and not grown:
+                return redirect("dashboard:job", start_erasure(caller, base, whom).id)
+            context |= {"held": found, "counted": counted, "grown": grown, "missing_ok": whom.missing_ok}
+            return render(request, "privacy/erase_confirm.html", context)
+    return render(request, "privacy/erase_dialog.html", context)
+
+
+@action_view
+def person_export(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponseBase:
+    base, user_id = caller.base(base_id), unquote_id(request.POST.get("user_id", ""))
+    try:
+        return export_person(caller, base, parse(Person, {"user_id": user_id}))
+    except NoSuchPerson as unknown:
+        context = {"base": base, "typed": quote_id(user_id), "unknown": unknown}
+        return render(request, "privacy/export_unknown.html", context, status=unknown.status)
+
+
+# With the button's id, htmx moves the focus from the button to the text.
+_REVEALED = '<div class="revealed" id="{}" tabindex="-1">{}</div>'
+
+
+@action_view
+def reveal(request: HttpRequest, caller: Caller) -> HttpResponse:
+    # A template escaped it before it was sealed, and the seal shows that nobody has changed it since.
+    html = SafeString(masking.reveal_token(caller, request.POST.get("token", "")))
+    return HttpResponse(format_html(_REVEALED, HtmxDetails(request).trigger or "revealed", html))

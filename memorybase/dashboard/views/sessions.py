@@ -1,4 +1,7 @@
-"""A base's sessions, and the page of one."""
+"""A base's sessions, and the page of one.
+
+Agents' profiles. An address names one by its row, since an agent's id may be any text.
+"""
 
 import json
 from typing import Any
@@ -9,24 +12,44 @@ from django.shortcuts import render
 from django.urls import reverse
 from django.utils.translation import gettext as _
 
-from memorybase.access.caller import Caller
-from memorybase.bases.models import MemoryBase
-from memorybase.dashboard import status
-from memorybase.dashboard.door import dialog, done, has_grown, leave, locked_if_posted, page
-from memorybase.dashboard.forms.sessions import PromptForm, SessionFilterForm
-from memorybase.dashboard.paging import paged
+from memorybase.accounts.caller import Caller, get_or_404
+from memorybase.core.errors import Invalid
+from memorybase.dashboard import masking, status
+from memorybase.dashboard.decorators import dialog_view, page_view
+from memorybase.dashboard.forms.sessions import (
+    ProfileFileForm,
+    ProfileForm,
+    PromptForm,
+    SessionFilterForm,
+    require_agent_id,
+)
+from memorybase.dashboard.shortcuts import (
+    counts_have_grown,
+    finish_and_redirect,
+    finish_in_place,
+    lock_base_on_post,
+    paginate,
+    post_data,
+)
+from memorybase.memories.models import MemoryBase
 from memorybase.privacy import disclosure
-from memorybase.privacy.guarded import Guarded
-from memorybase.privacy.kinds import Sensitivity
-from memorybase.sessions import budget, ending
-from memorybase.sessions.agents import named_policy, policy_of, profile_of
-from memorybase.sessions.context import Context, preview
-from memorybase.sessions.lifecycle import delete_session, session_of, sessions_of
-from memorybase.sessions.models import Session
-from memorybase.sessions.storage import items_of
+from memorybase.privacy.sensitivity import Sensitivity
+from memorybase.privacy.user_text import UserTextModel
+from memorybase.sessions import tokens, transfer
+from memorybase.sessions.agents import (
+    ProfileRequest,
+    delete_profile,
+    effective_policy,
+    explicit_policy,
+    get_agent_profile,
+    save_profile,
+)
+from memorybase.sessions.lifecycle import delete_session, get_session_or_404, visible_sessions
+from memorybase.sessions.models import AgentProfile, Session
+from memorybase.sessions.prompt import Context, preview_context
 from memorybase.sessions.transcript import live_messages
-from memorybase.sessions.turns import interactions_of
-from memorybase.sessions.working import as_text, working_of
+from memorybase.sessions.visibility import visible_interactions
+from memorybase.sessions.working_memory import as_text, get_working_state, visible_items
 from strategies.models import Policy
 
 _MESSAGES_SHOWN = 50
@@ -34,27 +57,32 @@ _MEMORIES_SHOWN = 10
 _ITEMS_SHOWN = 100
 
 
-@page
-def listing(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+@page_view
+def session_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     form, sessions = SessionFilterForm(request.GET), base.sessions.none()
     if form.is_valid():
         with form.showing_problems():
-            sessions = sessions_of(caller, base).filter(**form.lookups()).defer("working", "system_prompt")
+            sessions = (
+                visible_sessions(caller, base).filter(**form.lookups()).defer("working", "system_prompt")
+            )
     context = {
         **form.as_filter(),
-        "sessions": paged(request, sessions.order_by("-last_activity_at", "-row")),
+        "sessions": paginate(request, sessions.order_by("-last_activity_at", "-row")),
     }
-    return render(request, "sessions/list.html", status.of_tabs(caller, base) | context)
+    return render(request, "sessions/list.html", status.tabs_context(caller, base) | context)
 
 
-def _policy(session: Session) -> dict[str, Any]:
-    profile = profile_of(session.base_id, session.agent_id)
-    return {"policy": Policy(policy_of(session, profile)), "policy_named": named_policy(session, profile)}
+def _policy_context(session: Session) -> dict[str, Any]:
+    profile = get_agent_profile(session.base_id, session.agent_id)
+    return {
+        "policy": Policy(effective_policy(session, profile)),
+        "policy_named": explicit_policy(session, profile),
+    }
 
 
-def _working(session: Session) -> dict[str, Any]:
-    working, items = working_of(session), items_of(session)
+def _working_context(session: Session) -> dict[str, Any]:
+    working, items = get_working_state(session), visible_items(session)
     # As pairs, since a template would take a key named "items" for the method.
     values = {
         name: [(key, as_text(value)) for key, value in working[name].items()]
@@ -66,11 +94,11 @@ def _working(session: Session) -> dict[str, Any]:
         "items": items.order_by("key")[:_ITEMS_SHOWN],
         "item_count": items.count(),
         "actions": session.actions.order_by("-id"),
-        "interactions": interactions_of(session).order_by("-id"),
+        "interactions": visible_interactions(session).order_by("-id"),
     }
 
 
-def _left(caller: Caller, base: MemoryBase, session: Session) -> dict[str, Any]:
+def _transfer_context(caller: Caller, base: MemoryBase, session: Session) -> dict[str, Any]:
     memories = caller.memories(base).filter(
         session_id=session.id, user_id=session.user_id, agent_id=session.agent_id
     )
@@ -78,64 +106,140 @@ def _left(caller: Caller, base: MemoryBase, session: Session) -> dict[str, Any]:
         "memories": memories.order_by("-row")[:_MEMORIES_SHOWN],
         "memory_count": memories.count(),
         "job": caller.jobs().filter(id=session.transfer_job_id).first() if session.transfer_job_id else None,
-        **_policy(session),
+        **_policy_context(session),
     }
 
 
-@page
-def detail(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) -> HttpResponse:
+@page_view
+def session_detail(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) -> HttpResponse:
     base = caller.base(base_id)
-    session = session_of(caller, base, session_id)
-    transcript = paged(request, live_messages(session).order_by("number"), size=_MESSAGES_SHOWN)
+    session = get_session_or_404(caller, base, session_id)
+    transcript = paginate(request, live_messages(session).order_by("number"), size=_MESSAGES_SHOWN)
     context = {"base": base, "session": session, "transcript": transcript}
-    return render(request, "sessions/page.html", context | _working(session) | _left(caller, base, session))
+    return render(
+        request,
+        "sessions/page.html",
+        context | _working_context(session) | _transfer_context(caller, base, session),
+    )
 
 
-def _drawn_on(session: Session, made: Context) -> list[Guarded]:
+def _prompt_rows(session: Session, made: Context) -> list[UserTextModel]:
     """The rows that it quotes, and the worst of the session's, whose secret any of those may repeat."""
     plain = {"sensitivity": Sensitivity.INTERNAL}
-    tables = (live_messages(session).exclude(**plain), interactions_of(session).exclude(**plain))
+    tables = (live_messages(session).exclude(**plain), visible_interactions(session).exclude(**plain))
     # By name, confidential comes before restricted.
     worst = [row for rows in tables for row in rows.order_by("sensitivity")[:1]]
     return [*made.rows, *worst]
 
 
-@dialog
-def prompt(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) -> HttpResponse:
+@dialog_view
+def session_prompt(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) -> HttpResponse:
     """A query is posted, so that it stays out of addresses and their logs."""
     base = caller.base(base_id)
-    session = session_of(caller, base, session_id)
+    session = get_session_or_404(caller, base, session_id)
     form = PromptForm(request.POST)
-    context: dict[str, Any] = {"base": base, "session": session, "form": form, "counting": budget.COUNTING}
+    context: dict[str, Any] = {
+        "base": base,
+        "session": session,
+        "form": form,
+        "counting": tokens.TOKEN_COUNT_DESCRIPTION,
+    }
     if form.is_valid():
         # A prompt with sealed text is masked, so nothing has been read yet.
-        with form.showing_problems(), disclosure.watching():
-            made = preview(base, session, form.request())
-            context["drawn_on"] = _drawn_on(session, made)
+        with form.showing_problems(), disclosure.track_encrypted_reads():
+            made = preview_context(base, session, form.request())
+            context["drawn_on"] = _prompt_rows(session, made)
             context |= {"prompt": made, "json": json.dumps(made.messages, ensure_ascii=False, indent=2)}
     return render(request, "dialogs/prompt.html", context)
 
 
-@dialog
-def end(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) -> HttpResponse:
+@dialog_view
+def session_end(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) -> HttpResponse:
     base = caller.base(base_id)
-    session = session_of(caller, base, session_id)
+    session = get_session_or_404(caller, base, session_id)
     if request.method == "POST":
-        ending.end(caller, base, session.id)
-        return done(
+        transfer.end_session(caller, base, session.id)
+        return finish_in_place(
             request, _("Ended the session."), reverse("dashboard:session", args=[base.id, session.id])
         )
-    return render(request, "dialogs/end_session.html", {"session": session, **_policy(session)})
+    return render(request, "dialogs/end_session.html", {"session": session, **_policy_context(session)})
 
 
-@dialog
-def delete(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) -> HttpResponse:
-    with locked_if_posted(request, caller.base(base_id)) as base:
-        session = session_of(caller, base, session_id)
+@dialog_view
+def session_delete(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) -> HttpResponse:
+    with lock_base_on_post(request, caller.base(base_id)) as base:
+        session = get_session_or_404(caller, base, session_id)
         counted = {"messages": session.message_count}
-        grown = has_grown(request, counted)
+        grown = counts_have_grown(request, counted)
         if request.method == "POST" and not grown:
             delete_session(base, session)
-            return leave(request, _("Deleted the session."), reverse("dashboard:sessions", args=[base.id]))
+            return finish_and_redirect(
+                request, _("Deleted the session."), reverse("dashboard:sessions", args=[base.id])
+            )
     context = {"session": session, "counted": counted, "grown": grown}
     return render(request, "dialogs/delete_session.html", context)
+
+
+def _agents_url(base: MemoryBase) -> str:
+    return reverse("dashboard:agents", args=[base.id])
+
+
+def _save_profile(request: HttpRequest, base: MemoryBase, wanted: ProfileRequest) -> HttpResponse:
+    profile = save_profile(base, require_agent_id(wanted), wanted)
+    return finish_in_place(
+        request, _("Saved the profile of “{id}”.").format(id=profile.agent_id), _agents_url(base)
+    )
+
+
+@page_view
+def agent_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    context = {"profiles": paginate(request, base.agents.order_by("agent_id")), "defaults": AgentProfile()}
+    return render(request, "agents/page.html", status.tabs_context(caller, base) | context)
+
+
+@dialog_view
+def agent_create(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    form = ProfileForm(post_data(request), AgentProfile())
+    if form.is_valid():
+        with form.showing_problems(), lock_base_on_post(request, base):
+            wanted = form.request()
+            if base.agents.filter(agent_id=require_agent_id(wanted)).exists():
+                raise Invalid.field("agent_id", "This agent has a profile already. Edit that one.")
+            return _save_profile(request, base, wanted)
+    return render(request, "dialogs/agent.html", {"form": form})
+
+
+@dialog_view
+def agent_edit(request: HttpRequest, caller: Caller, base_id: UUID, profile_id: int) -> HttpResponse:
+    with lock_base_on_post(request, caller.base(base_id)) as base:
+        profile = get_or_404(base.agents.all(), "profile", id=profile_id)
+        form = ProfileForm(post_data(request), profile)
+        if form.is_valid():
+            with form.showing_problems():
+                return _save_profile(request, base, form.request())
+    masking.log_read_in_form(base, profile)
+    return render(request, "dialogs/agent.html", {"form": form, "profile": profile})
+
+
+@dialog_view
+def agent_load(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    base = caller.base(base_id)
+    form = ProfileFileForm(post_data(request), request.FILES or None)
+    if form.is_valid():
+        with form.showing_problems():
+            return _save_profile(request, base, form.request())
+    return render(request, "dialogs/load_agent.html", {"form": form})
+
+
+@dialog_view
+def agent_delete(request: HttpRequest, caller: Caller, base_id: UUID, profile_id: int) -> HttpResponse:
+    base = caller.base(base_id)
+    profile = get_or_404(base.agents.all(), "profile", id=profile_id)
+    if request.method == "POST":
+        delete_profile(base, profile.agent_id)
+        return finish_in_place(
+            request, _("Deleted the profile of “{id}”.").format(id=profile.agent_id), _agents_url(base)
+        )
+    return render(request, "dialogs/delete_agent.html", {"profile": profile})

@@ -13,8 +13,8 @@ from typing import Any
 from urllib.parse import quote, unquote
 from uuid import UUID
 
-from memorybase.bases.models import Memory
-from memorybase.bases.shapes import describe_memory
+from memorybase.memories.models import Memory
+from memorybase.memories.schemas import serialize_memory
 
 MARKER = "memorybase_id"
 STEP = "memorybase_step"
@@ -39,35 +39,35 @@ _LONGEST_USER = 160
 _MOST_METADATA_BYTES = 1_500
 
 
-def app_of(base_id: UUID) -> str:
+def app_id_for(base_id: UUID) -> str:
     return f"memorybase-{base_id}"
 
 
-def owner_of(base_id: UUID, user_id: str | None, *, shared: bool = False) -> str:
+def owner_for(base_id: UUID, user_id: str | None, *, shared: bool = False) -> str:
     """Memories with no user have two owners, so that a user's search asks only for the shared ones."""
     if user_id is None:
-        return f"{app_of(base_id)}-{'shared' if shared else 'no-user'}"
+        return f"{app_id_for(base_id)}-{'shared' if shared else 'no-user'}"
     name = quote(user_id, safe="")
     long = len(name) > _LONGEST_USER
-    return f"{app_of(base_id)}-{f'digest-{_digest(user_id)}' if long else f'user-{name}'}"
+    return f"{app_id_for(base_id)}-{f'digest-{_digest(user_id)}' if long else f'user-{name}'}"
 
 
 def scratch_owner(base_id: UUID, name: str) -> str:
     """An owner who has no memories, so that mem0 leaves nothing out of a conversation as known already."""
-    return f"{app_of(base_id)}-capture-{name}"
+    return f"{app_id_for(base_id)}-capture-{name}"
 
 
-def user_of(base_id: UUID, owner: str) -> str | None:
+def user_from_owner(base_id: UUID, owner: str) -> str | None:
     """Raises `LookupError` for an owner that does not spell out a user."""
-    if owner in (owner_of(base_id, None), owner_of(base_id, None, shared=True)):
+    if owner in (owner_for(base_id, None), owner_for(base_id, None, shared=True)):
         return None
-    user_id = unquote(owner.removeprefix(f"{app_of(base_id)}-user-"))
-    if owner_of(base_id, user_id) != owner:
+    user_id = unquote(owner.removeprefix(f"{app_id_for(base_id)}-user-"))
+    if owner_for(base_id, user_id) != owner:
         raise LookupError(owner)
     return user_id
 
 
-def is_of_a_base(item: dict[str, Any]) -> bool:
+def belongs_to_a_base(item: dict[str, Any]) -> bool:
     """Whether a row of the project belongs to any base, of this installation or another."""
     return any(_OF_A_BASE.match(str(item.get(name))) for name in ("app_id", "user_id"))
 
@@ -98,7 +98,7 @@ class Copy:
     @classmethod
     def of(cls, memory: Memory) -> "Copy":
         """Its labels go along, so that a mirror that lost it can take it back whole."""
-        body: dict[str, Any] = dict(describe_memory(memory))
+        body: dict[str, Any] = dict(serialize_memory(memory))
         labels = {name: body[name] for name in LABEL_NAMES if body[name] not in (None, [])}
         if not _fits(labels):
             labels = {"agent_id": memory.agent_id, "shared": memory.shared}
@@ -106,7 +106,7 @@ class Copy:
             del labels["shared"]
         ours = {MARKER: str(memory.id), LABELS: labels}
         metadata = {**{k: v for k, v in memory.metadata.items() if k not in _MEM0S_OWN}, **ours}
-        owner = owner_of(memory.base_id, memory.user_id, shared=memory.shared)
+        owner = owner_for(memory.base_id, memory.user_id, shared=memory.shared)
         return cls(owner, memory.content, metadata if _fits(metadata) else ours, "", body["created_at"])
 
     @classmethod
@@ -144,6 +144,6 @@ class Copy:
         return _digest(self.metadata)
 
 
-def wording_of(memory: Memory) -> str:
+def wording_digest(memory: Memory) -> str:
     """That of its copy, without the cost of the copy's metadata."""
-    return Copy(owner_of(memory.base_id, memory.user_id, shared=memory.shared), memory.content, {}).wording
+    return Copy(owner_for(memory.base_id, memory.user_id, shared=memory.shared), memory.content, {}).wording

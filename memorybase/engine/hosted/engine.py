@@ -10,16 +10,16 @@ from django.core.cache.backends.locmem import LocMemCache
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from memorybase import deferred, limits
-from memorybase.bases.models import Memory
+from memorybase.core import deferred, limits
 from memorybase.engine import hosted
 from memorybase.engine.hosted import mirrors, service, shared_deadline
-from memorybase.engine.hosted.copies import owner_of, wording_of
-from memorybase.engine.hosted.failures import Failure, Misconfigured, Rejected
+from memorybase.engine.hosted.copies import owner_for, wording_digest
+from memorybase.engine.hosted.errors import Misconfigured, Rejected, ServiceError
 from memorybase.engine.hosted.models import Mirror, Outgoing
-from memorybase.engine.hosted.remote import Remote
+from memorybase.engine.hosted.remote import RemoteBase
 from memorybase.engine.local import LocalEngine
-from memorybase.retrieval.query import Found, Hit, Query
+from memorybase.memories.models import Memory
+from memorybase.search.query import Hit, Query, QueryResult
 
 CACHE_SECONDS = 30
 _LEAST_DEPTH = 30
@@ -41,19 +41,19 @@ class _Ranked:
 class HostedEngine(LocalEngine):
     """The mirror has vectors of its own, which `add` makes. Writes reach mem0 through `sender`."""
 
-    def search(self, query: Query) -> Found:
-        until = shared_deadline.get() or service.deadline(hosted.SEARCH_SECONDS)
+    def search(self, query: Query) -> QueryResult:
+        until = shared_deadline.get() or service.deadline_after(hosted.SEARCH_SECONDS)
         # In this order, a memory that is sent meanwhile is in one answer or the other, cached or not.
         unsent = self._unsent(query)
-        remote = Remote(mirrors.mirror_of(self.base.id), until=until)
+        remote = RemoteBase(mirrors.get_mirror(self.base.id), until=until)
         try:
             hits = self._ranked_there(remote, query)
         except (Misconfigured, Rejected):
             raise
-        except Failure:
+        except ServiceError:
             return replace(super().search(query), degraded=True)
         by_row = {hit.memory.row: hit for hit in [*unsent, *hits]}
-        return Found(_cut(list(by_row.values()), query), self._visible(query).count())
+        return QueryResult(_cut(list(by_row.values()), query), self._visible(query).count())
 
     def _unsent(self, query: Query) -> list[Hit]:
         outgoing = Outgoing.objects.filter(mirror_id=self.base.id)
@@ -66,7 +66,7 @@ class HostedEngine(LocalEngine):
         memories = Memory.objects.live().filter(query.condition or Q(), base=self.base)
         return memories.seen_by(query.user_id, query.agent_id, all_users=query.all_users)
 
-    def _ranked_there(self, remote: Remote, query: Query) -> list[Hit]:
+    def _ranked_there(self, remote: RemoteBase, query: Query) -> list[Hit]:
         """Agents, filters and expiry are applied here, so mem0 is asked for more than will be shown."""
         for depth in sorted({min(max(3 * query.cutoff.limit, _LEAST_DEPTH), limits.RESULTS), limits.RESULTS}):
             ranked = self._ask(remote, query, depth)
@@ -76,8 +76,8 @@ class HostedEngine(LocalEngine):
         # A narrow filter in a large scope: mem0 gives no more than a thousand.
         return [*super().search(query).hits, *hits]
 
-    def _ask(self, remote: Remote, query: Query, depth: int) -> _Ranked:
-        own, shared = owner_of(self.base.id, query.user_id), owner_of(self.base.id, None, shared=True)
+    def _ask(self, remote: RemoteBase, query: Query, depth: int) -> _Ranked:
+        own, shared = owner_for(self.base.id, query.user_id), owner_for(self.base.id, None, shared=True)
         owners = None if query.all_users else [own, shared]
         options: dict[str, object] = {"top_k": depth, "threshold": query.least_score, "rerank": query.rerank}
         if query.now:
@@ -106,7 +106,7 @@ class HostedEngine(LocalEngine):
             Hit(memory, scores[str(link.remote_id)], {"mem0": 1.0} if query.explain else None)
             for memory in self._visible(query).filter(row__in=by_row)
             # mem0's score is for the text that it has, which an edit that still waits has replaced.
-            if (link := by_row[memory.row]).wording == wording_of(memory)
+            if (link := by_row[memory.row]).wording == wording_digest(memory)
         ]
 
 

@@ -3,7 +3,7 @@
 from django.db import models
 from django.utils import timezone
 
-from memorybase import limits
+from memorybase.core import limits
 
 
 class Mirror(models.Model):

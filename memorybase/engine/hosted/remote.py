@@ -2,22 +2,31 @@
 
 mem0 hides a row that it takes for a near duplicate of another, and calls that merging. The row is still a
 memory of ours, so every read asks for merged rows too.
+
+Lets one thread, of whichever process, change a base's copies at a time. That keeps writes in order.
 """
 
 import json
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 from urllib.parse import quote
+from uuid import UUID
 
-from memorybase.batching import batches
-from memorybase.engine.hosted import mirrors, service, trouble
-from memorybase.engine.hosted.copies import MARKER, Copy, app_of
-from memorybase.engine.hosted.failures import Failure, Outage, Rejected
+from django.conf import settings
+from django.utils import timezone
+
+from memorybase.core.iterables import batches
+from memorybase.core.messages import Message
+from memorybase.engine.hosted import mirrors, service
+from memorybase.engine.hosted.copies import MARKER, Copy, app_id_for
+from memorybase.engine.hosted.errors import Busy, EventFailed, Outage, Rejected, ServiceError
 from memorybase.engine.hosted.models import Mirror
 
 T = TypeVar("T")
@@ -31,10 +40,6 @@ _EVENT_PAGES = 3
 _OPEN = ("PENDING", "RUNNING")
 
 
-class EventFailed(Failure):
-    code = "mem0_event_failed"
-
-
 @dataclass(frozen=True)
 class Page:
     """`total` is the number of rows on all pages."""
@@ -45,7 +50,7 @@ class Page:
 
 
 @dataclass(frozen=True)
-class Receipt:
+class AddResult:
     """What an add or its event has answered so far."""
 
     event_id: str | None
@@ -53,7 +58,7 @@ class Receipt:
     items: list[dict[str, Any]]
 
     @classmethod
-    def read(cls, reply: dict[str, Any]) -> "Receipt":
+    def read(cls, reply: dict[str, Any]) -> "AddResult":
         event_id, items = reply.get("event_id") or reply.get("id"), reply.get("results") or []
         if not (event_id or "results" in reply):
             raise TypeError
@@ -74,7 +79,7 @@ def _page(client: Any, **options: object) -> Page:
     return Page(items, int(reply.get("count") or len(items)), is_last=not (items and reply.get("next")))
 
 
-def pages(call: Callable[..., Page], filters: dict[str, Any], **options: object) -> Iterator[Page]:
+def list_pages(call: Callable[..., Page], filters: dict[str, Any], **options: object) -> Iterator[Page]:
     """By number: the `next` address is the service's word, and is never followed."""
     for number in count(1):
         try:
@@ -90,7 +95,7 @@ def pages(call: Callable[..., Page], filters: dict[str, Any], **options: object)
 
 
 @dataclass(frozen=True)
-class Remote:
+class RemoteBase:
     """`pulse` is called before each request, and may raise to stop. `until` bounds all of them together."""
 
     mirror: Mirror
@@ -99,16 +104,18 @@ class Remote:
 
     def _call(self, operation: str, request: Callable[[Any], T], **options: Any) -> T:
         self.pulse()
-        until, mirror = self.until or service.deadline(), self.mirror
+        until, mirror = self.until or service.deadline_after(), self.mirror
         if mirror.project_id is None:
             unpinned = Mirror.objects.filter(base_id=mirror.base_id, project_id=None)
-            unpinned.update(project_id=service.service().ping(until))
+            unpinned.update(project_id=service.get_service().ping(until))
             mirror.refresh_from_db(fields=["project_id"])
-        return service.service().call(operation, request, until=until, project=mirror.project_id, **options)
+        return service.get_service().call(
+            operation, request, until=until, project=mirror.project_id, **options
+        )
 
     @property
     def _app(self) -> str:
-        return app_of(self.mirror.base_id)
+        return app_id_for(self.mirror.base_id)
 
     def _filters(self, owners: Sequence[str] | None, *more: dict[str, Any]) -> dict[str, Any]:
         """Both ids are always named, since mem0 may take one that is left out to mean "none"."""
@@ -119,14 +126,14 @@ class Remote:
         """`made` looks for what an attempt did whose reply was lost."""
 
         def recover() -> T | None:
-            mirrors.doubt(self.mirror.base_id)
+            mirrors.record_lost_reply(self.mirror.base_id)
             return made()
 
         try:
             return self._call(operation, request, recover=recover)
-        except Failure as failure:
+        except ServiceError as failure:
             if failure.unsure:
-                mirrors.doubt(self.mirror.base_id)
+                mirrors.record_lost_reply(self.mirror.base_id)
             raise
 
     def _own(self, items: Sequence[dict[str, Any]], *, nameless: bool = False) -> list[Copy]:
@@ -152,7 +159,9 @@ class Remote:
 
     def listing(self, owner: str | None = None, *more: dict[str, Any]) -> Iterator[tuple[list[Copy], int]]:
         """A page at a time, each with the number of rows in all."""
-        for page in pages(self._call, self._filters([owner] if owner else None, *more), include_merged=True):
+        for page in list_pages(
+            self._call, self._filters([owner] if owner else None, *more), include_merged=True
+        ):
             yield self._own(page.items), page.total
 
     def marked(self, owner: str | None, **metadata: str) -> list[Copy]:
@@ -174,8 +183,8 @@ class Remote:
         marked = partial(self.find, copy.wording, copy.owner, **{MARKER: str(copy.marker)})
         fields = self._fields(copy.owner, copy.metadata, datetime.fromisoformat(copy.created_at))
 
-        def request(client: Any) -> Receipt | str:
-            return Receipt.read(client.add(copy.text, infer=False, **fields))
+        def request(client: Any) -> AddResult | str:
+            return AddResult.read(client.add(copy.text, infer=False, **fields))
 
         answer = self._write("add", request, marked)
         if isinstance(answer, str):
@@ -186,11 +195,11 @@ class Remote:
             found = next((each.id for each in made if each.wording == copy.wording), None) or marked()
             # It has nothing at all if mem0 holds the very text already.
             found = found or (made[0].id if made else self.find(copy.wording, copy.owner))
-        except Failure as failure:
+        except ServiceError as failure:
             failure.unsure = True
             raise
         if found is None:
-            raise Outage("took a memory, and does not list it yet", answer=200)
+            raise Outage(Message("took a memory, and does not list it yet"), answer=200)
         return found
 
     def _fields(self, owner: str, metadata: dict[str, Any], at: datetime) -> dict[str, Any]:
@@ -198,24 +207,24 @@ class Remote:
 
     def start_extracting(
         self, messages: list[dict[str, str]], owner: str, *, instructions: str, at: datetime, **metadata: str
-    ) -> Receipt:
+    ) -> AddResult:
         """`metadata` must tell this add from every other."""
         fields = {**self._fields(owner, metadata, at), "custom_instructions": instructions}
         made = partial(self.find_extraction, owner, **metadata)
-        return self._write("add", lambda client: Receipt.read(client.add(messages, **fields)), made)
+        return self._write("add", lambda client: AddResult.read(client.add(messages, **fields)), made)
 
-    def find_extraction(self, owner: str, **metadata: str) -> Receipt | None:
+    def find_extraction(self, owner: str, **metadata: str) -> AddResult | None:
         """An add whose reply was lost: by its event, else by the memories that it made."""
         for number in range(1, _EVENT_PAGES + 1):
             events, more = self._events(number)
             for event in events:
                 sent = json.dumps([event.get("payload"), event.get("metadata")])
                 if all(value in sent for value in metadata.values()) and event.get("status") != "FAILED":
-                    return Receipt(str(event.get("id")), "PENDING", [])
+                    return AddResult(str(event.get("id")), "PENDING", [])
             if not more:
                 break
         made = [{"id": copy.id, "memory": copy.text} for copy in self.marked(owner, **metadata)]
-        return Receipt(None, "SUCCEEDED", made) if made else None
+        return AddResult(None, "SUCCEEDED", made) if made else None
 
     def _events(self, number: int) -> tuple[list[dict[str, Any]], bool]:
         def request(client: Any) -> tuple[list[dict[str, Any]], bool]:
@@ -227,32 +236,34 @@ class Remote:
         except Rejected:
             return [], False
 
-    def _event(self, event_id: str, *, is_new: bool) -> Receipt:
+    def _event(self, event_id: str, *, is_new: bool) -> AddResult:
         path = f"/v1/event/{quote(event_id, safe='')}/"
         try:
-            receipt: Receipt = self._call(
-                "event", lambda client: Receipt.read({"id": event_id, **_get(client, path)})
+            receipt: AddResult = self._call(
+                "event", lambda client: AddResult.read({"id": event_id, **_get(client, path)})
             )
         except Rejected as rejected:
             if rejected.answer == 404 and is_new:
-                return Receipt(event_id, "PENDING", [])
+                return AddResult(event_id, "PENDING", [])
             raise
         # An event that is still running may list a part of its results.
         return replace(receipt, items=[]) if receipt.status in _OPEN else receipt
 
-    def outcome(self, receipt: Receipt, owner: str) -> list[Copy]:
+    def outcome(self, receipt: AddResult, owner: str) -> list[Copy]:
         """What an add made, once its event has ended."""
         began, pause = time.monotonic(), 0.05
         while receipt.event_id and receipt.status in _OPEN and not receipt.items:
             if (waited := time.monotonic() - began) > EVENT_SECONDS:
-                slow = Outage(f"did not finish an add within {EVENT_SECONDS} s")
-                trouble.note(slow, "event")
+                slow = Outage(
+                    Message("did not finish an add within {event_seconds} s", event_seconds=EVENT_SECONDS)
+                )
+                service.record_error(slow, "event")
                 raise slow
             time.sleep(pause)
             pause = min(2 * pause, 2)
             receipt = self._event(receipt.event_id, is_new=waited < _APPEARS_SECONDS)
         if receipt.status == "FAILED":
-            raise EventFailed("mem0's service took the add, and then failed it.")
+            raise EventFailed(Message("mem0's service took the add, and then failed it."))
         copies = map(Copy.read, receipt.items)
         return [replace(copy, owner=owner) for copy in copies if copy.owner in ("", owner)]
 
@@ -283,3 +294,49 @@ class Remote:
                 raise
             return False
         return True
+
+
+_RENEW_SECONDS = 5
+_POLL_SECONDS = 0.1
+
+
+def _length() -> timedelta:
+    """Longer than any one call with its retries."""
+    return timedelta(seconds=3 * settings.MEM0_TIMEOUT + 2 * _RENEW_SECONDS)
+
+
+@contextmanager
+def hold_lease(
+    base_id: UUID, *, wait: float = 0, pulse: Callable[[], None] = lambda: None
+) -> Iterator[RemoteBase]:
+    """Raises `Busy` if another holds it for longer than `wait`, or takes it over later."""
+    token, mirror, given_up = uuid.uuid4(), Mirror.objects.filter(base_id=base_id), time.monotonic() + wait
+    mine = mirror.filter(holder=token)
+    while not mirror.filter(held_until__lte=timezone.now()).update(
+        holder=token, held_until=timezone.now() + _length()
+    ):
+        if time.monotonic() >= given_up:
+            raise Busy
+        # A sender with much to send would otherwise take it again at once.
+        mirror.update(rest_until=timezone.now() + timedelta(seconds=1))
+        pulse()
+        time.sleep(_POLL_SECONDS)
+    renewed = time.monotonic()
+
+    def renew() -> None:
+        nonlocal renewed
+        pulse()
+        if time.monotonic() - renewed > _RENEW_SECONDS:
+            if not mine.update(held_until=timezone.now() + _length()):
+                raise Busy
+            renewed = time.monotonic()
+
+    try:
+        yield RemoteBase(mine.get(), renew)
+    finally:
+        mine.update(holder=None, held_until=timezone.now())
+
+
+def release_all_leases() -> None:
+    """For a start at which no other process can be running."""
+    Mirror.objects.exclude(holder=None).update(holder=None, held_until=timezone.now())

@@ -3,7 +3,7 @@ from typing import Any
 
 from django.db import migrations, models
 
-from memorybase.sequences import keeping_sequences
+from memorybase.core.migration_helpers import preserve_sequences
 
 
 def update_runs(apps: Any, editor: Any) -> None:
@@ -30,7 +30,7 @@ class Migration(migrations.Migration):
     dependencies = [("insight", "0001_insight")]
 
     operations = [
-        *keeping_sequences(
+        *preserve_sequences(
             migrations.AddField(
                 model_name="question",
                 name="version",

@@ -1,13 +1,119 @@
-"""API keys, tokens and private keys, by their format or by their label."""
+"""Reads the value that follows a word such as "password", and tells a secret from talk about one.
+
+API keys, tokens and private keys, by their format or by their label.
+
+Stated passwords and PINs.
+"""
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from memorybase.privacy.detect.findings import Finding
-from memorybase.privacy.detect.patterns import lead_in, pattern, word_set
-from memorybase.privacy.detect.text import Text
-from memorybase.privacy.detect.values import LINK, Value, end_of, is_ordinary, read_value
-from memorybase.privacy.kinds import Kind
+from memorybase.privacy.detect.text import HAN, UNSPACED, Finding, Text, lead_in, pattern, word_set
+from memorybase.privacy.sensitivity import SensitiveKind
+
+# An assignment (`"key": `, `KEY=`), or a statement (`key for the shop is`, `密钥是`).
+_VERB = (
+    r"(?:'s| (?:is|was|will be|would be|should be|remains))(?: (?:now|still|just|actually|currently))?"
+    r"(?: (?:set|changed|reset) to)?(?: ?[:,-](?=\s)|:|(?=\s))"
+    r"| (?:(?:has been |changed |set |reset )?to|as)(?=\s)"
+    r"| ?:| -(?= )| ?(?:就?是|(?:设置?|修?改|重置|换)?[为成]了?) ?:?"
+)
+LINK = (
+    r"(?:(?:\\?[\"'`]|\*\*)?\]?[ \t]{0,16}+(?:: ?str ?)?(?P<sign>:=|=>|=(?!=)|:(?!:))(?:\*\*(?= ))?"
+    rf"|(?: (?:for|to|of|on|at)(?: [\w.'@/-]{{1,40}}+){{1,4}}?)?(?P<verb>{_VERB}))"
+    r"(?:[ \t]{1,16}+|(?<=:)\r?\n[ \t]{0,16}+(?=[^\s:]{1,128}+(?:\n|\Z)))?"
+)
+
+# Every cue reads its value, so with no bound a text made of cues would take quadratic time.
+_LONGEST = 128
+_QUOTED = pattern(
+    r"\\\"([^\"\\\n\0]{0,512}+)\\\"|\"((?>[^\"\\\n\0]|\\[^\0]){0,512}+)\""
+    r"|'([^'\n\0]{0,512}+)'|`([^`\n\0]{0,512}+)`"
+)
+_BARE = pattern(
+    rf"[\"'`]?((?>[^\s\0\\&;\"'<，；。、—…{UNSPACED}]++"
+    r"|(?!\\n|&\w{1,32}=|;\w[\w ]{0,31}=|[\"'][,}\]]|</)[\\&;\"'<])++)"
+)
+_REST = pattern(r"[!#-&(-~]++")
+_STAND_IN = pattern(
+    r"\$[{(].*|\$[A-Z_]+|\$[a-z_]*(?:pass|pw|key|token|secret)[a-z]*|\{.*\}|\{\{.*|<.*>|<[a-z_-]+"
+    r"|%(?:\(\w+\))?s|%\w+%|\[[A-Za-z_]*\]?|[ -/:-@\[-`{-~•●…]+|[xX*.•_-]+"
+    r"|(?i:(?:sk-)?(?:your|insert|enter)[_ -][a-z_ -]*(?:key|token|secret|password|here))"
+)
+_CODE = pattern(
+    r"[A-Za-z_][A-Za-z_.]*+[(\[](?:[\"'()\]]|[a-z_]+(?:[),.\]]|$)|$).*"
+    r"|(?:self|this|os|process|env|settings|config|args|req|request|user|form|data|secrets|var)\.[\w.]+"
+    r"|[A-Za-z_.]*_(?i:password|key|token|secret|pass)|[a-z]+(?:Password|Key|Token|Secret)"
+    r"|https?://.*|[~.]?/[a-z.]+/.*"
+)
+
+FUNCTION_WORDS = word_set("""
+    a an the and or but so if as at by for from in into of off on onto to with without about after before over
+    under up down out than then that this these those it its it's is are was were be been being has have had
+    do does did not no never always still also too very just only now here there again already yet what which
+    who why how when where because since until while i i'm me my mine you your yours he him his she her hers
+    we us our they them their can can't cannot could will won't would shall should must may might don't isn't
+    please thanks ok okay btw some any all each every both either neither more most less much quite rather
+    pretty way somewhere something nothing anything everything like likely
+""")
+ORDINARY_WORDS = FUNCTION_WORDS | word_set("""
+    wrong right correct incorrect invalid valid weak strong secure insecure safe unsafe short long simple easy
+    hard difficult complex good bad fine great poor terrible awful same different new old empty blank null nil
+    none true false yes undefined unknown unset set reset sent kept lost gone stolen forgotten hidden written
+    given taken known shown broken held built found left made put optional mandatory necessary important
+    private public secret sensitive unique random temporary permanent default ready due current case plain
+    plaintext str string int bool text bytes varchar type one two three four five six seven eight ten twelve
+    twenty enough common similar identical active inactive stale dead part inside behind below above elsewhere
+    click enter use see ask check try contact choose change minimum maximum min max n/a tbd todo hash bcrypt
+    argon2 argon2id sha256 sha-256 md5 base64 2fa utf-8 key everywhere obvious useless next today tomorrow
+    login access log sign get open unlock work protect keep make secretstr await lambda function best better
+    worse weaker stronger longer shorter critical essential crucial vital fresh overdue absent present
+    garbage trash rubbish lame silly stupid dumb useful handy tricky fake real visible
+""")
+_DESCRIPTION = pattern(
+    r"[A-Za-z][a-z]*(?:[a-z]{2}ed|[a-z]{3}ing|[a-z]{3}ly|[ai]ble)"
+    r"|(?:[a-z\d]+-)+(?:[a-z]+ed|sensitive|insensitive|only|free|time|digits?|char[a-z]*|use)"
+)
+
+
+class Value(NamedTuple):
+    start: int
+    end: int
+    content: str
+    quoted: bool
+
+
+def read_value(text: Text, position: int) -> Value | None:
+    """None where there is only a stand-in, such as `${KEY}`, `***` or `os.environ["KEY"]`."""
+    if match := _QUOTED.match(text.plain, position):
+        start, end = match.span(match.lastindex or 0)
+        content = text.plain[start:end]
+        return Value(start, end, content, True) if content and not is_stand_in(content) else None
+    if not (match := _BARE.match(text.plain, position, position + _LONGEST)) or is_stand_in(match[1]):
+        return None
+    content = match[1].rstrip(".,;:?)}\"'`")
+    if not content or is_stand_in(content) or _CODE.fullmatch(content):
+        return None
+    return Value(match.start(1), match.start(1) + len(content), content, False)
+
+
+def end_of(text: Text, value: Value) -> int:
+    """Reads to the end of a long value. The caller must go on from there."""
+    if value.quoted or len(value.content) < _LONGEST - 8:
+        return value.end
+    rest = _REST.match(text.plain, value.end)
+    return rest.end() if rest else value.end
+
+
+def is_ordinary(word: str) -> bool:
+    word = word.rstrip("!")
+    return word.lower() in ORDINARY_WORDS or _DESCRIPTION.fullmatch(word) is not None
+
+
+def is_stand_in(content: str) -> bool:
+    return content.endswith(("***", "xxxx")) or _STAND_IN.fullmatch(content) is not None
+
 
 _FORMATS = (
     r"sk-(?:(?:ant|proj|svcacct|admin|or)-[\w-]{16,}+|(?=[\w.-]{0,40}[A-Za-z\d]{16})(?=[\w.-]{20})[\w-]++)",
@@ -68,7 +174,7 @@ _RANDOM = pattern(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[\w+=-]{20,}")
 _SETTING = pattern(r"[A-Z\d]_KEY")
 
 
-def find(text: Text) -> Iterator[Finding]:
+def find_credentials(text: Text) -> Iterator[Finding]:
     if not _could_hold_one(text):
         return
     lower = text.lower
@@ -91,7 +197,7 @@ def _tokens(plain: str) -> Iterator[Finding]:
     position = 0
     while token := _TOKEN.search(plain, position):
         position = _end_of_parts(plain, token.end())
-        yield Finding(token.start(), position, Kind.CREDENTIAL)
+        yield Finding(token.start(), position, SensitiveKind.CREDENTIAL)
 
 
 def _end_of_parts(plain: str, end: int) -> int:
@@ -108,7 +214,7 @@ def _private_keys(plain: str) -> Iterator[Finding]:
     for begin in _KEY_BEGIN.finditer(plain):
         rest = _KEY_END.match(plain, begin.end()) or _KEY_BODY.match(plain, begin.end())
         if rest and rest[0]:
-            yield Finding(begin.start(), rest.end(), Kind.CREDENTIAL)
+            yield Finding(begin.start(), rest.end(), SensitiveKind.CREDENTIAL)
 
 
 def _headers(text: Text) -> Iterator[Finding]:
@@ -117,9 +223,9 @@ def _headers(text: Text) -> Iterator[Finding]:
         token = text.plain[start : match.end()].rstrip(".")
         in_header = text.before(match.start(), _HEADER, 20) or match[0].startswith("a")
         if read_value(text, start) and (_MIXED.search(token) or (in_header and not is_ordinary(token))):
-            yield Finding(start, start + len(token), Kind.CREDENTIAL)
+            yield Finding(start, start + len(token), SensitiveKind.CREDENTIAL)
     for match in _COOKIE.finditer(text.lower):
-        yield Finding(*match.span(1), Kind.CREDENTIAL)
+        yield Finding(*match.span(1), SensitiveKind.CREDENTIAL)
 
 
 def _labelled(text: Text) -> Iterator[Finding]:
@@ -129,7 +235,7 @@ def _labelled(text: Text) -> Iterator[Finding]:
         value = read_value(text, position)
         if value and _is_secret(text, label, value):
             position = end_of(text, value)
-            yield Finding(value.start, position, Kind.CREDENTIAL)
+            yield Finding(value.start, position, SensitiveKind.CREDENTIAL)
 
 
 def _is_secret(text: Text, label: re.Match[str], value: Value) -> bool:
@@ -147,3 +253,133 @@ def _is_secret(text: Text, label: re.Match[str], value: Value) -> bool:
     if len(content) >= 16 and content.isalnum() and not is_ordinary(content):
         return True
     return _MIXED.search(content) is not None or (name == "secret" and content[-1].isdigit())
+
+
+_PASSWORD = pattern(
+    r"(?=[p密口])(?:pass(?:word|wd|wort|phrase|code)(?:\d|s(?=\"?:))?|pwd|(?<![a-z])pw|(?<![a-z])(?P<short>pass)|密[码碼]|口令)"
+    rf"(?:[_-]?confirm(?:ation)?)?(?:{LINK}|>| |(?<=[码碼令]))"
+)
+_NO_VALUE = word_set("required optional string null none hidden redacted")
+_PIN_WORDS = word_set("pin pincode cvv cvc otp code")
+_PIN = pattern(
+    r"(?:(?<![a-z])(?:pin(?:[ _]?(?:code|number)|码)?|cv[vc]2?|otp"
+    r"|(?:security|verification|door|gate|alarm|access|unlock|2fa|one-time) code)|验证码|安全码)"
+    rf"(?:{LINK}|[ #]{{0,2}})[\"']?(?P<pin>\d{{3}}[ -]\d{{3}}|\d{{3,8}}|\d(?:[ -]\d){{3,7}})(?!\w|[.,-]\d)"
+)
+_IN_URL = pattern(r"://[^\s/:@\0]{0,128}+:([^\s/\0\"]{1,256})@(?=[\w\[])")
+_IN_CURL = pattern(r" (?:-u|--user) [\"']?[\w.@-]{1,64}+:([^\s\"'\0]{1,256}+)")
+_IN_MYSQL = pattern(r" -p[\"']?([^\s\"'\0]{3,256}+)")
+_VALUE_FIRST = pattern(
+    r"(?<![!-~])([!-~]{6,64}+) (?:is|as) (?:my|the|his|her|our)(?: [a-z]{1,12})? password\b"
+)
+_IN_CHINESE = pattern(rf"(?:密码|口令|password)(?:是|为|:) ?([{HAN}]{{2,12}}+\d{{0,16}}+)(?![{HAN}])")
+_CHINESE_TALK = pattern(
+    "[什多啥哪谁吗呢的了不没必错对在空我你他她这那个很太否位]|正确|安全|默认|生日|随机|加密|过期|重要"
+)
+
+_PLAIN_WORD = pattern(r"[A-Za-z][a-z']*!?")
+_MORE_WORDS = pattern(r"(?> [a-z]{1,20}+){1,11}+(?=[.,;!\"]|\s{0,4}(?:\n|\Z))")
+_CLAUSE_END = pattern(
+    r"[.,;!)\"'，。]| {0,4}(?:[\r\n\0]|\Z)| (?:and|but|so|if|please|btw|for|now|-)(?![a-z])"
+)
+_MEASURE = pattern(r"\+?[ -]?(?:char|digit|letter|word|day|week|month|year|bit|byte|time|位|个|天|次)")
+_DATE = pattern(r"\d{4}-\d\d-\d\d.*")
+_CHANGE = pattern(r"\b(?:chang|set|reset|updat)|--\Z")
+_PREFIX = lead_in(r"[a-z]_|(?:user|login)[\w :=/,.@-]{1,40}")
+
+
+def find_passwords(text: Text) -> Iterator[Finding]:
+    lower = text.lower
+    if text.chinese or "pass" in lower or "pwd" in lower or "pw" in text.words:
+        yield from _stated(text)
+        yield from _named_after(text)
+    if text.digits >= 3 and (text.chinese or text.has_word(_PIN_WORDS)):
+        yield from (Finding(*match.span("pin"), SensitiveKind.PASSWORD) for match in _PIN.finditer(lower))
+    if "://" in lower:
+        yield from _after_user(text, _IN_URL)
+    if "curl" in text.words:
+        yield from _after_user(text, _IN_CURL)
+    if "mysql" in text.words:
+        yield from _after_user(text, _IN_MYSQL)
+    if text.chinese:
+        matches = _IN_CHINESE.finditer(lower)
+        yield from (
+            Finding(*m.span(1), SensitiveKind.PASSWORD) for m in matches if not _CHINESE_TALK.search(m[1])
+        )
+
+
+def _after_user(text: Text, form: re.Pattern[str]) -> Iterator[Finding]:
+    for match in form.finditer(text.plain):
+        if not is_stand_in(match[1]):
+            yield Finding(*match.span(1), SensitiveKind.PASSWORD)
+
+
+def _stated(text: Text) -> Iterator[Finding]:
+    position = 0
+    while label := _PASSWORD.search(text.lower, position):
+        position = label.end()
+        value = read_value(text, position)
+        if value and (end := _end_of_password(text, label, value)):
+            position = end
+            yield Finding(value.start, end, SensitiveKind.PASSWORD)
+
+
+def _named_after(text: Text) -> Iterator[Finding]:
+    for match in _VALUE_FIRST.finditer(text.lower):
+        if _has_letters_and_digits(match[1]) and not is_ordinary(match[1]):
+            yield Finding(*match.span(1), SensitiveKind.PASSWORD)
+
+
+def _end_of_password(text: Text, label: re.Match[str], value: Value) -> int | None:
+    if label["short"] and not (label["sign"] and text.before(label.start(), _PREFIX)):
+        is_password = bool(label["sign"]) and _has_letters_and_digits(value.content)
+    elif not _states_a_value(text, label):
+        is_password = _stands_alone(text, label, value)
+    elif value.quoted:
+        is_password = value.content.lower() not in _NO_VALUE
+    elif _PLAIN_WORD.fullmatch(value.content):
+        return _end_of_words(text, label, value)
+    else:
+        is_password = not _is_talk(text, value)
+    return end_of(text, value) if is_password else None
+
+
+def _states_a_value(text: Text, label: re.Match[str]) -> bool:
+    if label["verb"] in (" to", " as"):
+        return text.before(label.start(), _CHANGE, 32) is not None
+    return bool(label["sign"] or label["verb"])
+
+
+def _stands_alone(text: Text, label: re.Match[str], value: Value) -> bool:
+    """As in "log in with password hunter2", where only the value's look shows what it is."""
+    content = value.content
+    if label["verb"] or len(content) < 4 or _is_talk(text, value):
+        return False
+    if content.isdigit():
+        return len(content) >= 6 or text.chinese
+    return _has_letters_and_digits(content) or text.lower.endswith("--", 0, label.start())
+
+
+def _end_of_words(text: Text, label: re.Match[str], value: Value) -> int | None:
+    word = value.content
+    if more := text.after(value.end, _MORE_WORDS):
+        words = [word.lower(), *more[0].split()]
+        ordinary = sum(map(is_ordinary, words))
+        if FUNCTION_WORDS.isdisjoint(words) and ordinary <= (len(words) > 3):
+            return more.end()
+    if (is_ordinary(word) and not (label["sign"] and word == "secret")) or len(word) < 3:
+        return None
+    if label["sign"]:
+        # `connect(password=password)` passes a variable.
+        return None if word == "password" and text.plain.startswith((",", ")"), value.end) else value.end
+    return value.end if text.after(value.end, _CLAUSE_END) else None
+
+
+def _is_talk(text: Text, value: Value) -> bool:
+    content = value.content
+    is_measure = content.rstrip("+").replace("-", "").isdigit() and text.after(value.end, _MEASURE)
+    return len(content) < 3 or is_ordinary(content) or bool(is_measure or _DATE.fullmatch(content))
+
+
+def _has_letters_and_digits(content: str) -> bool:
+    return len(content) >= 6 and any(map(str.isdigit, content)) and any(map(str.isalpha, content))

@@ -1,7 +1,22 @@
-"""What the detectors of numbers share: where one starts and ends, and signs that it is something else."""
+"""What the detectors of numbers share: where one starts and ends, and signs that it is something else.
 
-from memorybase.privacy.detect.patterns import any_of, lead_in, pattern, word_set
-from memorybase.privacy.detect.text import Text
+Payment card numbers, by Luhn's checksum and either an issuer's prefix or a word such as "card".
+
+IBANs, by their country's length and their checksum.
+
+Numbers that a state gives to a person: social security, Chinese ID, passport and driving licence.
+
+Phone numbers, by a form that little else has or by the words around them.
+"""
+
+import re
+from collections.abc import Iterator
+from datetime import date
+from functools import cache
+from string import ascii_lowercase
+
+from memorybase.privacy.detect.text import Finding, Text, any_of, lead_in, pattern, word_set
+from memorybase.privacy.sensitivity import SensitiveKind
 
 # The look-ahead comes first because it fails soonest.
 START = r"(?=\d)(?<![\w$€£¥￥])"
@@ -43,3 +58,321 @@ def is_something_else(text: Text, start: int, end: int) -> bool:
 
 def is_part_of_decimal(text: Text, start: int, end: int) -> bool:
     return bool((start > 1 and text.after(start - 2, _DECIMAL_POINT)) or text.after(end - 1, _DECIMAL_POINT))
+
+
+_GAP = r"(?: - |  |[ .\n-])"
+_NAME = (
+    r"(?:(?<![a-z])(?:(?:credit|debit|bank)?cards?|ccn?|pan|visa|mastercard|amex|maestro|unionpay|jcb|diners)"
+    r"(?:number|num|no)?(?![a-z])|卡)"
+)
+_NEAR_NAME = pattern(_NAME)
+_AFTER_NAME = lead_in(_NAME + LINK)
+_UNBROKEN = pattern(rf"(?=\d)(?:{START}|(?<=card)|(?<=visa)|(?<=\bcc))\d{{12,19}}+{END}")
+_GROUPED = pattern(rf"{START}\d{{4}}(?>{_GAP}\d{{4,6}}+{END}){{2,}}+(?:{_GAP}\d{{1,3}}+{END})?")
+_ANY_GROUPS = pattern(rf"{_NAME}{LINK}(\d(?>{_GAP}?\d){{11,18}}+){END}")
+_DIGIT_GROUP = pattern(r"\d+")
+_LAYOUTS = frozenset(
+    {(4, 6, 4), (4, 6, 5), (4, 4, 4), (4, 4, 5), (4, 4, 4, 5), (4, 4, 4, 6)}
+    | {(4, 4, 4, last) for last in (1, 2, 3, 4)}
+    | {(4, 4, 4, 4, last) for last in (1, 2, 3)}
+)
+_ISSUED = pattern(
+    r"4\d{12}(?:\d{3}){0,2}"  # Visa
+    r"|(?:5[0-8]|2[2-7])\d{14}"  # Mastercard and Mir
+    r"|3[47]\d{13}"  # American Express
+    r"|3(?:0[0-59]|[689]\d)\d{11}(?:\d\d)?"  # Diners Club
+    r"|35\d{14,17}|(?:1800|2131)\d{11}"  # JCB
+    r"|6\d{15}|(?:6[025]|81)\d{14,17}"  # Discover, UnionPay and RuPay
+    r"|(?:5018|5020|5038|5893|6304|6390|6759|676[1-3])\d{8,15}"  # Maestro
+)
+_MILLISECONDS = pattern(r"1\d{12}")
+_DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
+# One window in ten passes the checksum, so a long row of numbers is not searched to its end.
+_MOST_SKIPPED_GROUPS = 2
+
+
+def find_cards(text: Text) -> Iterator[Finding]:
+    if text.digits < 12:
+        return
+    for match in _UNBROKEN.finditer(text.numbers):
+        if _is_card(text, *match.span()) and not is_part_of_decimal(text, *match.span()):
+            yield Finding(*match.span(), SensitiveKind.CARD)
+    grouped = [card for match in _GROUPED.finditer(text.numbers) for card in _in_groups(text, match)]
+    yield from grouped
+    starts = {card.start for card in grouped}
+    for match in _ANY_GROUPS.finditer(text.numbers):
+        if match.start(1) not in starts and not match[1].isdigit() and _is_card(text, *match.span(1)):
+            yield Finding(*match.span(1), SensitiveKind.CARD)
+
+
+def _in_groups(text: Text, run: re.Match[str]) -> Iterator[Finding]:
+    groups = [group.span() for group in _DIGIT_GROUP.finditer(text.numbers, *run.span())]
+    index = skipped = 0
+    while index + 3 <= len(groups) and skipped <= _MOST_SKIPPED_GROUPS:
+        if count := _groups_of_card(text, groups[index : index + 5]):
+            yield Finding(groups[index][0], groups[index + count - 1][1], SensitiveKind.CARD)
+            index, skipped = index + count, 0
+        elif is_something_else(text, *run.span()):
+            return
+        else:
+            index, skipped = index + 1, skipped + 1
+
+
+def _groups_of_card(text: Text, groups: list[tuple[int, int]]) -> int:
+    layout = tuple(end - start for start, end in groups)
+    for count in (5, 4, 3):
+        if count > len(groups) or layout[:count] not in _LAYOUTS:
+            continue
+        end = groups[count - 1][1]
+        is_expiry = layout[count - 1] <= 2 and text.numbers.startswith("/", end)
+        is_cut_short = layout[:4] == (4, 4, 4, 4) and count == 3
+        if not is_expiry and not is_cut_short and _is_card(text, groups[0][0], end):
+            return count
+    return 0
+
+
+def _is_card(text: Text, start: int, end: int) -> bool:
+    digits = digits_of(text.numbers[start:end])
+    if not _passes_luhn(digits) or not digits.strip("0") or _MILLISECONDS.fullmatch(digits):
+        return False
+    if text.before(start, _AFTER_NAME, 32):
+        return True
+    if is_something_else(text, start, end):
+        # People write cards in groups, as in "the card for this order: 4111 1111 …", and order numbers whole.
+        return len(digits) < end - start and bool(
+            _ISSUED.fullmatch(digits) and text.before(start, _NEAR_NAME)
+        )
+    return bool(_ISSUED.fullmatch(digits) or text.before(start, _NEAR_NAME))
+
+
+def _passes_luhn(digits: str) -> bool:
+    codes = digits.encode()
+    return (sum(codes[::-2]) + sum(codes[-2::-2].translate(_DOUBLED)) - ord("0") * len(codes)) % 10 == 0
+
+
+_COUNTRIES = {
+    15: "no",
+    16: "be",
+    18: "dk fi fk fo gl nl sd",
+    19: "mk si",
+    20: "at ba ee kz lt lu mn xk",
+    21: "ch hr li lv",
+    22: "bg bh cr de gb ge ie me rs va",
+    23: "ae gi il iq om so tl",
+    24: "ad cz es md pk ro sa se sk tn vg",
+    25: "ly pt st",
+    26: "ir is tr",
+    27: "bi dj fr gr it mc mr sm",
+    28: "al az by cy do gt hn hu lb ma ni pl sv",
+    29: "br eg ps qa ua",
+    30: "jo kw mu ye",
+    31: "mt sc",
+    32: "lc",
+    33: "ru",
+}
+_BY_LENGTH = "|".join(
+    rf"{any_of(countries.split())} ?\d\d(?:[ .\n-]{{0,2}}+[a-z\d]){{{length - 4}}}"
+    for length, countries in _COUNTRIES.items()
+)
+# A look-ahead, so that a failed candidate does not swallow the start of a real one.
+_IBAN = pattern(rf"(?:\b|(?<=iban)|(?<=_))(?=[a-z]{{2}} ?\d\d)(?=({_BY_LENGTH})(?![a-z\d]))")
+_SEPARATORS = str.maketrans("", "", " .\n-")
+_AS_DIGITS = str.maketrans({letter: str(value) for value, letter in enumerate(ascii_lowercase, 10)})
+
+
+def find_ibans(text: Text) -> Iterator[Finding]:
+    if text.digits < 8:
+        return
+    for match in _IBAN.finditer(text.numbers):
+        iban = match[1].translate(_SEPARATORS)
+        if int((iban[4:] + iban[:4]).translate(_AS_DIGITS)) % 97 == 1:
+            yield Finding(*match.span(1), SensitiveKind.IBAN)
+
+
+_NINE_DIGITS = pattern(rf"(?=\d)(?:{START}|(?<=ssn))(?<!\d[.-])\d{{3}}[ .-]?\d\d[ .-]?\d{{4}}{END}(?![.-]\d)")
+_ISSUED_SSN = pattern(
+    r"(?<!\d )(?!000|666|9)\d{3} (?!00)\d\d (?!0000)\d{4}(?! \d)"
+    r"|(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4}"
+)
+_SSN_NAME = lead_in(
+    r"(?:(?<![a-z])(?:ssn|ss ?#|itin|social[ _-]?security|(?:my|his|her) social)|社会?安全?号|社保号)"
+    rf"(?: (?:for|of|on) [a-z' ]{{1,20}})?{LINK}"
+)
+
+_CHINESE_ID = pattern(rf"{START}[1-8]\d\d ?\d{{3}}[ -]?(?:19|20)\d\d(?:[ -]?\d\d){{2}}[ -]?\d{{3}}[\dx]{END}")
+_OLD_CHINESE_ID = pattern(rf"身份证{LINK}([1-8]\d{{7}}[01]\d[0-3]\d{{4}}){END}")
+
+_DOCUMENT_WORDS = word_set("""
+    passport passportnumber passportno license licence licensenumber driverslicense driverlicense dl
+""")
+_DOCUMENT = pattern(
+    r"(?:(?<![a-z])(?:passport|driv(?:er'?s?'?|ing)[ _-]?licen[cs]e|licen[cs]e(?=[ _]?(?:number|no\b|#))"
+    rf"|dl(?= ?(?:number|no\b|#)))|护照|驾照|驾驶证|通行证)(?:[ _]id)?{LINK}"
+    r"(?<![a-z])((?:[a-z]{1,5}-?|(?!is|no|in|on|to|of|by|at|as)[a-z]{1,2} )?"
+    r"\d[a-z\d]{0,19}+(?>-[a-z\d]{1,8}+|\ \d{2,7}+\b){0,4}+)"
+)
+_YEARS = pattern(r"(?:19|20)\d\d-\d\d(?:-?\d\d)?")
+
+
+def find_identity_numbers(text: Text) -> Iterator[Finding]:
+    if text.digits >= 9:
+        yield from _social_security_numbers(text)
+    if text.digits >= 15:
+        yield from _chinese_ids(text)
+    if text.digits >= 4 and (text.chinese or text.has_word(_DOCUMENT_WORDS)):
+        yield from _documents(text)
+
+
+def _social_security_numbers(text: Text) -> Iterator[Finding]:
+    for match in _NINE_DIGITS.finditer(text.numbers):
+        start, end = match.span()
+        if text.before(start, _SSN_NAME, 64) or (
+            text.after(start, _ISSUED_SSN) and not is_something_else(text, start, end)
+        ):
+            yield Finding(start, end, SensitiveKind.SSN)
+
+
+def _chinese_ids(text: Text) -> Iterator[Finding]:
+    for match in _CHINESE_ID.finditer(text.lower):
+        if _is_chinese_id(match[0].replace(" ", "").replace("-", "")):
+            yield Finding(*match.span(), SensitiveKind.CHINESE_ID)
+    for match in _OLD_CHINESE_ID.finditer(text.lower):
+        yield Finding(*match.span(1), SensitiveKind.CHINESE_ID)
+
+
+def _is_chinese_id(number: str) -> bool:
+    try:
+        date.fromisoformat(number[6:14])
+    except ValueError:
+        return False
+    # ISO 7064's weights are powers of two modulo 11, and so are the places of base 13.
+    return int(number.replace("x", "a"), 13) % 11 == 1
+
+
+def _documents(text: Text) -> Iterator[Finding]:
+    for match in _DOCUMENT.finditer(text.lower):
+        if len(match[1]) >= 6 and len(digits_of(match[1])) >= 4 and not _YEARS.fullmatch(match[1]):
+            yield Finding(*match.span(1), SensitiveKind.DOCUMENT)
+
+
+_EXTENSION = r"(?:,? ?(?:x|ext\.?|extension|转|分机)[ :]{0,2}\d{1,6}+)?"
+_BEGIN = r"(?=[\d(+])(?:(?<![\w$€£¥￥+])|(?<=tel)|(?<=phone))(?<!\d[.,-])"
+_RUN = pattern(
+    rf"{_BEGIN}((?:\+ ?)?(?:\(\+?\d{{1,5}}\)[ .-]?)?\d++"
+    r"(?>[ .-]?\(\d{1,5}\)[ .-]?\d++|(?:[ .-]|(?<=\b0\d\d)/|(?<=\b0\d{3})/)\d++(?![a-wyz]))*+)"
+    rf"{_EXTENSION}"
+)
+_AMERICAN = pattern(
+    rf"{_BEGIN}(?:(?:\+|00)?1[ .-]?)?(?!\d00.\d00.\d000)"
+    r"(?:\(\d{3}\)[ .-]?\d{3}[ .-]?|\d{3}[ -]\d{3}-|\d{3}\.\d{3}\.|(?<!\d )[2-9]\d\d \d{3} (?!\d{4} \d))"
+    rf"\d{{4}}{_EXTENSION}{END}(?![.-]\d)"
+)
+_CHINESE_MOBILE = pattern(rf"{START}(?<!\d[.-])(?:86[ -]?)?1[3-9]\d([ -]?)\d{{4}}\1\d{{4}}{END}(?![.-]\d)")
+_WITH_AREA_CODE = pattern(
+    r"0[1-9]\d{0,3}(?:[ ./-]\d{2,8}){1,4}|\(\d{2,5}\) ?\d{3,5}[ -]\d{3,4}|\(0\d+\) ?\d{6,8}"
+)
+_INTERNATIONAL = pattern(r"\(?\+|00[1-9]\d{0,2}[ -]")
+_GROUP = pattern(r"\d+")
+_ENDS = pattern(rf"{END}(?!,\d{{3}}\b)")
+_OTHER_FORM = pattern(
+    r"[+-]?\d+\.\d{1,2}|\+?\d{1,3}\.\d{1,9}|(?:19|20)\d\d[ -](?:19|20)\d\d|\d{1,3}(?:\.\d{1,3}){3}"
+    r"|\+?[1-9]\d{0,2}(?:[ .]?\d{3}){0,3}[ .]?000[ .]?000"
+)
+_TIME_OR_AMOUNT = pattern(r"1\d{9}(?:\d{3})?|20\d\d[01]\d[0-3]\d+|\d+0000|\d{1,3}(?:[ .]\d{3})*[ .]000")
+
+_DEVICE = r"(?:tele|cell|mobile|home|work)?phones?|tel|mobile|mob|cell|fax|landline|hotline|whatsapp|msisdn"
+_LABEL = lead_in(
+    rf"(?:(?<![a-z])(?:{_DEVICE}|telefon[eo]?|ph(?=[:.])|(?:contact|callback)(?=[ _]?(?:n|:)))\d?"
+    r"(?:'s| \([a-z]{1,8}\))?"
+    rf"(?: (?:for|of|at) [a-z' ]{{1,20}}?(?= is|:))?|电话|手机|座机|传真|热线|联系方式|電話|手機){LINK}"
+)
+_HINT = lead_in(
+    r"(?<![a-z])(?:(?:call|dial|text|ring|rang|phon|fax|sms|whatsapp)(?:s|e?d|ing)?"
+    r"(?: (?:me|us|him|her|them))?"
+    r"|(?:call|dial|text|ring|rang|phon|reach|contact|answer(?=ing|s? (?:at|on))|messag|sms|voicemail)"
+    r"[a-z]{0,5}(?: [a-z']{1,12}){0,3} (?:at|on|to|from|via)"
+    r"(?: (?:my|his|her|this|the)(?: [a-z]{1,12}){1,2})?"
+    r"|(?:my|his|her|their|our|your|[a-z]{1,20}'s|new|home|work|office|direct) (?:number|line)"
+    rf"|(?:desk|office|home|work)(?=\"?:)){LINK}|(?:拨打|致电|打给?|联系|回电|我的号码)[我他她]?{LINK}"
+)
+_LABEL_AFTER = pattern(
+    rf"[ (-]{{1,3}}(?:{_DEVICE}|office|home|work)(?! ?[a-z:])| is (?:my|his|her) (?:{_DEVICE}|number)\b"
+)
+_LIST_JOINT = pattern(r"[\s\"',;/，、]{0,4}(?:or|and|或者?|和)?[ \"']{0,2}")
+
+
+def find_phones(text: Text) -> Iterator[Finding]:
+    last_end = 0
+    for run in _RUN.finditer(text.numbers):
+        if len(run[1]) < 7:
+            continue
+        in_list = last_end > 0 and _LIST_JOINT.fullmatch(text.lower, last_end, run.start()) is not None
+        for start, last_end in _in_run(text, run, in_list=in_list):
+            yield Finding(start, last_end, SensitiveKind.PHONE)
+
+
+def _in_run(text: Text, run: re.Match[str], *, in_list: bool) -> list[tuple[int, int]]:
+    if end := _end_of_international(text, run):
+        return [(run.start(), end)]
+    if spans := list(_known_forms(text, run)):
+        return spans
+    return [run.span()] if _is_phone(text, run, in_list=in_list) else []
+
+
+def _known_forms(text: Text, run: re.Match[str]) -> Iterator[tuple[int, int]]:
+    """These have a fixed length, so they can be told from a number that stands next to them."""
+    window = run.start(), run.end() + 1
+    for match in _AMERICAN.finditer(text.numbers, *window):
+        if match.end() <= run.end() and not is_something_else(text, *match.span()):
+            yield match.span()
+    for match in _CHINESE_MOBILE.finditer(text.numbers, *window):
+        if (text.chinese or match[1] or len(match[0]) == len(text.lower)) and not is_something_else(
+            text, *match.span()
+        ):
+            yield match.span()
+
+
+def _is_phone(text: Text, run: re.Match[str], *, in_list: bool) -> bool:
+    number, count = run[1], len(digits_of(run[1]))
+    if not 7 <= count <= 15 or not text.after(run.end(), _ENDS):
+        return False
+    if text.before(run.start(), _LABEL):
+        return not _OTHER_FORM.fullmatch(number) or count > 9
+    if _OTHER_FORM.fullmatch(number) or _TIME_OR_AMOUNT.fullmatch(number):
+        return False
+    return bool(
+        in_list
+        or (9 + number.startswith("0") <= count <= 12 and _WITH_AREA_CODE.fullmatch(number))
+        or text.after(run.end(), _LABEL_AFTER)
+        or text.before(run.start(), _HINT)
+    ) and not is_something_else(text, *run.span())
+
+
+def _end_of_international(text: Text, run: re.Match[str]) -> int | None:
+    number = run[1][:32]
+    if not _INTERNATIONAL.match(number) or _OTHER_FORM.fullmatch(number):
+        return None
+    for group in reversed(list(_GROUP.finditer(number))):
+        end = run.end() if group.end() == len(run[1]) else run.start() + group.end()
+        digits = digits_of(number[: group.end()].replace("(0)", "")).removeprefix("00")
+        if 8 <= len(digits) <= 15 and _fits_a_country(digits) and text.after(end, _ENDS):
+            return None if is_something_else(text, run.start(), end) else end
+    return None
+
+
+def _fits_a_country(digits: str) -> bool:
+    lengths = _national_lengths()
+    return any(len(digits) - size in lengths.get(digits[:size], ()) for size in (1, 2, 3))
+
+
+@cache
+def _national_lengths() -> dict[str, frozenset[int]]:
+    # Only the library's table is used: its parser is slower, and refuses numbers that are merely unassigned.
+    from phonenumbers import COUNTRY_CODE_TO_REGION_CODE, PhoneMetadata
+
+    return {
+        str(code): frozenset(metadata.general_desc.possible_length) - ({7} if code == 1 else set())
+        for code, regions in COUNTRY_CODE_TO_REGION_CODE.items()
+        if (metadata := PhoneMetadata.metadata_for_region_or_calling_code(code, regions[0]))
+        and metadata.general_desc
+    }

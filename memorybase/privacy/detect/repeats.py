@@ -4,14 +4,17 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 
-from memorybase.privacy.detect.findings import Finding
-from memorybase.privacy.detect.patterns import pattern, word_set
-from memorybase.privacy.detect.text import MASK, Text
-from memorybase.privacy.detect.values import is_ordinary
-from memorybase.privacy.kinds import EVERY_KIND, Kind
+from memorybase.privacy.detect.credentials import is_ordinary
+from memorybase.privacy.detect.text import MASK, Finding, Text, pattern, word_set
+from memorybase.privacy.sensitivity import ALL_KINDS, SensitiveKind
 
 # An email address or an IBAN is found by its form wherever it is. "Peanuts" and "1990" have other senses.
-SECRET_KINDS = EVERY_KIND - {Kind.EMAIL, Kind.IBAN, Kind.HEALTH, Kind.BIRTH_DATE}
+SECRET_KINDS = ALL_KINDS - {
+    SensitiveKind.EMAIL,
+    SensitiveKind.IBAN,
+    SensitiveKind.HEALTH,
+    SensitiveKind.BIRTH_DATE,
+}
 
 # A shorter value, or line of one, would turn up by chance.
 _SHORTEST, _SHORTEST_LINE = 4, 16
@@ -30,7 +33,7 @@ def is_distinctive(value: str) -> bool:
     return len(value) >= _DISTINCTIVE and any(map(str.isdigit, value)) and any(map(str.isalpha, value))
 
 
-def values_of(text: Text, found: Iterable[Finding]) -> dict[str, Kind]:
+def secret_values(text: Text, found: Iterable[Finding]) -> dict[str, SensitiveKind]:
     """The secrets among the findings, in the form that `Secrets` takes."""
     values = {}
     for start, end, kind in found:
@@ -49,7 +52,7 @@ def values_of(text: Text, found: Iterable[Finding]) -> dict[str, Kind]:
 class Secrets:
     """Values to look for, in either case. The time is linear in the text, however many there are."""
 
-    def __init__(self, values: Mapping[str, Kind]) -> None:
+    def __init__(self, values: Mapping[str, SensitiveKind]) -> None:
         self.values = values
         self._by_head = {value[:_HEAD]: value for value in values if len(value) >= _SHORTEST}
         self._heads = sorted(self._by_head)
@@ -73,7 +76,7 @@ class Secrets:
         """In order, and not overlapping."""
         return [finding for finding, _ in self._matches(text)]
 
-    def within(self, text: str) -> dict[str, Kind]:
+    def within(self, text: str) -> dict[str, SensitiveKind]:
         return {value: finding.kind for finding, value in self._matches(text)}
 
     def _matches(self, text: str) -> Iterator[tuple[Finding, str]]:

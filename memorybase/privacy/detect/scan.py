@@ -1,44 +1,130 @@
-"""Runs every detector over a text."""
+"""Secrets in a table, where the name of a value is in the cell before it or at the head of its column.
 
-from memorybase.privacy.detect import (
-    addresses,
-    births,
-    cards,
-    credentials,
-    emails,
-    health,
-    ibans,
-    identities,
-    ip_addresses,
-    passwords,
-    phones,
-    tables,
+Runs every detector over a text.
+"""
+
+from collections.abc import Callable, Iterator
+
+from memorybase.privacy.detect import credentials, health, numbers, personal
+from memorybase.privacy.detect.credentials import is_ordinary
+from memorybase.privacy.detect.repeats import Secrets, secret_values
+from memorybase.privacy.detect.text import MASK, Finding, Text, merge_overlaps, pattern
+from memorybase.privacy.sensitivity import SensitiveKind
+
+Cell = tuple[int, int]
+
+_LINE = pattern(r"[^\r\n]++")
+# By what parts the cells: Markdown, text pasted from a spreadsheet, and the two forms of CSV.
+_CELLS = {
+    "|": pattern(r"((?>\\.|[^|])*+)(?:\||\Z)"),
+    **{mark: pattern(rf'( ?"[^"]{{0,512}}+"|[^{mark}]*+)(?:{mark}|\Z)') for mark in "\t,;"},
+}
+_RULE = pattern(r"[-|:+= ]++")
+_WRAPPING = " *`\"'"
+_LONGEST_NAME = 40
+_NAME = pattern(
+    r"(?:[\w-]{1,16} ){0,2}[\w-]*?(?:pass(?:word|wd|phrase|code)?|pwd?|pin|cv[vc]|otp|key|token|secret"
+    r"|ssn|phone|mobile|dob|birthday|birth|passport)(?:[ _](?:code|number|no\.?|value))?:?"
+    r"|[^\x00-\x7f]{0,6}(?:密[码碼钥]|口令|令牌|电话|生日):?"
 )
-from memorybase.privacy.detect.findings import Finding, settle
-from memorybase.privacy.detect.repeats import Secrets, values_of
-from memorybase.privacy.detect.text import MASK, Text
+_CUES = ("pass", "pw", "pin", "cv", "otp", "key", "token", "secret", "ssn", "phone", "mobile", "dob", "birth")
+_WORD = pattern(r"[A-Za-z][a-z]*")
+_COLUMN_NAME = pattern(r"[A-Za-z][A-Za-z _./-]*|[^\x00-\x7f]+|#|")
+
+
+def _find_in_tables(text: Text, read: Callable[[str], list[Finding]]) -> Iterator[Finding]:
+    """`read` runs the other detectors. Each value is put to them as "name: value"."""
+    marks = [mark for mark in _CELLS if mark == "|" or "\n" in text.plain or mark == "\t"]
+    marks = [mark for mark in marks if mark in text.plain]
+    if not (marks and (text.chinese or text.contains(_CUES))):
+        return
+    for mark in marks:
+        for name, (start, end) in _named_cells(text, mark):
+            value = text.plain[start:end]
+            # Words with spaces between them are a description, as in a table of settings.
+            is_prose = all(map(_WORD.fullmatch, value.rstrip(".").replace(",", "").split())) and " " in value
+            if value and MASK not in value and not is_ordinary(value):
+                label = f"{name}: " if is_prose or " " not in value else f'{name}: "'
+                for first, last, kind in read(label + value + '"' * label.endswith('"')):
+                    if last > len(label) and kind != SensitiveKind.HEALTH:
+                        # A cell has no closing punctuation, so all of a one-word value is the secret.
+                        last = min(last - len(label), len(value)) if " " in value else len(value)
+                        yield Finding(start + max(first - len(label), 0), start + last, kind)
+
+
+def _named_cells(text: Text, mark: str) -> Iterator[tuple[str, Cell]]:
+    lines = [line.span() for line in _LINE.finditer(text.lower if "\\n" in text.plain else text.plain)]
+    columns: dict[int, str] = {}
+    width = 0
+    for number, (start, end) in enumerate(lines):
+        if _RULE.fullmatch(text.plain, start, end):
+            continue
+        cells = _cells(text, mark, start, end) if text.plain.find(mark, start, end) >= 0 else []
+        labels = [text.lower[first:last] for first, last in cells]
+        names = {
+            at: label.rstrip(":")
+            for at, label in enumerate(labels)
+            if len(label) <= _LONGEST_NAME and _NAME.fullmatch(label)
+        }
+        is_ruled = number + 1 < len(lines) and _RULE.fullmatch(text.plain, *lines[number + 1])
+        if len(cells) != width or is_ruled:
+            # The first row of a table. It is a header if it holds nothing but words.
+            is_header = all(map(_COLUMN_NAME.fullmatch, labels)) and number + 1 < len(lines)
+            columns, width = names if is_header else {}, len(cells)
+            if is_header and is_ruled:
+                continue
+        else:
+            yield from ((name, cells[at]) for at, name in columns.items() if at not in names)
+        if mark in "|\t":
+            yield from (
+                (name, cells[at + 1])
+                for at, name in names.items()
+                if at + 1 < len(cells) and at + 1 not in names and (names is not columns or len(cells) == 2)
+            )
+
+
+def _cells(text: Text, mark: str, start: int, end: int) -> list[Cell]:
+    """Without the spaces, quotes and emphasis around each, or the empty cells outside a row's edges."""
+    cells = []
+    for match in _CELLS[mark].finditer(text.plain, start, end):
+        first = match.start() + len(match[1]) - len(match[1].lstrip(_WRAPPING))
+        cells.append((first, first + len(match[1].strip(_WRAPPING))))
+        if match.end(1) == end:
+            break
+    if mark == "|":
+        line = text.plain[start:end].strip()
+        cells = cells[line.startswith("|") : len(cells) - line.endswith("|")]
+    return cells
+
 
 # Where two claim the same span, the earlier names its kind.
 _DETECTORS = (
-    credentials.find,
-    passwords.find,
-    emails.find,
-    ibans.find,
-    identities.find,
-    cards.find,
-    ip_addresses.find,
-    phones.find,
-    births.find,
-    addresses.find,
-    health.find,
+    credentials.find_credentials,
+    credentials.find_passwords,
+    personal.find_emails,
+    numbers.find_ibans,
+    numbers.find_identity_numbers,
+    numbers.find_cards,
+    personal.find_ip_addresses,
+    numbers.find_phones,
+    personal.find_birth_dates,
+    personal.find_home_addresses,
+    health.find_health_data,
 )
-_WITHOUT_DIGITS = (credentials.find, passwords.find, emails.find, births.find, addresses.find, health.find)
+_WITHOUT_DIGITS = (
+    credentials.find_credentials,
+    credentials.find_passwords,
+    personal.find_emails,
+    personal.find_birth_dates,
+    personal.find_home_addresses,
+    health.find_health_data,
+)
 # A bound keeps the time linear.
 _MOST_PASSES = 4
 _FEW = 8
 
 
-def find(text: str) -> list[Finding]:
+def find_sensitive(text: str) -> list[Finding]:
     """The sensitive spans of a text, in order and not overlapping. A secret is one wherever it recurs."""
     found: list[Finding] = []
     # Taking a value out can expose one that was joined to it, and redacting once must be enough.
@@ -46,14 +132,14 @@ def find(text: str) -> list[Finding]:
         rest = Text(_masked(text, found) if found else text)
         more = _scan(rest)
         if "|" in text or "\n" in text or "\t" in text:
-            more += tables.find(rest, lambda cell: _scan(Text(cell)))
+            more += _find_in_tables(rest, lambda cell: _scan(Text(cell)))
         if not more:
             break
-        found = settle(found + more)
-        values = values_of(rest, more)
+        found = merge_overlaps(found + more)
+        values = secret_values(rest, more)
         # Most texts have a few values, each just once, and this is quicker than looking for them.
         if len(values) > _FEW or any(rest.lower.count(value) > 1 for value in values):
-            found = settle(found + Secrets(values).find(_masked(text, found)))
+            found = merge_overlaps(found + Secrets(values).find(_masked(text, found)))
     return found
 
 

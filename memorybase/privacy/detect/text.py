@@ -1,10 +1,55 @@
-"""The forms of a text that the detectors read. Each has the original's length, so offsets carry over."""
+"""Builds the detectors' regular expressions.
+
+Time stays linear because every repetition is either bounded, or possessive and entered once for each run of
+its characters.
+
+The forms of a text that the detectors read. Each has the original's length, so offsets carry over.
+
+A sensitive span, and the rule for spans that overlap.
+"""
 
 import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
 from string import ascii_lowercase, digits
+from typing import NamedTuple
 
-from memorybase.privacy.detect.patterns import HAN, any_of, pattern
-from memorybase.privacy.kinds import Kind
+from memorybase.privacy.sensitivity import CONFIDENTIAL_KINDS, SensitiveKind
+
+HAN = "\u3400-\u9fff"
+# Scripts that are written with no space before or after a Latin word.
+UNSPACED = HAN + "\u0e00-\u0e7f\u3040-\u30ff\uac00-\ud7af"
+
+
+def pattern(source: str) -> re.Pattern[str]:
+    # With Unicode word characters, there would be no boundary between Chinese and a number.
+    return re.compile(source, re.ASCII)
+
+
+def lead_in(source: str) -> re.Pattern[str]:
+    """A pattern for the words just before a value."""
+    return pattern(rf"(?:{source})\Z")
+
+
+def word_set(words: str) -> frozenset[str]:
+    """Splits on white space. An underscore joins the words of a phrase."""
+    return frozenset(word.replace("_", " ") for word in words.split())
+
+
+def any_of(words: Iterable[str]) -> str:
+    """The longest of the words, as a tree: `re` would try a flat list one word at a time."""
+    ordered = sorted(set(words))
+    branches = [
+        re.escape(first) + any_of(word[1:] for word in group)
+        for first, group in groupby(filter(None, ordered), key=lambda word: word[0])
+    ]
+    if not branches:
+        return ""
+    if not ordered[0]:
+        return f"(?:{'|'.join(branches)})?"
+    return branches[0] if len(branches) == 1 else f"(?:{'|'.join(branches)})"
+
 
 MASK = "\0"
 
@@ -21,7 +66,7 @@ _FOLDS = {
 }
 _FOLDED = pattern(f"[{''.join(_FOLDS)}]")
 _HAN = pattern(f"[{HAN}]")
-_PLACEHOLDER = pattern(any_of(kind.placeholder for kind in Kind))
+_PLACEHOLDER = pattern(any_of(kind.placeholder for kind in SensitiveKind))
 _DATA_URI = pattern(r";base64,[\w+/=-]++")
 _ESCAPED_SPACE = pattern(r"\\[nrt]")
 _ONLY_LETTERS = bytes(code if chr(code) in ascii_lowercase else 32 for code in range(256))
@@ -80,3 +125,45 @@ def _plain(text: str) -> str:
 
 def _mask(match: re.Match[str]) -> str:
     return MASK * len(match[0])
+
+
+class Finding(NamedTuple):
+    start: int
+    end: int
+    kind: SensitiveKind
+
+
+_START = attrgetter("start")
+
+
+def merge_overlaps(found: list[Finding]) -> list[Finding]:
+    """Covers the same characters with no overlap. A restricted span keeps what no confidential one takes."""
+    found = sorted(found, key=_START)
+    confidential = _joined([finding for finding in found if finding.kind in CONFIDENTIAL_KINDS])
+    restricted = _joined([finding for finding in found if finding.kind not in CONFIDENTIAL_KINDS])
+    return sorted([*confidential, *_outside(restricted, confidential)], key=_START)
+
+
+def _joined(found: list[Finding]) -> list[Finding]:
+    joined: list[Finding] = []
+    for finding in found:
+        if not joined or finding.start >= joined[-1].end:
+            joined.append(finding)
+        elif finding.end > (last := joined[-1]).end:
+            longer = finding if finding.end - finding.start > last.end - last.start else last
+            joined[-1] = Finding(last.start, finding.end, longer.kind)
+    return joined
+
+
+def _outside(found: list[Finding], taken: list[Finding]) -> Iterator[Finding]:
+    index = 0
+    for start, end, kind in found:
+        while index < len(taken) and taken[index].start < end:
+            if taken[index].start > start:
+                yield Finding(start, taken[index].start, kind)
+            start = max(start, taken[index].end)
+            if start > end:
+                break
+            index += 1
+        if start < end:
+            yield Finding(start, end, kind)

@@ -1,6 +1,6 @@
 from django.db import migrations, models
 
-from memorybase.sequences import keeping_sequences
+from memorybase.core.migration_helpers import preserve_sequences
 
 
 class Migration(migrations.Migration):
@@ -8,7 +8,7 @@ class Migration(migrations.Migration):
         ("agent_sessions", "0001_initial"),
     ]
 
-    operations = keeping_sequences(
+    operations = preserve_sequences(
         migrations.AddField(
             model_name="action",
             name="sealed",

@@ -1,10 +1,28 @@
-from typing import Any
+"""Arguments that several commands take.
+
+The account that a command acts for, where no base says which.
+
+Where a command's output goes.
+"""
+
+import os
+import sys
+import tempfile
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+from uuid import UUID
 
 from django.core.management.base import BaseCommand
 
 from memorybase import __version__
-from memorybase.access import visits
-from memorybase.access.actions import Door
+from memorybase.accounts import request_context
+from memorybase.accounts.models import Account, Interface
+from memorybase.core import keyfiles
+from memorybase.core.errors import Conflict, NotFound
+from memorybase.memories.models import MemoryBase
 
 
 class MemorybaseCommand(BaseCommand):
@@ -23,7 +41,9 @@ class MemorybaseCommand(BaseCommand):
 
     def execute(self, *arguments: Any, **options: Any) -> str | None:
         name = type(self).__module__.rpartition(".")[2]
-        with visits.visiting(visits.Visit(Door.COMMAND, actor=f"memorybase {name}")):
+        with request_context.use_request_context(
+            request_context.RequestContext(Interface.COMMAND, actor=f"memorybase {name}")
+        ):
             return super().execute(*arguments, **options)
 
     def get_version(self) -> str:
@@ -37,3 +57,66 @@ class MemorybaseCommand(BaseCommand):
     def note(self, line: str) -> None:
         """For the person, where standard output is for a program."""
         self.stderr.write(line, style_func=str)
+
+
+BASE_HELP = "the base's UUID, or its name if no other base has it"
+_MOST_LISTED = 10
+
+
+def find_base(reference: str) -> MemoryBase:
+    bases = MemoryBase.objects.select_related("account").order_by("created_at")
+    with suppress(ValueError, MemoryBase.DoesNotExist):
+        return bases.get(id=UUID(reference))
+    # The shell can pass bytes that are not text, which no name holds.
+    named = list(bases.filter(name=reference.encode(errors="replace").decode())[:_MOST_LISTED])
+    if len(named) > 1:
+        choices = ", ".join(f"{base.id} ({base.account.username})" for base in named)
+        raise Conflict(f"Several bases are named {reference!r}. Give the UUID of one: {choices}.")
+    if not named:
+        raise NotFound(
+            f"No base has the name or UUID {reference!r}. Look it up in the dashboard, or create it there."
+        )
+    return named[0]
+
+
+def add_account_option(parser: ArgumentParser, goes_with: str) -> None:
+    parser.add_argument(
+        "--account", metavar="USERNAME", help=f"for {goes_with}, if there are several accounts"
+    )
+
+
+def find_account(username: str | None) -> Account:
+    named = {"username": username.encode(errors="replace").decode()} if username else {}
+    accounts = list(Account.objects.filter(**named)[:2])
+    if len(accounts) > 1:
+        raise Conflict("There are several accounts. Name one with --account.")
+    if not accounts:
+        raise NotFound(
+            "There is no such account. Make one with `memorybase createkey USERNAME --create-user`."
+        )
+    return accounts[0]
+
+
+@contextmanager
+def _whole(path: Path) -> Iterator[IO[bytes]]:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".memorybase-") as folder:
+        draft = Path(folder) / "draft"
+        draft.touch(mode=0o600)
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        keyfiles.move(draft, path)
+
+
+@contextmanager
+def open_output(target: str) -> Iterator[IO[bytes]]:
+    """`-` is standard output. A file has its old content until all of the new is on disk."""
+    path = Path(target)
+    if target == "-" or (path.exists() and not path.is_file()):
+        # A pipe or a device is written to, never replaced.
+        with os.fdopen(os.dup(sys.stdout.fileno()), "wb") if target == "-" else path.open("wb") as stream:
+            yield stream
+    else:
+        with _whole(path.resolve()) as file:
+            yield file

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.db import migrations, models
 
-from memorybase.sequences import keeping_sequences
+from memorybase.core.migration_helpers import preserve_sequences
 
 
 def queue_unshared(apps: Any, editor: Any) -> None:
@@ -23,7 +23,7 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
-        *keeping_sequences(
+        *preserve_sequences(
             migrations.AddField(
                 model_name="link",
                 name="shared",

@@ -3,11 +3,10 @@ from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 from typing import Any
 
-from memorybase.engine.operator_encoder import EMBEDDERS
-from memorybase.engine.operator_profiles import add_profile
-from memorybase.errors import Problem
-from memorybase.retrieval.models import OperatorProfile
-from memorybase.site import database
+from memorybase.core.errors import Problem
+from memorybase.engine.embedding_profiles import EMBEDDERS, add_profile
+from memorybase.search.models import OperatorProfile
+from memorybase.site import startup
 from memorybase.site.management.base import MemorybaseCommand
 
 _STORED_AS_GIVEN = (
@@ -57,7 +56,7 @@ class Command(MemorybaseCommand):
     def handle(self, **options: Any) -> None:
         if options["folder"] and (options["config"] or options["api_key_variable"]):
             raise Problem("--config and --api-key-env go with --embedder, not with --folder.")
-        database.migrate()
+        startup.migrate_database()
         row = OperatorProfile(**{name: options[name] for name in _STORED_AS_GIVEN})
         row.description = options["description"] or "Added by the operator."
         add_profile(row, options["folder"])

@@ -7,21 +7,20 @@ from django.conf import settings
 from django.db import Error, OperationalError, connection
 from tqdm import tqdm
 
-from memorybase.access.actions import Action
-from memorybase.errors import Problem, Unavailable
-from memorybase.operations import schema
-from memorybase.operations.backup import trail, writing
-from memorybase.operations.backup.manifest import Manifest
-from memorybase.privacy import master
-from memorybase.site.management.base import MemorybaseCommand
-from memorybase.site.management.writing import writing_to
+from memorybase.accounts.models import Action
+from memorybase.core import database
+from memorybase.core.errors import Problem, Unavailable
+from memorybase.portability.backup import create
+from memorybase.portability.backup.manifest import Manifest
+from memorybase.privacy import keys
+from memorybase.site.management.base import MemorybaseCommand, open_output
 
 
 def _check_target(target: str) -> None:
     if target == "-" and sys.stdout.isatty():
         raise Problem("A backup is not for a terminal. Name a file, or send standard output to one.")
     database = connection.settings_dict["NAME"]
-    own = [master.key_file(), settings.DATA_DIR / "secret_key", database, f"{database}-wal"]
+    own = [keys.master_key_file(), settings.DATA_DIR / "secret_key", database, f"{database}-wal"]
     if Path(target).resolve() in [Path(path).resolve() for path in own if Path(path).exists()]:
         raise Problem(f"{target} is one of the server's own files. Choose another name.")
 
@@ -43,7 +42,7 @@ class Command(MemorybaseCommand):
         try:
             contents = self._write(target, with_key=with_key)
         except Error as error:
-            raise schema.unusable(error) from error
+            raise database.unusable_error(error) from error
         except OSError as error:
             raise Unavailable(
                 f"Cannot write the backup to {target} ({error.strerror}). Check that its folder exists, "
@@ -56,18 +55,18 @@ class Command(MemorybaseCommand):
             self.note("It cannot be restored without the encryption key. Keep a copy of that elsewhere.")
 
     def _write(self, target: str, *, with_key: bool) -> Manifest:
-        writing.check_source()
-        with writing_to(target) as file:
+        create.require_data_to_back_up()
+        with open_output(target) as file:
             self._audit("backup" if with_key else "backup without the key")
             with tqdm(unit=" rows", desc="Backing up", disable=None, leave=False) as bar:
-                return writing.write(file, with_key=with_key, tick=bar.update)
+                return create.write_backup(file, with_key=with_key, tick=bar.update)
 
     def _audit(self, detail: str) -> None:
         """A backup matters most before an upgrade, and when the database's disk is full."""
-        if schema.is_behind():
+        if database.has_pending_migrations():
             self.note("This backup is not in the audit log, since the database is of an earlier version.")
             return
         try:
-            trail.record(Action.BACKUP, detail)
+            create.audit_all_bases(Action.BACKUP, detail)
         except OperationalError as error:
-            self.note(f"This backup is not in the audit log ({schema.cause_of(error)}).")
+            self.note(f"This backup is not in the audit log ({database.error_cause(error)}).")

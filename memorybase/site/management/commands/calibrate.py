@@ -1,11 +1,11 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from memorybase.engine import operator_profiles
-from memorybase.engine.operator_encoder import OperatorEncoder
-from memorybase.retrieval.calibrate import assess, calibrate
-from memorybase.retrieval.encoders import Remembering
-from memorybase.site import database
+from memorybase.engine import embedding_profiles
+from memorybase.engine.embedding_profiles import OperatorEncoder
+from memorybase.search.calibration import assess_calibration, calibrate
+from memorybase.search.embeddings.encoders import CachingEncoder
+from memorybase.site import startup
 from memorybase.site.management.base import MemorybaseCommand
 
 
@@ -19,13 +19,13 @@ class Command(MemorybaseCommand):
         )
 
     def handle(self, **options: Any) -> None:
-        database.migrate()
-        row = operator_profiles.named(options["name"])
+        startup.migrate_database()
+        row = embedding_profiles.get_operator_profile(options["name"])
         self.note("Embedding a few hundred model-written sentences. None of your memories is used.")
-        encoder = Remembering(OperatorEncoder(row))
+        encoder = CachingEncoder(OperatorEncoder(row))
         calibration = calibrate(encoder, multilingual=options["chinese"])
-        figures = assess(encoder, calibration, multilingual=options["chinese"])
-        operator_profiles.save_calibration(row, calibration)
+        figures = assess_calibration(encoder, calibration, multilingual=options["chinese"])
+        embedding_profiles.save_calibration(row, calibration)
         self.say(
             f"Calibrated {row.name}. On the {figures.questions} questions that it was fitted to:\n"
             f"  right fact first      {figures.right_first:.0%}\n"

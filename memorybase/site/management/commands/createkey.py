@@ -5,13 +5,13 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from memorybase import locks
-from memorybase.access import setup
-from memorybase.access.caller import Caller
-from memorybase.access.keys import KeyRequest, create_key
-from memorybase.access.models import Account, Permission
-from memorybase.errors import Forbidden, Invalid, NotFound
-from memorybase.site import database
+from memorybase.accounts import accounts
+from memorybase.accounts.caller import Caller
+from memorybase.accounts.keys import KeyRequest, create_key
+from memorybase.accounts.models import Account, Permission
+from memorybase.core import transactions
+from memorybase.core.errors import Forbidden, Invalid, NotFound
+from memorybase.site import startup
 from memorybase.site.management.base import MemorybaseCommand
 
 
@@ -35,9 +35,9 @@ class Command(MemorybaseCommand):
 
     def handle(self, **options: Any) -> None:
         username = _checked(options["username"])
-        database.migrate()
+        startup.migrate_database()
         with transaction.atomic():
-            locks.exclusive("accounts")
+            transactions.lock_until_commit("accounts")
             account = Account.objects.filter(username=username).first()
             if account is None and not options["create_user"]:
                 raise NotFound(f"There is no account named {username}. Add --create-user to make it.")
@@ -51,7 +51,9 @@ class Command(MemorybaseCommand):
     def _create(self, username: str) -> Account:
         account = Account.objects.create_user(username)
         # A password would close the set-up link, and leave the server with no administrator.
-        first = " open the set-up link that `memorybase setuplink` prints, then" if setup.is_open() else ""
+        first = (
+            " open the set-up link that `memorybase setuplink` prints, then" if accounts.needs_setup() else ""
+        )
         self.note(
             f"Made the account {username}, with no password. To sign in to the dashboard with it,{first} "
             f"run `memorybase changepassword {shlex.quote(username)}`."

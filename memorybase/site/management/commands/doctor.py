@@ -4,11 +4,10 @@ from typing import Any
 
 from django.db import Error
 
-from memorybase.errors import Problem
-from memorybase.operations import schema
-from memorybase.operations.checks import rows, storage
-from memorybase.operations.checks.examining import examine
-from memorybase.operations.checks.findings import Level
+from memorybase.core import database
+from memorybase.core.errors import Problem
+from memorybase.site import doctor
+from memorybase.site.doctor import Level, run_checks
 from memorybase.site.management.base import MemorybaseCommand
 
 
@@ -24,7 +23,7 @@ class Command(MemorybaseCommand):
         if options["repair"]:
             self._repair()
         faults = 0
-        for name, finding in examine(thorough=True):
+        for name, finding in run_checks(thorough=True):
             faults += finding.level == Level.FAULT
             level = finding.level.upper() if finding.level == Level.FAULT else finding.level
             self.say(f"{level:<9}{name:<16}{finding.detail}")
@@ -35,11 +34,11 @@ class Command(MemorybaseCommand):
             sys.exit(1)
 
     def _repair(self) -> None:
-        if storage.database().level == Level.FAULT:
+        if doctor.check_database().level == Level.FAULT:
             self.say("Nothing is repaired until the database can be used.\n\n")
             return
         try:
-            self.say(f"Bases recounted: {rows.repair_counts():,}.")
-            self.say(f"Memories embedded: {rows.repair_vectors():,}.\n\n")
+            self.say(f"Bases recounted: {doctor.repair_counts():,}.")
+            self.say(f"Memories embedded: {doctor.repair_vectors():,}.\n\n")
         except (Problem, Error) as error:
-            self.say(f"The repair stopped: {schema.cause_of(error)}\n\n")
+            self.say(f"The repair stopped: {database.error_cause(error)}\n\n")

@@ -9,25 +9,25 @@ from typing import Annotated, Any
 from django.utils import timezone
 from pydantic import Field
 
-from memorybase import limits
-from memorybase.bases.models import MemoryBase
-from memorybase.errors import Problem
-from memorybase.inputs import Input, Share, parse
-from memorybase.insight import evaluating, question_files, questions
+from memorybase.core import limits
+from memorybase.core.errors import Problem
+from memorybase.core.inputs import Input, Proportion, parse
+from memorybase.insight import evaluation, questions
 from memorybase.insight.models import Evaluation, Question
-from memorybase.insight.shapes import describe_evaluation, describe_outcomes
-from memorybase.site import database
-from memorybase.site.management.arguments import BASE_HELP, find_base
-from memorybase.site.management.base import MemorybaseCommand
-from memorybase.transfer.readers.encodings import TextEncoding
-from metrics.rounding import rounded
+from memorybase.insight.schemas import serialize_evaluation, serialize_outcomes
+from memorybase.memories.models import MemoryBase
+from memorybase.portability import question_files
+from memorybase.portability.readers.source import TextEncoding
+from memorybase.site import startup
+from memorybase.site.management.base import BASE_HELP, MemorybaseCommand, find_base
+from metrics.rounding import round_half_up
 
 _UNDER_THE_BAR = 3
 
 
 class _Bars(Input):
     min_recall: Annotated[float, Field(ge=0, le=100)] = 0
-    min_mrr: Share = 0
+    min_mrr: Proportion = 0
 
 
 def _given(kind: type[Input], options: dict[str, Any]) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def _from_file(
 ) -> list[Question]:
     try:
         with path.open("rb") as file:
-            read, ignored, used = question_files.read(
+            read, ignored, used = question_files.read_questions(
                 base, iter(partial(file.read, limits.MIB), b""), encoding
             )
     except OSError as error:
@@ -48,7 +48,7 @@ def _from_file(
         note(f"The file was read as {used}. If that is wrong, give --encoding.")
     if ignored:
         note(f"These columns were passed over: {', '.join(ignored)}.")
-    return [saved.question for saved in questions.merged(read) if saved.created]
+    return [saved.question for saved in questions.merge_questions(read) if saved.created]
 
 
 class Command(MemorybaseCommand):
@@ -77,22 +77,22 @@ class Command(MemorybaseCommand):
         bars = parse(_Bars, _given(_Bars, options), from_text=True)
         if 0 < bars.min_recall <= 1:
             raise Problem("--min-recall is a percentage. For nine in ten, give 90.")
-        trial = parse(evaluating.Trial, _given(evaluating.Trial, options), from_text=True)
+        trial = parse(evaluation.Trial, _given(evaluation.Trial, options), from_text=True)
         encoding = parse(TextEncoding, {"encoding": options["encoding"]}).encoding
-        database.migrate()
+        startup.migrate_database()
         base, file = find_base(options["base"]), options["questions"]
         asked = _from_file(base, file, encoding, self.note) if file else list(base.questions.order_by("row"))
-        run = evaluating.evaluate(base, asked, trial, lambda done, total: None)
+        run = evaluation.evaluate(base, asked, trial, lambda done, total: None)
         run.created_at = timezone.now()
         if not file:
-            evaluating.keep(run)
+            evaluation.save_evaluation(run)
         self._report(run, asked, as_json=options["json"])
         figures = {f"recall@{run.limit}": (run.recall, bars.min_recall), "MRR": (run.mrr, bars.min_mrr)}
         # A mean of floats can fall a hair under a bar that it meets.
         under = [
             f"{name} is {got:g}, under {bar:g}."
             for name, (got, bar) in figures.items()
-            if rounded(got, 9) < bar
+            if round_half_up(got, 9) < bar
         ]
         if under:
             self.note(" ".join(under))
@@ -101,13 +101,13 @@ class Command(MemorybaseCommand):
     def _report(self, run: Evaluation, asked: list[Question], *, as_json: bool) -> None:
         """Questions go by their number, since a CI's log is no place for users' text."""
         if as_json:
-            self.say(json.dumps({**describe_evaluation(run), "outcomes": describe_outcomes(run)}))
+            self.say(json.dumps({**serialize_evaluation(run), "outcomes": serialize_outcomes(run)}))
             return
         numbers = {str(question.id): number for number, question in enumerate(asked, start=1)}
         for each in run.outcomes:
             if each["found"] < each["expected"]:
                 self.say(f"Question {numbers[each['question']]}: {each['found']} of {each['expected']} found")
-        self.say(f"recall@{run.limit}: {rounded(run.recall, 1):g}%\nMRR: {rounded(run.mrr, 4):g}")
+        self.say(f"recall@{run.limit}: {round_half_up(run.recall, 1):g}%\nMRR: {round_half_up(run.mrr, 4):g}")
         self.say(f"questions: {run.questions}")
         if run.unanswered:
             self.note(f"Left out, since they expect nothing yet: {run.unanswered}.")

@@ -8,22 +8,26 @@ from typing import Any
 
 from tqdm import tqdm
 
-from memorybase.access.caller import Caller
-from memorybase.errors import Problem, Unavailable
-from memorybase.inputs import parse
-from memorybase.site import database
-from memorybase.site.management.arguments import BASE_HELP, find_base
-from memorybase.site.management.base import MemorybaseCommand
-from memorybase.site.management.owners import add_account_option, find_account
-from memorybase.site.management.writing import writing_to
-from memorybase.transfer.exporting import FORMATS, Export, Format
-from memorybase.transfer.selection import ExportFilters
-from memorybase.upkeep.person import require_archived_user
+from memorybase.accounts.caller import Caller
+from memorybase.core.errors import Problem, Unavailable
+from memorybase.core.inputs import parse
+from memorybase.erasure.people import require_archived_user
+from memorybase.portability.exports import EXPORT_FORMATS, Export, ExportFormat
+from memorybase.portability.records import ExportFilters
+from memorybase.site import startup
+from memorybase.site.management.base import (
+    BASE_HELP,
+    MemorybaseCommand,
+    add_account_option,
+    find_account,
+    find_base,
+    open_output,
+)
 
 
-def _format_of(target: str) -> Format:
+def _format_of(target: str) -> ExportFormat:
     suffix = Path(target).suffix.lower().replace(".ndjson", ".jsonl")
-    return next((name for name in FORMATS if suffix == f".{name}"), "json")
+    return next((name for name in EXPORT_FORMATS if suffix == f".{name}"), "json")
 
 
 def _export(options: dict[str, Any]) -> Export:
@@ -47,7 +51,9 @@ class Command(MemorybaseCommand):
         parser.add_argument("file", metavar="FILE", help="the file to write, or - for standard output")
         parser.add_argument("--all", action="store_true", help="in place of BASE, all of an account's bases")
         add_account_option(parser, "--all")
-        parser.add_argument("--format", choices=FORMATS, help="by default the ending of FILE, or else json")
+        parser.add_argument(
+            "--format", choices=EXPORT_FORMATS, help="by default the ending of FILE, or else json"
+        )
         parser.add_argument(
             "--filter",
             metavar="NAME=VALUE",
@@ -57,7 +63,7 @@ class Command(MemorybaseCommand):
         )
 
     def handle(self, **options: Any) -> None:
-        database.migrate()
+        startup.migrate_database()
         export, target, written = _export(options), options["file"], count()
         total = sum(selection.memories.count() for selection in export.selections())
         # On a terminal that shows the export itself, a bar would be in the way.
@@ -66,7 +72,7 @@ class Command(MemorybaseCommand):
             with (
                 tqdm(total=total, unit=" memories", desc="Exporting", disable=hidden, leave=False) as bar,
                 closing(replace(export, tick=lambda: (next(written), bar.update())).chunks()) as chunks,
-                writing_to(target) as file,
+                open_output(target) as file,
             ):
                 file.writelines(chunks)
         except BrokenPipeError:

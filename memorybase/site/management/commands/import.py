@@ -9,20 +9,24 @@ from typing import Any, get_args
 from django.utils import timezone
 from tqdm import tqdm
 
-from memorybase import limits
-from memorybase.access.caller import Caller
-from memorybase.errors import Conflict, Problem, Unavailable
-from memorybase.inputs import parse
+from memorybase.accounts.caller import Caller
+from memorybase.core import limits
+from memorybase.core.errors import Conflict, Problem, Unavailable
+from memorybase.core.inputs import parse
 from memorybase.jobs import queue, worker
 from memorybase.jobs.models import Job
-from memorybase.site import database
-from memorybase.site.management.arguments import BASE_HELP, find_base
-from memorybase.site.management.base import MemorybaseCommand
-from memorybase.site.management.owners import add_account_option, find_account
-from memorybase.transfer import rejections
-from memorybase.transfer.importing import FileOptions, NewBaseOptions, start_import
-from memorybase.transfer.readers import DateOrder
-from memorybase.transfer.results import as_shown
+from memorybase.portability.imports import results
+from memorybase.portability.imports.results import job_for_display
+from memorybase.portability.imports.start import FileOptions, NewBaseOptions, start_import
+from memorybase.portability.readers.dates import DateOrder
+from memorybase.site import startup
+from memorybase.site.management.base import (
+    BASE_HELP,
+    MemorybaseCommand,
+    add_account_option,
+    find_account,
+    find_base,
+)
 
 _THREAD = "import"
 
@@ -50,11 +54,11 @@ def _follow(job: Job) -> Job:
     with tqdm(unit=" rows", desc="Importing", disable=None, leave=False) as bar:
         while job.is_open:
             if job.state == Job.State.QUEUED and not attempt.is_alive():
-                attempt = threading.Thread(target=worker.work_on, args=[str(job.id)], name=_THREAD)
+                attempt = threading.Thread(target=worker.run_job, args=[str(job.id)], name=_THREAD)
                 attempt.start()
             elif job.seen_at < timezone.now() - worker.STALE_AFTER:
                 # Only now, since even an update of no rows takes SQLite's write lock.
-                worker.take_back(Job.objects.filter(id=job.id))
+                worker.reclaim_stale_jobs(Job.objects.filter(id=job.id))
             job = queue.wait(job, 0.2)
             bar.total = job.total
             bar.update(job.done - bar.n)
@@ -96,10 +100,10 @@ class Command(MemorybaseCommand):
         parser.add_argument("--rejected", metavar="FILE", type=Path, help="write the rejected rows there")
 
     def handle(self, **options: Any) -> None:
-        database.migrate()
+        startup.migrate_database()
         job = _start(options)
         try:
-            job = as_shown(_follow(job), Caller(job.account_id))
+            job = job_for_display(_follow(job), Caller(job.account_id))
         except KeyboardInterrupt:
             with suppress(Conflict):
                 queue.cancel(job)
@@ -133,6 +137,6 @@ class Command(MemorybaseCommand):
         try:
             path.touch(mode=0o600)
             with path.open("wb") as file:
-                file.writelines(rejections.chunks(job))
+                file.writelines(results.stream_rejections(job))
         except OSError as error:
             raise Unavailable(f"Cannot write {path} ({error.strerror}). Choose another file.") from error

@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management.commands.migrate import Command as Migrate
 
-from memorybase.site import database
+from memorybase.site import startup
 
 
 class Command(Migrate):
@@ -14,6 +14,6 @@ class Command(Migrate):
         if not self._called_from_command_line or options["plan"] or options["check_unapplied"]:
             super().handle(*arguments, **options)
             return
-        with database.alone():
-            database.safeguard()
+        with startup.migration_lock():
+            startup.prepare_to_migrate()
             super().handle(*arguments, **options)

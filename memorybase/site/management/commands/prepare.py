@@ -8,5 +8,5 @@ class Command(MemorybaseCommand):
     help = "Migrate the database, make the secrets and download the models, then exit. For deployments."
 
     def handle(self, **options: Any) -> None:
-        startup.prepare()
+        startup.prepare_process()
         self.say("The database and the models are ready.")

@@ -1,8 +1,8 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from memorybase.engine import operator_profiles
-from memorybase.site import database
+from memorybase.engine import embedding_profiles
+from memorybase.site import startup
 from memorybase.site.management.base import MemorybaseCommand
 
 
@@ -13,6 +13,6 @@ class Command(MemorybaseCommand):
         parser.add_argument("name", metavar="NAME")
 
     def handle(self, **options: Any) -> None:
-        database.migrate()
-        operator_profiles.remove_profile(operator_profiles.named(options["name"]))
+        startup.migrate_database()
+        embedding_profiles.remove_profile(embedding_profiles.get_operator_profile(options["name"]))
         self.say(f"Removed the profile {options['name']}.")

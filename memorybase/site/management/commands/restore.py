@@ -10,12 +10,12 @@ from django.conf import settings
 from django.db import Error
 from tqdm import tqdm
 
-from memorybase.errors import Problem, Unavailable
-from memorybase.operations import schema
-from memorybase.operations.backup import reading, restoring
-from memorybase.site import database
+from memorybase.core import database
+from memorybase.core.errors import Problem, Unavailable
+from memorybase.core.spool import scratch_file
+from memorybase.portability.backup import restore
+from memorybase.site import startup
 from memorybase.site.management.base import MemorybaseCommand
-from memorybase.transfer.snapshot import scratch_file
 
 
 @contextmanager
@@ -45,20 +45,20 @@ class Command(MemorybaseCommand):
 
     def handle(self, **options: Any) -> None:
         with _seekable(options["file"]) as file:
-            backup = reading.opened(file)
+            backup = restore.open_backup(file)
             contents = backup.manifest
             rows = sum(table.rows for table in contents.tables)
             with (
-                database.alone(),
+                startup.migration_lock(),
                 tqdm(total=rows, unit=" rows", desc="Restoring", disable=None, leave=False) as bar,
             ):
                 try:
-                    restoring.restore(
-                        backup, Path(options["file"]), migrate_on=database.catch_up, tick=bar.update
+                    restore.restore_backup(
+                        backup, Path(options["file"]), migrate_on=startup.apply_migrations, tick=bar.update
                     )
                 except (Error, OSError) as error:
                     raise Unavailable(
-                        f"Nothing was restored ({schema.cause_of(error)}). Make sure that the database is up "
+                        f"Nothing was restored ({database.error_cause(error)}). Make sure that the database is up "
                         "and that its disk and the data folder's have room, and run this again."
                     ) from error
         self.note(f"Restored the backup of {contents.created_at:%Y-%m-%d %H:%M} UTC ({contents.summary()}).")

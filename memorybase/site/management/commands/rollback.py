@@ -4,15 +4,15 @@ from typing import Any
 
 from django.db import connection
 
-from memorybase.errors import Conflict, NotFound, Problem, Unavailable
+from memorybase.core.errors import Conflict, NotFound, Problem, Unavailable
+from memorybase.portability.backup import snapshots
 from memorybase.site.management.base import MemorybaseCommand
-from memorybase.upkeep import snapshots
 
 
 def _chosen(name: str | None) -> Path:
-    copies = list(snapshots.existing())
+    copies = list(snapshots.list_snapshots())
     if not copies:
-        raise NotFound(f"There is no snapshot in {snapshots.folder()}. Restore a backup instead.")
+        raise NotFound(f"There is no snapshot in {snapshots.snapshot_folder()}. Restore a backup instead.")
     matching = [path for path in copies if name is None or path.name == Path(name).name]
     if len(matching) != 1:
         raise Problem(
@@ -39,7 +39,7 @@ class Command(MemorybaseCommand):
                 "this again. What was written since the snapshot is only there. Nothing was changed."
             )
         try:
-            snapshots.decrypt(snapshot, database)
+            snapshots.decrypt_snapshot(snapshot, database)
         except OSError as error:
             raise Unavailable(f"Cannot write {database} ({error.strerror}). Nothing was changed.") from error
         self.note(

@@ -11,15 +11,15 @@ from django.conf import settings
 from django.db import DatabaseError
 from django.urls import get_resolver
 
-from memorybase import __version__, deferred
-from memorybase.access import setup
+from memorybase import __version__
+from memorybase.accounts import accounts
+from memorybase.core import deferred
 from memorybase.jobs.run import stopping
-from memorybase.operations import pulses
-from memorybase.operations.checks.processes import require_redis
-from memorybase.operations.models import Pulse
-from memorybase.site import demo, embedded, loading, startup
+from memorybase.site import demo, heartbeats, process, server, startup
+from memorybase.site.doctor import require_redis
 from memorybase.site.management.base import MemorybaseCommand
-from memorybase.site.web import WebServer
+from memorybase.site.models import Pulse
+from memorybase.site.server import WebServer
 
 _GRACE_SECONDS = 4
 
@@ -46,19 +46,19 @@ class Command(MemorybaseCommand):
         web = WebServer(options["host"], options["port"])
         if settings.REDIS_URL:
             require_redis()
-        startup.prepare()
+        startup.prepare_process()
         # Imports every view now, so that the first request need not.
-        with loading.for_good():
+        with process.freeze_loaded_objects():
             get_resolver().check()
         if options["demo"]:
             demo.start()
         # A full disk must not keep the server from answering what it still can.
         with suppress(DatabaseError):
-            pulses.note(Pulse.Of.START)
+            heartbeats.record(Pulse.Of.START)
         status = 1
         try:
             if not settings.REDIS_URL:
-                embedded.start()
+                server.start_embedded_worker()
             web.start()
             self._announce(web)
             while web.is_running:
@@ -83,8 +83,8 @@ class Command(MemorybaseCommand):
             )
         # A full disk must not keep the server from starting. `memorybase setuplink` prints one later.
         with suppress(DatabaseError):
-            if setup.is_open():
-                link = f"{web.url}/setup/{setup.new_token()}/"
+            if accounts.needs_setup():
+                link = f"{web.url}/setup/{accounts.create_setup_token()}/"
                 self.say(f"Create the first account within an hour, with this one-time link: {link}")
         self.say(f"Memorybase {__version__} is running at {web.url} (Ctrl-C stops it)")
 
@@ -95,15 +95,15 @@ class Command(MemorybaseCommand):
         stopping.set()
         web.stop()
         deadline = time.monotonic() + _GRACE_SECONDS
-        while (web.is_running or embedded.is_busy()) and time.monotonic() < deadline:
+        while (web.is_running or server.is_worker_busy()) and time.monotonic() < deadline:
             time.sleep(0.02)
-        deferred.finish(_GRACE_SECONDS)
-        if embedded.is_busy():
+        deferred.flush_at_shutdown(_GRACE_SECONDS)
+        if server.is_worker_busy():
             with suppress(DatabaseError):
-                embedded.give_back_jobs()
+                server.requeue_running_jobs()
         if not settings.REDIS_URL:
             with suppress(DatabaseError):
-                pulses.note_stop()
+                heartbeats.record_stop()
         with suppress(BrokenPipeError):
             self.say("Stopped.")
         logging.shutdown()

@@ -1,9 +1,9 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from memorybase.access import accounts, setup
-from memorybase.errors import Conflict
-from memorybase.site import database
+from memorybase.accounts import accounts
+from memorybase.core.errors import Conflict
+from memorybase.site import startup
 from memorybase.site.management.base import MemorybaseCommand
 
 
@@ -16,15 +16,15 @@ class Command(MemorybaseCommand):
         )
 
     def handle(self, **options: Any) -> None:
-        database.migrate()
-        if not setup.is_open():
+        startup.migrate_database()
+        if not accounts.needs_setup():
             raise Conflict(
                 "The first account has been made already. "
                 "If its password is lost, run `memorybase changepassword USERNAME`."
             )
-        self.say(f"{options['url'].rstrip('/')}/setup/{setup.new_token()}/")
+        self.say(f"{options['url'].rstrip('/')}/setup/{accounts.create_setup_token()}/")
         if (
-            names := accounts.unclaimed()
+            names := accounts.unclaimed_accounts()
             .exclude(username=accounts.DEMO_OWNER)
             .values_list("username", flat=True)
         ):

@@ -3,19 +3,19 @@ from typing import Any
 
 from django.utils import timezone
 
-from memorybase.bases.models import MemoryBase
-from memorybase.errors import Unavailable
-from memorybase.site import database
+from memorybase.core.errors import Unavailable
+from memorybase.erasure import retention
+from memorybase.erasure.retention import RetentionRules
+from memorybase.erasure.upkeep import run_server_upkeep
+from memorybase.memories.models import MemoryBase
+from memorybase.site import startup
 from memorybase.site.management.base import MemorybaseCommand
-from memorybase.upkeep import retention
-from memorybase.upkeep.rules import Rules
-from memorybase.upkeep.running import run_everywhere
 
 
 def _foreseen() -> dict[str, int]:
-    figures, now = retention.no_figures(), timezone.now()
+    figures, now = retention.empty_figures(), timezone.now()
     for base in MemoryBase.objects.all():
-        figures.update(retention.foresee(Rules.of(base, now)))
+        figures.update(retention.preview_retention(RetentionRules.of(base, now)))
     return figures
 
 
@@ -26,8 +26,8 @@ class Command(MemorybaseCommand):
         parser.add_argument("--dry-run", action="store_true", help="count what retention would do, and stop")
 
     def handle(self, **options: Any) -> None:
-        database.migrate()
-        figures = _foreseen() if options["dry_run"] else run_everywhere(scheduled=False).figures
+        startup.migrate_database()
+        figures = _foreseen() if options["dry_run"] else run_server_upkeep(scheduled=False).figures
         for name, count in figures.items():
             self.say(f"{name}: {count}")
         if options["dry_run"]:

@@ -1,0 +1,84 @@
+"""Reads a request's query string, JSON body or form."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from django.core.files.uploadedfile import UploadedFile
+from django.http import HttpRequest, QueryDict
+
+from memorybase.core import fairness, limits
+from memorybase.core.errors import Invalid, Problem, TooLarge
+from memorybase.core.inputs import CHUNK_BYTES, limit_json_values
+from memorybase.portability import uploads
+
+
+def _declared_length(request: HttpRequest) -> int:
+    length = request.META.get("CONTENT_LENGTH", "")
+    return int(length) if length.isdecimal() and "HTTP_TRANSFER_ENCODING" not in request.META else 0
+
+
+def read_query(values: QueryDict) -> dict[str, Any]:
+    for name, given in values.lists():
+        if len(given) > 1:
+            raise Invalid.field(name, "Must be given only once.")
+    return values.dict()
+
+
+def check_body_size(size: int, most: int = limits.BODY_BYTES) -> None:
+    if size > most:
+        raise TooLarge(f"The body is over the limit of {most // limits.MIB} MiB. Send it in parts.")
+
+
+def check_form_size(size: int) -> None:
+    # The allowance is for the form's own boundaries and fields.
+    uploads.check_upload_size(size - 64 * limits.KIB)
+
+
+def _read_chunks(request: HttpRequest) -> Iterator[bytes]:
+    size = 0
+    while chunk := request.read(CHUNK_BYTES):
+        check_body_size(size := size + len(chunk))
+        yield chunk
+
+
+def read_body(request: HttpRequest) -> bytes:
+    """Read in parts, so that one with too many JSON values is refused before it is all in memory."""
+    check_body_size(_declared_length(request))
+    return b"".join(limit_json_values(_read_chunks(request)))
+
+
+def is_yaml(request: HttpRequest, data: bytes) -> bool:
+    """curl calls any file a form, so a body that does not say JSON, or look like it, is taken for YAML."""
+    kind = request.content_type or ""
+    return "yaml" in kind or not ("json" in kind or data.lstrip().startswith(b"{"))
+
+
+def _yield_between_objects(found: dict[str, Any]) -> dict[str, Any]:
+    """Without a call into Python, no other thread would run until the whole body is parsed."""
+    fairness.give_way()
+    return found
+
+
+def decode_json(data: bytes) -> object:
+    """NaN and lone surrogates pass here, so that the field that holds one can be named."""
+    try:
+        return json.loads(data, object_hook=_yield_between_objects) if data else {}
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+    except UnicodeDecodeError as error:
+        cause = f"Byte {error.start} is not UTF-8"
+    except RecursionError:
+        cause = "It is nested too deeply"
+    except ValueError:
+        cause = "A number has too many digits"
+    raise Problem(f"The body is not valid JSON. {cause}.", code="invalid_json")
+
+
+def read_form(request: HttpRequest) -> dict[str, Any]:
+    """The fields of a multipart form, with its one file as `file`."""
+    check_form_size(_declared_length(request))
+    files = request.FILES.getlist("file")
+    if len(files) != 1 or not isinstance(files[0], UploadedFile):
+        raise Invalid.field("file", "Send one file, as the `file` field of a multipart form.")
+    return {**read_query(request.POST), **request.FILES.dict()}

@@ -1,0 +1,88 @@
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from django.http import StreamingHttpResponse
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+
+from memorybase.api.endpoint import STARTS_JOB, Endpoint, Method, Operation
+from memorybase.api.openapi import describe_later, error_response
+from memorybase.api.schemas import File
+from memorybase.erasure.people import require_archived_user
+from memorybase.jobs.models import Job
+from memorybase.memories.models import MemoryBase
+from memorybase.memories.schemas import MemoryBody
+from memorybase.portability.exports import CONTENT_TYPES, EXPORT_FORMATS, Export, ExportFormat
+from memorybase.portability.imports import results
+from memorybase.portability.imports.start import FileOptions, NewBaseOptions, start_import
+from memorybase.portability.records import ExportFilters
+
+_FORMAT_SUMMARIES = {
+    "json": "the memories, as a JSON array",
+    "jsonl": "the memories, as JSON Lines",
+    "csv": "the memories, as CSV",
+    "zip": "everything, as an archive",
+}
+
+
+class Upload(FileOptions):
+    file: File
+
+
+class NewBaseUpload(Upload, NewBaseOptions):
+    pass
+
+
+def _answers_with(format: ExportFormat, method: Method) -> Method:
+    """An operation's answers are JSON, unless this says otherwise."""
+    if format != "json":
+        describe_later(partial(_describe_download, format, method))
+    return method
+
+
+def _describe_download(format: ExportFormat, method: Method) -> None:
+    responses: dict[Any, Any] = {
+        (200, CONTENT_TYPES[format].partition(";")[0]): OpenApiTypes.BINARY,
+        "default": error_response(),
+    }
+    extend_schema(responses=responses)(method)
+
+
+def _export_view(format: ExportFormat, name: str, source: str) -> type[Endpoint]:
+    def get(self: Endpoint, query: ExportFilters, base: MemoryBase | None = None) -> StreamingHttpResponse:
+        """It is one snapshot. With no filter, it has the memories of every state."""
+        require_archived_user(export := Export(self.caller, base, format, query))
+        return export.download()
+
+    name += "" if format == "json" else format.capitalize()
+    get.__qualname__ = f"{name}.get"
+    summary = f"Export from {source} {_FORMAT_SUMMARIES[format]}"
+    operation = Operation(summary, "manage", {200: list[MemoryBody]}, query=ExportFilters)
+    return type(name, (Endpoint,), {"get": _answers_with(format, operation(get))})
+
+
+EXPORT_VIEWS = {format: _export_view(format, "Export", "a base") for format in EXPORT_FORMATS}
+EXPORT_ALL_VIEWS = {format: _export_view(format, "ExportAll", "all bases") for format in EXPORT_FORMATS}
+
+
+class Import(Endpoint):
+    @Operation("Import a file into a base", "manage", STARTS_JOB, body=Upload)
+    def post(self, base: MemoryBase, body: Upload) -> Job:
+        """Memories that the base has already are counted as duplicates, and left as they are."""
+        return start_import(self.caller, base, body.file.chunks(), body)
+
+
+class ImportAsBase(Endpoint):
+    @Operation("Import a file into a new base", "manage", STARTS_JOB, body=NewBaseUpload)
+    def post(self, body: NewBaseUpload) -> Job:
+        """An archive of several bases makes them all."""
+        return start_import(self.caller, None, body.file.chunks(), body, filename=body.file.name)
+
+
+class Rejected(Endpoint):
+    @partial(_answers_with, "jsonl")
+    @Operation("Download the rows that an import rejected", "manage", {200: None})
+    def get(self, job_id: UUID) -> StreamingHttpResponse:
+        """JSON Lines of `number`, `position`, `cause` and `row`. Put the rows right, and import the file."""
+        return results.download_rejections(self.caller, self.caller.job(job_id))

@@ -1,0 +1,393 @@
+from typing import Annotated, Any, NotRequired, cast
+
+from django.utils import timezone
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from memorybase.accounts.caller import require_active_base
+from memorybase.accounts.models import Layer
+from memorybase.api.endpoint import NO_CONTENT, STARTS_JOB, Endpoint, Operation
+from memorybase.api.pagination import Page, Paging, paginate
+from memorybase.api.schemas import HitBody, serialize_hit
+from memorybase.core.inputs import Content, Input, Label, ScopedInput, parse
+from memorybase.erasure.erase import clear_long_term
+from memorybase.jobs.models import Job
+from memorybase.memories.models import MemoryBase, MemoryType
+from memorybase.memories.schemas import (
+    Draft,
+    IdText,
+    MemoryBody,
+    TimeText,
+    TypeChoice,
+    format_time,
+    serialize_memory,
+)
+from memorybase.memories.write import remember
+from memorybase.privacy.disclosure import mark_shown
+from memorybase.sessions import (
+    agents,
+    lifecycle,
+    models,
+    schemas,
+    search,
+    tokens,
+    transcript,
+    transfer,
+    turns,
+    visibility,
+    working_memory,
+)
+from memorybase.sessions.lifecycle import lock_for_clear, lock_for_write
+from memorybase.sessions.models import Lifetime
+from memorybase.sessions.prompt import ContextRequest, build_context
+from memorybase.sessions.schemas import (
+    ActionBody,
+    AgentBody,
+    InteractionBody,
+    ItemBody,
+    MessageBody,
+    SessionBody,
+    WorkingBody,
+    serialize_agent,
+    serialize_message,
+    serialize_session,
+)
+
+
+class SessionListing(Paging, ScopedInput):
+    state: Annotated[models.Session.State, Field(strict=False)] | None = None
+
+
+class MessageListing(Paging, search.MessageFilters):
+    pass
+
+
+class AppendedBody(TypedDict):
+    results: list[MessageBody]
+
+
+class MessageHitBody(MessageBody):
+    score: float
+
+
+class MessageHitsBody(TypedDict):
+    results: list[MessageHitBody]
+
+
+class ContextBody(TypedDict):
+    messages: list[dict[str, Any]]
+    memories: list[HitBody]
+    preferences: list[MemoryBody]
+    tokens: int
+    token_counting: str
+    dropped: int
+
+
+class SessionEndpoint(Endpoint):
+    layers: tuple[str, ...] = (Layer.CONTEXTUAL,)
+
+    def session(self, base: MemoryBase, session_id: str) -> models.Session:
+        return lifecycle.get_session_or_404(self.caller, base, session_id)
+
+
+class Sessions(SessionEndpoint):
+    @Operation("List sessions, newest first", "read", {200: Page[SessionBody]}, query=SessionListing)
+    def get(self, base: MemoryBase, query: SessionListing) -> Page[SessionBody]:
+        filters = self.caller.apply_key_scope(query).model_dump(
+            exclude=set(Paging.model_fields), exclude_none=True
+        )
+        sessions = lifecycle.visible_sessions(self.caller, base).filter(**filters).defer("working")
+        return paginate(self.request, query, sessions, serialize_session, order=["-row"])
+
+    # A key with only working memory needs a session to keep it in.
+    @Operation("Start a session", "write", {201: SessionBody}, body=lifecycle.SessionRequest, layers=())
+    def post(self, base: MemoryBase, body: lifecycle.SessionRequest) -> SessionBody:
+        """The first append starts one too. Start it here to give it a transfer policy of its own."""
+        if Layer.EPHEMERAL not in self.caller.layers:
+            self.caller.require_layers(Layer.CONTEXTUAL)
+        return serialize_session(lifecycle.start_session(self.caller, base, body))
+
+
+class Session(SessionEndpoint):
+    @Operation("Get a session", "read", {200: SessionBody})
+    def get(self, base: MemoryBase, session_id: str) -> SessionBody:
+        return serialize_session(self.session(base, session_id))
+
+    @Operation("Delete a session", "write", NO_CONTENT, layers=(Layer.CONTEXTUAL, Layer.EPHEMERAL))
+    def delete(self, base: MemoryBase, session_id: str) -> None:
+        """What it has left in long-term memory stays."""
+        lifecycle.delete_session(base, self.session(base, session_id))
+
+
+class Messages(SessionEndpoint):
+    @Operation("List a session's messages, in order", "read", {200: Page[MessageBody]}, query=MessageListing)
+    def get(self, base: MemoryBase, session_id: str, query: MessageListing) -> Page[MessageBody]:
+        session = self.session(base, session_id)
+        messages = transcript.live_messages(session).filter(query.condition(session))
+        return paginate(self.request, query, messages, serialize_message, order=["number"])
+
+    @Operation("Append messages", "write", {201: AppendedBody}, body=transcript.Append)
+    def post(self, base: MemoryBase, session_id: str, body: transcript.Append) -> AppendedBody:
+        """The first append starts the session, and one to an idle session reopens it."""
+        return {
+            "results": [
+                serialize_message(m) for m in transcript.append_messages(self.caller, base, session_id, body)
+            ]
+        }
+
+
+class MessageSearch(SessionEndpoint):
+    @Operation("Search a session's messages", "read", {200: MessageHitsBody}, body=search.MessageSearch)
+    def post(self, base: MemoryBase, session_id: str, body: search.MessageSearch) -> MessageHitsBody:
+        found = search.search_messages(self.caller, base, self.session(base, session_id), body)
+        return {"results": [{**serialize_message(message), "score": score.value} for message, score in found]}
+
+
+class Context(SessionEndpoint):
+    @Operation("Get the messages for a chat API", "read", {200: ContextBody}, body=ContextRequest)
+    def post(self, base: MemoryBase, session_id: str, body: ContextRequest) -> ContextBody:
+        """The system message comes first, and holds what was recalled."""
+        made = build_context(self.caller, base, self.session(base, session_id), body)
+        return {
+            "messages": made.messages,
+            "memories": [serialize_hit(hit) for hit in made.memories],
+            "preferences": [serialize_memory(memory) for memory in made.preferences],
+            "tokens": made.tokens,
+            "token_counting": tokens.TOKEN_COUNT_DESCRIPTION,
+            "dropped": made.dropped,
+        }
+
+
+class End(SessionEndpoint):
+    @Operation("End a session, and transfer it to long-term memory", "write", STARTS_JOB, body=Input)
+    def post(self, base: MemoryBase, session_id: str, body: Input) -> Job:
+        """The job's result is a capture's. Each message is transferred once, however often this is called."""
+        return transfer.end_session(self.caller, base, session_id)
+
+
+_BOTH_SESSION_LAYERS = (Layer.CONTEXTUAL, Layer.EPHEMERAL)
+
+
+class Clearing(Input):
+    scope: working_memory.LifetimeChoice | None = Field(
+        None, description="Clear only this. By default, all three."
+    )
+
+
+class ItemKey(Input):
+    key: Label
+
+
+class ForTool(Input):
+    tool: Label
+
+
+class ReflectionBody(TypedDict):
+    prompt: str
+
+
+class SuggestionBody(TypedDict):
+    params: dict[str, Any] | None
+
+
+def _serialize_working(session: models.Session) -> WorkingBody:
+    mark_shown(session)
+    return cast(WorkingBody, working_memory.get_working_state(session))
+
+
+class WorkingEndpoint(SessionEndpoint):
+    layers = (Layer.EPHEMERAL,)
+
+
+class Working(WorkingEndpoint):
+    @Operation("Get the working state", "read", {200: WorkingBody})
+    def get(self, base: MemoryBase, session_id: str) -> WorkingBody:
+        return _serialize_working(self.session(base, session_id))
+
+    @Operation("Edit the working state", "write", {200: WorkingBody}, body=working_memory.Working)
+    def patch(self, base: MemoryBase, session_id: str, body: working_memory.Working) -> WorkingBody:
+        with lock_for_write(self.caller, base, session_id) as session:
+            working_memory.update_working_state(base, session, body)
+        return _serialize_working(session)
+
+    @Operation("Clear the working state, the actions and the items", "write", NO_CONTENT, query=Clearing)
+    def delete(self, base: MemoryBase, session_id: str, query: Clearing) -> None:
+        with lock_for_clear(self.caller, base, session_id) as session:
+            working_memory.clear_working_memory(session, *([query.scope] if query.scope else Lifetime))
+            session.cleared_at = timezone.now()
+
+
+class Items(WorkingEndpoint):
+    @Operation("List the stored items", "read", {200: Page[ItemBody]}, query=Paging)
+    def get(self, base: MemoryBase, session_id: str, query: Paging) -> Page[ItemBody]:
+        items = working_memory.visible_items(self.session(base, session_id), self.caller.readable_q)
+        return paginate(self.request, query, items, schemas.serialize_item, order=["key"])
+
+
+class Item(WorkingEndpoint):
+    @Operation("Get an item", "read", {200: ItemBody})
+    def get(self, base: MemoryBase, session_id: str, key: str) -> ItemBody:
+        """HEAD says whether there is one."""
+        return schemas.serialize_item(
+            working_memory.get_item(self.session(base, session_id), key, self.caller.readable_q)
+        )
+
+    @Operation("Store an item", "write", {200: ItemBody}, body=working_memory.ItemRequest)
+    def put(self, base: MemoryBase, session_id: str, key: str, body: working_memory.ItemRequest) -> ItemBody:
+        with lock_for_write(self.caller, base, session_id) as session:
+            return schemas.serialize_item(
+                working_memory.put_item(base, session, parse(ItemKey, {"key": key}).key, body)
+            )
+
+    @Operation("Delete an item", "write", NO_CONTENT)
+    def delete(self, base: MemoryBase, session_id: str, key: str) -> None:
+        with lock_for_clear(self.caller, base, session_id) as session:
+            working_memory.delete_item(session, key)
+
+
+class Begin(WorkingEndpoint):
+    @Operation(
+        "Begin a task with the user's input",
+        "write",
+        {200: WorkingBody},
+        body=turns.Begin,
+        layers=_BOTH_SESSION_LAYERS,
+    )
+    def post(self, base: MemoryBase, session_id: str, body: turns.Begin) -> WorkingBody:
+        """It appends the input, makes it the current task, and clears the plan and the partial results."""
+        return _serialize_working(turns.begin_task(self.caller, base, session_id, body))
+
+
+class Tool(WorkingEndpoint):
+    @Operation(
+        "Record a tool's use", "write", {200: WorkingBody}, body=turns.ToolUse, layers=_BOTH_SESSION_LAYERS
+    )
+    def post(self, base: MemoryBase, session_id: str, body: turns.ToolUse) -> WorkingBody:
+        """In the actions, the messages and the partial results."""
+        return _serialize_working(turns.record_tool_use(self.caller, base, session_id, body))
+
+
+class Finish(WorkingEndpoint):
+    @Operation(
+        "Finish a task with the answer",
+        "write",
+        {200: WorkingBody},
+        body=turns.Finish,
+        layers=_BOTH_SESSION_LAYERS,
+    )
+    def post(self, base: MemoryBase, session_id: str, body: turns.Finish) -> WorkingBody:
+        """It appends the answer, and stores it as the item `last_result`."""
+        return _serialize_working(turns.finish_task(self.caller, base, session_id, body))
+
+
+class Actions(WorkingEndpoint):
+    @Operation("List the last 100 actions, oldest first", "read", {200: Page[ActionBody]}, query=Paging)
+    def get(self, base: MemoryBase, session_id: str, query: Paging) -> Page[ActionBody]:
+        actions = self.session(base, session_id).actions.all()
+        return paginate(self.request, query, actions, schemas.serialize_action, order=["id"])
+
+
+class Interactions(WorkingEndpoint):
+    @Operation("List the last 20 past interactions", "read", {200: Page[InteractionBody]}, query=Paging)
+    def get(self, base: MemoryBase, session_id: str, query: Paging) -> Page[InteractionBody]:
+        """Of this session's user and agent, oldest first."""
+        interactions = visibility.visible_interactions(self.session(base, session_id))
+        return paginate(self.request, query, interactions, schemas.serialize_interaction, order=["id"])
+
+
+class Reflection(WorkingEndpoint):
+    @Operation("Get a prompt to reflect on the task", "read", {200: ReflectionBody})
+    def get(self, base: MemoryBase, session_id: str) -> ReflectionBody:
+        return {"prompt": turns.reflection_prompt(self.session(base, session_id))}
+
+
+class Suggestion(WorkingEndpoint):
+    @Operation("Suggest a tool's parameters", "read", {200: SuggestionBody}, query=ForTool)
+    def get(self, base: MemoryBase, session_id: str, query: ForTool) -> SuggestionBody:
+        """The current task for a search tool, else the last parameters that worked, else null."""
+        return {"params": turns.suggest_params(self.session(base, session_id), query.tool)}
+
+
+class LongTermNote(Input):
+    content: Content
+    type: TypeChoice = MemoryType.FACT
+    shared: bool = Field(False, description="Every user of the agent may see it.")
+
+
+class LongTermBody(TypedDict):
+    id: IdText
+    content: str
+    type: str
+    created_at: TimeText
+    warnings: NotRequired[list[str]]
+
+
+class AgentEndpoint(Endpoint):
+    def require_agent(self, agent_id: str) -> None:
+        self.caller.apply_key_scope(parse(ScopedInput, {"agent_id": agent_id}))
+
+
+class Agents(Endpoint):
+    @Operation("List the agents that have a profile", "read", {200: Page[AgentBody]}, query=Paging, layers=())
+    def get(self, base: MemoryBase, query: Paging) -> Page[AgentBody]:
+        own = self.caller.agent_id
+        profiles = base.agents.filter(agent_id=own) if own else base.agents.all()
+        return paginate(self.request, query, profiles, serialize_agent, order=["agent_id"])
+
+
+class Agent(AgentEndpoint):
+    def require_all_its_users(self, agent_id: str) -> None:
+        self.require_agent(agent_id)
+        self.caller.require_whole_agent()
+
+    @Operation("Get an agent's profile, or the defaults", "read", {200: AgentBody}, layers=())
+    def get(self, base: MemoryBase, agent_id: str) -> AgentBody:
+        self.require_agent(agent_id)
+        return serialize_agent(agents.get_agent_profile(base.id, agent_id))
+
+    @Operation(
+        "Set an agent's profile",
+        "manage",
+        {200: AgentBody},
+        body=agents.ProfileRequest,
+        yaml=agents.read_profile_yaml,
+    )
+    def put(self, base: MemoryBase, agent_id: str, body: agents.ProfileRequest) -> AgentBody:
+        """With the type `application/yaml`, the body is a file with a `memory:` section."""
+        self.require_all_its_users(agent_id)
+        return serialize_agent(agents.save_profile(base, agent_id, body))
+
+    @Operation("Delete an agent's profile and its working memory", "manage", NO_CONTENT)
+    def delete(self, base: MemoryBase, agent_id: str) -> None:
+        self.require_all_its_users(agent_id)
+        agents.delete_profile(base, agent_id)
+
+
+class LongTerm(AgentEndpoint):
+    def base(self, agent_id: str) -> MemoryBase:
+        self.require_agent(agent_id)
+        return self.caller.bound_base()
+
+    @Operation("Write to an agent's long-term memory", "write", {201: LongTermBody}, body=LongTermNote)
+    def post(self, agent_id: str, body: LongTermNote) -> LongTermBody:
+        """The key must be bound to a base. The memory has the key's user, or none."""
+        require_active_base(base := self.base(agent_id))
+        [stored] = remember(
+            base, [self.caller.apply_key_scope(Draft(agent_id=agent_id, **body.explicit_fields()))]
+        )
+        memory = stored.memory
+        answer: LongTermBody = {
+            "id": str(memory.id),
+            "content": memory.content,
+            "type": memory.type,
+            "created_at": format_time(memory.created_at),
+        }
+        if stored.warnings:
+            answer["warnings"] = list(stored.warnings)
+        return answer
+
+    @Operation("Clear an agent's long-term memory for good", "write", NO_CONTENT)
+    def delete(self, agent_id: str) -> None:
+        """For every user, unless the key is bound to one."""
+        self.caller.require_writable(base := self.base(agent_id))
+        clear_long_term(base, self.caller.apply_key_scope(ScopedInput(agent_id=agent_id)))

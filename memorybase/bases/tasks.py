@@ -1,8 +1,0 @@
-from celery import shared_task
-
-from memorybase.bases import changes
-
-
-@shared_task(name="bases.prune_changes")
-def prune_changes() -> None:
-    changes.prune()

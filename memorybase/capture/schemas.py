@@ -1,0 +1,190 @@
+"""A message in OpenAI's chat shape. What a provider adds to that shape is ignored."""
+
+import json
+import re
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
+
+from memorybase.core import limits
+from memorybase.core.errors import Invalid
+from memorybase.core.inputs import (
+    Input,
+    Label,
+    Metadata,
+    ShareableInput,
+    Tags,
+    Time,
+    parse,
+    validate_storable,
+)
+from memorybase.core.messages import Message
+from memorybase.memories.strategies import ListedStrategy
+from memorybase.privacy.disclosure import References
+from strategies.conversation import Utterance
+from strategies.models import StrategyType
+
+_TURN = re.compile(r"^[ \t]*([^\W\d_][\w.' -]{0,39})[:：](?!//)[ \t]*", re.MULTILINE)
+_ROLES = {
+    "user": "user",
+    "human": "user",
+    "customer": "user",
+    "me": "user",
+    "用户": "user",
+    "system": "system",
+}
+_ROLES |= dict.fromkeys(["assistant", "ai", "agent", "bot", "助手"], "assistant")
+_LONGEST_NAME = 3
+TEXT_PARTS = ("text", "input_text", "output_text")
+
+
+def _text_of(content: Any) -> Any:
+    """Joins the text parts of a list, or reads one part. Images, audio and files hold no text to keep."""
+    if isinstance(content, dict):
+        content = [content]
+    if not isinstance(content, list):
+        return "" if content is None else content
+    if not all(isinstance(part, dict) and isinstance(part.get("type"), str) for part in content):
+        raise ValueError(
+            Message('Each part must be an object with a type, such as {"type": "text", "text": "Hello"}')
+        )
+    texts = [part.get("text") for part in content if part["type"] in TEXT_PARTS]
+    if not all(isinstance(text, str) for text in texts):
+        raise ValueError(Message("A text part must have a string as its text"))
+    return "\n".join(texts)
+
+
+MessageText = Annotated[
+    str,
+    Field(max_length=limits.MESSAGE),
+    AfterValidator(validate_storable),
+    BeforeValidator(_text_of, json_schema_input_type=str | list[dict[str, Any]] | dict[str, Any] | None),
+]
+
+
+def _in_its_own_zone(value: object, check: ValidatorFunctionWrapHandler) -> datetime:
+    """What "yesterday" means in a message depends on the speaker's date, not on UTC's."""
+    moment: datetime = check(value)
+    given = datetime.fromisoformat(value) if isinstance(value, str) else value
+    return moment.astimezone(given.tzinfo) if isinstance(given, datetime) and given.tzinfo else moment
+
+
+class ChatMessage(Input):
+    model_config = ConfigDict(extra="ignore")
+
+    role: Literal["user", "assistant", "system", "developer", "tool", "function"]
+    content: MessageText = ""
+    name: Label | None = None
+    created_at: Annotated[Time, WrapValidator(_in_its_own_zone)] | None = None
+
+    def utterance(self, received_at: datetime) -> Utterance:
+        """Nothing is said after it arrives, and a time in the future would outrank all that is said later."""
+        role = "tool" if self.role == "function" else self.role
+        return Utterance(role, self.content, min(self.created_at or received_at, received_at), self.name)
+
+
+def parse_pasted_conversation(text: str) -> Any:
+    """A pasted conversation, as the `messages` of a request: JSON, or turns that start "User:" or "Ada:"."""
+    with suppress(ValueError, RecursionError):
+        data = json.loads(text)
+        if isinstance(data, list | dict):
+            return data.get("messages", [data]) if isinstance(data, dict) else data
+    labels = list(_TURN.finditer(text))
+    # Where the turns name roles, any other label, such as "Note:", is part of a message.
+    turns = [label for label in labels if label[1].lower() in _ROLES] or [
+        label for label in labels if label[1].istitle() and len(label[1].split()) <= _LONGEST_NAME
+    ]
+    ends = [turn.start() for turn in turns] + [len(text)]
+    messages = [{"role": "user", "content": text[: ends[0]].strip()}]
+    for turn, end in zip(turns, ends[1:], strict=True):
+        role = _ROLES.get(turn[1].lower())
+        speaker = {"role": role} if role else {"role": "user", "name": turn[1]}
+        messages.append({**speaker, "content": text[turn.end() : end].strip()})
+    return [message for message in messages if message["content"]]
+
+
+class CaptureRequest(ShareableInput):
+    messages: Annotated[list[ChatMessage], Field(max_length=limits.BATCH)]
+    session_id: Label | None = None
+    app_id: Label | None = None
+    tags: Tags = []
+    metadata: Metadata = {}
+    dry_run: bool = Field(False, description="Say what would be kept and skipped, and store nothing.")
+
+    @property
+    def sources(self) -> list[ChatMessage]:
+        """All that a memory may come from."""
+        return self.messages
+
+    @property
+    def within(self) -> dict[str, str | bool | None]:
+        """What a memory must have in common with it, beside the scope, to be repeated or contradicted."""
+        return {"app_id": self.app_id, "shared": True} if self.shared else {"app_id": self.app_id}
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """What goes on each new memory."""
+        names = ("user_id", "agent_id", "session_id", "app_id", "tags", "metadata", "shared")
+        return {name: getattr(self, name) for name in names}
+
+
+class Mem0AddRequest(CaptureRequest):
+    """An add in mem0's protocol: each session has memories of its own, and `instructions` steer it."""
+
+    instructions: str | None
+    expires_at: Time | None = None
+
+    @property
+    def within(self) -> dict[str, str | bool | None]:
+        return {**super().within, "session_id": self.session_id}
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        return {**super().labels, "expires_at": self.expires_at}
+
+
+class TransferRequest(CaptureRequest):
+    """What a session hands over when it ends. With a `reason`, nothing is to be kept."""
+
+    messages: list[ChatMessage]
+    saved: list[ChatMessage] = Field([], description="Kept as they are written.")
+    policy: str
+    reason: str | None = None
+    quotes: References = Field({}, description="The result shows what was skipped only while these last.")
+
+    @property
+    def sources(self) -> list[ChatMessage]:
+        return [*self.messages, *self.saved]
+
+
+class TrialRequest(CaptureRequest):
+    """A dry run with strategies that need not be saved."""
+
+    strategies: Annotated[list[ListedStrategy], Field(max_length=limits.BATCH)]
+
+    @model_validator(mode="after")
+    def _prompts_are_given(self) -> Self:
+        for position, strategy in enumerate(self.strategies):
+            if strategy.type == StrategyType.CUSTOM_PROMPT and not (strategy.prompt or "").strip():
+                raise Invalid.field(
+                    f"strategies.{position}.prompt", Message("Write a prompt before you try it.")
+                )
+        return self
+
+
+def parse_job_payload(payload: dict[str, Any]) -> CaptureRequest:
+    if "policy" in payload:
+        return parse(TransferRequest, payload)
+    if "instructions" in payload:
+        return parse(Mem0AddRequest, payload)
+    return parse(TrialRequest if "strategies" in payload else CaptureRequest, payload)

@@ -1,0 +1,63 @@
+"""How our own clients, the MCP bridge and the LangGraph store, find a running server."""
+
+import os
+import re
+
+import httpx
+
+from memorybase import __version__
+from memorybase.core.errors import Problem, Unavailable
+
+URL_VARIABLE = "MEMORYBASE_URL"
+KEY_VARIABLE = "MEMORYBASE_KEY"
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+def _address(text: str) -> httpx.URL:
+    """People paste the address of the door that they want, as often as the server's own."""
+    try:
+        url = httpx.URL(re.sub(r"(?<![:/])(?:/mcp|/api/v1)?/*$", "", text.strip(), count=1))
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise Problem(f"The server's address must look like {DEFAULT_URL}, not {text!r}.")
+    return url
+
+
+def connect(url: str | None, key: str | None, *, seconds: float = 120) -> httpx.Client:
+    """What is not given comes from the environment. Nothing is sent yet."""
+    address = _address(url or os.environ.get(URL_VARIABLE) or DEFAULT_URL)
+    key = (key or os.environ.get(KEY_VARIABLE, "")).strip()
+    if not re.fullmatch(r"[!-~]+", key):
+        fault = "The key has characters that no key has" if key else "No key was given"
+        raise Problem(f"{fault}. Make one in the base's Connect panel, and set {KEY_VARIABLE} to it.")
+    return httpx.Client(
+        base_url=address,
+        headers={"Authorization": f"Bearer {key}", "User-Agent": f"memorybase/{__version__}"},
+        timeout=httpx.Timeout(seconds, connect=5),
+        # A proxy from the environment would be sent the key, and could not reach this machine's server.
+        trust_env=address.host not in _LOOPBACK,
+    )
+
+
+def _shown(client: httpx.Client) -> str:
+    return str(client.base_url.copy_with(userinfo=b"")).rstrip("/")
+
+
+def unreachable_error(client: httpx.Client, error: httpx.RequestError) -> Unavailable:
+    cause = str(error).rstrip(".") or type(error).__name__
+    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+        remedy = f"Start it with `memorybase serve`, or correct the address ({URL_VARIABLE})."
+        return Unavailable(f"Cannot reach Memorybase at {_shown(client)} ({cause}). {remedy}")
+    return Unavailable(
+        f"Memorybase at {_shown(client)} did not answer ({cause}). The call may have taken effect. Try again."
+    )
+
+
+def unexpected_response_error(client: httpx.Client, response: httpx.Response) -> Unavailable:
+    return Unavailable(
+        f"{_shown(client)} answered with status {response.status_code}, and not as Memorybase does. "
+        f"Check the address ({URL_VARIABLE}), and that the server is running."
+    )

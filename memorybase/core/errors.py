@@ -1,0 +1,77 @@
+"""The errors that a caller can act on. Every door shows them in its own way."""
+
+from typing import NotRequired
+
+from typing_extensions import TypedDict
+
+
+class ErrorBody(TypedDict):
+    code: str
+    detail: str
+    fields: NotRequired[dict[str, list[str]]]
+
+
+class Problem(Exception):
+    """`detail` names the cause, and says what to do next."""
+
+    status = 400
+    code = "bad_request"
+    # It says that something is missing which the caller may not see.
+    hides = False
+
+    def __init__(self, detail: str, *, code: str | None = None, retry_after: int | None = None) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.code = code or self.code
+        self.retry_after = retry_after
+
+    def body(self) -> ErrorBody:
+        return {"code": self.code, "detail": self.detail}
+
+
+class Invalid(Problem):
+    """`fields` maps the dotted path of each bad value to what is wrong with it."""
+
+    code = "invalid"
+
+    def __init__(self, fields: dict[str, list[str]]) -> None:
+        super().__init__(" ".join(f"{name}: {' '.join(faults)}" for name, faults in fields.items()))
+        self.fields = fields
+
+    @classmethod
+    def field(cls, name: str, fault: str) -> "Invalid":
+        return cls({name: [fault]})
+
+    def body(self) -> ErrorBody:
+        return {**super().body(), "fields": self.fields}
+
+
+class Forbidden(Problem):
+    status = 403
+    code = "forbidden"
+
+
+class NotFound(Problem):
+    status = 404
+    code = "not_found"
+
+
+class NotVisible(NotFound):
+    hides = True
+
+
+class Conflict(Problem):
+    status = 409
+    code = "conflict"
+
+
+class TooLarge(Problem):
+    status = 413
+    code = "too_large"
+
+
+class Unavailable(Problem):
+    """The request was right, but something that the operator provides did not work."""
+
+    status = 503
+    code = "unavailable"

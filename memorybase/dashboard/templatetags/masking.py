@@ -1,0 +1,78 @@
+"""Blocks that keep users' text out of a page until it is clicked."""
+
+import secrets
+from collections.abc import Sequence
+
+from django import template
+from django.urls import reverse
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from memorybase.dashboard import masking
+from memorybase.dashboard.templatetags.dashboard import icon
+from memorybase.memories.models import MemoryBase
+from memorybase.privacy.user_text import UserTextModel
+
+register = template.Library()
+
+_BUTTON = (
+    '<button type="button" class="sealed" id="sealed-{id}" name="token" value="{token}" hx-post="{url}" '
+    'hx-params="token" hx-swap="outerHTML" hx-sync="this:drop">'
+    "{icon}<span>{mask} · <b>{show}</b></span></button>"
+)
+
+
+def _base_of(context: template.Context, row: UserTextModel) -> MemoryBase | None:
+    """The page's own, if it has one, so that a list costs no query for each row."""
+    base: MemoryBase | None = context.get("base")
+    return base if base and base.id == row.scope_row.base_id else row.scope_row.base
+
+
+def _button(
+    context: template.Context, content: SafeString, mask: str, what: str, rows: Sequence[UserTextModel]
+) -> SafeString:
+    session, capture = context.get("session"), context.get("resolved")
+    token = masking.make_reveal_token(
+        context["user"].id,
+        content,
+        rows,
+        _base_of(context, rows[0]),
+        session.id if session else None,
+        skipped=masking.shows_skipped(capture.result) if capture else False,
+    )
+    return format_html(
+        _BUTTON,
+        id=secrets.token_hex(6),
+        token=token,
+        url=reverse("dashboard:reveal"),
+        icon=icon("lock"),
+        mask=_("{mask}: {what}").format(mask=mask, what=what) if what else mask,
+        show=_("Show"),
+    )
+
+
+@register.simple_block_tag(takes_context=True)
+def sealed(
+    context: template.Context,
+    content: SafeString,
+    row: UserTextModel,
+    *,
+    aside: object = None,
+    also: Sequence[UserTextModel] = (),
+    what: str = "",
+) -> SafeString:
+    """Around text of `row`, and of the rows in `also`. `what` names it where its place does not."""
+    rows = [row, *also]
+    mask = masking.mask_label(_base_of(context, row), rows, aside) if content.strip() else None
+    return _button(context, content, mask, what, rows) if mask else content
+
+
+@register.simple_block_tag(takes_context=True)
+def quoting(
+    context: template.Context, content: SafeString, row: UserTextModel, message: object
+) -> SafeString:
+    """Around a message of ours, which is masked only if it quotes something sensitive."""
+    mask = masking.mask_label_for_value(message)
+    return _button(context, content, mask, gettext("the message"), [row]) if mask else content

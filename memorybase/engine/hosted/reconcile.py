@@ -1,0 +1,262 @@
+"""Compares a hosted base with what mem0 holds of it, and mends each difference. Nothing goes on a guess."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Exists, F, OuterRef
+from django.utils import timezone
+
+from memorybase.core.errors import Conflict, Invalid
+from memorybase.core.inputs import parse
+from memorybase.core.iterables import batches
+from memorybase.core.messages import Message
+from memorybase.engine.hosted import errors, mirrors, service
+from memorybase.engine.hosted.copies import (
+    LABEL_NAMES,
+    LABELS,
+    MARKER,
+    STEP,
+    Copy,
+    owner_for,
+    user_from_owner,
+)
+from memorybase.engine.hosted.errors import OtherProject, ServiceError
+from memorybase.engine.hosted.models import Link, Mirror
+from memorybase.engine.hosted.remote import RemoteBase, hold_lease
+from memorybase.jobs import queue
+from memorybase.jobs.models import Job
+from memorybase.jobs.run import JobRun, handler
+from memorybase.memories.changes import ErasedScopes
+from memorybase.memories.history import list_versions
+from memorybase.memories.models import Memory, MemoryBase, State
+from memorybase.memories.schemas import Draft, plain_source
+from memorybase.memories.write import build_memory, find_by_keys, screen_draft, upsert_memories
+from memorybase.memories.writer import writing
+
+KIND = "reconcile"
+_JOB_WAITS_SECONDS = 120
+_EXPORT_WAITS_SECONDS = 3
+
+
+@dataclass
+class ReconcileCounts:
+    """`added` and `updated` are changes here. `resent` and `removed` are changes there."""
+
+    checked: int = 0
+    added: int = 0
+    updated: int = 0
+    resent: int = 0
+    removed: int = 0
+    left_alone: int = 0
+
+
+def _draft(base: MemoryBase, copy: Copy) -> Draft | None:
+    """None if we could not store it, or cannot tell whose it is."""
+    labels = found if isinstance(found := copy.metadata.get(LABELS), dict) else {}
+    # A copy of ours under the shared owner must say so too: older ones are there for having no user.
+    said_so = labels.get("shared") is True or not copy.marker
+    with suppress(Invalid, LookupError):
+        fields = {
+            **{name: labels[name] for name in LABEL_NAMES if name in labels},
+            "content": copy.text,
+            "user_id": user_from_owner(base.id, copy.owner),
+            "shared": said_so and copy.owner == owner_for(base.id, None, shared=True),
+            "metadata": {k: v for k, v in copy.metadata.items() if k not in (MARKER, LABELS, STEP)},
+            "created_at": copy.created_at,
+        }
+        return screen_draft(base, parse(Draft, fields))
+    return None
+
+
+@dataclass
+class _Pass:
+    base: MemoryBase
+    remote: RemoteBase
+    tally: ReconcileCounts = field(default_factory=ReconcileCounts)
+    seen: set[str] = field(default_factory=set)
+    strays: list[str] = field(default_factory=list)
+
+    def compare(self, page: Sequence[Copy]) -> None:
+        # Rows can slide from one page onto the next.
+        copies = [copy for copy in {copy.id: copy for copy in page}.values() if copy.id not in self.seen]
+        self.seen.update(copy.id for copy in copies)
+        self.tally.checked += len(copies)
+        markers = {copy.marker for copy in copies if copy.marker}
+        # Read before the links: a capture that has ended by now has linked all that it made.
+        capturing = set(
+            self.base.jobs.filter(id__in=markers, state__in=Job.OPEN).values_list("id", flat=True)
+        )
+        known = self.remote.mirror.links
+        ours = set(known.filter(marker__in=markers).values_list("marker", flat=True))
+        links: defaultdict[str | None, list[Link]] = defaultdict(list)
+        for link in known.filter(remote_id__in=[copy.id for copy in copies]):
+            links[link.remote_id].append(link)
+        in_doubt = set(known.filter(remote_id=None, row__isnull=False).values_list("marker", flat=True))
+        unknown = []
+        for copy in copies:
+            if held := [link for link in links[copy.id] if link.row]:
+                if any(link.wording != copy.wording for link in held):
+                    self._differs(copy, held)
+            elif copy.marker in capturing | in_doubt or any(link.loose for link in links[copy.id]):
+                continue
+            elif links[copy.id] or copy.marker in ours or copy.synthesized:
+                # No search here shows a synthesized row, and it may retell memories that were deleted.
+                self.strays.append(copy.id)
+            else:
+                unknown.append(copy)
+        self._adopt(unknown)
+
+    def _differs(self, copy: Copy, links: list[Link]) -> None:
+        """Someone edited it there, or a write of ours that had timed out arrived after a later one."""
+        try:
+            text = screen_draft(self.base, parse(Draft, {"content": copy.text})).content
+        except Invalid:
+            text = None
+        with writing(self.base, [text] if text else []) as writer:
+            rows = [link.row for link in links if link.row]
+            if self.remote.mirror.outgoing.filter(row__in=rows).exists():
+                self._resend(links)
+                return
+            memories = list(writer.base.memories.filter(row__in=rows))
+            versions = (v.content for memory in memories for v in list_versions(memory))
+            if text is None or any(replace(copy, text=old).wording == copy.wording for old in versions):
+                self._resend(links)
+                return
+            for memory in memories:
+                writer.revise(memory, {"content": text, "source": plain_source("mem0")})
+            Link.objects.filter(row__in=rows).update(wording=copy.wording)
+            self.tally.updated += len(memories)
+
+    @transaction.atomic
+    def _resend(self, links: Sequence[Link]) -> None:
+        """The sender updates the copy, and makes a new one only if mem0 says that it has none."""
+        Link.objects.filter(id__in=[link.id for link in links if link.remote_id]).update(
+            wording="", details=""
+        )
+        mirrors.queue_changes(self.base.id, [link.row for link in links if link.row])
+        self.tally.resent += len(links)
+
+    def _adopt(self, copies: Sequence[Copy]) -> None:
+        """Added there by someone else, or by us before the database was restored from a backup."""
+        drafts = [(copy, draft) for copy in copies if (draft := _draft(self.base, copy))]
+        self.tally.left_alone += len(copies) - len(drafts)
+        if not drafts:
+            return
+        with writing(self.base, [draft.content for _, draft in drafts]) as writer:
+            for copy, draft in drafts:
+                if ErasedScopes(self.base.id, since=draft.created_at).covers(draft):
+                    self.strays.append(copy.id)
+                    continue
+                # mem0's verdict stands on a row that was never a memory here.
+                if copy.replaced and LABELS not in copy.metadata:
+                    self.tally.left_alone += 1
+                    continue
+                memory = build_memory(self.base, draft, source=plain_source("mem0"))
+                if copy.marker and STEP not in copy.metadata:
+                    memory.id = (
+                        memory.id if self.base.memories.filter(id=copy.marker).exists() else copy.marker
+                    )
+                if find_by_keys(self.base, [memory]):
+                    memory.key = None
+                (stored,) = upsert_memories(writer, [memory])
+                self.tally.added += stored.created
+                self._link(copy, stored.memory)
+
+    def _link(self, copy: Copy, memory: Memory) -> None:
+        link = Link(mirror=self.remote.mirror, marker=memory.id, remote_id=copy.id)
+        if Link.objects.filter(row=memory.row).exists():
+            # A second copy of a memory that we have. Left there, it would bring the memory back once deleted.
+            self.strays.append(copy.id)
+        else:
+            link.row, link.wording = memory.row, copy.wording
+            link.shared = copy.owner == owner_for(self.base.id, None, shared=True)
+        link.save()
+
+    def finish(self) -> None:
+        mirror = self.remote.mirror
+        for remote_id in self.strays:
+            self.remote.delete(remote_id)
+            self.tally.removed += 1
+        mirror.outgoing.exclude(refusal=None).update(refusal=None, failures=0)
+        queued = Exists(mirror.outgoing.filter(row=OuterRef("row")))
+        links = mirror.links.filter(~queued, row__isnull=False)
+        missing = [
+            key for key, remote_id in links.values_list("id", "remote_id") if remote_id not in self.seen
+        ]
+        for ids in batches(missing):
+            self._resend(list(Link.objects.filter(id__in=ids)))
+        active = self.base.memories.filter(state=State.ACTIVE)
+        unlinked = active.filter(~queued, ~Exists(Link.objects.filter(row=OuterRef("row"))))
+        outlived = links.filter(~Exists(active.filter(row=OuterRef("row"))))
+        rows: list[Any] = [*unlinked.values_list("row", flat=True), *outlived.values_list("row", flat=True)]
+        self.tally.resent += len(rows)
+        mirrors.queue_changes(self.base.id, rows)
+
+
+def reconcile(
+    base: MemoryBase,
+    *,
+    wait: float,
+    move: bool = False,
+    pulse: Callable[[], None] = lambda: None,
+    advance: Callable[[int, int], None] = lambda done, total: None,
+) -> ReconcileCounts:
+    """With `move`, the base is pinned to the key's project, and so sent there whole."""
+    began, mirror = timezone.now(), Mirror.objects.filter(base_id=base.id)
+    with hold_lease(base.id, wait=wait, pulse=pulse) as remote:
+        found, pinned = service.get_service().ping(service.deadline_after()), remote.mirror.project_id
+        if pinned not in (None, found) and not move:
+            raise OtherProject(str(pinned), found)
+        remote.mirror.project_id = found
+        mirror.update(project_id=found, due_at=began + mirrors.RECONCILE_EVERY)
+        work = _Pass(base, remote)
+        try:
+            for page, total in remote.listing():
+                work.compare(page)
+                advance(work.tally.checked, max(total, work.tally.checked))
+            work.finish()
+        except ServiceError:
+            mirrors.reconcile_soon(base.id)
+            raise
+        if mirror.filter(doubted_at__gt=began - mirrors.SOON).exists():
+            mirrors.reconcile_soon(base.id)
+        mirror.update(reconciled_at=began, rest_until=began, sent=F("sent") + 1)
+    mirrors.wake_sender()
+    return work.tally
+
+
+def refresh_for_export(base: MemoryBase) -> None:
+    """An export reads the mirror, once that has what mem0 has. In an outage it is read as it stands."""
+    if base.is_hosted:
+        with suppress(ServiceError, errors.Busy):
+            reconcile(base, wait=_EXPORT_WAITS_SECONDS)
+
+
+def require_hosted(base: MemoryBase) -> None:
+    if not base.is_hosted:
+        raise Conflict(
+            Message("This is for a base with the hosted engine, and this base's is local."), code="not_hosted"
+        )
+
+
+def start_reconcile(base: MemoryBase, *, move: bool = False) -> Job:
+    require_hosted(base)
+    running = None if move else base.jobs.filter(kind=KIND, state__in=Job.OPEN).first()
+    return running or queue.enqueue(KIND, account_id=base.account_id, base_id=base.id, payload={"move": move})
+
+
+@handler(KIND, long=True)
+def run_reconcile_job(run: JobRun) -> None:
+    assert run.job.base
+    tally = reconcile(
+        run.job.base,
+        wait=_JOB_WAITS_SECONDS,
+        move=run.job.payload["move"],
+        pulse=run.update,
+        advance=run.progress,
+    )
+    run.succeed(asdict(tally))

@@ -1,0 +1,346 @@
+"""What mem0's clients send. An option that cannot be honoured is refused, unless it asks for nothing.
+
+Memories and their history, as mem0's clients expect them.
+"""
+
+import ast
+import json
+from contextlib import suppress
+from datetime import UTC, datetime, time
+from typing import Annotated, Any, Literal, Self
+from uuid import UUID, uuid5
+from zoneinfo import ZoneInfo
+
+from django.db.models import Q
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+
+from memorybase.capture.schemas import ChatMessage
+from memorybase.core import limits
+from memorybase.core.errors import Invalid
+from memorybase.core.inputs import Content, Input, Label, Metadata, Proportion, ResultCount, Tags
+from memorybase.mem0_api.fields import (
+    ID_COLUMNS,
+    ID_FIELDS,
+    Expiry,
+    OwnerId,
+    Timestamp,
+    Zone,
+    expiration_date,
+    parse_date,
+    with_default_zone,
+)
+from memorybase.mem0_api.filters import Filter, parse_filter, snake_case
+from memorybase.mem0_api.models import Feedback
+from memorybase.memories.history import list_versions
+from memorybase.memories.models import Memory, Versioned
+from memorybase.memories.schemas import format_time
+from memorybase.memories.strategies import Prompt
+from memorybase.privacy.disclosure import mark_shown
+from memorybase.search.search import QueryText
+
+# The key names the project, and the rest say only who is calling.
+_IGNORED = {"org_id", "project_id", "org_name", "project_name", "version", "api_version"}
+_NO_GRAPH = "Memorybase has no graph memory."
+_NO_SCHEMA = "Say what to keep in custom_instructions instead."
+_NOT_OFFERED = {
+    "custom_categories": "Memories are not sorted into categories. Pass `categories` to add instead.",
+    "decay": "Scores do not decay.",
+    "enable_graph": _NO_GRAPH,
+    "filter_memories": "Use a threshold instead.",
+    "immutable": "Any memory can be updated. A key with only the read permission changes none.",
+    "inclusion_prompt": _NO_SCHEMA,
+    "exclusion_prompt": _NO_SCHEMA,
+    "memory_depth": _NO_SCHEMA,
+    "multilingual": "Choose the base's multilingual embedding profile in the dashboard instead.",
+    "only_metadata_based_search": "Use get_all with a filter on metadata instead.",
+    "prompt_profile_id": _NO_SCHEMA,
+    "retrieval_criteria": "Use filters, a threshold or rerank instead.",
+    "structured_data_schema": _NO_SCHEMA,
+    "usecase_setting": _NO_SCHEMA,
+}
+_TIMES = ("timestamp", "observation_datetime", "observation_date", "reference_date")
+_LONGEST_LITERAL = 64 * limits.KIB
+
+
+def _from_url(value: object) -> object:
+    """In a URL, the Python client writes an object as Python does, and the npm client loses it."""
+    if not isinstance(value, str):
+        return value
+    if len(value) <= _LONGEST_LITERAL:
+        for read in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                if isinstance(found := read(value), dict):
+                    return json.loads(json.dumps(found))
+    advice = " The npm client cannot send one here: pass userId and the like." if "[object" in value else ""
+    raise ValueError(f"Must be a JSON object.{advice}")
+
+
+def _as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _as_messages(value: object) -> object:
+    return [{"role": "user", "content": item} if isinstance(item, str) else item for item in _as_list(value)]
+
+
+def _in_capitals(value: object) -> object:
+    return value.upper() if isinstance(value, str) else value
+
+
+Object = Annotated[dict[str, Any], BeforeValidator(_from_url)]
+Names = Annotated[Tags, BeforeValidator(_as_list)]
+PageNumber = Annotated[int, Field(ge=1, lt=2**31)]
+PageSize = Annotated[int, Field(ge=1, le=limits.PAGE)]
+
+
+class Mem0Request(Input):
+    source: Label | None = None
+    output_format: Literal["v1.0", "v1.1"] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_idle_options(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        if refused := [name for name in _NOT_OFFERED if data.get(name) not in (None, False, "", [], {})]:
+            raise Invalid({name: [f"This option is not offered. {_NOT_OFFERED[name]}"] for name in refused})
+        return {
+            name: value
+            for name, value in data.items()
+            if name not in _IGNORED
+            and name not in _NOT_OFFERED
+            and (value is not None or name in cls.model_fields)
+        }
+
+
+class DatedRequest(Mem0Request):
+    timezone: Zone | None = None
+    temporal_reasoning: bool | None = Field(None, description="Dates are always read, whatever it says.")
+
+    @field_validator(*_TIMES, mode="before", check_fields=False)
+    @classmethod
+    def _in_its_zone(cls, value: object, info: ValidationInfo) -> object:
+        """A bare date is noon, which is the same day in most other zones. Today's date is now."""
+        zone = info.data.get("timezone") or ZoneInfo("UTC")
+        if info.field_name != "timestamp" and (day := parse_date(value)):
+            now = datetime.now(zone)
+            return now if day == now.date() else datetime.combine(day, time(12), zone)
+        return with_default_zone(value, zone)
+
+    def local(self, moment: datetime | None) -> datetime | None:
+        """With a `timezone`, the moment as it is there, or else the present."""
+        return (moment or datetime.now(UTC)).astimezone(self.timezone) if self.timezone else moment
+
+
+class AddRequest(DatedRequest):
+    messages: Annotated[list[ChatMessage], Field(max_length=limits.BATCH), BeforeValidator(_as_messages)]
+    user_id: OwnerId | None = None
+    agent_id: OwnerId | None = None
+    app_id: OwnerId | None = None
+    run_id: OwnerId | None = None
+    shared: bool | None = Field(None, description="Our own option: every user of the base may see it.")
+    metadata: Metadata | None = None
+    categories: Names | None = None
+    infer: bool | None = None
+    async_mode: bool | None = None
+    timestamp: Timestamp | None = None
+    observation_datetime: Timestamp | None = None
+    observation_date: Timestamp | None = None
+    expiration_date: Expiry | None = None
+    custom_instructions: Prompt | None = None
+    agent_custom_instructions: Prompt | None = None
+    includes: Prompt | None = None
+    excludes: Prompt | None = None
+
+    def time_of(self, message: ChatMessage) -> datetime | None:
+        given = message.created_at or self.timestamp or self.observation_datetime or self.observation_date
+        return self.local(given)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ids_out_of_filters(cls, data: object) -> object:
+        """The Python client's options put an add's ids there."""
+        if not (isinstance(data, dict) and "filters" in data):
+            return data
+        data = dict(data)
+        filters = data.pop("filters") or {}
+        clauses = filters["AND"] if isinstance(filters, dict) and filters.keys() == {"AND"} else [filters]
+        for clause in _as_list(clauses):
+            if not isinstance(clause, dict) or {*map(snake_case, clause)} - ID_FIELDS.keys():
+                raise Invalid.field("filters", f"In an add, it may hold only {', '.join(ID_FIELDS)}.")
+            for name, value in zip(map(snake_case, clause), clause.values(), strict=True):
+                if data.get(name) not in (None, value):
+                    raise Invalid.field(name, "It is given twice, with different values.")
+                data[name] = value
+        return data
+
+
+class FilteredRequest(Mem0Request):
+    """Whatever is given beside `filters` narrows it. Their values are checked as the filter is read."""
+
+    filters: Object | None = None
+    user_id: Any = None
+    agent_id: Any = None
+    app_id: Any = None
+    run_id: Any = None
+    metadata: Object | None = None
+    categories: Names | None = None
+    keywords: Any = None
+    start_date: Any = None
+    end_date: Any = None
+
+    def filter(self, base_id: UUID) -> Filter:
+        beside = {name: getattr(self, name) for name in [*ID_FIELDS, "keywords"]}
+        beside |= {"metadata": self.metadata or None, "categories": self.categories or None}
+        span = {how: at for how, at in [("gte", self.start_date), ("lte", self.end_date)] if at is not None}
+        beside = {
+            name: value for name, value in {**beside, "created_at": span or None}.items() if value is not None
+        }
+        clauses = {"filters": self.filters, "": beside}
+        return parse_filter(base_id, {path: clause for path, clause in clauses.items() if clause})
+
+
+class LookupRequest(FilteredRequest):
+    fields: Names | None = None
+    show_expired: bool | None = None
+    latest_only: bool | None = None
+    include_merged: bool | None = Field(None, description="No memory here is hidden for being merged.")
+
+
+class Mem0SearchRequest(LookupRequest, DatedRequest):
+    query: QueryText
+    top_k: ResultCount | None = None
+    limit: ResultCount | None = None
+    threshold: Proportion | None = None
+    rerank: bool | None = None
+    reference_date: Timestamp | None = None
+    keyword_search: bool | None = Field(None, description="Every search goes by keywords as well.")
+
+    @model_validator(mode="after")
+    def _only_the_living(self) -> Self:
+        if self.show_expired:
+            raise Invalid.field("show_expired", "A search never finds an expired memory. A list can show it.")
+        return self
+
+
+class PagedRequest(Mem0Request):
+    page: PageNumber | None = None
+    page_size: PageSize | None = None
+
+
+class ListRequest(LookupRequest, PagedRequest):
+    top_k: PageSize | None = None
+    limit: PageSize | None = None
+
+
+class UpdateRequest(Mem0Request):
+    text: Content | None = None
+    metadata: Metadata | None = None
+    timestamp: Timestamp | None = None
+    expiration_date: Expiry | None = None
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if not self.changes() and self.metadata is None:
+            raise ValueError("Give at least one of text, metadata, timestamp and expiration_date")
+        return self
+
+    def changes(self) -> dict[str, Any]:
+        """A null clears the expiry, and leaves any other field as it is."""
+        given = {"content": self.text, "created_at": self.timestamp}
+        expiry = {"expires_at": self.expiration_date} if "expiration_date" in self.model_fields_set else {}
+        return {name: value for name, value in given.items() if value is not None} | expiry
+
+
+class DeleteRequest(Mem0Request):
+    delete_linked: bool | None = None
+
+
+class MemoryIdRequest(Mem0Request):
+    memory_id: Label
+
+
+class BatchUpdateItem(MemoryIdRequest, UpdateRequest):
+    pass
+
+
+class BatchUpdateRequest(Mem0Request):
+    memories: Annotated[list[BatchUpdateItem], Field(max_length=limits.BATCH)]
+
+
+class BatchDeleteRequest(Mem0Request):
+    memories: Annotated[list[MemoryIdRequest], Field(max_length=limits.BATCH)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_bare_ids(cls, data: object) -> object:
+        """mem0's reference has `memory_ids`, though its clients send `memories`."""
+        if not (
+            isinstance(data, dict) and "memories" not in data and isinstance(data.get("memory_ids"), list)
+        ):
+            return data
+        rest = {name: value for name, value in data.items() if name != "memory_ids"}
+        return {**rest, "memories": [{"memory_id": each} for each in data["memory_ids"][: limits.BATCH + 1]]}
+
+
+class FeedbackRequest(MemoryIdRequest):
+    feedback: Annotated[Feedback.Rating, BeforeValidator(_in_capitals)] | None = None
+    feedback_reason: Prompt | None = None
+
+
+class ProjectQuery(Mem0Request):
+    fields: Names | None = None
+
+
+class ProjectUpdateRequest(Mem0Request):
+    custom_instructions: Prompt | None = None
+    agent_custom_instructions: Prompt | None = None
+
+
+def serialize_ids(owner: object) -> dict[str, str | None]:
+    return {name: getattr(owner, column) for name, column in ID_COLUMNS.items()}
+
+
+def _categories(version: Versioned) -> list[str]:
+    return list(dict.fromkeys(filter(None, [version.category, *version.tags])))
+
+
+def serialize_mem0_memory(memory: Memory) -> dict[str, Any]:
+    mark_shown(memory)
+    return {
+        "id": str(memory.id),
+        "memory": memory.content,
+        **serialize_ids(memory),
+        "shared": memory.shared,
+        "metadata": memory.metadata,
+        "categories": _categories(memory),
+        "created_at": format_time(memory.created_at),
+        "updated_at": format_time(memory.updated_at),
+        "expiration_date": expiration_date(memory.expires_at),
+        "replaced_by": str(memory.superseded_by) if memory.superseded_by else None,
+        "lifecycle_state": memory.state,
+    }
+
+
+def serialize_history(memory: Memory, among: Q) -> list[dict[str, Any]]:
+    """Oldest first."""
+    versions = list_versions(memory, among)
+    mark_shown(*versions)
+    quoted = versions[0].source.get("messages") or []
+    said = [{"role": message.get("role"), "content": message.get("content")} for message in quoted]
+    return [
+        {
+            "id": str(uuid5(memory.id, str(version.version))),
+            "memory_id": str(memory.id),
+            "event": "UPDATE" if version.version > 1 else "ADD",
+            "input": [] if version.version > 1 else said,
+            "old_memory": before.content if before else None,
+            "new_memory": version.content,
+            **serialize_ids(memory),
+            "metadata": version.metadata,
+            "categories": _categories(version),
+            "created_at": format_time(version.updated_at),
+            "updated_at": format_time(version.updated_at),
+        }
+        for before, version in zip([None, *versions], versions, strict=False)
+    ]

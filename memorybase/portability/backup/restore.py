@@ -1,0 +1,361 @@
+"""Opens a backup, and makes sure that all of it is there and that this version can restore it.
+
+The data folder and the database that a restore goes into: empty before, and again if it fails.
+
+Loads a backup into the tables as they were when it was made, and then migrates them on.
+"""
+
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+from zipfile import BadZipFile, ZipFile
+
+from cryptography.exceptions import InvalidTag
+from django.conf import settings
+from django.db import DataError, Error, IntegrityError, connection, transaction
+from django.db.models import F, Model
+from django.db.models.functions import Greatest
+from django.utils import timezone
+
+from memorybase import __version__
+from memorybase.accounts.models import Action
+from memorybase.core import database, keyfiles
+from memorybase.core.errors import Conflict, Problem
+from memorybase.core.messages import Message
+from memorybase.engine.hosted import remote
+from memorybase.jobs.models import Job
+from memorybase.portability.backup import create, manifest, tables
+from memorybase.portability.backup.manifest import KeyWitness, Manifest, ManifestFormat, TableInfo
+from memorybase.portability.imports import start
+from memorybase.privacy import keys
+from memorybase.privacy.models import DataKey
+
+# A bit that flips in a zip's directory may call for a password, or for an unknown method.
+_UNREADABLE = (BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError, OSError)
+
+
+class DamagedBackup(Problem):
+    def __init__(self, fault: str) -> None:
+        super().__init__(
+            Message("The backup is damaged: {fault}. Use another copy. Nothing was changed.", fault=fault)
+        )
+
+
+@dataclass(frozen=True)
+class Backup:
+    archive: ZipFile
+    manifest: Manifest
+    models: dict[str, type[Model]]
+
+    def rows(self, table: TableInfo) -> Iterator[tables.TableRow]:
+        with self.archive.open(table.member) as member:
+            yield from map(json.loads, member)
+
+
+def _open_zip(file: IO[bytes]) -> ZipFile:
+    with suppress(*_UNREADABLE):
+        archive = ZipFile(file)
+        if manifest.MANIFEST_NAME in archive.namelist():
+            return archive
+    file.seek(0)
+    # A zip names its first member at its start, and lists them all only at its end.
+    if b"tables/" in file.read(64):
+        raise DamagedBackup(Message("it is cut short"))
+    raise Problem(
+        Message(
+            "The file is not a backup that `memorybase backup` wrote. An export is read by "
+            "`memorybase import`. Nothing was changed."
+        )
+    )
+
+
+def _read_manifest(archive: ZipFile) -> Manifest:
+    try:
+        text = archive.read(manifest.MANIFEST_NAME)
+        if ManifestFormat.model_validate_json(text).format > manifest.FORMAT:
+            raise Conflict(
+                Message(
+                    "The backup is from a newer version of Memorybase than this one, {version}. Install "
+                    "the version that wrote it, or a later one. Nothing was changed.",
+                    version=__version__,
+                )
+            )
+        return Manifest.model_validate_json(text)
+    except _UNREADABLE as error:
+        raise DamagedBackup(Message("its manifest cannot be read")) from error
+
+
+def _verify_checksum(archive: ZipFile, name: str) -> None:
+    """Each member has a checksum, which is compared at its end."""
+    try:
+        with archive.open(name) as member:
+            while member.read(2**20):
+                pass
+    except _UNREADABLE as error:
+        raise DamagedBackup(
+            Message("{name} is missing, or does not match its checksum", name=name)
+        ) from error
+
+
+def open_backup(file: IO[bytes]) -> Backup:
+    archive = _open_zip(file)
+    contents = _read_manifest(archive)
+    database.require_known_migrations(contents.migrations, "The backup")
+    models = tables.backed_up_models(contents.migrations)
+    expected = {name: sorted(tables.columns_of(model)) for name, model in models.items()}
+    # A table that a later version has dropped may have been a derived one, so the backup need not have each.
+    if any(sorted(table.columns) != expected.get(table.name) for table in contents.tables):
+        raise DamagedBackup(Message("its tables are not those of its migrations"))
+    for name in [*(table.member for table in contents.tables), *contents.files]:
+        _verify_checksum(archive, name)
+    return Backup(archive, contents, models)
+
+
+def _key_fits(secret: str, witness: KeyWitness) -> bool:
+    try:
+        keys.unwrap_key(
+            keys.derive_cipher(secret), DataKey(witness.id, wrapped=bytes.fromhex(witness.wrapped))
+        )
+    except (InvalidTag, ValueError):
+        return False
+    return True
+
+
+def _key_to_install(contents: Manifest) -> str | None:
+    """None if the right master key is here already, or none is needed. A key that is here always stays."""
+    if contents.witness is None:
+        return None
+    if here := settings.ENCRYPTION_KEY or keyfiles.read(keys.master_key_file()):
+        if _key_fits(here, contents.witness):
+            return None
+        place = keys.MASTER_KEY_VARIABLE if settings.ENCRYPTION_KEY else keys.master_key_file()
+        remedy = (
+            "Remove it, to use the key in the backup" if contents.encryption_key else Message("Correct it")
+        )
+        raise keys.WrongKey(
+            Message(
+                "The encryption key in {place} is not the one that the backup was sealed with. "
+                "{remedy}. Nothing was changed.",
+                place=place,
+                remedy=remedy,
+            )
+        )
+    if contents.encryption_key is None:
+        raise keys.WrongKey(
+            Message(
+                "The backup was made without its encryption key. Set {master_key_variable} to that "
+                "key, or put it in {keys}. Nothing was changed.",
+                master_key_variable=keys.MASTER_KEY_VARIABLE,
+                keys=keys.master_key_file(),
+            )
+        )
+    if not _key_fits(contents.encryption_key, contents.witness):
+        raise DamagedBackup(Message("its encryption key does not open its data"))
+    return contents.encryption_key
+
+
+# What any command makes as it starts, what an operator prepares, and what a file system brings.
+_HARMLESS = {"secret_key", "secret_key.next", "migrate.lock", "mem0", "lost+found", ".env"}
+
+
+def _sqlite_files() -> list[Path]:
+    name = connection.settings_dict["NAME"]
+    return [Path(f"{name}{end}") for end in ("-wal", "-shm", "")] if connection.vendor == "sqlite" else []
+
+
+def _is_blank(path: Path) -> bool:
+    return not any(path.iterdir()) if path.is_dir() else not path.stat().st_size
+
+
+def _unexpected_files(allowed: Collection[Path]) -> list[str]:
+    password = os.environ.get("MEMORYBASE_DATABASE_PASSWORD_FILE")
+    given = [*allowed, *_sqlite_files(), keys.master_key_file(), Path(settings.MODEL_DIR)]
+    ours = [path.resolve() for path in [*given, *([Path(password)] if password else [])]]
+    return sorted(
+        path.name
+        for path in Path(settings.DATA_DIR).iterdir()
+        if not (path.name in _HARMLESS or any(own.is_relative_to(path.resolve()) for own in ours))
+        and not _is_blank(path)
+    )
+
+
+def _require_empty(source: Path, files: Collection[Path]) -> None:
+    """What a restore that was cut off has left does not count. `files` are those that this one brings."""
+    tables = connection.introspection.table_names()
+    if tables and database.RESTORING_TABLE not in tables:
+        remedy = (
+            "Set MEMORYBASE_DATA_DIR to a new folder, and DATABASE_URL, if it is set, to a new file"
+            if connection.vendor == "sqlite"
+            else "Create a new database, and set DATABASE_URL to it"
+        )
+        raise Conflict(
+            Message(
+                "The database {NAME} is not empty, and a restore never overwrites. {remedy}. Restore "
+                "before the first `memorybase serve`. Nothing was changed.",
+                NAME=connection.settings_dict["NAME"],
+                remedy=remedy,
+            )
+        )
+    if strangers := _unexpected_files([source, *(files if tables else ())]):
+        raise Conflict(
+            Message(
+                "The data folder {data_dir} is not empty: it holds {strangers}. Set "
+                "MEMORYBASE_DATA_DIR to a new folder. Nothing was changed.",
+                data_dir=settings.DATA_DIR,
+                strangers=", ".join(strangers[:5]),
+            )
+        )
+
+
+def _execute(statement: str) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(statement)
+
+
+def _empty_database() -> None:
+    if connection.vendor == "sqlite":
+        # Dropping tables would need room, and the disk may be full.
+        connection.close()
+        *journals, file = _sqlite_files()
+        os.truncate(file, 0)
+        for journal in journals:
+            journal.unlink(missing_ok=True)
+    elif tables := connection.introspection.table_names():
+        names = ", ".join(f'"{name}"' for name in tables)
+        _execute(f"DROP TABLE {names} CASCADE")
+
+
+@contextmanager
+def _all_or_nothing(files: Collection[Path]) -> Iterator[None]:
+    """After `require_empty`. Migrations cannot share one transaction, so a failure is cleared away."""
+    _empty_database()
+    try:
+        _execute(f"CREATE TABLE {database.RESTORING_TABLE} (unused integer)")
+        yield
+        _execute(f"DROP TABLE {database.RESTORING_TABLE}")
+    except BaseException:
+        for path in files:
+            path.unlink(missing_ok=True)
+        shutil.rmtree(Path(settings.DATA_DIR) / "profiles", ignore_errors=True)
+        # If the database is gone, its marker keeps it from being served, and the next restore clears it.
+        with suppress(Error):
+            _empty_database()
+        raise
+
+
+Tick = Callable[[], object]
+
+
+def _ticking(rows: Iterable[tables.TableRow], tick: Tick) -> Iterator[tables.TableRow]:
+    for row in rows:
+        tick()
+        yield row
+
+
+def _load_table(backup: Backup, table: TableInfo, tick: Tick) -> None:
+    model = backup.models[table.name]
+    try:
+        count = tables.write_rows(model, table.columns, _ticking(backup.rows(table), tick))
+    except DataError as error:
+        raise Problem(
+            Message(
+                "This database cannot hold a value of the table {name} ({error}). Correct or delete "
+                "it in the old installation, and back up again. Nothing was changed.",
+                name=table.name,
+                error=database.error_cause(error),
+            )
+        ) from error
+    except (ValueError, TypeError, IndexError) as error:
+        raise DamagedBackup(Message("a row of {name} cannot be read", name=table.name)) from error
+    if count != table.rows:
+        raise DamagedBackup(
+            Message(
+                "{name} has {count:,} rows in place of {rows:,}",
+                name=table.name,
+                count=count,
+                rows=table.rows,
+            )
+        )
+    if table.last_number:
+        tables.set_last_number(model, table.last_number)
+
+
+def _load_tables(backup: Backup, tick: Tick) -> None:
+    try:
+        # Foreign keys are checked at the commit, so the tables may come in any order.
+        with transaction.atomic():
+            for table in backup.manifest.tables:
+                _load_table(backup, table, tick)
+    except IntegrityError as error:
+        raise DamagedBackup(
+            Message("its rows do not fit together ({error})", error=database.error_cause(error))
+        ) from error
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("ANALYZE")
+
+
+def _unpack(backup: Backup, name: str, path: Path) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with backup.archive.open(name) as member, path.open("wb") as file:
+        shutil.copyfileobj(member, file)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _release_jobs() -> None:
+    """Whoever held it is not here, and nor are the files that waited for their import."""
+    detail = "A backup leaves out files that wait for their import. Import the file again."
+    for job in Job.objects.filter(state__in=Job.OPEN, kind__in=[start.IMPORT_KIND, start.PREVIEW_KIND]):
+        if not job.payload.get("pull"):
+            Job.objects.filter(id=job.id).update(
+                state=Job.State.FAILED,
+                claim=None,
+                finished_at=timezone.now(),
+                error={"code": "upload_gone", "detail": detail},
+            )
+    Job.objects.filter(state=Job.State.RUNNING).update(
+        state=Job.State.QUEUED, claim=None, attempts=Greatest(F("attempts") - 1, 0)
+    )
+    remote.release_all_leases()
+
+
+def _replace_secret_key(secret: str) -> None:
+    """The one that is there was made as this command started."""
+    draft = Path(settings.DATA_DIR) / "secret_key.next"
+    try:
+        keyfiles.create(draft, secret)
+        keyfiles.move(draft, draft.with_name("secret_key"))
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def restore_backup(backup: Backup, source: Path, *, migrate_on: Callable[[], None], tick: Tick) -> None:
+    """Call it under the lock for migrations. `source` is the backup's own path."""
+    contents = backup.manifest
+    files = {name: Path(settings.DATA_DIR) / name for name in contents.files}
+    _require_empty(source, files.values())
+    key = _key_to_install(contents)
+    database.check_postgresql_setup()
+    # The migrations of a backup from before text was sealed make a key.
+    made = [] if keys.master_key_file().exists() else [keys.master_key_file()]
+    with _all_or_nothing([*files.values(), *made]):
+        if key:
+            keyfiles.create(keys.master_key_file(), key)
+        for name, path in files.items():
+            _unpack(backup, name, path)
+        database.migrate_to(contents.migrations)
+        _load_tables(backup, tick)
+        migrate_on()
+        _release_jobs()
+        create.audit_all_bases(
+            Action.RESTORE, f"restored from a backup of {contents.created_at:%Y-%m-%dT%H:%M:%SZ}"
+        )
+        if contents.secret_key:
+            _replace_secret_key(contents.secret_key)

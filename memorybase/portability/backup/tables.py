@@ -1,0 +1,147 @@
+"""Tables' rows in a form that neither database has a say in. Sealed text passes through unopened."""
+
+import base64
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
+
+from django.apps import apps
+from django.db import connection
+from django.db.models import AutoField, Field, Model
+
+from memorybase.core import database
+from memorybase.core.iterables import batches
+
+TableRow = list[Any]
+Convert = Callable[[Any], Any]
+
+# Sign-ins and their failures belong to the old machine. Django's permissions and groups are not used.
+_EXCLUDED_APPS = {"auth", "axes", "contenttypes", "sessions"}
+# These say how the old processes were doing, and which link the old server printed.
+_EXCLUDED_MODELS = {"hosted.Trouble", "operations.Pulse", "access.SetupLink"}
+# A job's payload may take megabytes.
+_BATCH = 100
+
+
+def _in_utc(moment: datetime) -> str:
+    return (moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)).isoformat()
+
+
+def _to_database_time(text: str) -> Any:
+    return connection.ops.adapt_datetimefield_value(datetime.fromisoformat(text))
+
+
+# Each type's way out and way back in. Both databases take a UUID as hex, and give and take JSON as text.
+_CONVERTERS: dict[str, tuple[Convert, Convert]] = {
+    "UUIDField": (lambda value: value.hex if isinstance(value, UUID) else value, str),
+    "DateTimeField": (_in_utc, _to_database_time),
+    "BinaryField": (lambda value: base64.b64encode(value).decode(), base64.b64decode),
+    "BooleanField": (bool, bool),
+}
+_UNCONVERTED_TYPES = ("CharField", "TextField", "JSONField", "FloatField", "IntegerField", "AutoField")
+
+
+def _is_backed_up(model: type[Model]) -> bool:
+    ends = [field.related_model for field in model._meta.fields if field.is_relation]
+    related = [end for end in ends if isinstance(end, type)]
+    return not any(
+        end._meta.app_label in _EXCLUDED_APPS or end._meta.label in _EXCLUDED_MODELS
+        for end in [model, *related]
+    )
+
+
+def backed_up_models(migrations: Iterable[database.MigrationName]) -> dict[str, type[Model]]:
+    """By their tables' names, as they are after those migrations."""
+    # A migration's model has the fields of the real one, but none of its other attributes.
+    derived = {model._meta.label for model in apps.get_models() if getattr(model, "is_derived", False)}
+    return {
+        model._meta.db_table: model
+        for model in database.migration_state_after(migrations).apps.get_models(include_auto_created=True)
+        if _is_backed_up(model) and model._meta.label not in derived
+    }
+
+
+def columns_of(model: type[Model]) -> dict[str, "Field[Any, Any]"]:
+    return {str(field.column): field for field in model._meta.concrete_fields}
+
+
+def _type_of(field: Any) -> str:
+    kind = _type_of(field.target_field) if field.is_relation else str(field.get_internal_type())
+    if kind not in _CONVERTERS and not kind.endswith(_UNCONVERTED_TYPES):
+        raise TypeError(f"A backup has no form for {field}, which is a {kind}.")
+    return kind
+
+
+def _convert_rows(
+    rows: Iterable[Sequence[Any]], model: type[Model], columns: Sequence[str], *, outward: bool
+) -> Iterator[TableRow]:
+    kinds = [_type_of(columns_of(model)[column]) for column in columns]
+    steps = [(at, _CONVERTERS[kind][not outward]) for at, kind in enumerate(kinds) if kind in _CONVERTERS]
+    for row in map(list, rows):
+        for at, convert in steps:
+            if row[at] is not None:
+                row[at] = convert(row[at])
+        yield row
+
+
+def _column_list(columns: Iterable[str]) -> str:
+    return ", ".join(f'"{column}"' for column in columns)
+
+
+def read_rows(model: type[Model]) -> Iterator[TableRow]:
+    """In the order of `columns_of`. Call it in a transaction."""
+    columns = list(columns_of(model))
+    with connection.chunked_cursor() as cursor:
+        cursor.execute(f'SELECT {_column_list(columns)} FROM "{model._meta.db_table}"')
+        rows = (row for batch in iter(lambda: cursor.fetchmany(_BATCH), []) for row in batch)
+        yield from _convert_rows(rows, model, columns, outward=True)
+
+
+def write_rows(model: type[Model], columns: Sequence[str], rows: Iterable[TableRow]) -> int:
+    """Says how many rows the table has then."""
+    table, stored = model._meta.db_table, _convert_rows(rows, model, columns, outward=False)
+    with connection.cursor() as cursor, connection.wrap_database_errors:
+        # A migration may have put rows of its own there.
+        cursor.execute(f'DELETE FROM "{table}"')
+        if connection.vendor == "postgresql":
+            with cursor.copy(f'COPY "{table}" ({_column_list(columns)}) FROM STDIN') as copy:
+                for row in stored:
+                    copy.write_row(row)
+        else:
+            insert = (
+                f'INSERT INTO "{table}" ({_column_list(columns)}) VALUES ({", ".join(["%s"] * len(columns))})'
+            )
+            for batch in batches(stored, _BATCH):
+                cursor.executemany(insert, batch)
+        cursor.execute(f'SELECT COUNT(*) FROM "{table}"')
+        return int(cursor.fetchone()[0])
+
+
+def last_number(model: type[Model]) -> int | None:
+    """It may be that of a row that is gone, which other tables still name."""
+    table, key = model._meta.db_table, model._meta.pk
+    if not isinstance(key, AutoField):
+        return None
+    with connection.cursor() as cursor:
+        if connection.vendor == "postgresql":
+            cursor.execute(
+                "SELECT pg_sequence_last_value(pg_get_serial_sequence(%s, %s))", [table, key.column]
+            )
+        else:
+            cursor.execute("SELECT MAX(seq) FROM sqlite_sequence WHERE name = %s", [table])
+        given = cursor.fetchone()[0]
+        cursor.execute(f'SELECT MAX("{key.column}") FROM "{table}"')
+        return max(given or 0, cursor.fetchone()[0] or 0) or None
+
+
+def set_last_number(model: type[Model], number: int) -> None:
+    table = model._meta.db_table
+    with connection.cursor() as cursor:
+        if connection.vendor == "postgresql":
+            cursor.execute(
+                "SELECT setval(pg_get_serial_sequence(%s, %s), %s)", [table, model._meta.pk.column, number]
+            )
+        else:
+            cursor.execute("DELETE FROM sqlite_sequence WHERE name = %s", [table])
+            cursor.execute("INSERT INTO sqlite_sequence (name, seq) VALUES (%s, %s)", [table, number])

@@ -1,0 +1,153 @@
+"""Writes memories as JSON, JSON Lines or CSV while they are read, so that any number takes little memory.
+
+Exports. Each is one snapshot, streamed, so that any size takes little memory.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import IO, Any, Literal, get_args
+
+from django.db import transaction
+from django.http import StreamingHttpResponse
+from django.utils.http import content_disposition_header
+from django.utils.text import slugify
+
+from memorybase.accounts import audit
+from memorybase.accounts.caller import Caller, get_or_404
+from memorybase.accounts.models import Action
+from memorybase.core import limits
+from memorybase.core.spool import Spool
+from memorybase.engine.hosted.reconcile import refresh_for_export
+from memorybase.memories.models import MemoryBase
+from memorybase.portability.archive.files import write_archive
+from memorybase.portability.readers.names import OWN_FIELDS
+from memorybase.portability.readers.spreadsheets import escape_formula
+from memorybase.portability.records import ExportFilters, Selection, json_line, serialize_record
+
+Rows = Iterable[Mapping[str, Any]]
+
+_CHUNK = 64 * limits.KIB
+_indented = json.JSONEncoder(ensure_ascii=False, indent=2).encode
+
+
+@dataclass(frozen=True)
+class FormatWriter:
+    content_type: str
+    pieces: Callable[[Rows], Iterator[str]]
+
+    def write(self, rows: Rows) -> Iterator[bytes]:
+        chunk = bytearray()
+        for piece in self.pieces(rows):
+            chunk += piece.encode()
+            if len(chunk) >= _CHUNK:
+                yield bytes(chunk)
+                chunk.clear()
+        yield bytes(chunk)
+
+
+def _json_pieces(rows: Rows) -> Iterator[str]:
+    yield "["
+    separator = "\n  "
+    for row in rows:
+        yield separator + _indented(row).replace("\n", "\n  ")
+        separator = ",\n  "
+    yield "\n]\n"
+
+
+def _jsonl_pieces(rows: Rows) -> Iterator[str]:
+    for row in rows:
+        # Many programs end a line at these too.
+        line = json_line(row).replace("\x85", r"\u0085")
+        yield line.replace("\u2028", r"\u2028").replace("\u2029", r"\u2029") + "\n"
+
+
+def _is_plain_tag(tag: str) -> bool:
+    return tag == tag.strip() and "," not in tag and not tag.startswith("[")
+
+
+def _csv_cell(column: str, value: Any) -> str:
+    if not value and not isinstance(value, int | float):
+        return ""
+    if column == "tags" and all(map(_is_plain_tag, value)):
+        value = ", ".join(value)
+    text = escape_formula(value if isinstance(value, str) else json_line(value), first=column == "content")
+    return '"' + text.replace('"', '""') + '"'
+
+
+def _csv_pieces(rows: Rows) -> Iterator[str]:
+    rest = iter(rows)
+    first = next(rest, None)
+    columns = [*OWN_FIELDS, "base"] if first and "base" in first else OWN_FIELDS
+    # Without the mark, Excel reads the file in the system's code page.
+    yield "\ufeff" + ",".join(columns) + "\r\n"
+    for row in chain([first] if first else [], rest):
+        yield ",".join([_csv_cell(column, row.get(column)) for column in columns]) + "\r\n"
+
+
+WRITERS = {
+    "json": FormatWriter("application/json", _json_pieces),
+    "jsonl": FormatWriter("application/x-ndjson", _jsonl_pieces),
+    "csv": FormatWriter("text/csv; charset=utf-8", _csv_pieces),
+}
+
+
+ExportFormat = Literal["json", "jsonl", "csv", "zip"]
+EXPORT_FORMATS: tuple[ExportFormat, ...] = get_args(ExportFormat)
+CONTENT_TYPES = {name: writer.content_type for name, writer in WRITERS.items()} | {"zip": "application/zip"}
+
+
+@dataclass(frozen=True)
+class Export:
+    """With no `base`, it takes all of the caller's. `tick` is called for each memory."""
+
+    caller: Caller
+    base: MemoryBase | None
+    format: ExportFormat
+    filters: ExportFilters = ExportFilters()  # noqa: RUF009 - it is frozen
+    tick: Callable[[], object] = lambda: None
+
+    def selections(self) -> list[Selection]:
+        bases = self.caller.bases().order_by("created_at", "id")
+        # It is read again, since its settings belong to the snapshot too.
+        chosen = [get_or_404(bases, "base", id=self.base.id)] if self.base else bases
+        return [Selection(self.caller, base, self.filters) for base in chosen]
+
+    def _rows(self) -> Iterator[Mapping[str, Any]]:
+        for selection in self.selections():
+            origin = {} if self.base else {"base": str(selection.base.id)}
+            for memory in selection.in_order():
+                self.tick()
+                yield {**serialize_record(memory), **origin}
+
+    def _write(self, file: IO[bytes]) -> None:
+        if self.format == "zip":
+            write_archive(file, self.selections(), self.tick)
+        else:
+            file.writelines(WRITERS[self.format].write(self._rows()))
+
+    def chunks(self) -> Spool:
+        for selection in self.selections():
+            refresh_for_export(selection.base)
+            audit_export(selection, self.format)
+        return Spool(self._write)
+
+    def download(self) -> StreamingHttpResponse:
+        name = slugify(self.base.name, allow_unicode=True)[:60] if self.base else "all-bases"
+        return attachment_response(self.chunks(), name or "memories", self.format)
+
+
+def audit_export(selection: Selection, what: str) -> None:
+    base, scopes = selection.base, (selection.caller, selection.filters)
+    count, sealed = selection.memories.count(), selection.memories.filter(sealed=True).count()
+    with transaction.atomic():
+        audit.record(Action.EXPORT, base, scopes=scopes, count=count, detail=what)
+        if sealed:
+            audit.record(Action.SEALED_READ, base, scopes=scopes, count=sealed, detail="export")
+
+
+def attachment_response(chunks: Iterator[bytes], name: str, format: ExportFormat) -> StreamingHttpResponse:
+    response = StreamingHttpResponse(chunks, content_type=CONTENT_TYPES[format])
+    response["Content-Disposition"] = content_disposition_header(True, f"{name}.{format}") or ""
+    return response

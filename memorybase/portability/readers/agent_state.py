@@ -1,0 +1,277 @@
+"""Fits a dump's short-term and working memory into a session. What does not fit goes into its storage.
+
+An agent's dumped state. Its knowledge becomes memories, and the rest one session.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from memorybase.core import limits
+from memorybase.core.messages import Message
+from memorybase.portability.readers import names, registry
+from memorybase.portability.readers.base import BadRow, ReadContext, Row, short_hash, too_large_error
+from memorybase.portability.readers.fields import (
+    Item,
+    add_unique,
+    as_pairs,
+    as_text,
+    field_names_in,
+    has_text,
+    is_absent,
+    memory_row,
+    merge_items,
+    without,
+)
+from memorybase.portability.readers.json_stream import BrokenValue, JsonDocument
+from memorybase.portability.readers.key_values import named_facts
+from memorybase.portability.readers.names import field_of, normalize_name
+from memorybase.sessions.lifecycle import SessionRequest
+from memorybase.sessions.transcript import NewMessage
+from memorybase.sessions.turns import ToolUse
+from memorybase.sessions.working_memory import Working
+
+# What a session holds, besides its id and scope.
+SESSION_CONTENTS = frozenset(("messages", "working", "storage", "actions"))
+_UNNAMED = "import-"
+_ROLES = {"user": "user", "human": "user", "agent": "assistant", "assistant": "assistant", "ai": "assistant"}
+_ROLES |= {"system": "system", "bot": "assistant"}
+_SPEAKER = re.compile(rf"({'|'.join(_ROLES)}): ?", re.IGNORECASE)
+_STATUS = {"completed": "done", "complete": "done", "inprogress": "in_progress", "running": "in_progress"}
+_STATUS |= {"error": "failed", "todo": "pending"} | {
+    name: name for name in ("pending", "done", "failed", "skipped")
+}
+_WORKING = {normalize_name(name): name for name in Working.model_fields} | {"plan": "plan_steps"}
+_TIME = ("timestamp", "createdat", "at", "time", "date")
+
+
+def _fits(model: type[BaseModel], value: Item) -> bool:
+    try:
+        model.model_validate(value)
+    except ValidationError:
+        return False
+    return True
+
+
+def _pop(item: Item, *names: str, kind: Any = object) -> Any:
+    """Removes and gives the first of the named members that is of the kind."""
+    found = {normalize_name(name): name for name, value in item.items() if isinstance(value, kind)}
+    return next((item.pop(found[name]) for name in names if name in found), None)
+
+
+def _take_time(item: Item, position: str, this: ReadContext) -> str | None:
+    for name in [name for name in item if normalize_name(name) in _TIME and item[name]]:
+        with suppress(BadRow):
+            time = this.time(name, item[name], position)
+            del item[name]
+            return time
+    return None
+
+
+def _read_message(entry: Any, position: str, this: ReadContext) -> tuple[Item | None, Any]:
+    """This and `_action` give what fits, and what is left over."""
+    rest = dict(entry) if isinstance(entry, dict) else {"content": entry}
+    time, content = _take_time(rest, position, this), _pop(rest, "content", "text", "message")
+    role = _pop(rest, "role", "speaker", "sender", kind=str)
+    if not role and isinstance(content, str) and (speaker := _SPEAKER.match(content)):
+        role, content = speaker[1], content[speaker.end() :]
+    # "User: Hello" is the user's word. "User asked for news" is the agent's own note.
+    role = _ROLES.get(role.lower(), role.lower()) if role else "assistant"
+    message = {"role": role, "content": content, **({"created_at": time} if time else {})}
+    message |= {name: rest.pop(name) for name in list(rest) if name in NewMessage.model_fields}
+    is_said = not is_absent(content) or "tool_calls" in message
+    return (message, rest) if is_said and _fits(NewMessage, message) else (None, entry)
+
+
+def _read_action(entry: Any, position: str, this: ReadContext) -> tuple[Item | None, Any]:
+    rest = dict(entry) if isinstance(entry, dict) else {"action": entry}
+    if inner := _pop(rest, "action", kind=dict):
+        rest = merge_items(inner, rest)
+    time, ok = _take_time(rest, position, this), _pop(rest, "ok", "success", kind=bool)
+    action = {
+        "tool": _pop(rest, "tool", "toolid", "toolname", "action", "name", "type", kind=str),
+        "params": _pop(rest, "params", "parameters", "args", "arguments", "input", kind=dict) or {},
+        "result": entry["result"] if isinstance(entry, dict) and "result" in entry else _pop(rest, "output"),
+        "ok": not rest.get("error") if ok is None else ok,
+    }
+    rest.pop("result", None)
+    return ({**action, "at": time}, rest) if _fits(ToolUse, action) else (None, entry)
+
+
+def _read_plan_step(step: Any, number: int) -> tuple[Any, bool]:
+    """And whether that is all it said."""
+    if not isinstance(step, dict):
+        return step, True
+    rest = {name: value for name, value in step.items() if (name, value) != ("step", number)}
+    status = _STATUS.get(normalize_name(str(rest.get("status", "pending"))))
+    if status:
+        rest.pop("status", None)
+    description = _pop(rest, "description", "action", "task", "text", "step", kind=str) or as_pairs(rest)
+    return {"description": description, "status": status or "pending"}, not rest
+
+
+def _read_working_memory(given: Item, storage: Item) -> Item:
+    working: Item = {}
+    unknown: Item = {}
+    for name, value in given.items():
+        field, fitted = _WORKING.get(normalize_name(name)), value
+        if field == "plan_steps" and isinstance(value, list):
+            steps = [_read_plan_step(step, number) for number, step in enumerate(value, start=1)]
+            fitted = [step for step, _ in steps]
+            if not all(is_whole for _, is_whole in steps):
+                add_unique(storage, f"working.{name}", value)
+        if is_absent(value):
+            continue
+        if field and field not in working and _fits(Working, {field: fitted}):
+            working[field] = fitted
+        else:
+            unknown[name] = value
+    variables = dict(working.get("variables", {}))
+    for name, value in unknown.items():
+        add_unique(variables, name, value)
+    if unknown and _fits(Working, {"variables": variables}):
+        working["variables"] = variables
+    elif unknown:
+        for name, value in unknown.items():
+            add_unique(storage, f"working.{name}", value)
+    return working
+
+
+def _build_session(dump: Item, this: ReadContext) -> Item:
+    rest = dict(dump)
+    if isinstance(context := rest.get("context"), dict):
+        del rest["context"]
+        inner = dict(context)
+        listed = _pop(inner, "messages", "conversation", "conversationhistory", "history", kind=list)
+        rest = merge_items({**rest, "context": listed}, inner)
+    scope = {field: _pop(rest, normalize_name(field), kind=str | int) for field in ("user_id", "agent_id")}
+    session: Item = {field: None if is_absent(value) else as_text(value) for field, value in scope.items()}
+    storage = dict(_pop(rest, "storage", kind=dict) or {})
+    for part, name, read in (("messages", "context", _read_message), ("actions", "history", _read_action)):
+        session[part] = []
+        for number, entry in enumerate(_pop(rest, name, kind=list) or [], start=1):
+            fitted, left = read(entry, f"{name}.{number}", this)
+            session[part] += [fitted] if fitted else []
+            if not is_absent(left):
+                add_unique(storage, f"{name}.{number}", left)
+    session["working"] = _read_working_memory(_pop(rest, "working", kind=dict) or {}, storage)
+    named = next((value for name, value in rest.items() if normalize_name(name) == "sessionid"), None)
+    is_usable = isinstance(named, str) and _fits(SessionRequest, {"id": named})
+    for name, value in rest.items():
+        if not is_absent(value) and not (is_usable and value is named):
+            add_unique(storage, name, value)
+    session["storage"] = storage
+    return {"id": named if is_usable else _UNNAMED + short_hash(session), **session}
+
+
+_STATE_PARTS = ("context", "knowledge", "working", "history", "storage")
+_KNOWLEDGE_TYPES = {"userpreferences": "user-preference", "pastinteractions": "summary"}
+_WHEN = ("date", "timestamp")
+
+
+def _state_root(document: JsonDocument) -> tuple[str, ...] | None:
+    for trail, state in [((), document.top), *(((name,), part) for name, part in document.top.items())]:
+        if isinstance(state, dict):
+            knowledge = state.get("knowledge")
+            is_marked = isinstance(knowledge, dict) and any(
+                normalize_name(name) in _KNOWLEDGE_TYPES for name in knowledge
+            )
+            if is_marked or (sum(part in state for part in _STATE_PARTS) >= 4 and "working" in state):
+                return trail
+    return None
+
+
+def _speakers(item: Item) -> list[str]:
+    """In an interaction, "user" and "agent" hold what the two said."""
+    return [
+        n
+        for n in item
+        if field_of(n) in names.OWNER_ID_NAMES.values() and normalize_name(n) not in names.OWNER_ID_NAMES
+    ]
+
+
+def _with_text(item: Item) -> Item:
+    if has_text(item) and not (
+        _speakers(item) and normalize_name(field_names_in(item)["content"][0]) == "message"
+    ):
+        return item
+    kept = {
+        name: value
+        for name, value in item.items()
+        if name in _WHEN or normalize_name(name) in names.OWNER_ID_NAMES
+    }
+    return {"text": as_pairs(without(item, *kept)), **kept}
+
+
+def _without_speakers(item: Item) -> Item:
+    speakers = _speakers(item)
+    return merge_items(without(item, *speakers), {"metadata": {name: item[name] for name in speakers}})
+
+
+def _knowledge_rows(
+    document: JsonDocument, root: tuple[str, ...], scope: Item, this: ReadContext
+) -> Iterator[Row]:
+    knowledge = (document.top[root[0]] if root else document.top).get("knowledge")
+    is_grouped = isinstance(knowledge, dict)
+    groups = (
+        [name for name in knowledge if normalize_name(name) in _KNOWLEDGE_TYPES]
+        if isinstance(knowledge, dict)
+        else []
+    )
+    for query in [*((group, ...) for group in groups), (...,) if is_grouped else ()]:
+        for trail, value in document.find((*root, "knowledge", *query)):
+            if len(query) == 1 and trail[-1] in groups:
+                continue
+            position = ".".join(str(n + 1 if isinstance(n, int) else n)[:60] for n in trail[len(root) :])
+            if isinstance(value, BrokenValue):
+                yield Row(position, None, fault=value.cause)
+                continue
+            kind = _KNOWLEDGE_TYPES[normalize_name(str(query[0]))] if len(query) == 2 else "knowledge-base"
+            if isinstance(trail[-1], int) and isinstance(value, dict):
+                value = _with_text(value)
+            for item in named_facts(trail[-1] if query and isinstance(trail[-1], str) else "", value):
+                own = {
+                    names.OWNER_ID_NAMES.get(normalize_name(name))
+                    for name in item
+                    if not is_absent(item[name])
+                }
+                known = {"type": kind, **without(scope, *filter(None, own))}
+                yield memory_row(merge_items(known, _without_speakers(item)), position, this)
+
+
+def _state_without_knowledge(document: JsonDocument, root: tuple[str, ...]) -> Item:
+    """A session is one row, so it is held whole. Its long parts are read piece by piece."""
+    state = {trail[-1]: value for trail, value in document.find((*root, ...)) if trail[-1] != "knowledge"}
+    size = 0
+    for name in [name for name, value in state.items() if isinstance(value, BrokenValue)]:
+        pieces = {}
+        for trail, value in document.find((*root, name, ...)):
+            size += len(as_text(value)) if not isinstance(value, BrokenValue) else limits.BODY_BYTES + 1
+            if size > limits.BODY_BYTES:
+                raise too_large_error(
+                    Message(
+                        "The dump's {name} is over the limit of {body_bytes} MiB.",
+                        name=name[:60],
+                        body_bytes=limits.BODY_BYTES // limits.MIB,
+                    )
+                )
+            pieces[trail[-1]] = value
+        state[name] = list(pieces.values()) if 0 in pieces else pieces
+    return merge_items(state, without(document.top, *root)) if root else state
+
+
+@registry.documents.register(
+    "agent-state", Message("An agent's state"), when=lambda file: _state_root(file) is not None
+)
+def read_agent_state(document: JsonDocument, position: str, this: ReadContext) -> Iterator[Row]:
+    root = _state_root(document) or ()
+    session = _build_session(_state_without_knowledge(document, root), this)
+    scope = {name: session[name] for name in ("user_id", "agent_id") if session[name]}
+    if "user_id" not in scope:
+        names.warn_of_owner_names(this, session["storage"])
+    yield from _knowledge_rows(document, root, scope, this)
+    if any(session[part] for part in SESSION_CONTENTS):
+        yield Row(Message("the session"), session, kind="session", fields=session)

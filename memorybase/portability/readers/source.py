@@ -1,0 +1,391 @@
+"""Unpacks zip and gzip files as streams, and stops at the limit whatever their headers claim.
+
+Names the encoding of a file's text. chardet tells it, unless the user has.
+
+A file's text, unpacked and decoded, as a stream that can be opened again.
+"""
+
+import codecs
+import gzip
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path, PurePosixPath
+from typing import IO, TYPE_CHECKING, Annotated
+
+import chardet
+from pydantic import AfterValidator, Field
+
+from memorybase.core import limits
+from memorybase.core.inputs import Input, Label
+from memorybase.core.messages import Message
+from memorybase.portability.readers.base import (
+    UnreadableFile,
+    cut_off_error,
+    too_large_error,
+    unrecognised_error,
+)
+from memorybase.privacy.encryption import open_decrypted, open_decrypted_raw
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+MAX_UNPACKED_BYTES = 4 * limits.GIB
+# zipfile holds its whole table of contents in memory, at about ten times this.
+_DIRECTORY_BYTES = 8 * limits.MIB
+_TRIAL_BYTES, _BOMB_RATE = 64 * limits.MIB, 100
+UNPACK_ERRORS = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, UnicodeDecodeError)
+
+
+def _archive_too_large() -> UnreadableFile:
+    return too_large_error(
+        Message(
+            "The archive unpacks to more than the limit of {max_unpacked_bytes} GiB. Split it.",
+            max_unpacked_bytes=MAX_UNPACKED_BYTES // limits.GIB,
+        )
+    )
+
+
+def _archive_damaged(cause: object) -> UnreadableFile:
+    return UnreadableFile(
+        Message("The archive is cut off or damaged ({cause}). Download or make it again.", cause=cause)
+    )
+
+
+class _BoundedReader(io.RawIOBase):
+    """`is_hopeless` is told how much was unpacked so far, and may give up before the limit is reached."""
+
+    def __init__(
+        self, packed: IO[bytes] | gzip.GzipFile, is_hopeless: Callable[[int], bool] | None = None
+    ) -> None:
+        self._packed, self._is_hopeless, self._given = packed, is_hopeless, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer)
+        try:
+            data = self._packed.read(len(view))
+        except UNPACK_ERRORS as error:
+            raise _archive_damaged(error) from None
+        self._given += len(data)
+        if self._given > MAX_UNPACKED_BYTES or (self._is_hopeless and self._is_hopeless(self._given)):
+            raise _archive_too_large()
+        view[: len(data)] = data
+        return len(data)
+
+
+class _DirectoryLimitedReader(io.BufferedReader):
+    """zipfile reads the table of contents in one call, and everything else in small pieces."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is not None and size > _DIRECTORY_BYTES:
+            raise UnreadableFile(
+                Message("The archive holds too many files. Unpack it, and import the one with memories.")
+            )
+        return super().read(size)
+
+
+@contextmanager
+def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
+    """zipfile gives no more of a member than its header states, so the stated sizes bound the real ones."""
+    with _DirectoryLimitedReader(open_decrypted_raw(path)) as file:
+        try:
+            archive = zipfile.ZipFile(file)
+        except (*UNPACK_ERRORS, NotImplementedError, OSError) as error:
+            raise _archive_damaged(error) from None
+        with archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise _archive_too_large()
+            yield archive
+
+
+def require_readable_member(member: zipfile.ZipInfo) -> None:
+    if member.flag_bits & 1:
+        raise UnreadableFile(Message("The archive has a password. Unpack it, and import the file inside."))
+    # zipfile unpacks the other methods with no bound on memory.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise UnreadableFile(
+            Message("The archive is packed by a rare method. Unpack it, and import the file inside.")
+        )
+
+
+@contextmanager
+def open_member(archive: zipfile.ZipFile, name: str) -> Iterator[IO[bytes]]:
+    """Damage that shows while it is read is raised as `Unreadable`. An absent member is a `KeyError`."""
+    member = archive.getinfo(name)
+    require_readable_member(member)
+    try:
+        packed = archive.open(member)
+    except (*UNPACK_ERRORS, NotImplementedError, OSError) as error:
+        raise _archive_damaged(error) from None
+    with packed, io.BufferedReader(_BoundedReader(packed), 64 * limits.KIB) as file:
+        yield file
+
+
+@contextmanager
+def _open_gzip(packed: IO[bytes]) -> Iterator[IO[bytes]]:
+    """A gzip file states no size that can be trusted, so a bomb is known by the rate at which it grows."""
+    size = 0
+    if packed.seekable():
+        size = packed.seek(0, io.SEEK_END)
+        packed.seek(0)
+
+    def is_hopeless(given: int) -> bool:
+        rate = given / packed.tell() if size and given > _TRIAL_BYTES else 0
+        return rate > _BOMB_RATE and rate * size > MAX_UNPACKED_BYTES
+
+    with (
+        gzip.GzipFile(fileobj=packed) as raw,
+        io.BufferedReader(_BoundedReader(raw, is_hopeless), 64 * limits.KIB) as file,
+    ):
+        yield file
+
+
+# What spreadsheets and editors save, by the names that results use. Any other has to be asked for.
+COMMON_ENCODINGS = (
+    *("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *(f"windows-{number}" for number in range(1250, 1259)),
+    *("gb18030", "big5hkscs", "cp932", "euc_jis_2004", "cp949", "cp874", "koi8-r", "iso8859-2", "mac-roman"),
+)
+# Python has these among its text codecs, but no file is saved in them.
+_NOT_FOR_FILES = ("idna", "punycode", "undefined", "unicode-escape", "raw-unicode-escape")
+_BLOCK = 1024
+
+
+def canonical_encoding(name: str) -> str:
+    """One name for each encoding, whichever of its spellings is given."""
+    try:
+        # Unlike `lookup`, this refuses a codec that gives no text, such as zlib.
+        codec = codecs.lookup(io.TextIOWrapper(io.BytesIO(), name).encoding).name
+    except LookupError:
+        codec = None
+    if codec is None or codec in _NOT_FOR_FILES:
+        raise ValueError(Message("Must name a text encoding, such as utf-8, windows-1252 or gb18030"))
+    return re.sub(r"^cp(?=125\d$)", "windows-", codec.removesuffix("-sig"))
+
+
+class TextEncoding(Input):
+    """The option that overrides detection, for every request that brings a file."""
+
+    encoding: Annotated[Label, AfterValidator(canonical_encoding)] | None = Field(
+        None, description="The encoding of the file's text, such as windows-1254. By default it is detected."
+    )
+
+
+def _detect_encoding(file: IO[bytes]) -> str:
+    """The file's encoding, by chardet.
+
+    chardet reads 200 KB at most, and the first accent may come later. So its sample starts where plain ASCII
+    ends. A NUL ends it too, since UTF-16 has those. The empty sample of an ASCII file gives UTF-8.
+    """
+    block = file.read(_BLOCK)
+    while block and block.isascii() and b"\0" not in block:
+        block = file.read(_BLOCK)
+    sample = block + file.read(chardet.DEFAULT_MAX_BYTES)
+    found = chardet.detect(sample, include_encodings=[*COMMON_ENCODINGS, "utf-8-sig"], compat_names=False)[
+        "encoding"
+    ]
+    if found is None:
+        raise unrecognised_error(
+            Message("The file is binary, not text. Import JSON, JSON Lines, CSV, Markdown or text.")
+        )
+    return canonical_encoding(found)
+
+
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+
+# The most that is held at once, in characters: one row, line or JSON value.
+MAX_ROW = 2 * limits.MIB
+TOO_LONG = Message("It is longer than the limit of {max_row:,} characters.", max_row=MAX_ROW)
+_CHUNK = 256 * limits.KIB
+
+# In a product's archive, the files that may hold its memories. The first pattern that matches wins.
+_MEMORY_FILES = [
+    r"memories\.json",
+    r"memories/[^/]+\.json",
+    r"memories\.jsonl(\.gz)?",
+    r"conversations(-\d+)?\.json",
+]
+_MAY_HOLD_MEMORIES = re.compile(r".*\.(jsonl?|ndjson|csv|tsv|txt|md|xlsx|af|zip)(\.gz)?", re.IGNORECASE)
+# What the products put beside their memories. OpenMemory's second file has the same rows as its first.
+_COMPANION_FILES = re.compile(
+    r"(.*/)?(memories\.jsonl\.gz|(users?|projects|message_feedback|model_comparisons|(shared_)?conversations)\.json)"
+)
+_OFFICE = {"word/document.xml": Message("a Word document"), "content.xml": Message("an OpenDocument file")}
+_OFFICE |= {
+    "ppt/presentation.xml": Message("a presentation"),
+    "Index/Document.iwa": Message("a Numbers or Pages file"),
+}
+# How files begin that hold no text to read.
+_NOT_TEXT = {
+    rb"%PDF-": Message("a PDF. Copy its text and paste it"),
+    rb"\xd0\xcf\x11\xe0": Message("an old or password-protected Office file. Save it as CSV or plain text"),
+    rb"\{\\rtf": Message("rich text (RTF). Save it as plain text"),
+    rb"SQLite format 3\0": Message("a SQLite database. Export its memories as JSON or CSV"),
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP": Message("an image"),
+    rb"7z\xbc\xaf|Rar!\x1a|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|PK\x03\x04|\x1f\x8b|.{257}ustar[\0 ]": (
+        Message("an archive of a kind that is not read. Unpack it, and import the file inside")
+    ),
+}
+
+
+@dataclass
+class TextSource:
+    opener: Opener
+    encoding: str
+
+    @classmethod
+    def of(cls, opener: Opener, encoding: str | None) -> "TextSource":
+        """With no `encoding`, it is detected."""
+        with opener() as file:
+            start = file.read(limits.KIB)
+        for signature, kind in _NOT_TEXT.items():
+            if re.match(signature, start, re.DOTALL):
+                raise unrecognised_error(Message("The file is {kind}.", kind=kind))
+        with opener() as file:
+            return cls(opener, encoding or _detect_encoding(file))
+
+    @classmethod
+    def of_text(cls, text: str) -> "TextSource":
+        return cls(lambda: nullcontext(io.BytesIO(text.encode())), "utf-8")
+
+    @contextmanager
+    def _text(self) -> Iterator[IO[str]]:
+        try:
+            with self.opener() as file, io.TextIOWrapper(file, self.encoding, newline="") as text:
+                yield text
+        except UnicodeError:
+            raise self._undecodable() from None
+
+    def _undecodable(self) -> UnreadableFile:
+        """Reads the file again, to name the line whose bytes are not of its encoding."""
+        decoder, line = codecs.getincrementaldecoder(self.encoding)(), 1
+        try:
+            with self.opener() as file:
+                for piece in iter(partial(file.readline, _CHUNK), b""):
+                    line += decoder.decode(piece).count("\n")
+        except UnicodeError:
+            return UnreadableFile(
+                Message(
+                    "Line {line} is not {encoding} text. Correct the file, or name its encoding.",
+                    line=line,
+                    encoding=self.encoding,
+                ),
+                code="wrong_encoding",
+            )
+        return cut_off_error(
+            Message("it ends in the middle of a character of {encoding}", encoding=self.encoding)
+        )
+
+    def chunks(self) -> Iterator[str]:
+        with self._text() as text:
+            yield text.read(_CHUNK).lstrip("\ufeff")
+            yield from iter(partial(text.read, _CHUNK), "")
+
+    def lines(self) -> Iterator[str]:
+        """With their ends. Of a line that is longer than `ROW`, only one character more is given."""
+        with self._text() as text:
+            read = partial(text.readline, MAX_ROW + 1)
+            for number, line in enumerate(iter(read, "")):
+                yield line if number or len(line) > MAX_ROW else line.lstrip("\ufeff")
+                while len(line) > MAX_ROW and line[-1] not in "\r\n":
+                    line = read()
+
+    def short_lines(self) -> Iterator[str]:
+        for number, line in enumerate(self.lines(), start=1):
+            if len(line) > MAX_ROW:
+                raise too_large_error(
+                    Message(
+                        "Line {number} is longer than the limit of {max_row:,} characters.",
+                        number=number,
+                        max_row=MAX_ROW,
+                    )
+                )
+            yield line
+
+    @cached_property
+    def head(self) -> str:
+        """The start, with plain line ends. It is empty only if the file is blank."""
+        chunk = next((chunk for chunk in self.chunks() if chunk and not chunk.isspace()), "")
+        return chunk.replace("\r\n", "\n").replace("\r", "\n").lstrip("\n")
+
+
+@contextmanager
+def _open_unpacked(path: Path, member: str | None) -> Iterator[IO[bytes]]:
+    with _open_packed(path, member) as file:
+        if isinstance(file, io.BufferedReader) and file.peek(2)[:2] == b"\x1f\x8b":
+            with _open_gzip(file) as inner:
+                yield inner
+        else:
+            yield file
+
+
+@contextmanager
+def _open_packed(path: Path, member: str | None) -> Iterator[IO[bytes]]:
+    if member is None:
+        with open_decrypted(path) as file:
+            yield file
+    else:
+        with open_zip(path) as archive, open_member(archive, member) as inner:
+            yield inner
+
+
+def zip_members(path: Path) -> list[str] | None:
+    """The files in a zip, or None if it is no zip."""
+    with open_decrypted(path) as file:
+        if file.read(4) not in (b"PK\x03\x04", b"PK\x05\x06"):
+            return None
+    with open_zip(path) as archive:
+        names = sorted(
+            {member.filename for member in archive.infolist() if not member.filename.endswith("/")}
+        )
+    return [name for name in names if not PurePosixPath(name).name.startswith(".")]
+
+
+def _choose_members(members: list[str]) -> list[str]:
+    for name, kind in _OFFICE.items():
+        if name in members:
+            raise unrecognised_error(Message("The file is {kind}. Save it as CSV or plain text.", kind=kind))
+    for pattern in _MEMORY_FILES:
+        if wanted := [name for name in members if re.fullmatch(f"(.*/)?{pattern}", name)]:
+            if len(wanted) > limits.BATCH:
+                raise too_large_error(
+                    Message(
+                        "The archive has its memories in more than {batch:,} files. Split it.",
+                        batch=limits.BATCH,
+                    )
+                )
+            return wanted
+    if len(members) == 1:
+        return members
+    listed = ", ".join(name[:60] for name in members[:5])
+    raise unrecognised_error(
+        Message(
+            "The archive holds {count} files ({listed}), and is no known product's export. "
+            "Unpack it, and import each file that holds memories.",
+            count=len(members),
+            listed=listed,
+        )
+        if members
+        else Message("The archive is empty.")
+    )
+
+
+def unread_members(members: list[str]) -> list[str]:
+    """The files of a zip that are passed over, though they may hold memories."""
+    chosen = set(_choose_members(members))
+    others = (name for name in members if name not in chosen and not _COMPANION_FILES.fullmatch(name))
+    return [name for name in others if _MAY_HOLD_MEMORIES.fullmatch(name)]
+
+
+def open_text_sources(path: Path, members: list[str] | None, encoding: str | None) -> list[TextSource]:
+    """There are several where an export was split into parts."""
+    chosen = [None] if members is None else _choose_members(members)
+    return [TextSource.of(partial(_open_unpacked, path, member), encoding) for member in chosen]

@@ -1,0 +1,482 @@
+"""Keeps text from running as a formula in a spreadsheet, in a way that can be undone exactly.
+
+Tables: where the header is, and what the rows under it say. CSV and workbooks share it.
+
+CSV, with whichever separator it was saved.
+
+Excel workbooks. Each sheet that has a column of memories is read as a table.
+"""
+
+import csv
+import io
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import date, time
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from memorybase.core import limits
+from memorybase.core.messages import Message
+from memorybase.portability.readers import source
+from memorybase.portability.readers.base import (
+    ReadContext,
+    Row,
+    RowReader,
+    UnreadableFile,
+    cut_off_error,
+    too_large_error,
+    unrecognised_error,
+)
+from memorybase.portability.readers.fields import (
+    Item,
+    decode_json_cell,
+    memory_row,
+    own_export_columns,
+    own_export_row,
+)
+from memorybase.portability.readers.names import TEXT_NAMES, field_of, group_names_by_field, normalize_name
+from memorybase.portability.readers.source import MAX_ROW, TextSource
+from memorybase.portability.readers.text import BULLET, FENCE, HEADING, split_date
+from memorybase.privacy.encryption import open_decrypted
+
+_SIGN = "[=+\\-@＝＋－＠]"
+_AT_START = (r"\A", rf"""(?=['\t\r\n]|[\s']*+{_SIGN})""")
+# A spreadsheet that expects semicolons or tabs starts new cells inside every column but the first.
+_INSIDE = (r"(?<=[;\t\r\n])", rf"""(?=[ '"]*+{_SIGN})""")
+_PLACES = {True: [_AT_START], False: [_AT_START, _INSIDE]}
+_RISK = {first: re.compile("|".join(map("".join, places))) for first, places in _PLACES.items()}
+_ESCAPE = {first: re.compile("|".join(map("'".join, places))) for first, places in _PLACES.items()}
+_ANY_RISK = re.compile(f"{_SIGN}|['\t\r\n]")
+_ANY_BREAK = re.compile("[;\t\r\n]")
+
+
+def escape_formula(text: str, *, first: bool) -> str:
+    """`first` is for the cell that opens its row."""
+    if _ANY_RISK.match(text) or text[:1].isspace() or (not first and _ANY_BREAK.search(text)):
+        return _RISK[first].sub("'", text)
+    return text
+
+
+def _unescape_formula(cell: str, *, first: bool) -> str:
+    return _ESCAPE[first].sub("", cell) if "'" in cell else cell
+
+
+def _own_item_from_cells(columns: list[str], cells: list[str]) -> Item:
+    """A cell that cannot be converted stays text, and is then rejected under its column's name."""
+    item: dict[str, Any] = {
+        name: _unescape_formula(cell, first=name == "content") if "'" in cell else cell
+        for name, cell in zip(columns, cells, strict=False)
+        if cell
+    }
+    for name in ("metadata", "source", "tags", "secrets"):
+        if name in item:
+            item[name] = decode_json_cell(item[name])
+    if isinstance(item.get("tags"), str):
+        item["tags"] = [tag.strip() for tag in item["tags"].split(",") if tag.strip()]
+    return item
+
+
+# With its number, as a spreadsheet shows it.
+Cells = tuple[int, list[str]]
+
+_SEARCHED_ROWS = 30
+_LONGEST_NAME = 80
+_NO_NAME = re.compile(r"[:={\[]")
+# They name a column of text, but are also what a column of kinds holds.
+_KIND_WORDS = ("fact", "note", "observation")
+
+
+@dataclass(frozen=True)
+class Header:
+    number: int
+    cells: list[str]
+    known: int
+    passed_over: int = 0
+
+    @property
+    def width(self) -> int:
+        return len(_filled(self.cells))
+
+    @property
+    def is_plain(self) -> bool:
+        return any(normalize_name(cell) in TEXT_NAMES for cell in self.cells)
+
+    @property
+    def is_convincing(self) -> bool:
+        """The row "Lives in Oslo, fact, user" is not, though most of its cells are names."""
+        return self.known == self.width or (self.known > 2 and 2 * self.known > self.width)
+
+    @property
+    def names(self) -> list[str]:
+        names: dict[str, None] = {}
+        for column, cell in enumerate(self.cells, start=1):
+            name = cell.strip() or Message("column {column}", column=column)
+            names[f"{name} ({column})" if name in names else name] = None
+        return list(names)
+
+
+def _is_empty(cells: list[str]) -> bool:
+    return not any(map(str.strip, cells))
+
+
+def _filled(cells: list[str]) -> list[str]:
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def _header_fields(cells: list[str]) -> dict[str, list[str]]:
+    names = _filled(cells)
+    is_short = all(len(name) <= _LONGEST_NAME for name in names)
+    return group_names_by_field(name for name in names if is_short and not _NO_NAME.search(name))
+
+
+def _is_a_memory(cells: list[str], text: str, below: list[Cells]) -> bool:
+    """As "Lives in Oslo, fact" is, above "Runs daily, habit"."""
+    column = [cell.strip() for cell in cells].index(text)
+    has_phrase = any(cell[0].isupper() and " " in cell and not field_of(cell) for cell in _filled(cells))
+    are_kinds = (re.fullmatch(r"[a-z_-]*", "".join(row[column : column + 1]).strip()) for _, row in below)
+    return text in _KIND_WORDS and has_phrase and all(are_kinds)
+
+
+def _was_a_title(earlier: Header, later: Header) -> bool:
+    if later.is_convincing:
+        is_better = later.width > earlier.width or (later.is_plain and not earlier.is_plain)
+    else:
+        is_better = len(later.cells) > len(earlier.cells) and later.is_plain
+    return is_better and later.known > earlier.known
+
+
+def _find_header(rows: list[Cells]) -> Header | None:
+    """The first row of several cells that names the text. The rows under it may say "fact" and "user" too."""
+    found = lone = None
+    above: list[int] = []
+    for index, (number, cells) in enumerate(rows):
+        fields = _header_fields(cells)
+        header = Header(number, cells, len(fields), len(above))
+        if "content" not in fields or _is_a_memory(cells, fields["content"][0], rows[index + 1 :]):
+            # A word "Memories" above names of other fields is a title.
+            lone = None if len(fields) > 1 else lone
+        elif header.width == 1:
+            lone = lone or (None if len(above) > 1 else header)
+        elif found:
+            found = header if _was_a_title(found, header) else found
+        elif header.is_convincing or header.width > max(above, default=0):
+            found = header
+        if header.width > 1 and not any(cell.endswith((":", "：")) for cell in _filled(cells)):
+            above.append(header.width)
+    return found or lone
+
+
+def _no_header_error(rows: list[Cells]) -> UnreadableFile:
+    cells = max(
+        (cells for _, cells in rows), key=lambda cells: sum(bool(field_of(c)) for c in cells), default=[]
+    )
+    listed = ", ".join(cell.strip()[:30] for cell in cells[:8] if cell.strip())
+    return unrecognised_error(
+        Message(
+            "The file is a table, but none of its columns is called content, memory or text "
+            "(found: {listed}). Give that name to the column with the memories.",
+            listed=listed,
+        )
+    )
+
+
+def _rejected_row(header: Header, cells: list[str], position: str, cause: str) -> Row:
+    names = header.names
+    more = {"more cells": cells[len(names) :]} if len(cells) > len(names) else {}
+    return Row(position, {**dict(zip(names, cells, strict=False)), **more}, fault=cause)
+
+
+def _table_rows(
+    header: Header, rows: Iterable[Cells | Row], this: ReadContext, *, where: str = ""
+) -> Iterator[Row]:
+    this.in_sheet = True
+    names = header.names
+    own, width, first = own_export_columns(names), len(names), normalize_name(header.cells[0])
+    others = header.cells[1:]
+    if header.passed_over:
+        this.warn(
+            f"Row {header.number}{where} was taken for the header, and the rows above it were left out."
+        )
+    for row in rows:
+        if isinstance(row, Row):
+            yield row
+            continue
+        number, cells = row
+        if number <= header.number or _is_empty(cells):
+            continue
+        # Tables that were joined repeat their header.
+        if width > 1 and cells[1:] == others and normalize_name(cells[0]) == first:
+            continue
+        position = f"row {number}{where}"
+        if len(cells) > width and not _is_empty(cells[width:]):
+            cause = Message(
+                "It has {count} cells, and the header {width}. Put quotes around text with separators.",
+                count=len(cells),
+                width=width,
+            )
+            yield _rejected_row(header, cells, position, cause)
+        elif own:
+            yield own_export_row(_own_item_from_cells(own, cells), position, this, own)
+        else:
+            plain = (cell.replace("\r\n", "\n").replace("\r", "\n").strip() for cell in cells)
+            yield memory_row(dict.fromkeys(names, "") | dict(zip(names, plain, strict=False)), position, this)
+
+
+_TITLE_ROWS = 5
+_SEPARATORS = ",;\t|"
+_STATED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
+_MARKDOWN_TABLE = re.compile(r"^\|? ?:?-{2,}:? ?\|", re.MULTILINE)
+# It follows the last line. Only a quote that is never closed takes it into a cell.
+_END = "\udfff"
+
+# The limit is the process's, and by default less than a long memory's row.
+csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW))
+
+
+@dataclass(frozen=True)
+class _CsvTable:
+    source: TextSource
+    separator: str
+    header: Header
+
+    @property
+    def is_own(self) -> bool:
+        return bool(own_export_columns(self.header.names))
+
+
+class _LineFeed:
+    """The lines for `csv.reader`, which by itself would let a row grow without end."""
+
+    def __init__(self, source: TextSource) -> None:
+        self._lines = source.lines()
+        self._again: list[str] = []
+        self._row: list[str] = []
+        self._size = self._rows = 0
+
+    def __iter__(self) -> Iterator[str]:
+        while line := self._again.pop() if self._again else next(self._lines, ""):
+            self._row.append(line)
+            self._size += len(line)
+            if self._size > MAX_ROW:
+                raise too_large_error(
+                    Message(
+                        "Row {rows} is longer than {max_row:,} characters. Is a quote not closed?",
+                        rows=self._rows + 1,
+                        max_row=MAX_ROW,
+                    )
+                )
+            yield line
+        yield _END
+
+    def take(self) -> list[str]:
+        """The lines of the row that was just read."""
+        lines, self._row, self._size, self._rows = self._row, [], 0, self._rows + 1
+        return lines
+
+    def give_back(self, lines: list[str]) -> None:
+        self._again += reversed(lines)
+
+
+class _QuoteChecker:
+    """`csv.reader` drops a quote that closes in the middle of a cell, and joins the lines up to it."""
+
+    def __init__(self, separator: str, *, is_spaced: bool) -> None:
+        mark, lead = re.escape(separator), " *+" if is_spaced else ""
+        inside, plain = '(?>[^"]++|"")*+', rf"[^{mark}\r\n]*+"
+        cell = f'(?:{lead}"{inside}" *+|(?!{lead}"){plain})'
+        self._sound = re.compile(rf"{cell}(?>{mark}{cell})*+[\r\n]*+")
+        self._cell = re.compile(f'(?:{lead}"({inside})" *+|({plain})){mark}')
+        self._separator = separator
+
+    def are_sound(self, text: str) -> bool:
+        return '"' not in text or bool(self._sound.fullmatch(text))
+
+    def as_written(self, line: str) -> list[str]:
+        """Quotes that do not enclose a whole cell are part of its text."""
+        cells = self._cell.findall(line.rstrip("\r\n") + self._separator)
+        return [quoted.replace('""', '"') or plain for quoted, plain in cells]
+
+
+def _csv_cells(table: _CsvTable, this: ReadContext) -> Iterator[Cells | Row]:
+    feed, header, width = _LineFeed(table.source), table.header, len(table.header.cells)
+    # In our own cells, a space at the start is part of the text.
+    is_spaced = not table.is_own or f"{table.separator} " in table.source.head.partition("\n")[0]
+    quotes = _QuoteChecker(table.separator, is_spaced=is_spaced)
+    for number, cells in enumerate(
+        csv.reader(feed, delimiter=table.separator, skipinitialspace=is_spaced), 1
+    ):
+        lines = feed.take()
+        if cells and cells[-1].endswith(_END):
+            if lines:
+                raise cut_off_error(Message("a quote in row {number} is never closed", number=number))
+            return
+        if number <= header.number:
+            continue
+        if not (is_sound := quotes.are_sound("".join(lines))):
+            cells = quotes.as_written(lines[0])
+            if len(lines) > 1:
+                feed.give_back(lines[1:])
+                cause = Message(
+                    "A quote opens a cell, and does not close at its end. Remove or double the quote."
+                )
+                yield _rejected_row(header, cells, Message("row {number}", number=number), cause)
+                continue
+        if len(cells) < width and not _is_empty(cells) and not _is_empty(header.cells[len(cells) :]):
+            if lines[-1][-1] not in "\r\n":
+                raise cut_off_error(
+                    Message(
+                        "row {number} has only {count} of its {width} cells. If nothing is missing, add a "
+                        "line break after it",
+                        number=number,
+                        count=len(cells),
+                        width=width,
+                    )
+                )
+            this.warn(
+                Message("Rows with fewer cells than the header, whose last fields were left empty: {count}.")
+            )
+        # With one column there is nothing to separate, so its commas are text.
+        is_split = width == 1 and len(cells) > 1 and not _is_empty(cells[1:])
+        yield number, lines[:1] if is_split and (lines[0][0] != '"' or not is_sound) else cells
+
+
+def _csv_rows(table: _CsvTable, this: ReadContext) -> Iterator[Row]:
+    return _table_rows(table.header, _csv_cells(table, this), this)
+
+
+def _first_csv_rows(source: TextSource, separator: str) -> list[Cells]:
+    lines = io.StringIO(next(source.chunks()), newline="")
+    rows = enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), start=1)
+    return list(islice((row for row in rows if not _is_empty(row[1])), _SEARCHED_ROWS))
+
+
+def _is_a_list(lines: list[str]) -> bool:
+    marks = (BULLET, HEADING, FENCE)
+    return any(any(mark.match(line) for mark in marks) or "date" in split_date(line) for line in lines)
+
+
+def _is_plausible_table(table: _CsvTable, rows: list[Cells]) -> bool:
+    """Notes may have a line that is just "Memories", or "Text, user and date are all I keep"."""
+    header, lines = table.header, table.source.head.split("\n")[:_SEARCHED_ROWS]
+    above = [number for number, _ in rows if number < header.number]
+    below = [len(cells) for number, cells in rows if number > header.number]
+    if any(FENCE.match(line) for line in lines[: header.number]):
+        return False
+    if header.known > 1:
+        return not above or 2 * sum(width > 1 for width in below) >= len(below)
+    if len(header.cells) > 1:
+        return len(above) <= _TITLE_ROWS and 2 * below.count(len(header.cells)) >= len(below)
+    is_under_a_title = len(above) <= _TITLE_ROWS and header.number - 1 not in above
+    is_on_top = is_under_a_title or bool(_STATED_SEPARATOR.match(table.source.head))
+    return is_on_top and not _is_a_list(lines)
+
+
+def _is_a_grid(source: TextSource, separator: str, rows: list[Cells]) -> bool:
+    """Sentences have commas too, but a space follows theirs."""
+    lines = source.head.split("\n")[:_SEARCHED_ROWS]
+    widths = [len(cells) for _, cells in rows]
+    width = max(widths, key=widths.count, default=0)
+    tight = sum(
+        bool(re.search(rf"{re.escape(separator)}(?! |\d{{3}}\b[ .])", line.strip())) for line in lines
+    )
+    is_even = width > 1 and widths.count(width) >= max(2, 0.7 * len(widths))
+    return is_even and tight >= 0.7 * len(widths) and not _is_a_list(lines)
+
+
+def csv_reader(source: TextSource) -> tuple[str, str, RowReader] | None:
+    """None if it is no table."""
+    stated = _STATED_SEPARATOR.match(source.head)
+    separators = stated[1] if stated and stated[1] not in '"\n ' else _SEPARATORS
+    if _MARKDOWN_TABLE.search(source.head):
+        separators = separators.replace("|", "")
+    starts = {separator: _first_csv_rows(source, separator) for separator in separators}
+    tables = [
+        _CsvTable(source, sep, header) for sep, rows in starts.items() if (header := _find_header(rows))
+    ]
+    tables = [table for table in tables if _is_plausible_table(table, starts[table.separator])]
+    table = max(tables, key=lambda table: (table.header.known, len(table.header.cells)), default=None)
+    grids = [rows for separator, rows in starts.items() if _is_a_grid(source, separator, rows)]
+    if grids and (not table or len(table.header.cells) == 1):
+        raise _no_header_error(grids[0])
+    if not table:
+        return None
+    return "csv", "Memorybase (CSV)" if table.is_own else "Spreadsheet (CSV)", partial(_csv_rows, table)
+
+
+WORKBOOK_MEMBER = "xl/workbook.xml"
+# openpyxl holds a workbook's strings and styles in memory.
+_MAX_WORKBOOK_BYTES = 32 * limits.MIB
+_ROWS_IN_A_SHEET = 2**20
+
+
+def _cell_text(value: object) -> str:
+    if isinstance(value, date | time):
+        return value.isoformat()
+    return "" if value is None else str(value)
+
+
+def _sheet_cells(sheet: Any) -> Iterator[Cells]:
+    # Some programs state a sheet's size wrongly.
+    sheet.reset_dimensions()
+    for number, values in enumerate(islice(sheet.iter_rows(values_only=True), _ROWS_IN_A_SHEET), start=1):
+        if not _is_empty(cells := [_cell_text(value) for value in values]):
+            yield number, cells
+
+
+def _sheet_rows(sheets: list[Any], this: ReadContext) -> Iterator[Row]:
+    unread: list[Cells] = []
+    is_found = False
+    for sheet in sheets:
+        rows = _sheet_cells(sheet)
+        start = list(islice(rows, _SEARCHED_ROWS))
+        if header := _find_header(start):
+            is_found, where = True, f" of {sheet.title}" if len(sheets) > 1 else ""
+            # A sheet's rows end at their last value, so a cell past the header only lacks a name.
+            header.cells.extend([""] * (max(len(cells) for _, cells in start) - len(header.cells)))
+            yield from _table_rows(header, chain(start, rows), this, where=where)
+        elif start:
+            this.warn(
+                Message(
+                    "The sheet {title} has no column called content, memory or text, and was left out.",
+                    title=sheet.title,
+                )
+            )
+            unread = unread or start
+    if unread and not is_found:
+        raise _no_header_error(unread)
+
+
+def _workbook_rows(path: Path, this: ReadContext) -> Iterator[Row]:
+    # It takes a fifth of a second to import, and most servers never see a workbook.
+    import openpyxl
+
+    try:
+        with open_decrypted(path) as file:
+            with warnings.catch_warnings(action="ignore"):
+                workbook = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+            with closing(workbook):
+                yield from _sheet_rows(workbook.worksheets, this)
+    except (*source.UNPACK_ERRORS, LookupError, ValueError, TypeError, SyntaxError, OSError) as error:
+        raise UnreadableFile(
+            Message("The workbook is damaged ({error}). Save it as CSV.", error=str(error)[:100])
+        ) from None
+
+
+def workbook_reader(path: Path) -> tuple[str, str, RowReader]:
+    with source.open_zip(path) as archive:
+        parts = [member for member in archive.infolist() if not member.filename.startswith("xl/media/")]
+        if sum(member.file_size for member in parts) > _MAX_WORKBOOK_BYTES:
+            raise too_large_error(
+                Message(
+                    "The workbook unpacks to over {max_workbook_bytes} MiB. Save it as CSV.",
+                    max_workbook_bytes=_MAX_WORKBOOK_BYTES // limits.MIB,
+                )
+            )
+        for member in parts:
+            source.require_readable_member(member)
+    return "xlsx", Message("Excel workbook"), partial(_workbook_rows, path)

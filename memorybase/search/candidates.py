@@ -1,0 +1,412 @@
+"""Picks the memories worth ranking out of everything that a search may see."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from datetime import datetime
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memorybase.search.embeddings.encoders import Floats
+from memorybase.search.intent import Intent, date_fit, parse_intent
+from memorybase.search.segment import (
+    LEADS,
+    MAX_TERM_COUNT,
+    NO_SLOT,
+    REPEATED,
+    SLOT_SHIFT,
+    Ints,
+    Mask,
+    Segment,
+)
+from memorybase.search.text import ANY_CODE, Keyword
+
+# Length counts for less than is usual in BM25, since a very short turn seldom answers anything.
+_K1, _B = 1.2, 0.3
+# A scope of three memories cannot show which words are rare. These stand for the ones not yet written.
+_UNSEEN_MEMORIES = 20
+_MOST_KEYWORDS = 64
+# Below this share of a segment, copying the visible vectors out is cheaper than scanning them all.
+_FEW_VISIBLE = 0.2
+_UNREADABLE = -2.0
+_LEAST_GROUP, _FAR_PART, _MOST_FAR = 8, 3, 24
+# Among memories with the same keywords, the nearest vectors go first.
+TIE_BREAK = 0.01
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What is looked for, and where. `rows`, if given, are the only ones that passed the filters.
+
+    `parts` are sentences of a long query, each of which is also looked for alone, in the same place.
+    """
+
+    text: str
+    vector: Floats
+    now: datetime
+    trusted: bool = True
+    agent_id: str | None = None
+    rows: Ints | None = None
+    parts: Sequence["Probe"] = ()
+    # What dates in the text count from, if not from `now`. What has expired is always judged by `now`.
+    dates_from: datetime | None = None
+
+
+@dataclass(frozen=True)
+class CandidateArrays:
+    """Arrays whose last axis runs over the candidates.
+
+    `before` and `after` hold a turn's neighbours as positions on that axis, or NO_SLOT. `matches` has a row
+    for each keyword, with BM25's factor for its count. `leader` is the row of the keyword that opens the
+    memory, or NO_SLOT. `best_windows` has two rows: the best window by vector, and by keyword.
+    If the query has a code, `has_code` says that the memory has one too, and `like_code` one of that kind.
+    """
+
+    rows: Ints
+    strategies: NDArray[Any]
+    created_at: NDArray[np.float64]
+    before: Ints
+    after: Ints
+    cosine: Floats
+    centrality: Floats
+    trusted: Mask
+    matches: Floats
+    leader: Ints
+    dated: Floats
+    has_subject: Mask
+    asks: Mask
+    tells_time: Mask
+    has_code: Mask
+    like_code: Mask
+    lengths: Floats
+    window_counts: Ints
+    best_windows: Ints
+
+    @property
+    def is_turn(self) -> Mask:
+        linked: Mask = np.maximum(self.before, self.after) != NO_SLOT
+        return linked
+
+
+@dataclass(frozen=True)
+class Candidates(CandidateArrays):
+    """`weights` (summing to 1) and `holders` (how many memories have it) run over `keywords`.
+
+    `parts` are the candidates for each of the probe's parts.
+    """
+
+    intent: Intent
+    keywords: list[Keyword]
+    weights: Floats
+    holders: Ints
+    searched: int
+    mean_cosine: float
+    parts: Sequence["Candidates"]
+
+
+@dataclass(frozen=True)
+class ScopeStats:
+    """What the ranker needs to know of all the memories that one probe may see, beyond its candidates."""
+
+    searched: int = 0
+    windows: int = 0
+    length: float = 0
+    readable: int = 0
+    cosine_sum: float = 0
+    holders: Counter[str] = field(default_factory=Counter)
+
+    def __add__(self, other: "ScopeStats") -> "ScopeStats":
+        return ScopeStats(**{name: value + vars(other)[name] for name, value in vars(self).items()})
+
+
+class Excerpt(Segment):
+    """The likely answers out of a larger set. It speaks for all of that set by a census for each probe."""
+
+    def __init__(self, censuses: Mapping[str, ScopeStats]) -> None:
+        super().__init__()
+        self.censuses = censuses
+
+
+def _best(values: NDArray[Any], count: int, *, above: float = -np.inf) -> Ints:
+    """The positions of the highest values. Among equals, the newest."""
+    least = np.partition(values, -count)[-count] if len(values) > count else above
+    if least <= above:
+        return (values > above).nonzero()[0]
+    best = (values >= least).nonzero()[0]
+    return best if len(best) == count else best[values[best].argsort(kind="stable")[-count:]]
+
+
+class _Scan:
+    """One segment's part in a search."""
+
+    def __init__(self, segment: Segment, probe: Probe, keywords: Sequence[Keyword]) -> None:
+        self.segment = segment
+        self.visible = segment.visible(probe.now.timestamp(), probe.agent_id)
+        if probe.rows is not None:
+            self.visible &= np.isin(segment.rows.values, probe.rows)
+        self.windows = int(np.count_nonzero(self.visible))
+        self.searched = self.windows - int(np.count_nonzero(self.visible[segment.later_windows.values]))
+        self._read_postings(keywords)
+        self._read_vectors(probe)
+
+    def _read_postings(self, keywords: Sequence[Keyword]) -> None:
+        """All the keywords' postings as one array, so that the work does not grow with their number."""
+        lists = [self.segment.postings(keyword.term) for keyword in keywords]
+        self.postings = np.frombuffer(b"".join(lists), np.uint32)
+        self.sizes = np.array([len(postings) for postings in lists], np.int64)
+        self.ends = self.sizes.cumsum()
+        self.slots = np.right_shift(self.postings, SLOT_SHIFT, dtype=np.int64)
+        self.holders = self.sizes
+        if self.searched < len(self.visible):
+            counted = self.visible.take(self.slots) & (self.postings & REPEATED == 0)
+            spans = pairwise([0, *self.ends.tolist()])
+            self.holders = np.array([np.count_nonzero(counted[start:end]) for start, end in spans], np.int64)
+
+    def _read_vectors(self, probe: Probe) -> None:
+        trusted = self.visible & self.segment.trusted.values
+        self.readable = int(np.count_nonzero(trusted)) if probe.trusted else 0
+        if self.readable >= _FEW_VISIBLE * len(trusted):
+            self.cosine = self.segment.vectors.cosines(probe.vector)
+            hidden = ~trusted if self.readable < len(trusted) else slice(0)
+            self.cosine_sum = float(self.cosine.sum() - self.cosine[hidden].sum())
+            self.cosine[hidden] = _UNREADABLE
+            return
+        self.cosine, self.cosine_sum = np.full(len(trusted), _UNREADABLE, np.float32), 0.0
+        if self.readable:
+            slots = trusted.nonzero()[0]
+            self.cosine[slots] = cosines = self.segment.vectors.cosines(probe.vector, slots)
+            self.cosine_sum = float(cosines.sum())
+
+    def total_length(self) -> float:
+        lengths = self.segment.lengths.values
+        return float(
+            lengths.sum() if self.windows == len(lengths) else np.einsum("i,i", lengths, self.visible)
+        )
+
+    def census(self, keywords: Sequence[Keyword]) -> ScopeStats:
+        holders = Counter(dict(zip((k.term for k in keywords), self.holders.tolist(), strict=True)))
+        length = self.total_length()
+        return ScopeStats(self.searched, self.windows, length, self.readable, self.cosine_sum, holders)
+
+    def _fold(self, values: NDArray[Any], *, nothing: float) -> Ints:
+        """Moves each memory's best value to its first slot. Returns the later windows that were the best."""
+        later, owners = self.segment.later_windows.values, self.segment.owners.values
+        if not len(later):
+            return later
+        theirs, firsts = values[later], values[owners]
+        np.maximum.at(values, owners, theirs)
+        values[later] = nothing
+        winners: Ints = ((theirs == values[owners]) & (theirs > firsts)).nonzero()[0]
+        return winners
+
+    def _choose(self, words: NDArray[Any], dated: Floats | None, depth: int) -> Ints:
+        segment = self.segment
+        eligible = self.visible.copy()
+        eligible[segment.later_windows.values] = False
+        if self.searched <= depth:
+            return eligible.nonzero()[0]
+        worded = ((words > 0) & eligible).nonzero()[0]
+        picks = [
+            _best(self.cosine, depth, above=_UNREADABLE),
+            worded[_best(words[worded] + TIE_BREAK * self.cosine[worded], depth)],
+        ]
+        if dated is not None:
+            within = ((dated > 0) & eligible).nonzero()[0]
+            picks.append(within[_best(dated[within] + self.cosine[within] + words[within], depth)])
+        slots = np.concatenate(picks)
+        # The spare item at the end is where NO_SLOT points.
+        chosen = np.zeros(len(eligible) + 1, np.bool_)
+        chosen[slots] = True
+        for links in (segment.before.values, segment.after.values):
+            near = links[slots]
+            near = near[near != NO_SLOT]
+            chosen[near] = chosen[links[near]] = True
+        return (chosen[:-1] & eligible).nonzero()[0]
+
+    def _matches(self, slots: Ints, mean_length: float) -> tuple[Floats, Ints]:
+        """BM25's factor for each keyword in each of the sorted `slots`, and the keyword that opens each."""
+        wanted = np.zeros(len(self.visible), np.bool_)
+        wanted[slots] = True
+        at = wanted.take(self.slots).nonzero()[0]
+        postings, held = self.postings[at], self.slots[at]
+        keyword, position = self.ends.searchsorted(at, "right"), slots.searchsorted(held)
+        counts = (postings & MAX_TERM_COUNT).astype(np.float32)
+        damping = self.segment.lengths.values[held] * (_K1 * _B / mean_length) + _K1 * (1 - _B)
+        matches = np.zeros((len(self.sizes), len(slots)), np.float32)
+        matches[keyword, position] = counts * (_K1 + 1) / (counts + damping)
+        leader, leading = np.full(len(slots), NO_SLOT), (postings & LEADS).nonzero()[0]
+        leader[position[leading]] = keyword[leading]
+        return matches, leader
+
+    def pick(
+        self, intent: Intent, priorities: Floats, mean_length: float, depth: int, offset: int
+    ) -> CandidateArrays:
+        segment = self.segment
+        # Counts and lengths seldom change who is a candidate, so only candidates get the whole of BM25.
+        words = np.bincount(self.slots, priorities.astype(np.float64).repeat(self.sizes), len(self.visible))
+        winners = self._fold(self.cosine, nothing=_UNREADABLE), self._fold(words, nothing=0)
+        dated = date_fit(intent.periods, segment.created_at.values) if intent.periods else None
+        slots = self._choose(words, dated, depth)
+        position = np.full(len(words) + 1, NO_SLOT, np.int32)
+        position[slots] = np.arange(len(slots))
+        links = position[np.array([segment.before.values[slots], segment.after.values[slots]])].astype(
+            np.int64
+        )
+        if offset:
+            links[links != NO_SLOT] += offset
+        best_windows = self._best_windows(winners, position, len(slots))
+        matches, leader = self._matches(slots + best_windows[1], mean_length)
+        cosine, nearest = self.cosine[slots], slots + best_windows[0]
+        return CandidateArrays(
+            rows=segment.rows.values[slots],
+            strategies=segment.strategies.values[slots],
+            created_at=segment.created_at.values[slots],
+            before=links[0],
+            after=links[1],
+            cosine=cosine,
+            centrality=self._centrality(slots, np.where(cosine > _UNREADABLE, leader, NO_SLOT)),
+            trusted=cosine > _UNREADABLE,
+            matches=matches,
+            leader=leader,
+            dated=np.zeros(len(slots), np.float32) if dated is None else dated[slots],
+            has_subject=segment.has_subject.values[slots],
+            asks=segment.asks.values[slots],
+            tells_time=segment.tells_time.values[slots],
+            has_code=self._holds_any({ANY_CODE} if intent.code_kinds else set(), nearest),
+            like_code=self._holds_any(intent.code_kinds, nearest),
+            lengths=segment.lengths.values[slots],
+            window_counts=segment.window_counts.values[slots],
+            best_windows=best_windows,
+        )
+
+    def _holds_any(self, terms: set[str], slots: Ints) -> Mask:
+        if not terms:
+            return np.zeros(len(slots), np.bool_)
+        holds = np.zeros(len(self.visible), np.bool_)
+        holds[np.frombuffer(b"".join(map(self.segment.postings, terms)), np.uint32) >> SLOT_SHIFT] = True
+        return holds[slots]
+
+    def _centrality(self, slots: Ints, leader: Ints) -> Floats:
+        """How much more than its fellows each memory resembles any other that opens with the same name."""
+        centrality = np.zeros(len(slots), np.float32)
+        sizes = np.bincount(leader + 1, minlength=2)[1:]
+        if sizes[largest := sizes.argmax()] >= _LEAST_GROUP:
+            group = (leader == largest).nonzero()[0]
+            # Those farthest from the query share nothing with it but the name.
+            far = self.cosine[slots[group]].argsort()[: min(len(group) // _FAR_PART, _MOST_FAR)]
+            closeness = self.segment.vectors.closeness_to(slots[group], slots[group[far]])
+            # Each of those was also compared with itself.
+            closeness[far] = (closeness[far] * len(far) - 1) / (len(far) - 1)
+            median = np.sort(closeness)[len(group) // 2]
+            # Near-duplicates, far closer to each other than to the query, share more than a name.
+            if 2 * (1 - median) > 1 - self.cosine[slots[group]].max():
+                # Above the median only, or among many like answers the odd one out would win.
+                centrality[group] = np.maximum(closeness - median, 0)
+        return centrality
+
+    def _best_windows(self, winners: tuple[Ints, Ints], position: NDArray[Any], count: int) -> Ints:
+        best = np.zeros((2, count + 1), np.int64)
+        for row, won in zip(best, winners, strict=True):
+            if len(won):
+                owners = self.segment.owners.values[won]
+                row[position[owners]] = self.segment.later_windows.values[won] - owners
+        return best[:, :-1]
+
+
+class _ExcerptScan(_Scan):
+    def __init__(self, excerpt: Excerpt, probe: Probe, keywords: Sequence[Keyword]) -> None:
+        super().__init__(excerpt, probe, keywords)
+        self.whole = whole = excerpt.censuses[probe.text]
+        # A census may be an estimate, and is never allowed to deny what is here.
+        self.searched, self.windows = max(whole.searched, self.searched), max(whole.windows, self.windows)
+        self.holders = np.maximum(self.holders, np.array([whole.holders[k.term] for k in keywords], np.int64))
+        self.readable, self.cosine_sum = whole.readable, whole.cosine_sum
+
+    def total_length(self) -> float:
+        return self.whole.length
+
+
+def _scan(segment: Segment, probe: Probe, keywords: Sequence[Keyword]) -> _Scan:
+    if isinstance(segment, Excerpt):
+        return _ExcerptScan(segment, probe, keywords)
+    return _Scan(segment, probe, keywords)
+
+
+def segment_stats(segment: Segment, probe: Probe) -> ScopeStats:
+    keywords = parse_intent(probe.text, probe.dates_from or probe.now).keywords
+    return _scan(segment, probe, keywords).census(keywords)
+
+
+def _held(segment: Segment, probe: Probe, term: str) -> int:
+    if isinstance(segment, Excerpt):
+        return segment.censuses[probe.text].holders[term]
+    return len(segment.postings(term))
+
+
+def select_keywords(keywords: list[Keyword], holders: Callable[[str], int]) -> list[Keyword]:
+    """Of a very long query, the codes and the rarest words that the scope holds."""
+    if len(keywords) <= _MOST_KEYWORDS:
+        return keywords
+    held = {keyword: holders(keyword.term) for keyword in keywords}
+    present = sorted((k for k in keywords if held[k]), key=lambda k: (not k.is_code, -k.weight, held[k]))
+    absent = [keyword for keyword in keywords if not held[keyword]]
+    # Absent words keep their share, or any long query would seem to be well covered.
+    room = max(_MOST_KEYWORDS * len(present) // len(keywords), _MOST_KEYWORDS // 4)
+    return [*present[:room], *absent][:_MOST_KEYWORDS]
+
+
+def weigh_keywords(keywords: Sequence[Keyword], holders: Ints, searched: int) -> tuple[Floats, Floats]:
+    """Their weights in the ranking, and their priorities in choosing candidates."""
+    rarity = np.log((searched + _UNSEEN_MEMORIES + 1) / (holders + 0.5))
+    weights = (rarity * [keyword.weight for keyword in keywords]).astype(np.float32)
+    weights /= weights.sum() or 1
+    # A memory with the code must become a candidate, however many share the query's other words.
+    return weights, weights + np.array([keyword.is_code for keyword in keywords], np.float32)
+
+
+def probe_and_parts(probe: Probe) -> list[Probe]:
+    """The probe whole, then each of its parts, in the same place."""
+    parts = (replace(part, agent_id=probe.agent_id, rows=probe.rows) for part in probe.parts)
+    return [probe, *parts]
+
+
+def _joined(parts: Sequence[CandidateArrays]) -> dict[str, Any]:
+    if len(parts) == 1:
+        return vars(parts[0])
+    names = [field.name for field in fields(CandidateArrays)]
+    return {name: np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in names}
+
+
+def gather_candidates(segments: Sequence[Segment], probe: Probe, depth: int) -> Candidates | None:
+    """The `depth` best by vector, keyword and date, with their neighbours. None if nothing is visible."""
+    intent = parse_intent(probe.text, probe.dates_from or probe.now)
+    keywords = select_keywords(
+        intent.keywords, lambda term: sum(_held(segment, probe, term) for segment in segments)
+    )
+    scans = [_scan(segment, probe, keywords) for segment in segments if len(segment)]
+    if not (scans := [scan for scan in scans if scan.searched]):
+        return None
+    searched = sum(scan.searched for scan in scans)
+    holders = sum((scan.holders for scan in scans[1:]), scans[0].holders)
+    weights, priorities = weigh_keywords(keywords, holders, searched)
+    mean_length = max(sum(scan.total_length() for scan in scans) / sum(scan.windows for scan in scans), 1)
+    parts: list[CandidateArrays] = []
+    for scan in scans:
+        parts.append(scan.pick(intent, priorities, mean_length, depth, sum(len(part.rows) for part in parts)))
+    return Candidates(
+        **_joined(parts),
+        intent=intent,
+        keywords=keywords,
+        weights=weights,
+        holders=holders,
+        searched=searched,
+        mean_cosine=sum(scan.cosine_sum for scan in scans) / max(sum(scan.readable for scan in scans), 1),
+        parts=[
+            found
+            for part in probe_and_parts(probe)[1:]
+            if (found := gather_candidates(segments, part, depth))
+        ],
+    )

@@ -1,0 +1,117 @@
+"""Turns the weights of a plain BERT model into an int8 ONNX file, without torch.
+
+Run it as `python -m memorybase.search.embeddings.convert SOURCE_FOLDER TARGET_FILE`. The conversion needs several
+times the model's size in memory, and a process of its own gives that back.
+"""
+
+import json
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnxruntime.quantization import QuantType, quantize_dynamic
+from safetensors.numpy import load_file
+
+_CONTRIB = "com.microsoft"
+_PROJECTIONS = ("query", "key", "value")
+
+
+class _Graph:
+    """Builds a graph for one unpadded text at a time, which therefore needs no attention mask."""
+
+    def __init__(self, weights: dict[str, NDArray[Any]], config: dict[str, Any]) -> None:
+        self.weights = {name.removeprefix("bert."): value for name, value in weights.items()}
+        self.config = config
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
+
+    def constant(self, value: NDArray[Any]) -> str:
+        name = f"constant{len(self.constants)}"
+        kind = np.float32 if value.dtype.kind == "f" else value.dtype
+        self.constants.append(numpy_helper.from_array(np.ascontiguousarray(value, dtype=kind), name))
+        return name
+
+    def weight(self, name: str) -> str:
+        return self.constant(self.weights[name])
+
+    def op(self, kind: str, *inputs: str, **options: Any) -> str:
+        output = f"value{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, inputs, [output], f"node{len(self.nodes)}", **options))
+        return output
+
+    def project(self, x: str, layer: str) -> str:
+        return self.op("MatMul", x, self.constant(self.weights[f"{layer}.weight"].T))
+
+    def dense(self, x: str, layer: str) -> str:
+        return self.op("Add", self.project(x, layer), self.weight(f"{layer}.bias"))
+
+    def add_and_norm(self, x: str, residual: str, layer: str) -> str:
+        scale, bias = self.weight(f"{layer}.LayerNorm.weight"), self.weight(f"{layer}.LayerNorm.bias")
+        total = self.op("Add", x, residual)
+        return self.op("LayerNormalization", total, scale, bias, epsilon=self.config["layer_norm_eps"])
+
+    def embeddings(self) -> str:
+        length = self.op("Shape", "input_ids", start=1)
+        table = self.weight("embeddings.position_embeddings.weight")
+        positions = self.op("Slice", table, self.constant(np.zeros(1, np.int64)), length)
+        words = self.op("Gather", self.weight("embeddings.word_embeddings.weight"), "input_ids")
+        types = self.op("Gather", self.weight("embeddings.token_type_embeddings.weight"), "token_type_ids")
+        return self.add_and_norm(self.op("Add", words, types), positions, "embeddings")
+
+    def attention(self, x: str, layer: str) -> str:
+        weight = np.hstack([self.weights[f"{layer}.self.{part}.weight"].T for part in _PROJECTIONS])
+        bias = np.hstack([self.weights[f"{layer}.self.{part}.bias"] for part in _PROJECTIONS])
+        heads = self.config["num_attention_heads"]
+        y = self.op(
+            "Attention", x, self.constant(weight), self.constant(bias), domain=_CONTRIB, num_heads=heads
+        )
+        return self.add_and_norm(self.dense(y, f"{layer}.output.dense"), x, f"{layer}.output")
+
+    def block(self, x: str, layer: str) -> str:
+        x = self.attention(x, f"{layer}.attention")
+        inner = f"{layer}.intermediate.dense"
+        y = self.op("BiasGelu", self.project(x, inner), self.weight(f"{inner}.bias"), domain=_CONTRIB)
+        return self.add_and_norm(self.dense(y, f"{layer}.output.dense"), x, f"{layer}.output")
+
+    def classifier(self, x: str) -> str:
+        first_token = self.op("Gather", x, self.constant(np.zeros(1, np.int64)), axis=1)
+        return self.dense(self.op("Tanh", self.dense(first_token, "pooler.dense")), "classifier")
+
+    def model(self) -> ModelProto:
+        x = self.embeddings()
+        for number in range(self.config["num_hidden_layers"]):
+            x = self.block(x, f"encoder.layer.{number}")
+        if "classifier.weight" in self.weights:
+            x = self.classifier(x)
+        inputs = [
+            helper.make_tensor_value_info(name, TensorProto.INT64, [1, "tokens"])
+            for name in ("input_ids", "token_type_ids")
+        ]
+        output = helper.make_tensor_value_info(x, TensorProto.FLOAT, [1, None, None])
+        graph = helper.make_graph(self.nodes, "bert", inputs, [output], self.constants)
+        opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_CONTRIB, 1)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=9)
+
+
+def convert(source: Path, target: Path) -> None:
+    config = json.loads((source / "config.json").read_bytes())
+    if config.get("model_type") != "bert" or config.get("hidden_act") != "gelu":
+        raise SystemExit("only a plain BERT model can be converted. Export this one to ONNX first")
+    quantize_dynamic(
+        _Graph(load_file(source / "model.safetensors"), config).model(),
+        target,
+        weight_type=QuantType.QInt8,
+        per_channel=True,
+        # Processors without VNNI saturate on full-range weights.
+        reduce_range=True,
+        extra_options={"DefaultTensorType": TensorProto.FLOAT},
+    )
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    convert(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,173 @@
+"""Fetches a pinned model into the cache folder, once. After that no network is needed.
+
+An operator's own model, from a folder as Hugging Face or sentence-transformers saves it.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.request import getproxies
+
+from django.conf import settings
+from filelock import FileLock
+from tqdm import tqdm
+
+from memorybase.core.errors import Problem, Unavailable
+from memorybase.core.messages import Message
+
+GRAPH_FILE = "model.onnx"
+TOKENIZER_FILE = "tokenizer.json"
+_ANSWER_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class HubModel:
+    """A model on Hugging Face. Without an `onnx` file of its own, it is converted from its weights."""
+
+    repository: str
+    revision: str
+    onnx: str | None = None
+
+    @property
+    def folder(self) -> Path:
+        return Path(settings.MODEL_DIR) / f"{self.repository.replace('/', '--')}-{self.revision[:12]}"
+
+    def is_ready(self) -> bool:
+        return all((self.folder / name).is_file() for name in (GRAPH_FILE, TOKENIZER_FILE))
+
+    def fetch(self) -> Path:
+        if self.is_ready():
+            return self.folder
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.folder / "lock"):
+                if not self.is_ready():
+                    self._install()
+        except OSError as error:
+            raise Unavailable(
+                Message(
+                    "Cannot write the model {repository} to {model_dir} ({strerror}). Set "
+                    "MEMORYBASE_MODEL_DIR to a writable folder with 1 GB free.",
+                    repository=self.repository,
+                    model_dir=settings.MODEL_DIR,
+                    strerror=error.strerror,
+                ),
+                code="model_unavailable",
+            ) from error
+        return self.folder
+
+    def _install(self) -> None:
+        staging = self.folder / "download"
+        files = (
+            [TOKENIZER_FILE, self.onnx] if self.onnx else [TOKENIZER_FILE, "config.json", "model.safetensors"]
+        )
+        self._download(files, staging)
+        graph = staging / (self.onnx or GRAPH_FILE)
+        if not self.onnx:
+            _tell("Converting it for the CPU, which takes a few seconds.")
+            convert_to_onnx(staging, graph)
+        # Renamed last, so that an interrupted download never looks finished.
+        (staging / TOKENIZER_FILE).replace(self.folder / TOKENIZER_FILE)
+        graph.replace(self.folder / GRAPH_FILE)
+        shutil.rmtree(staging)
+
+    def _download(self, files: list[str], staging: Path) -> None:
+        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+
+        try:
+            # The download would retry for half a minute before it admits that there is no hub.
+            url = hf_hub_url(self.repository, TOKENIZER_FILE, revision=self.revision)
+            get_hf_file_metadata(url, timeout=_ANSWER_SECONDS)
+            _tell(f"Downloading the model {self.repository} to {settings.MODEL_DIR}. This happens only once.")
+            for name in files:
+                # The hub's own bar hides from pipes, and a container's log is one.
+                hf_hub_download(
+                    self.repository, name, revision=self.revision, local_dir=staging, tqdm_class=tqdm
+                )
+        # The hub's client passes on the errors of whichever HTTP library its version uses.
+        except Exception as error:
+            if "Unknown scheme for proxy" in str(error):
+                raise Unavailable(
+                    Message(
+                        "Could not download the model {repository}, because ALL_PROXY, HTTPS_PROXY or "
+                        "HTTP_PROXY names a kind of proxy that cannot be used. Write a SOCKS proxy as "
+                        "socks5://host:port.",
+                        repository=self.repository,
+                    ),
+                    code="model_unavailable",
+                ) from None
+            raise Unavailable(
+                Message(
+                    "Could not download the model {repository} ({error}). Check the connection to "
+                    "huggingface.co and the free disk space, or set HF_ENDPOINT to a mirror, and try "
+                    "again.",
+                    repository=self.repository,
+                    error=_cause(error),
+                ),
+                code="model_unavailable",
+            ) from error
+
+
+def _tell(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def _cause(error: Exception) -> str:
+    """In a few words: the hub's own messages run to several lines."""
+    if status := getattr(getattr(error, "response", None), "status_code", None):
+        return f"HTTP {status}"
+    cause = getattr(error, "strerror", None) or type(error).__name__
+    proxies = getproxies()
+    if proxy := proxies.get("https") or proxies.get("all"):
+        return Message("{cause}, with the proxy {value} set", cause=cause, value=re.sub(r"[^/]*@", "", proxy))
+    return cause
+
+
+def convert_to_onnx(source: Path, target: Path) -> None:
+    command = [sys.executable, "-P", "-m", "memorybase.search.embeddings.convert", str(source), str(target)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2] or "the converter was stopped"
+        raise Unavailable(
+            Message(
+                "Could not convert the model in {source} ({cause}). Make sure that 3 GB of memory "
+                "and 1 GB of disk are free, delete that folder, and try again.",
+                source=source,
+                cause=cause,
+            ),
+            code="model_unavailable",
+        )
+
+
+_GRAPHS = (GRAPH_FILE, "model_quantized.onnx", "onnx/model.onnx", "onnx/model_quantized.onnx")
+POOLING_FILE = "1_Pooling/config.json"
+
+
+def install_model_folder(source: Path, target: Path) -> None:
+    """Copies the model, so that a later change to `source` cannot change what stored vectors mean."""
+    graph = next((source / name for name in _GRAPHS if (source / name).is_file()), None)
+    has_weights = all((source / name).is_file() for name in ("model.safetensors", "config.json"))
+    if not (source / TOKENIZER_FILE).is_file() or not (graph or has_weights):
+        raise Problem(
+            Message(
+                "{source} is not a model folder. It needs {tokenizer_file}, and either {graph_file} "
+                "or model.safetensors with config.json.",
+                source=source,
+                tokenizer_file=TOKENIZER_FILE,
+                graph_file=GRAPH_FILE,
+            )
+        )
+    (target / POOLING_FILE).parent.mkdir(parents=True)
+    for name in (TOKENIZER_FILE, POOLING_FILE):
+        if (source / name).is_file():
+            shutil.copyfile(source / name, target / name)
+    if graph is None:
+        convert_to_onnx(source, target / GRAPH_FILE)
+        return
+    shutil.copyfile(graph, target / GRAPH_FILE)
+    # A large graph keeps its weights in a file beside it.
+    for weights in graph.parent.glob(f"{graph.name}?data"):
+        shutil.copyfile(weights, target / weights.name)

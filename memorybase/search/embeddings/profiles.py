@@ -1,0 +1,123 @@
+"""Embedding profiles: which models a base uses, and what their cosines mean."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+
+from memorybase.core.messages import Message
+from memorybase.search import weights
+from memorybase.search.candidates import Probe
+from memorybase.search.embeddings.download import HubModel
+from memorybase.search.embeddings.encoders import (
+    CombinedEncoder,
+    Encoder,
+    Floats,
+    MeanPoolingEncoder,
+    Transformer,
+)
+from memorybase.search.score import Calibration
+from memorybase.search.text import has_words, is_english, split_query, split_windows
+
+# Stored vectors are known by their profile's name alone: another model or revision needs another name.
+MINILM = HubModel(
+    "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9", onnx="onnx/model_quantized.onnx"
+)
+E5 = HubModel("intfloat/e5-small-v2", "ffb93f3bd4047442299a41ebb6fa998a38507c52")
+PARAPHRASE = HubModel(
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
+)
+CROSS_ENCODER = HubModel("cross-encoder/ms-marco-MiniLM-L6-v2", "233902d25c440f23af6f7d6e94d2946bac0bee0a")
+
+_loaded: dict[Path, Transformer] = {}
+_loading = threading.Lock()
+
+
+def load_model(model: HubModel) -> Transformer:
+    """Each model is in memory once, however many profiles use it."""
+    folder = model.folder
+    if folder not in _loaded:
+        model.fetch()
+        with _loading:
+            if folder not in _loaded:
+                _loaded[folder] = Transformer(folder)
+    return _loaded[folder]
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    description: str
+    make_encoder: Callable[[], Encoder]
+    calibration: Calibration
+    models: tuple[HubModel, ...] = ()
+    english_only: bool = False
+    calibrated: bool = True
+
+    @property
+    def encoder(self) -> Encoder:
+        # Not `cached_property`, which before Python 3.12 would hold every profile up during one's download.
+        if "_encoder" not in self.__dict__:
+            self.__dict__["_encoder"] = self.make_encoder()
+        encoder: Encoder = self.__dict__["_encoder"]
+        return encoder
+
+    def is_ready(self) -> bool:
+        """Whether it can be used without a download."""
+        return all(model.is_ready() for model in self.models)
+
+    def can_read(self, text: str) -> bool:
+        """Whether the vector of `text` means anything."""
+        return not self.english_only or is_english(text)
+
+    def build_probe(self, text: str, vector: Floats, now: datetime) -> Probe:
+        """`vector` is that of the whole query. The parts of a long one are embedded here."""
+
+        def trusts(text: str) -> bool:
+            return has_words(text) and self.can_read(text)
+
+        parts = [Probe(part, self.encoder.query(part), now, trusts(part)) for part in split_query(text)]
+        return Probe(text, vector, now, trusts(text), parts=parts)
+
+    def embed(self, text: str) -> Floats:
+        """The vectors of a memory, a row for each window."""
+        return np.stack([self.encoder.passage(window) for window in split_windows(text)])
+
+
+def _english() -> Encoder:
+    # e5 is the better at questions over conversations, and MiniLM at paraphrases of short facts.
+    return CombinedEncoder(
+        [
+            (MeanPoolingEncoder(load_model(E5), "query: ", "passage: "), 0.8),
+            (MeanPoolingEncoder(load_model(MINILM)), 0.2),
+        ]
+    )
+
+
+ENGLISH = Profile(
+    "english",
+    Message("Finds the most in English text."),
+    _english,
+    weights.ENGLISH,
+    (E5, MINILM),
+    english_only=True,
+)
+FAST = Profile(
+    "fast",
+    Message("English, about three times as quick, and finds a little less."),
+    lambda: MeanPoolingEncoder(load_model(MINILM)),
+    weights.FAST,
+    (MINILM,),
+    english_only=True,
+)
+MULTILINGUAL = Profile(
+    "multilingual",
+    Message("About 50 languages, Chinese, Japanese and Korean among them."),
+    lambda: MeanPoolingEncoder(load_model(PARAPHRASE)),
+    weights.MULTILINGUAL,
+    (PARAPHRASE,),
+)
+BUILT_IN_PROFILES = {profile.name: profile for profile in (ENGLISH, FAST, MULTILINGUAL)}

@@ -1,0 +1,286 @@
+"""The vectors and keyword postings of one set of memories, in memory. It keeps no memory's text."""
+
+import math
+import threading
+from array import array
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import simsimd
+from numpy.typing import DTypeLike, NDArray
+
+from memorybase.search.embeddings.encoders import Floats
+from memorybase.search.text import (
+    ANY_CODE,
+    TIME_TERMS,
+    code_kinds,
+    extract_keywords,
+    has_words,
+    opens_with_subject,
+    window_texts,
+)
+
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Thread = tuple[str | None, str]
+
+NO_SLOT = -1
+# A posting is one 32-bit number: the slot, two flags, then the term's count in the low bits.
+SLOT_SHIFT, MAX_TERM_COUNT = 5, 0b111
+# The term opens the memory; an earlier window of the memory holds the term too.
+LEADS, REPEATED = 0b1000, 0b10000
+_NO_POSTINGS = array("I")
+# What Python's own objects take, as measured with tracemalloc.
+_BYTES_PER_TERM, _BYTES_PER_SLOT, _BYTES_EMPTY = 200, 200, 4096
+
+
+@dataclass(frozen=True, slots=True)
+class IndexEntry:
+    """A memory as the index takes it. Turns with the same `thread` are neighbours, in the order of `row`."""
+
+    row: int
+    text: str
+    vectors: NDArray[Any]
+    trusted: bool = True
+    created_at: float = 0
+    expires_at: float = math.inf
+    agent_id: str | None = None
+    strategy: UUID | None = None
+    thread: Thread | None = None
+
+    def is_readable(self) -> bool:
+        """Whether its vectors mean anything."""
+        return self.trusted and has_words(self.text)
+
+
+def min_bytes_per_memory(dimensions: int) -> int:
+    """What a memory takes in a segment, before its keywords."""
+    return dimensions + _BYTES_PER_SLOT
+
+
+class Column:
+    """An array that grows at its end in amortised constant time."""
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        self._store: NDArray[Any] = np.empty(0, dtype)
+        self.values = self._store
+
+    def extend(self, more: Sequence[Any] | NDArray[Any]) -> None:
+        old, new = len(self.values), len(self.values) + len(more)
+        if new > len(self._store):
+            grown = np.empty((new + new // 2, *np.shape(more)[1:]), self._store.dtype)
+            if old:
+                grown[:old] = self.values
+            self._store = grown
+        if new > old:
+            self._store[old:new] = more
+            self.values = self._store[:new]
+
+    def keep(self, mask: Mask) -> None:
+        self._store = self.values = self.values[mask]
+
+    @property
+    def nbytes(self) -> int:
+        return self._store.nbytes
+
+
+def _quantize(vectors: NDArray[Any]) -> tuple[NDArray[np.int8], Floats]:
+    vectors = vectors.astype(np.float32)
+    scales = np.maximum(np.abs(vectors).max(axis=1), 1e-9) / 127
+    return np.rint(vectors / scales[:, None]).astype(np.int8), scales
+
+
+class Vectors:
+    """Unit vectors in 8 bits. A scan is bound by memory, and the error (under 0.001) is below the model's."""
+
+    def __init__(self) -> None:
+        self.codes, self.scales = Column(np.int8), Column(np.float32)
+
+    def extend(self, vectors: NDArray[Any]) -> None:
+        codes, scales = _quantize(vectors)
+        self.codes.extend(codes)
+        self.scales.extend(scales)
+
+    def keep(self, mask: Mask) -> None:
+        self.codes.keep(mask)
+        self.scales.keep(mask)
+
+    def cosines(self, query: Floats, slots: Ints | slice = slice(None)) -> Floats:
+        codes, scale = _quantize(query[None])
+        dots = simsimd.cdist(codes, self.codes.values[slots], metric="dot", out_dtype="float32")
+        cosines: Floats = np.asarray(dots)[0] * self.scales.values[slots]
+        cosines *= scale[0]
+        return cosines
+
+    def closeness_to(self, slots: Ints, others: Ints) -> Floats:
+        """The mean cosine of each of `slots` with `others`."""
+        mean = (self.codes.values[others] * self.scales.values[others, None]).sum(axis=0) / len(others)
+        return self.cosines(mean, slots)
+
+
+class Segment:
+    """Each window of a memory has a slot: its position in every column. Hold `lock` to read or change it.
+
+    A memory's slots are consecutive, and the first stands for the memory. Words are posted by window, so
+    that a long memory matches a query only where the words stand together.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.revision: int | None = None
+        self.rows = Column(np.int64)
+        self.lengths = Column(np.float32)
+        self.trusted = Column(np.bool_)
+        self.created_at = Column(np.float64)
+        self.strategies = Column(object)
+        self.before, self.after = Column(np.int64), Column(np.int64)
+        self.window_counts = Column(np.int32)
+        self.asks, self.tells_time = Column(np.bool_), Column(np.bool_)
+        self.has_subject = Column(np.bool_)
+        self.vectors = Vectors()
+        # The slots of all windows but the first, and the first slot of the memory that each belongs to.
+        self.later_windows, self.owners = Column(np.int64), Column(np.int64)
+        # A removed memory keeps its slot until the next compaction, and counts as expired for ever.
+        self._expires_at = Column(np.float64)
+        self._agents = Column(np.int32)
+        self._agent_numbers: dict[str | None, int] = {None: 0}
+        self._dead_slots = 0
+        self._slots: dict[int, int] = {}
+        self._postings: dict[str, array[int]] = {}
+        self._posting_count = 0
+        self._threads: dict[Thread, list[int]] = {}
+        self._thread_of: dict[int, list[int]] = {}
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    @property
+    def nbytes(self) -> int:
+        postings = 4 * self._posting_count + _BYTES_PER_TERM * len(self._postings)
+        return _BYTES_EMPTY + self.vectors.codes.nbytes + postings + _BYTES_PER_SLOT * len(self.rows.values)
+
+    def visible(self, now: float, agent_id: str | None) -> Mask:
+        mask: Mask = self._expires_at.values > now
+        if agent_id is not None:
+            mask &= (self._agents.values == 0) | (self._agents.values == self._agent_numbers.get(agent_id, 0))
+        return mask
+
+    def postings(self, term: str) -> "array[int]":
+        return self._postings.get(term, _NO_POSTINGS)
+
+    def add(self, entries: Sequence[IndexEntry]) -> None:
+        """The rows must not be in the segment: remove a changed memory first."""
+        if not entries:
+            return
+        texts = [window_texts(entry.text, len(entry.vectors)) for entry in entries]
+        self._extend(entries, texts)
+        slot = len(self.rows.values) - sum(map(len, texts))
+        lengths, tells_time = [], []
+        for entry, parts in zip(entries, texts, strict=True):
+            self._slots[entry.row] = slot
+            seen: set[str] = set()
+            for offset, part in enumerate(parts):
+                lengths.append(self._post(slot + offset, part, seen))
+            tells_time += [not TIME_TERMS.isdisjoint(seen)] * len(parts)
+            if len(parts) > 1:
+                self.later_windows.extend(range(slot + 1, slot + len(parts)))
+                self.owners.extend([slot] * (len(parts) - 1))
+            if entry.thread:
+                self._thread(entry.row, self._threads.setdefault(entry.thread, []))
+            slot += len(parts)
+        self.lengths.extend(lengths)
+        self.tells_time.extend(tells_time)
+
+    def remove(self, rows: Iterable[int]) -> None:
+        for row in rows:
+            if (slot := self._slots.pop(row, None)) is None:
+                continue
+            count = int(self.window_counts.values[slot])
+            self._expires_at.values[slot : slot + count] = -math.inf
+            self._dead_slots += count
+            if thread := self._thread_of.pop(row, None):
+                del thread[bisect_left(thread, row)]
+                self._link(self.before.values[slot], self.after.values[slot])
+        if 2 * self._dead_slots > len(self.rows.values):
+            self._compact()
+
+    def _extend(self, entries: Sequence[IndexEntry], texts: Sequence[list[str]]) -> None:
+        owners = [entry for entry, parts in zip(entries, texts, strict=True) for _ in parts]
+        numbers = self._agent_numbers
+        self.vectors.extend(np.concatenate([entry.vectors for entry in entries]))
+        self.rows.extend([entry.row for entry in owners])
+        self.window_counts.extend([len(entry.vectors) for entry in owners])
+        self.trusted.extend([entry.is_readable() for entry in owners])
+        self.has_subject.extend([opens_with_subject(entry.text) for entry in owners])
+        self.asks.extend(["?" in parts[-1] or "？" in parts[-1] for parts in texts for _ in parts])
+        self.created_at.extend([entry.created_at for entry in owners])
+        self.strategies.extend([entry.strategy for entry in owners])
+        self.before.extend([NO_SLOT] * len(owners))
+        self.after.extend([NO_SLOT] * len(owners))
+        self._expires_at.extend([entry.expires_at for entry in owners])
+        self._agents.extend([numbers.setdefault(entry.agent_id, len(numbers)) for entry in owners])
+
+    def _post(self, slot: int, text: str, seen: set[str]) -> int:
+        """Returns the window's length. `seen` gathers the terms of the memory's windows."""
+        found = extract_keywords(text)
+        counts = Counter([keyword.term for keyword in found])
+        if any(keyword.is_code for keyword in found):
+            counts.update([ANY_CODE, *code_kinds(text)])
+        for term, count in counts.items():
+            if (postings := self._postings.get(term)) is None:
+                postings = self._postings[term] = array("I")
+            postings.append(
+                slot << SLOT_SHIFT | (REPEATED if term in seen else 0) | min(count, MAX_TERM_COUNT)
+            )
+        if found and not seen:
+            self._postings[found[0].term][-1] |= LEADS
+        seen.update(counts)
+        self._posting_count += len(counts)
+        return len(found)
+
+    def _thread(self, row: int, thread: list[int]) -> None:
+        at = bisect_left(thread, row)
+        self._link(self._slots[thread[at - 1]] if at else NO_SLOT, self._slots[row])
+        self._link(self._slots[row], self._slots[thread[at]] if at < len(thread) else NO_SLOT)
+        thread.insert(at, row)
+        self._thread_of[row] = thread
+
+    def _link(self, earlier: int, later: int) -> None:
+        if earlier != NO_SLOT:
+            self.after.values[earlier] = later
+        if later != NO_SLOT:
+            self.before.values[later] = earlier
+
+    def _compact(self) -> None:
+        live = self._expires_at.values > -math.inf
+        # The extra item at the end maps NO_SLOT to itself.
+        moved = np.append(np.cumsum(live) - 1, NO_SLOT)
+        for term in list(self._postings):
+            packed = np.array(self._postings[term], np.int64)
+            slots = packed >> SLOT_SHIFT
+            packed = (packed + ((moved[slots] - slots) << SLOT_SHIFT))[live[slots]]
+            if len(packed):
+                self._postings[term] = array("I", packed.tolist())
+            else:
+                del self._postings[term]
+        self._posting_count = sum(map(len, self._postings.values()))
+        live_windows = live[self.later_windows.values]
+        self.later_windows.keep(live_windows)
+        self.owners.keep(live_windows)
+        self.vectors.keep(live)
+        for column in (
+            *(self.rows, self.lengths, self.trusted, self.created_at, self.strategies, self.window_counts),
+            *(self.has_subject, self.asks, self.tells_time),
+            *(self.before, self.after, self._expires_at, self._agents),
+        ):
+            column.keep(live)
+        for column in (self.before, self.after, self.later_windows, self.owners):
+            column.values[:] = moved[column.values]
+        self._slots = dict(zip(self._slots, moved[list(self._slots.values())].tolist(), strict=True))
+        self._dead_slots = 0
+        self._threads = {name: rows for name, rows in self._threads.items() if rows}

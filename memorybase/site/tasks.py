@@ -1,0 +1,31 @@
+import logging
+
+from celery import shared_task, signals
+from django.db import Error, close_old_connections
+
+from memorybase.core import outages
+from memorybase.site import heartbeats
+from memorybase.site.models import Pulse
+
+logger = logging.getLogger(__name__)
+
+
+def _note(name: Pulse.Of) -> None:
+    # Nothing else renews beat's connection after a restart of the database.
+    close_old_connections()
+    try:
+        heartbeats.record(name)
+    except Error as error:
+        if outages.as_unavailable(error) is None:
+            logger.warning("The %s's pulse could not be stored: %s", name, error)
+
+
+@signals.before_task_publish.connect(sender=heartbeats.TASK)
+def record_beat_heartbeat(**_: object) -> None:
+    """This runs in beat, since nothing else sends the task."""
+    _note(Pulse.Of.BEAT)
+
+
+@shared_task(name=heartbeats.TASK)
+def record_worker_heartbeat() -> None:
+    _note(Pulse.Of.WORKER)

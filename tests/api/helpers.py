@@ -1,0 +1,8 @@
+from memorybase.api.urls import ROUTES
+
+OPERATIONS = [
+    (method.upper(), str(route.pattern))
+    for route in ROUTES
+    for method in ("get", "post", "put", "patch", "delete")
+    if hasattr(route.callback.view_class, method)
+]

@@ -1,0 +1,5 @@
+USERS = ("memories", "*")
+
+
+def keys(found):
+    return [item.key for item in found]
