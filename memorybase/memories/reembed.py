@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
+from django.dispatch import Signal
 
 from memorybase.core.iterables import batches
 from memorybase.engine import embedding_profiles
@@ -19,6 +20,7 @@ from memorybase.search.large import scopes
 KIND = "reembed"
 # Whatever else has vectors of a base's profile. Each is given the base, and a function to call now and then.
 AFTER_SWITCH: list[Callable[[MemoryBase, Callable[[], None]], None]] = []
+base_reembedded = Signal()
 _BATCH = 50
 _DELETE_BATCH = 2_000
 
@@ -77,6 +79,7 @@ def reembed(run: JobRun) -> None:
     base.active_embedding = profile
     for follow in AFTER_SWITCH:
         follow(base, lambda: run.progress(done, total))
+    base_reembedded.send(MemoryBase, base=base, heartbeat=lambda: run.progress(done, total))
     run.succeed({"embedding": profile, "memories": total})
 
 
