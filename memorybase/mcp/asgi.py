@@ -135,4 +135,4 @@ class McpApplication:
             await on_thread(audit.record_refusal, problem)
             await error_response(problem)(scope, receive, send)
             return
-        await self._protocol.exchange(caller, on_thread, scope, _replaying(body, receive), send)
+        await self._protocol.handle_request(caller, on_thread, scope, _replaying(body, receive), send)
