@@ -20,6 +20,7 @@ from tests.support.agent import PASSWORD, Agent, ok
 from tests.support.chat import Chat
 from tests.support.conversations import said
 from tests.support.llm_server import LLM_KEY, LlmServer
+from tests.support.visitor import Visitor
 from tools.mem0_server import KEY, Mem0Server
 
 _route = {"queue": "unheard"}
@@ -67,6 +68,12 @@ def make_agent(owner):
 def api(make_agent):
     """The REST API, with the owner's manage key."""
     return make_agent()
+
+
+@pytest.fixture
+def visitor(owner):
+    """The dashboard, with the owner signed in."""
+    return Visitor(owner)
 
 
 @pytest.fixture(scope="session")

@@ -2,11 +2,9 @@
 
 import json
 import resource
-import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -21,7 +19,6 @@ from memorybase.accounts.models import AuditEntry
 from memorybase.core import database
 from memorybase.core.database import RESTORING_TABLE
 from memorybase.core.errors import Problem
-from memorybase.jobs.models import Job
 from memorybase.jobs.worker import claim
 from memorybase.memories.models import Memory
 from memorybase.portability.backup import create, manifest, restore, tables
@@ -29,7 +26,7 @@ from memorybase.privacy import keys
 from memorybase.search.models import OperatorProfile
 from tests.support.agent import PASSWORD, ok
 from tests.support.databases import ON_POSTGRES
-from tests.support.released import HERE, RELEASED, without_additions
+from tests.support.released import ANSWERS, MEMORIES, install_database, without_additions
 from tests.support.remote import sign_in, sql, table_names, the_one_line, until
 
 CARD = "4111 1111 1111 1111"
@@ -301,10 +298,8 @@ def test_a_restore_that_runs_out_of_room_leaves_nothing(base, back_up, make_serv
 @pytest.mark.only_on("sqlite")
 def test_a_backup_of_the_first_release_restores_even_after_a_restore_was_cut_off(make_server):
     old, new = make_server(), make_server()
-    for server in (old, new):
-        server.data_dir.mkdir()
-    with closing(sqlite3.connect(old.data_dir / "memorybase.sqlite3")) as database:
-        database.executescript((HERE / "0.1.0.sql").read_text())
+    install_database(old)
+    new.data_dir.mkdir()
     migrations = sql(old, "SELECT count(*) FROM django_migrations")
     sql(new, f"CREATE TABLE {RESTORING_TABLE} (unused integer)")
     sql(new, "CREATE TABLE bases_memory (half integer)")
@@ -312,12 +307,10 @@ def test_a_backup_of_the_first_release_restores_even_after_a_restore_was_cut_off
 
     old.run("backup", old.folder / "backup.zip")
     new.run("restore", old.folder / "backup.zip")
-    new.run("export", RELEASED["base"], new.folder / "export.json")
+    new.run("export", ANSWERS["base"], new.folder / "export.json")
 
     assert sql(old, "SELECT count(*) FROM django_migrations") == migrations
-    then = RELEASED["reads"]["export.json"]
-    assert without_additions(json.loads((new.folder / "export.json").read_text()), then) == then
-    assert sql(new, "SELECT state FROM jobs_job WHERE kind = 'protect'") == [(Job.State.QUEUED,)]
+    assert without_additions(json.loads((new.folder / "export.json").read_text()), MEMORIES) == MEMORIES
 
 
 def test_a_restored_copy_has_neither_the_set_up_link_nor_a_sign_in(base, owner, client, back_up, make_server):

@@ -1,24 +1,14 @@
-"""What commit 753f836 stored opens whole.
-
-The folder holds one installation as that commit left it: a dump of its database, its backup, the four exports
-of its base, and what its API answered. The keys in it were made for it, and open nothing else.
-"""
-
-import json
-import sqlite3
-from contextlib import closing
-from pathlib import Path
+"""What commit 753f836 stored opens whole: its database, its backup and its exports."""
 
 import httpx
 import pytest
 
 from tests.support.agent import ok
+from tests.support.databases import ON_POSTGRES
+from tests.support.released import ANSWERS, MEMORIES, RELEASE_DIR, install_database, without_additions
 from tests.support.remote import sql
 from tests.support.traces import CARD, finish
 
-HERE = Path(__file__).parent / "753f836"
-THEN = json.loads((HERE / "answers.json").read_text())
-MEMORIES = json.loads((HERE / "export.json").read_text())
 WRITTEN_FOR_ALL = {
     "Refunds are possible within 30 days",
     f"The company card is {CARD}",
@@ -26,13 +16,6 @@ WRITTEN_FOR_ALL = {
     "The shop is closed on Mondays",
     "Parcels ship from Leeds",
 }
-
-
-def as_then(now, then):
-    """`now` without the fields that were added since."""
-    if isinstance(then, dict):
-        return {name: as_then(now[name], then[name]) for name in then}
-    return [as_then(*pair) for pair in zip(now, then, strict=True)] if isinstance(then, list) else now
 
 
 def check_sharing(memories, search):
@@ -46,7 +29,7 @@ def check_sharing(memories, search):
 
 
 def check_server(server):
-    headers, base = {"Authorization": f"Bearer {THEN['key']}"}, f"bases/{THEN['base']}/"
+    headers, base = {"Authorization": f"Bearer {ANSWERS['key']}"}, f"bases/{ANSWERS['base']}/"
     with httpx.Client(base_url=f"{server.url}/api/v1/", headers=headers, timeout=60) as api:
 
         def search(query, **scope):
@@ -54,8 +37,10 @@ def check_server(server):
             return {hit["content"] for hit in found.raise_for_status().json()["results"]}
 
         memories = api.get(f"{base}export.json").json()
-        assert as_then(memories, MEMORIES) == MEMORIES
-        answers = {base + path: then for path, then in THEN["of_the_base"].items()} | THEN["of_the_server"]
+        assert without_additions(memories, MEMORIES) == MEMORIES
+        answers = {base + path: then for path, then in ANSWERS["of_the_base"].items()} | ANSWERS[
+            "of_the_server"
+        ]
         for path, then in answers.items():
             now = api.get(path).raise_for_status().json()
             if then.get("kind") == "capture" and not then["result"]["dry_run"]:
@@ -64,44 +49,50 @@ def check_server(server):
                 then = then | {
                     "result": then["result"] | {"memories": [m for m in MEMORIES if m["id"] in kept]}
                 }
-            assert as_then(now, then) == then, path
+            assert without_additions(now, then) == then, path
         check_sharing(memories, search)
         api.post(f"{base}memories/", json={"content": "New"}).raise_for_status()
+        assert api.post(f"{base}upkeep/?wait=60").json()["state"] == "succeeded"
     assert CARD not in str(sql(server, "SELECT content FROM bases_memory"))
 
 
-@pytest.mark.only_on("sqlite")
-def test_its_database_answers_as_it_did(make_server):
-    server = make_server()
-    server.data_dir.mkdir()
-    (server.data_dir / "encryption_key").write_text(THEN["encryption_key"])
-    with closing(sqlite3.connect(server.data_dir / "memorybase.sqlite3")) as database:
-        database.executescript((HERE / "database.sql").read_text())
+def test_its_database_answers_as_it_did_and_reuses_no_row_number(make_server):
+    """On PostgreSQL it arrives by a backup, which this version makes before any migration."""
+    server = make_server(env={"DATABASE_URL": ""})
+    install_database(server)
+    # As if the newest memories had been deleted. A migration that remakes the table could forget them.
+    sql(server, "UPDATE sqlite_sequence SET seq = 500 WHERE name = 'bases_memory'")
+    if ON_POSTGRES:
+        server.run("backup", backup := server.folder / "move.zip")
+        (server := make_server()).run("restore", backup)
 
     check_server(server.start())
+
+    assert sql(server, 'SELECT max("row") FROM bases_memory') == [(501,)]
+    assert not any(CARD.encode() in path.read_bytes() for path in server.data_dir.glob("memorybase.sqlite3*"))
 
 
 def test_its_backup_is_restored_and_answers_as_it_did(make_server):
     server = make_server()
-    server.run("restore", HERE / "backup.zip")
+    server.run("restore", RELEASE_DIR / "backup.zip")
 
     check_server(server.start())
 
 
 @pytest.mark.parametrize("name", ["export.json", "export.jsonl", "export.csv", "export.zip"])
 def test_its_export_is_imported_whole(api, name):
-    result = finish(api, api.upload("bases/import/", (HERE / name).read_bytes(), name))
+    result = finish(api, api.upload("bases/import/", (RELEASE_DIR / name).read_bytes(), name))
 
     base = f"bases/{result['base']}/"
     memories = api.export(result["base"])
     # A copy's strategies have ids of their own.
     expected = [{name: value for name, value in memory.items() if name != "strategy"} for memory in MEMORIES]
-    assert (result["rejected"], as_then(memories, expected)) == (0, expected)
+    assert (result["rejected"], without_additions(memories, expected)) == (0, expected)
     if name == "export.zip":
-        for path, then in THEN["of_the_base"].items():
+        for path, then in ANSWERS["of_the_base"].items():
             if path.startswith(("sessions/", "agents/", "questions/")) or path.endswith("history/"):
-                assert as_then(ok(api.get(base + path)), then) == then, path
-        assert ok(api.get(f"{base}review/"))["count"] == THEN["of_the_base"]["review/"]["count"] == 1
+                assert without_additions(ok(api.get(base + path)), then) == then, path
+        assert ok(api.get(f"{base}review/"))["count"] == ANSWERS["of_the_base"]["review/"]["count"] == 1
 
     def search(query, **scope):
         found = ok(api.post(f"{base}search/", {"query": query, "threshold": 0, **scope}))

@@ -1,7 +1,6 @@
 import pytest
 
 from memorybase.site.doctor import run_checks
-from tests.support.server import make_server  # noqa: F401
 
 
 @pytest.fixture

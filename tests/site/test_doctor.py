@@ -20,7 +20,6 @@ from memorybase.memories.models import Embedding, MemoryBase
 from memorybase.privacy import keys
 from memorybase.site import heartbeats
 from memorybase.site.models import Pulse
-from tests.conftest import mem0  # noqa: F401
 from tests.support.llm_server import Refusal, facts
 from tests.support.visitor import Visitor, url, words
 
@@ -115,7 +114,7 @@ def test_redis_models_key_disk_and_upkeep(base, findings, settings, tmp_path, cl
     assert "hunter2" not in str(found)
 
 
-def test_only_the_slow_checks_call_the_llm_and_mem0(findings, llm, mem0, settings):  # noqa: F811
+def test_only_the_slow_checks_call_the_llm_and_mem0(findings, llm, mem0, settings):
     assert (findings()["LLM"].level, llm.extractions) == ("ok", [])
     llm.script = [facts("User lives in Lisbon")]
     found = findings(thorough=True)

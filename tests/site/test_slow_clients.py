@@ -16,7 +16,6 @@ from memorybase.core import limits
 from memorybase.site import request_bodies, server
 from tests.support.agent import PASSWORD
 from tests.support.remote import until
-from tests.support.served import served  # noqa: F401
 
 
 @pytest.fixture
@@ -44,7 +43,7 @@ def is_answered(client, seconds=0):
 
 
 @pytest.mark.parametrize("size", [20_000, 200_000])
-def test_senders_who_stop_hold_no_thread_at_any_door(served, begin, size):  # noqa: F811
+def test_senders_who_stop_hold_no_thread_at_any_door(served, begin, size):
     key, port = f"Bearer {served.key()}", served.server.port
     body = json.dumps({"query": "tea"}).encode().ljust(size)
     paths = ["/mcp", "/v3/memories/search/", f"/api/v1/bases/{served.id}/search/"]
@@ -62,7 +61,7 @@ def test_senders_who_stop_hold_no_thread_at_any_door(served, begin, size):  # no
     ("path", "status"),
     [("/api/v1/bases/import/", 401), ("/v3/memories/add/", 401), ("/mcp", 401), ("/login/", 403)],
 )
-def test_a_strangers_large_body_is_refused_before_it_is_sent(served, begin, path, status):  # noqa: F811
+def test_a_strangers_large_body_is_refused_before_it_is_sent(served, begin, path, status):
     headers = {
         "Authorization": "Bearer mb_made_up",
         "Cookie": f"memorybase_csrf={'a' * 32}; memorybase_session={'a' * 32}",
@@ -84,7 +83,7 @@ def test_a_strangers_large_body_is_refused_before_it_is_sent(served, begin, path
         ("/mcp", "application/json", 2 * limits.MIB, b"1 MiB"),
     ],
 )
-def test_a_body_past_its_limit_is_refused_before_it_is_sent(served, begin, path, kind, size, named):  # noqa: F811
+def test_a_body_past_its_limit_is_refused_before_it_is_sent(served, begin, path, kind, size, named):
     headers = {"Authorization": f"Bearer {served.manage_key}", "Content_Type": kind, "Content_Length": size}
 
     status, body = answer(begin(served.server.port, path, **headers))
@@ -92,7 +91,7 @@ def test_a_body_past_its_limit_is_refused_before_it_is_sent(served, begin, path,
     assert status == 413 and named in body and b"too_large" in body
 
 
-def test_an_upload_too_large_for_memory_arrives_whole(served):  # noqa: F811
+def test_an_upload_too_large_for_memory_arrives_whole(served):
     rows = [json.dumps({"content": f"Fact number {n}"}) + " " * 300_000 for n in range(12)]
     file = {"file": ("facts.jsonl", "\n".join(rows).encode())}
 
@@ -102,7 +101,7 @@ def test_an_upload_too_large_for_memory_arrives_whole(served):  # noqa: F811
     assert served.contents() == [f"Fact number {n}" for n in range(12)]
 
 
-def test_a_browser_that_is_signed_in_may_send_a_large_body(server):  # noqa: F811
+def test_a_browser_that_is_signed_in_may_send_a_large_body(server):
     with httpx.Client(timeout=60) as browser:
         browser.get(server.setup_link)
         form = {"username": "ada", "password": PASSWORD, "repeated": PASSWORD}
@@ -114,7 +113,7 @@ def test_a_browser_that_is_signed_in_may_send_a_large_body(server):  # noqa: F81
         assert [browser.post(f"{server.url}/logout/", data=large).status_code for _ in "ab"] == [302, 403]
 
 
-def test_headers_without_end_are_refused(served):  # noqa: F811
+def test_headers_without_end_are_refused(served):
     with socket.create_connection(("127.0.0.1", served.server.port), timeout=60) as client:
         client.sendall(b"GET /healthz HTTP/1.1\r\nX: ".ljust(server.HEADER_BYTES + 1, b"a"))
 

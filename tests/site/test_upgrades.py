@@ -17,7 +17,7 @@ from memorybase.erasure.upkeep import sweep
 from memorybase.portability.backup import snapshots
 from memorybase.privacy import keys
 from memorybase.site import startup
-from tests.support.released import HERE
+from tests.support.released import install_database
 from tests.support.traces import change_handling, finish
 
 
@@ -35,9 +35,7 @@ def recorder(transactional_db):
 @pytest.mark.only_on("sqlite")
 def test_a_database_is_copied_encrypted_before_it_is_migrated_and_can_be_put_back(make_server):
     server = make_server()
-    server.data_dir.mkdir()
-    with closing(sqlite3.connect(server.data_dir / "memorybase.sqlite3")) as opened:
-        opened.executescript((HERE / "0.1.0.sql").read_text())
+    install_database(server)
     before = dump(server.data_dir / "memorybase.sqlite3")
 
     said = server.run("createkey", "ada", "--create-user").stderr

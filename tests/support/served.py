@@ -34,17 +34,16 @@ class Served:
         return [memory["content"] for memory in self.memories(filters)]
 
 
-_shared = pytest.StashKey()
+@pytest.fixture(scope="session")
+def shared_server():
+    """A server that runs until the last test, and a manage key of its one account."""
+    with Server(env={"MEMORYBASE_RATE_LIMIT": "off", "MEMORYBASE_ALLOWED_HOSTS": ".memory.test"}) as server:
+        yield server, server.create_key()
 
 
 @pytest.fixture
-def served(pytestconfig):
-    """The server is kept in the run's stash, since each module that imports a fixture gets its own."""
-    if _shared not in pytestconfig.stash:
-        server = Server(env={"MEMORYBASE_RATE_LIMIT": "off", "MEMORYBASE_ALLOWED_HOSTS": ".memory.test"})
-        pytestconfig.add_cleanup(server.close)
-        pytestconfig.stash[_shared] = server.start(), server.create_key()
-    made = Served(*pytestconfig.stash[_shared])
+def served(shared_server):
+    made = Served(*shared_server)
     yield made
     made.http.close()
 
