@@ -1,4 +1,9 @@
-"""Search, and the log of agents' attempts that the recall rate is made from."""
+"""Searches a base's long-term memory, and logs agents' searches.
+
+Every search starts here. `search_memories` turns a request into a `Query` and hands it to the base's engine,
+which on a local base calls `query.run_query` through mem0. `recall` does the same for an agent, and also
+writes the log from which the recall rate and the list of misses are made.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +13,6 @@ from sys import getsizeof
 from typing import Annotated, Any, Self
 from uuid import UUID
 
-from django.apps import apps
 from django.db import connection
 from django.db.models import Q
 from django.utils import timezone
@@ -16,9 +20,10 @@ from pydantic import AfterValidator, Field, model_validator
 
 from memorybase.accounts.caller import Caller, require_active_base
 from memorybase.accounts.keys import Layers
+from memorybase.accounts.models import Layer
 from memorybase.capture.models import LoggedQuery
 from memorybase.core import deferred, limits
-from memorybase.core.bulk import bulk_insert, fetch
+from memorybase.core.bulk import bulk_insert
 from memorybase.core.errors import Forbidden, NotFound, Unavailable
 from memorybase.core.inputs import (
     Label,
@@ -39,14 +44,16 @@ from memorybase.privacy.sensitivity import Sensitivity
 from memorybase.privacy.user_text import classify_rows
 from memorybase.search.index import ProfileChanged
 from memorybase.search.query import Cutoff, Query, QueryResult
+from memorybase.sessions.models import SessionMessage
 from metrics.models import Retrieval
 from metrics.recall import build_retrieval
 from strategies.models import MemoryStrategy
 
 QueryText = Annotated[str, Field(max_length=limits.QUERY), AfterValidator(validate_not_blank)]
 
-# The memory that the number of a row takes in a list, and the most that parsed JSON does.
-_ROW_BYTES, _JSON_BYTES_A_CHARACTER = 40, 20
+# For estimating the size of a deferred write: a row's number in a list, and parsed JSON at its largest.
+_ROW_BYTES = 40
+_JSON_BYTES_A_CHARACTER = 20
 _NO_USER_HINT = "Without a user_id, only memories with no user are searched. Pass one, or all_users: true."
 
 
@@ -62,56 +69,35 @@ class SearchRequest(ScopedInput):
     explain: bool = Field(False, description="Give each signal's share of each result's rank.")
 
     @model_validator(mode="after")
-    def _one_way_to_name_users(self) -> Self:
+    def _check_users(self) -> Self:
         require_no_user_if_all_users(self.user_id, self.all_users)
         return self
 
 
+class LayeredSearch(SearchRequest):
+    layers: Layers | None = Field(None, description="Where to search. Without it, long-term memory only.")
+    session_id: Annotated[Label | None, Field(description="The session of the other two layers.")] = None
+
+    @property
+    def is_long_term_only(self) -> bool:
+        """Whether `search_long_term` can answer it. Any other request goes to `sessions.search`."""
+        return self.session_id is None and set(self.layers or []) <= {Layer.PERSISTENT}
+
+
 @dataclass(frozen=True)
 class RecallResult:
+    """The answer to an agent's search. `retrieval_id` names the search in the log, for feedback."""
+
     found: QueryResult
     retrieval_id: UUID
     hint: str | None
 
 
-def build_query(
-    base: MemoryBase, request: SearchRequest, *, condition: Q | None = None, now: datetime | None = None
-) -> Query:
-    cutoff = partial(Cutoff.from_config, limit=request.limit, threshold=request.threshold)
-    return Query(
-        # The encoder may be an outside service, and a hosted base's search is one.
-        text=redact_barred(base.sensitive_data, request.query),
-        cutoff=cutoff(base),
-        strategy_cutoffs={
-            strategy.id: cutoff(strategy) for strategy in fetch(MemoryStrategy, "base_id", base.id)
-        },
-        user_id=request.user_id,
-        agent_id=request.agent_id,
-        all_users=request.all_users,
-        condition=request.filters.condition(base.id) & (condition or Q()) if request.filters else condition,
-        rerank=request.rerank,
-        explain=request.explain,
-        now=now,
-    )
-
-
-def search_memories(
-    base: MemoryBase, request: SearchRequest, *, condition: Q | None = None, now: datetime | None = None
-) -> QueryResult:
-    """A search that is not an agent's, such as one tried in the dashboard. It leaves no trace."""
-    query = build_query(base, request, condition=condition, now=now)
-    try:
-        return engine_for(base).search(query)
-    except ProfileChanged as error:
-        current = MemoryBase.objects.filter(id=base.id).first()
-        if current is None:
-            raise NotFound(Message("The base was deleted.")) from error
-        if current.active_embedding == base.active_embedding:
-            detail = Message(
-                "Some of the base's memories have no vectors. Change its embedding profile to make them."
-            )
-            raise Unavailable(detail, code="vectors_missing") from error
-        return search_memories(current, request, condition=condition, now=now)
+def search_long_term(caller: Caller, base: MemoryBase, request: SearchRequest) -> RecallResult:
+    """Checks that the caller may read long-term memory, and searches it with `recall`."""
+    caller.require_layers(Layer.PERSISTENT)
+    require_active_base(base)
+    return recall(caller, base, request)
 
 
 def recall(
@@ -123,10 +109,10 @@ def recall(
     message_id: int | None = None,
     now: datetime | None = None,
 ) -> RecallResult:
-    """An agent's search, through whichever door. It counts toward the recall rate even if it fails.
+    """Runs an agent's search and logs it. The search counts toward the recall rate even if it fails.
 
-    `message_id` is the primary key of the session's message whose text is the query. Dates in the query count
-    from `now`, if that is given.
+    `condition` narrows the memories further. `message_id` is the primary key of the session's message whose
+    text is the query. Dates in the query count from `now`, if that is given.
     """
     if request.all_users and caller.user_id:
         raise Forbidden(Message("This key is bound to one user, so it cannot search all_users."))
@@ -143,30 +129,58 @@ def recall(
     try:
         found = search_memories(base, request, condition=caller.readable_q & (condition or Q()), now=now)
     finally:
-        retrieval_id = _log(base, request, found, began, options, message_id)
+        retrieval_id = _log_search(base, request, found, began, options, message_id)
     forgot_user = not (found.hits or request.user_id or request.all_users)
     return RecallResult(found, retrieval_id, _NO_USER_HINT if forgot_user else None)
 
 
-def count_recalled(memories: Sequence[Memory], now: datetime) -> None:
-    """Adds one to each memory's recall count, later if the database is busy."""
-    rows = [memory.row for memory in memories]
-    deferred.write(partial(_write_counts, rows, now), size=_ROW_BYTES * len(rows))
+def search_memories(
+    base: MemoryBase, request: SearchRequest, *, condition: Q | None = None, now: datetime | None = None
+) -> QueryResult:
+    """Runs a search without logging or counting it, as the dashboard and test questions need.
 
-
-def _write_counts(rows: Sequence[int], now: datetime) -> None:
-    """No change is logged, since the index holds neither figure."""
-    if rows:
-        with connection.cursor() as cursor:
-            cursor.execute(
-                f'UPDATE "{Memory._meta.db_table}" '
-                "SET recall_count = recall_count + 1, last_recalled_at = %s "
-                f'WHERE "row" IN ({", ".join(["%s"] * len(rows))})',
-                [connection.ops.adapt_datetimefield_value(now), *rows],
+    If the base changed its embedding profile during the search, the search is repeated with the new one.
+    """
+    query = build_query(base, request, condition=condition, now=now)
+    try:
+        return engine_for(base).search(query)
+    except ProfileChanged as error:
+        current = MemoryBase.objects.filter(id=base.id).first()
+        if current is None:
+            raise NotFound(Message("The base was deleted.")) from error
+        if current.active_embedding == base.active_embedding:
+            detail = Message(
+                "Some of the base's memories have no vectors. Change its embedding profile to make them."
             )
+            raise Unavailable(detail, code="vectors_missing") from error
+        return search_memories(current, request, condition=condition, now=now)
 
 
-def _log(
+def build_query(
+    base: MemoryBase, request: SearchRequest, *, condition: Q | None = None, now: datetime | None = None
+) -> Query:
+    """Makes the engine's query from a request, with the cutoffs of the base and of each of its strategies."""
+    cutoff = partial(Cutoff.from_config, limit=request.limit, threshold=request.threshold)
+    if request.filters:
+        condition = request.filters.condition(base.id) & (condition or Q())
+    # Not `base.strategies.all()`, which would serve strategies that were prefetched earlier.
+    strategies = MemoryStrategy.objects.filter(base_id=base.id).order_by()
+    return Query(
+        # Redacted because it may leave this server, for an operator's embedder or for the hosted engine.
+        text=redact_barred(base.sensitive_data, request.query),
+        cutoff=cutoff(base),
+        strategy_cutoffs={strategy.id: cutoff(strategy) for strategy in strategies},
+        user_id=request.user_id,
+        agent_id=request.agent_id,
+        all_users=request.all_users,
+        condition=condition,
+        rerank=request.rerank,
+        explain=request.explain,
+        now=now,
+    )
+
+
+def _log_search(
     base: MemoryBase,
     request: SearchRequest,
     found: QueryResult | None,
@@ -174,9 +188,13 @@ def _log(
     options: dict[str, Any],
     message_id: int | None,
 ) -> UUID:
-    """Gives the search's id at once. Its rows are written later if the database is busy or its disk full."""
-    now, hits = timezone.now(), found.hits if found else []
-    logged = build_retrieval(
+    """Logs a search, and returns its retrieval id. `found` is None if the search failed.
+
+    The id is returned at once. The rows are written later if the database is busy or its disk is full.
+    """
+    now = timezone.now()
+    hits = found.hits if found else []
+    retrieval = build_retrieval(
         base.id,
         at=now,
         best_score=hits[0].score if hits else None,
@@ -190,12 +208,12 @@ def _log(
     filters = request.filters or ScopedInput()
     user_id = filters.user_id if request.all_users else request.user_id
     query = LoggedQuery(
-        retrieval_id=logged.id,
+        retrieval_id=retrieval.id,
         base_id=base.id,
         user_id=user_id,
         agent_id=request.agent_id or filters.agent_id,
         all_users=request.all_users and not user_id,
-        best_score=logged.best_score,
+        best_score=retrieval.best_score,
         strategy_id=hits[0].memory.strategy_id if hits else None,
         created_at=now,
         text=redact_barred(base.sensitive_data, request.query),
@@ -206,16 +224,22 @@ def _log(
     # Classified now, so that the text need not be read under the lock.
     query.kinds()
     size = getsizeof(query.text) + _JSON_BYTES_A_CHARACTER * len(repr(options)) + _ROW_BYTES * len(hits)
-    deferred.write(partial(_write_log, logged, query, began), size=size)
-    return logged.id
+    deferred.write(partial(_write_log, retrieval, query, began), size=size)
+    return retrieval.id
 
 
-def _write_log(logged: Retrieval, query: LoggedQuery, began: datetime) -> None:
-    """Meanwhile the base may have been set to redact, or the base, the user or the message be gone."""
+def _write_log(retrieval: Retrieval, query: LoggedQuery, began: datetime) -> None:
+    """Stores a search's figures and its query, in the transaction that `deferred.write` opens.
+
+    This may run long after the search, so it first takes the base's lock, as an erasure and a change of
+    `sensitive_data` do, and then looks again. If the base is gone, nothing is stored. If the user was erased
+    since the search began, or the message that the query copies is gone, the figures are stored without the
+    query. If the base now redacts more, the query is redacted again.
+    """
     # Every search comes here, and the ORM would take a millisecond to build these two statements.
     bases, erasures = MemoryBase._meta.db_table, Erasure._meta.db_table
     base_id = MemoryBase._meta.pk.get_db_prep_value(query.base_id, connection)
-    at, since = map(connection.ops.adapt_datetimefield_value, (logged.at, began))
+    at, since = map(connection.ops.adapt_datetimefield_value, (retrieval.at, began))
     with connection.cursor() as cursor:
         # This takes the base's lock.
         cursor.execute(f'UPDATE "{bases}" SET last_used_at = %s WHERE id = %s', [at, base_id])
@@ -227,19 +251,32 @@ def _write_log(logged: Retrieval, query: LoggedQuery, began: datetime) -> None:
             [base_id, since, base_id],
         )
         handling, has_erased = cursor.fetchone()
-    bulk_insert(logged)
-    _write_counts(query.returned or [], logged.at)
+    bulk_insert(retrieval)
+    _write_recall_counts(query.returned or [], retrieval.at)
     if has_erased and ErasedScopes(query.base_id, since=began).covers(query):
         return
-    messages = apps.get_model("agent_sessions", "SessionMessage").objects
-    if query.message_id and not messages.filter(pk=query.message_id).exists():
+    if query.message_id and not SessionMessage.objects.filter(pk=query.message_id).exists():
         return
-    query.text, query.options = redact_barred(handling, query.text), redact_barred(handling, query.options)
-    query.miss = None if logged.successful else query_digest(query.base_id, query.text)
+    query.text = redact_barred(handling, query.text)
+    query.options = redact_barred(handling, query.options)
+    query.miss = None if retrieval.successful else query_digest(query.base_id, query.text)
     classify_rows([query], handling)
     bulk_insert(query)
 
 
-class LayeredSearch(SearchRequest):
-    layers: Layers | None = Field(None, description="Where to search. Without it, long-term memory only.")
-    session_id: Annotated[Label | None, Field(description="The session of the other two layers.")] = None
+def count_recalled(memories: Sequence[Memory], now: datetime) -> None:
+    """Adds one to each memory's recall count, later if the database is busy."""
+    rows = [memory.row for memory in memories]
+    deferred.write(partial(_write_recall_counts, rows, now), size=_ROW_BYTES * len(rows))
+
+
+def _write_recall_counts(rows: Sequence[int], now: datetime) -> None:
+    """Updates the memories' recall counts and times. The index holds neither, so no change is logged."""
+    if rows:
+        with connection.cursor() as cursor:
+            cursor.execute(
+                f'UPDATE "{Memory._meta.db_table}" '
+                "SET recall_count = recall_count + 1, last_recalled_at = %s "
+                f'WHERE "row" IN ({", ".join(["%s"] * len(rows))})',
+                [connection.ops.adapt_datetimefield_value(now), *rows],
+            )
