@@ -17,6 +17,7 @@ from django.utils import timezone
 from memorybase.core import fairness, outages
 from memorybase.core.errors import Problem, Unavailable
 from memorybase.core.messages import Message
+from memorybase.jobs.kinds import JOB_KINDS
 from memorybase.jobs.lanes import Lane
 from memorybase.jobs.models import Job
 from memorybase.jobs.queue import JOB_PRIORITY, try_send_task, wake_worker
@@ -40,7 +41,7 @@ def run_job(job_id: str) -> Lane | None:
     job = Job.objects.filter(id=job_id, state=Job.State.QUEUED).only(*_QUEUE_FIELDS).first()
     if job is None or stopping.is_set():
         return None
-    if (handler := HANDLERS.get(job.kind)) is None:
+    if (handler := HANDLERS.get(job.kind) or JOB_KINDS.get(job.kind)) is None:
         # During an upgrade, a newer web process may queue what only a newer worker can do.
         outages.warn_throttled(f"kind {job.kind}", "Jobs of the kind %s wait for a newer worker.", job.kind)
         return None
@@ -65,12 +66,12 @@ def run_job_and_backlog(job_id: str) -> None:
 def _next_in(lane: Lane) -> str | None:
     # A job that met an outage is left for the sweeper, or it would use up its attempts at once.
     has_just_failed = Q(attempts__gt=0, seen_at__gt=timezone.now() - RESEND_AFTER)
-    queued = Job.objects.filter(state=Job.State.QUEUED, kind__in=list(HANDLERS)).exclude(has_just_failed)
+    queued = Job.objects.filter(state=Job.State.QUEUED, kind__in=list(JOB_KINDS)).exclude(has_just_failed)
     groups: dict[Hashable, dict[str, Any]] = {}
     for group in queued.values(*_QUEUE_FIELDS).annotate(oldest=Min("created_at")).order_by("oldest"):
         job = Job(**{name: group[name] for name in _QUEUE_FIELDS})
         with suppress(ObjectDoesNotExist):
-            if job.owner not in groups and HANDLERS[job.kind].lane(job) is lane:
+            if job.owner not in groups and (HANDLERS.get(job.kind) or JOB_KINDS[job.kind]).lane(job) is lane:
                 groups[job.owner] = {name: group[name] for name in _QUEUE_FIELDS}
     for owner in lane.owners_in_turn(groups):
         if (
@@ -105,7 +106,7 @@ def _attempt(job_id: str) -> None:
 
 def _execute(run: JobRun) -> None:
     try:
-        HANDLERS[run.job.kind].work(run)
+        JOB_KINDS[run.job.kind].run(run)
     except ClaimLost:
         raise
     except Interrupted:
@@ -196,7 +197,7 @@ def resend(swept_at: datetime) -> None:
     due = list(waiting.order_by("seen_at", "created_at").select_related("base").only(*_QUEUE_FIELDS)[:1000])
     waiting.filter(id__in=[job.id for job in due]).update(seen_at=timezone.now())
     for job in due:
-        if handler := HANDLERS.get(job.kind):
+        if handler := HANDLERS.get(job.kind) or JOB_KINDS.get(job.kind):
             place = handler.lane(job), job.owner
             sent[place] += 1
             if sent[place] > _LOOKED_AT:
