@@ -10,6 +10,7 @@ from django.conf import settings
 from django.db import DatabaseError
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
+from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import Field
 from rest_framework.renderers import BaseRenderer, JSONRenderer
@@ -48,16 +49,18 @@ class Endpoint(APIView):
     parser_classes = []
     renderer_classes = [JSONRenderer]
     metadata_class = None
-    door = Interface.API
+    interface = Interface.API
     # The layers of memory that a key needs here, unless an operation names others.
     layers: tuple[str, ...] = (Layer.PERSISTENT,)
+    # The heading that the OpenAPI schema lists the route under. By default, the name of the view's module.
+    tag = ""
 
     @property
     def caller(self) -> Caller:
         return cast(Caller, self.request.auth)
 
     def dispatch(self, request: HttpRequest, *arguments: Any, **ids: Any) -> HttpResponseBase:
-        request_context.get_request_context().door = self.door
+        request_context.get_request_context().door = self.interface
         try:
             with audit.log_encrypted_reads():
                 response = super().dispatch(request, *arguments, **ids)
@@ -99,14 +102,17 @@ class Operation:
     # For a body that may also be YAML: reads it.
     yaml: Callable[[bytes], object] | None = None
     layers: tuple[str, ...] | None = None
+    # False for a POST that changes nothing, and so needs no Idempotency-Key.
     saves: bool = True
+    # The content type of an answer that is a file other than JSON.
+    download: str | None = None
 
     def __call__(self, method: Method) -> Method:
         @wraps(method)
         def serve(view: Endpoint, request: Request, **ids: Any) -> HttpResponseBase:
             return self._serve(partial(method, view), view, request._request, ids)
 
-        describe_later(partial(self._describe, serve))
+        describe_later(serve, partial(self._describe, serve))
         return serve
 
     @property
@@ -169,22 +175,24 @@ class Operation:
             yield body.model_dump_json(exclude={"file"}).encode()
             yield from body.file.chunks()
 
-    def _describe(self, serve: Method) -> None:
+    def _describe(self, serve: Method, view: type[Endpoint]) -> None:
         parameters = query_parameters(self._query) if self._query else []
         if self._is_recorded(serve.__name__.upper()):
             about = "Makes the request safe to repeat for a day."
             name = {"type": "string", "minLength": 1, "maxLength": limits.LABEL}
             parameters.append(OpenApiParameter(idempotency.HEADER, name, "header", description=about))
-        responses: dict[int | str, Any] = {
-            status: kind and json_schema(kind, "serialization") for status, kind in self.answers.items()
-        }
+        responses: dict[Any, Any] = {}
+        for status, kind in self.answers.items():
+            if self.download:
+                responses[status, self.download.partition(";")[0]] = OpenApiTypes.BINARY
+            else:
+                responses[status] = kind and json_schema(kind, "serialization")
         responses["default"] = error_response()
         media_types = ["multipart/form-data" if self._is_form else "application/json"]
         media_types += ["application/yaml"] if self.yaml else []
-        view_name, module = serve.__qualname__.partition(".")[0], serve.__module__.rpartition(".")[2]
         extend_schema(
-            operation_id=f"{serve.__name__}{view_name}",
-            tags=[module],
+            operation_id=f"{serve.__name__}{view.__name__}",
+            tags=[view.tag or view.__module__.rpartition(".")[2]],
             summary=self.summary,
             description=f"{serve.__doc__ or ''}\n\nNeeds the `{self.permission}` permission.".strip(),
             parameters=parameters,

@@ -18,7 +18,8 @@ _REF = "#/components/schemas/"
 # A component is named after its class, but for these. Generated clients depend on the names.
 _COMPONENT_NAMES = {"ChatMessage": "Message"}
 _components: dict[str, Any] = {}
-_pending: list[Callable[[], object]] = []
+# For each view method that is not described yet, the function that describes it, given its view.
+_pending: dict[Callable[..., Any], Callable[[Any], None]] = {}
 _describing = threading.Lock()
 
 
@@ -91,15 +92,20 @@ def query_parameters(kind: type[Input]) -> list[OpenApiParameter]:
     ]
 
 
-def describe_later(describe: Callable[[], object]) -> None:
-    """Describing every route takes a second, and most processes are never asked for the schema."""
-    _pending.append(describe)
+def describe_later(method: Callable[..., Any], describe: Callable[[Any], None]) -> None:
+    """Has `describe` called with the view of `method` when the schema is first asked for.
+
+    Describing every route takes a second, and most processes are never asked for the schema.
+    """
+    _pending[method] = describe
 
 
 def describe_routes(endpoints: list[Any], **context: object) -> list[Any]:
+    """The preprocessing hook of drf-spectacular. It describes the routes that are not described yet."""
     with _describing:
-        while _pending:
-            _pending.pop(0)()
+        for _path, _regex, method, callback in endpoints:
+            if describe := _pending.pop(getattr(callback.cls, method.lower()), None):
+                describe(callback.cls)
     return endpoints
 
 

@@ -1,7 +1,9 @@
 """Reads a request's query string, JSON body or form."""
 
+import ast
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from django.core.files.uploadedfile import UploadedFile
@@ -11,6 +13,8 @@ from memorybase.core import fairness, limits
 from memorybase.core.errors import Invalid, Problem, TooLarge
 from memorybase.core.inputs import CHUNK_BYTES, limit_json_values
 from memorybase.portability import uploads
+
+LONGEST_LITERAL = 64 * limits.KIB
 
 
 def _declared_length(request: HttpRequest) -> int:
@@ -82,3 +86,15 @@ def read_form(request: HttpRequest) -> dict[str, Any]:
     if len(files) != 1 or not isinstance(files[0], UploadedFile):
         raise Invalid.field("file", "Send one file, as the `file` field of a multipart form.")
     return {**read_query(request.POST), **request.FILES.dict()}
+
+
+def parse_literal(text: str) -> Any:
+    """Reads a JSON value that is written as JSON, or as Python writes it. Any other text is a ValueError.
+
+    mem0's Python client puts objects into a URL in Python's notation, and some models do so in a tool call.
+    """
+    if len(text) <= LONGEST_LITERAL:
+        for read in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return json.loads(json.dumps(read(text)))
+    raise ValueError("Neither JSON nor a Python literal")

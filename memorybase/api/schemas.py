@@ -3,13 +3,13 @@
 The answer to a search, which may span the layers.
 """
 
-from typing import Annotated, Any, Literal, NotRequired, cast
+from typing import Annotated, Any, NotRequired, cast
 
 from pydantic import WithJsonSchema
 from typing_extensions import TypedDict
 
 from memorybase.accounts.caller import Caller
-from memorybase.accounts.models import ApiKey, Layer
+from memorybase.accounts.models import ApiKey
 from memorybase.capture import start
 from memorybase.capture.results import serialize_result
 from memorybase.core.errors import ErrorBody
@@ -19,10 +19,6 @@ from memorybase.memories.schemas import IdText, MemoryBody, TimeText, format_tim
 from memorybase.portability.imports.results import job_for_display
 from memorybase.privacy.disclosure import mark_shown
 from memorybase.search.query import Hit
-from memorybase.search.search import LayeredSearch
-from memorybase.sessions.index import Score
-from memorybase.sessions.schemas import MessageBody, serialize_message
-from memorybase.sessions.search import LayeredResults, WorkingMemoryLine
 from strategies.models import MemoryStrategy, RecallConfig
 
 
@@ -190,67 +186,6 @@ def serialize_hit(hit: Hit) -> HitBody:
     body["score"] = hit.score
     if hit.shares is not None:
         body["explain"] = hit.shares
-    return body
-
-
-class SessionHit(TypedDict):
-    score: float
-    explain: NotRequired[dict[str, float]]
-
-
-class ContextualHit(SessionHit, MessageBody):
-    layer: Literal["contextual"]
-
-
-class EphemeralHit(SessionHit):
-    layer: Literal["ephemeral"]
-    field: str
-    key: str | None
-    content: str
-
-
-class AnswerBody(TypedDict):
-    results: list[HitBody | ContextualHit | EphemeralHit]
-    retrieval_id: IdText | None
-    degraded: bool
-    hint: NotRequired[str]
-
-
-def _serialize_note(note: WorkingMemoryLine) -> dict[str, Any]:
-    mark_shown(note.row)
-    return {"field": note.field, "key": note.key, "content": note.content}
-
-
-def serialize_search_results(findings: LayeredResults, request: LayeredSearch) -> AnswerBody:
-    def scored(layer: str, score: Score) -> dict[str, Any]:
-        return {
-            "layer": layer,
-            "score": score.value,
-            **({"explain": score.shares} if request.explain else {}),
-        }
-
-    answer = findings.long_term
-    results: list[Any] = [serialize_hit(hit) for hit in answer.found.hits] if answer else []
-    if request.layers:
-        results = [
-            *({**hit, "layer": Layer.PERSISTENT} for hit in results),
-            *(
-                {**serialize_message(found), **scored(Layer.CONTEXTUAL, score)}
-                for found, score in findings.messages
-            ),
-            *(
-                {**_serialize_note(found), **scored(Layer.EPHEMERAL, score)}
-                for found, score in findings.notes
-            ),
-        ]
-        results = sorted(results, key=lambda hit: -hit["score"])[: findings.limit]
-    body: AnswerBody = {
-        "results": results,
-        "retrieval_id": str(answer.retrieval_id) if answer else None,
-        "degraded": bool(answer and answer.found.degraded),
-    }
-    if answer and answer.hint and not results:
-        body["hint"] = answer.hint
     return body
 
 

@@ -9,6 +9,7 @@ from urllib.parse import urlencode, urlsplit
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 from django.urls import reverse
+from django.utils.translation import gettext_noop
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 from django_htmx.middleware import HtmxDetails
@@ -17,8 +18,18 @@ from memorybase.accounts import audit, request_context
 from memorybase.accounts.caller import Caller
 from memorybase.accounts.models import Account
 from memorybase.core.errors import Problem
-from memorybase.dashboard.core_text import core
+from memorybase.core.messages import translate
 from memorybase.dashboard.shortcuts import redirect_page
+
+# The heading of an error page is the phrase of its status. These lines put them in the catalogue.
+gettext_noop("Bad request")
+gettext_noop("Forbidden")
+gettext_noop("Not found")
+gettext_noop("Conflict")
+gettext_noop("Gone")
+gettext_noop("Content too large")
+gettext_noop("Request entity too large")  # Before Python 3.13.
+gettext_noop("Service unavailable")
 
 
 def set_audit_actor(account: Account) -> None:
@@ -70,8 +81,9 @@ def _current_page(request: HttpRequest) -> str:
 
 
 def _problem_response(request: HttpRequest, problem: Problem) -> HttpResponse:
-    detail = core(problem.detail)
+    detail = translate(problem.detail)
     if HtmxDetails(request):
         return HttpResponse(detail, status=problem.status, content_type="text/plain; charset=utf-8")
-    context = {"status": HTTPStatus(problem.status), "detail": detail}
+    heading = translate(HTTPStatus(problem.status).phrase.capitalize())
+    context = {"status": problem.status, "heading": heading, "detail": detail}
     return render(request, "layout/problem.html", context, status=problem.status)

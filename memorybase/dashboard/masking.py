@@ -26,8 +26,8 @@ from memorybase.accounts.models import Action
 from memorybase.capture.results import resolve_result
 from memorybase.core.errors import Forbidden, NotFound, Problem
 from memorybase.core.iterables import batches
+from memorybase.core.messages import Message
 from memorybase.core.transactions import unsynced_transaction
-from memorybase.dashboard.core_text import core
 from memorybase.jobs.models import Job
 from memorybase.memories.models import MemoryBase
 from memorybase.portability.imports.results import QUOTING_KINDS, job_for_display
@@ -42,7 +42,7 @@ def _highest_class_label(classes: Iterable[str | None]) -> str | None:
     found = set(classes)
     for sensitivity in (Sensitivity.CONFIDENTIAL, Sensitivity.RESTRICTED):
         if sensitivity in found:
-            return core(sensitivity.label)
+            return str(sensitivity.label)
     return gettext("Not classified yet") if None in found else None
 
 
@@ -75,14 +75,18 @@ class TokenExpired(Problem):
     code = "expired"
 
     def __init__(self) -> None:
-        super().__init__("This has been open too long to show sealed text. Reload the page, and try again.")
+        super().__init__(
+            Message("This has been open too long to show encrypted text. Reload the page, and try again.")
+        )
 
 
 class TokenOutdated(NotFound):
     code = "outdated"
 
     def __init__(self) -> None:
-        super().__init__("This text has changed or is gone since the page was opened. Reload the page.")
+        super().__init__(
+            Message("This text has changed or is gone since the page was opened. Reload the page.")
+        )
 
 
 @dataclass(frozen=True)
@@ -154,7 +158,7 @@ def _decrypt_token(caller: Caller, token: str) -> _TokenContent:
         key = keys.key_for_base(caller.base(UUID(named)).id if named else None)
         packed = key.cipher.decrypt(urlsafe_b64decode(sealed), _purpose(caller.account_id))
     except (InvalidTag, ValueError):
-        raise Forbidden("This button was not made for your account. Reload the page.") from None
+        raise Forbidden(Message("This button was not made for your account. Reload the page.")) from None
     return _TokenContent(*json.loads(zlib.decompress(packed)))
 
 

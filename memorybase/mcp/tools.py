@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from memorybase.accounts import audit, request_context
 from memorybase.accounts.caller import Caller
 from memorybase.accounts.models import Layer
-from memorybase.api.schemas import serialize_search_results
+from memorybase.api.search import answer_search
 from memorybase.core.errors import Invalid, Problem
 from memorybase.core.inputs import I, Input, ScopedInput, parse
 from memorybase.mcp import schemas
@@ -23,7 +23,6 @@ from memorybase.sessions.prompt import (
     build_context,
     build_long_term_context,
 )
-from memorybase.sessions.search import search_layers
 
 F = TypeVar("F", bound=Callable[..., Mapping[str, Any]])
 
@@ -121,7 +120,7 @@ def search_memory(caller: Caller, base: MemoryBase, given: schemas.SearchArgumen
     score from 0 to 1. No results means that nothing relevant is stored."""
     filters = _as(schemas.FilterArguments, given).explicit_fields()
     request = _as(LayeredSearch, given, filters=filters or None)
-    body = serialize_search_results(search_layers(caller, base, request), request)
+    body = answer_search(caller, base, request)
     found = {name: value for name, value in body.items() if value}
     return cast(
         schemas.SearchResult, found | {"results": [schemas.compact_result(hit) for hit in body["results"]]}

@@ -53,7 +53,7 @@ class Mem0Endpoint(Endpoint):
 
     # The OpenAPI schema describes our own API.
     schema = None
-    door = models.Interface.MEM0
+    interface = models.Interface.MEM0
     needs: Mapping[str, str] = {}
     base: MemoryBase
 

@@ -5,6 +5,6 @@ import "./dialog.js";
 import "./fields.js";
 import "./files.js";
 import "./requests.js";
-import "./sealed.js";
+import "./masked.js";
 import "./selection.js";
 import "./times.js";

@@ -74,7 +74,7 @@ def test_a_move_to_another_user_keeps_ids_and_history(api, base, ids, change):
     assert api.found(base, TEA) == [TEA]
 
 
-def test_a_move_to_another_base_takes_its_profile_strategy_and_key(api, base, facts_base, capture, change):  # noqa: F811
+def test_a_move_to_another_base_takes_its_profile_strategy_and_key(api, base, facts_base, capture, change):
     [home] = capture(facts_base, "I live in Lisbon.", user_id="ada")["memories"]
     paying = api.remember(facts_base, f"Pays with {CARD}", user_id="ada")["id"]
     ok(api.patch(f"bases/{facts_base.id}/memories/{paying}/", {"importance": 1}))

@@ -157,7 +157,7 @@ def test_a_write_that_can_never_succeed_takes_no_other_with_it(api, base, caplog
 
 
 @pytest.mark.only_on("sqlite")
-def test_a_server_that_is_stopped_writes_its_backlog_first(server):  # noqa: F811
+def test_a_server_that_is_stopped_writes_its_backlog_first(server):
     headers = {"Authorization": f"Bearer {server.create_key()}"}
     with httpx.Client(base_url=f"{server.url}/api/v1/", headers=headers, timeout=20) as http:
         base = http.post("bases/", json={"name": "Support"}).json()

@@ -12,6 +12,7 @@ from memorybase.jobs.models import Job
 from memorybase.jobs.worker import run_job
 from memorybase.portability.imports.start import PREVIEW_KIND, Options, start_import
 from tests.dashboard.helpers import MARKUP, PRIVATE, fill_session
+from tests.dashboard.tour import list_stops
 from tests.support.agent import ok
 from tests.support.browser import CHROMIUM
 from tests.support.traces import finish
@@ -97,3 +98,8 @@ def paths(owner, make_base, make_agent, api):
         return reverse(f"dashboard:{route.name}", kwargs=named, query=query)
 
     return {route: path_of(route) for route in PRIVATE}
+
+
+@pytest.fixture
+def stops(owner, outsider, make_base, make_agent):
+    return list_stops(owner, outsider, make_base, make_agent)

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from memorybase.accounts import accounts
 from memorybase.accounts.models import Account
 from tests.dashboard.tour import (
-    Stop,  # noqa: F401
+    Stop,
     stops,  # noqa: F401
 )
 from tests.support.browser import CHROMIUM, sign_in, watched
@@ -89,7 +89,7 @@ needs_axe = pytest.mark.skipif(not AXE.exists(), reason="axe-core is not install
 
 
 @needs_axe
-def test_no_page_or_dialog_has_a_serious_fault(stops, browse):  # noqa: F811
+def test_no_page_or_dialog_has_a_serious_fault(stops, browse):
     page = browse()
     with watched(page):
         found = findings(page, [Stop("login", url("login"), False)])

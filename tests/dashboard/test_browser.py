@@ -275,4 +275,4 @@ def test_sealed_text_is_revealed_and_a_setting_is_previewed_before_it_is_saved(p
     preview_then_redact(page)
 
     page.get_by_role("link", name="Open the log").click()
-    expect(page.locator("#audit .entry", has_text="Read sealed text")).to_have_count(2)
+    expect(page.locator("#audit .entry", has_text="Read encrypted text")).to_have_count(2)

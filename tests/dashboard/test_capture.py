@@ -3,7 +3,7 @@ import re
 import pytest
 from django.template.loader import render_to_string
 
-from memorybase.dashboard.templatetags.dashboard import segments
+from memorybase.dashboard.templatetags.dashboard import score_segments
 from memorybase.jobs.models import Job
 from memorybase.jobs.worker import run_job
 from tests.support.agent import ok
@@ -151,5 +151,5 @@ def test_a_template_or_another_base_fills_the_form(visitor, owner, outsider, mak
 
 def test_each_signal_has_a_colour_of_its_own():
     names = ["vector", "keyword", "exact", "neighbours", "subject", "date", "rerank"]
-    drawn = render_to_string("base/shares.html", {"bar": segments(dict.fromkeys(names, 1 / 7))})
+    drawn = render_to_string("base/shares.html", {"bar": score_segments(dict.fromkeys(names, 1 / 7))})
     assert len(set(re.findall(r"tone-\d", drawn))) == len(names)

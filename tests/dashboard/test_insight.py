@@ -7,11 +7,9 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from memorybase.jobs.worker import run_job
-from tests.conftest import chat  # noqa: F401
-from tests.insight.conftest import stocked  # noqa: F401
 from tests.insight.helpers import (
-    FACTS,  # noqa: F401
-    ask,  # noqa: F401
+    FACTS,
+    ask,
 )
 from tests.support.agent import ok
 from tests.support.traces import CARD, finish
@@ -33,7 +31,7 @@ def run_tests(visitor, base):
     return words(visitor.get(job).text)
 
 
-def test_the_page_shows_the_figures_of_its_range(visitor, api, base, stocked):  # noqa: F811
+def test_the_page_shows_the_figures_of_its_range(visitor, api, base, stocked):
     ask(api, base, "Where does Ada live?", user_id="ada")
     ask(api, base, "What is the refund policy?", user_id="ada")
 
@@ -43,7 +41,7 @@ def test_the_page_shows_the_figures_of_its_range(visitor, api, base, stocked):  
     assert visitor.get(url("insight"), {"range": "week", "step": 60}).status_code == 400
 
 
-def test_a_miss_is_mended_and_becomes_a_test_that_passes(visitor, api, base, stocked):  # noqa: F811
+def test_a_miss_is_mended_and_becomes_a_test_that_passes(visitor, api, base, stocked):
     miss = ask(api, base, CAR, user_id="ada")
     assert CAR in visitor.read("misses") and "Likely match now" not in visitor.read("base-misses", base.id)
 
@@ -111,7 +109,7 @@ def test_adding_a_missing_memory_says_only_what_happened(visitor, api, base, mon
     assert warn and re.match("Added the memory.*No test question was kept.*at most", message)
 
 
-def test_a_sessions_message_becomes_a_test_question_only_when_asked(visitor, base, chat):  # noqa: F811
+def test_a_sessions_message_becomes_a_test_question_only_when_asked(visitor, base, chat):
     chat().say(REFUNDS).prompt()
 
     visitor.submit("add-missing", base.id, base.queries.get().retrieval_id, content=POLICY)
@@ -119,7 +117,7 @@ def test_a_sessions_message_becomes_a_test_question_only_when_asked(visitor, bas
     assert (base.memories.count(), base.questions.count()) == (1, 0)
 
 
-def test_an_edited_question_has_not_been_run(visitor, base, stocked):  # noqa: F811
+def test_an_edited_question_has_not_been_run(visitor, base, stocked):
     visitor.submit("add-question", base.id, query="Where does Ada live?", user_id="ada", expected="Lisbon")
     run_tests(visitor, base)
     question = base.questions.get()
@@ -132,7 +130,7 @@ def test_an_edited_question_has_not_been_run(visitor, base, stocked):  # noqa: F
     assert "Not run yet" in page and "Found, in place" not in page
 
 
-def test_asking_why_of_a_question_asks_about_what_is_missing(visitor, api, base, stocked):  # noqa: F811
+def test_asking_why_of_a_question_asks_about_what_is_missing(visitor, api, base, stocked):
     route, asked = f"bases/{base.id}/questions/", {"query": "Where does Ada live?", "user_id": "ada"}
     question = ok(api.post(route, asked | {"expected": ["Lisbon", "Owns a boat"]}))["id"]
     assert visitor.form("diagnose", base.id, question=question)["expected"] == ["Owns a boat"]
@@ -147,14 +145,14 @@ def test_asking_why_of_a_question_asks_about_what_is_missing(visitor, api, base,
     assert "Deleted." in visitor.read("diagnose", base.id, question=question)
 
 
-def test_asking_why_of_a_miss_searches_as_the_agent_did(visitor, api, base, stocked):  # noqa: F811
+def test_asking_why_of_a_miss_searches_as_the_agent_did(visitor, api, base, stocked):
     miss = ask(api, base, "Where does Ada live?", user_id="ada", filters={"tag": "home"})
     form = visitor.form("diagnose", base.id, miss=miss)
 
     assert "Filtered out." in visitor.post(url("diagnose", base.id), form | {"expected": FACTS[1]}).text
 
 
-def test_counts_of_memories_agree_with_their_captions(visitor, api, base, stocked, make_base):  # noqa: F811
+def test_counts_of_memories_agree_with_their_captions(visitor, api, base, stocked, make_base):
     api.remember_all(off := make_base("Off"), ["One", "Two"])
     ok(api.patch(f"bases/{off.id}/", {"status": "inactive"}))
     api.remember(base, "Gone", expires_at="2020-01-01", created_at="2019-01-01")
@@ -166,7 +164,7 @@ def test_counts_of_memories_agree_with_their_captions(visitor, api, base, stocke
     )
 
 
-def test_seven_of_thirteen_is_rounded_once(visitor, api, base, stocked):  # noqa: F811
+def test_seven_of_thirteen_is_rounded_once(visitor, api, base, stocked):
     for number in range(13):
         query, text = ("Where does Ada live?", "Lisbon") if number < 7 else (REFUNDS, "30 days")
         ask(api, base, query, user_id="ada")
@@ -179,7 +177,7 @@ def test_seven_of_thirteen_is_rounded_once(visitor, api, base, stocked):  # noqa
     assert [set(re.findall(r"53\.\d+%", page)) for page in pages] == [{"53.8%"}] * 6
 
 
-def test_a_setting_is_compared_before_it_is_applied(visitor, base, stocked):  # noqa: F811
+def test_a_setting_is_compared_before_it_is_applied(visitor, base, stocked):
     visitor.submit(
         "add-question", base.id, query="Where does Ada live?", user_id="ada", expected="Lisbon\r\ncello"
     )
@@ -215,7 +213,7 @@ def test_questions_are_imported_edited_and_deleted(visitor, base):
     assert not base.questions.exists()
 
 
-def test_asking_why_starts_from_a_miss(visitor, api, base, stocked):  # noqa: F811
+def test_asking_why_starts_from_a_miss(visitor, api, base, stocked):
     form = visitor.form("diagnose", base.id, miss=ask(api, base, "Where does Ada live?"))
 
     assert "In another scope." in visitor.post(url("diagnose", base.id), form | {"expected": FACTS[1]}).text
@@ -245,7 +243,7 @@ def test_sealed_text_is_masked_in_each_new_place(visitor, api, base):
     assert [(CARD in page, "Confidential" in page) for page in pages] == [(False, True)] * 6
 
 
-def test_ticked_memories_and_all_that_match_are_changed(visitor, api, base, stocked, make_base, worker):  # noqa: F811
+def test_ticked_memories_and_all_that_match_are_changed(visitor, api, base, stocked, make_base, worker):
     other = make_base("Other")
     api.remember(base, "Bo's", user_id="bo")
 
@@ -266,7 +264,7 @@ def test_ticked_memories_and_all_that_match_are_changed(visitor, api, base, stoc
     assert visitor.post(url("delete-many", base.id)).status_code == 400 and api.listed(base)
 
 
-def test_users_are_listed_and_found(visitor, api, base, stocked):  # noqa: F811
+def test_users_are_listed_and_found(visitor, api, base, stocked):
     api.remember(base, "Bo's", user_id="bo&co")
 
     assert re.search(r"ada 3 0 0 .* bo&co 1 0 0", words(visitor.read("scopes", base.id)))

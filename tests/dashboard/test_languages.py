@@ -1,34 +1,38 @@
 """The dashboard speaks the browser's language. Agents, logs and the database never hear of it."""
 
-import ast
 import gettext
 import io
 import json
 import re
 import shutil
 from collections import Counter
-from http import HTTPStatus
+from html import unescape
+from uuid import uuid4
 
 import httpx
 import pytest
 from django.test import Client
 from django.utils import translation
-from pydantic_core._pydantic_core import list_all_errors
 
+from memorybase.accounts.caller import Caller
 from memorybase.accounts.models import Action, ActionCategory, AuditEntry, Interface, Layer, Permission
 from memorybase.capture.models import Decision
-from memorybase.dashboard.core_text import core
+from memorybase.core.errors import Problem
+from memorybase.core.inputs import parse
+from memorybase.core.messages import Message, joined, translate
+from memorybase.engine.embedding_profiles import get_profile
 from memorybase.insight.traces import Stage
 from memorybase.jobs.models import Job
+from memorybase.jobs.worker import run_job
 from memorybase.memories.models import MemoryBase, MemoryType, State
+from memorybase.memories.schemas import Draft
 from memorybase.privacy.sensitivity import SensitiveKind, Sensitivity
 from memorybase.sessions.models import Session
 from strategies.models import Policy, StrategyType
 from strategies.templates import TEMPLATES
-from tests.dashboard.conftest import paths  # noqa: F401
-from tests.dashboard.helpers import MARKUP  # noqa: F401
-from tests.dashboard.tour import stops  # noqa: F401
-from tests.support.served import served  # noqa: F401
+from tests.dashboard.helpers import MARKUP
+from tests.support.agent import ok
+from tests.support.traces import CARD
 from tests.support.visitor import Visitor, errors, url, words
 from tools.catalogues import CHINESE, ROOT, compiled, entries, extracted
 
@@ -46,13 +50,12 @@ CHOICES = [
     Permission,
 ]
 CHOICES += [Policy, Sensitivity, Session.State, Stage, State, StrategyType]
-LABELS = [str(label) for choices in CHOICES for label in choices.labels]
 
 needs_gettext = pytest.mark.skipif(not shutil.which("msgfmt"), reason="gettext must be on the PATH")
 
 
-def catalogue(name):
-    return list(entries((ROOT / CHINESE / f"{name}.po").read_text(encoding="utf-8")))
+def catalogue():
+    return list(entries((ROOT / CHINESE / "django.po").read_text(encoding="utf-8")))
 
 
 @pytest.fixture
@@ -66,86 +69,86 @@ def test_the_catalogue_has_just_the_strings_that_are_marked():
     def english(found):
         return {(each.get("msgctxt"), each["msgid"], each.get("msgid_plural")) for each in found}
 
-    assert english(entries(extracted())) == english(catalogue("django")), "Run `make messages`."
+    assert english(entries(extracted())) == english(catalogue()), "Run `make messages`."
 
 
 @needs_gettext
-@pytest.mark.parametrize("name", ["django", "core"])
-def test_what_is_compiled_is_not_stale(name):
+def test_what_is_compiled_is_not_stale():
     def read(data):
         return vars(gettext.GNUTranslations(io.BytesIO(data)))["_catalog"]
 
-    source = ROOT / CHINESE / f"{name}.po"
+    source = ROOT / CHINESE / "django.po"
     assert read(source.with_suffix(".mo").read_bytes()) == read(compiled(source)), "Run `make messages`."
 
 
-@pytest.mark.parametrize("name", ["django", "core"])
-def test_each_string_is_translated_with_its_own_placeholders_and_markup(name):
+def test_each_string_is_translated_with_its_own_placeholders_and_markup():
     def fixed(text):
         # Templates trust a translation, so a new quote could end an attribute.
-        parts = r'%\(\w+\)s|\{\w+(?::,)?\}|<[^>]*>|[<>"`]'
-        return Counter(re.findall(parts, re.sub(r":[t?]\}", "}", text)))
+        parts = r'%\(\w+\)s|\{\w+[^{}]*\}|<[^>]*>|[<>"`]'
+        return Counter(re.findall(parts, text))
 
-    for each in catalogue(name):
+    for each in catalogue():
         assert each["msgstr"] and not each["fuzzy"], each
         assert fixed(each["msgstr"]) == fixed(each.get("msgid_plural", each["msgid"])), each
 
 
-def written_in_the_source():
-    for package in ("memorybase", "strategies"):
-        for path in (ROOT / package).rglob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-                if isinstance(node, ast.JoinedStr):
-                    yield "".join(
-                        part.value if isinstance(part, ast.Constant) else "{}" for part in node.values
-                    )
-                elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-                    yield node.value
-
-
-def test_the_core_still_says_each_sentence_that_is_translated():
-    def plain(text):
-        return re.sub(r"\{\w*\}", "{}", text).lower()
-
-    others = [each["message_template_python"] for each in list_all_errors()] + [s.phrase for s in HTTPStatus]
-    said = plain("\n".join([*written_in_the_source(), *LABELS, *others]))
-    lost = [
-        each["msgid"]
-        for each in catalogue("core")
-        if not each["assembled"] and plain(each["msgid"]) not in said
-    ]
-    assert lost == [], "Reword these in core.po as the source has them, and run `make messages`."
-
-
-def test_every_label_of_the_core_is_translated():
-    labels = [
-        *LABELS,
-        *(kind.phrase for kind in SensitiveKind),
-        *(template.name for template in TEMPLATES.values()),
-    ]
+def test_every_label_is_translated():
+    phrases = [*(kind.phrase for kind in SensitiveKind), *(template.name for template in TEMPLATES.values())]
     with translation.override("zh-hans"):
-        assert {label for label in labels if not HAN.search(core(label))} == {"REST API", "MCP"}
-        assert [core(label) for label in StrategyType.labels[:3]] == ["总结归纳", "用户偏好", "自定义提示"]
+        labels = [str(label) for choices in CHOICES for label in choices.labels]
+        labels += [translate(phrase) for phrase in phrases]
+        assert {label for label in labels if not HAN.search(label)} == {"REST API", "MCP"}
+        assert [str(label) for label in StrategyType.labels[:3]] == ["总结归纳", "用户偏好", "自定义提示"]
 
 
-@pytest.mark.parametrize(
-    ("english", "chinese"),
-    [
-        ("There is no such base.", "该记忆库不存在。"),
-        ("content: Must not be blank.", "content：不能为空。"),
-        ("There is no embedding profile named Facts.", "没有名为 Facts 的嵌入方案。"),
-        ("It is code. It is new to us. It is a question.", "这是代码。It is new to us. 这是提问。"),
-        (
-            "It holds a card number and a password, and this base blocks confidential text.",
-            "其中含有银行卡号、密码，而此记忆库会拦截机密文本。",
-        ),
-        ("a: " * 150 + "It is code.", "a: " * 150 + "It is code."),
-    ],
-)
-def test_the_cores_sentences_keep_their_values_and_unknown_ones_stay(english, chinese):
-    assert core(english) == english
+def test_a_word_with_several_meanings_has_a_translation_for_each():
     with translation.override("zh-hans"):
-        assert core(english) == chinese
+        assert (MemoryBase.Status.ACTIVE.label, Session.State.ACTIVE.label) == ("已启用", "进行中")
+        assert State.ACTIVE.label not in ("已启用", "进行中")
+
+
+def refusal(function, *arguments):
+    with pytest.raises(Problem) as refused:
+        function(*arguments)
+    return refused.value.detail
+
+
+def assert_reads(text, english, chinese):
+    assert translate(text) == text == english
+    with translation.override("zh-hans"):
+        assert (text, translate(text)) == (english, chinese)
+
+
+def test_errors_are_translated_and_keep_their_values(owner):
+    assert_reads(refusal(Caller(owner.id).base, uuid4()), "There is no such base.", "该记忆库不存在。")
+    blank = refusal(parse, Draft, {"content": " "})
+    assert_reads(blank, "content: Must not be blank.", "content：不能为空。")
+    # "Facts" has a translation, but here it is what a user typed.
+    with translation.override("zh-hans"):
+        assert "没有名为 Facts 的嵌入方案。" in translate(refusal(get_profile, "Facts"))
+
+
+def test_what_the_catalogue_lacks_stays_english():
+    sentences = joined([Message("It is code."), Message("It is new to us."), Message("It is a question.")])
+    assert_reads(
+        sentences, "It is code. It is new to us. It is a question.", "这是代码。It is new to us.这是提问。"
+    )
+    assert_reads("It is code.", "It is code.", "这是代码。")
+    assert_reads("a: " * 150 + "It is code.", "a: " * 150 + "It is code.", "a: " * 150 + "It is code.")
+
+
+def test_a_list_inside_an_error_is_translated(reader, make_base):
+    base = make_base(sensitive_data="block")
+    refused = reader.submit("add-memory", base.id, content=f"My card is {CARD}. My password is hunter2!x")
+    assert re.search("其中含有银行卡号[、和]密码，而此记忆库会拦截机密文本。", refused.text)
+
+
+def test_a_stored_error_is_chinese_on_the_page_and_english_for_agents(reader, api, base):
+    job_id = ok(api.upload(f"bases/{base.id}/import/", []))["id"]
+    run_job(job_id)
+    detail = ok(api.get(f"jobs/{job_id}/"))["error"]["detail"]
+    assert detail.isascii() and detail not in reader.read("job", job_id)
+    assert detail in unescape(Visitor(base.account).read("job", job_id))
 
 
 @pytest.mark.parametrize(
@@ -173,7 +176,7 @@ def test_the_switches_override_the_browser_and_return_to_the_page(owner):
     assert '<html lang="en" data-theme="dark">' in client.get(url("login")).text
 
 
-def test_no_chinese_page_has_english_words(stops, reader):  # noqa: F811
+def test_no_chinese_page_has_english_words(stops, reader):
     names = "Memorybase|English|mem0-cli|OpenMemory|ChatGPT|Claude|Letta|LangGraph|langgraph|Python|Markdown"
     names += (
         "|curl|npm|pip|stdio|token|Lines|Redis|Beat|SQLite|PostgreSQL|pgvector|[MG]iB|zip|User|Assistant|Ctrl"
@@ -197,7 +200,7 @@ def test_no_chinese_page_has_english_words(stops, reader):  # noqa: F811
     assert not any(found.values()), str({name: english for name, english in found.items() if english})
 
 
-def test_users_text_stays_escaped_in_chinese(paths, reader):  # noqa: F811
+def test_users_text_stays_escaped_in_chinese(paths, reader):
     for path in paths.values():
         assert MARKUP.encode() not in reader.get(path).getvalue() or path.endswith(
             ("/file/", ".json", "/rejected/")
@@ -234,7 +237,7 @@ def test_refusals_are_chinese_and_what_is_stored_is_not(reader, owner, api):
     assert stored[0] == stored[1]
 
 
-def test_agents_get_the_same_bytes_whatever_language_they_ask_for(served):  # noqa: F811
+def test_agents_get_the_same_bytes_whatever_language_they_ask_for(served):
     call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "save_memory"}}
     calls = [
         ("GET", "/api/v1/templates/", None),

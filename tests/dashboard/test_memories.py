@@ -3,7 +3,7 @@ from html import unescape
 
 import pytest
 
-from memorybase.dashboard.templatetags.dashboard import segments
+from memorybase.dashboard.templatetags.dashboard import score_segments
 from tests.support.agent import ok
 from tests.support.visitor import errors, url, words
 
@@ -165,5 +165,5 @@ def test_a_memory_is_shared_only_by_its_switch(visitor, api, base):
 
 
 def test_the_bar_of_shares_copes_with_any_signal():
-    bar = segments({"vector": 0.75, "date": 0, "novel": 0.25})
+    bar = score_segments({"vector": 0.75, "date": 0, "novel": 0.25})
     assert [(part.name, part.start, part.width) for part in bar] == [("vector", 0, 75), ("novel", 75, 25)]

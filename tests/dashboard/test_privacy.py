@@ -47,7 +47,7 @@ def finished(visitor, base, kind):
 def test_sensitive_data_is_saved_only_as_it_was_previewed(visitor, base, api):
     api.remember_all(base, ["Write to ada@example.com", "Ada likes tea"])
     sealing = visitor.submit("edit-handling", base.id, sensitive_data="encrypt-all")
-    assert "1 memory will be sealed" in words(sealing.text)
+    assert "1 memory will be encrypted" in words(sealing.text)
     visitor.submit("edit-handling", base.id, sensitive_data="redact", previewed=proof(sealing))
     visitor.submit("edit-base", base.id, sensitive_data="redact")
     base.refresh_from_db()

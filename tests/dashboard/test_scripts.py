@@ -7,14 +7,10 @@ from playwright.sync_api import expect
 
 from memorybase.accounts.models import AuditEntry
 from memorybase.dashboard.views import memories
-from tests.dashboard.conftest import (
-    browse,  # noqa: F401
-    site,  # noqa: F401
-)
 from tests.support.browser import (
     CHROMIUM,
     press,
-    sign_in,  # noqa: F401
+    sign_in,
     watched,
 )
 from tests.support.traces import CARD
@@ -25,7 +21,7 @@ pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium must be on the PA
 IN_SHANGHAI = ["03-30T23:59:59", "03-31T00:00:00", "03-31T09:30:40", "03-31T23:59:59.9995", "04-01T00:00:00"]
 
 
-def test_a_date_is_the_viewers_whole_day(owner, browse):  # noqa: F811
+def test_a_date_is_the_viewers_whole_day(owner, browse):
     for moment in IN_SHANGHAI:
         at = datetime.fromisoformat(f"2020-{moment}+08:00")
         AuditEntry.objects.create(account=owner, action="export", door="api", at=at, detail=moment)
@@ -50,7 +46,7 @@ def test_a_date_is_the_viewers_whole_day(owner, browse):  # noqa: F811
         expect(page.get_by_label("Until: time of day")).to_have_value("09:30")
 
 
-def test_a_slow_preview_appears_when_it_is_done(api, base, make_base, worker, browse, monkeypatch):  # noqa: F811
+def test_a_slow_preview_appears_when_it_is_done(api, base, make_base, worker, browse, monkeypatch):
     monkeypatch.setattr(memories, "_QUICK_SECONDS", 0)
     make_base("Vault", sensitive_data="redact")
     api.remember(base, f"Pays with {CARD}")

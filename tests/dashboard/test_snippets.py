@@ -49,12 +49,12 @@ OFFERED = [
 
 
 @pytest.fixture
-def base(served):  # noqa: F811
+def base(served):
     return served
 
 
 @pytest.fixture
-def paste(tmp_path, no_tracing):  # noqa: F811
+def paste(tmp_path, no_tracing):
     """Runs code in a home of its own, and gives what it printed."""
 
     def run(language, code, **variables):

@@ -3,7 +3,6 @@
 import json
 from dataclasses import dataclass
 
-import pytest
 from django.urls import reverse
 
 from memorybase.accounts.caller import Caller
@@ -120,8 +119,7 @@ def _later_steps(ids, jobs):
     ]
 
 
-@pytest.fixture
-def stops(owner, outsider, make_base, make_agent):
+def list_stops(owner, outsider, make_base, make_agent):
     strategies = [{"type": kind} for kind in ("facts", "user-preferences", "summarization")]
     base = make_base(
         "客户支持",

@@ -14,6 +14,7 @@ from memorybase.memories.schemas import IdText, TimeText, format_time
 
 
 class Keys(Endpoint):
+    tag = "keys"
     layers = ()
 
     @Operation("List the keys", "manage", {200: Page[KeyBody]}, query=Paging)
@@ -28,6 +29,7 @@ class Keys(Endpoint):
 
 
 class Key(Endpoint):
+    tag = "keys"
     layers = ()
 
     @Operation("Revoke a key", "manage", NO_CONTENT)
@@ -76,6 +78,8 @@ def _serialize_entry(entry: AuditEntry) -> EntryBody:
 
 
 class Audit(Endpoint):
+    tag = "audit"
+
     @Operation("List the audit log, newest first", "manage", {200: Page[EntryBody]}, query=AuditListing)
     def get(self, query: AuditListing) -> Page[EntryBody]:
         """An entry names no user or agent, but can be found by their ids."""

@@ -104,6 +104,8 @@ def _get_strategy(base: MemoryBase, strategy_id: UUID) -> MemoryStrategy:
 
 
 class Strategies(Endpoint):
+    tag = "strategies"
+
     @Operation("List a base's strategies", "read", {200: Page[StrategyBody]}, query=Paging)
     def get(self, base: MemoryBase, query: Paging) -> Page[StrategyBody]:
         return paginate(
@@ -117,6 +119,8 @@ class Strategies(Endpoint):
 
 
 class Strategy(Endpoint):
+    tag = "strategies"
+
     @Operation("Get a strategy", "read", {200: StrategyBody})
     def get(self, base: MemoryBase, strategy_id: UUID) -> StrategyBody:
         return serialize_strategy(_get_strategy(base, strategy_id))
@@ -154,6 +158,8 @@ def _serialize_template(template: Template) -> TemplateBody:
 
 
 class Templates(Endpoint):
+    tag = "templates"
+
     @Operation(
         "List the templates that a base can start from",
         "read",
@@ -185,6 +191,8 @@ class ReconcileRequest(Input):
 
 
 class Standing(Endpoint):
+    tag = "hosted"
+
     @Operation("How a hosted base stands with mem0's service", "read", {200: StandingBody})
     def get(self, base: MemoryBase) -> StandingBody:
         require_hosted(base)
@@ -201,6 +209,8 @@ class Standing(Endpoint):
 
 
 class Reconcile(Endpoint):
+    tag = "hosted"
+
     @Operation(
         "Compare a hosted base with mem0's copy, and mend both", "manage", STARTS_JOB, body=ReconcileRequest
     )
@@ -212,6 +222,8 @@ class Reconcile(Endpoint):
 
 
 class Pull(Endpoint):
+    tag = "hosted"
+
     @Operation("Import the operator's mem0 project into a base", "manage", STARTS_JOB, body=Options)
     def post(self, base: MemoryBase, body: Options) -> Job:
         """For administrators. Rows that belong to any base are skipped."""
@@ -240,6 +252,8 @@ def _serialize_report(report: Report) -> ReportBody:
 
 
 class Upkeep(Endpoint):
+    tag = "upkeep"
+
     @Operation("List what upkeep did to a base, newest first", "manage", {200: ReportsBody}, query=Paging)
     def get(self, base: MemoryBase, query: Paging) -> ReportsBody:
         """A scheduled run that found nothing to do leaves no report."""
@@ -258,6 +272,8 @@ class Upkeep(Endpoint):
 
 
 class Preview(Endpoint):
+    tag = "upkeep"
+
     @Operation(
         "Say what an edit of a base would do", "manage", {200: preview.Preview}, body=BaseEdit, saves=False
     )
@@ -268,6 +284,8 @@ class Preview(Endpoint):
 
 
 class Erase(Endpoint):
+    tag = "upkeep"
+
     @Operation("Erase all that a user or an agent left in a base", "manage", STARTS_JOB, body=EraseRequest)
     def post(self, base: MemoryBase, body: EraseRequest) -> Job:
         """The job's result is a receipt, with counts. It cannot be undone. An unknown id is 404."""
@@ -275,6 +293,8 @@ class Erase(Endpoint):
 
 
 class PersonalData(Endpoint):
+    tag = "upkeep"
+
     @Operation("Export all that a base holds of one user", "manage", {200: dict[str, Any]}, query=Person)
     def get(self, base: MemoryBase, query: Person) -> StreamingHttpResponse:
         return export_person(self.caller, base, query)

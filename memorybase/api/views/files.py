@@ -1,13 +1,8 @@
-from functools import partial
-from typing import Any
 from uuid import UUID
 
 from django.http import StreamingHttpResponse
-from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
 
-from memorybase.api.endpoint import STARTS_JOB, Endpoint, Method, Operation
-from memorybase.api.openapi import describe_later, error_response
+from memorybase.api.endpoint import STARTS_JOB, Endpoint, Operation
 from memorybase.api.schemas import File
 from memorybase.erasure.people import require_archived_user
 from memorybase.jobs.models import Job
@@ -34,21 +29,6 @@ class NewBaseUpload(Upload, NewBaseOptions):
     pass
 
 
-def _answers_with(format: ExportFormat, method: Method) -> Method:
-    """An operation's answers are JSON, unless this says otherwise."""
-    if format != "json":
-        describe_later(partial(_describe_download, format, method))
-    return method
-
-
-def _describe_download(format: ExportFormat, method: Method) -> None:
-    responses: dict[Any, Any] = {
-        (200, CONTENT_TYPES[format].partition(";")[0]): OpenApiTypes.BINARY,
-        "default": error_response(),
-    }
-    extend_schema(responses=responses)(method)
-
-
 def _export_view(format: ExportFormat, name: str, source: str) -> type[Endpoint]:
     def get(self: Endpoint, query: ExportFilters, base: MemoryBase | None = None) -> StreamingHttpResponse:
         """It is one snapshot. With no filter, it has the memories of every state."""
@@ -56,10 +36,10 @@ def _export_view(format: ExportFormat, name: str, source: str) -> type[Endpoint]
         return export.download()
 
     name += "" if format == "json" else format.capitalize()
-    get.__qualname__ = f"{name}.get"
     summary = f"Export from {source} {_FORMAT_SUMMARIES[format]}"
-    operation = Operation(summary, "manage", {200: list[MemoryBody]}, query=ExportFilters)
-    return type(name, (Endpoint,), {"get": _answers_with(format, operation(get))})
+    download = None if format == "json" else CONTENT_TYPES[format]
+    operation = Operation(summary, "manage", {200: list[MemoryBody]}, query=ExportFilters, download=download)
+    return type(name, (Endpoint,), {"get": operation(get), "tag": "files"})
 
 
 EXPORT_VIEWS = {format: _export_view(format, "Export", "a base") for format in EXPORT_FORMATS}
@@ -81,8 +61,9 @@ class ImportAsBase(Endpoint):
 
 
 class Rejected(Endpoint):
-    @partial(_answers_with, "jsonl")
-    @Operation("Download the rows that an import rejected", "manage", {200: None})
+    @Operation(
+        "Download the rows that an import rejected", "manage", {200: None}, download=CONTENT_TYPES["jsonl"]
+    )
     def get(self, job_id: UUID) -> StreamingHttpResponse:
         """JSON Lines of `number`, `position`, `cause` and `row`. Put the rows right, and import the file."""
         return results.download_rejections(self.caller, self.caller.job(job_id))

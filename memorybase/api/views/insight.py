@@ -199,6 +199,8 @@ class QuestionFile(TextEncoding):
 
 
 class Questions(Endpoint):
+    tag = "questions"
+
     @Operation("List test questions, oldest first", "manage", {200: Page[QuestionBody]}, query=Paging)
     def get(self, base: MemoryBase, query: Paging) -> Page[QuestionBody]:
         self.caller.require_all_text()
@@ -218,6 +220,8 @@ class Questions(Endpoint):
 
 
 class Question(Endpoint):
+    tag = "questions"
+
     def _question(self, base: MemoryBase, question_id: UUID) -> models.Question:
         self.caller.require_all_text()
         return get_or_404(base.questions.all(), "question", id=question_id)
@@ -236,6 +240,8 @@ class Question(Endpoint):
 
 
 class ImportQuestions(Endpoint):
+    tag = "questions"
+
     @Operation("Import test questions", "manage", {200: question_files.Imported}, body=QuestionFile)
     def post(self, base: MemoryBase, body: QuestionFile) -> question_files.Imported:
         """From JSON, JSON Lines or CSV. The file is stored whole or not at all."""
@@ -244,6 +250,8 @@ class ImportQuestions(Endpoint):
 
 
 class Evaluate(Endpoint):
+    tag = "questions"
+
     @Operation("Run the test questions", "manage", STARTS_JOB, body=evaluation.Trial)
     def post(self, base: MemoryBase, body: evaluation.Trial) -> Job:
         """The job's result is the run. Its searches do not count toward the recall rate."""
@@ -252,6 +260,8 @@ class Evaluate(Endpoint):
 
 
 class Evaluations(Endpoint):
+    tag = "questions"
+
     @Operation(
         "List runs of the test questions, newest first", "read", {200: Page[EvaluationBody]}, query=Paging
     )
@@ -261,6 +271,8 @@ class Evaluations(Endpoint):
 
 
 class Evaluation(Endpoint):
+    tag = "questions"
+
     @Operation("Get a run, with how each question did", "read", {200: FullEvaluationBody})
     def get(self, base: MemoryBase, evaluation_id: UUID) -> FullEvaluationBody:
         self.caller.require_whole_base()

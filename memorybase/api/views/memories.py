@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 from memorybase.accounts.caller import get_or_404, require_active_base
 from memorybase.api.endpoint import NO_CONTENT, STARTS_JOB, Endpoint, Operation
 from memorybase.api.pagination import Page, Paging, paginate, paginate_list
-from memorybase.api.schemas import AnswerBody, serialize_search_results
+from memorybase.api.search import AnswerBody, answer_search
 from memorybase.capture import models as capture_models
 from memorybase.capture.review import Verdict, decide_review, open_reviews, readable_reviews
 from memorybase.capture.schemas import CaptureRequest
@@ -34,7 +34,6 @@ from memorybase.memories.schemas import (
 from memorybase.memories.write import WriteResult, expiry_warnings, remember
 from memorybase.search.embeddings.profiles import Profile
 from memorybase.search.search import LayeredSearch
-from memorybase.sessions.search import search_layers
 from metrics.recall import recall_over
 from metrics.schemas import RecallBody, serialize_recall
 
@@ -158,6 +157,8 @@ def _serialize_scope(scope: bases.ScopeSummary) -> ScopeBody:
 
 
 class Bulk(Endpoint):
+    tag = "managing"
+
     @Operation(
         "Tag, share, move, archive, restore or delete many memories",
         "manage",
@@ -170,6 +171,8 @@ class Bulk(Endpoint):
 
 
 class Diff(Endpoint):
+    tag = "managing"
+
     @Operation(
         "Say what changed between two versions",
         "read",
@@ -183,6 +186,8 @@ class Diff(Endpoint):
 
 
 class Scopes(Endpoint):
+    tag = "managing"
+
     @Operation(
         "List the users or the agents that have memories", "read", {200: Page[ScopeBody]}, query=ScopeListing
     )
@@ -222,6 +227,8 @@ def _serialize_review(review: capture_models.Review) -> ReviewBody:
 
 
 class Reviews(Endpoint):
+    tag = "review"
+
     @Operation(
         "List the pairs of memories that wait for a decision",
         "read",
@@ -240,6 +247,8 @@ class Reviews(Endpoint):
 
 
 class Review(Endpoint):
+    tag = "review"
+
     @Operation("Decide a pair: keep both, the new or the old", "write", {200: ReviewBody}, body=Verdict)
     def post(self, base: MemoryBase, review_id: UUID, body: Verdict) -> ReviewBody:
         """The memory that is not kept is superseded, and `restore` brings it back."""
@@ -270,25 +279,32 @@ def _recall_rate(bases: QuerySet[MemoryBase], span: PeriodRequest) -> RateBody:
 
 
 class Search(Endpoint):
+    tag = "search"
+
     @Operation("Search a base", "read", {200: AnswerBody}, body=LayeredSearch, layers=())
     def post(self, base: MemoryBase, body: LayeredSearch) -> AnswerBody:
         """With a `user_id`: that user's memories and the shared ones. Without: those with no user."""
-        return serialize_search_results(search_layers(self.caller, base, body), body)
+        return answer_search(self.caller, base, body)
 
 
 class Recall(Endpoint):
+    tag = "search"
+
     @Operation("The recall rate over all bases", "read", {200: RateBody}, query=PeriodRequest)
     def get(self, query: PeriodRequest) -> RateBody:
         return _recall_rate(self.caller.bases(), query)
 
 
 class BaseRecall(Endpoint):
+    tag = "search"
+
     @Operation("The recall rate of a base", "read", {200: RateBody}, query=PeriodRequest)
     def get(self, base: MemoryBase, query: PeriodRequest) -> RateBody:
         return _recall_rate(self.caller.select_bases(base), query)
 
 
 class Profiles(Endpoint):
+    tag = "search"
     layers = ()
 
     @Operation("List the embedding profiles", "read", {200: Page[ProfileBody]}, query=Paging)

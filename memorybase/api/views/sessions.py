@@ -196,6 +196,7 @@ def _serialize_working(session: models.Session) -> WorkingBody:
 
 
 class WorkingEndpoint(SessionEndpoint):
+    tag = "working"
     layers = (Layer.EPHEMERAL,)
 
 
@@ -323,11 +324,15 @@ class LongTermBody(TypedDict):
 
 
 class AgentEndpoint(Endpoint):
+    tag = "agents"
+
     def require_agent(self, agent_id: str) -> None:
         self.caller.apply_key_scope(parse(ScopedInput, {"agent_id": agent_id}))
 
 
 class Agents(Endpoint):
+    tag = "agents"
+
     @Operation("List the agents that have a profile", "read", {200: Page[AgentBody]}, query=Paging, layers=())
     def get(self, base: MemoryBase, query: Paging) -> Page[AgentBody]:
         own = self.caller.agent_id

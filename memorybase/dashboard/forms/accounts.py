@@ -13,6 +13,7 @@ from memorybase.accounts.keys import KeyRequest
 from memorybase.accounts.models import Action, ActionCategory, Interface, Layer, Permission
 from memorybase.core.errors import Invalid
 from memorybase.core.inputs import Input, parse
+from memorybase.core.messages import Message
 from memorybase.dashboard.forms.common import (
     DashboardForm,
     IdField,
@@ -20,7 +21,6 @@ from memorybase.dashboard.forms.common import (
     RangeBoundInput,
     SwitchField,
     TextField,
-    labelled,
     select,
     select_or_any,
 )
@@ -50,7 +50,7 @@ class PasswordForm(DashboardForm):
     def request(self, kind: type[InputT]) -> InputT:
         data: dict[str, Any] = self.cleaned_data
         if data["password"] != data["repeated"]:
-            raise Invalid.field("repeated", "The two passwords differ.")
+            raise Invalid.field("repeated", Message("The two passwords differ."))
         return parse(kind, {name: data[name] for name in kind.model_fields})
 
 
@@ -108,7 +108,7 @@ class KeyForm(DashboardForm):
     def request(self, base: MemoryBase | None) -> KeyRequest:
         chosen = [layer for layer in Layer.values if layer in self.cleaned_data["layers"]]
         if not chosen:
-            raise Invalid.field("layers", "Choose at least one.")
+            raise Invalid.field("layers", Message("Choose at least one."))
         layers = None if chosen == Layer.values else chosen
         return parse(
             KeyRequest, {**self.filled(), "layers": layers, "base": base and base.id}, from_text=True
@@ -117,9 +117,9 @@ class KeyForm(DashboardForm):
 
 class AuditFilterForm(DashboardForm):
     base = TextField(_("Base"))
-    category = TextField(_("Category"), select_or_any(labelled(ActionCategory.choices)))
-    action = TextField(_("Action"), select_or_any(labelled(Action.choices)))
-    door = TextField(_("Door"), select_or_any(labelled(Interface.choices)))
+    category = TextField(_("Category"), select_or_any(ActionCategory.choices))
+    action = TextField(_("Action"), select_or_any(Action.choices))
+    door = TextField(_("Door"), select_or_any(Interface.choices))
     actor = IdField(_("Actor"), placeholder=_("Key or username"))
     user_id = IdField(_("User id"), placeholder=_("Any"))
     agent_id = IdField(_("Agent id"), placeholder=_("Any"))

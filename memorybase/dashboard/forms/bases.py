@@ -21,7 +21,7 @@ from memorybase.capture.schemas import TrialRequest, parse_pasted_conversation
 from memorybase.core import limits
 from memorybase.core.errors import Invalid
 from memorybase.core.inputs import check_json_value_count, parse, parse_body
-from memorybase.dashboard.core_text import core
+from memorybase.core.messages import Message
 from memorybase.dashboard.forms.common import (
     ChangeForm,
     DashboardForm,
@@ -29,11 +29,11 @@ from memorybase.dashboard.forms.common import (
     SwitchField,
     TextField,
     fraction_field,
-    labelled,
     select,
     textarea,
     trim,
 )
+from memorybase.dashboard.templatetags.labels import field_label
 from memorybase.engine import embedding_profiles, hosted, llm
 from memorybase.memories.bases import BaseEdit, BaseRequest
 from memorybase.memories.models import MemoryBase
@@ -49,10 +49,10 @@ STRATEGY_DESCRIPTIONS = {
     StrategyType.CUSTOM_PROMPT: _("Keeps what your own prompt asks for."),
 }
 HANDLING_DESCRIPTIONS: dict[str, StrOrPromise] = {
-    Handling.ENCRYPT: _("Confidential and restricted text is sealed. Search still finds it."),
-    Handling.ENCRYPT_ALL: _("All text is sealed, whether or not anything was detected in it."),
+    Handling.ENCRYPT: _("Confidential and restricted text is encrypted. Search still finds it."),
+    Handling.ENCRYPT_ALL: _("All text is encrypted, whether or not anything was detected in it."),
     Handling.REDACT: _("What is detected is never stored. A placeholder such as [EMAIL] takes its place."),
-    Handling.BLOCK: _("A write with confidential text is refused. Restricted text is sealed."),
+    Handling.BLOCK: _("A write with confidential text is refused. Restricted text is encrypted."),
 }
 # A copy takes these along, though the dialog has no fields for them.
 _COPIED_SETTINGS = ("retention", "retention_by_sensitivity", "keep_expired")
@@ -87,7 +87,7 @@ class ConfigForm(ChangeForm):
 
 class StrategyForm(ConfigForm):
     id = TextField(_("Id"), forms.HiddenInput())
-    type = TextField(_("Type"), select(labelled((kind.value, kind.label) for kind in STRATEGY_DESCRIPTIONS)))
+    type = TextField(_("Type"), select((kind.value, kind.label) for kind in STRATEGY_DESCRIPTIONS))
     enabled = SwitchField(_("Enabled"))
     prompt = TextField(
         _("Prompt"),
@@ -264,7 +264,7 @@ class TrialForm(DashboardForm):
                     if kind == "strategies"
                     else _("Message {number}, {field}")
                 )
-                place = wording.format(number=int(position) + 1, field=core(name.replace("_", " "), "field"))
+                place = wording.format(number=int(position) + 1, field=field_label(name).replace("_", " "))
             case ["user_id" | "agent_id" | "shared" as name]:
                 place = str(self.fields[name].label)
             case ["strategies", *_rest]:
@@ -278,7 +278,7 @@ class TrialForm(DashboardForm):
         if conversation.lstrip().startswith(("[", "{")):
             check_json_value_count(conversation.encode())
         if not (messages := parse_pasted_conversation(conversation)):
-            raise Invalid.field("messages", "Paste one to try the strategies on.")
+            raise Invalid.field("messages", Message("Paste one to try the strategies on."))
         for position, row in enumerate(self.strategies):
             for name, faults in row.errors.items():
                 raise Invalid.field(f"strategies.{position}.{name}", str(faults[0]))

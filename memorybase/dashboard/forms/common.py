@@ -16,7 +16,7 @@ from django.utils.translation import gettext_lazy as _
 from django_stubs_ext import StrOrPromise
 
 from memorybase.core.errors import Invalid, NotFound, Problem
-from memorybase.dashboard.core_text import core, core_lazy
+from memorybase.core.messages import translate
 
 _LINE_END = re.compile(r"(\r\n|\r|\n)")
 # White space, and the zero-width characters and direction marks that come along with pasted text.
@@ -119,11 +119,6 @@ def select(choices: Iterable[tuple[Any, Any]]) -> forms.Select:
     return forms.Select(choices=list(choices))
 
 
-def labelled(choices: Iterable[tuple[Any, Any]], context: str = "") -> list[tuple[Any, Any]]:
-    """The core's choices, with labels in the language of the page that draws them."""
-    return [(value, core_lazy(label, context)) for value, label in choices]
-
-
 def select_or_any(choices: Iterable[tuple[Any, Any]]) -> forms.Select:
     return select([("", _("Any")), *choices])
 
@@ -192,9 +187,9 @@ class DashboardForm(forms.Form):
             raise
         except Invalid as invalid:
             for path, faults in invalid.fields.items():
-                self.show_fault(path, [core(fault) for fault in faults])
+                self.show_fault(path, [translate(fault) for fault in faults])
         except Problem as problem:
-            self.add_error(None, core(problem.detail))
+            self.add_error(None, translate(problem.detail))
 
 
 class ChangeForm(DashboardForm):

@@ -6,6 +6,7 @@ from django.utils.translation import gettext_lazy as _
 
 from memorybase.core.errors import Invalid
 from memorybase.core.inputs import Id, parse
+from memorybase.core.messages import Message
 from memorybase.dashboard.forms.common import DashboardForm, SwitchField, TextField, select, textarea
 from memorybase.memories.models import MemoryBase
 from memorybase.portability.imports.start import NewBaseOptions
@@ -63,7 +64,7 @@ class ImportForm(_DestinationForm):
         if file := self.cleaned_data["file"]:
             return file.chunks(), file.name
         if not self.cleaned_data["pasted"].strip():
-            raise Invalid.field("file", "Choose a file, or paste some text.")
+            raise Invalid.field("file", Message("Choose a file, or paste some text."))
         return [self.text("pasted").encode()], "Pasted memories"
 
 

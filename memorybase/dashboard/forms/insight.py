@@ -8,6 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from memorybase.core.errors import Invalid
 from memorybase.core.inputs import parse
+from memorybase.core.messages import Message
 from memorybase.dashboard.forms.common import (
     ChangeForm,
     DashboardForm,
@@ -51,7 +52,7 @@ class MissingMemoryForm(DashboardForm):
         }
         shared = self.cleaned_data["shared"]
         if self._needs_user and not (shared or "user_id" in given):
-            fault = (
+            fault = Message(
                 "Name the user whose memory it is, or share it. With neither, these searches cannot see it."
             )
             raise Invalid.field("user_id", fault)

@@ -16,6 +16,7 @@ from django_stubs_ext import StrOrPromise
 
 from memorybase.core.errors import Invalid
 from memorybase.core.inputs import check_json_value_count, parse
+from memorybase.core.messages import Message, translate
 from memorybase.dashboard.forms.common import (
     ChangeForm,
     DashboardForm,
@@ -24,7 +25,6 @@ from memorybase.dashboard.forms.common import (
     SwitchField,
     TextField,
     fraction_field,
-    labelled,
     remove_line_ends,
     select,
     select_or_any,
@@ -50,7 +50,7 @@ SHARING_FILTERS: dict[str, tuple[StrOrPromise, dict[str, bool]]] = {
 
 class EditMemoryForm(ChangeForm):
     content = TextField(_("Content"), textarea(5), needed=True, autofocus=True)
-    type = TextField(_("Type"), select(labelled(MemoryType.choices)))
+    type = TextField(_("Type"), select(MemoryType.choices))
     category = IdField(_("Category"))
     tags = TextField(_("Tags"), textarea(3), hint=_("One on each line."))
     importance = fraction_field(_("Importance"), hint=_("From 0 to 1."))
@@ -93,7 +93,7 @@ def _parse_metadata(text: str) -> object:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise Invalid.field("metadata", f"This is not valid JSON: {error}.") from None
+        raise Invalid.field("metadata", Message("This is not valid JSON: {error}.", error=error)) from None
 
 
 class AddMemoryForm(EditMemoryForm):
@@ -111,7 +111,9 @@ class AddMemoryForm(EditMemoryForm):
         names = [name for name in Draft.model_fields if name in self.fields]
         draft = parse(Draft, {name: self._value(name) for name in names}, from_text=True)
         if draft.expires_at and draft.expires_at <= timezone.now():
-            fault = "This time has passed, so no search would find the memory. Choose a later one, or none."
+            fault = Message(
+                "This time has passed, so no search would find the memory. Choose a later one, or none."
+            )
             raise Invalid.field("expires_at", fault)
         return draft
 
@@ -125,18 +127,18 @@ class MemoryFilterForm(DashboardForm):
     session_id = IdField(_("Session"), placeholder=_("Any"))
     tag = IdField(_("Tag"), placeholder=_("Any"))
     category = IdField(_("Category"), placeholder=_("Any"))
-    type = TextField(_("Type"), select_or_any(labelled(MemoryType.choices)))
+    type = TextField(_("Type"), select_or_any(MemoryType.choices))
     strategy = TextField(_("Strategy"))
-    sensitivity = TextField(_("Sensitivity"), select_or_any(labelled(Sensitivity.choices)))
+    sensitivity = TextField(_("Sensitivity"), select_or_any(Sensitivity.choices))
     state = TextField(
         _("State"),
-        select([*labelled([("", State.ACTIVE.label), *State.choices[1:]]), (_EXPIRED, _("Expired"))]),
+        select([("", State.ACTIVE.label), *State.choices[1:], (_EXPIRED, _("Expired"))]),
     )
 
     def __init__(self, data: QueryDict, base: MemoryBase) -> None:
         super().__init__(data, auto_id="filter-%s")
-        strategies = [(strategy.id, str(strategy)) for strategy in base.strategies.all()]
-        self.fields["strategy"].widget = select_or_any(labelled(strategies))
+        strategies = [(strategy.id, translate(str(strategy))) for strategy in base.strategies.all()]
+        self.fields["strategy"].widget = select_or_any(strategies)
 
     def filters(self) -> ListFilters:
         given = self.filled()
@@ -216,7 +218,7 @@ class BulkForm(DashboardForm):
             # An agent may have deleted some since they were ticked.
             named = {"ids": list(ticked.memories.values_list("id", flat=True))}
             if not named["ids"]:
-                raise Invalid.field("ids", "These memories are no longer in the base.")
+                raise Invalid.field("ids", Message("These memories are no longer in the base."))
         return parse(BulkRequest, {"action": action, **named, **self._details()})
 
 
@@ -248,7 +250,7 @@ class MoveForm(BulkForm):
         if given["user_fate"] == "shared":
             to["shared"] = True
         if not to:
-            raise Invalid.field("to", "Choose another base, user or agent.")
+            raise Invalid.field("to", Message("Choose another base, user or agent."))
         return {"to": to}
 
     def show_fault(self, path: str, faults: list[str]) -> None:

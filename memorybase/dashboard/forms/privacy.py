@@ -10,7 +10,7 @@ from django_stubs_ext import StrOrPromise
 
 from memorybase.core import limits
 from memorybase.core.inputs import parse
-from memorybase.dashboard.core_text import core
+from memorybase.core.messages import translate
 from memorybase.dashboard.durations import UNIT_NAMES, format_duration, parse_duration, split_duration
 from memorybase.dashboard.forms.bases import HANDLING_DESCRIPTIONS
 from memorybase.dashboard.forms.common import (
@@ -105,7 +105,7 @@ class RulesForm(ChangeForm):
 
 
 def _strategy_title(strategy: MemoryStrategy) -> str:
-    return f"{core(strategy)}: {strategy.prompt}" if strategy.prompt else core(strategy)
+    return f"{translate(str(strategy))}: {strategy.prompt}" if strategy.prompt else translate(str(strategy))
 
 
 def _strategy_fields(strategy: MemoryStrategy, rules: dict[str, Any]) -> dict[str, Any]:
@@ -124,7 +124,7 @@ class RetentionForm(ChangeForm):
         super().__init__(data, initial={"keep_expired": base.keep_expired})
         self.of_base = RulesForm(data, "base", _("The whole base"), base.retention)
         self.of_classes = {
-            name: RulesForm(data, name, core(label), base.retention_by_sensitivity.get(name, {}))
+            name: RulesForm(data, name, label, base.retention_by_sensitivity.get(name, {}))
             for name, label in reversed(Sensitivity.choices)
         }
         self.of_strategies = {

@@ -10,12 +10,12 @@ from pydantic import Field
 from memorybase.core import limits
 from memorybase.core.errors import Invalid
 from memorybase.core.inputs import ScopedInput, parse
+from memorybase.core.messages import Message
 from memorybase.dashboard.forms.common import (
     ChangeForm,
     DashboardForm,
     IdField,
     TextField,
-    labelled,
     select_or_any,
     textarea,
 )
@@ -32,7 +32,7 @@ class _SessionFilters(ScopedInput):
 class SessionFilterForm(DashboardForm):
     user_id = IdField(_("User"), placeholder=_("Any"))
     agent_id = IdField(_("Agent"), placeholder=_("Any"))
-    state = TextField(_("State"), select_or_any(labelled(Session.State.choices, "session")))
+    state = TextField(_("State"), select_or_any(Session.State.choices))
 
     def __init__(self, data: QueryDict) -> None:
         super().__init__(data, auto_id="filter-%s")
@@ -51,7 +51,7 @@ class PromptForm(DashboardForm):
 
 def require_agent_id(request: ProfileRequest) -> str:
     if request.agent_id is None:
-        raise Invalid.field("agent_id", "Give the id that the agent sends with its calls.")
+        raise Invalid.field("agent_id", Message("Give the id that the agent sends with its calls."))
     return request.agent_id
 
 

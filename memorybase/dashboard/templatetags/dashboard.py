@@ -19,7 +19,6 @@ from memorybase.accounts.models import Layer
 from memorybase.capture.extract import missing_fact_strategies
 from memorybase.capture.results import ResolvedResult, resolve_result
 from memorybase.core import limits
-from memorybase.dashboard.core_text import core
 from memorybase.dashboard.forms.common import quote_id
 from memorybase.dashboard.forms.memories import SHARING_FILTERS
 from memorybase.insight.models import Evaluation
@@ -79,7 +78,7 @@ def as_json(value: object) -> str:
 
 @register.filter
 def layer_name(layer: str) -> str:
-    return core(Layer(layer).label)
+    return str(Layer(layer).label)
 
 
 @register.filter
@@ -98,7 +97,7 @@ class Segment:
 
 
 @register.filter
-def segments(shares: dict[str, float] | None) -> list[Segment]:
+def score_segments(shares: dict[str, float] | None) -> list[Segment]:
     """Signals that would show as 0% are left out. Those with no colour of their own are grey."""
     adding = {name: share for name, share in (shares or {}).items() if share >= _LEAST_SHARE}
     bar: list[Segment] = []
@@ -120,13 +119,13 @@ def percent_of(part: int, whole: int) -> str:
 
 
 @register.filter
-def unrounded(run: Evaluation | dict[str, Any]) -> object:
+def stored_run(run: Evaluation | dict[str, Any]) -> object:
     """The stored run in place of a job's result, whose figures are rounded already."""
     return Evaluation.objects.filter(id=run["id"]).first() or run if isinstance(run, dict) else run
 
 
 @register.filter
-def named(key: str, names: dict[str, str]) -> str:
+def lookup(key: str, names: dict[str, str]) -> str:
     return names[key]
 
 
@@ -156,16 +155,16 @@ _BULK_SKIP_REASONS = {
 @register.filter
 def strategy_name(kind: str) -> str:
     """An imported memory may name a type that this version does not know."""
-    return core(StrategyType(kind).label) if kind in StrategyType.values else kind
+    return str(StrategyType(kind).label) if kind in StrategyType.values else kind
 
 
 @register.filter
 def type_name(kind: str) -> str:
-    return core(MemoryType(kind).label).capitalize() if kind in MemoryType.values else kind
+    return MemoryType(kind).label.capitalize() if kind in MemoryType.values else kind
 
 
 @register.filter
-def writer(kind: str) -> str:
+def source_label(kind: str) -> str:
     return _SOURCE_LABELS.get(kind, _("Source: {kind}")).format(kind=kind)
 
 
@@ -177,7 +176,7 @@ def successor(memory: Memory) -> Memory | None:
 
 
 @register.filter
-def named_filters(given: dict[str, str]) -> list[tuple[str, object]]:
+def active_filters(given: dict[str, str]) -> list[tuple[str, object]]:
     """The filters among what a dialog of ticked memories carries."""
     return [
         (name, SHARING_FILTERS[value][0] if name == "sharing" else value)
@@ -187,7 +186,7 @@ def named_filters(given: dict[str, str]) -> list[tuple[str, object]]:
 
 
 @register.filter
-def fall_back_on_defaults(strategies: Sequence[MemoryStrategy]) -> bool:
+def lacks_fact_strategies(strategies: Sequence[MemoryStrategy]) -> bool:
     return bool(missing_fact_strategies(strategies))
 
 
@@ -198,5 +197,5 @@ def capture_result(job: Job, most: int | None = None) -> ResolvedResult:
 
 
 @register.filter
-def why_skipped(code: str) -> str:
+def skip_reason(code: str) -> str:
     return _BULK_SKIP_REASONS[code].format(tags=limits.TAGS)

@@ -3,7 +3,7 @@
 Words for what retention, upkeep and an erasure count, and for the audit log.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from django import template
 from django.utils.html import format_html
@@ -13,13 +13,13 @@ from django.utils.translation import gettext, ngettext_lazy, pgettext, pgettext_
 from django.utils.translation import gettext_lazy as _
 
 from memorybase.accounts.models import ACTION_CATEGORIES
-from memorybase.dashboard import core_text
+from memorybase.core.messages import translate
 from memorybase.dashboard.durations import format_duration
 from memorybase.jobs.models import Job
 
 register = template.Library()
-register.filter(core_text.core)
-register.filter(core_text.listed)
+register.filter(translate)
+register.filter("duration", format_duration)
 
 _WORDS = {
     # The audit log's categories.
@@ -87,19 +87,121 @@ _ENDINGS = {
 }
 
 
+# The fields of a memory, a filter or a strategy, where a page names one by its code.
+_FIELDS = {
+    "prompt": pgettext_lazy("field", "prompt"),
+    "content": pgettext_lazy("field", "content"),
+    "type": pgettext_lazy("field", "type"),
+    "role": pgettext_lazy("field", "role"),
+    "category": pgettext_lazy("field", "category"),
+    "tags": pgettext_lazy("field", "tags"),
+    "tag": pgettext_lazy("field", "tag"),
+    "importance": pgettext_lazy("field", "importance"),
+    "metadata": pgettext_lazy("field", "metadata"),
+    "expires_at": pgettext_lazy("field", "expires_at"),
+    "user_id": pgettext_lazy("field", "user_id"),
+    "agent_id": pgettext_lazy("field", "agent_id"),
+    "session_id": pgettext_lazy("field", "session_id"),
+    "state": pgettext_lazy("field", "state"),
+    "sensitivity": pgettext_lazy("field", "sensitivity"),
+    "sharing": pgettext_lazy("field", "sharing"),
+    "strategy": pgettext_lazy("field", "strategy"),
+    "shared": pgettext_lazy("field", "shared"),
+    "max_memories": pgettext_lazy("field", "max memories"),
+    "similarity_threshold": pgettext_lazy("field", "similarity threshold"),
+}
+# The kinds of row that an import brings in.
+_PARTS = {
+    "bases": pgettext_lazy("part", "bases"),
+    "memories": pgettext_lazy("part", "memories"),
+    "versions": pgettext_lazy("part", "versions"),
+    "vectors": pgettext_lazy("part", "vectors"),
+    "reviews": pgettext_lazy("part", "reviews"),
+    "strategies": pgettext_lazy("part", "strategies"),
+    "agents": pgettext_lazy("part", "agents"),
+    "sessions": pgettext_lazy("part", "sessions"),
+    "messages": pgettext_lazy("part", "messages"),
+    "storage": pgettext_lazy("part", "storage"),
+    "actions": pgettext_lazy("part", "actions"),
+    "interactions": pgettext_lazy("part", "interactions"),
+    "habits": pgettext_lazy("part", "habits"),
+    "questions": pgettext_lazy("part", "questions"),
+}
+# What a score is made of.
+_SIGNALS = {
+    "vector": pgettext_lazy("signal", "vector"),
+    "keyword": pgettext_lazy("signal", "keyword"),
+    "neighbours": pgettext_lazy("signal", "neighbours"),
+    "date": pgettext_lazy("signal", "date"),
+    "rerank": pgettext_lazy("signal", "rerank"),
+    "exact": pgettext_lazy("signal", "exact"),
+    "subject": pgettext_lazy("signal", "subject"),
+}
+# How long an item of working memory lasts.
+_LIFETIMES = {
+    "task": pgettext_lazy("lifetime", "task"),
+    "session": pgettext_lazy("lifetime", "session"),
+    "agent": pgettext_lazy("lifetime", "agent"),
+}
+# The kinds of job, as in "By the import job".
+_JOB_KINDS = {
+    "capture": pgettext_lazy("job", "capture"),
+    "import": pgettext_lazy("job", "import"),
+    "undo": pgettext_lazy("job", "undo"),
+    "reembed": pgettext_lazy("job", "reembed"),
+    "reconcile": pgettext_lazy("job", "reconcile"),
+    "protect": pgettext_lazy("job", "protect"),
+    "upkeep": pgettext_lazy("job", "upkeep"),
+    "erase": pgettext_lazy("job", "erase"),
+    "evaluate": pgettext_lazy("job", "evaluate"),
+    "bulk": pgettext_lazy("job", "bulk"),
+}
+_EXTRACTORS = {"built-in": pgettext_lazy("extractor", "built-in")}
+
+
 @register.filter
-def word(code: str) -> str:
+def label(code: str) -> str:
     """A code as a label. One that a user made up, such as a role, only gets a capital."""
     return str(_WORDS.get(code) or capfirst(code))
 
 
 @register.filter
-def last_span(name: str) -> str:
+def field_label(code: str) -> str:
+    return str(_FIELDS.get(code, code))
+
+
+@register.filter
+def part_label(code: str) -> str:
+    return str(_PARTS.get(code, code))
+
+
+@register.filter
+def signal_label(code: str) -> str:
+    return str(_SIGNALS.get(code, code))
+
+
+@register.filter
+def lifetime_label(code: str) -> str:
+    return str(_LIFETIMES.get(code, code))
+
+
+@register.filter
+def job_kind_label(code: str) -> str:
+    return str(_JOB_KINDS.get(code, code))
+
+
+@register.filter
+def extractor_label(code: str) -> str:
+    return str(_EXTRACTORS.get(code, code))
+
+
+@register.filter
+def range_label(name: str) -> str:
     return str(_SPANS[name])
 
 
 @register.filter
-def headline(job: Job) -> str:
+def job_heading(job: Job) -> str:
     return _ENDINGS.get(job.state, _("{job} in progress")).format(job=_JOBS.get(job.kind, job.kind))
 
 
@@ -107,8 +209,6 @@ def headline(job: Job) -> str:
 def comma() -> str:
     return pgettext("between the items of a list", ", ")
 
-
-register.filter("duration", format_duration)
 
 _MEMORIES = ngettext_lazy("{count:,} memory", "{count:,} memories", "count")
 _VERSIONS = ngettext_lazy("{count:,} earlier version", "{count:,} earlier versions", "count")
@@ -157,7 +257,7 @@ _HOLDINGS = {
 
 
 @register.filter
-def with_others(memories: int, others: int) -> SafeString:
+def memories_and_others(memories: int, others: int) -> SafeString:
     own = format_html("<strong>{}</strong>", _MEMORIES.format(count=memories))
     return (
         format_html(gettext("{memories} and {others}"), memories=own, others=_OTHERS.format(count=others))
@@ -167,7 +267,7 @@ def with_others(memories: int, others: int) -> SafeString:
 
 
 @register.filter
-def deeds(figures: Mapping[str, int]) -> dict[str, list[str]]:
+def upkeep_summary(figures: Mapping[str, int]) -> dict[str, list[str]]:
     """What was deleted, archived and compressed. Figures of nought are left out."""
     found: dict[str, list[str]] = {}
     for name, (things, deed) in _UPKEEP.items():
@@ -177,10 +277,15 @@ def deeds(figures: Mapping[str, int]) -> dict[str, list[str]]:
 
 
 @register.filter
-def holdings(counts: Mapping[str, int]) -> list[str]:
+def erasure_summary(counts: Mapping[str, int]) -> list[str]:
     return [things.format(count=counts[name]) for name, things in _HOLDINGS.items() if counts.get(name)]
 
 
 @register.filter
-def category(action: str) -> str:
+def action_category(action: str) -> str:
     return ACTION_CATEGORIES.get(action, "")
+
+
+@register.filter
+def comma_separated(items: Iterable[object]) -> str:
+    return comma().join(map(str, items))

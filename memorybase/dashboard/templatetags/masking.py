@@ -18,7 +18,7 @@ from memorybase.privacy.user_text import UserTextModel
 register = template.Library()
 
 _BUTTON = (
-    '<button type="button" class="sealed" id="sealed-{id}" name="token" value="{token}" hx-post="{url}" '
+    '<button type="button" class="masked" id="masked-{id}" name="token" value="{token}" hx-post="{url}" '
     'hx-params="token" hx-swap="outerHTML" hx-sync="this:drop">'
     "{icon}<span>{mask} · <b>{show}</b></span></button>"
 )
@@ -54,7 +54,7 @@ def _button(
 
 
 @register.simple_block_tag(takes_context=True)
-def sealed(
+def masked(
     context: template.Context,
     content: SafeString,
     row: UserTextModel,
@@ -70,7 +70,7 @@ def sealed(
 
 
 @register.simple_block_tag(takes_context=True)
-def quoting(
+def masked_message(
     context: template.Context, content: SafeString, row: UserTextModel, message: object
 ) -> SafeString:
     """Around a message of ours, which is masked only if it quotes something sensitive."""

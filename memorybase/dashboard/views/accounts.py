@@ -29,6 +29,7 @@ from memorybase.accounts.keys import Unauthenticated, create_key, list_keys, rev
 from memorybase.accounts.models import Account, Action, AuditEntry
 from memorybase.accounts.rate_limit import RateLimited
 from memorybase.core.errors import Forbidden, Invalid
+from memorybase.core.messages import Message
 from memorybase.dashboard.decorators import action_view, dialog_view, page_view, set_audit_actor
 from memorybase.dashboard.forms.accounts import (
     AccountForm,
@@ -74,7 +75,7 @@ def change_password(request: HttpRequest, caller: Caller) -> HttpResponse:
     if form.is_valid():
         with form.showing_problems():
             if not account.check_password(form.cleaned_data["current"]):
-                raise Invalid.field("current", "This is not your current password.")
+                raise Invalid.field("current", Message("This is not your current password."))
             accounts.set_password(account, form.request(accounts.PasswordRequest))
             auth.update_session_auth_hash(request, account)
             return finish_in_place(request, _("Changed your password."), reverse("dashboard:home"))

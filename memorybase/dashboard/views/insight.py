@@ -22,8 +22,8 @@ from django.utils.translation import ngettext
 from memorybase.accounts.caller import Caller, get_or_404
 from memorybase.core.errors import Invalid, NotFound, Problem
 from memorybase.core.inputs import Id, Input, parse
+from memorybase.core.messages import Message, translate
 from memorybase.dashboard import masking, status
-from memorybase.dashboard.core_text import core
 from memorybase.dashboard.decorators import action_view, dialog_view, page_view
 from memorybase.dashboard.durations import format_duration
 from memorybase.dashboard.forms.insight import (
@@ -182,7 +182,7 @@ def miss_add_memory(request: HttpRequest, caller: Caller, base_id: UUID, retriev
                 fault = (
                     next(iter(problem.fields.values()))[0] if isinstance(problem, Invalid) else problem.detail
                 )
-                message, is_mended = f"{message} {_('No test question was kept.')} {core(fault)}", False
+                message, is_mended = f"{message} {_('No test question was kept.')} {translate(fault)}", False
             return finish_in_place(request, message, _insight_url(base), warn=not is_mended)
     context = {"base": base, "form": form, "miss": miss, "query": miss.example}
     return render(request, "insight/add_missing.html", context)
@@ -394,7 +394,7 @@ def _get_alternative(request: HttpRequest, evaluation: Evaluation) -> dict[str, 
             given.get("threshold"),
         ]:
             return dict(each)
-    raise NotFound("The run did not try this limit and threshold.")
+    raise NotFound(Message("The run did not try this limit and threshold."))
 
 
 @dialog_view

@@ -16,8 +16,8 @@ from django_stubs_ext import StrOrPromise
 from memorybase.accounts.caller import Caller, get_or_404
 from memorybase.core.errors import Invalid
 from memorybase.core.inputs import Id, Input, parse
+from memorybase.core.messages import Message, translate
 from memorybase.dashboard import masking, status
-from memorybase.dashboard.core_text import core
 from memorybase.dashboard.decorators import action_view, dialog_view, page_view
 from memorybase.dashboard.forms.common import unquote_id
 from memorybase.dashboard.forms.memories import (
@@ -255,7 +255,7 @@ def _move_preview(
     for memory in ticked.base.memories.filter(id__in=ids).order_by("row"):
         kinds = memory.kinds() & barred_kinds(target.sensitive_data)
         samples.append(
-            (memory, memory.redacted("content", kinds), sorted(core(kind.phrase) for kind in kinds))
+            (memory, memory.redacted("content", kinds), sorted(translate(kind.phrase) for kind in kinds))
         )
     return {"preview": job, "target": target, "samples": samples}
 
@@ -268,7 +268,7 @@ def bulk_change(request: HttpRequest, caller: Caller, base_id: UUID, action: str
     if isinstance(form, MoveForm):
         form.offer(caller.bases().exclude(id=base.id).order_by("name"))
     if not (data.get("ids") or "all" in data):
-        raise Invalid.field("ids", "Tick some memories first.")
+        raise Invalid.field("ids", Message("Tick some memories first."))
     ticked = Selection.read(data, base)
     context = {"base": base, "form": form, "action": action, "verb": chosen.button, "given": ticked.given}
     if form.is_valid() and "back" not in data:

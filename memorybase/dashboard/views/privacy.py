@@ -19,8 +19,8 @@ from django_htmx.middleware import HtmxDetails
 
 from memorybase.accounts.caller import Caller
 from memorybase.core.inputs import parse
+from memorybase.core.messages import translate
 from memorybase.dashboard import masking, status
-from memorybase.dashboard.core_text import core
 from memorybase.dashboard.decorators import action_view, dialog_view, page_view
 from memorybase.dashboard.forms.bases import HANDLING_DESCRIPTIONS
 from memorybase.dashboard.forms.common import quote_id, unquote_id
@@ -93,7 +93,11 @@ def _preview_context(base: MemoryBase, edit: BaseEdit) -> dict[str, Any]:
         "proof": _preview_proof(base, edit),
         "next_run": upkeep.next_run_after(timezone.now()),
         "samples": [
-            (memory, each["content"], [core(SensitiveKind[code.upper()].phrase) for code in each["kinds"]])
+            (
+                memory,
+                each["content"],
+                [translate(SensitiveKind[code.upper()].phrase) for code in each["kinds"]],
+            )
             for each in samples
             if (memory := memories.get(each["id"]))
         ],

@@ -14,6 +14,7 @@ from django.utils.translation import gettext as _
 
 from memorybase.accounts.caller import Caller, get_or_404
 from memorybase.core.errors import Invalid
+from memorybase.core.messages import Message
 from memorybase.dashboard import masking, status
 from memorybase.dashboard.decorators import dialog_view, page_view
 from memorybase.dashboard.forms.sessions import (
@@ -145,7 +146,7 @@ def session_prompt(request: HttpRequest, caller: Caller, base_id: UUID, session_
         "counting": tokens.TOKEN_COUNT_DESCRIPTION,
     }
     if form.is_valid():
-        # A prompt with sealed text is masked, so nothing has been read yet.
+        # A prompt with encrypted text is masked, so nothing has been read yet.
         with form.showing_problems(), disclosure.track_encrypted_reads():
             made = preview_context(base, session, form.request())
             context["drawn_on"] = _prompt_rows(session, made)
@@ -206,7 +207,7 @@ def agent_create(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRes
         with form.showing_problems(), lock_base_on_post(request, base):
             wanted = form.request()
             if base.agents.filter(agent_id=require_agent_id(wanted)).exists():
-                raise Invalid.field("agent_id", "This agent has a profile already. Edit that one.")
+                raise Invalid.field("agent_id", Message("This agent has a profile already. Edit that one."))
             return _save_profile(request, base, wanted)
     return render(request, "dialogs/agent.html", {"form": form})
 
