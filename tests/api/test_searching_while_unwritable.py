@@ -19,10 +19,6 @@ from memorybase.memories.models import Memory, MemoryBase
 from metrics.models import Retrieval
 from tests.support.agent import Agent, ok
 from tests.support.remote import sql
-from tests.support.server import (
-    make_server,  # noqa: F401
-    server,  # noqa: F401
-)
 
 TEA = "Ada likes green tea"
 

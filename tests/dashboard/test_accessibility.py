@@ -14,7 +14,6 @@ from memorybase.accounts import accounts
 from memorybase.accounts.models import Account
 from tests.dashboard.tour import (
     Stop,
-    stops,  # noqa: F401
 )
 from tests.support.browser import CHROMIUM, sign_in, watched
 from tests.support.visitor import url

@@ -7,16 +7,19 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from memorybase.jobs.worker import run_job
-from tests.insight.helpers import (
-    FACTS,
-    ask,
-)
+from tests.insight.helpers import FACTS, ask
 from tests.support.agent import ok
 from tests.support.traces import CARD, finish
 from tests.support.visitor import errors, url, words
 
 CAR = "Which car does she drive?"
 REFUNDS, POLICY = "What is the refund policy?", "Our refund policy allows returns for 30 days"
+
+
+@pytest.fixture
+def stocked(api, base):
+    """The ids of Ada's memories, in the order of FACTS."""
+    return [memory["id"] for memory in api.remember_all(base, FACTS, user_id="ada")]
 
 
 def said(response):

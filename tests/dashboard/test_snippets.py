@@ -19,10 +19,6 @@ from memorybase.dashboard.snippets import build_examples
 from memorybase.memories.models import MemoryBase
 from tests.support.mcp_client import over_http
 from tests.support.mem0_clients import CLIENTS, installed
-from tests.support.served import (
-    no_tracing,  # noqa: F401
-    served,  # noqa: F401
-)
 
 DOCS = Path(__file__).parents[2] / "docs"
 SAMPLE = "Ada prefers email to phone calls."

@@ -7,6 +7,7 @@ from django.urls import reverse
 
 from memorybase.accounts.caller import Caller
 from memorybase.capture.models import Review
+from memorybase.core.messages import Message
 from memorybase.jobs.models import Job
 from memorybase.jobs.worker import run_job
 from memorybase.portability.imports.start import PREVIEW_KIND, Options, start_import
@@ -99,7 +100,10 @@ def _jobs(api, base):
         "running": ok(api.post(f"{path}capture/", {"messages": said, "user_id": "赵"}))["id"],
         "failed": ok(api.post(f"{path}capture/", {"messages": said, "user_id": "钱"}))["id"],
     }
-    error = {"code": "llm_timeout", "detail": "The LLM did not answer within 120 s."}
+    error = {
+        "code": "llm_timeout",
+        "detail": Message("The LLM did not answer within {llm_timeout} s.", llm_timeout=120),
+    }
     Job.objects.filter(id=jobs["failed"]).update(state="failed", error=error)
     return jobs | {"preview": preview.id}
 
