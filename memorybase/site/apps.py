@@ -1,3 +1,5 @@
+"""The app's configuration. Its label is stored in table names and migrations, so it differs from its name."""
+
 from django.apps import AppConfig
 
 
@@ -6,5 +8,5 @@ class SiteConfig(AppConfig):
     label = "operations"
 
     def ready(self) -> None:
-        # Importing it makes it the application that tasks are sent through.
+        # Importing it makes it the Celery application that tasks are sent through.
         from memorybase.site import celery  # noqa: F401

@@ -1,4 +1,4 @@
-"""The `memorybase` command."""
+"""The `memorybase` command. It runs Django's management commands, with our own help and exit statuses."""
 
 import os
 import signal
@@ -8,6 +8,7 @@ from memorybase import __version__
 from memorybase.site import process
 from memorybase.site.process import exit_on_operator_error
 
+# The exit statuses that a shell gives for SIGINT and SIGPIPE.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 _HELP = """\
 usage: memorybase COMMAND [OPTIONS]
@@ -22,13 +23,15 @@ Django's commands work too, such as changepassword. `memorybase help --commands`
 
 
 def _help() -> str:
+    """Returns the help text, which lists our commands, `serve` first, each with its first sentence."""
     from django.core.management import get_commands, load_command_class
 
     ours = [(name, app) for name, app in get_commands().items() if app.startswith("memorybase.")]
     ours.sort(key=lambda command: (command[0] != "serve", command[0]))
-    lines = [
-        f"  {name:<15}{load_command_class(app, name).help.split('. ')[0].rstrip('.')}" for name, app in ours
-    ]
+    lines = []
+    for name, app in ours:
+        summary = load_command_class(app, name).help.split(". ")[0].rstrip(".")
+        lines.append(f"  {name:<15}{summary}")
     return _HELP.format(commands="\n".join(lines))
 
 
@@ -43,7 +46,7 @@ def _run(arguments: list[str]) -> None:
         import django
         from django.core.management import execute_from_command_line
 
-        # Django would hide a fault in the settings behind "Unknown command".
+        # Django would hide an error in the settings behind "Unknown command".
         __import__(os.environ.setdefault("DJANGO_SETTINGS_MODULE", "memorybase.site.settings"))
         django.setup()
     if arguments in ([], ["help"], ["--help"], ["-h"]):

@@ -1,7 +1,4 @@
-"""What the sample base holds, and what its agent asks. The shop and its customers are made up.
-
-The sample base of `serve --demo`, and an agent that really searches it.
-"""
+"""The sample base of `serve --demo`, and an agent that searches it. Its shop and customers are made up."""
 
 import itertools
 import logging
@@ -29,7 +26,7 @@ BASE_DESCRIPTION = (
     "Delete it whenever you like."
 )
 
-_FACT, _LIKES, _SUMMARY = MemoryType.FACT, MemoryType.USER_PREFERENCE, MemoryType.SUMMARY
+_FACT, _PREFERENCE, _SUMMARY = MemoryType.FACT, MemoryType.USER_PREFERENCE, MemoryType.SUMMARY
 _POLICY, _GOAL, _DECISION = MemoryType.KNOWLEDGE_BASE, MemoryType.GOAL_TRACKING, MemoryType.DECISION_HISTORY
 
 MEMORIES = [
@@ -48,7 +45,7 @@ MEMORIES = [
         (None, _POLICY, "repairs", "A full service costs 85 euros and takes two working days."),
         (None, _POLICY, "repairs", "Frames have a five-year warranty, and e-bike batteries a two-year one."),
         ("marta", _FACT, "bikes", "Marta rides a green steel touring bike with a 54 cm frame."),
-        ("marta", _LIKES, "contact", "Marta prefers to be contacted by email, never by phone."),
+        ("marta", _PREFERENCE, "contact", "Marta prefers to be contacted by email, never by phone."),
         ("marta", _GOAL, "trips", "Marta is planning a cycling trip along the Danube in June."),
         ("marta", _DECISION, "parts", "Marta chose puncture-proof tyres after three flats in one month."),
         ("marta", _FACT, "health", "Marta gets wrist pain on rides longer than two hours."),
@@ -60,8 +57,8 @@ MEMORIES = [
         ),
         ("kenji", _FACT, "bikes", "Kenji commutes 14 km to work on an electric cargo bike."),
         ("kenji", _FACT, "family", "Kenji has two daughters, aged four and seven."),
-        ("kenji", _LIKES, "visits", "Kenji prefers Saturday morning appointments."),
-        ("kenji", _LIKES, "payment", "Kenji likes to pay by invoice, through his company."),
+        ("kenji", _PREFERENCE, "visits", "Kenji prefers Saturday morning appointments."),
+        ("kenji", _PREFERENCE, "payment", "Kenji likes to pay by invoice, through his company."),
         (
             "kenji",
             _SUMMARY,
@@ -70,7 +67,7 @@ MEMORIES = [
         ),
         ("amara", _FACT, "bikes", "Amara races cyclocross on a carbon bike with tubeless wheels."),
         ("amara", _FACT, "sizes", "Amara wears size 39 cycling shoes and a small helmet."),
-        ("amara", _LIKES, "repairs", "Amara likes to do her own repairs, and only wants the parts."),
+        ("amara", _PREFERENCE, "repairs", "Amara likes to do her own repairs, and only wants the parts."),
         ("amara", _GOAL, "budget", "Amara is saving for a power meter, with a budget of 500 euros."),
     ]
 ]
@@ -109,31 +106,32 @@ _PAUSE_SECONDS = 20
 
 
 def start() -> None:
-    base_id = _add_once()
+    """Adds the sample base if need be, makes a first few searches, and goes on searching on a thread."""
+    base_id = _create_base_once()
     searches = itertools.cycle(SEARCHES)
     for request in itertools.islice(searches, _FIRST_SEARCHES):
         _search(base_id, request)
     threading.Thread(target=_keep_searching, args=[base_id, searches], name="demo", daemon=True).start()
 
 
-def _owner() -> Account:
-    administrator = Account.objects.filter(is_superuser=True, is_active=True).order_by("id").first()
-    stand_in = Account.objects.filter(username=DEMO_OWNER)
-    return administrator or stand_in.first() or Account.objects.create_user(DEMO_OWNER)
+def _create_base_once() -> uuid.UUID:
+    """Returns the sample base's id, and creates the base the first time.
 
-
-def _add_once() -> uuid.UUID:
-    """The sample's id is kept in a file, so that one that was renamed or deleted is not added again."""
-    record = settings.DATA_DIR / "demo_base"
-    if not record.exists():
+    The id is kept in a file, so that a sample that was renamed or deleted is not added again.
+    """
+    id_file = settings.DATA_DIR / "demo_base"
+    if not id_file.exists():
         # Nothing is being served yet, so it is worth holding the write lock to never leave half a sample.
         with transaction.atomic():
-            base = create_base(_owner().id, BaseRequest(name=BASE_NAME, description=BASE_DESCRIPTION))
+            administrator = Account.objects.filter(is_superuser=True, is_active=True).order_by("id").first()
+            owner = administrator or Account.objects.filter(username=DEMO_OWNER).first()
+            owner = owner or Account.objects.create_user(DEMO_OWNER)
+            base = create_base(owner.id, BaseRequest(name=BASE_NAME, description=BASE_DESCRIPTION))
             remember(base, MEMORIES, source="demo")
-        draft = record.with_suffix(".part")
+        draft = id_file.with_suffix(".part")
         draft.write_text(str(base.id))
-        draft.replace(record)
-    return uuid.UUID(record.read_text())
+        draft.replace(id_file)
+    return uuid.UUID(id_file.read_text())
 
 
 def _search(base_id: uuid.UUID, request: SearchRequest) -> None:

@@ -1,14 +1,7 @@
-"""What a check says.
+"""The health checks behind `memorybase doctor` and the System page. None of them writes anything.
 
-Checks of the database, the disk and the encryption key.
-
-Checks of what runs in the background: the worker, beat, Redis and upkeep.
-
-Checks of the embedding models, the LLM and mem0's service. A thorough one calls them.
-
-Checks of what is kept beside the memories against the memories themselves. Each reads every one.
-
-Runs the checks, for `memorybase doctor` and the System page alike. None of them writes.
+Each check returns a `Finding`, and `run_checks` lists them all. The quick ones look at settings, files and a
+few rows. A thorough run also reads every memory's row, and calls the models, the LLM and mem0's service.
 """
 
 import shutil
@@ -31,9 +24,8 @@ from django.utils.timesince import timesince
 
 from memorybase.capture import start
 from memorybase.core import database, limits
-from memorybase.core.database import database_bytes
-from memorybase.core.errors import NotFound, Problem, Unavailable
-from memorybase.core.messages import Message
+from memorybase.core.errors import Problem
+from memorybase.core.messages import Message, joined
 from memorybase.engine import embedding_profiles, extraction, hosted, llm
 from memorybase.engine.hosted import errors, mirrors
 from memorybase.engine.hosted.models import Mirror
@@ -42,7 +34,6 @@ from memorybase.erasure import upkeep
 from memorybase.jobs.models import Job
 from memorybase.memories import changes
 from memorybase.memories.models import Embedding, Memory, MemoryBase
-from memorybase.memories.writer import writing
 from memorybase.portability.backup import snapshots
 from memorybase.privacy import keys
 from memorybase.privacy.models import DataKey
@@ -50,6 +41,12 @@ from memorybase.search.embeddings.profiles import BUILT_IN_PROFILES, ENGLISH
 from memorybase.search.models import OperatorProfile
 from memorybase.site import heartbeats
 from memorybase.site.models import Pulse
+
+# Less free disk space than the first is a fault, and less than the second a warning.
+_DISK_FULL_BYTES, _DISK_LOW_BYTES = 100 * limits.MIB, limits.GIB
+_UPKEEP_GRACE = timedelta(hours=1)
+_MAX_NAMED_BASES = 3
+_REPAIR = Message("Run `memorybase doctor --repair`.")
 
 
 class Level(StrEnum):
@@ -62,39 +59,65 @@ class Level(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """A warning or a fault has a remedy. Commands in it stand between backticks."""
+    """What a check found. A warning or a fault has a remedy, in which commands stand between backticks."""
 
     level: Level
     detail: str
     remedy: str = ""
 
 
-def _ago(moment: datetime) -> str:
-    seconds = max(int((timezone.now() - moment).total_seconds()), 0)
-    return (
-        Message("{seconds} s ago", seconds=seconds)
-        if seconds < 120
-        else f"{timesince(moment, depth=1)} ago".replace("\xa0", " ")
-    )
+@dataclass(frozen=True)
+class _Check:
+    """A check and its name. `run` returns None where the check does not apply."""
+
+    name: str
+    run: Callable[[], Finding | None]
+    needs_database: bool = True
 
 
-def _format_size(count: int) -> str:
-    return f"{count / limits.GIB:,.1f} GiB" if count >= limits.GIB else f"{count / limits.MIB:,.1f} MiB"
+def run_checks(*, thorough: bool) -> Iterator[tuple[str, Finding]]:
+    """Yields the name and the finding of each check. One that raises an error does not hide the others."""
+    checks = [
+        _Check(Message("Worker"), _check_worker),
+        _Check(Message("Beat"), _check_beat),
+        _Check("Redis", _check_redis, needs_database=False),
+        _Check(Message("Models"), partial(_check_models, thorough=thorough), needs_database=False),
+        _Check("LLM", partial(_check_llm, thorough=thorough), needs_database=False),
+        _Check(Message("Hosted mem0"), partial(_check_hosted_engine, thorough=thorough)),
+        _Check(Message("Encryption key"), _check_encryption_key),
+        _Check(Message("Disk"), _check_disk, needs_database=False),
+        _Check(Message("Snapshots"), _check_snapshots, needs_database=False),
+        _Check(Message("Upkeep"), _check_upkeep),
+    ]
+    if thorough:
+        checks += [_Check(Message("Counts"), _check_counts), _Check(Message("Vectors"), _check_vectors)]
+        if connection.vendor == "sqlite":
+            checks.append(_Check(Message("Database file"), _check_database_file))
+
+    database_finding = check_database()
+    yield Message("Database"), database_finding
+    for check in checks:
+        if check.needs_database and database_finding.level == Level.FAULT:
+            yield check.name, Finding(Level.SKIPPED, Message("It needs the database."))
+            continue
+        try:
+            finding = check.run()
+        except Error as error:
+            detail = Message("The database failed ({cause}).", cause=database.error_cause(error))
+            finding = Finding(Level.FAULT, detail, database.troubleshooting_hint())
+        except Problem as problem:
+            finding = Finding(Level.FAULT, problem.detail)
+        except (ImproperlyConfigured, OSError) as error:
+            finding = Finding(Level.FAULT, str(error))
+        if finding:
+            yield check.name, finding
 
 
-_FULL, _TIGHT = 100 * limits.MIB, limits.GIB
-
-
-def _product() -> str:
-    name = f"{connection.display_name} {'.'.join(map(str, connection.get_database_version()))}"
-    if connection.vendor != "postgresql":
-        return name
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT extversion FROM pg_extension WHERE extname = 'vector'")
-        return name + "".join(f", pgvector {version}" for (version,) in cursor.fetchall())
+# The database, the disk and the encryption key
 
 
 def check_database() -> Finding:
+    """Checks that the database can be reached, and has the tables of this version."""
     name = connection.settings_dict["NAME"]
     try:
         database.check_schema()
@@ -102,311 +125,275 @@ def check_database() -> Finding:
             remedy = Message("Run `memorybase serve`, or correct MEMORYBASE_DATA_DIR and DATABASE_URL.")
             return Finding(Level.FAULT, Message("The database {name} is empty.", name=name), remedy)
         if database.has_pending_migrations():
-            remedy = Message("Start `memorybase serve`, which migrates it.")
-            return Finding(
-                Level.FAULT, Message("The database {name} is of an earlier version.", name=name), remedy
-            )
-        return Finding(Level.OK, f"{_product()}, {_format_size(database_bytes())}, in {name}.")
+            detail = Message("The database {name} is of an earlier version.", name=name)
+            return Finding(Level.FAULT, detail, Message("Start `memorybase serve`, which migrates it."))
+        version = ".".join(map(str, connection.get_database_version()))
+        size = _format_size(database.database_bytes())
+        if connection.vendor == "sqlite":
+            detail = Message("SQLite {version}, {size}, in {name}.", version=version, size=size, name=name)
+            return Finding(Level.OK, detail)
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT extversion FROM pg_extension WHERE extname = 'vector'")
+            if row := cursor.fetchone():
+                version += f", pgvector {row[0]}"
+        detail = Message("PostgreSQL {version}, {size}, in {name}.", version=version, size=size, name=name)
+        return Finding(Level.OK, detail)
     except Error as error:
-        detail = Message(
-            "Cannot use the database {name} ({error}).", name=name, error=database.error_cause(error)
-        )
+        cause = database.error_cause(error)
+        detail = Message("Cannot use the database {name} ({cause}).", name=name, cause=cause)
         return Finding(Level.FAULT, detail, database.troubleshooting_hint())
     except Problem as problem:
-        return Finding(Level.FAULT, problem.detail.removesuffix(Message(" Nothing was changed.")))
+        return Finding(Level.FAULT, joined(_sentences(problem.detail)))
 
 
-def check_database_file() -> Finding:
-    """It reads SQLite's whole file. PostgreSQL has checksums of its own."""
+def _check_database_file() -> Finding:
+    """Has SQLite read its whole file for damage. PostgreSQL has checksums of its own."""
     with connection.cursor() as cursor:
         cursor.execute("PRAGMA quick_check(1)")
         (verdict,) = cursor.fetchone()
     if verdict == "ok":
         return Finding(Level.OK, Message("SQLite finds no damage."))
+    detail = Message("SQLite finds damage: {verdict}.", verdict=" ".join(verdict.split()))
     remedy = Message(
         "Stop the server, keep a copy of the data folder, and restore the last backup into a new one."
-    )
-    return Finding(
-        Level.FAULT, Message("SQLite finds damage: {verdict}.", verdict=" ".join(verdict.split())), remedy
-    )
-
-
-def check_disk() -> Finding:
-    places, needed = [settings.DATA_DIR], _TIGHT
-    if connection.vendor == "sqlite":
-        places.append(connection.settings_dict["NAME"])
-        # Compacting it and copying it before a migration each take its size again.
-        with suppress(Error):
-            needed = max(needed, database_bytes())
-    free, place = min((shutil.disk_usage(place).free, str(place)) for place in places)
-    detail = Message("{free} free at {place}.", free=_format_size(free), place=place)
-    if connection.vendor == "postgresql":
-        detail += Message(" PostgreSQL's own disk cannot be seen from here.")
-    if free < needed:
-        remedy = Message(
-            "Free some space, or enlarge the disk, until {needed} are free.", needed=_format_size(needed)
-        )
-        return Finding(Level.FAULT if free < _FULL else Level.WARNING, detail, remedy)
-    return Finding(Level.OK, detail)
-
-
-def check_snapshots() -> Finding | None:
-    if strangers := snapshots.unknown_files():
-        detail = Message("{strangers} may hold text in plain, and does not expire.", strangers=strangers[0])
-        return Finding(Level.WARNING, detail, Message("Delete it, or move it to a safe place."))
-    if not (copies := snapshots.list_snapshots()):
-        return None
-    total = _format_size(sum(copy.stat().st_size for copy in copies))
-    return Finding(
-        Level.OK,
-        Message(
-            "{count} from before an upgrade, {total}, encrypted and kept until {copies}.",
-            count=len(copies),
-            total=total,
-            copies=max(copies.values()),
-        ),
-    )
-
-
-def check_encryption_key() -> Finding:
-    if (key := DataKey.objects.first()) is None:
-        return Finding(Level.OFF, Message("Nothing is sealed yet."))
-    try:
-        keys.master_secret_for(key)
-    except keys.WrongKey as error:
-        detail, _, remedy = error.detail.removesuffix(Message(" Nothing was changed.")).partition(". ")
-        return Finding(Level.FAULT, f"{detail}.", remedy)
-    path = keys.master_key_file()
-    if not settings.ENCRYPTION_KEY and path.exists() and path.stat().st_mode & 0o007:
-        return Finding(
-            Level.WARNING,
-            Message("{path} is open to all users.", path=path),
-            Message("Run `chmod 600 {path}`.", path=path),
-        )
-    return Finding(
-        Level.OK,
-        Message(
-            "The key in {value} opens the data.",
-            value=keys.MASTER_KEY_VARIABLE if settings.ENCRYPTION_KEY else path,
-        ),
-    )
-
-
-_REDIS_REMEDY = Message("Start it, correct REDIS_URL, or unset REDIS_URL to use the built-in worker.")
-_LATE = timedelta(hours=1)
-
-
-def _redis_fault() -> str | None:
-    try:
-        with redis.Redis.from_url(settings.REDIS_URL, socket_connect_timeout=3, socket_timeout=3) as client:
-            client.ping()
-    except (redis.RedisError, ValueError) as error:
-        return Message("Cannot use Redis ({value}).", value=str(error).rstrip("."))
-    return None
-
-
-def require_redis() -> None:
-    if fault := _redis_fault():
-        raise Unavailable(f"{fault} {_REDIS_REMEDY}")
-
-
-def check_redis() -> Finding:
-    if not settings.REDIS_URL:
-        return Finding(
-            Level.OFF, Message("REDIS_URL is not set, so the worker and beat run inside the server.")
-        )
-    if fault := _redis_fault():
-        return Finding(Level.FAULT, f"{fault} Searches and writes work, but jobs wait.", _REDIS_REMEDY)
-    return Finding(Level.OK, Message("It answers."))
-
-
-def _silent(part: str, last: heartbeats.Heartbeats, detail: str) -> Finding:
-    if last.start is None and not settings.REDIS_URL:
-        return Finding(
-            Level.WARNING,
-            Message("It runs inside the server, which is stopped."),
-            Message("Run `memorybase serve`."),
-        )
-    if heartbeats.is_recent(last.start):
-        return Finding(
-            Level.WARNING, Message("No pulse since the server started."), Message("Look again in a minute.")
-        )
-    if not settings.REDIS_URL:
-        return Finding(Level.FAULT, detail, Message("Read the server's log, and restart `memorybase serve`."))
-    remedy = Message(
-        "Run `celery -A memorybase.site {part}` with the server's settings. If it runs, check Redis.",
-        part=part,
     )
     return Finding(Level.FAULT, detail, remedy)
 
 
-def _is_up(last: heartbeats.Heartbeats) -> bool:
-    return bool(settings.REDIS_URL or last.start)
-
-
-def check_beat() -> Finding:
-    last = heartbeats.get_latest()
-    when = (
-        Message("The last beat was {beat}.", beat=_ago(last.beat))
-        if last.beat
-        else Message("There has been no beat.")
-    )
-    if heartbeats.is_recent(last.beat) and _is_up(last):
-        return Finding(Level.OK, when)
-    return _silent(Pulse.Of.BEAT, last, f"{when} Retention, idle sessions and stuck jobs wait for it.")
-
-
-def check_worker() -> Finding:
-    last = heartbeats.get_latest()
-    jobs = dict(Job.objects.filter(state__in=Job.OPEN).values_list("state").annotate(Count("id")))
-    when = (
-        Message("Its last pulse was {worker}.", worker=_ago(last.worker))
-        if last.worker
-        else Message("No worker has given a pulse.")
-    )
-    detail = f"{when} Jobs: {', '.join(f'{jobs.get(state, 0):,} {state}' for state in Job.OPEN)}."
-    if heartbeats.is_recent(last.worker) and _is_up(last):
+def _check_disk() -> Finding:
+    places, needed = [settings.DATA_DIR], _DISK_LOW_BYTES
+    if connection.vendor == "sqlite":
+        places.append(connection.settings_dict["NAME"])
+        # Compacting the database, and copying it before a migration, each take its size again.
+        with suppress(Error):
+            needed = max(needed, database.database_bytes())
+    free, place = min((shutil.disk_usage(place).free, str(place)) for place in places)
+    detail = Message("{size} free at {place}.", size=_format_size(free), place=place)
+    if connection.vendor == "postgresql":
+        detail = joined([detail, Message("PostgreSQL's own disk cannot be seen from here.")])
+    if free >= needed:
         return Finding(Level.OK, detail)
-    if _is_up(last) and not heartbeats.is_recent(last.beat) and not heartbeats.is_recent(last.start):
-        return Finding(
-            Level.WARNING, f"{detail} Without beat it gives none.", Message("Get beat running first.")
-        )
-    return _silent(Pulse.Of.WORKER, last, detail)
+    size = _format_size(needed)
+    remedy = Message("Free some space, or enlarge the disk, until {size} are free.", size=size)
+    return Finding(Level.FAULT if free < _DISK_FULL_BYTES else Level.WARNING, detail, remedy)
 
 
-def check_upkeep() -> Finding:
-    last, by_hand = upkeep.last_run(), Message("Run `memorybase upkeep`")
+def _check_snapshots() -> Finding | None:
+    if unknown := snapshots.unknown_files():
+        detail = Message("{path} may hold text in plain, and does not expire.", path=unknown[0])
+        return Finding(Level.WARNING, detail, Message("Delete it, or move it to a safe place."))
+    last_days = snapshots.list_snapshots()
+    if not last_days:
+        return None
+    detail = Message(
+        "{count} from before an upgrade, {size}, encrypted and kept until {date}.",
+        count=len(last_days),
+        size=_format_size(sum(path.stat().st_size for path in last_days)),
+        date=max(last_days.values()),
+    )
+    return Finding(Level.OK, detail)
+
+
+def _check_encryption_key() -> Finding:
+    data_key = DataKey.objects.first()
+    if data_key is None:
+        return Finding(Level.OFF, Message("Nothing is sealed yet."))
+    try:
+        keys.master_secret_for(data_key)
+    except keys.WrongKey as error:
+        cause, *remedy = _sentences(error.detail)
+        return Finding(Level.FAULT, cause, joined(remedy))
+    path = keys.master_key_file()
+    if not settings.ENCRYPTION_KEY and path.exists() and path.stat().st_mode & 0o007:
+        detail = Message("{path} is open to all users.", path=path)
+        return Finding(Level.WARNING, detail, Message("Run `chmod 600 {path}`.", path=path))
+    source = keys.MASTER_KEY_VARIABLE if settings.ENCRYPTION_KEY else path
+    return Finding(Level.OK, Message("The key in {source} opens the data.", source=source))
+
+
+# What runs in the background: Redis, beat, the worker and upkeep
+
+
+def ping_redis() -> Finding:
+    """Asks the Redis that REDIS_URL names for an answer."""
+    try:
+        with redis.Redis.from_url(settings.REDIS_URL, socket_connect_timeout=3, socket_timeout=3) as client:
+            client.ping()
+    except (redis.RedisError, ValueError) as error:
+        detail = Message("Cannot use Redis ({cause}).", cause=str(error).rstrip("."))
+        remedy = Message("Start it, correct REDIS_URL, or unset REDIS_URL to use the built-in worker.")
+        return Finding(Level.FAULT, detail, remedy)
+    return Finding(Level.OK, Message("It answers."))
+
+
+def _check_redis() -> Finding:
+    if not settings.REDIS_URL:
+        detail = Message("REDIS_URL is not set, so the worker and beat run inside the server.")
+        return Finding(Level.OFF, detail)
+    finding = ping_redis()
+    if finding.level == Level.OK:
+        return finding
+    detail = joined([finding.detail, Message("Searches and writes work, but jobs wait.")])
+    return Finding(Level.FAULT, detail, finding.remedy)
+
+
+def _check_beat() -> Finding:
+    last = heartbeats.get_latest()
+    detail = Message("There has been no beat.")
+    if last.beat:
+        detail = Message("The last beat was {ago}.", ago=_ago(last.beat))
+    if last.are_expected and heartbeats.is_recent(last.beat):
+        return Finding(Level.OK, detail)
+    detail = joined([detail, Message("Retention, idle sessions and stuck jobs wait for it.")])
+    return _explain_silence(Pulse.Of.BEAT, last, detail)
+
+
+def _check_worker() -> Finding:
+    last = heartbeats.get_latest()
+    when = Message("No worker has given a pulse.")
+    if last.worker:
+        when = Message("Its last pulse was {ago}.", ago=_ago(last.worker))
+    counts = dict(Job.objects.filter(state__in=Job.OPEN).values_list("state").annotate(Count("id")))
+    jobs = Message(
+        "Jobs: {queued:,} queued, {running:,} running.",
+        queued=counts.get(Job.State.QUEUED, 0),
+        running=counts.get(Job.State.RUNNING, 0),
+    )
+    detail = joined([when, jobs])
+    if last.are_expected and heartbeats.is_recent(last.worker):
+        return Finding(Level.OK, detail)
+    if last.are_expected and not heartbeats.is_recent(last.beat) and not heartbeats.is_recent(last.start):
+        detail = joined([detail, Message("Without beat it gives none.")])
+        return Finding(Level.WARNING, detail, Message("Get beat running first."))
+    return _explain_silence(Pulse.Of.WORKER, last, detail)
+
+
+def _explain_silence(part: str, last: heartbeats.Heartbeats, detail: str) -> Finding:
+    """Returns the finding for beat or the worker, when it has no recent heartbeat."""
+    if not last.are_expected:
+        detail = Message("It runs inside the server, which is stopped.")
+        return Finding(Level.WARNING, detail, Message("Run `memorybase serve`."))
+    if heartbeats.is_recent(last.start):
+        detail = Message("No pulse since the server started.")
+        return Finding(Level.WARNING, detail, Message("Look again in a minute."))
+    if not settings.REDIS_URL:
+        return Finding(Level.FAULT, detail, Message("Read the server's log, and restart `memorybase serve`."))
+    remedy = Message(
+        "Run `celery -A memorybase.site {part}` with the server's settings. If it runs, check Redis.",
+        part=str(part),
+    )
+    return Finding(Level.FAULT, detail, remedy)
+
+
+def _check_upkeep() -> Finding:
+    last = upkeep.last_run()
     when = (
-        Message("It last ran {created_at}.", created_at=_ago(last.created_at))
-        if last
-        else Message("It has not run yet.")
+        Message("It last ran {ago}.", ago=_ago(last.created_at)) if last else Message("It has not run yet.")
     )
     if last and (failed := last.figures.get("bases_failed")):
-        return Finding(
-            Level.FAULT,
-            f"{when} It failed for {failed:,} of the bases.",
-            Message("{by_hand} to see why.", by_hand=by_hand),
-        )
+        detail = joined([when, Message("It failed for {count:,} of the bases.", count=failed)])
+        return Finding(Level.FAULT, detail, Message("Run `memorybase upkeep` to see why."))
     if settings.UPKEEP_CRON is None:
-        return Finding(Level.OFF, Message("MEMORYBASE_UPKEEP_CRON is off. {when}", when=when))
+        return Finding(Level.OFF, joined([Message("MEMORYBASE_UPKEEP_CRON is off."), when]))
     if last is None:
-        return Finding(
-            Level.WARNING,
-            when,
-            Message("{by_hand}, or wait for beat and a worker to start.", by_hand=by_hand),
-        )
-    following, cutoff = upkeep.next_run_after(last.created_at), timezone.now() - _LATE
+        remedy = Message("Run `memorybase upkeep`, or wait for beat and a worker to start.")
+        return Finding(Level.WARNING, when, remedy)
+    due, cutoff = upkeep.next_run_after(last.created_at), timezone.now() - _UPKEEP_GRACE
     if last.finished_at is None and last.created_at < cutoff:
-        return Finding(
-            Level.WARNING,
-            f"{when} That run has not ended.",
-            Message("{by_hand} if it was cut off.", by_hand=by_hand),
-        )
-    if following and following < cutoff:
-        detail = f"{when} It was due again {_ago(following)}, so retention is behind."
-        return Finding(
-            Level.WARNING, detail, Message("{by_hand}, and check beat and the worker.", by_hand=by_hand)
-        )
-    return Finding(Level.OK, f"{when} The next run is at {following:%Y-%m-%d %H:%M} UTC.")
+        detail = joined([when, Message("That run has not ended.")])
+        return Finding(Level.WARNING, detail, Message("Run `memorybase upkeep` if it was cut off."))
+    if due and due < cutoff:
+        detail = joined([when, Message("It was due again {ago}, so retention is behind.", ago=_ago(due))])
+        remedy = Message("Run `memorybase upkeep`, and check beat and the worker.")
+        return Finding(Level.WARNING, detail, remedy)
+    next_run = Message("The next run is at {time} UTC.", time=f"{due:%Y-%m-%d %H:%M}")
+    return Finding(Level.OK, joined([when, next_run]))
 
 
-_MEM0_ADDRESS = "https://api.mem0.ai"
+# The embedding models, the LLM and mem0's service
 
 
-def _profiles_in_use() -> list[str]:
-    names = {ENGLISH.name}
+def _check_models(*, thorough: bool) -> Finding:
+    """Checks the models of the default embedding profile, and of each profile that a base uses."""
+    in_use = {ENGLISH.name}
     with suppress(Error):
-        names |= set(MemoryBase.objects.values_list("active_embedding", flat=True).distinct())
-    return sorted(names)
-
-
-def check_models(*, thorough: bool) -> Finding:
-    names = _profiles_in_use()
-    if missing := [
-        name for name in names if name in BUILT_IN_PROFILES and not BUILT_IN_PROFILES[name].is_ready()
-    ]:
+        in_use.update(MemoryBase.objects.values_list("active_embedding", flat=True).distinct())
+    names = sorted(in_use)
+    missing = [name for name in names if name in BUILT_IN_PROFILES and not BUILT_IN_PROFILES[name].is_ready()]
+    if missing:
         detail = Message(
-            "{model_dir} lacks the models of these profiles: {missing}.",
-            model_dir=settings.MODEL_DIR,
-            missing=", ".join(missing),
+            "{folder} lacks the models of these profiles: {names}.",
+            folder=settings.MODEL_DIR,
+            names=", ".join(missing),
         )
         remedy = Message("Start `memorybase serve`, which downloads them, or correct MEMORYBASE_MODEL_DIR.")
         return Finding(Level.FAULT, detail, remedy)
     for name in names:
-        own = None if name in BUILT_IN_PROFILES else OperatorProfile.objects.filter(name=name).first()
-        remedy = (
-            Message("Bring back its model or its service, or move its bases to another profile.")
-            if name not in BUILT_IN_PROFILES
-            else Message(
-                "Delete {model_dir}, and restart the server to download the models again.",
-                model_dir=settings.MODEL_DIR,
-            )
+        if finding := _check_profile(name, thorough=thorough):
+            return finding
+    if thorough:
+        return Finding(Level.OK, Message("Working: {names}.", names=", ".join(names)))
+    return Finding(Level.OK, Message("In place: {names}.", names=", ".join(names)))
+
+
+def _check_profile(name: str, *, thorough: bool) -> Finding | None:
+    """Returns a finding only if something is wrong with the profile."""
+    if name in BUILT_IN_PROFILES:
+        remedy = Message(
+            "Delete {folder}, and restart the server to download the models again.", folder=settings.MODEL_DIR
         )
-        if own and not own.embedder and not own.folder.is_dir():
-            return Finding(
-                Level.FAULT,
-                Message("The profile {name} lacks its folder, {folder}.", name=name, folder=own.folder),
-                remedy,
-            )
-        try:
-            if thorough:
-                embedding_profiles.get_profile(name).encoder.query("ready")
-        except Exception as error:  # noqa: BLE001 (the model's runtime has errors of its own)
-            cause = (
-                error.detail
-                if isinstance(error, Problem)
-                else Message("It raises {name}.", name=type(error).__name__)
-            )
-            return Finding(
-                Level.FAULT,
-                Message("The profile {name} does not work. {cause}", name=name, cause=cause),
-                remedy,
-            )
-    return Finding(Level.OK, f"{'Working' if thorough else 'In place'}: {', '.join(names)}.")
+    else:
+        remedy = Message("Bring back its model or its service, or move its bases to another profile.")
+        row = OperatorProfile.objects.filter(name=name).first()
+        if row and not row.embedder and not row.folder.is_dir():
+            detail = Message("The profile {name} lacks its folder, {folder}.", name=name, folder=row.folder)
+            return Finding(Level.FAULT, detail, remedy)
+    try:
+        if thorough:
+            embedding_profiles.get_profile(name).encoder.query("ready")
+        return None
+    except Problem as problem:
+        cause = problem.detail
+    except Exception as error:  # noqa: BLE001 (the model's runtime has errors of its own)
+        cause = Message("It raises {error}.", error=type(error).__name__)
+    return Finding(
+        Level.FAULT, joined([Message("The profile {name} does not work.", name=name), cause]), remedy
+    )
 
 
-def _last_capture_failure() -> Finding | None:
-    with suppress(Error):
-        ended = Job.objects.filter(state=Job.State.FAILED, kind=start.KIND).order_by("-finished_at")
-        job = ended.defer("payload").first()
-        if job and job.finished_at and job.error and job.error["code"].startswith("llm_"):
-            # Its detail may quote the LLM quoting another account's conversation.
-            detail = Message(
-                "A capture failed {finished_at} with {code}.",
-                finished_at=_ago(job.finished_at),
-                code=job.error["code"],
-            )
-            return Finding(
-                Level.WARNING, detail, Message("Run the slow checks to call the LLM. Then retry the capture.")
-            )
-    return None
-
-
-def check_llm(*, thorough: bool) -> Finding:
+def _check_llm(*, thorough: bool) -> Finding:
     if not llm.is_configured():
-        return Finding(
-            Level.OFF, Message("MEMORYBASE_LLM_PROVIDER is not set, so the built-in extractors capture.")
-        )
+        detail = Message("MEMORYBASE_LLM_PROVIDER is not set, so the built-in extractors capture.")
+        return Finding(Level.OFF, detail)
     model = llm.Llm(pulse=lambda: None, attempts=1)
     try:
         name = model.model
-        if thorough and (kept := extraction.extract_sample(model)):
-            return Finding(
-                Level.OK,
-                Message(
-                    "{name} answers. From a sample message it kept: {kept!r}", name=name, kept=kept[0][:200]
-                ),
-            )
-    except LlmError as failure:
-        return Finding(Level.FAULT, failure.cause, f"{failure.remedy[0].upper()}{failure.remedy[1:]}.")
+        kept = extraction.extract_sample(model) if thorough else []
+    except LlmError as error:
+        return Finding(Level.FAULT, error.cause, f"{error.remedy[0].upper()}{error.remedy[1:]}.")
     except Problem as problem:
         return Finding(Level.FAULT, problem.detail, Message("Check the MEMORYBASE_LLM_ settings."))
+    if kept:
+        text = repr(kept[0][:200])
+        detail = Message("{name} answers. From a sample message it kept: {text}", name=name, text=text)
+        return Finding(Level.OK, detail)
     if thorough:
         detail = Message("{name} answers, but kept nothing of a sample message with two facts.", name=name)
         return Finding(Level.WARNING, detail, Message("Try another model, or MEMORYBASE_LLM_PROMPT=short."))
-    return _last_capture_failure() or Finding(
-        Level.OK, Message("{name} is set up. The slow checks call it.", name=name)
-    )
+
+    with suppress(Error):
+        failed = Job.objects.filter(state=Job.State.FAILED, kind=start.KIND).order_by("-finished_at")
+        job = failed.defer("payload").first()
+        if job and job.finished_at and job.error and job.error["code"].startswith("llm_"):
+            # Only the code is shown. The detail may quote the LLM quoting another account's conversation.
+            code, ago = job.error["code"], _ago(job.finished_at)
+            detail = Message("A capture failed {ago} with {code}.", ago=ago, code=code)
+            remedy = Message("Run the slow checks to call the LLM. Then retry the capture.")
+            return Finding(Level.WARNING, detail, remedy)
+    return Finding(Level.OK, Message("{name} is set up. The slow checks call it.", name=name))
+
+
+_MEM0_ADDRESS = "https://api.mem0.ai"
 
 
 def _ping_mem0() -> str:
@@ -428,154 +415,93 @@ def _mem0_fault(code: str, message: str) -> Finding:
             "Check the network and MEM0_BASE_URL. Meanwhile the local copy answers, and writes wait."
         )
         return Finding(Level.FAULT, message, remedy)
-    cause, _, remedy = message.partition(". ")
-    return Finding(Level.FAULT, f"{cause}.", remedy)
+    cause, *remedies = _sentences(message)
+    return Finding(Level.FAULT, cause, joined(remedies))
 
 
-def check_hosted_engine(*, thorough: bool) -> Finding:
+def _check_hosted_engine(*, thorough: bool) -> Finding:
     ids = list(MemoryBase.objects.filter(engine="hosted").values_list("id", flat=True))
     if not (ids or hosted.is_offered()):
         return Finding(Level.OFF, Message("MEM0_API_KEY is not set, and no base is hosted."))
-    standing, called = mirrors.get_status(ids), thorough and hosted.is_offered()
+    status, is_called = mirrors.get_status(ids), thorough and hosted.is_offered()
     try:
-        if called:
+        if is_called:
             found, pins = _ping_mem0(), Mirror.objects.filter(base_id__in=ids, project_id__isnull=False)
             if other := pins.exclude(project_id=found).first():
                 raise errors.OtherProject(str(other.project_id), found)
     except errors.ServiceError as failure:
         return _mem0_fault(failure.code, failure.detail)
-    if standing.fault:
-        return _mem0_fault(standing.fault.code, standing.fault.detail)
-    detail = Message(
+    if status.fault:
+        return _mem0_fault(status.fault.code, status.fault.detail)
+    figures = Message(
         "Hosted bases: {count:,}. Writes that wait to be sent: {waiting:,}.",
         count=len(ids),
-        waiting=standing.waiting,
+        waiting=status.waiting,
     )
-    if standing.rejected:
-        remedy = Message("Reconcile the hosted bases, which tries them again.")
-        return Finding(Level.WARNING, f"{detail} Rejected by mem0: {standing.rejected:,}.", remedy)
-    return Finding(Level.OK, f"{'It answers' if called else 'No fault is known'}. {detail}")
+    if status.rejected:
+        detail = joined([figures, Message("Rejected by mem0: {count:,}.", count=status.rejected)])
+        return Finding(Level.WARNING, detail, Message("Reconcile the hosted bases, which tries them again."))
+    verdict = Message("It answers.") if is_called else Message("No fault is known.")
+    return Finding(Level.OK, joined([verdict, figures]))
 
 
-_REPAIR = Message("Run `memorybase doctor --repair`.")
-_MOST_NAMED = 3
-_BATCH = 50
+# What is stored beside the memories. Each of these reads every memory's row.
 
 
-def _named(ids: Iterable[UUID]) -> str:
-    """By id, since an administrator does not see other accounts' bases."""
-    names = sorted(map(str, ids))
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return f"the base{'s' if len(names) > 1 else ''} {', '.join(names[:_MOST_NAMED])}{more}"
-
-
-def check_counts() -> Finding:
+def _check_counts() -> Finding:
     if wrong := list(changes.bases_with_wrong_counts().values_list("id", flat=True)):
-        return Finding(
-            Level.FAULT,
-            Message("The stored count differs from the rows in {wrong}.", wrong=_named(wrong)),
-            _REPAIR,
-        )
+        detail = Message("The stored count differs from the rows in {bases}.", bases=_name_bases(wrong))
+        return Finding(Level.FAULT, detail, _REPAIR)
     return Finding(Level.OK, Message("Every base's stored count matches its rows."))
 
 
-def _without_vectors() -> QuerySet[Memory]:
-    own = Embedding.objects.filter(memory=OuterRef("row"), profile=OuterRef("base__active_embedding"))
-    return Memory.objects.filter(~Exists(own))
+def memories_without_vectors() -> QuerySet[Memory]:
+    """Returns the memories that have no embedding in their base's active profile."""
+    vectors = Embedding.objects.filter(memory=OuterRef("row"), profile=OuterRef("base__active_embedding"))
+    return Memory.objects.filter(~Exists(vectors))
 
 
-def _missing_by_base() -> dict[UUID, int]:
-    return dict(_without_vectors().values_list("base_id").annotate(Count("row")))
-
-
-def check_vectors() -> Finding:
-    if missing := _missing_by_base():
+def _check_vectors() -> Finding:
+    if missing := dict(memories_without_vectors().values_list("base_id").annotate(Count("row"))):
         detail = Message(
-            "Memories with no vectors: {missing:,}, in {missing2}. Searches fail there.",
-            missing=sum(missing.values()),
-            missing2=_named(missing),
+            "Memories with no vectors: {count:,}, in {bases}. Searches fail there.",
+            count=sum(missing.values()),
+            bases=_name_bases(missing),
         )
         return Finding(Level.FAULT, detail, _REPAIR)
     return Finding(Level.OK, Message("Every memory has vectors in its base's profile."))
 
 
-def repair_counts() -> int:
-    """Says how many bases it mended."""
-    wrong = list(changes.bases_with_wrong_counts().values_list("id", flat=True))
-    for base_id in wrong:
-        with suppress(NotFound):
-            changes.recount(base_id)
-    return len(wrong)
+# Wording
 
 
-def _embed_missing(base: MemoryBase) -> int:
-    lacking, made, after = _without_vectors().filter(base=base).order_by("row"), 0, 0
-    while batch := list(lacking.filter(row__gt=after)[:_BATCH]):
-        with writing(base, [memory.content for memory in batch]) as writer:
-            # One that was reworded meanwhile has vectors now.
-            still = list(lacking.filter(row__in=[memory.row for memory in batch]))
-            writer.embedded.store(still)
-            writer.changed.update(memory.row for memory in still)
-        made, after = made + len(still), batch[-1].row
-    return made
+def _name_bases(base_ids: Iterable[UUID]) -> Message:
+    """Names bases by their ids, since an administrator does not see other accounts' bases."""
+    ids = sorted(map(str, base_ids))
+    if len(ids) == 1:
+        return Message("the base {id}", id=ids[0])
+    named, more = ", ".join(ids[:_MAX_NAMED_BASES]), len(ids) - _MAX_NAMED_BASES
+    if more > 0:
+        return Message("the bases {ids} and {more:,} more", ids=named, more=more)
+    return Message("the bases {ids}", ids=named)
 
 
-def repair_vectors() -> int:
-    """Says how many memories it embedded."""
-    return sum(map(_embed_missing, MemoryBase.objects.filter(id__in=list(_missing_by_base()))))
+def _sentences(detail: str) -> list[str]:
+    """Returns the parts that an error's detail was joined from: the cause first, then what to do.
+
+    "Nothing was changed." is left out, since no check tries to change anything.
+    """
+    parts = getattr(detail, "params", {}).get("parts", [detail])
+    return [part for part in parts if part != "Nothing was changed."]
 
 
-@dataclass(frozen=True)
-class _Check:
-    """`run` gives None where the check does not apply."""
-
-    name: str
-    run: Callable[[], Finding | None]
-    needs_database: bool = True
-
-
-def _checks(*, thorough: bool) -> list[_Check]:
-    quick = [
-        _Check("Worker", check_worker),
-        _Check("Beat", check_beat),
-        _Check("Redis", check_redis, needs_database=False),
-        _Check("Models", partial(check_models, thorough=thorough), needs_database=False),
-        _Check("LLM", partial(check_llm, thorough=thorough), needs_database=False),
-        _Check(Message("Hosted mem0"), partial(check_hosted_engine, thorough=thorough)),
-        _Check(Message("Encryption key"), check_encryption_key),
-        _Check("Disk", check_disk, needs_database=False),
-        _Check("Snapshots", check_snapshots, needs_database=False),
-        _Check("Upkeep", check_upkeep),
-    ]
-    slow = [
-        _Check("Counts", check_counts),
-        _Check("Vectors", check_vectors),
-    ]
-    if connection.vendor == "sqlite":
-        slow.append(_Check(Message("Database file"), check_database_file))
-    return quick + slow if thorough else quick
+def _ago(moment: datetime) -> Message:
+    seconds = max(int((timezone.now() - moment).total_seconds()), 0)
+    if seconds < 120:
+        return Message("{seconds} s ago", seconds=seconds)
+    # Django words the duration in the active language, which is the page's.
+    return Message("{duration} ago", duration=timesince(moment, depth=1).replace("\xa0", " "))
 
 
-def _outcome(check: _Check) -> Finding | None:
-    """One check's failure must not hide the others."""
-    try:
-        return check.run()
-    except Error as error:
-        return Finding(
-            Level.FAULT,
-            Message("The database failed ({error}).", error=database.error_cause(error)),
-            database.troubleshooting_hint(),
-        )
-    except (Problem, ImproperlyConfigured, OSError) as error:
-        return Finding(Level.FAULT, str(error))
-
-
-def run_checks(*, thorough: bool) -> Iterator[tuple[str, Finding]]:
-    """With `thorough`, it also reads every memory's row, and calls the models, the LLM and mem0's service."""
-    database = check_database()
-    yield "Database", database
-    for check in _checks(thorough=thorough):
-        if check.needs_database and database.level == Level.FAULT:
-            yield check.name, Finding(Level.SKIPPED, Message("It needs the database."))
-        elif finding := _outcome(check):
-            yield check.name, finding
+def _format_size(count: int) -> str:
+    return f"{count / limits.GIB:,.1f} GiB" if count >= limits.GIB else f"{count / limits.MIB:,.1f} MiB"

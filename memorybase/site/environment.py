@@ -1,6 +1,6 @@
-"""The data folder, and the database's file.
+"""Reads and checks settings from environment variables, for `settings.py`.
 
-Reads settings from the environment. An empty value counts as none, and a wrong one stops start-up.
+An empty value counts as unset. A wrong one raises ImproperlyConfigured, which stops start-up with one line.
 """
 
 import json
@@ -18,33 +18,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from memorybase.core import keyfiles
 
-
-def prepare_data_dir(folder: Path) -> Path:
-    folder = folder.expanduser().absolute()
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (folder / "uploads").mkdir(mode=0o700, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise ImproperlyConfigured(
-            f"Cannot write to the data folder {folder} ({error.strerror}). "
-            "Fix its permissions, or set MEMORYBASE_DATA_DIR to a writable folder."
-        ) from error
-    return folder
-
-
-def _create_private_file(path: Path) -> None:
-    """SQLite would make the file readable by all. Its journal takes the mode of the file."""
-    try:
-        if not path.exists():
-            path.touch(mode=0o600)
-    except OSError as error:
-        raise ImproperlyConfigured(
-            f"Cannot make the database {path} ({error.strerror}). Point DATABASE_URL at a writable folder."
-        ) from error
-
-
-_SECONDS = {
+_UNIT_SECONDS = {
     "s": 1,
     "sec": 1,
     "second": 1,
@@ -56,16 +30,16 @@ _SECONDS = {
     "day": 86400,
 }
 _YES, _NO = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
-_SHORTEST_SECRET = 16
+_MIN_SECRET_LENGTH = 16
 # A server that vanishes without closing its connections is noticed within half a minute.
-_POSTGRES = {
+_POSTGRES_OPTIONS = {
     "application_name": "memorybase",
     "connect_timeout": 5,
     "keepalives_idle": 15,
     "keepalives_interval": 5,
     "keepalives_count": 3,
 }
-_SQLITE = {
+_SQLITE_OPTIONS = {
     "transaction_mode": "IMMEDIATE",
     "timeout": 30,
     "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON",
@@ -77,6 +51,7 @@ def get_str(name: str) -> str:
 
 
 def get_list(name: str) -> list[str]:
+    """Returns the names in a variable, which commas or spaces separate."""
     return get_str(name).replace(",", " ").split()
 
 
@@ -110,17 +85,18 @@ def get_bool(name: str) -> bool:
 
 
 def get_secret(name: str) -> str:
+    """Returns an encryption key, or an empty string if it is unset."""
     value = get_str(name)
-    if 0 < len(value) < _SHORTEST_SECRET:
+    if value and len(value) < _MIN_SECRET_LENGTH:
         raise ImproperlyConfigured(
-            f"{name} must be an encryption key of at least {_SHORTEST_SECRET} characters. "
+            f"{name} must be an encryption key of at least {_MIN_SECRET_LENGTH} characters. "
             "`openssl rand -base64 32` makes one."
         )
     return value
 
 
 def get_cron(name: str, default: str) -> str | None:
-    """None means never."""
+    """Returns the five fields of a cron line, or None for `off`."""
     value = get_str(name) or default
     if value.lower() == "off":
         return None
@@ -135,17 +111,18 @@ def get_cron(name: str, default: str) -> str | None:
 
 
 def get_rate(name: str, default: str) -> tuple[int, int] | None:
-    """The number of requests, and the seconds that they are allowed in. None means no limit."""
+    """Returns a rate such as `100/min` as a number of requests and of seconds, or None for `off`."""
     value = (get_str(name) or default).lower()
     if value == "off":
         return None
     found = re.fullmatch(r"([1-9]\d*)/(\w+)", value)
-    if not found or found[2] not in _SECONDS:
+    if not found or found[2] not in _UNIT_SECONDS:
         raise ImproperlyConfigured(f"{name} must be `off` or a rate such as {default}, not {value!r}.")
-    return int(found[1]), _SECONDS[found[2]]
+    return int(found[1]), _UNIT_SECONDS[found[2]]
 
 
 def get_redis_url(name: str) -> str:
+    """Returns the address of Redis. One with TLS gains options that have the certificate checked."""
     url = get_str(name)
     if url and not url.startswith(("redis://", "rediss://")):
         raise ImproperlyConfigured(f"{name} must be an address such as redis://localhost:6379/0, or unset.")
@@ -169,7 +146,7 @@ def get_http_url(name: str) -> str:
     return url
 
 
-def _postgres(name: str, url: str) -> dict[str, Any]:
+def _postgres_config(name: str, url: str) -> dict[str, Any]:
     if find_spec("psycopg") is None or find_spec("pgvector") is None:
         raise ImproperlyConfigured(
             f"{name} names PostgreSQL, which needs `pip install '.[postgres]'` in a clone."
@@ -186,15 +163,16 @@ def _postgres(name: str, url: str) -> dict[str, Any]:
             raise ImproperlyConfigured(
                 f"MEMORYBASE_DATABASE_PASSWORD_FILE names {path}, which is missing or empty."
             )
-    options = _POSTGRES | config.get("OPTIONS", {})
+    options = _POSTGRES_OPTIONS | config.get("OPTIONS", {})
     # The check lets the first request after a restart of PostgreSQL connect again.
     return config | {"OPTIONS": options, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
 
 
 def get_database(name: str, default: Path) -> dict[str, Any]:
+    """Returns Django's settings for the database. For SQLite it also creates the file, `default` if unset."""
     url = get_str(name)
     if url.startswith(("postgres://", "postgresql://")):
-        return _postgres(name, url)
+        return _postgres_config(name, url)
     if url and not url.startswith("sqlite:///"):
         raise ImproperlyConfigured(
             f"{name} must be a postgresql:// or a sqlite:/// address. Unset it for the default."
@@ -202,5 +180,33 @@ def get_database(name: str, default: Path) -> dict[str, Any]:
     path = environ.Env.db_url_config(url)["NAME"] if url else default
     if path == ":memory:":
         raise ImproperlyConfigured(f"{name} must name a file, such as sqlite:////srv/memorybase.sqlite3.")
-    _create_private_file(Path(path))
-    return {"ENGINE": "django.db.backends.sqlite3", "NAME": path, "OPTIONS": _SQLITE, "CONN_MAX_AGE": None}
+    try:
+        # SQLite would make the file readable by all. Its journal takes the mode of the file.
+        if not Path(path).exists():
+            Path(path).touch(mode=0o600)
+    except OSError as error:
+        raise ImproperlyConfigured(
+            f"Cannot make the database {Path(path)} ({error.strerror}). "
+            "Point DATABASE_URL at a writable folder."
+        ) from error
+    return {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": path,
+        "OPTIONS": _SQLITE_OPTIONS,
+        "CONN_MAX_AGE": None,
+    }
+
+
+def prepare_data_dir(folder: Path) -> Path:
+    """Creates the data folder if need be, checks that it can be written, and returns its absolute path."""
+    folder = folder.expanduser().absolute()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / "uploads").mkdir(mode=0o700, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise ImproperlyConfigured(
+            f"Cannot write to the data folder {folder} ({error.strerror}). "
+            "Fix its permissions, or set MEMORYBASE_DATA_DIR to a writable folder."
+        ) from error
+    return folder

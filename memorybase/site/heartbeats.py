@@ -1,19 +1,25 @@
-"""Beat notes that it sends a task, and a worker that it runs it. So either can be seen to have stopped."""
+"""Heartbeats: the last times at which beat and a worker were seen alive.
+
+Every ten seconds beat sends a task, and records that it did. The worker that runs the task records that too.
+So the doctor, the metrics and the dashboard can tell which of the two has stopped.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from django.conf import settings
 from django.utils import timezone
 
 from memorybase.core.transactions import unsynced_transaction
 from memorybase.site.models import Pulse
 
 TASK = "operations.pulse"
-# Six missed pulses. It is also the time that beat and a worker are given to start.
+# Six missed heartbeats. It is also the time that beat and a worker are given to start.
 MAX_SILENCE = timedelta(minutes=1)
 
 
 def record(name: Pulse.Of) -> None:
+    """Stores the present time under `name`, without waiting for the disk."""
     with unsynced_transaction():
         Pulse.objects.bulk_create(
             [Pulse(name, timezone.now())], update_conflicts=True, unique_fields=["name"], update_fields=["at"]
@@ -21,7 +27,7 @@ def record(name: Pulse.Of) -> None:
 
 
 def record_stop() -> None:
-    """For a server that takes its own worker and beat with it."""
+    """Forgets the server's start, so that its embedded worker and beat are not missed while it is stopped."""
     Pulse.objects.filter(name=Pulse.Of.START).delete()
 
 
@@ -31,15 +37,23 @@ def is_recent(moment: datetime | None) -> bool:
 
 @dataclass(frozen=True)
 class Heartbeats:
-    """`start` is the latest start of a web process, and None if none is running."""
+    """The latest heartbeats. `start` is the latest start of a web process, and None if none is running."""
 
     start: datetime | None = None
     beat: datetime | None = None
     worker: datetime | None = None
 
     @property
+    def are_expected(self) -> bool:
+        """Whether beat and a worker should be running. Without Redis they run only inside a server."""
+        return bool(settings.REDIS_URL or self.start)
+
+    @property
     def stopped(self) -> str | None:
-        """Without beat a worker is sent nothing, so its silence says nothing then."""
+        """The part that has stopped, "beat" or "worker", or None if neither is known to have.
+
+        Without beat a worker is sent nothing, so the worker's silence says nothing then.
+        """
         if self.start is None or is_recent(self.start):
             return None
         if not is_recent(self.beat):

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Each scrape reads the tables, so every web process gives the same answer."""
+"""The Prometheus metrics at /metrics. Each scrape reads the tables, so all web processes answer alike."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -19,6 +19,7 @@ from memorybase.site import heartbeats
 from metrics import recall, totals
 
 _JOB_STATES = (*Job.OPEN, Job.State.FAILED)
+# For each column of the totals: its counter's name and description.
 _COUNTERS = {
     "searches": ("searches", "Searches by agents."),
     "successes": ("searches_successful", "Searches that found a likely match."),
@@ -27,11 +28,11 @@ _COUNTERS = {
 _ERRORS = {"failures": "failed", "fallbacks": "fallback"}
 
 
-def _gauge(name: str, about: str, *labels: str) -> GaugeMetricFamily:
-    return GaugeMetricFamily(f"memorybase_{name}", about, labels=labels)
+def _gauge(name: str, description: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"memorybase_{name}", description, labels=labels)
 
 
-def _bases(bases: list[MemoryBase]) -> Iterator[Metric]:
+def _base_metrics(bases: list[MemoryBase]) -> Iterator[Metric]:
     names = _gauge("base_info", "Always 1. It gives a base's name and engine.", "base", "name", "engine")
     memories = _gauge("memories", "Stored memories, expired ones included.", "base", "state")
     for base in bases:
@@ -41,24 +42,24 @@ def _bases(bases: list[MemoryBase]) -> Iterator[Metric]:
     yield from (names, memories)
 
 
-def _counters(figures: dict[UUID, totals.ByBand]) -> Iterator[Metric]:
+def _search_counters(figures: dict[UUID, totals.ByBand]) -> Iterator[Metric]:
     sums = {str(base_id): sum(bands.values(), Counter[str]()) for base_id, bands in figures.items()}
-    for column, (name, about) in _COUNTERS.items():
-        family = CounterMetricFamily(f"memorybase_{name}", about, labels=["base"])
+    for column, (name, description) in _COUNTERS.items():
+        family = CounterMetricFamily(f"memorybase_{name}", description, labels=["base"])
         for base, counts in sums.items():
             family.add_metric([base], counts[column])
         yield family
-    about = "Searches that failed, or that a hosted base's local copy answered because mem0 did not."
-    errors = CounterMetricFamily("memorybase_engine_errors", about, labels=["base", "outcome"])
+    description = "Searches that failed, or that a hosted base's local copy answered because mem0 did not."
+    errors = CounterMetricFamily("memorybase_engine_errors", description, labels=["base", "outcome"])
     for base, counts in sums.items():
         for column, outcome in _ERRORS.items():
             errors.add_metric([base, outcome], counts[column])
     yield errors
 
 
-def _latency(figures: dict[UUID, totals.ByBand]) -> Metric:
-    about = "How long the engine took over a search."
-    family = HistogramMetricFamily("memorybase_search_duration_seconds", about, labels=["base"])
+def _latency_histogram(figures: dict[UUID, totals.ByBand]) -> Metric:
+    description = "How long the engine took over a search."
+    family = HistogramMetricFamily("memorybase_search_duration_seconds", description, labels=["base"])
     edges = [*(str(bound / 1000) for bound in totals.BAND_BOUNDS), "+Inf"]
     for base_id, bands in figures.items():
         counts = accumulate(bands[band]["searches"] for band in (*totals.BAND_BOUNDS, totals.SLOWEST))
@@ -77,41 +78,43 @@ def _recall_rates(caller: Caller) -> Metric:
     return family
 
 
-def _jobs(caller: Caller) -> Iterator[Metric]:
+def _job_metrics(caller: Caller) -> Iterator[Metric]:
     # A dry run that failed has lost nothing.
     jobs = caller.jobs().filter(state__in=_JOB_STATES).exclude(state=Job.State.FAILED, dry_run=True)
-    found = {row[0]: row[1:] for row in jobs.values_list("state").annotate(Count("id"), Min("created_at"))}
+    counts, oldest = {}, {}
+    for state, count, created_at in jobs.values_list("state").annotate(Count("id"), Min("created_at")):
+        counts[state], oldest[state] = count, created_at
     depth = _gauge("jobs", "Jobs that are queued or running, and failed ones not yet dismissed.", "state")
     for state in _JOB_STATES:
-        depth.add_metric([str(state)], found[state][0] if state in found else 0)
+        depth.add_metric([str(state)], counts.get(state, 0))
     waiting = _gauge("oldest_queued_job_age_seconds", "0 if no job is queued.")
-    oldest = found.get(Job.State.QUEUED)
-    waiting.add_metric([], (timezone.now() - oldest[1]).total_seconds() if oldest else 0)
+    queued_at = oldest.get(Job.State.QUEUED)
+    waiting.add_metric([], (timezone.now() - queued_at).total_seconds() if queued_at else 0)
     yield from (depth, waiting)
 
 
-def _pulses() -> Iterator[Metric]:
+def _heartbeat_ages() -> Iterator[Metric]:
     last = heartbeats.get_latest()
     for name, moment in {"beat": last.beat, "worker": last.worker}.items():
         family = _gauge(f"{name}_age_seconds", f"Since the {name}'s last pulse. One is due every 10 seconds.")
-        # One that never came must set off the same alert as one that stopped.
+        # A heartbeat that never came must set off the same alert as one that stopped.
         if since := moment or last.start:
             family.add_metric([], (timezone.now() - since).total_seconds())
         yield family
 
 
-def _hosted(bases: list[MemoryBase]) -> Iterator[Metric]:
+def _hosted_metrics(bases: list[MemoryBase]) -> Iterator[Metric]:
     if ids := [base.id for base in bases if base.is_hosted]:
-        standing = mirrors.get_status(ids)
+        status = mirrors.get_status(ids)
         up = _gauge("hosted_up", "0 while mem0's service is failing.")
-        up.add_metric([], standing.fault is None)
+        up.add_metric([], status.fault is None)
         unsent = _gauge("hosted_unsent_memories", "Changes that mem0 does not have.", "state")
-        unsent.add_metric(["waiting"], standing.waiting)
-        unsent.add_metric(["rejected"], standing.rejected)
+        unsent.add_metric(["waiting"], status.waiting)
+        unsent.add_metric(["rejected"], status.rejected)
         yield from (up, unsent)
 
 
-class _Tables(Collector):
+class _CallerCollector(Collector):
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
 
@@ -121,18 +124,18 @@ class _Tables(Collector):
             totals.search_totals(self._caller.bases()),
         )
         figures = {base.id: found[base.id] for base in bases}
-        yield from _bases(bases)
-        yield from _counters(figures)
-        yield _latency(figures)
+        yield from _base_metrics(bases)
+        yield from _search_counters(figures)
+        yield _latency_histogram(figures)
         yield _recall_rates(self._caller)
-        yield from _jobs(self._caller)
-        yield from _pulses()
-        yield from _hosted(bases)
+        yield from _job_metrics(self._caller)
+        yield from _heartbeat_ages()
+        yield from _hosted_metrics(bases)
 
 
 def render_metrics(caller: Caller) -> bytes:
-    """Of the bases and jobs that the caller may see."""
+    """Returns the metrics of the bases and jobs that the caller may see, in Prometheus's text format."""
     caller.require_whole_base()
     registry = CollectorRegistry()
-    registry.register(_Tables(caller))
+    registry.register(_CallerCollector(caller))
     return generate_latest(registry)

@@ -1,4 +1,4 @@
-"""What every request passes through, beside Django's own middleware."""
+"""Our Django middleware. `settings.MIDDLEWARE` gives the order."""
 
 import logging
 from collections.abc import Callable
@@ -21,24 +21,29 @@ GetResponse = Callable[[HttpRequest], HttpResponseBase]
 
 
 def client_address(request: HttpRequest) -> str | None:
-    """uvicorn has put a trusted proxy's word for it in place of the proxy's own."""
+    """Returns the client's IP address. Behind a trusted proxy, uvicorn has put the forwarded one in place."""
     return request_context.clean_ip_address(request.META.get("REMOTE_ADDR"))
 
 
-def request_id_middleware(answer: GetResponse) -> GetResponse:
+def request_id_middleware(get_response: GetResponse) -> GetResponse:
+    """Gives each request an id, which its response and its lines in the log carry."""
+
     def middleware(request: HttpRequest) -> HttpResponseBase:
         given = request.META.get("HTTP_X_REQUEST_ID")
-        with request_ids.log_request(given, request.method or "", client_address(request)) as exchange:
-            response = answer(request)
-            exchange.route, exchange.status = get_route(request), response.status_code
-        response[request_ids.HEADER] = exchange.id
+        with request_ids.log_request(given, request.method or "", client_address(request)) as entry:
+            response = get_response(request)
+            entry.route, entry.status = get_route(request), response.status_code
+        response[request_ids.HEADER] = entry.id
         return response
 
     return middleware
 
 
-def untrusted_proxy_middleware(answer: GetResponse) -> GetResponse:
-    """A proxy that is not trusted shows only as endless redirects, or as forms that are refused."""
+def untrusted_proxy_middleware(get_response: GetResponse) -> GetResponse:
+    """Warns once if requests seem to come through a proxy that is not in FORWARDED_ALLOW_IPS.
+
+    Otherwise that mistake shows only as endless redirects, or as forms that are refused.
+    """
     warned = False
 
     def middleware(request: HttpRequest) -> HttpResponseBase:
@@ -50,29 +55,30 @@ def untrusted_proxy_middleware(answer: GetResponse) -> GetResponse:
                 "If that is your proxy, add its address to FORWARDED_ALLOW_IPS.",
                 client_address(request),
             )
-        return answer(request)
+        return get_response(request)
 
     return middleware
 
 
 class RequestContextMiddleware:
-    """Tells the audit log where a request came from. The door that takes it adds who is asking."""
+    """Opens the request context, which tells the audit log where a request came from.
 
-    def __init__(self, answer: GetResponse) -> None:
-        self._answer = answer
+    The interface that takes the request adds who is asking. Jobs give way to the request while it runs.
+    """
+
+    def __init__(self, get_response: GetResponse) -> None:
+        self._get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponseBase:
-        visit = request_context.RequestContext(Interface.DASHBOARD, client_address(request))
-        with request_context.use_request_context(visit), fairness.track_work(is_request=True):
-            return self._answer(request)
+        context = request_context.RequestContext(Interface.DASHBOARD, client_address(request))
+        with request_context.use_request_context(context), fairness.track_work(is_request=True):
+            return self._get_response(request)
 
-    def process_view(
-        self, request: HttpRequest, view: object, positional: object, named: dict[str, Any]
-    ) -> None:
+    def process_view(self, request: HttpRequest, view: object, args: object, kwargs: dict[str, Any]) -> None:
         assert request.resolver_match
-        visit = request_context.get_request_context()
-        visit.route = f"{(request.method or '')[:10]} /{request.resolver_match.route}"
-        visit.base_id = named.get("base_id")
+        context = request_context.get_request_context()
+        context.route = f"{(request.method or '')[:10]} /{request.resolver_match.route}"
+        context.base_id = kwargs.get("base_id")
 
 
 def _is_for_dashboard(request: HttpRequest) -> bool:
@@ -80,14 +86,17 @@ def _is_for_dashboard(request: HttpRequest) -> bool:
 
 
 class DashboardLocaleMiddleware:
-    """Django's LocaleMiddleware would also translate what DRF says to agents."""
+    """Activates the browser's language for the dashboard's pages alone.
 
-    def __init__(self, answer: GetResponse) -> None:
-        self._answer = answer
+    Django's LocaleMiddleware would also translate what DRF says to agents.
+    """
+
+    def __init__(self, get_response: GetResponse) -> None:
+        self._get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponseBase:
         try:
-            response = self._answer(request)
+            response = self._get_response(request)
             if _is_for_dashboard(request):
                 response["Content-Language"] = translation.get_language_from_request(request)
                 patch_vary_headers(response, ["Accept-Language", "Cookie"])
@@ -102,11 +111,14 @@ class DashboardLocaleMiddleware:
             translation.activate(translation.get_language_from_request(request))
 
 
-def plain_http_cookies_middleware(answer: GetResponse) -> GetResponse:
-    """Cookies are secure. But over plain HTTP a browser would drop those, and nobody could sign in."""
+def plain_http_cookies_middleware(get_response: GetResponse) -> GetResponse:
+    """Takes the `Secure` flag off cookies that are sent over plain HTTP, unless HTTPS is required.
+
+    A browser would drop them, and nobody could sign in.
+    """
 
     def middleware(request: HttpRequest) -> HttpResponseBase:
-        response = answer(request)
+        response = get_response(request)
         if not (request.is_secure() or settings.SECURE_SSL_REDIRECT):
             for cookie in response.cookies.values():
                 cookie["secure"] = ""

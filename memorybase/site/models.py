@@ -1,8 +1,10 @@
+"""The table of heartbeats."""
+
 from django.db import models
 
 
 class Pulse(models.Model):
-    """When one of the server's parts last gave a sign of life."""
+    """A heartbeat: when the server last started, or when beat or a worker was last seen alive."""
 
     class Of(models.TextChoices):
         START = "start"

@@ -1,7 +1,4 @@
-"""A failure that the operator can put right ends the process with one line, and no traceback.
-
-Spares the garbage collector what is loaded once and kept for good.
-"""
+"""Two context managers for starting a process. They work before the settings have been read."""
 
 import gc
 import sys
@@ -15,6 +12,7 @@ from memorybase.core.errors import Problem
 
 @contextmanager
 def exit_on_operator_error() -> Iterator[None]:
+    """Ends the process with one line and no traceback, on an error that the operator can put right."""
     try:
         yield
     except (ImproperlyConfigured, Problem) as error:
@@ -23,7 +21,11 @@ def exit_on_operator_error() -> Iterator[None]:
 
 @contextmanager
 def freeze_loaded_objects() -> Iterator[None]:
-    """Otherwise each full collection walks every module, and holds up all requests meanwhile."""
+    """Hides all that exists by the end of the block from the garbage collector.
+
+    It is for modules and models, which are kept for good. Otherwise each full collection would walk them
+    all, and hold up every request meanwhile.
+    """
     gc.disable()
     try:
         yield

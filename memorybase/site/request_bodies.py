@@ -1,4 +1,12 @@
-"""Receives a request's whole body before the request takes a thread, so that a slow sender holds none."""
+"""Receives a request's whole body before the request takes a thread, so that a slow sender holds none.
+
+Anyone may send a small body, which stays in memory. A larger one needs a valid key or a sign-in, goes to a
+temporary file, and counts against its caller's allowance. A body that does not fit the allowance waits unread
+until one of the same caller's requests ends, so nobody else waits for it.
+
+The counters belong to one event loop, and no `await` comes between reading one and changing it, so they need
+no lock. Every release wakes all the bodies that wait, and each looks again at its own caller's allowance.
+"""
 
 import asyncio
 import io
@@ -24,21 +32,21 @@ from memorybase.api.authentication import authenticate_header
 from memorybase.api.errors import as_problem, problem_headers
 from memorybase.core import fairness, limits, request_ids
 from memorybase.core.errors import Problem, Unavailable
-from memorybase.mcp import asgi
+from memorybase.mcp import asgi as mcp
 
 # A body may pause for this long, and must otherwise keep up this speed on average.
 MAX_PAUSE_SECONDS = 30
 MIN_BYTES_PER_SECOND = limits.KIB
-# Anyone may send this much, as long as all such bodies that are still arriving fit in the second figure.
+# The size of a small body, and of all the small bodies that are still arriving.
 _SMALL_BYTES = 64 * limits.KIB
 _ALL_SMALL_BYTES = 16 * limits.MIB
-# One caller's larger bodies, from their first byte to their answer. More of them wait unread.
-# Each counts for about what it takes once parsed, but any two fit.
+# The allowance for one caller's larger bodies, from their first byte to their response. Each counts for about
+# what it takes once parsed, but any two fit.
 _CALLER_BYTES, _PARSED_FACTOR = 32 * limits.MIB, 8
 _IN_MEMORY_BYTES = limits.MIB
 _CHUNK_BYTES = 256 * limits.KIB
 # While short requests are being served, a large body is received no faster than this.
-_BUSY_BYTES_A_SECOND = 32 * limits.MIB
+_BUSY_BYTES_PER_SECOND = 32 * limits.MIB
 
 
 class RequestTimeout(Problem):
@@ -47,11 +55,11 @@ class RequestTimeout(Problem):
 
 
 class _UnknownCaller(Exception):
-    pass
+    """The body is large, and the request has no valid key or session."""
 
 
 def _identify(request: Request) -> str | None:
-    """Whose valid key or session the request has. The door still makes every check of its own."""
+    """Names the owner of the request's valid key or session, if any. The interface still checks access."""
     close_old_connections()
     try:
         if account_id := SessionStore(request.cookies.get(settings.SESSION_COOKIE_NAME)).get(SESSION_KEY):
@@ -64,27 +72,20 @@ def _identify(request: Request) -> str | None:
 
 
 def _size_check(request: Request) -> Callable[[int], None]:
-    if request.scope["path"] in asgi.PATHS:
+    """Returns the function that refuses a size past the limit for this kind of request."""
+    if request.scope["path"] in mcp.PATHS:
         return partial(parsers.check_body_size, most=limits.MCP_BODY_BYTES)
     is_form = request.headers.get("content-type", "").lower().startswith("multipart/form-data")
     return parsers.check_form_size if is_form else parsers.check_body_size
 
 
-def _refusal(request: Request, problem: Problem) -> Response:
-    if request.scope["path"] in asgi.PATHS:
-        return asgi.error_response(problem)
-    if "authorization" in request.headers or "/api/" in request.scope["path"]:
-        return JSONResponse(problem.body(), problem.status, problem_headers(problem))
-    return PlainTextResponse(problem.detail, problem.status, problem_headers(problem))
-
-
-async def _chunks(request: Request) -> AsyncIterator[bytes]:
-    """Only the time spent waiting for the sender counts against it."""
-    left, more = float(MAX_PAUSE_SECONDS), True
+async def _timed_chunks(request: Request) -> AsyncIterator[bytes]:
+    """Yields the body's chunks, or raises RequestTimeout. Only time spent waiting for the sender counts."""
+    seconds_left, more = float(MAX_PAUSE_SECONDS), True
     while more:
         began = time.monotonic()
         try:
-            async with asyncio.timeout(left):
+            async with asyncio.timeout(seconds_left):
                 message = await request.receive()
         except TimeoutError:
             raise RequestTimeout(
@@ -94,11 +95,13 @@ async def _chunks(request: Request) -> AsyncIterator[bytes]:
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
         chunk, more = message.get("body", b""), message.get("more_body", False)
-        left = min(left - (time.monotonic() - began) + len(chunk) / MIN_BYTES_PER_SECOND, MAX_PAUSE_SECONDS)
+        earned, waited = len(chunk) / MIN_BYTES_PER_SECOND, time.monotonic() - began
+        seconds_left = min(seconds_left - waited + earned, MAX_PAUSE_SECONDS)
         yield chunk
 
 
-def _replaying(body: IO[bytes], receive: Receive) -> Receive:
+def _replay(body: IO[bytes], receive: Receive) -> Receive:
+    """Returns an ASGI `receive` that gives the buffered body, and after it whatever the real one gives."""
     size = body.tell()
     body.seek(0)
 
@@ -120,41 +123,42 @@ def _discard(body: IO[bytes]) -> None:
 
 
 async def _unreadable() -> Message:
+    """The ASGI `receive` of a request whose body was left unread."""
     raise OSError("A body of this size needs a valid key or a sign-in.")
 
 
 class BufferBodyMiddleware:
-    """ASGI middleware. Beyond a small body, it asks on one of `threads` who the caller is.
+    """ASGI middleware that buffers bodies. For a large one it first asks, on one of `threads`, who sent it.
 
-    An unknown caller's request goes on with its body unread, for the door to refuse in its own way.
+    An unknown caller's request goes on with its body unread, for its interface to refuse in its own way.
     """
 
     def __init__(self, app: ASGIApp, threads: Executor) -> None:
         self._app, self._threads = app, threads
         self._small_bytes = 0
         self._caller_bytes = Counter[str]()
-        self._room_made = asyncio.Event()
+        self._released = asyncio.Event()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        async with AsyncExitStack() as held:
+        async with AsyncExitStack() as cleanup:
             try:
-                receive = _replaying(await self._receive(request, held), receive)
+                receive = _replay(await self._receive(request, cleanup), receive)
             except ClientDisconnect:
                 return
             except _UnknownCaller:
                 receive = _unreadable
             except (Problem, OSError) as error:
-                await held.aclose()
+                await cleanup.aclose()
                 await self._refuse(request, as_problem(error), send)
                 return
             await self._app(scope, receive, send)
 
-    async def _receive(self, request: Request, held: AsyncExitStack) -> IO[bytes]:
-        """`held` gives back what the body takes."""
+    async def _receive(self, request: Request, cleanup: AsyncExitStack) -> IO[bytes]:
+        """Returns the whole body. Closing `cleanup` gives back its file and its share of the allowance."""
         length = request.headers.get("content-length", "")
         declared = int(length) if length.isdecimal() else None
-        chunks, start = _chunks(request), io.BytesIO()
+        chunks, start = _timed_chunks(request), io.BytesIO()
         may_be_small = (declared or 0) <= _SMALL_BYTES
         if may_be_small and await self._receive_small(chunks, start, declared):
             return start
@@ -169,17 +173,18 @@ class BufferBodyMiddleware:
         check_size = _size_check(request)
         check_size(declared or 0)
         share = min(_PARSED_FACTOR * (declared or limits.BODY_BYTES), _CALLER_BYTES // 2)
-        await held.enter_async_context(self._room(caller, share))
+        await cleanup.enter_async_context(self._reserve(caller, share))
         # The file has no name, so not even a crash leaves it behind.
         body = SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(settings.UPLOAD_DIR))  # noqa: SIM115
-        held.callback(_discard, body)
+        cleanup.callback(_discard, body)
         size = body.write(start.getvalue())
         async for chunk in chunks:
-            check_size(size := size + len(chunk))
+            size += len(chunk)
+            check_size(size)
             if size > _IN_MEMORY_BYTES:
                 await asyncio.to_thread(body.write, chunk)
                 if fairness.is_serving_short_request():
-                    await asyncio.sleep(len(chunk) / _BUSY_BYTES_A_SECOND)
+                    await asyncio.sleep(len(chunk) / _BUSY_BYTES_PER_SECOND)
             else:
                 body.write(chunk)
         body.flush()
@@ -188,7 +193,7 @@ class BufferBodyMiddleware:
     async def _receive_small(
         self, chunks: AsyncIterator[bytes], body: IO[bytes], declared: int | None
     ) -> bool:
-        """False if it stopped early, since the body is not small or too many are unfinished."""
+        """Reads a small body. Returns False if it is not small after all, or too many are unfinished."""
         try:
             async for chunk in chunks:
                 self._small_bytes += body.write(chunk)
@@ -200,24 +205,32 @@ class BufferBodyMiddleware:
             self._small_bytes -= body.tell()
 
     @asynccontextmanager
-    async def _room(self, caller: str, size: int) -> AsyncIterator[None]:
+    async def _reserve(self, caller: str, size: int) -> AsyncIterator[None]:
+        """Waits until `size` fits in the caller's allowance, and holds it inside the block."""
         while self._caller_bytes[caller] + size > _CALLER_BYTES:
-            await self._room_made.wait()
+            await self._released.wait()
         self._caller_bytes[caller] += size
         try:
             yield
         finally:
             self._caller_bytes -= Counter({caller: size})
-            self._room_made.set()
-            self._room_made.clear()
+            self._released.set()
+            self._released.clear()
 
     async def _refuse(self, request: Request, problem: Problem, send: Send) -> None:
-        response, address = _refusal(request, problem), request.client.host if request.client else None
-        with request_ids.log_request(
-            request.headers.get(request_ids.HEADER), request.method, address
-        ) as exchange:
-            exchange.status = problem.status
-            response.headers[request_ids.HEADER] = exchange.id
+        """Sends and logs an error, in the format of the interface that the request was for."""
+        response: Response
+        if request.scope["path"] in mcp.PATHS:
+            response = mcp.error_response(problem)
+        elif "authorization" in request.headers or "/api/" in request.scope["path"]:
+            response = JSONResponse(problem.body(), problem.status, problem_headers(problem))
+        else:
+            response = PlainTextResponse(problem.detail, problem.status, problem_headers(problem))
+        address = request.client.host if request.client else None
+        given_id = request.headers.get(request_ids.HEADER)
+        with request_ids.log_request(given_id, request.method, address) as entry:
+            entry.status = problem.status
+            response.headers[request_ids.HEADER] = entry.id
             if isinstance(problem, RequestTimeout):
                 response.headers["Connection"] = "close"
             await response(request.scope, request.receive, send)

@@ -1,12 +1,4 @@
-"""Drops a connection whose client is slow with a request's headers, or has stopped reading its answer.
-
-uvicorn has no limit on either, nor on the size of the headers. Only the public callbacks of asyncio and of
-httptools are extended here.
-
-The web server, on a port that is taken before anything slow is done.
-
-Celery's worker and beat on threads of the server's process, for when there is no Redis.
-"""
+"""What `memorybase serve` runs on its threads: uvicorn, and without Redis also Celery's worker and beat."""
 
 import asyncio
 import errno
@@ -32,20 +24,32 @@ from memorybase.jobs.models import Job
 from memorybase.jobs.worker import STALE_AFTER
 from memorybase.site.celery import app
 
+# The limits on a request's headers, and how long a client may go without reading any of its response.
 HEADER_SECONDS = 30
 HEADER_BYTES = 128 * limits.KIB
 READING_SECONDS = 60
 _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
+# Longer than clients and proxies keep an idle connection, so that they close it first.
+_KEEP_ALIVE_SECONDS = 95
+# How long a thread that computes may keep another from running Python. A search gives up its turn at each
+# query and each use of a model, some hundred times, and with Python's own 5 ms would take half a second.
+_SWITCH_SECONDS = 0.0001
 
 
 class HttpProtocol(HttpToolsProtocol):
+    """uvicorn's HTTP protocol, made to drop a client that is slow with its headers or has stopped reading.
+
+    uvicorn has no limit on either, nor on the size of the headers. Only the public callbacks of asyncio and
+    of httptools are extended here.
+    """
+
     _header_timer: asyncio.TimerHandle | None = None
     _reading_timer: asyncio.TimerHandle | None = None
     _header_bytes = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._await_headers()
+        self._start_header_timer()
 
     def connection_lost(self, exc: Exception | None) -> None:
         for timer in filter(None, [self._header_timer, self._reading_timer]):
@@ -62,7 +66,7 @@ class HttpProtocol(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._await_headers()
+        self._start_header_timer()
 
     def on_headers_complete(self) -> None:
         if self._header_timer:
@@ -70,36 +74,31 @@ class HttpProtocol(HttpToolsProtocol):
         self._header_timer, self._header_bytes = None, 0
         super().on_headers_complete()
 
-    def _await_headers(self) -> None:
+    def _start_header_timer(self) -> None:
         if self._header_timer is None:
             self._header_timer = asyncio.get_running_loop().call_later(HEADER_SECONDS, self.transport.abort)
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._require_reading(unsent_before=None)
+        self._check_reading(unsent_before=None)
 
     def resume_writing(self) -> None:
         if self._reading_timer:
             self._reading_timer.cancel()
         super().resume_writing()
 
-    def _require_reading(self, unsent_before: int | None) -> None:
+    def _check_reading(self, unsent_before: int | None) -> None:
+        """Drops the connection if nothing was read since the last look. Otherwise it looks again later."""
         unsent = self.transport.get_write_buffer_size()
         if unsent == unsent_before:
             self.transport.abort()
         else:
             loop = asyncio.get_running_loop()
-            self._reading_timer = loop.call_later(READING_SECONDS, self._require_reading, unsent)
-
-
-# Longer than clients and proxies keep an idle connection, so that they close it first.
-_KEEP_ALIVE_SECONDS = 95
-# How long a thread that computes may keep another from running Python. A search gives up its turn at each
-# query and each use of a model, some hundred times, and with Python's own 5 ms would take half a second.
-_SWITCH_SECONDS = 0.0001
+            self._reading_timer = loop.call_later(READING_SECONDS, self._check_reading, unsent)
 
 
 def _listen(host: str, port: int) -> socket.socket:
+    """Opens the listening socket, or says what to do if that fails."""
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
@@ -116,15 +115,22 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 class WebServer:
-    """Runs on a thread, which leaves signals to the main one."""
+    """uvicorn on a thread of its own, which leaves signals to the main thread.
+
+    Making one takes the port at once, so that a port in use is reported before anything slow is done.
+    """
 
     def __init__(self, host: str, port: int) -> None:
         self._listener = _listen(host, port)
         bound, port = self._listener.getsockname()[:2]
         self.on_every_address = ipaddress.ip_address(bound).is_unspecified
-        name = "localhost" if self.on_every_address else f"[{host}]" if ":" in host else host
+        if self.on_every_address:
+            name = "localhost"
+            settings.ALLOWED_HOSTS += [name, socket.gethostname()]
+        else:
+            name = f"[{host}]" if ":" in host else host
+            settings.ALLOWED_HOSTS += [name]
         self.url = f"http://{name}:{port}"
-        settings.ALLOWED_HOSTS += [name, socket.gethostname()] if self.on_every_address else [name]
         config = uvicorn.Config(
             "memorybase.site.asgi:application",
             http=HttpProtocol,
@@ -145,6 +151,7 @@ class WebServer:
         return self._thread.is_alive()
 
     def start(self) -> None:
+        """Starts serving, and returns once requests are taken."""
         sys.setswitchinterval(_SWITCH_SECONDS)
         self._server.config.load()
         self._thread.start()
@@ -152,12 +159,14 @@ class WebServer:
             time.sleep(0.01)
 
     def stop(self) -> None:
-        """Takes no more requests. It runs on until those in hand are answered."""
+        """Takes no more requests. The thread runs on until those in hand are answered."""
         self._server.should_exit = True
 
 
 def start_embedded_worker() -> None:
-    # Their messages and their worker went with the last process, so the first sweep need not wait for them.
+    """Starts Celery's worker and beat on threads of this process, for when there is no Redis."""
+    # The open jobs' messages and their worker went with the last process. Marked as stale, they are sent
+    # again by the first sweep.
     Job.objects.filter(state__in=Job.OPEN).update(seen_at=timezone.now() - STALE_AFTER)
     remote.release_all_leases()
     ready = threading.Event()

@@ -20,7 +20,7 @@ _env_file = Path(os.environ.get("MEMORYBASE_ENV_FILE", ".env"))
 if _env_file.is_file():
     env.read_env(_env_file, encoding="utf-8-sig")
 
-_MOST_DAYS = 36_500
+_MAX_DAYS = 36_500
 _PACKAGE = Path(__file__).resolve().parent.parent
 # The wheel carries templates and static files inside the package, and a clone beside it.
 _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
@@ -40,9 +40,9 @@ REDIS_URL = environment.get_redis_url("REDIS_URL")
 
 ENCRYPTION_KEY = environment.get_secret("MEMORYBASE_ENCRYPTION_KEY")
 UPKEEP_CRON = environment.get_cron("MEMORYBASE_UPKEEP_CRON", "17 3 * * *")
-AUDIT_DAYS = environment.get_int("MEMORYBASE_AUDIT_DAYS", 365, most=_MOST_DAYS)
-JOB_DAYS = environment.get_int("MEMORYBASE_JOB_DAYS", 30, most=_MOST_DAYS)
-QUERY_DAYS = environment.get_int("MEMORYBASE_QUERY_DAYS", 35, most=_MOST_DAYS)
+AUDIT_DAYS = environment.get_int("MEMORYBASE_AUDIT_DAYS", 365, most=_MAX_DAYS)
+JOB_DAYS = environment.get_int("MEMORYBASE_JOB_DAYS", 30, most=_MAX_DAYS)
+QUERY_DAYS = environment.get_int("MEMORYBASE_QUERY_DAYS", 35, most=_MAX_DAYS)
 
 LLM_PROVIDER = environment.get_str("MEMORYBASE_LLM_PROVIDER")
 LLM_MODEL = environment.get_str("MEMORYBASE_LLM_MODEL")

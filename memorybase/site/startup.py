@@ -1,6 +1,7 @@
-"""Brings the database up to date. Any number of processes may ask for that at once.
+"""What the server, a worker and the commands do before their work: check settings, migrate, load models.
 
-What the server and a worker both need before they take any work.
+Any number of processes may start at once. Each takes `migration_lock` before it looks at the database, so
+the first one migrates, and the others wait and then find nothing left to do.
 """
 
 import sys
@@ -19,14 +20,17 @@ from memorybase.engine import adapter, llm
 from memorybase.erasure import upkeep
 from memorybase.portability.backup import snapshots
 from memorybase.privacy import keys
-from memorybase.privacy.keys import finish_rotation
 from memorybase.search import index
 from memorybase.site import logs, process
 
 
 @contextmanager
 def migration_lock() -> Iterator[None]:
-    """No other process migrates or restores meanwhile."""
+    """Keeps every other process from migrating or restoring.
+
+    A file lock holds off those that share the data folder, and on PostgreSQL an advisory lock holds off those
+    on other machines.
+    """
     try:
         # Even the first connection is made under the lock: SQLite does not wait its turn to switch to WAL.
         with FileLock(settings.DATA_DIR / "migrate.lock", mode=0o600), transactions.advisory_lock("migrate"):
@@ -36,7 +40,7 @@ def migration_lock() -> Iterator[None]:
 
 
 def prepare_to_migrate() -> None:
-    """What comes before any migration."""
+    """Refuses a database that must not be migrated, and takes a snapshot of one that is about to be."""
     database.check_schema()
     database.require_no_data_in_other_database()
     keys.check_master_key()
@@ -54,21 +58,24 @@ def prepare_to_migrate() -> None:
 
 
 def apply_migrations() -> None:
+    """Applies the pending migrations, and finishes a rotation of the master key that was cut off."""
     if database.has_pending_migrations():
         call_command(Migrate(), interactive=False, verbosity=0, skip_checks=True)
-    # From now on a wrong master key is noticed, even before any text is sealed.
+    # From now on a wrong master key is noticed, even before any text is encrypted.
     keys.key_for_base(None)
-    finish_rotation()
+    keys.finish_rotation()
     database.record_database_choice()
 
 
 def migrate_database() -> None:
+    """Brings the database up to date. Every command that uses it calls this first."""
     with migration_lock():
         prepare_to_migrate()
         apply_migrations()
 
 
 def prepare_process() -> None:
+    """Gets a server or a worker ready to take work."""
     threading.excepthook = logs.log_thread_error
     llm.check_configuration()
     upkeep.check_schedule()

@@ -1,3 +1,5 @@
+"""The periodic task that records the heartbeats of beat and of the worker."""
+
 import logging
 
 from celery import shared_task, signals
@@ -10,7 +12,7 @@ from memorybase.site.models import Pulse
 logger = logging.getLogger(__name__)
 
 
-def _note(name: Pulse.Of) -> None:
+def _record(name: Pulse.Of) -> None:
     # Nothing else renews beat's connection after a restart of the database.
     close_old_connections()
     try:
@@ -22,10 +24,10 @@ def _note(name: Pulse.Of) -> None:
 
 @signals.before_task_publish.connect(sender=heartbeats.TASK)
 def record_beat_heartbeat(**_: object) -> None:
-    """This runs in beat, since nothing else sends the task."""
-    _note(Pulse.Of.BEAT)
+    """Records beat's heartbeat as the task is sent. This runs in beat, since nothing else sends it."""
+    _record(Pulse.Of.BEAT)
 
 
 @shared_task(name=heartbeats.TASK)
 def record_worker_heartbeat() -> None:
-    _note(Pulse.Of.WORKER)
+    _record(Pulse.Of.WORKER)

@@ -1,3 +1,5 @@
+"""The root of all URLs: each interface's own, and the health check, the metrics and the System page."""
+
 from typing import NoReturn
 
 from django.core.exceptions import BadRequest
@@ -11,10 +13,14 @@ from memorybase.site import views
 
 @csrf_exempt
 def _refuse_nul(request: HttpRequest) -> NoReturn:
-    """No id holds one, and PostgreSQL fails on being asked for it. `handler400` answers as each door does."""
+    """Refuses a path with a NUL. No id holds one, and PostgreSQL fails on being asked for it.
+
+    `handler400` gives the error the format of the interface that the path belongs to.
+    """
     raise BadRequest("Its path must not hold a NUL character (%00).")
 
 
+# The System page is in the dashboard's namespace, but its view is here, where the doctor is.
 dashboard_patterns = [*dashboard_urls.urlpatterns, path("system/", views.system_page, name="system")]
 urlpatterns = [
     re_path(r"\x00", _refuse_nul),

@@ -1,7 +1,4 @@
-"""What a load balancer and a monitor ask.
-
-An administrator's view of the server's health.
-"""
+"""The views that report on the server itself: /healthz, /metrics and the dashboard's System page."""
 
 from django.db import Error
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -31,6 +28,7 @@ _RETRY_SECONDS = 5
 
 @require_safe
 def healthz(request: HttpRequest) -> JsonResponse:
+    """Tells a load balancer whether this process can answer a search. It needs no key."""
     try:
         MemoryBase.objects.exists()
     except Error:
@@ -44,6 +42,7 @@ def healthz(request: HttpRequest) -> JsonResponse:
 @never_cache
 @require_safe
 def metrics(request: HttpRequest) -> HttpResponse:
+    """Gives Prometheus the metrics of what the request's key may see."""
     request_context.get_request_context().door = Interface.API
     try:
         text = render_metrics(authenticate_and_count(request.headers.get("Authorization", "")))
@@ -56,7 +55,10 @@ def metrics(request: HttpRequest) -> HttpResponse:
 
 @dialog_view
 def system_page(request: HttpRequest, caller: Caller) -> HttpResponse:
-    """A POST runs the slow checks too. They may spend a few tokens, which no link should be able to."""
+    """Shows an administrator the doctor's findings.
+
+    A POST runs the slow checks too. They may spend a few tokens, which no link should be able to.
+    """
     require_administrator(caller.account_id, Message("see the system's state"))
     thorough = request.method == "POST"
     findings = dict(run_checks(thorough=thorough))

@@ -1,4 +1,4 @@
-"""Django's WSGI application."""
+"""Django's WSGI application, which `asgi.py` serves. Importing this module sets Django up."""
 
 import os
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ django.setup(set_prefix=False)
 
 class _Handler(WSGIHandler):
     def process_exception_by_middleware(self, exception: Exception, request: HttpRequest) -> Any:
-        """A page that meets an outage says so with a 503, as the APIs do."""
+        """Answers with a 503 when a page meets an outage, as the APIs do."""
         outage = outages.as_unavailable(exception)
         if outage is None:
             return super().process_exception_by_middleware(exception, request)

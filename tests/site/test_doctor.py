@@ -1,7 +1,4 @@
-"""Each check sees its fault, and gives a remedy.
-
-The System page, and the warning on every page.
-"""
+"""Each check sees its fault and its remedy. The System page shows them, and every page a stopped beat."""
 
 import shutil
 import socket
@@ -41,7 +38,7 @@ def doctor(*flags):
     return status, said.getvalue()
 
 
-def pulsed(**seconds_ago):
+def record_heartbeats(**seconds_ago):
     for name, seconds in seconds_ago.items():
         with time_machine.travel(timezone.now() - timedelta(seconds=seconds)):
             heartbeats.record(Pulse.Of(name))
@@ -81,7 +78,7 @@ def test_wrong_counts_and_missing_vectors_are_found_and_mended_only_when_asked(a
     ],
 )
 def test_a_stopped_beat_is_told_from_a_stopped_worker_and_from_a_start(findings, ages, stopped, beat, worker):
-    pulsed(**ages)
+    record_heartbeats(**ages)
     found = findings()
     assert (heartbeats.get_latest().stopped, found["Beat"].level, found["Worker"].level) == (
         stopped,
@@ -92,7 +89,7 @@ def test_a_stopped_beat_is_told_from_a_stopped_worker_and_from_a_start(findings,
 
 def test_redis_models_key_disk_and_upkeep(base, findings, settings, tmp_path, closed_port, monkeypatch):
     keys.key_for_base(None)
-    pulsed(start=900)
+    record_heartbeats(start=900)
     Report.objects.create(scheduled=True, finished_at=timezone.now(), figures={"bases_failed": 1})
     settings.REDIS_URL = f"redis://:hunter2@127.0.0.1:{closed_port}"
     settings.MODEL_DIR, settings.ENCRYPTION_KEY = tmp_path, "not the key that sealed it"
@@ -140,7 +137,7 @@ def test_doctor_reports_while_the_database_is_down(make_server, closed_port):
 
 
 def test_the_system_page_is_for_administrators_and_runs_slow_checks_on_demand(owner, outsider, base):
-    pulsed(start=900, beat=5, worker=5)
+    record_heartbeats(start=900, beat=5, worker=5)
     MemoryBase.objects.update(active_count=7)
     visitor = Visitor(owner)
 
@@ -156,15 +153,15 @@ def test_the_system_page_is_for_administrators_and_runs_slow_checks_on_demand(ow
 
 def test_every_page_warns_of_a_stopped_beat_for_one_query(owner, outsider, base):
     visitor = Visitor(owner)
-    pulsed(start=5, beat=900, worker=900)
+    record_heartbeats(start=5, beat=900, worker=900)
     assert "has stopped" not in visitor.read("home")
 
-    pulsed(start=800)
+    record_heartbeats(start=800)
     for page in [("home",), ("base", base.id), ("keys",), ("sessions", base.id)]:
         with CaptureQueriesContext(connection) as made:
             assert "Beat has stopped" in visitor.read(*page)
         assert sum("operations_pulse" in query["sql"] for query in made) == 1
     assert "Tell an administrator" in Visitor(outsider).read("home")
 
-    pulsed(beat=5)
+    record_heartbeats(beat=5)
     assert "No worker is answering" in visitor.read("home")

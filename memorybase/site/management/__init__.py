@@ -1,0 +1,1 @@
+"""The `memorybase` commands, and what they share."""

@@ -1,9 +1,4 @@
-"""Arguments that several commands take.
-
-The account that a command acts for, where no base says which.
-
-Where a command's output goes.
-"""
+"""What the commands share: their base class, finding a base or an account, and writing an output file."""
 
 import os
 import sys
@@ -24,9 +19,15 @@ from memorybase.core import keyfiles
 from memorybase.core.errors import Conflict, NotFound
 from memorybase.memories.models import MemoryBase
 
+BASE_HELP = "the base's UUID, or its name if no other base has it"
+_MAX_LISTED = 10
+
 
 class MemorybaseCommand(BaseCommand):
-    """Without Django's own options in its help, or its checks, which would import every page."""
+    """The base class of our commands. The audit log names the command as the actor of whatever it does.
+
+    It hides Django's own options from the help, and skips Django's checks, which would import every page.
+    """
 
     requires_system_checks = []
     suppressed_base_arguments = {
@@ -41,34 +42,30 @@ class MemorybaseCommand(BaseCommand):
 
     def execute(self, *arguments: Any, **options: Any) -> str | None:
         name = type(self).__module__.rpartition(".")[2]
-        with request_context.use_request_context(
-            request_context.RequestContext(Interface.COMMAND, actor=f"memorybase {name}")
-        ):
+        context = request_context.RequestContext(Interface.COMMAND, actor=f"memorybase {name}")
+        with request_context.use_request_context(context):
             return super().execute(*arguments, **options)
 
     def get_version(self) -> str:
         return __version__
 
     def say(self, line: str) -> None:
-        """Writes at once, also into a pipe."""
+        """Writes a line to standard output at once, also into a pipe."""
         self.stdout.write(line)
         self.stdout.flush()
 
     def note(self, line: str) -> None:
-        """For the person, where standard output is for a program."""
+        """Writes a line to standard error, for the person, where standard output is for a program."""
         self.stderr.write(line, style_func=str)
 
 
-BASE_HELP = "the base's UUID, or its name if no other base has it"
-_MOST_LISTED = 10
-
-
 def find_base(reference: str) -> MemoryBase:
+    """Returns the base with that UUID, or the only base with that name."""
     bases = MemoryBase.objects.select_related("account").order_by("created_at")
     with suppress(ValueError, MemoryBase.DoesNotExist):
         return bases.get(id=UUID(reference))
     # The shell can pass bytes that are not text, which no name holds.
-    named = list(bases.filter(name=reference.encode(errors="replace").decode())[:_MOST_LISTED])
+    named = list(bases.filter(name=reference.encode(errors="replace").decode())[:_MAX_LISTED])
     if len(named) > 1:
         choices = ", ".join(f"{base.id} ({base.account.username})" for base in named)
         raise Conflict(f"Several bases are named {reference!r}. Give the UUID of one: {choices}.")
@@ -86,6 +83,7 @@ def add_account_option(parser: ArgumentParser, goes_with: str) -> None:
 
 
 def find_account(username: str | None) -> Account:
+    """Returns the account with that username, or with no username the only account."""
     named = {"username": username.encode(errors="replace").decode()} if username else {}
     accounts = list(Account.objects.filter(**named)[:2])
     if len(accounts) > 1:
@@ -98,25 +96,26 @@ def find_account(username: str | None) -> Account:
 
 
 @contextmanager
-def _whole(path: Path) -> Iterator[IO[bytes]]:
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".memorybase-") as folder:
-        draft = Path(folder) / "draft"
-        draft.touch(mode=0o600)
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        keyfiles.move(draft, path)
-
-
-@contextmanager
 def open_output(target: str) -> Iterator[IO[bytes]]:
-    """`-` is standard output. A file has its old content until all of the new is on disk."""
+    """Opens a command's output file, or standard output for `-`.
+
+    A file keeps its old content until all of the new is on disk, and only its owner can read it.
+    """
     path = Path(target)
-    if target == "-" or (path.exists() and not path.is_file()):
+    if target == "-":
+        with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as stream:
+            yield stream
+    elif path.exists() and not path.is_file():
         # A pipe or a device is written to, never replaced.
-        with os.fdopen(os.dup(sys.stdout.fileno()), "wb") if target == "-" else path.open("wb") as stream:
+        with path.open("wb") as stream:
             yield stream
     else:
-        with _whole(path.resolve()) as file:
-            yield file
+        path = path.resolve()
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".memorybase-") as folder:
+            draft = Path(folder) / "draft"
+            draft.touch(mode=0o600)
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            keyfiles.move(draft, path)

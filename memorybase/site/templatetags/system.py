@@ -1,3 +1,5 @@
+"""Template tags for the System page, and for the warning that beat or the worker has stopped."""
+
 from django import template
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
@@ -14,8 +16,8 @@ def latest_heartbeats() -> heartbeats.Heartbeats:
 
 @register.filter
 def with_code(text: str) -> SafeString:
-    """Sets what stands between backticks as code."""
-    parts = [
-        format_html("<code>{}</code>", part) if at % 2 else part for at, part in enumerate(text.split("`"))
-    ]
+    """Escapes text, and sets what stands between backticks as code."""
+    parts = text.split("`")
+    for index in range(1, len(parts), 2):
+        parts[index] = format_html("<code>{}</code>", parts[index])
     return format_html_join("", "{}", ([part] for part in parts))

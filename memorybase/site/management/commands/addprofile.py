@@ -1,3 +1,5 @@
+"""`memorybase addprofile` adds an embedding profile with the operator's own model."""
+
 import json
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path

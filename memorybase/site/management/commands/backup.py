@@ -1,3 +1,5 @@
+"""`memorybase backup` writes the whole installation to one file."""
+
 import sys
 from argparse import ArgumentParser
 from pathlib import Path
@@ -17,6 +19,7 @@ from memorybase.site.management.base import MemorybaseCommand, open_output
 
 
 def _check_target(target: str) -> None:
+    """Refuses to write to a terminal, or over one of the server's own files."""
     if target == "-" and sys.stdout.isatty():
         raise Problem("A backup is not for a terminal. Name a file, or send standard output to one.")
     database = connection.settings_dict["NAME"]
@@ -62,7 +65,10 @@ class Command(MemorybaseCommand):
                 return create.write_backup(file, with_key=with_key, tick=bar.update)
 
     def _audit(self, detail: str) -> None:
-        """A backup matters most before an upgrade, and when the database's disk is full."""
+        """Records the backup in the audit log, if that can be done.
+
+        It goes ahead either way: a backup matters most before an upgrade, and when the disk is full.
+        """
         if database.has_pending_migrations():
             self.note("This backup is not in the audit log, since the database is of an earlier version.")
             return

@@ -1,3 +1,5 @@
+"""`memorybase calibrate` fits the score to an operator's embedding profile."""
+
 from argparse import ArgumentParser
 from typing import Any
 

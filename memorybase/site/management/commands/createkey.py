@@ -1,3 +1,5 @@
+"""`memorybase createkey` prints a new API key, and can create its account."""
+
 import shlex
 from argparse import ArgumentParser
 from typing import Any
@@ -15,15 +17,6 @@ from memorybase.site import startup
 from memorybase.site.management.base import MemorybaseCommand
 
 
-def _checked(username: str) -> str:
-    username = Account.normalize_username(username)
-    try:
-        Account._meta.get_field("username").clean(username, None)
-    except ValidationError as error:
-        raise Invalid({"USERNAME": error.messages}) from None
-    return username
-
-
 class Command(MemorybaseCommand):
     help = "Print a new API key for an account. It has the manage permission, and is shown only once."
 
@@ -34,21 +27,25 @@ class Command(MemorybaseCommand):
         )
 
     def handle(self, **options: Any) -> None:
-        username = _checked(options["username"])
+        username = Account.normalize_username(options["username"])
+        try:
+            Account._meta.get_field("username").clean(username, None)
+        except ValidationError as error:
+            raise Invalid({"USERNAME": error.messages}) from None
         startup.migrate_database()
         with transaction.atomic():
             transactions.lock_until_commit("accounts")
             account = Account.objects.filter(username=username).first()
             if account is None and not options["create_user"]:
                 raise NotFound(f"There is no account named {username}. Add --create-user to make it.")
-            account = account or self._create(username)
+            account = account or self._create_account(username)
             if not account.is_active:
                 raise Forbidden(f"The account {username} is disabled. Enable it in the dashboard first.")
             request = KeyRequest(name="Command line", permission=Permission.MANAGE)
             _, secret = create_key(Caller(account.id), request)
         self.say(secret)
 
-    def _create(self, username: str) -> Account:
+    def _create_account(self, username: str) -> Account:
         account = Account.objects.create_user(username)
         # A password would close the set-up link, and leave the server with no administrator.
         first = (

@@ -1,3 +1,5 @@
+"""`memorybase evaluate` runs a base's test questions, and fails if the figures are too low."""
+
 import json
 import sys
 from argparse import ArgumentParser
@@ -22,21 +24,23 @@ from memorybase.site import startup
 from memorybase.site.management.base import BASE_HELP, MemorybaseCommand, find_base
 from metrics.rounding import round_half_up
 
-_UNDER_THE_BAR = 3
+_EXIT_TOO_LOW = 3
 
 
-class _Bars(Input):
+class _Minimums(Input):
     min_recall: Annotated[float, Field(ge=0, le=100)] = 0
     min_mrr: Proportion = 0
 
 
-def _given(kind: type[Input], options: dict[str, Any]) -> dict[str, Any]:
+def _given_options(kind: type[Input], options: dict[str, Any]) -> dict[str, Any]:
+    """Returns the options that are fields of `kind`, leaving out those that were not given."""
     return {name: options[name] for name in kind.model_fields if options[name] is not None}
 
 
-def _from_file(
+def _read_questions(
     base: MemoryBase, path: Path, encoding: str | None, note: Callable[[str], None]
 ) -> list[Question]:
+    """Returns the questions in a file, unsaved, with repeats merged."""
     try:
         with path.open("rb") as file:
             read, ignored, used = question_files.read_questions(
@@ -54,7 +58,7 @@ def _from_file(
 class Command(MemorybaseCommand):
     help = (
         "Run a base's test questions, and give recall@k and MRR. "
-        f"It exits with {_UNDER_THE_BAR} if a figure is under its bar, and with 1 if it could not run."
+        f"It exits with {_EXIT_TOO_LOW} if a figure is under its bar, and with 1 if it could not run."
     )
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -74,20 +78,26 @@ class Command(MemorybaseCommand):
         parser.add_argument("--json", action="store_true", help="print the run as JSON")
 
     def handle(self, **options: Any) -> None:
-        bars = parse(_Bars, _given(_Bars, options), from_text=True)
-        if 0 < bars.min_recall <= 1:
+        minimums = parse(_Minimums, _given_options(_Minimums, options), from_text=True)
+        if 0 < minimums.min_recall <= 1:
             raise Problem("--min-recall is a percentage. For nine in ten, give 90.")
-        trial = parse(evaluation.Trial, _given(evaluation.Trial, options), from_text=True)
+        trial = parse(evaluation.Trial, _given_options(evaluation.Trial, options), from_text=True)
         encoding = parse(TextEncoding, {"encoding": options["encoding"]}).encoding
         startup.migrate_database()
         base, file = find_base(options["base"]), options["questions"]
-        asked = _from_file(base, file, encoding, self.note) if file else list(base.questions.order_by("row"))
+        if file:
+            asked = _read_questions(base, file, encoding, self.note)
+        else:
+            asked = list(base.questions.order_by("row"))
         run = evaluation.evaluate(base, asked, trial, lambda done, total: None)
         run.created_at = timezone.now()
         if not file:
             evaluation.save_evaluation(run)
         self._report(run, asked, as_json=options["json"])
-        figures = {f"recall@{run.limit}": (run.recall, bars.min_recall), "MRR": (run.mrr, bars.min_mrr)}
+        figures = {
+            f"recall@{run.limit}": (run.recall, minimums.min_recall),
+            "MRR": (run.mrr, minimums.min_mrr),
+        }
         # A mean of floats can fall a hair under a bar that it meets.
         under = [
             f"{name} is {got:g}, under {bar:g}."
@@ -96,17 +106,18 @@ class Command(MemorybaseCommand):
         ]
         if under:
             self.note(" ".join(under))
-            sys.exit(_UNDER_THE_BAR)
+            sys.exit(_EXIT_TOO_LOW)
 
     def _report(self, run: Evaluation, asked: list[Question], *, as_json: bool) -> None:
-        """Questions go by their number, since a CI's log is no place for users' text."""
+        """Prints the results. Questions go by their number, since a CI's log is no place for users' text."""
         if as_json:
             self.say(json.dumps({**serialize_evaluation(run), "outcomes": serialize_outcomes(run)}))
             return
         numbers = {str(question.id): number for number, question in enumerate(asked, start=1)}
-        for each in run.outcomes:
-            if each["found"] < each["expected"]:
-                self.say(f"Question {numbers[each['question']]}: {each['found']} of {each['expected']} found")
+        for outcome in run.outcomes:
+            if outcome["found"] < outcome["expected"]:
+                number = numbers[outcome["question"]]
+                self.say(f"Question {number}: {outcome['found']} of {outcome['expected']} found")
         self.say(f"recall@{run.limit}: {round_half_up(run.recall, 1):g}%\nMRR: {round_half_up(run.mrr, 4):g}")
         self.say(f"questions: {run.questions}")
         if run.unanswered:

@@ -1,8 +1,9 @@
+"""`memorybase export` writes a base, or all of an account's bases, to a file."""
+
 import sys
 from argparse import ArgumentParser
 from contextlib import closing
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -25,20 +26,23 @@ from memorybase.site.management.base import (
 )
 
 
-def _format_of(target: str) -> ExportFormat:
+def _format_from_suffix(target: str) -> ExportFormat:
     suffix = Path(target).suffix.lower().replace(".ndjson", ".jsonl")
     return next((name for name in EXPORT_FORMATS if suffix == f".{name}"), "json")
 
 
-def _export(options: dict[str, Any]) -> Export:
-    if options["all"] == (options["base"] is not None) or (options["account"] and not options["all"]):
+def _build_export(options: dict[str, Any]) -> Export:
+    has_base = options["base"] is not None
+    if has_base == options["all"] or (has_base and options["account"]):
         raise Problem("Give either BASE, or --all and perhaps --account.")
     base = None if options["all"] else find_base(options["base"])
     caller = Caller(base.account_id if base else find_account(options["account"]).id)
-    filters = parse(
-        ExportFilters, dict(pair.partition("=")[::2] for pair in options["filter"]), from_text=True
-    )
-    export = Export(caller, base, options["format"] or _format_of(options["file"]), filters)
+    given = {}
+    for pair in options["filter"]:
+        name, _, value = pair.partition("=")
+        given[name] = value
+    filters = parse(ExportFilters, given, from_text=True)
+    export = Export(caller, base, options["format"] or _format_from_suffix(options["file"]), filters)
     require_archived_user(export)
     return export
 
@@ -64,16 +68,21 @@ class Command(MemorybaseCommand):
 
     def handle(self, **options: Any) -> None:
         startup.migrate_database()
-        export, target, written = _export(options), options["file"], count()
+        export, target = _build_export(options), options["file"]
         total = sum(selection.memories.count() for selection in export.selections())
-        # On a terminal that shows the export itself, a bar would be in the way.
-        hidden = (target == "-" and sys.stdout.isatty()) or None
+        # On a terminal that shows the export itself, a bar would be in the way. None hides it off a terminal.
+        hidden = True if target == "-" and sys.stdout.isatty() else None
+        bar = tqdm(total=total, unit=" memories", desc="Exporting", disable=hidden, leave=False)
+        written = 0
+
+        def tick() -> None:
+            # A hidden bar does not count.
+            nonlocal written
+            written += 1
+            bar.update()
+
         try:
-            with (
-                tqdm(total=total, unit=" memories", desc="Exporting", disable=hidden, leave=False) as bar,
-                closing(replace(export, tick=lambda: (next(written), bar.update())).chunks()) as chunks,
-                open_output(target) as file,
-            ):
+            with bar, closing(replace(export, tick=tick).chunks()) as chunks, open_output(target) as file:
                 file.writelines(chunks)
         except BrokenPipeError:
             # The reader, such as `head`, has all that it wants.
@@ -81,4 +90,4 @@ class Command(MemorybaseCommand):
         except OSError as error:
             raise Unavailable(f"Cannot write {target} ({error.strerror}). Choose another file.") from error
         if target != "-":
-            self.note(f"Exported {next(written):,} memories to {target}.")
+            self.note(f"Exported {written:,} memories to {target}.")

@@ -1,3 +1,5 @@
+"""`memorybase import` imports a file into a base, with or without a running server."""
+
 import sys
 import threading
 from argparse import ArgumentParser
@@ -31,7 +33,7 @@ from memorybase.site.management.base import (
 _THREAD = "import"
 
 
-def _start(options: dict[str, Any]) -> Job:
+def _start_job(options: dict[str, Any]) -> Job:
     source, base = options["file"], None if options["new"] else find_base(options["base"])
     if base and options["account"]:
         raise Problem("--account goes with --new. Leave it out, and name the base by its UUID.")
@@ -48,8 +50,12 @@ def _start(options: dict[str, Any]) -> Job:
         raise Problem(f"Cannot read {source} ({error.strerror}). Check the path.") from error
 
 
-def _follow(job: Job) -> Job:
-    """Runs the job here whenever no worker has it, so that no server is needed."""
+def _run_to_end(job: Job) -> Job:
+    """Shows the job's progress until it ends, and returns it.
+
+    Whenever no worker has the job, it is run on a thread here, so that no server is needed. A server's worker
+    may race for it, which is safe: only the one that claims the job works on it.
+    """
     attempt = threading.Thread()
     with tqdm(unit=" rows", desc="Importing", disable=None, leave=False) as bar:
         while job.is_open:
@@ -65,14 +71,8 @@ def _follow(job: Job) -> Job:
     return job
 
 
-def _failure(job: Job) -> Problem:
-    if not job.error:
-        return Problem("The import was cancelled.")
-    return Problem(_said(job.error["detail"]))
-
-
-def _said(text: str) -> str:
-    """In the command's words. What a file says must not steer the terminal."""
+def _for_terminal(text: str) -> str:
+    """Names options as flags, and escapes control characters, so that a file cannot steer the terminal."""
     text = text.replace("date_order", "--date-order").replace("its encoding", "its --encoding")
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
@@ -101,9 +101,9 @@ class Command(MemorybaseCommand):
 
     def handle(self, **options: Any) -> None:
         startup.migrate_database()
-        job = _start(options)
+        job = _start_job(options)
         try:
-            job = job_for_display(_follow(job), Caller(job.account_id))
+            job = job_for_display(_run_to_end(job), Caller(job.account_id))
         except KeyboardInterrupt:
             with suppress(Conflict):
                 queue.cancel(job)
@@ -114,23 +114,23 @@ class Command(MemorybaseCommand):
             self.note(f"Stopped. The rows imported so far stay, and {again} adds the rest.")
             raise
         if job.state != Job.State.SUCCEEDED:
-            raise _failure(job)
-        self._report(job.result, made=options["new"])
+            raise Problem(_for_terminal(job.error["detail"]) if job.error else "The import was cancelled.")
+        self._report(job.result, is_new=options["new"])
         if options["rejected"]:
             self._save_rejected(job, options["rejected"])
 
-    def _report(self, result: Any, *, made: bool) -> None:
+    def _report(self, result: Any, *, is_new: bool) -> None:
         for error in result["errors"]:
             position = error["position"] or f"row {error['row']}"
-            self.note(_said(f"{position[:1].upper()}{position[1:]}: {error['detail']}"))
+            self.note(_for_terminal(f"{position[:1].upper()}{position[1:]}: {error['detail']}"))
         for warning in result["warnings"]:
-            self.note(_said(warning))
+            self.note(_for_terminal(warning))
         self.note(f"Read as: {', '.join(filter(None, [result['format_title'], result['encoding']]))}.")
         counts = "{imported:,} new, {duplicates:,} already there, {rejected:,} rejected".format_map(result)
         self.say(f"Dry run, nothing stored: {counts}." if result["dry_run"] else f"Imported: {counts}.")
         if result["others"]:
             self.say(f"Also {', '.join(f'{part}: {count:,}' for part, count in result['others'].items())}.")
-        for base in result["bases"] if made else []:
+        for base in result["bases"] if is_new else []:
             self.say(f"New base: {base}")
 
     def _save_rejected(self, job: Job, path: Path) -> None:

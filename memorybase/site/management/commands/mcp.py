@@ -1,4 +1,4 @@
-"""Lists the bridge among the commands. `memorybase mcp` itself runs it without setting Django up."""
+"""Lists `memorybase mcp` among the commands. `cli.py` itself runs the bridge, without setting Django up."""
 
 from argparse import ArgumentParser
 from typing import Any

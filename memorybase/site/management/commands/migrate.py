@@ -1,3 +1,5 @@
+"""`memorybase migrate` is Django's command, with the lock, the checks and the snapshot that `serve` has."""
+
 from typing import Any
 
 from django.core.management.commands.migrate import Command as Migrate

@@ -1,3 +1,5 @@
+"""`memorybase prepare` does what `serve` does before it serves, and exits."""
+
 from typing import Any
 
 from memorybase.site import startup

@@ -1,3 +1,5 @@
+"""`memorybase removeprofile` removes an operator's embedding profile."""
+
 from argparse import ArgumentParser
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""`memorybase restore` loads a backup into an empty installation."""
+
 import shutil
 import sys
 from argparse import ArgumentParser
@@ -19,8 +21,8 @@ from memorybase.site.management.base import MemorybaseCommand
 
 
 @contextmanager
-def _seekable(source: str) -> Iterator[IO[bytes]]:
-    """A zip is read from its end, so what comes through a pipe is kept in a file first."""
+def _open_seekable(source: str) -> Iterator[IO[bytes]]:
+    """Opens the backup. A zip is read from its end, so what comes through a pipe is first kept in a file."""
     with ExitStack() as stack:
         try:
             file: IO[bytes] = (
@@ -44,7 +46,7 @@ class Command(MemorybaseCommand):
         parser.add_argument("file", metavar="FILE", help="the backup, or - for standard input")
 
     def handle(self, **options: Any) -> None:
-        with _seekable(options["file"]) as file:
+        with _open_seekable(options["file"]) as file:
             backup = restore.open_backup(file)
             contents = backup.manifest
             rows = sum(table.rows for table in contents.tables)
@@ -58,8 +60,8 @@ class Command(MemorybaseCommand):
                     )
                 except (Error, OSError) as error:
                     raise Unavailable(
-                        f"Nothing was restored ({database.error_cause(error)}). Make sure that the database is up "
-                        "and that its disk and the data folder's have room, and run this again."
+                        f"Nothing was restored ({database.error_cause(error)}). Make sure that the database "
+                        "is up and that its disk and the data folder's have room, and run this again."
                     ) from error
         self.note(f"Restored the backup of {contents.created_at:%Y-%m-%d %H:%M} UTC ({contents.summary()}).")
         self.note(

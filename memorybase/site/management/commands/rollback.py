@@ -1,3 +1,5 @@
+"""`memorybase rollback` puts back the snapshot of a SQLite database from before an upgrade."""
+
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,8 @@ from memorybase.portability.backup import snapshots
 from memorybase.site.management.base import MemorybaseCommand
 
 
-def _chosen(name: str | None) -> Path:
+def _find_snapshot(name: str | None) -> Path:
+    """Returns the snapshot with that name, or with no name the only one."""
     copies = list(snapshots.list_snapshots())
     if not copies:
         raise NotFound(f"There is no snapshot in {snapshots.snapshot_folder()}. Restore a backup instead.")
@@ -31,7 +34,7 @@ class Command(MemorybaseCommand):
     def handle(self, **options: Any) -> None:
         if connection.vendor != "sqlite":
             raise Problem("Snapshots are taken only of SQLite. Restore a backup instead.")
-        snapshot, database = _chosen(options["snapshot"]), Path(connection.settings_dict["NAME"])
+        snapshot, database = _find_snapshot(options["snapshot"]), Path(connection.settings_dict["NAME"])
         files = [Path(f"{database}{ending}") for ending in ("", "-wal", "-shm")]
         if present := [str(path) for path in files if path.exists() and path.stat().st_size]:
             raise Conflict(

@@ -1,3 +1,5 @@
+"""`memorybase rotatekey` replaces the master encryption key."""
+
 from typing import Any
 
 from django.conf import settings
@@ -10,17 +12,18 @@ from memorybase.privacy.keys import rotate_master_key
 from memorybase.site import environment, startup
 from memorybase.site.management.base import MemorybaseCommand
 
-_NEW = "MEMORYBASE_NEW_ENCRYPTION_KEY"
+_NEW_KEY_VARIABLE = "MEMORYBASE_NEW_ENCRYPTION_KEY"
 
 
 class Command(MemorybaseCommand):
     help = (
-        f"Replace the master encryption key. The new one is generated, unless {_NEW} gives it. "
-        f"It goes where the old one was: into the data folder, or for {keys.MASTER_KEY_VARIABLE} to standard output."
+        f"Replace the master encryption key. The new one is generated, unless {_NEW_KEY_VARIABLE} gives it. "
+        f"It goes where the old one was: into the data folder, or for {keys.MASTER_KEY_VARIABLE} "
+        "to standard output."
     )
 
     def handle(self, **_: Any) -> None:
-        given = environment.get_secret(_NEW)
+        given = environment.get_secret(_NEW_KEY_VARIABLE)
         startup.migrate_database()
         secret = given or keyfiles.generate_secret()
         if settings.ENCRYPTION_KEY and not given:
@@ -29,9 +32,10 @@ class Command(MemorybaseCommand):
         count = rotate_master_key(secret)
         audit.record(Action.KEY_ROTATE, count=count)
         vacuum.scrub(vacuum.MAX_BYTES_IN_JOB)
-        self.note(
-            f"Rotated. Set {keys.MASTER_KEY_VARIABLE} to the new key, and restart the server and its workers."
-            if settings.ENCRYPTION_KEY
-            else f"Rotated. The new key is in {keys.master_key_file()}, and a running server follows by itself."
-        )
+        if settings.ENCRYPTION_KEY:
+            variable = keys.MASTER_KEY_VARIABLE
+            self.note(f"Rotated. Set {variable} to the new key, and restart the server and its workers.")
+        else:
+            path = keys.master_key_file()
+            self.note(f"Rotated. The new key is in {path}, and a running server follows by itself.")
         self.note("Backups and snapshots from before now still need the old key.")

@@ -1,3 +1,5 @@
+"""`memorybase serve` runs the web server, and without Redis also the worker and beat."""
+
 import logging
 import os
 import signal
@@ -14,9 +16,9 @@ from django.urls import get_resolver
 from memorybase import __version__
 from memorybase.accounts import accounts
 from memorybase.core import deferred
+from memorybase.core.errors import Unavailable
 from memorybase.jobs.run import stopping
-from memorybase.site import demo, heartbeats, process, server, startup
-from memorybase.site.doctor import require_redis
+from memorybase.site import demo, doctor, heartbeats, process, server, startup
 from memorybase.site.management.base import MemorybaseCommand
 from memorybase.site.models import Pulse
 from memorybase.site.server import WebServer
@@ -45,7 +47,9 @@ class Command(MemorybaseCommand):
     def handle(self, **options: Any) -> None:
         web = WebServer(options["host"], options["port"])
         if settings.REDIS_URL:
-            require_redis()
+            redis = doctor.ping_redis()
+            if redis.level == doctor.Level.FAULT:
+                raise Unavailable(f"{redis.detail} {redis.remedy}")
         startup.prepare_process()
         # Imports every view now, so that the first request need not.
         with process.freeze_loaded_objects():
@@ -89,7 +93,7 @@ class Command(MemorybaseCommand):
         self.say(f"Memorybase {__version__} is running at {web.url} (Ctrl-C stops it)")
 
     def _stop(self, web: WebServer, status: int) -> NoReturn:
-        """Gives requests and jobs a moment to end. A second signal cuts it short."""
+        """Gives requests and jobs a moment to end, then exits. A second signal cuts the wait short."""
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: os._exit(status))
         stopping.set()

@@ -1,3 +1,5 @@
+"""`memorybase setuplink` prints the link that creates the first account."""
+
 from argparse import ArgumentParser
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""`memorybase upkeep` runs the daily upkeep now."""
+
 from argparse import ArgumentParser
 from typing import Any
 
@@ -12,7 +14,7 @@ from memorybase.site import startup
 from memorybase.site.management.base import MemorybaseCommand
 
 
-def _foreseen() -> dict[str, int]:
+def _dry_run_figures() -> dict[str, int]:
     figures, now = retention.empty_figures(), timezone.now()
     for base in MemoryBase.objects.all():
         figures.update(retention.preview_retention(RetentionRules.of(base, now)))
@@ -27,7 +29,7 @@ class Command(MemorybaseCommand):
 
     def handle(self, **options: Any) -> None:
         startup.migrate_database()
-        figures = _foreseen() if options["dry_run"] else run_server_upkeep(scheduled=False).figures
+        figures = _dry_run_figures() if options["dry_run"] else run_server_upkeep(scheduled=False).figures
         for name, count in figures.items():
             self.say(f"{name}: {count}")
         if options["dry_run"]:
