@@ -8,7 +8,7 @@ from memorybase.site.concurrency_limit import ConcurrencyLimit
 
 
 def test_requests_enter_a_few_at_a_time_in_order_and_one_that_left_the_queue_is_passed_over(monkeypatch):
-    monkeypatch.setattr(concurrency_limit, "_LOOK_SECONDS", 3600)
+    monkeypatch.setattr(concurrency_limit, "_POLL_SECONDS", 3600)
     gate, inside, seen = ConcurrencyLimit(places=2, threads=32), set(), []
 
     async def request(number):

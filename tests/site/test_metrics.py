@@ -67,7 +67,9 @@ def test_searches_failures_and_jobs_are_counted(api, base, make_base):
 def test_no_counter_falls_when_the_log_is_folded_or_pruned(api, base):
     now = timezone.now()
     for seconds in (0.005, 0.0051, 0.3, 60, None):
-        recall.log_attempt(base.id, at=now, best_score=0.9, seconds=seconds, degraded=seconds == 60)
+        recall.build_retrieval(
+            base.id, at=now, best_score=0.9, seconds=seconds, degraded=seconds == 60
+        ).save()
     before = counters(scrape(api))
 
     recall.fold(now + timedelta(minutes=10))
@@ -85,7 +87,7 @@ def test_no_counter_falls_when_the_log_is_folded_or_pruned(api, base):
 def test_a_key_sees_only_what_it_may(api, base, make_base, make_agent, outsider, client):
     other, theirs = make_base("Other"), make_base("Theirs", account=outsider)
     for each in (base, other, theirs):
-        recall.log_attempt(each.id, at=timezone.now(), best_score=None)
+        recall.build_retrieval(each.id, at=timezone.now(), best_score=None).save()
     ok(api.post(f"bases/{other.id}/capture/", {"messages": [{"role": "user", "content": "I live in Oslo."}]}))
 
     def seen(agent):
@@ -109,7 +111,7 @@ def test_a_scrape_makes_as_many_queries_for_many_bases_as_for_one(api, base, mak
 
     few = queries()
     for number in range(3):
-        recall.log_attempt(make_base(f"Base {number}").id, at=timezone.now(), best_score=0.9)
+        recall.build_retrieval(make_base(f"Base {number}").id, at=timezone.now(), best_score=0.9).save()
     assert queries() == few
 
 
