@@ -1,6 +1,4 @@
-"""The adapter over mem0. Nothing outside this package imports mem0."""
+"""The adapter over mem0, and the operator's LLM and embedding providers.
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
+No other package imports mem0, or `hosted`. Start at `adapter.py`.
+"""

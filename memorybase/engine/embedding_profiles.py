@@ -22,6 +22,7 @@ from memorybase.core.errors import Conflict, NotFound, Problem, Unavailable
 from memorybase.core.messages import Message
 from memorybase.engine import providers
 from memorybase.engine.llm_errors import ProviderError
+from memorybase.engine.mem0_memory import build_ollama_embedder, replace_client
 from memorybase.engine.providers import PROVIDERS, from_environment, is_another_server
 from memorybase.memories.models import Embedding, MemoryBase
 from memorybase.search import calibration
@@ -87,19 +88,6 @@ def _address_and_key(row: OperatorProfile) -> tuple[str, str]:
     return address, key
 
 
-def _ollama_embedder(client: Any, model: str) -> Any:
-    from mem0.configs.embeddings.base import BaseEmbedderConfig
-    from mem0.embeddings.ollama import OllamaEmbedding
-
-    class Embedder(OllamaEmbedding):  # type: ignore[misc]
-        def _ensure_model_exists(self) -> None:
-            """Has Ollama fetch a model that it lacks. mem0 would ask with no key and no time limit."""
-            if not {model, f"{model}:latest"} & {each.model for each in client.list().models}:
-                list(client.pull(model, stream=True))
-
-    return Embedder(BaseEmbedderConfig(model=model))
-
-
 def _from_mem0(row: OperatorProfile, address: str, key: str) -> Any:
     """mem0's embedder, on our client. Its embedder for OpenAI serves every provider of that protocol."""
     from mem0.utils.factory import EmbedderFactory
@@ -124,7 +112,7 @@ def _from_mem0(row: OperatorProfile, address: str, key: str) -> Any:
         if "aws_secret_access_key" in config:
             return embedder
     elif name == "ollama":
-        embedder = _ollama_embedder(client, str(model))
+        embedder = build_ollama_embedder(client, str(model))
     else:
         options = {
             "model": model,
@@ -133,8 +121,7 @@ def _from_mem0(row: OperatorProfile, address: str, key: str) -> Any:
             "openai_base_url": address,
         }
         embedder = EmbedderFactory.create("openai", options, None)
-    embedder.client = client
-    return embedder
+    return replace_client(embedder, client)
 
 
 class OperatorEncoder:

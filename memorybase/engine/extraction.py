@@ -1,9 +1,8 @@
-"""One strategy on one piece of a conversation, through mem0's extraction."""
+"""Extracts facts with the operator's LLM, through mem0: one strategy on one piece of a conversation."""
 
 import json
-import re
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from django.utils import timezone
@@ -14,7 +13,13 @@ from memorybase.core.inputs import validate_storable
 from memorybase.core.messages import Message
 from memorybase.engine.llm import Llm
 from memorybase.engine.llm_errors import BadReply
-from memorybase.engine.mem0_memory import Embedder, NullHistory, StoreRow, VectorStore
+from memorybase.engine.mem0_memory import (
+    Embedder,
+    ExtractionModel,
+    InsertedText,
+    NeighbourStore,
+    build_memory,
+)
 from memorybase.memories.models import MemoryBase
 from memorybase.search.embeddings.encoders import Floats
 from memorybase.search.embeddings.profiles import Profile
@@ -22,16 +27,19 @@ from strategies import prompts
 from strategies.conversation import Utterance
 from strategies.models import StrategyType
 
-# Nothing before this heading can hold a line break of a user's, so the first one is mem0's own.
-_OBSERVED = re.compile(r"(?<=\n## Observation Date\n)[\d-]+")
-_CONTEXT = 200
-_NEIGHBOUR = 1_000
+# How much the LLM is shown of each earlier message, and of each nearby memory.
+_EARLIER_CHARACTERS = 200
+_NEIGHBOUR_CHARACTERS = 1_000
 _SAMPLE = "I moved to Lisbon last year, and I work there as a teaching assistant."
 
 
 @dataclass(frozen=True)
 class ExtractionTask:
-    """`earlier` is what was said just before. `neighbours` gives the memories near a vector."""
+    """A piece of a conversation, and the instructions for what to keep of it.
+
+    `earlier` is what was said just before. `neighbours` gives the texts of the memories near a vector.
+    `purpose` is what the tokens are counted under in `Llm.spent`.
+    """
 
     utterances: Sequence[Utterance]
     earlier: Sequence[Utterance]
@@ -42,112 +50,92 @@ class ExtractionTask:
 
 @dataclass(frozen=True)
 class ExtractedFact:
+    """A fact that the LLM kept. `role` is the speaker to whom it credits the fact, if it says."""
+
     text: str
     role: str | None
     vectors: Floats
 
 
-def _message(utterance: Utterance, text: str) -> dict[str, str]:
-    """As JSON, a user's text is one line, and cannot pass for a heading or for another speaker."""
-    said = {"name": utterance.name, "text": text} if utterance.name else text
-    return {"role": utterance.role, "content": json.dumps(said, ensure_ascii=False)}
+def extract_facts(base: MemoryBase, profile: Profile, llm: Llm, task: ExtractionTask) -> list[ExtractedFact]:
+    """Returns the facts that the LLM keeps, each with its vectors. Storing them is left to the caller."""
+    roles, embedded = _add_through_mem0(llm, task, Embedder(profile), str(base.id))
+    if lost := len(roles) - len(embedded):
+        detail = Message(
+            "{lost} of the {total} memories could not be embedded, so none was stored. The "
+            "messages are kept: check the {profile} embedding profile, then retry the job.",
+            lost=lost,
+            total=len(roles),
+            profile=profile.name,
+        )
+        raise Unavailable(detail, code="embedding_failed")
+    return [ExtractedFact(row.text, roles[row.text], row.vectors) for row in embedded]
 
 
-def _fact(item: object) -> tuple[str, str | None]:
-    if not isinstance(item, dict) or not isinstance(text := item.get("text"), str):
-        raise BadReply(Message('has a memory that is not an object with a "text"'))
-    if len(text) > limits.CONTENT:
-        raise BadReply(Message("has a memory of more than {content:,} characters", content=limits.CONTENT))
-    try:
-        validate_storable(text)
-    except ValueError:
-        raise BadReply(Message("has a memory with a NUL character or a lone surrogate in it")) from None
-    role = item.get("attributed_to")
-    return text.strip(), role if isinstance(role, str) else None
+def extract_sample(llm: Llm) -> list[str]:
+    """Returns what the LLM keeps of a sample message, asked as a capture asks. It needs no base or model."""
+    from mem0.embeddings.mock import MockEmbeddings
+
+    task = ExtractionTask(
+        utterances=[Utterance(role="user", text=_SAMPLE, at=timezone.now())],
+        earlier=[],
+        instructions=prompts.instructions(StrategyType.FACTS, None),
+        neighbours=lambda vector: [],
+        purpose=None,
+    )
+    roles, _ = _add_through_mem0(llm, task, MockEmbeddings(), "sample")
+    return list(roles)
 
 
-def _facts(items: list[Any]) -> dict[str, str | None]:
-    return {text: role for text, role in map(_fact, items) if text}
-
-
-@dataclass
-class _Model:
-    """What mem0 takes for its LLM. Left to itself, it reads a bad reply as "nothing to remember"."""
-
-    llm: Llm
-    task: ExtractionTask
-    facts: dict[str, str | None] = field(default_factory=dict)
-
-    def generate_response(self, messages: list[dict[str, str]], response_format: object) -> str:
-        system, user = (message["content"] for message in messages)
-        # mem0 always gives today's date.
-        user = _OBSERVED.sub(self.task.utterances[0].at.date().isoformat(), user, count=1)
-        system = prompts.SHORT_SYSTEM if self.llm.wants_short_prompt else system
-        self.facts = self.llm.ask(system, user, field="memory", read=_facts, purpose=self.task.purpose)
-        # mem0 strips think tags from the reply, even from inside a memory's text.
-        return json.dumps({"memory": [{"text": text} for text in self.facts]}).replace("<", "\\u003c")
-
-
-class _Neighbours(VectorStore):
-    def __init__(self, task: ExtractionTask) -> None:
-        super().__init__()
-        self._task = task
-
-    def search(self, query: str, vectors: Floats, top_k: int, filters: object) -> list[StoreRow]:
-        texts = self._task.neighbours(vectors)
-        return [StoreRow(str(number), {"data": text[:_NEIGHBOUR]}) for number, text in enumerate(texts)]
-
-
-@dataclass
-class _Earlier(NullHistory):
-    utterances: Sequence[Utterance]
-
-    def get_last_messages(self, scope: str, limit: int) -> list[dict[str, str]]:
-        return [_message(utterance, utterance.text[-_CONTEXT:]) for utterance in self.utterances]
-
-
-def _through_mem0(
+def _add_through_mem0(
     llm: Llm, task: ExtractionTask, embedder: object, user_id: str
-) -> tuple[VectorStore, _Model]:
+) -> tuple[dict[str, str | None], list[InsertedText]]:
+    """Returns the role of each fact that the LLM gave, by its text, and those that mem0 then embedded."""
     from mem0.exceptions import LLMError
 
-    from memorybase.engine.mem0_memory import build_memory
+    roles: dict[str, str | None] = {}
 
-    store, model = _Neighbours(task), _Model(llm, task)
-    memory = build_memory(store, embedder=embedder, llm=model)
-    memory.db = _Earlier(task.earlier)
-    messages = [_message(utterance, utterance.text) for utterance in task.utterances]
+    def ask(system: str, user: str) -> list[str]:
+        nonlocal roles
+        if llm.wants_short_prompt:
+            system = prompts.SHORT_SYSTEM
+        roles = llm.ask(system, user, field="memory", read=_read_facts, purpose=task.purpose)
+        return list(roles)
+
+    store = NeighbourStore(lambda vector: [text[:_NEIGHBOUR_CHARACTERS] for text in task.neighbours(vector)])
+    memory = build_memory(
+        store,
+        embedder=embedder,
+        llm=ExtractionModel(ask, said_on=task.utterances[0].at.date()),
+        earlier=[_to_message(each, each.text[-_EARLIER_CHARACTERS:]) for each in task.earlier],
+    )
+    messages = [_to_message(utterance, utterance.text) for utterance in task.utterances]
     try:
         memory.add(messages, user_id=user_id, infer=True, prompt=task.instructions)
     except LLMError as error:
         raise error.__cause__ or error from None
-    return store, model
+    return roles, store.inserted
 
 
-def extract_sample(llm: Llm) -> list[str]:
-    """What the LLM keeps of a sample message, asked as a capture asks. It needs no base and no encoder."""
-    from mem0.embeddings.mock import MockEmbeddings
-
-    said = Utterance(role="user", text=_SAMPLE, at=timezone.now())
-    task = ExtractionTask(
-        [said], [], prompts.instructions(StrategyType.FACTS, None), lambda vector: [], purpose=None
-    )
-    _, model = _through_mem0(llm, task, MockEmbeddings(), "sample")
-    return list(model.facts)
+def _to_message(utterance: Utterance, text: str) -> dict[str, str]:
+    """Returns a message for mem0. As JSON, its text is one line, and cannot fake a heading or a speaker."""
+    content = {"name": utterance.name, "text": text} if utterance.name else text
+    return {"role": utterance.role, "content": json.dumps(content, ensure_ascii=False)}
 
 
-def extract_facts(base: MemoryBase, profile: Profile, llm: Llm, task: ExtractionTask) -> list[ExtractedFact]:
-    """Nothing is stored until the caller commits it."""
-    store, model = _through_mem0(llm, task, Embedder(profile), str(base.id))
-    if lost := len(model.facts) - len(store.inserted):
-        raise Unavailable(
-            Message(
-                "{lost} of the {count} memories could not be embedded, so none was stored. The "
-                "messages are kept: check the {name} embedding profile, then retry the job.",
-                lost=lost,
-                count=len(model.facts),
-                name=profile.name,
-            ),
-            code="embedding_failed",
-        )
-    return [ExtractedFact(row.text, model.facts[row.text], row.vectors) for row in store.inserted]
+def _read_facts(items: list[Any]) -> dict[str, str | None]:
+    """Checks the list in the LLM's reply, and returns the role of each fact by its text."""
+    roles = {}
+    for item in items:
+        if not isinstance(item, dict) or not isinstance(text := item.get("text"), str):
+            raise BadReply(Message('has a memory that is not an object with a "text"'))
+        if len(text) > limits.CONTENT:
+            raise BadReply(Message("has a memory of more than {limit:,} characters", limit=limits.CONTENT))
+        try:
+            validate_storable(text)
+        except ValueError:
+            raise BadReply(Message("has a memory with a NUL character or a lone surrogate in it")) from None
+        role = item.get("attributed_to")
+        if text.strip():
+            roles[text.strip()] = role if isinstance(role, str) else None
+    return roles

@@ -1,27 +1,25 @@
-"""What mem0's `Memory` runs on: our vector store, our embedder and our history.
+"""Builds mem0's `Memory` on our own vector store, embedder and history.
 
-Each is made for one call. The real scope, limits and cursor are bound here, and never pass through mem0,
+All that relies on mem0's private parts is in this file: the attributes that are swapped, the methods that
+mem0 calls on them, and the layout of its prompt. mem0 is imported only inside functions, since importing it
+takes two seconds.
+
+A store is made for one call. The real scope, limits and cursor are bound to it, and never pass through mem0,
 which would read `*` as everyone and let a nested filter override the user.
-
-Builds mem0's `Memory` on our providers.
 """
 
 import copy
-from collections.abc import Callable, Sequence
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date
 from functools import cache
 from typing import Any
 
-from mem0 import Memory
-from mem0.configs.base import MemoryConfig
-from mem0.embeddings.configs import EmbedderConfig
-from mem0.llms.configs import LlmConfig
-from mem0.utils import spacy_models
-from mem0.utils.factory import EmbedderFactory, LlmFactory, VectorStoreFactory
-from mem0.vector_stores.configs import VectorStoreConfig
 from pydantic import BaseModel
 
-from memorybase.memories import models
+from memorybase.memories.models import Memory
 from memorybase.search.embeddings.encoders import Floats
 from memorybase.search.embeddings.profiles import Profile
 from memorybase.search.query import QueryResult
@@ -29,10 +27,17 @@ from memorybase.search.query import QueryResult
 # The payload key that carries our own object through mem0, which hands it back under `metadata`.
 OBJECT_KEY = "memorybase"
 
+_PROVIDER = "memorybase"
+# Nothing before this heading can hold a line break of a user's, so the first one is mem0's own.
+_OBSERVATION_DATE = re.compile(r"(?<=\n## Observation Date\n)[\d-]+")
+
 
 @dataclass(frozen=True, slots=True)
 class StoreRow:
-    """Its payload has no `hash`: given one, mem0 drops a restated fact without a word."""
+    """A search result in the shape that mem0 expects.
+
+    Its payload has no `hash`, because mem0 would then drop a restated fact without a word.
+    """
 
     id: str
     payload: dict[str, Any]
@@ -41,19 +46,23 @@ class StoreRow:
 
 @dataclass(frozen=True)
 class InsertedText:
+    """A text that mem0 asked the store to keep, with its vectors."""
+
     text: str
     vectors: Floats
 
 
 class VectorStore:
-    """`insert` only buffers. We commit afterwards, in one transaction."""
+    """The vector store that mem0 sees during one call. `find` answers its search, and `page` its listing.
+
+    `insert` only collects in `inserted`. The caller commits those afterwards, in one transaction.
+    """
 
     def __init__(
-        self,
-        find: Callable[[Floats], QueryResult] | None = None,
-        page: Callable[[int], Sequence[models.Memory]] | None = None,
+        self, find: Callable[[Floats], QueryResult] | None = None, page: Iterable[Memory] = ()
     ) -> None:
-        self._find, self._page = find, page
+        self._find = find
+        self._page = page
         self.inserted: list[InsertedText] = []
         self.searched = 0
 
@@ -66,28 +75,39 @@ class VectorStore:
 
     def search(self, query: str, vectors: Floats, top_k: int, filters: object) -> list[StoreRow]:
         assert self._find, "this store was not bound to a search"
-        found = self._find(vectors)
-        self.searched = found.searched
+        result = self._find(vectors)
+        self.searched = result.searched
         return [
             StoreRow(str(hit.memory.row), {"data": hit.memory.content, OBJECT_KEY: hit}, hit.score)
-            for hit in found.hits
+            for hit in result.hits
         ]
 
     def keyword_search(self, query: str, top_k: int, filters: object) -> None:
-        """`search` has used the keywords already. Given None here, mem0 passes its scores on unchanged."""
+        """Returns None, so that mem0 passes our scores on unchanged. `search` has used the keywords."""
 
     def list(self, filters: object, top_k: int) -> Sequence[Sequence[StoreRow]]:
-        assert self._page, "this store was not bound to a listing"
-        return [
-            [
-                StoreRow(str(memory.row), {"data": memory.content, OBJECT_KEY: memory})
-                for memory in self._page(top_k)
-            ]
+        rows = [
+            StoreRow(str(memory.row), {"data": memory.content, OBJECT_KEY: memory}) for memory in self._page
         ]
+        return [rows]
+
+
+class NeighbourStore(VectorStore):
+    """The store for an extraction. It shows mem0 the texts of the memories near the conversation."""
+
+    def __init__(self, neighbours: Callable[[Floats], Sequence[str]]) -> None:
+        super().__init__()
+        self._neighbours = neighbours
+
+    def search(self, query: str, vectors: Floats, top_k: int, filters: object) -> list[StoreRow]:
+        texts = self._neighbours(vectors)
+        return [StoreRow(str(number), {"data": text}) for number, text in enumerate(texts)]
 
 
 @dataclass(frozen=True)
 class Embedder:
+    """An embedding profile, in the shape that mem0 expects of an embedder."""
+
     profile: Profile
 
     def embed(self, text: str, memory_action: str) -> Floats:
@@ -97,8 +117,33 @@ class Embedder:
         return [self.embed(text, memory_action) for text in texts]
 
 
-class NullHistory:
-    """Keeps nothing. Versions are written with the memory, and mem0's own log would outlive a delete."""
+@dataclass(frozen=True)
+class ExtractionModel:
+    """What mem0 takes for its LLM. `ask` gets mem0's system and user prompts, and returns the facts' texts.
+
+    The reply is read by `ask`, since mem0 would take a bad one for "nothing to remember". `said_on` replaces
+    the date in mem0's prompt, which is always today's.
+    """
+
+    ask: Callable[[str, str], Iterable[str]]
+    said_on: date
+
+    def generate_response(self, messages: list[dict[str, str]], response_format: object) -> str:
+        system, user = (message["content"] for message in messages)
+        user = _OBSERVATION_DATE.sub(self.said_on.isoformat(), user, count=1)
+        reply = json.dumps({"memory": [{"text": text} for text in self.ask(system, user)]})
+        # mem0 strips think tags from the reply, even from inside a memory's text.
+        return reply.replace("<", "\\u003c")
+
+
+@dataclass(frozen=True)
+class _History:
+    """A history for mem0 that records nothing, and gives `earlier` as the messages before a conversation.
+
+    Versions are written with the memory, and mem0's own log would outlive a delete.
+    """
+
+    earlier: Sequence[dict[str, str]]
 
     def add_history(self, *event: object, **details: object) -> None: ...
 
@@ -107,16 +152,13 @@ class NullHistory:
     def save_messages(self, messages: object, scope: str) -> None: ...
 
     def get_last_messages(self, scope: str, limit: int) -> list[dict[str, str]]:
-        return []
+        return list(self.earlier)
 
 
 class Placeholder:
-    """What mem0's factories build. Each call replaces it with a provider that is bound to that call."""
+    """What mem0's factories build for the template. `build_memory` replaces each with the real thing."""
 
     def __init__(self, *config: object, **options: object) -> None: ...
-
-
-_PROVIDER = "memorybase"
 
 
 class _StoreConfig(BaseModel):
@@ -125,6 +167,15 @@ class _StoreConfig(BaseModel):
 
 @cache
 def template_memory() -> Any:
+    """Imports mem0, and returns the one `Memory` that `build_memory` copies."""
+    import mem0
+    from mem0.configs.base import MemoryConfig
+    from mem0.embeddings.configs import EmbedderConfig
+    from mem0.llms.configs import LlmConfig
+    from mem0.utils import spacy_models
+    from mem0.utils.factory import EmbedderFactory, LlmFactory, VectorStoreFactory
+    from mem0.vector_stores.configs import VectorStoreConfig
+
     path = f"{Placeholder.__module__}.{Placeholder.__name__}"
     VectorStoreFactory.provider_to_class[_PROVIDER] = path
     EmbedderFactory.provider_to_class[_PROVIDER] = path
@@ -138,14 +189,42 @@ def template_memory() -> Any:
         llm=LlmConfig.model_construct(provider=_PROVIDER, config={}),
         history_db_path=":memory:",
     )
-    memory = Memory(config)
+    memory = mem0.Memory(config)
     memory.db.close()
-    memory.db = NullHistory()
     return memory
 
 
-def build_memory(store: VectorStore, *, embedder: object = None, llm: object = None) -> Any:
-    """A `Memory` for one call. Copying one is a hundred times quicker than constructing it."""
+def build_memory(
+    store: VectorStore,
+    *,
+    embedder: object = None,
+    llm: ExtractionModel | None = None,
+    earlier: Sequence[dict[str, str]] = (),
+) -> Any:
+    """Returns a mem0 `Memory` for one call. Copying one is a hundred times quicker than constructing it."""
     memory = copy.copy(template_memory())
-    memory.vector_store, memory.embedding_model, memory.llm = store, embedder, llm
+    memory.vector_store = store
+    memory.embedding_model = embedder
+    memory.llm = llm
+    memory.db = _History(earlier)
     return memory
+
+
+def build_ollama_embedder(client: Any, model: str) -> Any:
+    """Returns mem0's embedder for Ollama, having fetched the model through `client` if Ollama lacks it."""
+    from mem0.configs.embeddings.base import BaseEmbedderConfig
+    from mem0.embeddings.ollama import OllamaEmbedding
+
+    class OllamaEmbedder(OllamaEmbedding):  # type: ignore[misc]
+        def _ensure_model_exists(self) -> None:
+            # mem0's own method would ask with no key and no time limit.
+            if not {model, f"{model}:latest"} & {each.model for each in client.list().models}:
+                list(client.pull(model, stream=True))
+
+    return OllamaEmbedder(BaseEmbedderConfig(model=model))
+
+
+def replace_client(embedder: Any, client: Any) -> Any:
+    """Makes one of mem0's embedders call through our SDK client, with its address, key and time limit."""
+    embedder.client = client
+    return embedder

@@ -26,11 +26,8 @@ from memorybase.core.errors import Invalid
 from memorybase.core.inputs import ScopedInput, parse
 from memorybase.core.iterables import batches
 from memorybase.core.messages import Message
-from memorybase.engine.hosted import errors, mirrors, sender
-from memorybase.engine.hosted.errors import ServiceError
-from memorybase.engine.hosted.mirrors import get_status
-from memorybase.engine.hosted.models import Link
-from memorybase.engine.hosted.reconcile import reconcile
+from memorybase.engine.adapter import engine_for
+from memorybase.engine.sync import sync_after_erasure
 from memorybase.erasure.people import NoSuchPerson
 from memorybase.erasure.tables import (
     RECEIPT_NAMES,
@@ -152,7 +149,6 @@ def _erase_from_imports(base: MemoryBase, whom: ScopedInput) -> Counter[str]:
 
 
 KIND = "erase"
-_WAITS_FOR_MEM0 = 60
 _NOT_SCRUBBED = {
     "sqlite": Message(
         "The database file was not rewritten yet, and may hold stale copies of some text. "
@@ -274,25 +270,6 @@ def start_erasure(caller: Caller, base: MemoryBase, request: EraseRequest) -> Jo
     return job
 
 
-def _reach_mem0(run: JobRun, base: MemoryBase) -> list[str]:
-    """Reconciling then finds what no memory here stands behind, such as what mem0 was still extracting."""
-    try:
-        sender.flush(base.id, wait=_WAITS_FOR_MEM0, pulse=run.update)
-        refused = get_status([base.id]).rejected
-        reconcile(base, wait=_WAITS_FOR_MEM0, pulse=run.update)
-    except (ServiceError, errors.Busy) as failure:
-        mirrors.reconcile_soon(base.id)
-        return [f"{failure.detail} mem0's copies are deleted as soon as it can be reached."]
-    if refused:
-        return [
-            Message(
-                "mem0 has rejected {refused} of the base's changes, and may still hold a copy.",
-                refused=refused,
-            )
-        ]
-    return []
-
-
 def _unname_sessions(base: MemoryBase, whom: ScopedInput) -> None:
     """A session's id is the caller's own choice, and may spell out whose it was."""
     entries = AuditEntry.objects.filter(base_id=base.id).exclude(session_id=None)
@@ -329,15 +306,13 @@ def scrub_files() -> tuple[bool, list[str]]:
 
 
 # Unless it must wait for mem0, an erasure does not queue behind imports.
-@handler(KIND, long=lambda job: bool(job.base and job.base.is_hosted))
+@handler(KIND, long=lambda job: bool(job.base and engine_for(job.base).is_remote))
 def run_erase_job(run: JobRun) -> None:
     base, payload = run.job.base, run.job.payload
     whom = parse(ErasureScope, {name: payload.get(name) for name in ErasureScope.model_fields})
     assert base is not None
-    copies = Link.objects.filter(row__in=rows_by_scope(Memory)(base, whom).values("row")).exclude(
-        remote_id=None
-    )
-    nothing = dict.fromkeys(RECEIPT_NAMES.values(), 0) | {"hosted_copies": copies.count()}
+    copies = engine_for(base).count_remote_copies(rows_by_scope(Memory)(base, whom))
+    nothing = dict.fromkeys(RECEIPT_NAMES.values(), 0) | {"hosted_copies": copies}
     counts = Counter[str](run.job.checkpoint or nothing | {"keys": payload.get("keys", 0)})
     origins = rows_by_scope(Memory)(base, whom).values("session_id")
     unowned = bool(whom.user_id) and base.sessions.filter(id__in=origins, user_id=None).exists()
@@ -352,7 +327,7 @@ def run_erase_job(run: JobRun) -> None:
         counts["jobs"] += _drop_their_jobs(run.job, base, whom) if whom.user_id else 0
         run.progress(0, 1, checkpoint=dict(counts))
     _unname_sessions(base, whom)
-    warnings = _reach_mem0(run, base) if base.is_hosted else []
+    warnings = sync_after_erasure(base, run.update)
     if unowned:
         warnings.append(_SESSION_STAYS)
     if keys_bound_to(base, whom).exists():

@@ -96,7 +96,7 @@ class Copy:
     replaced: bool = False
 
     @classmethod
-    def of(cls, memory: Memory) -> "Copy":
+    def from_memory(cls, memory: Memory) -> "Copy":
         """Its labels go along, so that a mirror that lost it can take it back whole."""
         body: dict[str, Any] = dict(serialize_memory(memory))
         labels = {name: body[name] for name in LABEL_NAMES if body[name] not in (None, [])}
@@ -110,7 +110,7 @@ class Copy:
         return cls(owner, memory.content, metadata if _fits(metadata) else ours, "", body["created_at"])
 
     @classmethod
-    def read(cls, item: dict[str, Any]) -> "Copy":
+    def from_reply(cls, item: dict[str, Any]) -> "Copy":
         """From a listing, a search, an add or an event. A reply of another shape raises."""
         text = item["memory"] if "memory" in item else item["data"]["memory"]
         if not (isinstance(text, str) and item["id"]):

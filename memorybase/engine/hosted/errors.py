@@ -1,9 +1,9 @@
-"""What went wrong with a call to mem0's service. No message quotes a reply, which may quote a memory."""
+"""The errors of a call to mem0's service. None quotes a reply, since a reply may quote a memory."""
 
 import httpx
 
 from memorybase.core.errors import Conflict, Unavailable
-from memorybase.core.messages import Message
+from memorybase.core.messages import Message, joined
 from memorybase.engine.llm_errors import retry_after_seconds
 
 KEY_REFUSED = "mem0_key_refused"
@@ -11,22 +11,36 @@ WRONG_ADDRESS = "mem0_wrong_address"
 
 
 class ServiceError(Unavailable):
+    """A call that failed. Its detail is the `cause`, and then the `remedy` if the operator has one."""
+
     # Whether the service may have done what was asked all the same.
-    unsure = False
-    # The status that the service answered with, if it answered.
-    answer: int | None = None
+    maybe_applied = False
+    # The status that the service answered with, if it answered. `status` is the one that we answer with.
+    remote_status: int | None = None
+
+    def __init__(self, cause: str, remedy: str = "", *, code: str | None = None) -> None:
+        super().__init__(joined([cause, remedy]), code=code)
+        self.cause = cause
+        self.remedy = remedy
 
 
 class Outage(ServiceError):
-    """It may pass by itself, so it is retried."""
+    """An error that may pass by itself, and so is retried. `wait` is the pause that the service asked for."""
 
     code = "mem0_unreachable"
 
     def __init__(
-        self, cause: str, *, unsure: bool = True, wait: float | None = None, answer: int | None = None
+        self,
+        cause: str,
+        *,
+        maybe_applied: bool = True,
+        wait: float | None = None,
+        remote_status: int | None = None,
     ) -> None:
-        super().__init__(Message("mem0's service {cause}.", cause=cause))
-        self.cause, self.unsure, self.wait, self.answer = cause, unsure, wait, answer
+        super().__init__(cause)
+        self.maybe_applied = maybe_applied
+        self.wait = wait
+        self.remote_status = remote_status
 
 
 class QuotaUsed(ServiceError):
@@ -34,12 +48,10 @@ class QuotaUsed(ServiceError):
 
     def __init__(self, status: int) -> None:
         super().__init__(
-            Message(
-                "The mem0 account's quota is used up (HTTP {status}). Raise it, or wait for its reset.",
-                status=status,
-            )
+            Message("The mem0 account's quota is used up (HTTP {status}).", status=status),
+            Message("Raise it, or wait for its reset."),
         )
-        self.answer = status
+        self.remote_status = status
 
 
 class NoKey(ServiceError):
@@ -47,7 +59,8 @@ class NoKey(ServiceError):
 
     def __init__(self) -> None:
         super().__init__(
-            Message("MEM0_API_KEY is not set. Set it to the key of the mem0 project, and restart.")
+            Message("MEM0_API_KEY is not set."),
+            Message("Set it to the key of the mem0 project, and restart."),
         )
 
 
@@ -57,16 +70,16 @@ class OtherProject(ServiceError):
     def __init__(self, pinned: str, found: str) -> None:
         super().__init__(
             Message(
-                "This base lives in the mem0 project {pinned}, but MEM0_API_KEY belongs to {found}. "
-                "Set the old key again, or have an administrator move the base to the new project.",
+                "This base lives in the mem0 project {pinned}, but MEM0_API_KEY belongs to {found}.",
                 pinned=pinned,
                 found=found,
-            )
+            ),
+            Message("Set the old key again, or have an administrator move the base to the new project."),
         )
 
 
 class Misconfigured(ServiceError):
-    """The operator must act. It is shown as an error, and never passed off as an outage."""
+    """A wrong key or address. The operator must act, so it is never passed off as an outage."""
 
     status = 502
 
@@ -77,66 +90,69 @@ class Rejected(ServiceError):
     status = 502
     code = "mem0_rejected"
 
-    def __init__(self, answer: int) -> None:
-        super().__init__(Message("mem0's service rejected the request (HTTP {answer}).", answer=answer))
-        self.answer = answer
-
-
-def wrong_address(status: int) -> Misconfigured:
-    detail = Message(
-        "The address answered HTTP {status}, as mem0's API would not. Correct MEM0_BASE_URL, and restart.",
-        status=status,
-    )
-    return Misconfigured(detail, code=WRONG_ADDRESS)
-
-
-def _of_status(error: httpx.HTTPStatusError) -> ServiceError:
-    status = error.response.status_code
-    if status in (401, 403):
-        detail = Message(
-            "mem0 refused the API key (HTTP {status}). Correct MEM0_API_KEY, and restart.", status=status
-        )
-        return Misconfigured(detail, code=KEY_REFUSED)
-    if status in (402, 413) or (status == 429 and "quota" in error.response.text.lower()):
-        return QuotaUsed(status)
-    if status >= 500 or status in (408, 429):
-        return Outage(
-            Message("answered HTTP {status}", status=status),
-            unsure=status != 429,
-            wait=retry_after_seconds(error),
-            answer=status,
-        )
-    return (
-        wrong_address(status)
-        if status < 400 or error.request.url.path.endswith("/ping/")
-        else Rejected(status)
-    )
-
-
-def to_service_error(error: BaseException) -> ServiceError:
-    """The client wraps httpx's errors in several kinds of its own, and passes a broken body on as it is."""
-    link: BaseException | None = error
-    while link:
-        if isinstance(link, ServiceError):
-            return link
-        if isinstance(link, httpx.HTTPStatusError):
-            return _of_status(link)
-        if isinstance(link, httpx.ConnectError | httpx.ConnectTimeout):
-            return Outage(Message("could not be connected to"), unsure=False)
-        if isinstance(link, httpx.TimeoutException | TimeoutError):
-            return Outage(Message("did not answer in time"))
-        if isinstance(link, httpx.HTTPError):
-            return Outage(Message("dropped the connection"))
-        link = link.__context__
-    return Outage(Message("gave an empty or unreadable answer"), answer=200)
+    def __init__(self, status: int) -> None:
+        super().__init__(Message("mem0's service rejected the request (HTTP {status}).", status=status))
+        self.remote_status = status
 
 
 class EventFailed(ServiceError):
+    """The service took an add, and its event then ended in failure."""
+
     code = "mem0_event_failed"
 
 
 class Busy(Conflict):
+    """Another thread holds the base's lease."""
+
     code = "mem0_busy"
 
     def __init__(self) -> None:
         super().__init__(Message("The base is busy sending to mem0. Try again in a minute."))
+
+
+def to_service_error(error: BaseException) -> ServiceError:
+    """Returns our error for whatever a call raised.
+
+    mem0's client wraps httpx's errors in several kinds of its own, so the chain of exceptions is followed.
+    If httpx is nowhere in it, the client stumbled over the body of a successful reply.
+    """
+    current: BaseException | None = error
+    while current:
+        if isinstance(current, ServiceError):
+            return current
+        if isinstance(current, httpx.HTTPStatusError):
+            return _from_status(current)
+        if isinstance(current, httpx.ConnectError | httpx.ConnectTimeout):
+            return Outage(Message("mem0's service could not be connected to."), maybe_applied=False)
+        if isinstance(current, httpx.TimeoutException | TimeoutError):
+            return Outage(Message("mem0's service did not answer in time."))
+        if isinstance(current, httpx.HTTPError):
+            return Outage(Message("mem0's service dropped the connection."))
+        current = current.__context__
+    return Outage(Message("mem0's service gave an empty or unreadable answer."), remote_status=200)
+
+
+def _from_status(error: httpx.HTTPStatusError) -> ServiceError:
+    status = error.response.status_code
+    if status in (401, 403):
+        return Misconfigured(
+            Message("mem0 refused the API key (HTTP {status}).", status=status),
+            Message("Correct MEM0_API_KEY, and restart."),
+            code=KEY_REFUSED,
+        )
+    if status in (402, 413) or (status == 429 and "quota" in error.response.text.lower()):
+        return QuotaUsed(status)
+    if status >= 500 or status in (408, 429):
+        return Outage(
+            Message("mem0's service answered HTTP {status}.", status=status),
+            maybe_applied=status != 429,
+            wait=retry_after_seconds(error),
+            remote_status=status,
+        )
+    if status < 400 or error.request.url.path.endswith("/ping/"):
+        return Misconfigured(
+            Message("The address answered HTTP {status}, as mem0's API would not.", status=status),
+            Message("Correct MEM0_BASE_URL, and restart."),
+            code=WRONG_ADDRESS,
+        )
+    return Rejected(status)

@@ -1,7 +1,4 @@
-"""A mirror's life: its start, the changes queued in it, its schedule and its end.
-
-How hosted bases stand with mem0, for the dashboard and the API.
-"""
+"""The bookkeeping of a hosted base: its queue of changes for mem0, its schedule and its status."""
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -13,126 +10,73 @@ from django.db import transaction
 from django.db.models import Min
 from django.utils import timezone
 
-from memorybase.core.errors import Invalid, NotFound
+from memorybase.core.errors import NotFound
 from memorybase.core.messages import Message
-from memorybase.engine.hosted import is_offered, service
-from memorybase.engine.hosted.errors import (
-    KEY_REFUSED,
-    WRONG_ADDRESS,
-    Misconfigured,
-    NoKey,
-    OtherProject,
-    Outage,
-    ServiceError,
-)
+from memorybase.engine.hosted import service
+from memorybase.engine.hosted.errors import NoKey, OtherProject, ServiceError
 from memorybase.engine.hosted.models import Link, Mirror, Outgoing, Trouble
+from memorybase.engine.hosted.service import ServiceFault
 from memorybase.jobs.queue import try_send_task
 
 RECONCILE_EVERY = timedelta(hours=6)
 # Long enough for a request that timed out to have been applied, if it ever will be.
 SOON = timedelta(minutes=1)
-_ROWS_FOR_EACH_WAIT = 2_000
-_CHECK_SECONDS = 2
-
-
-def check_offered() -> None:
-    """Before a hosted base is made. A service that is only down does not stand in the way."""
-    if not is_offered():
-        raise Invalid.field(
-            "engine", Message("The hosted engine needs MEM0_API_KEY, which this server does not have.")
-        )
-    try:
-        service.get_service().ping(service.deadline_after(_CHECK_SECONDS))
-    except Misconfigured as failure:
-        raise Invalid.field("engine", failure.detail) from None
-    except ServiceError:
-        return
-
-
-def create(base_id: UUID) -> None:
-    project_id = service.get_service().known_project()
-    Mirror.objects.create(base_id=base_id, project_id=project_id, due_at=timezone.now() + RECONCILE_EVERY)
+_ROWS_PER_WAIT = 2_000
+PING_SECONDS = 2
 
 
 def get_mirror(base_id: UUID) -> Mirror:
+    """Returns the base's `Mirror`, or raises `NotFound` if the base has been deleted."""
     if mirror := Mirror.objects.filter(base_id=base_id, deleted_at=None).first():
         return mirror
     raise NotFound(Message("The base was deleted."))
 
 
 def wake_sender() -> None:
+    """Has a worker start sending, once the present transaction has committed."""
     transaction.on_commit(lambda: try_send_task("hosted.send"))
 
 
 def queue_changes(base_id: UUID, rows: Iterable[int]) -> None:
-    """Call it in the transaction that changes the memories."""
+    """Queues the memories to be sent to mem0. Call it in the transaction that changes them."""
     Outgoing.objects.bulk_create(Outgoing(mirror_id=base_id, row=row) for row in sorted(rows))
     wake_sender()
 
 
 def reconcile_soon(base_id: UUID) -> None:
-    """A large base waits longer, since a flaky service would otherwise have it listed all the time."""
+    """Brings the base's next reconcile forward.
+
+    A large base waits longer, since a flaky service would otherwise have it listed all the time.
+    """
     size = Link.objects.filter(mirror_id=base_id).count()
-    soon = timezone.now() + SOON * (1 + size // _ROWS_FOR_EACH_WAIT)
+    soon = timezone.now() + SOON * (1 + size // _ROWS_PER_WAIT)
     Mirror.objects.filter(base_id=base_id, due_at__gt=soon).update(due_at=soon)
 
 
 def record_lost_reply(base_id: UUID) -> None:
-    """A write's reply was lost, and the write may yet be applied, even after later ones."""
+    """Notes that the reply to a write was lost. The write may yet be applied, even after later ones."""
     Mirror.objects.filter(base_id=base_id).update(doubted_at=timezone.now())
     reconcile_soon(base_id)
 
 
-def retire(base_id: UUID) -> None:
-    """Call it in the transaction that deletes the base."""
-    now = timezone.now()
-    Outgoing.objects.filter(mirror_id=base_id).delete()
-    Mirror.objects.filter(base_id=base_id).update(deleted_at=now, due_at=now)
-    wake_sender()
-
-
-_PROBE_SECONDS = 2
-
-
-@dataclass(frozen=True)
-class ServiceFault:
-    code: str
-    detail: str
-    since: datetime | None = None
-
-    @property
-    def stops_searches(self) -> bool:
-        return self.code in (KEY_REFUSED, WRONG_ADDRESS)
-
-
 @dataclass(frozen=True)
 class HostedStatus:
-    """`waiting` and `rejected` count memories. `reconciled_at` is the longest ago of the bases."""
+    """How far some hosted bases are in step with mem0.
 
+    `waiting` and `rejected` count memories. `reconciled_at` is the earliest of the bases' last reconciles.
+    """
+
+    base_count: int
     fault: ServiceFault | None
     waiting: int
     rejected: int
     reconciled_at: datetime | None
 
 
-def current_fault(base_ids: Collection[UUID]) -> ServiceFault | None:
-    if not is_offered():
-        return ServiceFault(NoKey.code, NoKey().detail)
-    # What a person must mend comes before what may pass by itself.
-    for trouble in sorted(Trouble.objects.all(), key=lambda trouble: trouble.code == Outage.code):
-        return ServiceFault(trouble.code, trouble.detail, trouble.since)
-    if found := service.get_service().known_project():
-        others = Mirror.objects.filter(base_id__in=base_ids, project_id__isnull=False).exclude(
-            project_id=found
-        )
-        for pinned in others.values_list("project_id", flat=True)[:1]:
-            return ServiceFault(OtherProject.code, OtherProject(str(pinned), found).detail)
-    return None
-
-
 def get_status(base_ids: Collection[UUID]) -> HostedStatus:
     rows = Outgoing.objects.filter(mirror__in=base_ids).values("row").distinct()
     return HostedStatus(
+        base_count=len(base_ids),
         fault=current_fault(base_ids),
         waiting=rows.filter(refusal=None).count(),
         rejected=rows.exclude(refusal=None).count(),
@@ -140,10 +84,54 @@ def get_status(base_ids: Collection[UUID]) -> HostedStatus:
     )
 
 
+def current_fault(base_ids: Collection[UUID]) -> ServiceFault | None:
+    """Returns what is known to keep these bases from mem0. It does not call the service."""
+    if not service.has_key():
+        return ServiceFault.from_error(NoKey())
+    if fault := service.recorded_fault():
+        return fault
+    project = service.get_service().known_project()
+    return _project_fault(base_ids, project) if project else None
+
+
+def ping_for_fault(base_ids: Collection[UUID]) -> ServiceFault | None:
+    """Calls the service once, and returns what keeps these bases from it. Nothing is recorded."""
+    try:
+        return _project_fault(base_ids, service.ping_once())
+    except ServiceError as error:
+        return ServiceFault.from_error(error)
+
+
+def _project_fault(base_ids: Collection[UUID], project: str) -> ServiceFault | None:
+    """Returns a fault if any of the bases is pinned to another project than the key's."""
+    pinned = Mirror.objects.filter(base_id__in=base_ids, project_id__isnull=False)
+    other = pinned.exclude(project_id=project).first()
+    return ServiceFault.from_error(OtherProject(str(other.project_id), project)) if other else None
+
+
 def probe_service() -> None:
-    """So that a fault shows after a start, and clears after an outage, though no agent is calling."""
-    if not (is_offered() and Mirror.objects.exists()):
+    """Pings the service, so that a fault shows after a start and clears after an outage, with no traffic."""
+    if not (service.has_key() and Mirror.objects.exists()):
         return
     if Trouble.objects.exists() or not service.get_service().known_project():
         with suppress(ServiceError):
-            service.get_service().ping(service.deadline_after(_PROBE_SECONDS))
+            service.get_service().ping(service.deadline_after(PING_SECONDS))
+
+
+def check_offered() -> None:
+    from memorybase.engine.adapter import engine_for
+    from memorybase.memories.models import MemoryBase
+
+    engine_for(MemoryBase(engine="hosted")).check_available()
+
+
+def create(base_id: UUID) -> None:
+    project_id = service.get_service().known_project()
+    Mirror.objects.create(base_id=base_id, project_id=project_id, due_at=timezone.now() + RECONCILE_EVERY)
+
+
+def retire(base_id: UUID) -> None:
+    now = timezone.now()
+    Outgoing.objects.filter(mirror_id=base_id).delete()
+    Mirror.objects.filter(base_id=base_id).update(deleted_at=now, due_at=now)
+    wake_sender()

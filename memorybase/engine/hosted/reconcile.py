@@ -202,12 +202,12 @@ def reconcile(
     *,
     wait: float,
     move: bool = False,
-    pulse: Callable[[], None] = lambda: None,
+    heartbeat: Callable[[], None] = lambda: None,
     advance: Callable[[int, int], None] = lambda done, total: None,
 ) -> ReconcileCounts:
     """With `move`, the base is pinned to the key's project, and so sent there whole."""
     began, mirror = timezone.now(), Mirror.objects.filter(base_id=base.id)
-    with hold_lease(base.id, wait=wait, pulse=pulse) as remote:
+    with hold_lease(base.id, wait=wait, heartbeat=heartbeat) as remote:
         found, pinned = service.get_service().ping(service.deadline_after()), remote.mirror.project_id
         if pinned not in (None, found) and not move:
             raise OtherProject(str(pinned), found)
@@ -215,7 +215,7 @@ def reconcile(
         mirror.update(project_id=found, due_at=began + mirrors.RECONCILE_EVERY)
         work = _Pass(base, remote)
         try:
-            for page, total in remote.listing():
+            for page, total in remote.list_copies():
                 work.compare(page)
                 advance(work.tally.checked, max(total, work.tally.checked))
             work.finish()
@@ -256,7 +256,7 @@ def run_reconcile_job(run: JobRun) -> None:
         run.job.base,
         wait=_JOB_WAITS_SECONDS,
         move=run.job.payload["move"],
-        pulse=run.update,
+        heartbeat=run.update,
         advance=run.progress,
     )
     run.succeed(asdict(tally))

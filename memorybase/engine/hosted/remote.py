@@ -1,9 +1,8 @@
-"""One base's part of the mem0 project. Every request names the base, and every reply is checked for it.
+"""Reads and writes one base's part of the mem0 project, and holds the lease that keeps writes in order.
 
-mem0 hides a row that it takes for a near duplicate of another, and calls that merging. The row is still a
-memory of ours, so every read asks for merged rows too.
-
-Lets one thread, of whichever process, change a base's copies at a time. That keeps writes in order.
+Every request names the base, and every reply is checked for it. mem0 hides a row that it takes for a near
+duplicate of another, and calls that merging. The row is still a memory of ours, so every read asks for
+merged rows too.
 """
 
 import json
@@ -15,78 +14,59 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
-from uuid import UUID
 
 from django.conf import settings
 from django.utils import timezone
 
 from memorybase.core.iterables import batches
 from memorybase.core.messages import Message
-from memorybase.engine.hosted import mirrors, service
+from memorybase.engine.hosted import mirrors
 from memorybase.engine.hosted.copies import MARKER, Copy, app_id_for
 from memorybase.engine.hosted.errors import Busy, EventFailed, Outage, Rejected, ServiceError
 from memorybase.engine.hosted.models import Mirror
+from memorybase.engine.hosted.service import deadline_after, get_service, record_fault
 
 T = TypeVar("T")
 
+# How long an add's event may take to end, and how long a new one may be unknown to the service.
 EVENT_SECONDS = 60
-# A new event may be unknown for a moment.
-_APPEARS_SECONDS = 5
-_PAGE = 200
-_BATCH = 1_000
+_NEW_EVENT_SECONDS = 5
+_OPEN_STATUSES = ("PENDING", "RUNNING")
 _EVENT_PAGES = 3
-_OPEN = ("PENDING", "RUNNING")
+_PAGE = 200
+_DELETE_BATCH = 1_000
+_LEASE_RENEW_SECONDS = 5
+_LEASE_POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
 class Page:
-    """`total` is the number of rows on all pages."""
+    """One page of a listing. `total` is the number of rows on all pages."""
 
     items: list[dict[str, Any]]
     total: int
     is_last: bool
 
 
-@dataclass(frozen=True)
-class AddResult:
-    """What an add or its event has answered so far."""
-
-    event_id: str | None
-    status: str
-    items: list[dict[str, Any]]
-
-    @classmethod
-    def read(cls, reply: dict[str, Any]) -> "AddResult":
-        event_id, items = reply.get("event_id") or reply.get("id"), reply.get("results") or []
-        if not (event_id or "results" in reply):
-            raise TypeError
-        added = [item for item in items if item.get("event", "ADD") == "ADD"]
-        for item in added:
-            Copy.read(item)
-        return cls(event_id and str(event_id), reply.get("status") or "SUCCEEDED", added)
-
-
-def _get(client: Any, path: str, **query: object) -> Any:
-    """The client has no method for events."""
-    return client.client.get(path, params=query).raise_for_status().json()
-
-
-def _page(client: Any, **options: object) -> Page:
-    reply = client.get_all(page_size=_PAGE, show_expired=True, **options)
-    items = [{**item} for item in reply["results"]]
-    return Page(items, int(reply.get("count") or len(items)), is_last=not (items and reply.get("next")))
-
-
 def list_pages(call: Callable[..., Page], filters: dict[str, Any], **options: object) -> Iterator[Page]:
-    """By number: the `next` address is the service's word, and is never followed."""
+    """Lists the rows that match `filters`. `call` takes an operation's name and a request, and makes it.
+
+    Pages are asked for by number. The `next` address is the service's word, and is never followed.
+    """
+
+    def request(number: int, client: Any) -> Page:
+        reply = client.get_all(page_size=_PAGE, show_expired=True, filters=filters, page=number, **options)
+        items = [{**item} for item in reply["results"]]
+        return Page(items, int(reply.get("count") or len(items)), is_last=not (items and reply.get("next")))
+
     for number in count(1):
         try:
-            page = call("list", partial(_page, filters=filters, page=number, **options))
-        except Rejected as rejected:
+            page = call("list", partial(request, number))
+        except Rejected as error:
             # The last page has gone, since rows were deleted meanwhile.
-            if number > 1 and rejected.answer == 404:
+            if number > 1 and error.remote_status == 404:
                 return
             raise
         yield page
@@ -95,190 +75,181 @@ def list_pages(call: Callable[..., Page], filters: dict[str, Any], **options: ob
 
 
 @dataclass(frozen=True)
+class AddResult:
+    """What an add, or the event in which mem0 carries it out, has answered so far."""
+
+    event_id: str | None
+    status: str
+    items: list[dict[str, Any]]
+
+    @classmethod
+    def from_reply(cls, reply: dict[str, Any]) -> Self:
+        """Reads a reply. One of another shape raises, so that the call counts as failed."""
+        event_id = reply.get("event_id") or reply.get("id")
+        if not (event_id or "results" in reply):
+            raise TypeError
+        added = [item for item in reply.get("results") or [] if item.get("event", "ADD") == "ADD"]
+        for item in added:
+            Copy.from_reply(item)
+        return cls(event_id and str(event_id), reply.get("status") or "SUCCEEDED", added)
+
+
+@dataclass(frozen=True)
 class RemoteBase:
-    """`pulse` is called before each request, and may raise to stop. `until` bounds all of them together."""
+    """The copies of one base's memories on mem0's service.
+
+    `heartbeat` is called before each request, and may raise to stop. `until` is one deadline for all the
+    requests together. Without it, each has its own.
+    """
 
     mirror: Mirror
-    pulse: Callable[[], None] = lambda: None
+    heartbeat: Callable[[], None] = lambda: None
     until: float | None = None
 
-    def _call(self, operation: str, request: Callable[[Any], T], **options: Any) -> T:
-        self.pulse()
-        until, mirror = self.until or service.deadline_after(), self.mirror
-        if mirror.project_id is None:
-            unpinned = Mirror.objects.filter(base_id=mirror.base_id, project_id=None)
-            unpinned.update(project_id=service.get_service().ping(until))
-            mirror.refresh_from_db(fields=["project_id"])
-        return service.get_service().call(
-            operation, request, until=until, project=mirror.project_id, **options
-        )
-
-    @property
-    def _app(self) -> str:
-        return app_id_for(self.mirror.base_id)
-
-    def _filters(self, owners: Sequence[str] | None, *more: dict[str, Any]) -> dict[str, Any]:
-        """Both ids are always named, since mem0 may take one that is left out to mean "none"."""
-        users = "*" if owners is None else owners[0] if len(owners) == 1 else {"in": list(owners)}
-        return {"AND": [{"app_id": self._app}, {"user_id": users}, *more]}
-
-    def _write(self, operation: str, request: Callable[[Any], T], made: Callable[[], T | None]) -> T:
-        """`made` looks for what an attempt did whose reply was lost."""
-
-        def recover() -> T | None:
-            mirrors.record_lost_reply(self.mirror.base_id)
-            return made()
-
-        try:
-            return self._call(operation, request, recover=recover)
-        except ServiceError as failure:
-            if failure.unsure:
-                mirrors.record_lost_reply(self.mirror.base_id)
-            raise
-
-    def _own(self, items: Sequence[dict[str, Any]], *, nameless: bool = False) -> list[Copy]:
-        """With `nameless`, also the rows that name no owner: the caller must then know them by their ids."""
-        return [
-            Copy.read(item)
-            for item in items
-            if (str(item["user_id"]).startswith(f"{self._app}-") if item.get("user_id") else nameless)
-            and item.get("app_id") in (None, self._app)
-            and item.get("id")
-            and isinstance(item.get("memory"), str)
-        ]
-
     def search(self, query: str, owners: Sequence[str] | None, **options: object) -> tuple[list[Copy], int]:
-        """The base's hits, and how many came back in all. With no `owners`, those of every user."""
+        """Returns the base's hits, and how many came back in all. With no `owners`, it searches them all."""
 
         def request(client: Any) -> tuple[list[Copy], int]:
             reply = client.search(query, filters=self._filters(owners), include_merged=True, **options)
             items = reply["results"]
-            return self._own(items, nameless=True), len(items)
+            return self._own_copies(items, allow_ownerless=True), len(items)
 
         return self._call("search", request)
 
-    def listing(self, owner: str | None = None, *more: dict[str, Any]) -> Iterator[tuple[list[Copy], int]]:
-        """A page at a time, each with the number of rows in all."""
-        for page in list_pages(
-            self._call, self._filters([owner] if owner else None, *more), include_merged=True
-        ):
-            yield self._own(page.items), page.total
+    def list_copies(
+        self, owner: str | None = None, *conditions: dict[str, Any]
+    ) -> Iterator[tuple[list[Copy], int]]:
+        """Yields the base's copies a page at a time, each page with the number of rows in all."""
+        filters = self._filters([owner] if owner else None, *conditions)
+        for page in list_pages(self._call, filters, include_merged=True):
+            yield self._own_copies(page.items), page.total
 
-    def marked(self, owner: str | None, **metadata: str) -> list[Copy]:
-        def among(*more: dict[str, Any]) -> list[Copy]:
-            copies = (copy for page, _ in self.listing(owner, *more) for copy in page)
+    def list_by_metadata(self, owner: str | None, **metadata: str) -> list[Copy]:
+        """Returns the copies that have this metadata. If mem0 rejects the filter, it is applied only here."""
+
+        def matching(*conditions: dict[str, Any]) -> list[Copy]:
+            copies = (copy for page, _ in self.list_copies(owner, *conditions) for copy in page)
             return [copy for copy in copies if metadata.items() <= copy.metadata.items()]
 
         try:
-            return among({"metadata": metadata}) if metadata else among()
+            return matching({"metadata": metadata}) if metadata else matching()
         except Rejected:
-            return among()
+            return matching()
 
     def find(self, wording: str, owner: str | None = None, **metadata: str) -> str | None:
-        return next((copy.id for copy in self.marked(owner, **metadata) if copy.wording == wording), None)
+        """Returns mem0's id for a copy with this wording and this metadata, if it has one."""
+        for copy in self.list_by_metadata(owner, **metadata):
+            if copy.wording == wording:
+                return copy.id
+        return None
 
     def add(self, copy: Copy) -> str:
-        """Stores it as written, once, and returns mem0's id for it."""
+        """Stores the copy as it is written, once, and returns mem0's id for it."""
         assert copy.created_at
-        marked = partial(self.find, copy.wording, copy.owner, **{MARKER: str(copy.marker)})
-        fields = self._fields(copy.owner, copy.metadata, datetime.fromisoformat(copy.created_at))
+        find_by_marker = partial(self.find, copy.wording, copy.owner, **{MARKER: str(copy.marker)})
+        fields = self._add_fields(copy.owner, copy.metadata, datetime.fromisoformat(copy.created_at))
 
         def request(client: Any) -> AddResult | str:
-            return AddResult.read(client.add(copy.text, infer=False, **fields))
+            return AddResult.from_reply(client.add(copy.text, infer=False, **fields))
 
-        answer = self._write("add", request, marked)
-        if isinstance(answer, str):
-            return answer
+        result = self._write("add", request, find_by_marker)
+        if isinstance(result, str):
+            return result
         try:
-            made = self.outcome(answer, copy.owner)
+            made = self.wait_for_add(result, copy.owner)
+            remote_id = next((each.id for each in made if each.wording == copy.wording), None)
             # The answer may leave out a row that was merged at once, or name the one that it went into.
-            found = next((each.id for each in made if each.wording == copy.wording), None) or marked()
+            remote_id = remote_id or find_by_marker()
             # It has nothing at all if mem0 holds the very text already.
-            found = found or (made[0].id if made else self.find(copy.wording, copy.owner))
-        except ServiceError as failure:
-            failure.unsure = True
+            remote_id = remote_id or (made[0].id if made else self.find(copy.wording, copy.owner))
+        except ServiceError as error:
+            error.maybe_applied = True
             raise
-        if found is None:
-            raise Outage(Message("took a memory, and does not list it yet"), answer=200)
-        return found
+        if remote_id is None:
+            cause = Message("mem0's service took a memory, and does not list it yet.")
+            raise Outage(cause, remote_status=200)
+        return remote_id
 
-    def _fields(self, owner: str, metadata: dict[str, Any], at: datetime) -> dict[str, Any]:
-        return {"app_id": self._app, "user_id": owner, "metadata": metadata, "timestamp": int(at.timestamp())}
-
-    def start_extracting(
+    def start_extraction(
         self, messages: list[dict[str, str]], owner: str, *, instructions: str, at: datetime, **metadata: str
     ) -> AddResult:
-        """`metadata` must tell this add from every other."""
-        fields = {**self._fields(owner, metadata, at), "custom_instructions": instructions}
-        made = partial(self.find_extraction, owner, **metadata)
-        return self._write("add", lambda client: AddResult.read(client.add(messages, **fields)), made)
+        """Has mem0 extract memories from the messages. `metadata` must tell this add from every other."""
+        fields = {**self._add_fields(owner, metadata, at), "custom_instructions": instructions}
+        return self._write(
+            "add",
+            lambda client: AddResult.from_reply(client.add(messages, **fields)),
+            partial(self.find_extraction, owner, **metadata),
+        )
 
     def find_extraction(self, owner: str, **metadata: str) -> AddResult | None:
-        """An add whose reply was lost: by its event, else by the memories that it made."""
+        """Looks for an add whose reply was lost: among the latest events, then by the rows that it made."""
+
+        def request(number: int, client: Any) -> tuple[list[dict[str, Any]], bool]:
+            reply = _get_json(client, "/v1/events/", page=number)
+            return [{**event} for event in reply["results"]], bool(reply.get("next"))
+
         for number in range(1, _EVENT_PAGES + 1):
-            events, more = self._events(number)
+            try:
+                events, has_more = self._call("event", partial(request, number))
+            except Rejected:
+                break
             for event in events:
                 sent = json.dumps([event.get("payload"), event.get("metadata")])
                 if all(value in sent for value in metadata.values()) and event.get("status") != "FAILED":
                     return AddResult(str(event.get("id")), "PENDING", [])
-            if not more:
+            if not has_more:
                 break
-        made = [{"id": copy.id, "memory": copy.text} for copy in self.marked(owner, **metadata)]
+        made = [{"id": copy.id, "memory": copy.text} for copy in self.list_by_metadata(owner, **metadata)]
         return AddResult(None, "SUCCEEDED", made) if made else None
 
-    def _events(self, number: int) -> tuple[list[dict[str, Any]], bool]:
-        def request(client: Any) -> tuple[list[dict[str, Any]], bool]:
-            reply = _get(client, "/v1/events/", page=number)
-            return [{**event} for event in reply["results"]], bool(reply.get("next"))
+    def wait_for_add(self, result: AddResult, owner: str) -> list[Copy]:
+        """Polls an add's event until it has ended, and returns the copies that it made."""
+        began, pause = time.monotonic(), 0.05
+        while result.event_id and result.status in _OPEN_STATUSES and not result.items:
+            waited = time.monotonic() - began
+            if waited > EVENT_SECONDS:
+                outage = Outage(
+                    Message("mem0's service did not finish an add within {seconds} s.", seconds=EVENT_SECONDS)
+                )
+                record_fault(outage, "event")
+                raise outage
+            time.sleep(pause)
+            pause = min(2 * pause, 2)
+            result = self._get_event(result.event_id, is_new=waited < _NEW_EVENT_SECONDS)
+        if result.status == "FAILED":
+            raise EventFailed(Message("mem0's service took the add, and then failed it."))
+        copies = map(Copy.from_reply, result.items)
+        return [replace(copy, owner=owner) for copy in copies if copy.owner in ("", owner)]
+
+    def _get_event(self, event_id: str, *, is_new: bool) -> AddResult:
+        def request(client: Any) -> AddResult:
+            reply = _get_json(client, f"/v1/event/{quote(event_id, safe='')}/")
+            return AddResult.from_reply({"id": event_id, **reply})
 
         try:
-            return self._call("event", request)
-        except Rejected:
-            return [], False
-
-    def _event(self, event_id: str, *, is_new: bool) -> AddResult:
-        path = f"/v1/event/{quote(event_id, safe='')}/"
-        try:
-            receipt: AddResult = self._call(
-                "event", lambda client: AddResult.read({"id": event_id, **_get(client, path)})
-            )
-        except Rejected as rejected:
-            if rejected.answer == 404 and is_new:
+            result = self._call("event", request)
+        except Rejected as error:
+            if error.remote_status == 404 and is_new:
                 return AddResult(event_id, "PENDING", [])
             raise
         # An event that is still running may list a part of its results.
-        return replace(receipt, items=[]) if receipt.status in _OPEN else receipt
-
-    def outcome(self, receipt: AddResult, owner: str) -> list[Copy]:
-        """What an add made, once its event has ended."""
-        began, pause = time.monotonic(), 0.05
-        while receipt.event_id and receipt.status in _OPEN and not receipt.items:
-            if (waited := time.monotonic() - began) > EVENT_SECONDS:
-                slow = Outage(
-                    Message("did not finish an add within {event_seconds} s", event_seconds=EVENT_SECONDS)
-                )
-                service.record_error(slow, "event")
-                raise slow
-            time.sleep(pause)
-            pause = min(2 * pause, 2)
-            receipt = self._event(receipt.event_id, is_new=waited < _APPEARS_SECONDS)
-        if receipt.status == "FAILED":
-            raise EventFailed(Message("mem0's service took the add, and then failed it."))
-        copies = map(Copy.read, receipt.items)
-        return [replace(copy, owner=owner) for copy in copies if copy.owner in ("", owner)]
+        return replace(result, items=[]) if result.status in _OPEN_STATUSES else result
 
     def update(self, remote_id: str, copy: Copy) -> bool:
-        """False if mem0 does not have it."""
-        return self._change("update", lambda c: c.update(remote_id, text=copy.text, metadata=copy.metadata))
+        """Replaces a row's text and metadata. Returns False if mem0 does not have the row."""
+        return self._write_if_exists(
+            "update", lambda client: client.update(remote_id, text=copy.text, metadata=copy.metadata)
+        )
 
     def delete(self, remote_id: str) -> None:
-        self._change("delete", lambda client: client.delete(remote_id))
+        """Deletes a row, if mem0 still has it."""
+        self._write_if_exists("delete", lambda client: client.delete(remote_id))
 
     def delete_many(self, remote_ids: Sequence[str]) -> None:
         def request(ids: Sequence[str], client: Any) -> object:
             return client.batch_delete([{"memory_id": remote_id} for remote_id in ids])
 
-        for batch in batches(remote_ids, _BATCH):
+        for batch in batches(remote_ids, _DELETE_BATCH):
             try:
                 self._call("delete", partial(request, batch))
             except Rejected:
@@ -286,50 +257,119 @@ class RemoteBase:
                 for remote_id in batch:
                     self.delete(remote_id)
 
-    def _change(self, operation: str, request: Callable[[Any], object]) -> bool:
+    def _call(self, operation: str, request: Callable[[Any], T], **options: Any) -> T:
+        """Makes a request in the base's project. The first one pins the base to the project of the key."""
+        self.heartbeat()
+        until = self.until or deadline_after()
+        if self.mirror.project_id is None:
+            unpinned = Mirror.objects.filter(base_id=self.mirror.base_id, project_id=None)
+            unpinned.update(project_id=get_service().ping(until))
+            self.mirror.refresh_from_db(fields=["project_id"])
+        return get_service().call(operation, request, until=until, project=self.mirror.project_id, **options)
+
+    def _write(self, operation: str, request: Callable[[Any], T], find_result: Callable[[], T | None]) -> T:
+        """Makes a request that changes something. If a reply is lost, `find_result` looks for what it did."""
+
+        def recover() -> T | None:
+            mirrors.record_lost_reply(self.mirror.base_id)
+            return find_result()
+
+        try:
+            return self._call(operation, request, recover=recover)
+        except ServiceError as error:
+            if error.maybe_applied:
+                mirrors.record_lost_reply(self.mirror.base_id)
+            raise
+
+    def _write_if_exists(self, operation: str, request: Callable[[Any], object]) -> bool:
         try:
             self._write(operation, request, lambda: None)
-        except Rejected as rejected:
-            if rejected.answer != 404:
+        except Rejected as error:
+            if error.remote_status != 404:
                 raise
             return False
         return True
 
+    @property
+    def _app_id(self) -> str:
+        return app_id_for(self.mirror.base_id)
 
-_RENEW_SECONDS = 5
-_POLL_SECONDS = 0.1
+    def _add_fields(self, owner: str, metadata: dict[str, Any], at: datetime) -> dict[str, Any]:
+        return {
+            "app_id": self._app_id,
+            "user_id": owner,
+            "metadata": metadata,
+            "timestamp": int(at.timestamp()),
+        }
+
+    def _filters(self, owners: Sequence[str] | None, *conditions: dict[str, Any]) -> dict[str, Any]:
+        """Returns mem0's filter for the owners. It names both ids, since one left out may mean "none"."""
+        users: object
+        if owners is None:
+            users = "*"
+        elif len(owners) == 1:
+            users = owners[0]
+        else:
+            users = {"in": list(owners)}
+        return {"AND": [{"app_id": self._app_id}, {"user_id": users}, *conditions]}
+
+    def _own_copies(self, items: Sequence[dict[str, Any]], *, allow_ownerless: bool = False) -> list[Copy]:
+        """Returns those rows of a reply that belong to this base.
+
+        With `allow_ownerless`, rows that name no owner pass too. The caller must then know them by their ids.
+        """
+        copies = []
+        for item in items:
+            owner = item.get("user_id")
+            has_our_owner = str(owner).startswith(f"{self._app_id}-") if owner else allow_ownerless
+            is_ours = has_our_owner and item.get("app_id") in (None, self._app_id)
+            if is_ours and item.get("id") and isinstance(item.get("memory"), str):
+                copies.append(Copy.from_reply(item))
+        return copies
 
 
-def _length() -> timedelta:
-    """Longer than any one call with its retries."""
-    return timedelta(seconds=3 * settings.MEM0_TIMEOUT + 2 * _RENEW_SECONDS)
+def _get_json(client: Any, path: str, **query: object) -> Any:
+    """Makes a GET on the client's own connection, since the client has no method for events."""
+    return client.client.get(path, params=query).raise_for_status().json()
 
 
 @contextmanager
 def hold_lease(
-    base_id: UUID, *, wait: float = 0, pulse: Callable[[], None] = lambda: None
+    base_id: uuid.UUID, *, wait: float = 0, heartbeat: Callable[[], None] = lambda: None
 ) -> Iterator[RemoteBase]:
-    """Raises `Busy` if another holds it for longer than `wait`, or takes it over later."""
-    token, mirror, given_up = uuid.uuid4(), Mirror.objects.filter(base_id=base_id), time.monotonic() + wait
+    """Lets this thread alone, of all processes, change the base's copies for the length of the block.
+
+    The sender, a reconcile and an erasure all write to mem0, and two at once could apply a memory's changes
+    out of order. No transaction may stay open over a network call, so the lock is a lease in the `Mirror`
+    row, taken by one conditional UPDATE. It runs out by itself if its holder dies. The `RemoteBase` that is
+    yielded renews it before its requests, and it lasts longer than any one call with its retries. So a holder
+    that stalled and lost it finds that out before it sends again.
+
+    Raises `Busy` if another holds the lease for more than `wait` seconds, or takes it over later.
+    """
+    length = timedelta(seconds=3 * settings.MEM0_TIMEOUT + 2 * _LEASE_RENEW_SECONDS)
+    token = uuid.uuid4()
+    mirror = Mirror.objects.filter(base_id=base_id)
     mine = mirror.filter(holder=token)
+    give_up_at = time.monotonic() + wait
     while not mirror.filter(held_until__lte=timezone.now()).update(
-        holder=token, held_until=timezone.now() + _length()
+        holder=token, held_until=timezone.now() + length
     ):
-        if time.monotonic() >= given_up:
+        if time.monotonic() >= give_up_at:
             raise Busy
         # A sender with much to send would otherwise take it again at once.
         mirror.update(rest_until=timezone.now() + timedelta(seconds=1))
-        pulse()
-        time.sleep(_POLL_SECONDS)
-    renewed = time.monotonic()
+        heartbeat()
+        time.sleep(_LEASE_POLL_SECONDS)
+    renewed_at = time.monotonic()
 
     def renew() -> None:
-        nonlocal renewed
-        pulse()
-        if time.monotonic() - renewed > _RENEW_SECONDS:
-            if not mine.update(held_until=timezone.now() + _length()):
+        nonlocal renewed_at
+        heartbeat()
+        if time.monotonic() - renewed_at > _LEASE_RENEW_SECONDS:
+            if not mine.update(held_until=timezone.now() + length):
                 raise Busy
-            renewed = time.monotonic()
+            renewed_at = time.monotonic()
 
     try:
         yield RemoteBase(mine.get(), renew)
@@ -338,5 +378,4 @@ def hold_lease(
 
 
 def release_all_leases() -> None:
-    """For a start at which no other process can be running."""
     Mirror.objects.exclude(holder=None).update(holder=None, held_until=timezone.now())

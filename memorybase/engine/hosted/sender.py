@@ -48,7 +48,7 @@ class CopyWriter:
             if link:
                 self.drop(link)
             return
-        copy = Copy.of(memory)
+        copy = Copy.from_memory(memory)
         link = link or self._loose(memory, copy)
         # Sharing a memory gives its copy another owner, which no update can.
         if link and (link.shared != memory.shared or not self._update(link, copy)):
@@ -118,7 +118,7 @@ class CopyWriter:
         try:
             self._save(link, remote_id=self.remote.add(copy))
         except ServiceError as failure:
-            if not failure.unsure:
+            if not failure.maybe_applied:
                 link.delete()
             raise
 
@@ -168,11 +168,11 @@ def send() -> None:
         mirrors.wake_sender()
 
 
-def flush(base_id: UUID, *, wait: float, pulse: Callable[[], None]) -> None:
+def flush(base_id: UUID, *, wait: float, heartbeat: Callable[[], None]) -> None:
     """Sends what waits for one base now, on this thread. Changes that come meanwhile may wait on."""
     waiting = Outgoing.objects.filter(mirror_id=base_id, refusal=None)
     newest = waiting.order_by("id").values_list("id", flat=True).last() or 0
-    with hold_lease(base_id, wait=wait, pulse=pulse) as remote:
+    with hold_lease(base_id, wait=wait, heartbeat=heartbeat) as remote:
         while waiting.filter(id__lte=newest).exists():
             _take_turn(remote)
 
@@ -182,13 +182,13 @@ def _shift() -> bool:
     while time.monotonic() < until and (bases := _with_work()):
         for base_id in bases:
             try:
-                with suppress(errors.Busy), hold_lease(base_id, pulse=_pulse) as remote:
+                with suppress(errors.Busy), hold_lease(base_id, heartbeat=_pulse) as remote:
                     _purge(remote) if remote.mirror.deleted_at else _take_turn(remote)
             except Interrupted:
                 return False
             except ServiceError as failure:
                 # The other bases go first next time, in case the fault is this one's alone.
-                passing = isinstance(failure, Outage) and failure.answer not in _MAYBE_ITS_OWN
+                passing = isinstance(failure, Outage) and failure.remote_status not in _MAYBE_ITS_OWN
                 rest_until = timezone.now() + (timedelta(0) if passing else REST)
                 Mirror.objects.filter(base_id=base_id).update(rest_until=rest_until)
                 if passing:
@@ -238,12 +238,12 @@ def _send_one(converger: CopyWriter, entry: Outgoing, *, last_try: bool = False)
     try:
         converger.converge(entry.row)
     except ServiceError as failure:
-        suspect = failure.answer in _MAYBE_ITS_OWN
+        suspect = failure.remote_status in _MAYBE_ITS_OWN
         if not (isinstance(failure, Rejected | EventFailed) or (suspect and last_try)):
             Outgoing.objects.filter(id=entry.id).update(failures=min(entry.failures + suspect, 1_000))
             raise
         # One memory that mem0 will not take must not hold up the rest.
-        refusal = failure.answer or failure.status
+        refusal = failure.remote_status or failure.status
         logger.warning("A write of the base %s was not taken. %s", entry.mirror_id, failure.detail)
     with transaction.atomic():
         Outgoing.objects.filter(row=entry.row, id__lt=entry.id).delete()
@@ -256,7 +256,7 @@ def _purge(remote: RemoteBase) -> None:
     """By the ids that a checked listing gives: `delete_all` would trust mem0 to read the filter as we do."""
     mirror, now = remote.mirror, timezone.now()
     assert mirror.deleted_at
-    left = [copy.id for page, _ in remote.listing() for copy in page] if mirror.project_id else []
+    left = [copy.id for page, _ in remote.list_copies() for copy in page] if mirror.project_id else []
     remote.delete_many(left)
     if left or (mirror.project_id and now < mirror.deleted_at + _PURGED_FOR):
         mirror.links.all().delete()

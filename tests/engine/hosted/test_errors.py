@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from memorybase.engine import adapter, hosted
+from memorybase.engine import adapter
 from memorybase.engine.hosted import engine, mirrors, sender, service
 from tests.support.agent import ok
 from tests.support.hosted import answer, come_back, drain, go_down, standing
@@ -63,7 +63,7 @@ def test_a_long_retry_after_keeps_every_caller_away(api, base, mem0, wait):
 
 
 def test_a_search_that_hangs_is_answered_from_the_mirror(api, base, mem0, monkeypatch):
-    monkeypatch.setattr(hosted, "SEARCH_SECONDS", 0.3)
+    monkeypatch.setattr(engine, "SEARCH_SECONDS", 0.3)
     mem0.faults["search"], mem0.hang_seconds = [HANG], 600
 
     found = answer(api, base, "email")
@@ -253,7 +253,7 @@ def test_hits_that_name_no_owner_are_known_by_their_ids(api, base, mem0):
 
 
 def test_the_two_searches_of_a_context_share_one_deadline(api, base, mem0, monkeypatch):
-    monkeypatch.setattr(hosted, "SEARCH_SECONDS", 0.5)
+    monkeypatch.setattr(engine, "SEARCH_SECONDS", 0.5)
     mem0.fault, mem0.hang_seconds = lambda call: HANG if call.name == "search" else None, 600
     session = f"bases/{base.id}/sessions/chat/"
     ok(api.post(f"{session}messages/", {"messages": [{"role": "user", "content": "Hello"}]}))
