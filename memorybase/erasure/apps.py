@@ -1,14 +1,7 @@
 from django.apps import AppConfig
 
 
-class UpkeepConfig(AppConfig):
+class ErasureConfig(AppConfig):
     name = "memorybase.erasure"
+    # The label is stored, in the names of tables and migrations.
     label = "upkeep"
-
-    def ready(self) -> None:
-        # Importing them registers their kinds of job.
-        from memorybase.erasure import (
-            erase,  # noqa: F401
-            protection,  # noqa: F401
-            upkeep,  # noqa: F401
-        )

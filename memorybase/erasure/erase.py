@@ -39,7 +39,7 @@ from memorybase.erasure.tables import (
 )
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
-from memorybase.jobs.run import JobRun, handler
+from memorybase.jobs.run import JobRun
 from memorybase.memories import changes
 from memorybase.memories.bases import delete_base
 from memorybase.memories.models import Erasure, Memory, MemoryBase
@@ -305,8 +305,10 @@ def scrub_files() -> tuple[bool, list[str]]:
     return not warnings, warnings
 
 
-# Unless it must wait for mem0, an erasure does not queue behind imports.
-@handler(KIND, long=lambda job: bool(job.base and engine_for(job.base).is_remote))
+def may_be_slow(job: Job) -> bool:
+    return bool(job.base and engine_for(job.base).is_remote)
+
+
 def run_erase_job(run: JobRun) -> None:
     base, payload = run.job.base, run.job.payload
     whom = parse(ErasureScope, {name: payload.get(name) for name in ErasureScope.model_fields})

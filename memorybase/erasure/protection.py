@@ -11,9 +11,8 @@ from memorybase.capture.models import LoggedQuery
 from memorybase.core.iterables import batches
 from memorybase.erasure.erase import scrub_files
 from memorybase.erasure.tables import guarded_models, rewrite_text, rows_in_base, secrets_by_user, with_parent
-from memorybase.jobs.run import JobRun, handler
+from memorybase.jobs.run import JobRun
 from memorybase.memories import changes
-from memorybase.memories.bases import PROTECT_KIND
 from memorybase.memories.models import Memory, MemoryBase, Versioned
 from memorybase.memories.throttle import JobThrottle
 from memorybase.memories.write import truncate_to_limit
@@ -104,7 +103,6 @@ def _tables(base: MemoryBase) -> list[QuerySet[Any]]:
     return [*(rows_in_base(model, base) for model in models), *strays]
 
 
-@handler(PROTECT_KIND, long=True)
 def run_protect_job(run: JobRun) -> None:
     base = run.job.base
     assert base is not None

@@ -28,7 +28,7 @@ from memorybase.erasure import retention
 from memorybase.erasure.models import Report
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
-from memorybase.jobs.run import Interrupted, JobRun, handler, stopping
+from memorybase.jobs.run import Interrupted, JobRun, stopping
 from memorybase.memories import changes
 from memorybase.memories.models import Erasure, MemoryBase
 from memorybase.portability.backup import snapshots
@@ -126,7 +126,6 @@ def start_upkeep(base: MemoryBase) -> Job:
     return job
 
 
-@handler(KIND, long=True)
 def run_upkeep_job(run: JobRun) -> None:
     base, began, figures = run.job.base, timezone.now(), retention.empty_figures()
     assert base is not None

@@ -29,7 +29,7 @@ from memorybase.engine.hosted.models import Link, Mirror
 from memorybase.engine.hosted.remote import RemoteBase, hold_lease
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
-from memorybase.jobs.run import JobRun, handler
+from memorybase.jobs.run import JobRun
 from memorybase.memories.changes import ErasedScopes
 from memorybase.memories.history import list_versions
 from memorybase.memories.models import Memory, MemoryBase, State
@@ -249,7 +249,6 @@ def start_reconcile(base: MemoryBase, *, move: bool = False) -> Job:
     return running or queue.enqueue(KIND, account_id=base.account_id, base_id=base.id, payload={"move": move})
 
 
-@handler(KIND, long=True)
 def run_reconcile_job(run: JobRun) -> None:
     assert run.job.base
     tally = reconcile(

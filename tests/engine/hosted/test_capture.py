@@ -8,8 +8,9 @@ from django.utils import timezone
 
 from memorybase.engine.hosted import remote
 from memorybase.jobs import lanes, worker
+from memorybase.jobs.kinds import JOB_KINDS
 from memorybase.jobs.models import Job
-from memorybase.jobs.run import HANDLERS, stopping
+from memorybase.jobs.run import stopping
 from tests.support.agent import ok
 from tests.support.conversations import said, texts
 from tests.support.hosted import come_back, drain, go_down, run_job
@@ -172,4 +173,4 @@ def test_an_event_that_is_unknown_at_first_and_lists_no_results_loses_nothing(ap
 def test_only_a_hosted_capture_takes_one_of_the_threads_for_long_jobs(base, make_base):
     jobs = [Job(base=base), Job(base=make_base()), Job()]
 
-    assert [HANDLERS["capture"].lane(job) is lanes.REMOTE for job in jobs] == [True, False, False]
+    assert [JOB_KINDS["capture"].lane(job) is lanes.REMOTE for job in jobs] == [True, False, False]
