@@ -1,8 +1,12 @@
-"""Picks the memories worth ranking out of everything that a search may see."""
+"""Picks the memories worth ranking out of all that a search may see.
+
+`gather_candidates`, at the end, scans each segment for the best memories by vector, by keyword and by date,
+adds the turns next to them, and returns what the ranking needs to know of each as parallel arrays.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import pairwise
 from typing import Any
@@ -24,24 +28,29 @@ from memorybase.search.segment import (
 )
 from memorybase.search.text import ANY_CODE, Keyword
 
-# Length counts for less than is usual in BM25, since a very short turn seldom answers anything.
+# BM25's parameters. Length counts for less than is usual, since a very short turn seldom answers anything.
 _K1, _B = 1.2, 0.3
-# A scope of three memories cannot show which words are rare. These stand for the ones not yet written.
+# A scope of three memories cannot show which words are rare,
+# so rarity is counted as if it had this many more.
 _UNSEEN_MEMORIES = 20
-_MOST_KEYWORDS = 64
+_MAX_KEYWORDS = 64
 # Below this share of a segment, copying the visible vectors out is cheaper than scanning them all.
-_FEW_VISIBLE = 0.2
-_UNREADABLE = -2.0
-_LEAST_GROUP, _FAR_PART, _MOST_FAR = 8, 3, 24
+_SPARSE_SHARE = 0.2
+# Below any real cosine. It stands for a vector that is hidden, or that means nothing.
+_NO_COSINE = -2.0
+# Centrality needs a group of this size, and is measured against its farthest third, up to 24 memories.
+_MIN_GROUP = 8
+_FAR_PART, _MAX_FAR = 3, 24
 # Among memories with the same keywords, the nearest vectors go first.
 TIE_BREAK = 0.01
 
 
 @dataclass(frozen=True)
 class Probe:
-    """What is looked for, and where. `rows`, if given, are the only ones that passed the filters.
+    """A query in the form that the index takes: its text, its vector, and what it may see.
 
-    `parts` are sentences of a long query, each of which is also looked for alone, in the same place.
+    `trusted` says that the profile can read the text. `rows`, if given, are the only ones that passed the
+    filters. `parts` are sentences of a long query, each of which is also looked for alone.
     """
 
     text: str
@@ -54,15 +63,21 @@ class Probe:
     # What dates in the text count from, if not from `now`. What has expired is always judged by `now`.
     dates_from: datetime | None = None
 
+    def intent(self) -> Intent:
+        return parse_intent(self.text, self.dates_from or self.now)
+
 
 @dataclass(frozen=True)
 class CandidateArrays:
-    """Arrays whose last axis runs over the candidates.
+    """What is known of each candidate, as arrays whose last axis runs over the candidates.
 
-    `before` and `after` hold a turn's neighbours as positions on that axis, or NO_SLOT. `matches` has a row
-    for each keyword, with BM25's factor for its count. `leader` is the row of the keyword that opens the
-    memory, or NO_SLOT. `best_windows` has two rows: the best window by vector, and by keyword.
-    If the query has a code, `has_code` says that the memory has one too, and `like_code` one of that kind.
+    - `before` and `after` hold a turn's neighbours as positions on that axis, or NO_SLOT.
+    - `matches` has a row for each keyword, with BM25's factor for its count.
+    - `leader` is the row of the keyword that opens the memory, or NO_SLOT.
+    - `centrality` is the part of the cosine that a shared name explains (see `_Scan._centrality`).
+    - `dated` is how well the memory's time fits the dates in the query.
+    - If the query has a code, `has_code` says that the memory has one too, and `like_code` one of that kind.
+    - `best_windows` has two rows: the best window by vector, and by keyword.
     """
 
     rows: Ints
@@ -93,9 +108,10 @@ class CandidateArrays:
 
 @dataclass(frozen=True)
 class Candidates(CandidateArrays):
-    """`weights` (summing to 1) and `holders` (how many memories have it) run over `keywords`.
+    """The candidates of one probe, with the figures of the whole scope that the ranking needs.
 
-    `parts` are the candidates for each of the probe's parts.
+    `weights` (summing to 1) and `holders` (how many memories have the term) run over `keywords`. `searched`
+    counts the memories in the scope. `parts` are the candidates for each of the probe's parts.
     """
 
     intent: Intent
@@ -109,7 +125,7 @@ class Candidates(CandidateArrays):
 
 @dataclass(frozen=True)
 class ScopeStats:
-    """What the ranker needs to know of all the memories that one probe may see, beyond its candidates."""
+    """Counts and sums over all the memories that one probe may see, candidates or not."""
 
     searched: int = 0
     windows: int = 0
@@ -123,15 +139,18 @@ class ScopeStats:
 
 
 class Excerpt(Segment):
-    """The likely answers out of a larger set. It speaks for all of that set by a census for each probe."""
+    """A segment with only the likely answers out of a larger set of memories.
 
-    def __init__(self, censuses: Mapping[str, ScopeStats]) -> None:
+    It carries the whole set's figures for each probe, by the probe's text, so that it ranks as the set would.
+    """
+
+    def __init__(self, stats_by_text: Mapping[str, ScopeStats]) -> None:
         super().__init__()
-        self.censuses = censuses
+        self.stats_by_text = stats_by_text
 
 
-def _best(values: NDArray[Any], count: int, *, above: float = -np.inf) -> Ints:
-    """The positions of the highest values. Among equals, the newest."""
+def _top_positions(values: NDArray[Any], count: int, *, above: float = -np.inf) -> Ints:
+    """Returns the positions of the `count` highest values. Among equals, the newest win."""
     least = np.partition(values, -count)[-count] if len(values) > count else above
     if least <= above:
         return (values > above).nonzero()[0]
@@ -140,7 +159,7 @@ def _best(values: NDArray[Any], count: int, *, above: float = -np.inf) -> Ints:
 
 
 class _Scan:
-    """One segment's part in a search."""
+    """One probe's pass over one segment: its cosines, and the postings of its keywords."""
 
     def __init__(self, segment: Segment, probe: Probe, keywords: Sequence[Keyword]) -> None:
         self.segment = segment
@@ -153,7 +172,7 @@ class _Scan:
         self._read_vectors(probe)
 
     def _read_postings(self, keywords: Sequence[Keyword]) -> None:
-        """All the keywords' postings as one array, so that the work does not grow with their number."""
+        """Joins the keywords' postings into one array, so that the work does not grow with their number."""
         lists = [self.segment.postings(keyword.term) for keyword in keywords]
         self.postings = np.frombuffer(b"".join(lists), np.uint32)
         self.sizes = np.array([len(postings) for postings in lists], np.int64)
@@ -166,15 +185,16 @@ class _Scan:
             self.holders = np.array([np.count_nonzero(counted[start:end]) for start, end in spans], np.int64)
 
     def _read_vectors(self, probe: Probe) -> None:
+        """Computes the probe's cosine with each visible window that the profile can read."""
         trusted = self.visible & self.segment.trusted.values
         self.readable = int(np.count_nonzero(trusted)) if probe.trusted else 0
-        if self.readable >= _FEW_VISIBLE * len(trusted):
+        if self.readable >= _SPARSE_SHARE * len(trusted):
             self.cosine = self.segment.vectors.cosines(probe.vector)
             hidden = ~trusted if self.readable < len(trusted) else slice(0)
             self.cosine_sum = float(self.cosine.sum() - self.cosine[hidden].sum())
-            self.cosine[hidden] = _UNREADABLE
+            self.cosine[hidden] = _NO_COSINE
             return
-        self.cosine, self.cosine_sum = np.full(len(trusted), _UNREADABLE, np.float32), 0.0
+        self.cosine, self.cosine_sum = np.full(len(trusted), _NO_COSINE, np.float32), 0.0
         if self.readable:
             slots = trusted.nonzero()[0]
             self.cosine[slots] = cosines = self.segment.vectors.cosines(probe.vector, slots)
@@ -182,17 +202,20 @@ class _Scan:
 
     def total_length(self) -> float:
         lengths = self.segment.lengths.values
-        return float(
-            lengths.sum() if self.windows == len(lengths) else np.einsum("i,i", lengths, self.visible)
-        )
+        if self.windows == len(lengths):
+            return float(lengths.sum())
+        return float(np.einsum("i,i", lengths, self.visible))
 
-    def census(self, keywords: Sequence[Keyword]) -> ScopeStats:
+    def stats(self, keywords: Sequence[Keyword]) -> ScopeStats:
         holders = Counter(dict(zip((k.term for k in keywords), self.holders.tolist(), strict=True)))
         length = self.total_length()
         return ScopeStats(self.searched, self.windows, length, self.readable, self.cosine_sum, holders)
 
-    def _fold(self, values: NDArray[Any], *, nothing: float) -> Ints:
-        """Moves each memory's best value to its first slot. Returns the later windows that were the best."""
+    def _merge_windows(self, values: NDArray[Any], *, nothing: float) -> Ints:
+        """Moves each memory's best value to its first slot, and sets its other slots to `nothing`.
+
+        Returns the later windows that were the best, as positions in `segment.later_windows`.
+        """
         later, owners = self.segment.later_windows.values, self.segment.owners.values
         if not len(later):
             return later
@@ -203,19 +226,20 @@ class _Scan:
         return winners
 
     def _choose(self, words: NDArray[Any], dated: Floats | None, depth: int) -> Ints:
+        """Returns the slots of the best by vector, keyword and date, and of the turns within two of them."""
         segment = self.segment
         eligible = self.visible.copy()
         eligible[segment.later_windows.values] = False
         if self.searched <= depth:
             return eligible.nonzero()[0]
-        worded = ((words > 0) & eligible).nonzero()[0]
+        with_words = ((words > 0) & eligible).nonzero()[0]
         picks = [
-            _best(self.cosine, depth, above=_UNREADABLE),
-            worded[_best(words[worded] + TIE_BREAK * self.cosine[worded], depth)],
+            _top_positions(self.cosine, depth, above=_NO_COSINE),
+            with_words[_top_positions(words[with_words] + TIE_BREAK * self.cosine[with_words], depth)],
         ]
         if dated is not None:
             within = ((dated > 0) & eligible).nonzero()[0]
-            picks.append(within[_best(dated[within] + self.cosine[within] + words[within], depth)])
+            picks.append(within[_top_positions(dated[within] + self.cosine[within] + words[within], depth)])
         slots = np.concatenate(picks)
         # The spare item at the end is where NO_SLOT points.
         chosen = np.zeros(len(eligible) + 1, np.bool_)
@@ -244,17 +268,17 @@ class _Scan:
     def pick(
         self, intent: Intent, priorities: Floats, mean_length: float, depth: int, offset: int
     ) -> CandidateArrays:
+        """Chooses this segment's candidates. `offset` is the number that earlier segments gave."""
         segment = self.segment
         # Counts and lengths seldom change who is a candidate, so only candidates get the whole of BM25.
         words = np.bincount(self.slots, priorities.astype(np.float64).repeat(self.sizes), len(self.visible))
-        winners = self._fold(self.cosine, nothing=_UNREADABLE), self._fold(words, nothing=0)
+        winners = self._merge_windows(self.cosine, nothing=_NO_COSINE), self._merge_windows(words, nothing=0)
         dated = date_fit(intent.periods, segment.created_at.values) if intent.periods else None
         slots = self._choose(words, dated, depth)
         position = np.full(len(words) + 1, NO_SLOT, np.int32)
         position[slots] = np.arange(len(slots))
-        links = position[np.array([segment.before.values[slots], segment.after.values[slots]])].astype(
-            np.int64
-        )
+        neighbours = np.array([segment.before.values[slots], segment.after.values[slots]])
+        links = position[neighbours].astype(np.int64)
         if offset:
             links[links != NO_SLOT] += offset
         best_windows = self._best_windows(winners, position, len(slots))
@@ -267,8 +291,8 @@ class _Scan:
             before=links[0],
             after=links[1],
             cosine=cosine,
-            centrality=self._centrality(slots, np.where(cosine > _UNREADABLE, leader, NO_SLOT)),
-            trusted=cosine > _UNREADABLE,
+            centrality=self._centrality(slots, np.where(cosine > _NO_COSINE, leader, NO_SLOT)),
+            trusted=cosine > _NO_COSINE,
             matches=matches,
             leader=leader,
             dated=np.zeros(len(slots), np.float32) if dated is None else dated[slots],
@@ -290,14 +314,19 @@ class _Scan:
         return holds[slots]
 
     def _centrality(self, slots: Ints, leader: Ints) -> Floats:
-        """How much more than its fellows each memory resembles any other that opens with the same name."""
+        """Measures how much of each memory's cosine is due to the name that it opens with.
+
+        A memory that says little beyond a name is close to every text with that name. So in the largest group
+        that opens with one keyword, each is compared with the members that are farthest from the query. Its
+        centrality is how much closer to them it is than the group's median.
+        """
         centrality = np.zeros(len(slots), np.float32)
         sizes = np.bincount(leader + 1, minlength=2)[1:]
-        if sizes[largest := sizes.argmax()] >= _LEAST_GROUP:
+        if sizes[largest := sizes.argmax()] >= _MIN_GROUP:
             group = (leader == largest).nonzero()[0]
             # Those farthest from the query share nothing with it but the name.
-            far = self.cosine[slots[group]].argsort()[: min(len(group) // _FAR_PART, _MOST_FAR)]
-            closeness = self.segment.vectors.closeness_to(slots[group], slots[group[far]])
+            far = self.cosine[slots[group]].argsort()[: min(len(group) // _FAR_PART, _MAX_FAR)]
+            closeness = self.segment.vectors.mean_cosines(slots[group], slots[group[far]])
             # Each of those was also compared with itself.
             closeness[far] = (closeness[far] * len(far) - 1) / (len(far) - 1)
             median = np.sort(closeness)[len(group) // 2]
@@ -308,6 +337,7 @@ class _Scan:
         return centrality
 
     def _best_windows(self, winners: tuple[Ints, Ints], position: NDArray[Any], count: int) -> Ints:
+        """Returns the number of each candidate's best window, in a row by vector and one by keyword."""
         best = np.zeros((2, count + 1), np.int64)
         for row, won in zip(best, winners, strict=True):
             if len(won):
@@ -317,10 +347,12 @@ class _Scan:
 
 
 class _ExcerptScan(_Scan):
+    """A scan of an excerpt, which reports the figures of the whole set in place of its own."""
+
     def __init__(self, excerpt: Excerpt, probe: Probe, keywords: Sequence[Keyword]) -> None:
         super().__init__(excerpt, probe, keywords)
-        self.whole = whole = excerpt.censuses[probe.text]
-        # A census may be an estimate, and is never allowed to deny what is here.
+        self.whole = whole = excerpt.stats_by_text[probe.text]
+        # The whole set's figures may be estimates, and must not be lower than what the excerpt itself has.
         self.searched, self.windows = max(whole.searched, self.searched), max(whole.windows, self.windows)
         self.holders = np.maximum(self.holders, np.array([whole.holders[k.term] for k in keywords], np.int64))
         self.readable, self.cosine_sum = whole.readable, whole.cosine_sum
@@ -329,37 +361,38 @@ class _ExcerptScan(_Scan):
         return self.whole.length
 
 
-def _scan(segment: Segment, probe: Probe, keywords: Sequence[Keyword]) -> _Scan:
+def _start_scan(segment: Segment, probe: Probe, keywords: Sequence[Keyword]) -> _Scan:
     if isinstance(segment, Excerpt):
         return _ExcerptScan(segment, probe, keywords)
     return _Scan(segment, probe, keywords)
 
 
 def segment_stats(segment: Segment, probe: Probe) -> ScopeStats:
-    keywords = parse_intent(probe.text, probe.dates_from or probe.now).keywords
-    return _scan(segment, probe, keywords).census(keywords)
+    """Returns the figures of all that the probe may see in the segment."""
+    keywords = probe.intent().keywords
+    return _start_scan(segment, probe, keywords).stats(keywords)
 
 
-def _held(segment: Segment, probe: Probe, term: str) -> int:
+def _holder_count(segment: Segment, probe: Probe, term: str) -> int:
     if isinstance(segment, Excerpt):
-        return segment.censuses[probe.text].holders[term]
+        return segment.stats_by_text[probe.text].holders[term]
     return len(segment.postings(term))
 
 
 def select_keywords(keywords: list[Keyword], holders: Callable[[str], int]) -> list[Keyword]:
-    """Of a very long query, the codes and the rarest words that the scope holds."""
-    if len(keywords) <= _MOST_KEYWORDS:
+    """Cuts a very long query down to its codes and the rarest words that the scope has."""
+    if len(keywords) <= _MAX_KEYWORDS:
         return keywords
     held = {keyword: holders(keyword.term) for keyword in keywords}
     present = sorted((k for k in keywords if held[k]), key=lambda k: (not k.is_code, -k.weight, held[k]))
     absent = [keyword for keyword in keywords if not held[keyword]]
     # Absent words keep their share, or any long query would seem to be well covered.
-    room = max(_MOST_KEYWORDS * len(present) // len(keywords), _MOST_KEYWORDS // 4)
-    return [*present[:room], *absent][:_MOST_KEYWORDS]
+    room = max(_MAX_KEYWORDS * len(present) // len(keywords), _MAX_KEYWORDS // 4)
+    return [*present[:room], *absent][:_MAX_KEYWORDS]
 
 
 def weigh_keywords(keywords: Sequence[Keyword], holders: Ints, searched: int) -> tuple[Floats, Floats]:
-    """Their weights in the ranking, and their priorities in choosing candidates."""
+    """Returns the keywords' weights in the ranking, and their priorities in choosing candidates."""
     rarity = np.log((searched + _UNSEEN_MEMORIES + 1) / (holders + 0.5))
     weights = (rarity * [keyword.weight for keyword in keywords]).astype(np.float32)
     weights /= weights.sum() or 1
@@ -368,26 +401,23 @@ def weigh_keywords(keywords: Sequence[Keyword], holders: Ints, searched: int) ->
 
 
 def probe_and_parts(probe: Probe) -> list[Probe]:
-    """The probe whole, then each of its parts, in the same place."""
+    """Returns the probe, and then each of its parts with the same agent and filters."""
     parts = (replace(part, agent_id=probe.agent_id, rows=probe.rows) for part in probe.parts)
     return [probe, *parts]
 
 
-def _joined(parts: Sequence[CandidateArrays]) -> dict[str, Any]:
-    if len(parts) == 1:
-        return vars(parts[0])
-    names = [field.name for field in fields(CandidateArrays)]
-    return {name: np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in names}
-
-
 def gather_candidates(segments: Sequence[Segment], probe: Probe, depth: int) -> Candidates | None:
-    """The `depth` best by vector, keyword and date, with their neighbours. None if nothing is visible."""
-    intent = parse_intent(probe.text, probe.dates_from or probe.now)
+    """Returns each segment's `depth` best by vector, by keyword and by date, with their neighbours.
+
+    Returns None if the probe may see no memory at all.
+    """
+    intent = probe.intent()
     keywords = select_keywords(
-        intent.keywords, lambda term: sum(_held(segment, probe, term) for segment in segments)
+        intent.keywords, lambda term: sum(_holder_count(segment, probe, term) for segment in segments)
     )
-    scans = [_scan(segment, probe, keywords) for segment in segments if len(segment)]
-    if not (scans := [scan for scan in scans if scan.searched]):
+    scans = [_start_scan(segment, probe, keywords) for segment in segments if len(segment)]
+    scans = [scan for scan in scans if scan.searched]
+    if not scans:
         return None
     searched = sum(scan.searched for scan in scans)
     holders = sum((scan.holders for scan in scans[1:]), scans[0].holders)
@@ -395,9 +425,13 @@ def gather_candidates(segments: Sequence[Segment], probe: Probe, depth: int) -> 
     mean_length = max(sum(scan.total_length() for scan in scans) / sum(scan.windows for scan in scans), 1)
     parts: list[CandidateArrays] = []
     for scan in scans:
-        parts.append(scan.pick(intent, priorities, mean_length, depth, sum(len(part.rows) for part in parts)))
+        offset = sum(len(part.rows) for part in parts)
+        parts.append(scan.pick(intent, priorities, mean_length, depth, offset))
+    arrays = vars(parts[0])
+    if len(parts) > 1:
+        arrays = {name: np.concatenate([vars(part)[name] for part in parts], axis=-1) for name in arrays}
     return Candidates(
-        **_joined(parts),
+        **arrays,
         intent=intent,
         keywords=keywords,
         weights=weights,

@@ -1,8 +1,8 @@
-"""Vectors as the database holds them, and memories as the index takes them.
+"""This process's cache of segments, which is the index that most searches use.
 
-This process's segments: bounded by bytes, and brought up to date from the change log before each use.
-
-Takes what was erased out of this process's memory, whichever process erased it.
+The database is the only record. Each write to a base raises its revision and logs the rows that changed, and
+a search brings a segment up to that revision before it reads it. So any process finds a write at once, with
+no message between processes. The cache is bounded by bytes, and drops what was used least recently.
 """
 
 import math
@@ -26,16 +26,25 @@ from memorybase.memories import changes
 from memorybase.memories.models import Erasure, Memory, MemoryBase, MemoryType, State
 from memorybase.privacy import keys
 from memorybase.privacy.digests import user_digest
-from memorybase.search import text
 from memorybase.search.embeddings.encoders import unpack_vectors
 from memorybase.search.segment import IndexEntry, Segment
+from memorybase.search.text import clear_word_cache
+
+_BATCH_SIZE = 2_000
+_POLL_SECONDS = 1
+# An erasure may commit well after the time that it bears, and clocks differ, so polls overlap by this much.
+_POLL_OVERLAP = timedelta(minutes=2)
 
 
 class ProfileChanged(Exception):
-    """The base finished re-embedding after the search read it. Read the base again, and repeat."""
+    """A memory has no vectors of the profile that was asked for.
+
+    The base finished re-embedding after the search read it. Read the base again, and repeat the search.
+    """
 
 
 def _entry_rows(memories: QuerySet[Memory], profile: str) -> QuerySet[Memory, tuple[Any, ...]]:
+    """Selects the columns that the index needs of the active memories, with their vectors of one profile."""
     own = FilteredRelation("embeddings", condition=Q(embeddings__profile=profile))
     return (
         memories.filter(state=State.ACTIVE)
@@ -48,7 +57,7 @@ def _entry_rows(memories: QuerySet[Memory], profile: str) -> QuerySet[Memory, tu
 
 
 def _to_entries(rows: Iterable[tuple[Any, ...]]) -> Iterator[IndexEntry]:
-    # One object for each strategy, not one for each memory.
+    # Memories share one UUID object for each strategy, to save memory.
     strategies: dict[UUID | None, UUID | None] = {}
     for row, text, kind, user, agent, session, strategy, created, expires, vectors, windows, trusted in rows:
         if vectors is None:
@@ -67,15 +76,12 @@ def _to_entries(rows: Iterable[tuple[Any, ...]]) -> Iterator[IndexEntry]:
 
 
 def read_entries(memories: QuerySet[Memory], profile: str) -> list[IndexEntry]:
-    """The active ones, all at once."""
+    """Reads the active ones among the memories as index entries, all at once."""
     return list(_to_entries(_entry_rows(memories, profile)))
 
 
-_BATCH = 2_000
-
-
 class IndexPart(Hashable, Protocol):
-    """What one segment holds, and how it follows the database."""
+    """The cache's key: a set of rows that one segment holds, such as a user's memories or a transcript."""
 
     @property
     def base_id(self) -> UUID: ...
@@ -90,11 +96,15 @@ class IndexPart(Hashable, Protocol):
     def is_stale(self, segment: Segment, revision: int) -> bool:
         """Whether to start again from an empty segment."""
 
-    def catch_up(self, segment: Segment, revision: int) -> None: ...
+    def catch_up(self, segment: Segment, revision: int) -> None:
+        """Brings the segment up to `revision`. The caller holds the segment's lock."""
 
 
 class PartTooLarge(Exception):
-    """Only on PostgreSQL, which has another way to search the part. `fitting` of its memories would fit."""
+    """A part does not fit in the cache, which would hold about `fitting` of its memories.
+
+    It is raised only on PostgreSQL, where `large` has another way to search the part.
+    """
 
     def __init__(self, part: "MemoryPart", fitting: int) -> None:
         self.part, self.fitting = part, fitting
@@ -102,7 +112,10 @@ class PartTooLarge(Exception):
 
 @dataclass(frozen=True)
 class MemoryPart:
-    """The memories of one user or of none, or with `everyone` the whole base. `shared` keeps only those."""
+    """The memories of one user or of none, or with `everyone` those of the whole base.
+
+    With `shared`, it holds only the memories that are shared.
+    """
 
     base_id: UUID
     profile: str
@@ -112,13 +125,13 @@ class MemoryPart:
 
     @property
     def owned(self) -> QuerySet[Memory]:
-        """All that are in it or may have been, since a memory's user never changes and `shared` does."""
+        """The memories that are in the part or may have been: a user never changes, but `shared` does."""
         memories = Memory.objects.filter(base_id=self.base_id)
         return memories if self.everyone else memories.filter(user_id=self.user_id)
 
     @property
     def memories(self) -> QuerySet[Memory]:
-        """In any state."""
+        """The part's memories, in any state."""
         return self.owned.filter(shared=True) if self.shared else self.owned
 
     @property
@@ -126,13 +139,17 @@ class MemoryPart:
         return self.memories.filter(state=State.ACTIVE)
 
     def is_stale(self, segment: Segment, revision: int) -> bool:
-        """A small user in a busy base is quicker to load than to follow."""
+        """Whether to load the part afresh. For a small user in a busy base, that beats reading the log."""
         behind = 0 if segment.revision is None else revision - segment.revision
-        return behind > min(max(10 * len(segment), _BATCH), changes.MAX_CHANGES_BEHIND)
+        return behind > min(max(10 * len(segment), _BATCH_SIZE), changes.MAX_CHANGES_BEHIND)
 
     def catch_up(self, segment: Segment, revision: int) -> None:
-        """Rows that are read here may be newer than `revision`. Applying their change again does no harm."""
-        # Those who waited for a load that overflowed do not repeat it.
+        """Loads the part, or reads again the rows that changed since the segment's revision.
+
+        No lock is held on the base, so the rows that are read may be newer than `revision`. That is safe: the
+        next catch-up finds them in the log, removes them and reads them again.
+        """
+        # Checked first, so that searches which waited for a load that overflowed do not repeat it.
         self.require_room(segment)
         memories = self.memories
         if segment.revision is None:
@@ -142,24 +159,25 @@ class MemoryPart:
         else:
             rows = list(set(changes.rows_changed_between(self.base_id, segment.revision, revision)))
             segment.remove(rows)
-            for batch in batches(rows, _BATCH):
+            for batch in batches(rows, _BATCH_SIZE):
                 self._add(segment, memories.filter(row__in=batch))
         segment.revision = revision
 
     def _add(self, segment: Segment, memories: QuerySet[Memory]) -> None:
-        entries = _to_entries(_entry_rows(memories, self.profile).iterator(_BATCH))
-        for batch in batches(entries, _BATCH):
+        entries = _to_entries(_entry_rows(memories, self.profile).iterator(_BATCH_SIZE))
+        for batch in batches(entries, _BATCH_SIZE):
             segment.add(batch)
             self.require_room(segment)
 
     def require_room(self, segment: Segment, *, taken: int = 0) -> None:
+        """Raises PartTooLarge if the segment does not fit in the cache beside `taken` other bytes."""
         room = max(settings.INDEX_CACHE_BYTES - taken, 0)
         if segment.nbytes > room and len(segment) and connection.vendor == "postgresql":
             raise PartTooLarge(self, len(segment) * room // segment.nbytes)
 
 
 def parts_in_scope(base: MemoryBase, user_id: str | None, *, all_users: bool) -> list[MemoryPart]:
-    """The parts that together hold what `MemoryQuerySet.seen_by` gives."""
+    """Returns the parts that together hold every memory that a search of this user may see."""
     part = partial(MemoryPart, base.id, base.active_embedding)
     if user_id is None:
         return [part(everyone=all_users)]
@@ -168,6 +186,15 @@ def parts_in_scope(base: MemoryBase, user_id: str | None, *, all_users: bool) ->
 
 
 class IndexCache:
+    """The segments of this process, by part, within INDEX_CACHE_BYTES.
+
+    There are two kinds of lock. The cache's own guards its tables, and is never held during a database read
+    or while waiting for a segment. A segment's lock is held for a whole catch-up and scan, so that searches
+    of one part wait for one load and do not each repeat it. A search that takes two segments takes them in
+    the order of `parts_in_scope`, so no two searches deadlock. A segment may be evicted while it is in use:
+    its search finishes with it, and it is no longer counted.
+    """
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._segments: OrderedDict[IndexPart, Segment] = OrderedDict()
@@ -176,7 +203,7 @@ class IndexCache:
 
     @contextmanager
     def open(self, parts: Sequence[MemoryPart], revision: int) -> Iterator[list[Segment]]:
-        """Their locked segments, each at least as new as `revision`."""
+        """Yields the parts' segments, locked, and each at least as new as `revision`."""
         with ExitStack() as locks:
             segments = [locks.enter_context(self.current(part, revision)) for part in parts]
             if len(segments) == 2:
@@ -189,12 +216,14 @@ class IndexCache:
         return part in self._sizes
 
     def drop(self, base_id: UUID, which: Callable[[IndexPart], bool] = lambda part: True) -> None:
+        """Evicts a base's parts, or only those for which `which` is true."""
         with self._lock:
             for part in [part for part in self._segments if part.base_id == base_id and which(part)]:
                 self._evict(part)
 
     @contextmanager
     def current(self, part: IndexPart, revision: int) -> Iterator[Segment]:
+        """Yields one part's segment, locked, and at least as new as `revision`."""
         segment = self._get(part, revision)
         with segment.lock:
             if segment.revision is None or segment.revision < revision:
@@ -213,6 +242,7 @@ class IndexCache:
             return segment
 
     def _resize(self, part: IndexPart, segment: Segment) -> None:
+        """Records the segment's new size, and evicts others, or the segment itself, until all fit."""
         with self._lock:
             if self._segments.get(part) is not segment:
                 return
@@ -231,30 +261,28 @@ class IndexCache:
 index_cache = IndexCache()
 
 
-_EVERY_SECONDS = 1
-# An erasure may commit well after the time that it bears, and clocks differ.
-_OVERLAP = timedelta(minutes=2)
-
-
 def evict_erased(erasure: Erasure) -> None:
+    """Takes what an erasure covered out of this process's memory: segments, cached words and the base's key."""
     users = None if erasure.users is None else set(erasure.users)
 
     def is_touched(part: IndexPart) -> bool:
-        return users is None or (bool(users) if part.everyone else user_digest(part.user_id) in users)
+        if users is None:
+            return True
+        return bool(users) if part.everyone else user_digest(part.user_id) in users
 
     index_cache.drop(erasure.base_id, is_touched)
-    text.clear_word_cache()
+    clear_word_cache()
     if users is None:
         keys.forget_key(erasure.base_id)
 
 
-def _watch(stopped: threading.Event) -> None:
+def _poll_erasures(stopped: threading.Event) -> None:
     seen: set[int] = set()
     looked_at = timezone.now()
-    while not stopped.wait(_EVERY_SECONDS):
+    while not stopped.wait(_POLL_SECONDS):
         with suppress(Error):
             now = timezone.now()
-            recent = list(Erasure.objects.filter(finished_at__gte=looked_at - _OVERLAP))
+            recent = list(Erasure.objects.filter(finished_at__gte=looked_at - _POLL_OVERLAP))
             for erasure in recent:
                 if erasure.id not in seen:
                     evict_erased(erasure)
@@ -264,12 +292,12 @@ def _watch(stopped: threading.Event) -> None:
 
 
 def watch_erasures() -> ExitStack:
-    """For a process that keeps indexes. Otherwise it would hold one until the next search of that user.
+    """Starts a thread that evicts what any process erases, until the returned stack is closed.
 
-    It goes on until what it returns is closed.
+    Without it, a process would hold an erased user's index until the next search of that user.
     """
     stopped, watching = threading.Event(), ExitStack()
-    thread = threading.Thread(target=_watch, args=[stopped], name="eviction", daemon=True)
+    thread = threading.Thread(target=_poll_erasures, args=[stopped], name="eviction", daemon=True)
     thread.start()
     watching.callback(thread.join)
     watching.callback(stopped.set)

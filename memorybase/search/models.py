@@ -1,3 +1,5 @@
+"""The embedding profiles that an operator added, and the index of large scopes."""
+
 import uuid
 from pathlib import Path
 from typing import Any, ClassVar
@@ -36,7 +38,7 @@ class OperatorProfile(models.Model):
         return Path(settings.DATA_DIR) / "profiles" / self.id.hex
 
 
-class _OnPostgres(models.Field[Any, Any]):
+class _PostgresField(models.Field[Any, Any]):
     """A column of a type that only PostgreSQL has. On SQLite its table stays empty."""
 
     postgres_type: ClassVar[str]
@@ -45,16 +47,24 @@ class _OnPostgres(models.Field[Any, Any]):
         return self.postgres_type if connection.vendor == "postgresql" else "text"
 
 
-class HalfVectorField(_OnPostgres):
+class HalfVectorField(_PostgresField):
+    """A pgvector column of 16-bit floats."""
+
     postgres_type = "halfvec"
 
 
-class DigestsField(_OnPostgres):
+class DigestsField(_PostgresField):
+    """An array of 64-bit keyed digests."""
+
     postgres_type = "bigint[]"
 
 
 class LargeScope(models.Model):
-    """A part of a base, such as one user's memories, once it has overflowed a process's index cache."""
+    """Records that a part of a base, such as one user's memories, overflowed a process's index cache.
+
+    From then on the part is searched through its `IndexedWindow` rows. `mark` is a digest of the user's id,
+    or "everyone" or "shared".
+    """
 
     is_derived = True
 
@@ -72,7 +82,7 @@ class LargeScope(models.Model):
 
 
 class IndexedWindow(models.Model):
-    """One window of a memory in a large scope. It holds no text.
+    """One window of a memory in a large scope, with its vector and the digests of its keywords, but no text.
 
     The database itself deletes it with its scope or its embedding. The migration makes those constraints, and
     the indexes, on PostgreSQL alone.

@@ -1,4 +1,7 @@
-"""The vectors and keyword postings of one set of memories, in memory. It keeps no memory's text."""
+"""The in-memory index of one set of memories: their vectors and keyword postings, but none of their text.
+
+Nothing here touches the database. `index` fills and caches segments, and `candidates` searches them.
+"""
 
 import math
 import threading
@@ -32,8 +35,10 @@ Thread = tuple[str | None, str]
 NO_SLOT = -1
 # A posting is one 32-bit number: the slot, two flags, then the term's count in the low bits.
 SLOT_SHIFT, MAX_TERM_COUNT = 5, 0b111
-# The term opens the memory; an earlier window of the memory holds the term too.
-LEADS, REPEATED = 0b1000, 0b10000
+# The flag for a term that opens the memory.
+LEADS = 0b1000
+# The flag for a term that an earlier window of the memory has too.
+REPEATED = 0b10000
 _NO_POSTINGS = array("I")
 # What Python's own objects take, as measured with tracemalloc.
 _BYTES_PER_TERM, _BYTES_PER_SLOT, _BYTES_EMPTY = 200, 200, 4096
@@ -41,7 +46,11 @@ _BYTES_PER_TERM, _BYTES_PER_SLOT, _BYTES_EMPTY = 200, 200, 4096
 
 @dataclass(frozen=True, slots=True)
 class IndexEntry:
-    """A memory as the index takes it. Turns with the same `thread` are neighbours, in the order of `row`."""
+    """A memory as the index takes it.
+
+    `vectors` has a row for each window. `trusted` says that the profile can read the text. Turns with the
+    same `thread`, which is a user and a session, are neighbours in the order of `row`.
+    """
 
     row: int
     text: str
@@ -59,7 +68,7 @@ class IndexEntry:
 
 
 def min_bytes_per_memory(dimensions: int) -> int:
-    """What a memory takes in a segment, before its keywords."""
+    """The bytes that a memory takes in a segment, before its keywords."""
     return dimensions + _BYTES_PER_SLOT
 
 
@@ -90,13 +99,17 @@ class Column:
 
 
 def _quantize(vectors: NDArray[Any]) -> tuple[NDArray[np.int8], Floats]:
+    """Returns the vectors as 8-bit integers, and the scale that restores each."""
     vectors = vectors.astype(np.float32)
     scales = np.maximum(np.abs(vectors).max(axis=1), 1e-9) / 127
     return np.rint(vectors / scales[:, None]).astype(np.int8), scales
 
 
 class Vectors:
-    """Unit vectors in 8 bits. A scan is bound by memory, and the error (under 0.001) is below the model's."""
+    """Unit vectors, stored in 8 bits.
+
+    A scan's speed is bound by memory bandwidth, and the rounding error (under 0.001) is below the model's.
+    """
 
     def __init__(self) -> None:
         self.codes, self.scales = Column(np.int8), Column(np.float32)
@@ -117,17 +130,18 @@ class Vectors:
         cosines *= scale[0]
         return cosines
 
-    def closeness_to(self, slots: Ints, others: Ints) -> Floats:
+    def mean_cosines(self, slots: Ints, others: Ints) -> Floats:
         """The mean cosine of each of `slots` with `others`."""
         mean = (self.codes.values[others] * self.scales.values[others, None]).sum(axis=0) / len(others)
         return self.cosines(mean, slots)
 
 
 class Segment:
-    """Each window of a memory has a slot: its position in every column. Hold `lock` to read or change it.
+    """The index of one set of memories, as parallel columns. Hold `lock` to read or change it.
 
-    A memory's slots are consecutive, and the first stands for the memory. Words are posted by window, so
-    that a long memory matches a query only where the words stand together.
+    Each window of a memory has a slot: its position in every column. A memory's slots are consecutive, and
+    the first stands for the memory. Words are posted by window, so that a long memory matches a query only
+    where the words stand together. `revision` is the last change that the segment has taken in.
     """
 
     def __init__(self) -> None:
@@ -165,6 +179,7 @@ class Segment:
         return _BYTES_EMPTY + self.vectors.codes.nbytes + postings + _BYTES_PER_SLOT * len(self.rows.values)
 
     def visible(self, now: float, agent_id: str | None) -> Mask:
+        """Returns a mask of the slots that have not expired, and that a search for this agent may see."""
         mask: Mask = self._expires_at.values > now
         if agent_id is not None:
             mask &= (self._agents.values == 0) | (self._agents.values == self._agent_numbers.get(agent_id, 0))
@@ -174,29 +189,30 @@ class Segment:
         return self._postings.get(term, _NO_POSTINGS)
 
     def add(self, entries: Sequence[IndexEntry]) -> None:
-        """The rows must not be in the segment: remove a changed memory first."""
+        """Adds memories that are not in the segment. To replace one that changed, remove it first."""
         if not entries:
             return
         texts = [window_texts(entry.text, len(entry.vectors)) for entry in entries]
-        self._extend(entries, texts)
+        self._extend_columns(entries, texts)
         slot = len(self.rows.values) - sum(map(len, texts))
         lengths, tells_time = [], []
         for entry, parts in zip(entries, texts, strict=True):
             self._slots[entry.row] = slot
             seen: set[str] = set()
             for offset, part in enumerate(parts):
-                lengths.append(self._post(slot + offset, part, seen))
+                lengths.append(self._add_postings(slot + offset, part, seen))
             tells_time += [not TIME_TERMS.isdisjoint(seen)] * len(parts)
             if len(parts) > 1:
                 self.later_windows.extend(range(slot + 1, slot + len(parts)))
                 self.owners.extend([slot] * (len(parts) - 1))
             if entry.thread:
-                self._thread(entry.row, self._threads.setdefault(entry.thread, []))
+                self._join_thread(entry.row, self._threads.setdefault(entry.thread, []))
             slot += len(parts)
         self.lengths.extend(lengths)
         self.tells_time.extend(tells_time)
 
     def remove(self, rows: Iterable[int]) -> None:
+        """Hides memories at once, and frees their slots when more than half of all slots are dead."""
         for row in rows:
             if (slot := self._slots.pop(row, None)) is None:
                 continue
@@ -209,7 +225,7 @@ class Segment:
         if 2 * self._dead_slots > len(self.rows.values):
             self._compact()
 
-    def _extend(self, entries: Sequence[IndexEntry], texts: Sequence[list[str]]) -> None:
+    def _extend_columns(self, entries: Sequence[IndexEntry], texts: Sequence[list[str]]) -> None:
         owners = [entry for entry, parts in zip(entries, texts, strict=True) for _ in parts]
         numbers = self._agent_numbers
         self.vectors.extend(np.concatenate([entry.vectors for entry in entries]))
@@ -225,8 +241,8 @@ class Segment:
         self._expires_at.extend([entry.expires_at for entry in owners])
         self._agents.extend([numbers.setdefault(entry.agent_id, len(numbers)) for entry in owners])
 
-    def _post(self, slot: int, text: str, seen: set[str]) -> int:
-        """Returns the window's length. `seen` gathers the terms of the memory's windows."""
+    def _add_postings(self, slot: int, text: str, seen: set[str]) -> int:
+        """Indexes one window, and returns its number of keywords. `seen` gathers all the memory's terms."""
         found = extract_keywords(text)
         counts = Counter([keyword.term for keyword in found])
         if any(keyword.is_code for keyword in found):
@@ -243,7 +259,8 @@ class Segment:
         self._posting_count += len(counts)
         return len(found)
 
-    def _thread(self, row: int, thread: list[int]) -> None:
+    def _join_thread(self, row: int, thread: list[int]) -> None:
+        """Puts a turn in its place among its session's turns, and links it with its neighbours."""
         at = bisect_left(thread, row)
         self._link(self._slots[thread[at - 1]] if at else NO_SLOT, self._slots[row])
         self._link(self._slots[row], self._slots[thread[at]] if at < len(thread) else NO_SLOT)
@@ -257,6 +274,7 @@ class Segment:
             self.before.values[later] = earlier
 
     def _compact(self) -> None:
+        """Drops the slots of removed memories, and renumbers the rest."""
         live = self._expires_at.values > -math.inf
         # The extra item at the end maps NO_SLOT to itself.
         moved = np.append(np.cumsum(live) - 1, NO_SLOT)

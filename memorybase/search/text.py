@@ -1,10 +1,8 @@
-"""The word lists behind keyword matching.
+"""Reads text for the index and for queries: its keywords, whether it is English, and its windows.
 
-The keywords of a text: folded, stemmed, and without stop words.
-
-Tells the text that an English encoder can read from the rest.
-
-Cuts up a long text, since an encoder reads only so far and blurs what it reads.
+A keyword is a word that was folded and stemmed, and is no stop word. A code is a keyword that identifies
+something, such as an order number, an email address or a street address. A window is a piece of a long text
+that is short enough to embed.
 """
 
 import re
@@ -19,19 +17,22 @@ import Stemmer
 
 
 def word_list(words: str) -> list[str]:
+    """Splits a string of words, which is easier to read in the source than a list of them."""
     return words.split()
 
 
-STOP_WORDS = word_list(
-    """a about after all also am an and any are as at be been before being but by can could d did do does
+_STOP_WORDS = frozenset(
+    word_list(
+        """a about after all also am an and any are as at be been before being but by can could d did do does
     for from had has have he her hers him his how i if in into is it its ll m me my of on or our re s she
     should so some t than that the their them then there these they this those to us ve was we were what
     when where which who whom whose why will with would you your"""
+    )
 )
 
 # Words that frame a question or a fact without being its subject. A small scope is too small to show that
 # they are common, and two texts that share one of them seldom share a meaning.
-LIGHT_WORDS = word_list(
+_LIGHT_WORDS = word_list(
     """user customer like love enjoy prefer preference favorite want need use get go make take give know
     think tell say talk discuss mention remember recall happen kind type sort thing something anything
     everything someone anyone many much more most best good new usually often ever still just very really
@@ -39,8 +40,8 @@ LIGHT_WORDS = word_list(
     way info information detail"""
 )
 
-# What the stemmer cannot join. The first word of each group stands for the rest.
-WORD_FORMS = [
+# Forms of a word that the stemmer cannot join. The first of each group stands for the rest.
+_WORD_FORMS = [
     group.split("/")
     for group in word_list(
         """become/became begin/began/begun break/broke/broken bring/brought build/built buy/bought
@@ -58,26 +59,27 @@ WORD_FORMS = [
     )
 ]
 
-TIME_WORDS = word_list(
+_TIME_WORDS = word_list(
     """yesterday today tonight tomorrow ago last next recently since weekend week month year monday tuesday
     wednesday thursday friday saturday sunday january february march april june july august september
     october november december"""
 )
 
-STREET_WORDS = word_list(
+_STREET_WORDS = word_list(
     """street st road rd avenue ave lane ln drive dr boulevard blvd way court ct place square terrace close
     crescent highway parkway"""
 )
 
 # Pronouns, particles, question words and framing words of Chinese, then Korean particles and endings.
-LIGHT_CHARACTERS = (
+_LIGHT_CHARACTERS = (
     "的了吗嗎呢吧啊是我你他她它们們什么麼哪谁誰怎样樣有在和这這那个個些很都也就请請私何喜欢歡用户戶最"
     "은는이가을를에의도와과로서요다까니습나내저무엇뭐"
 )
 
 
+# The weight of a keyword that says little, such as one of the light words. Most keywords weigh 1.
 LIGHT_WEIGHT = 0.25
-# The kind that every code is of.
+# The term under which every memory with a code is indexed, and the prefix of the terms for kinds of code.
 ANY_CODE = "#"
 
 _CJK = "\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
@@ -89,15 +91,15 @@ _WORD = f"(?>[^\\W_{_CJK}{_UNSPACED}]|[{_MARKS}])++"
 _TOKEN = re.compile(f"[{_CJK}]+|[{_UNSPACED}]+|{_WORD}(?>[-_.@/+]{_WORD})*+")
 _ASCII_TOKEN = re.compile(r"[a-z0-9]++(?>[-_.@/+][a-z0-9]++)*+")
 _CJK_RUN, _UNSPACED_RUN = re.compile(f"[{_CJK}]"), re.compile(f"[{_UNSPACED}]")
-_LIGHT_CHARACTER = re.compile(f"[{LIGHT_CHARACTERS}\u3041-\u309f]")
+_LIGHT_CHARACTER = re.compile(f"[{_LIGHT_CHARACTERS}\u3041-\u309f]")
 _JOINER = re.compile(r"[-_.@/+]")
 _LETTERS_AND_DIGITS = re.compile(r"([a-z]+)(\d+)|(\d+)([a-z]+)")
-_ADDRESS = re.compile(rf"\b(\d{{1,5}}[a-z]?) ([a-z]++)(?: [a-z]++){{0,2}}? (?:{'|'.join(STREET_WORDS)})\b")
+_ADDRESS = re.compile(rf"\b(\d{{1,5}}[a-z]?) ([a-z]++)(?: [a-z]++){{0,2}}? (?:{'|'.join(_STREET_WORDS)})\b")
 _SUBJECT = re.compile(r"(\w++)(?: [A-Z]\w*+)?(?::|['’]s\b| (?:is|has|was|had|will)\b)")
 _DIGIT = re.compile(r"\d")
 _DIGITS, _LETTERS = re.compile(r"\d+"), re.compile(r"[^\W\d_]+")
 _IP_ADDRESS = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
-# Numbers are of a like size unless one of these lengths parts them.
+# Numbers count as alike in size if their lengths fall between the same two of these.
 _NUMBER_SIZES = (2, 3, 5, 9)
 # A flag, or one picture without its skin tone.
 _EMOJI = re.compile(
@@ -111,23 +113,22 @@ _REAL_WORD = re.compile(
 _QUANTITY = re.compile(r"\d{1,3}|(?:19|20)\d\d|\d{1,4}000|\d\d00|\d{1,4}[a-z]+")
 # Accents, the optional vowel points of Hebrew and Arabic, and invisible characters.
 _IGNORED = re.compile("[\u00ad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u0652\u200c\u200d\ufe0f]")
-_PLAIN = str.maketrans(
+_PLAIN_LETTERS = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "\u2010": "-", "\u2013": "-"}
 )
 # A cached word has at most three keywords and takes under 1 KiB, so the cache stays under 32 MiB.
-_LONGEST_CACHED, _MOST_CACHED = 24, 32_768
+_MAX_CACHED_LENGTH, _MAX_CACHED_WORDS = 24, 32_768
 # From here on come the scripts without spaces, where a token has two keywords for each character.
 _FIRST_UNCACHED = "\u0e01"
 
-_STOP_WORDS = frozenset(STOP_WORDS)
-_FORMS = {form: group[0] for group in WORD_FORMS for form in group}
+_BASE_FORMS = {form: group[0] for group in _WORD_FORMS for form in group}
 _stemmer = Stemmer.Stemmer("english", 0)
-_stemming = threading.Lock()
+_stemmer_lock = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
 class Keyword:
-    """A term of a query. `weight` is how much it says before its rarity is known."""
+    """A term of a text. `weight` is how much it says before its rarity is known."""
 
     term: str
     weight: float = 1
@@ -135,18 +136,20 @@ class Keyword:
 
 
 def fold_text(text: str) -> str:
+    """Returns the text in lower case, without accents or invisible characters."""
     if text.isascii():
         return text.lower()
     bare = _IGNORED.sub("", unicodedata.normalize("NFKD", text).casefold())
-    return unicodedata.normalize("NFC", bare).translate(_PLAIN)
+    return unicodedata.normalize("NFC", bare).translate(_PLAIN_LETTERS)
 
 
 def is_mostly_cjk(text: str) -> bool:
+    """Whether at least a third of the text is Chinese, Japanese or Korean characters."""
     return not text.isascii() and 3 * len(_CJK_RUN.findall(text)) >= len(text)
 
 
 def has_words(text: str) -> bool:
-    """To an encoder, all texts that have none look alike."""
+    """Whether the text has a real word. To an encoder, all texts that have none look alike."""
     return bool(_REAL_WORD.search(text))
 
 
@@ -157,12 +160,12 @@ def opens_with_subject(text: str) -> bool:
 
 
 def _stem(word: str) -> str:
-    with _stemming:
-        return str(_stemmer.stemWord(_FORMS.get(word, word)))
+    with _stemmer_lock:
+        return str(_stemmer.stemWord(_BASE_FORMS.get(word, word)))
 
 
-_LIGHT_TERMS = frozenset(map(_stem, LIGHT_WORDS))
-TIME_TERMS = frozenset(map(_stem, TIME_WORDS))
+_LIGHT_TERMS = frozenset(map(_stem, _LIGHT_WORDS))
+TIME_TERMS = frozenset(map(_stem, _TIME_WORDS))
 # "A 20 minute drive" is no address.
 _UNITS = frozenset(map(_stem, ("minute", "min", "hour", "day", "mile", "km")))
 
@@ -171,7 +174,8 @@ def _is_code(word: str) -> bool:
     return bool(_DIGIT.search(word)) and not _QUANTITY.fullmatch(word)
 
 
-def _word(word: str) -> list[Keyword]:
+def _word_keywords(word: str) -> list[Keyword]:
+    """Returns a single word's keywords. A word such as "b12" also gives its letters and its digits."""
     if word in _STOP_WORDS:
         return []
     if not _DIGIT.search(word):
@@ -182,9 +186,12 @@ def _word(word: str) -> list[Keyword]:
     return [Keyword(word, is_code=_is_code(word)), *parts]
 
 
-def _compound(token: str, parts: list[str]) -> list[Keyword]:
-    """Its parts, and the whole as a code: "ZX-9" must find "ZX9", and one address must not find another."""
-    found = [keyword for part in parts for keyword in _word(part)]
+def _compound_keywords(token: str, parts: list[str]) -> list[Keyword]:
+    """Returns the keywords of a token with joiners in it: its parts, and the whole if that is a code.
+
+    So "ZX-9" finds "ZX9", and one email address does not find another.
+    """
+    found = [keyword for part in parts for keyword in _word_keywords(part)]
     joined = "".join(parts)
     if "@" in token or _IP_ADDRESS.fullmatch(token):
         return [*(Keyword(keyword.term, keyword.weight) for keyword in found), Keyword(token, is_code=True)]
@@ -200,7 +207,8 @@ def _compound(token: str, parts: list[str]) -> list[Keyword]:
     return [*found, *(pair for pair in pairs if pair.term != whole), Keyword(whole, is_code=True)]
 
 
-def _split(token: str) -> tuple[Keyword, ...]:
+def _split_token(token: str) -> tuple[Keyword, ...]:
+    """Returns a token's keywords. Scripts without spaces are cut into characters and pairs of them."""
     if _CJK_RUN.match(token):
         grams = [*token, *map("".join, pairwise(token))]
         return tuple(
@@ -209,26 +217,27 @@ def _split(token: str) -> tuple[Keyword, ...]:
     if _UNSPACED_RUN.match(token):
         return tuple(Keyword(token[i : i + 2], 0.5) for i in range(max(1, len(token) - 1)))
     parts = _JOINER.split(token)
-    return tuple(_compound(token, parts) if len(parts) > 1 else _word(token))
+    return tuple(_compound_keywords(token, parts) if len(parts) > 1 else _word_keywords(token))
 
 
-_split_cached = lru_cache(maxsize=_MOST_CACHED)(_split)
+_split_token_cached = lru_cache(maxsize=_MAX_CACHED_WORDS)(_split_token)
 
 
 def clear_word_cache() -> None:
-    _split_cached.cache_clear()
+    """Empties the cache of split words, which may hold words of a text that was erased."""
+    _split_token_cached.cache_clear()
 
 
 def _tokens(folded: str) -> list[str]:
     return (_ASCII_TOKEN if folded.isascii() else _TOKEN).findall(folded)
 
 
-def _of_token(token: str) -> tuple[Keyword, ...]:
-    is_word = len(token) <= _LONGEST_CACHED and token < _FIRST_UNCACHED and token.isalnum()
-    return _split_cached(token) if is_word else _split(token)
+def _token_keywords(token: str) -> tuple[Keyword, ...]:
+    is_word = len(token) <= _MAX_CACHED_LENGTH and token < _FIRST_UNCACHED and token.isalnum()
+    return _split_token_cached(token) if is_word else _split_token(token)
 
 
-def _addresses(folded: str) -> list[Keyword]:
+def _address_keywords(folded: str) -> list[Keyword]:
     return [
         Keyword(f"{number} {street}", is_code=True)
         for number, street in (_ADDRESS.findall(folded) if _DIGIT.search(folded) else ())
@@ -237,18 +246,24 @@ def _addresses(folded: str) -> list[Keyword]:
 
 
 def extract_keywords(text: str) -> list[Keyword]:
-    """In the order of the text, with repeats. Street addresses and emoji come last."""
+    """Returns the text's keywords in order, with repeats. Street addresses and emoji come last."""
     folded = fold_text(text)
     found: list[Keyword] = []
     for token in _tokens(folded):
-        found += _of_token(token)
-    found += _addresses(folded)
+        found += _token_keywords(token)
+    found += _address_keywords(folded)
     if not folded.isascii():
         found += [Keyword(emoji, LIGHT_WEIGHT) for emoji in _EMOJI.findall(folded)]
     return found
 
 
-def _forms(code: str) -> list[str]:
+def extract_terms(text: str) -> list[str]:
+    """Returns the terms of the text's keywords, without their weights."""
+    return [keyword.term for keyword in extract_keywords(text)]
+
+
+def _code_shapes(code: str) -> list[str]:
+    """Returns patterns that codes of one kind share, such as "@" for every email address."""
     if "@" in code:
         return ["@"]
     if _IP_ADDRESS.fullmatch(code):
@@ -265,28 +280,28 @@ def _forms(code: str) -> list[str]:
 
 
 def code_kinds(text: str) -> set[str]:
-    """Terms that two codes of one kind share: their shape, their letters, or the word that labels them."""
+    """Returns index terms for the kinds of code in the text.
+
+    Two codes of one kind share their shape, their letters, or the word that labels them. The ranking uses
+    this to tell a memory about the wrong order from one that is about no order at all.
+    """
     folded = fold_text(text)
-    kinds = {"street"} if _addresses(folded) else set()
-    for before, found in pairwise([(), *map(_of_token, _tokens(folded))]):
+    kinds = {"street"} if _address_keywords(folded) else set()
+    for before, found in pairwise([(), *map(_token_keywords, _tokens(folded))]):
         if codes := [keyword.term for keyword in found if keyword.is_code]:
             # "A-48213" is also known as 48213.
             numbers = [k.term for k in found if k.term.isdigit() and _is_code(k.term)]
-            kinds.update(form for code in (*codes, *numbers) for form in _forms(code))
+            kinds.update(form for code in (*codes, *numbers) for form in _code_shapes(code))
             if len(before) == 1 and before[0].weight == 1:
                 kinds.add(f"after {before[0].term}")
     return {ANY_CODE + kind for kind in kinds}
-
-
-def extract_terms(text: str) -> list[str]:
-    return [keyword.term for keyword in extract_keywords(text)]
 
 
 _LETTER = re.compile(r"[^\W\d_]")
 _LATIN_WORD = re.compile(r"[a-z]+")
 # Common words of Spanish, Portuguese, French, Italian, German, Dutch, the Nordic languages, Polish, Czech,
 # Turkish, Indonesian and Vietnamese, without their accents. None is also a common word or name in English.
-_FOREIGN = frozenset(
+_FOREIGN_WORDS = frozenset(
     word_list(
         """que una unos unas soy estoy esta estan tengo tiene gusta gustan quiero donde cual cuando como pero
         muy porque usuario vive trabaja prefiere nao uma voce meu minha tenho gosto gosta moro muito onde
@@ -299,26 +314,21 @@ _FOREIGN = frozenset(
     )
 )
 # These are also found in names ("Maria de la Cruz") or in English, so they only support the words above.
-_DOUBTFUL = frozenset(
+_AMBIGUOUS_WORDS = frozenset(
     word_list(
         """el la los las de del en es un y mi por para con al se su yo eu em um os na da le les du des et il
         au ou pour mon ma pas sur ai j l di e per non ho der die das den dem mit von zu im wo bin hat mag van
         op ben er og har det som ar pa w z ve bu ne ini itu dan"""
     )
 )
-_ENGLISH = frozenset(STOP_WORDS) - set(word_list("a am an as d do i in m me on s t was"))
-
-
-def _is_other_latin_language(words: list[str]) -> bool:
-    if _FOREIGN.isdisjoint(words):
-        return False
-    foreign = sum(word in _FOREIGN or word in _DOUBTFUL for word in words)
-    english = sum(word in _ENGLISH for word in words)
-    return foreign >= max(2, 3 * english + 1, len(words) / 6)
+_ENGLISH_WORDS = _STOP_WORDS - set(word_list("a am an as d do i in m me on s t was"))
 
 
 def is_english(text: str) -> bool:
-    """Doubt goes to English: a name, a code or two words give too little to tell by."""
+    """Whether an English encoder can read the text.
+
+    A text in doubt counts as English, since a name, a code or two words give too little to tell by.
+    """
     folded = fold_text(text)
     words = _LATIN_WORD.findall(folded)
     if not folded.isascii():
@@ -326,36 +336,57 @@ def is_english(text: str) -> bool:
         # Emoji alone are as unknown to the encoder as another script.
         if 3 * latin < 2 * len(_LETTER.findall(folded)) or not any(map(str.isalnum, folded)):
             return False
-    return not _is_other_latin_language(words)
+    if _FOREIGN_WORDS.isdisjoint(words):
+        return True
+    foreign = sum(word in _FOREIGN_WORDS or word in _AMBIGUOUS_WORDS for word in words)
+    english = sum(word in _ENGLISH_WORDS for word in words)
+    return foreign < max(2, 3 * english + 1, len(words) / 6)
 
 
-_BUDGET = 600
+_WINDOW_BYTES = 600
 _SENTENCE = re.compile(r".+?(?:[.!?]+\s+|[。！？]+|\n+|\Z)", re.DOTALL)
 _PIECE = re.compile(r".{1,199}(?:\s|\Z)|.{1,200}", re.DOTALL)
-_SHORT_QUERY, _CLAUSE = 200, 80
+_SHORT_QUERY_BYTES, _CLAUSE_CHARACTERS = 200, 80
 _CLAUSE_BREAK = re.compile(r"(?<=[,;:，；：、])|\b(?=(?:what|which|where|who|when|why|how)\b)", re.IGNORECASE)
 
 
-def _size(text: str) -> int:
-    # UTF-8 length tracks the token count across scripts far better than the character count does.
+def _utf8_size(text: str) -> int:
+    """The text's length in UTF-8, which tracks its token count across scripts far better than `len` does."""
     return len(text.encode())
 
 
 def split_windows(text: str) -> list[str]:
-    """Whole sentences where they fit. Each window repeats the last sentence of the one before, if short."""
-    if _size(text) <= _BUDGET:
+    """Cuts a long text into windows, since an encoder reads only so far and blurs what it reads.
+
+    Sentences stay whole where they fit. Each window repeats the last sentence of the one before, if short.
+    """
+    if _utf8_size(text) <= _WINDOW_BYTES:
         return [text]
     found: list[str] = []
     window = previous = ""
     for sentence in _SENTENCE.findall(text):
-        for piece in [sentence] if _size(sentence) <= _BUDGET else _PIECE.findall(sentence):
-            if window and _size(window + piece) > _BUDGET:
+        for piece in [sentence] if _utf8_size(sentence) <= _WINDOW_BYTES else _PIECE.findall(sentence):
+            if window and _utf8_size(window + piece) > _WINDOW_BYTES:
                 found.append(window)
-                overlap = _size(previous) <= _BUDGET // 3 and _size(previous + piece) <= _BUDGET
+                overlap = (
+                    _utf8_size(previous) <= _WINDOW_BYTES // 3
+                    and _utf8_size(previous + piece) <= _WINDOW_BYTES
+                )
                 window = previous if overlap else ""
             window += piece
             previous = piece
     return [part.strip() for part in [*found, window] if part.strip()] or [""]
+
+
+def window_texts(text: str, count: int) -> list[str]:
+    """Returns the text of each of a memory's `count` stored vectors.
+
+    If the text was cut otherwise when it was embedded, today's windows are shared out among the vectors.
+    """
+    if count == 1:
+        return [text]
+    parts = split_windows(text)
+    return [" ".join(parts[i * len(parts) // count : (i + 1) * len(parts) // count]) for i in range(count)]
 
 
 def is_question(text: str) -> bool:
@@ -363,27 +394,26 @@ def is_question(text: str) -> bool:
 
 
 def _clauses(sentence: str) -> list[str]:
-    """The sentence, or the ends of the clauses of one that runs on."""
-    if _size(sentence) <= _SHORT_QUERY:
+    """Returns a short sentence whole, and of a long one the start and the end of each clause."""
+    if _utf8_size(sentence) <= _SHORT_QUERY_BYTES:
         return [sentence]
     clauses = _CLAUSE_BREAK.split(sentence)
-    return [end for clause in clauses for end in dict.fromkeys([clause[:_CLAUSE], clause[-_CLAUSE:]])]
+    return [
+        end
+        for clause in clauses
+        for end in dict.fromkeys([clause[:_CLAUSE_CHARACTERS], clause[-_CLAUSE_CHARACTERS:]])
+    ]
 
 
 def split_query(text: str) -> list[str]:
-    """Where a long query may say what it wants: its first and last question, its opening and its close."""
-    if _size(text) <= _SHORT_QUERY:
+    """Returns the sentences of a long query that are also searched for alone. A short query has none.
+
+    They are where it may say what it wants: its first and last question, its opening and its close.
+    """
+    if _utf8_size(text) <= _SHORT_QUERY_BYTES:
         return []
     pieces = (piece.strip() for sentence in _SENTENCE.findall(text) for piece in _clauses(sentence))
     parts = [piece for piece in pieces if extract_keywords(piece)]
     questions = [part for part in parts if is_question(part)]
     # Two at each end, since one is often a greeting or thanks.
     return list(dict.fromkeys([*questions[-1:], *questions[:1], *parts[-2:], *parts[:2]]))
-
-
-def window_texts(text: str, count: int) -> list[str]:
-    """One for each of `count` vectors, even if the text was cut otherwise when it was embedded."""
-    if count == 1:
-        return [text]
-    parts = split_windows(text)
-    return [" ".join(parts[i * len(parts) // count : (i + 1) * len(parts) // count]) for i in range(count)]

@@ -37,12 +37,12 @@ def small(monkeypatch, settings):
     settings.INDEX_CACHE_BYTES = TINY
     monkeypatch.setattr(search_query, "index_cache", IndexCache())
     for module, name, value in [
-        (search_query, "DEPTH", 5),
-        (excerpts, "SAMPLE", 20),
-        (excerpts, "RARE", 10),
-        (excerpts, "BATCH", 16),
-        (indexer, "_BATCH", 16),
-        (scopes, "MOST_BEHIND", 8),
+        (search_query, "CANDIDATE_DEPTH", 5),
+        (excerpts, "SAMPLE_SIZE", 20),
+        (excerpts, "RARE_TERM_LIMIT", 10),
+        (excerpts, "SCAN_BATCH_SIZE", 16),
+        (indexer, "BATCH_SIZE", 16),
+        (scopes, "MAX_CHANGES_BEHIND", 8),
     ]:
         monkeypatch.setattr(module, name, value)
 

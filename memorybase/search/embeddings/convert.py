@@ -1,7 +1,7 @@
 """Turns the weights of a plain BERT model into an int8 ONNX file, without torch.
 
-Run it as `python -m memorybase.search.embeddings.convert SOURCE_FOLDER TARGET_FILE`. The conversion needs several
-times the model's size in memory, and a process of its own gives that back.
+Run it as `python -m memorybase.search.embeddings.convert SOURCE_FOLDER TARGET_FILE`. The conversion needs
+several times the model's size in memory, and a process of its own gives that back.
 """
 
 import json

@@ -1,6 +1,6 @@
-"""Fetches a pinned model into the cache folder, once. After that no network is needed.
+"""Puts models on disk: a pinned one from Hugging Face, or an operator's own from a folder.
 
-An operator's own model, from a folder as Hugging Face or sentence-transformers saves it.
+A model is fetched once. After that no network is needed.
 """
 
 import re
@@ -20,6 +20,10 @@ from memorybase.core.messages import Message
 
 GRAPH_FILE = "model.onnx"
 TOKENIZER_FILE = "tokenizer.json"
+POOLING_FILE = "1_Pooling/config.json"
+_WEIGHT_FILES = ("config.json", "model.safetensors")
+# Where an operator's folder may have its ONNX graph.
+_GRAPHS = (GRAPH_FILE, "model_quantized.onnx", "onnx/model.onnx", "onnx/model_quantized.onnx")
 _ANSWER_SECONDS = 15
 
 
@@ -39,6 +43,9 @@ class HubModel:
         return all((self.folder / name).is_file() for name in (GRAPH_FILE, TOKENIZER_FILE))
 
     def fetch(self) -> Path:
+        """Returns the model's folder, downloading it first if it is missing. A file lock lets one process do
+        so.
+        """
         if self.is_ready():
             return self.folder
         try:
@@ -49,11 +56,11 @@ class HubModel:
         except OSError as error:
             raise Unavailable(
                 Message(
-                    "Cannot write the model {repository} to {model_dir} ({strerror}). Set "
+                    "Cannot write the model {repository} to {folder} ({cause}). Set "
                     "MEMORYBASE_MODEL_DIR to a writable folder with 1 GB free.",
                     repository=self.repository,
-                    model_dir=settings.MODEL_DIR,
-                    strerror=error.strerror,
+                    folder=settings.MODEL_DIR,
+                    cause=error.strerror,
                 ),
                 code="model_unavailable",
             ) from error
@@ -61,13 +68,11 @@ class HubModel:
 
     def _install(self) -> None:
         staging = self.folder / "download"
-        files = (
-            [TOKENIZER_FILE, self.onnx] if self.onnx else [TOKENIZER_FILE, "config.json", "model.safetensors"]
-        )
+        files = [TOKENIZER_FILE, self.onnx] if self.onnx else [TOKENIZER_FILE, *_WEIGHT_FILES]
         self._download(files, staging)
         graph = staging / (self.onnx or GRAPH_FILE)
         if not self.onnx:
-            _tell("Converting it for the CPU, which takes a few seconds.")
+            print("Converting it for the CPU, which takes a few seconds.", file=sys.stderr, flush=True)
             convert_to_onnx(staging, graph)
         # Renamed last, so that an interrupted download never looks finished.
         (staging / TOKENIZER_FILE).replace(self.folder / TOKENIZER_FILE)
@@ -81,7 +86,11 @@ class HubModel:
             # The download would retry for half a minute before it admits that there is no hub.
             url = hf_hub_url(self.repository, TOKENIZER_FILE, revision=self.revision)
             get_hf_file_metadata(url, timeout=_ANSWER_SECONDS)
-            _tell(f"Downloading the model {self.repository} to {settings.MODEL_DIR}. This happens only once.")
+            print(
+                f"Downloading the model {self.repository} to {settings.MODEL_DIR}. This happens only once.",
+                file=sys.stderr,
+                flush=True,
+            )
             for name in files:
                 # The hub's own bar hides from pipes, and a container's log is one.
                 hf_hub_download(
@@ -101,36 +110,33 @@ class HubModel:
                 ) from None
             raise Unavailable(
                 Message(
-                    "Could not download the model {repository} ({error}). Check the connection to "
+                    "Could not download the model {repository} ({cause}). Check the connection to "
                     "huggingface.co and the free disk space, or set HF_ENDPOINT to a mirror, and try "
                     "again.",
                     repository=self.repository,
-                    error=_cause(error),
+                    cause=_download_error_cause(error),
                 ),
                 code="model_unavailable",
             ) from error
 
 
-def _tell(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
-
-
-def _cause(error: Exception) -> str:
-    """In a few words: the hub's own messages run to several lines."""
+def _download_error_cause(error: Exception) -> str:
+    """Says in a few words why a download failed. The hub's own messages run to several lines."""
     if status := getattr(getattr(error, "response", None), "status_code", None):
         return f"HTTP {status}"
     cause = getattr(error, "strerror", None) or type(error).__name__
     proxies = getproxies()
     if proxy := proxies.get("https") or proxies.get("all"):
-        return Message("{cause}, with the proxy {value} set", cause=cause, value=re.sub(r"[^/]*@", "", proxy))
+        return Message("{cause}, with the proxy {proxy} set", cause=cause, proxy=re.sub(r"[^/]*@", "", proxy))
     return cause
 
 
 def convert_to_onnx(source: Path, target: Path) -> None:
+    """Converts a folder of BERT weights to an ONNX file, in a process of its own (see `convert`)."""
     command = [sys.executable, "-P", "-m", "memorybase.search.embeddings.convert", str(source), str(target)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
-        cause = done.stderr.strip().rpartition("\n")[2] or "the converter was stopped"
+        cause = done.stderr.strip().rpartition("\n")[2] or Message("the converter was stopped")
         raise Unavailable(
             Message(
                 "Could not convert the model in {source} ({cause}). Make sure that 3 GB of memory "
@@ -142,14 +148,13 @@ def convert_to_onnx(source: Path, target: Path) -> None:
         )
 
 
-_GRAPHS = (GRAPH_FILE, "model_quantized.onnx", "onnx/model.onnx", "onnx/model_quantized.onnx")
-POOLING_FILE = "1_Pooling/config.json"
-
-
 def install_model_folder(source: Path, target: Path) -> None:
-    """Copies the model, so that a later change to `source` cannot change what stored vectors mean."""
+    """Copies an operator's model, as Hugging Face or sentence-transformers saves it, to `target`.
+
+    It is copied so that a later change to `source` cannot change what stored vectors mean.
+    """
     graph = next((source / name for name in _GRAPHS if (source / name).is_file()), None)
-    has_weights = all((source / name).is_file() for name in ("model.safetensors", "config.json"))
+    has_weights = all((source / name).is_file() for name in _WEIGHT_FILES)
     if not (source / TOKENIZER_FILE).is_file() or not (graph or has_weights):
         raise Problem(
             Message(

@@ -1,7 +1,4 @@
-"""One ONNX model with its tokenizer.
-
-Text to unit vectors.
-"""
+"""Turns text into unit vectors with ONNX models on the CPU, and packs vectors for the database."""
 
 import json
 import math
@@ -19,11 +16,32 @@ from memorybase.search.embeddings.download import GRAPH_FILE, POOLING_FILE, TOKE
 
 Floats = NDArray[np.float32]
 
+_MAX_TOKENS = 256
+_STORED_DTYPE = np.dtype("<f2")
+# A long text is tokenized from its first so many characters, and then from twice as many if need be.
 _FIRST_CUT = 1_024
+# A word that is cut in two may be tokenized otherwise, so this many tokens before the cut are not relied on.
 _TOKENS_OF_A_CUT_WORD = 100
 
 
+def normalize(vector: Floats) -> Floats:
+    """Scales a vector to length 1. A vector of zeros stays as it is."""
+    return vector / np.float32(np.linalg.norm(vector) or 1)
+
+
+def pack_vectors(vectors: Floats) -> bytes:
+    """Returns a memory's vectors as the database stores them, in 16-bit floats."""
+    return vectors.astype(_STORED_DTYPE).tobytes()
+
+
+def unpack_vectors(data: bytes | memoryview, windows: int) -> NDArray[np.float16]:
+    """Reads stored vectors back, a row for each window."""
+    return np.frombuffer(data, _STORED_DTYPE).reshape(windows, -1)
+
+
 class Transformer:
+    """One ONNX model with its tokenizer."""
+
     def __init__(self, folder: Path) -> None:
         import onnxruntime
         from tokenizers import Tokenizer
@@ -40,7 +58,7 @@ class Transformer:
         self._outputs = [self._session.get_outputs()[0].name]
 
     def tokenize_start(self, text: str, count: int, *, special: bool = True) -> Any:
-        """An `Encoding` that begins with the text's first `count` tokens, and may lack later ones.
+        """Returns an `Encoding` that begins with the text's first `count` tokens, and may lack later ones.
 
         No other thread runs during tokenizing, so a long text is not read further than is needed.
         """
@@ -52,7 +70,7 @@ class Transformer:
             length *= 2
 
     def run(self, ids: Sequence[int], type_ids: Sequence[int] | None = None) -> Floats:
-        """Takes one text at a time: an int8 model's output depends on the rest of its batch."""
+        """Runs the model on one text. There are no batches, since they change an int8 model's output."""
         tokens = np.array([ids], np.int64)
         feed = {
             "input_ids": tokens,
@@ -65,22 +83,17 @@ class Transformer:
         return output
 
 
-MAX_TOKENS = 256
-
-
 class Encoder(Protocol):
+    """Turns a query, or a text to be found, into a unit vector. Some models treat the two differently."""
+
     def query(self, text: str) -> Floats: ...
 
     def passage(self, text: str) -> Floats: ...
 
 
-def normalize(vector: Floats) -> Floats:
-    return vector / np.float32(np.linalg.norm(vector) or 1)
-
-
 @dataclass(frozen=True)
 class MeanPoolingEncoder:
-    """A transformer whose token vectors are averaged."""
+    """An encoder that averages a transformer's token vectors."""
 
     model: Transformer
     query_prefix: str = ""
@@ -93,9 +106,9 @@ class MeanPoolingEncoder:
         return self._encode(self.passage_prefix + text)
 
     def _encode(self, text: str) -> Floats:
-        ids = self.model.tokenize_start(text, MAX_TOKENS).ids
-        if len(ids) > MAX_TOKENS:
-            ids = [*ids[: MAX_TOKENS - 1], ids[-1]]
+        ids = self.model.tokenize_start(text, _MAX_TOKENS).ids
+        if len(ids) > _MAX_TOKENS:
+            ids = [*ids[: _MAX_TOKENS - 1], ids[-1]]
         return normalize(self.model.run(ids).sum(axis=0))
 
 
@@ -113,7 +126,7 @@ class CombinedEncoder:
 
 
 class CachingEncoder:
-    """Embeds each text once. It keeps them all, so it is for a fit and not for a server."""
+    """Wraps an encoder so that it embeds each text once. It keeps them all, so it is not for a server."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._query, self._passage = cache(encoder.query), cache(encoder.passage)
@@ -125,24 +138,14 @@ class CachingEncoder:
         return self._passage(text)
 
 
-_STORED = np.dtype("<f2")
-
-
-def pack_vectors(vectors: Floats) -> bytes:
-    return vectors.astype(_STORED).tobytes()
-
-
-def unpack_vectors(data: bytes | memoryview, windows: int) -> NDArray[np.float16]:
-    return np.frombuffer(data, _STORED).reshape(windows, -1)
-
-
 class FolderModel:
+    """An operator's own model, from a folder that `install_model_folder` made, with mem0's `embed` method."""
+
     def __init__(self, folder: Path) -> None:
         self._model = Transformer(folder)
-        self._model.tokenizer.enable_truncation(MAX_TOKENS)
-        pooling = (
-            json.loads((folder / POOLING_FILE).read_bytes()) if (folder / POOLING_FILE).is_file() else {}
-        )
+        self._model.tokenizer.enable_truncation(_MAX_TOKENS)
+        pooling_file = folder / POOLING_FILE
+        pooling = json.loads(pooling_file.read_bytes()) if pooling_file.is_file() else {}
         self._tokens = slice(None)
         if pooling.get("pooling_mode_cls_token"):
             self._tokens = slice(1)

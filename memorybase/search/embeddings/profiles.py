@@ -1,4 +1,4 @@
-"""Embedding profiles: which models a base uses, and what their cosines mean."""
+"""The built-in embedding profiles: which models a base uses, and what their cosines mean."""
 
 import threading
 from collections.abc import Callable
@@ -33,15 +33,18 @@ PARAPHRASE = HubModel(
 CROSS_ENCODER = HubModel("cross-encoder/ms-marco-MiniLM-L6-v2", "233902d25c440f23af6f7d6e94d2946bac0bee0a")
 
 _loaded: dict[Path, Transformer] = {}
-_loading = threading.Lock()
+_load_lock = threading.Lock()
 
 
 def load_model(model: HubModel) -> Transformer:
-    """Each model is in memory once, however many profiles use it."""
+    """Returns the model, downloading it if need be. It is in memory once, however many profiles use it.
+
+    The download happens outside the lock, under a file lock of its own, so it holds up no other model.
+    """
     folder = model.folder
     if folder not in _loaded:
         model.fetch()
-        with _loading:
+        with _load_lock:
             if folder not in _loaded:
                 _loaded[folder] = Transformer(folder)
     return _loaded[folder]
@@ -49,6 +52,8 @@ def load_model(model: HubModel) -> Transformer:
 
 @dataclass(frozen=True)
 class Profile:
+    """A way to embed a base's text: an encoder, with the calibration that turns its cosines into scores."""
+
     name: str
     description: str
     make_encoder: Callable[[], Encoder]
@@ -59,6 +64,7 @@ class Profile:
 
     @property
     def encoder(self) -> Encoder:
+        """The profile's encoder, which is made at its first use."""
         # Not `cached_property`, which before Python 3.12 would hold every profile up during one's download.
         if "_encoder" not in self.__dict__:
             self.__dict__["_encoder"] = self.make_encoder()
@@ -70,11 +76,13 @@ class Profile:
         return all(model.is_ready() for model in self.models)
 
     def can_read(self, text: str) -> bool:
-        """Whether the vector of `text` means anything."""
+        """Whether the encoder knows the text's language, so that its vector means something."""
         return not self.english_only or is_english(text)
 
     def build_probe(self, text: str, vector: Floats, now: datetime) -> Probe:
-        """`vector` is that of the whole query. The parts of a long one are embedded here."""
+        """Prepares a query for the index. `vector` is the whole text's. A long query's parts are embedded
+        here.
+        """
 
         def trusts(text: str) -> bool:
             return has_words(text) and self.can_read(text)
@@ -83,11 +91,11 @@ class Profile:
         return Probe(text, vector, now, trusts(text), parts=parts)
 
     def embed(self, text: str) -> Floats:
-        """The vectors of a memory, a row for each window."""
+        """Returns the vectors of a memory, a row for each window."""
         return np.stack([self.encoder.passage(window) for window in split_windows(text)])
 
 
-def _english() -> Encoder:
+def _english_encoder() -> Encoder:
     # e5 is the better at questions over conversations, and MiniLM at paraphrases of short facts.
     return CombinedEncoder(
         [
@@ -100,7 +108,7 @@ def _english() -> Encoder:
 ENGLISH = Profile(
     "english",
     Message("Finds the most in English text."),
-    _english,
+    _english_encoder,
     weights.ENGLISH,
     (E5, MINILM),
     english_only=True,
