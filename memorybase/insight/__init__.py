@@ -1,1 +1,1 @@
-"""What leads from a low recall rate to its cause: figures, misses, diagnoses and test questions."""
+"""Leads from a low recall rate to its cause, by trends, misses, diagnoses and test questions."""

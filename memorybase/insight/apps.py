@@ -1,3 +1,5 @@
+"""The insight app."""
+
 from django.apps import AppConfig
 
 
@@ -6,9 +8,7 @@ class InsightConfig(AppConfig):
     label = "insight"
 
     def ready(self) -> None:
-        # Importing it registers its kind of job.
         from memorybase.erasure.tables import RECEIPT_NAMES, TABLES, ErasureTable, rows_by_scope
-        from memorybase.insight import evaluation  # noqa: F401
         from memorybase.insight.models import Question
         from memorybase.portability.archive.parts import PARTS, QUESTIONS
 

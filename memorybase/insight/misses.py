@@ -1,8 +1,8 @@
-"""Tells which queries ask the same thing.
+"""Lists the searches that found no likely match, and takes feedback on searches.
 
-The searches that found no likely match, with those that ask the same thing grouped.
-
-What an agent, or the base's owner, says of a search that was made.
+A logged query is a miss while its `miss` column holds the digest of its wording. Searches with one digest are
+a `Wording`, and wordings that ask the same thing are grouped as one `Miss`. A miss can be searched again to
+see whether it is mended, dismissed, or kept as a test question.
 """
 
 from collections import defaultdict
@@ -34,7 +34,6 @@ from memorybase.memories import changes
 from memorybase.memories.models import Memory, MemoryBase, max_sensitivity_q, unexpired_q
 from memorybase.privacy.digests import query_digest
 from memorybase.privacy.sensitivity import Sensitivity
-from memorybase.search.embeddings.profiles import Profile
 from memorybase.search.query import Hit
 from memorybase.search.search import SearchRequest, search_memories
 from memorybase.search.text import LIGHT_WEIGHT, extract_keywords, extract_terms, has_words
@@ -42,53 +41,15 @@ from memorybase.sessions.models import SessionMessage
 from metrics.recall import STEPS, Period, TimeRange, is_success
 from strategies.statements.wording import names
 
-# Of the way from the cosine of unrelated texts to that of equal ones: by itself, and with words in common.
-_SURELY, _LIKELY = 0.85, 0.6
-_STEM = 5
-
-
-def _topic(text: str) -> set[str]:
-    """A name lifts the cosine of any two questions about that person, so it is no word in common."""
-    subjects = {"user", *extract_terms(" ".join(name for name in names(text) if name.upper() not in text))}
-    return {
-        each.term[:_STEM]
-        for each in extract_keywords(text)
-        if each.weight > LIGHT_WEIGHT and each.term not in subjects
-    }
-
-
-def _group_heads(profile: Profile, texts: Sequence[str]) -> list[int]:
-    """For each text, the position of the one that heads its group.
-
-    Each joins the closest of the earlier heads, and never a follower, so that a group cannot drift.
-    """
-    found, floor = list(range(len(texts))), profile.calibration.floor
-    read = [at for at, text in enumerate(texts) if has_words(text) and profile.can_read(text)]
-    if not read:
-        return found
-    vectors, topics = (
-        np.stack([profile.encoder.query(texts[at]) for at in read]),
-        [_topic(texts[at]) for at in read],
-    )
-    closeness, leading = (vectors @ vectors.T - floor) / (1 - floor), list[int]()
-
-    def are_alike(one: int, other: int) -> bool:
-        shares_most = 2 * len(topics[one] & topics[other]) > max(len(topics[one]), len(topics[other]))
-        return bool(closeness[one, other] >= (_LIKELY if shares_most else _SURELY))
-
-    for each, at in enumerate(read):
-        if alike := [head for head in leading if are_alike(each, head)]:
-            found[at] = read[max(alike, key=closeness[each].__getitem__)]
-        else:
-            leading.append(each)
-    return found
-
-
-# Each is embedded whenever the list is drawn up.
+# The most wordings that are listed, since each is embedded whenever the list is drawn up.
 MAX_WORDINGS = 300
-_NEAREST = 3
+_NEAREST_COUNT = 3
 # How many of a group's searches are made again. Each of a hosted base's is a request to mem0.
-_MOST_CHECKED, _MOST_CHECKED_IF_HOSTED = 20, 5
+_MAX_CHECKED, _MAX_CHECKED_IF_HOSTED = 20, 5
+# How close two queries must be to ask the same thing, on a scale from unrelated texts (0) to equal ones (1).
+_ALIKE, _ALIKE_WITH_SHARED_WORDS = 0.85, 0.6
+# Topic words are compared by their first so many letters.
+_STEM_LENGTH = 5
 
 
 class MissFilters(ScopedInput):
@@ -99,9 +60,24 @@ class Dismissal(Input):
     retrieval_ids: Annotated[list[Id], Field(min_length=1, max_length=limits.BATCH)]
 
 
+class Feedback(questions.Expectations):
+    """With `memory_ids` or `expected`, the search becomes a test question."""
+
+    retrieval_id: Id
+    helpful: bool | None = Field(None, description="False lists the search as a miss, and true takes it off.")
+
+    @model_validator(mode="after")
+    def _require_some_feedback(self) -> Self:
+        if self.helpful is None and not (self.memory_ids or self.expected):
+            raise Invalid.field(
+                "helpful", Message("Say whether it was helpful, or give memory_ids or expected.")
+            )
+        return self
+
+
 @dataclass(frozen=True)
 class Wording:
-    """`latest` is the last of the `count` searches that were worded this way."""
+    """The searches that were worded alike: how many there were, and the latest of them."""
 
     latest: LoggedQuery
     count: int
@@ -109,7 +85,7 @@ class Wording:
 
 @dataclass(frozen=True)
 class SearchReplay:
-    """A logged search, as far as it can be made again. It is not `exact` if some of it was not logged."""
+    """The request that repeats a logged search. It is not `exact` if some of the search was not logged."""
 
     request: SearchRequest
     max_sensitivity: str
@@ -142,14 +118,14 @@ class ReplayedWording(Wording):
 
     @cached_property
     def found_now(self) -> bool:
-        """Whether it has a likely match that the agent has not had, and rejected, already."""
+        """Whether it now has a likely match, other than one that the agent already got and rejected."""
         likely = [hit.memory for hit in self.hits if is_success(hit.score)]
         if self.exact and not is_success(self.latest.best_score):
             return bool(likely)
         return any(map(self._is_new, likely))
 
     def _is_new(self, memory: Memory) -> bool:
-        """Whether the search did not return this text at the time."""
+        """Whether the memory's present text is one that the search did not return at the time."""
         query = self.latest
         if self.exact and memory.row not in query.returned:
             return True
@@ -163,7 +139,10 @@ class ReplayedWording(Wording):
 
 @dataclass
 class Miss:
-    """`wordings` are in order, the commonest first. `logged` holds their searches, among others."""
+    """A group of missed searches that ask the same thing.
+
+    `wordings` are in order, the commonest first. `logged` holds their searches, among others.
+    """
 
     base: MemoryBase
     logged: QuerySet[LoggedQuery]
@@ -179,7 +158,7 @@ class Miss:
 
     @property
     def mark(self) -> str:
-        """It stays the same as more searches miss."""
+        """The digest of its commonest wording. Unlike `id`, it stays the same as more searches miss."""
         return str(self.example.miss)
 
     @property
@@ -193,8 +172,8 @@ class Miss:
     @cached_property
     def _counts(self) -> list[tuple[int, int, str | None]]:
         """For each wording in each scope, newest first: its last search's id, its count and its user."""
-        marks = [wording.latest.miss for wording in self.wordings]
-        own = self.logged.filter(Q(miss__in=marks) | Q(id=self.example.id), base=self.base)
+        digests = [wording.latest.miss for wording in self.wordings]
+        own = self.logged.filter(Q(miss__in=digests) | Q(id=self.example.id), base=self.base)
         counted = own.values("miss", "user_id", "agent_id", "all_users").annotate(
             count=Count("id"), latest=Max("id")
         )
@@ -207,7 +186,7 @@ class Miss:
     @cached_property
     def searches(self) -> list[Wording]:
         """The newest of its searches, one for each wording in each scope."""
-        most = _MOST_CHECKED_IF_HOSTED if self.base.is_hosted else _MOST_CHECKED
+        most = _MAX_CHECKED_IF_HOSTED if self.base.is_hosted else _MAX_CHECKED
         counts = {latest: count for latest, count, _ in self._counts[:most]}
         return [
             Wording(query, counts[query.id]) for query in self.logged.filter(id__in=counts).order_by("-id")
@@ -215,35 +194,28 @@ class Miss:
 
     @property
     def unchecked(self) -> int:
-        """How many more there are than `searches`."""
+        """How many pairs of a wording and a scope are too old to be among `searches`."""
         return len(self._counts) - len(self.searches)
 
     @cached_property
     def checked(self) -> list[ReplayedWording]:
+        """Its `searches`, each made again now."""
         return [replay_wording(self.base, each) for each in self.searches]
 
     @property
     def found_now(self) -> bool:
+        """Whether the miss is mended: all of its searches were made again, and each found a likely match."""
         return bool(self.checked) and not self.unchecked and all(each.found_now for each in self.checked)
 
 
 def visible_queries() -> QuerySet[LoggedQuery]:
-    """The queries that may be shown. One that is a copy of a message lasts only as long as that does."""
+    """Returns the logged queries that may be shown. A copy of a message lasts only as long as the message."""
     messages = SessionMessage.objects.filter(unexpired_q(), pk=OuterRef("message_id"))
     return LoggedQuery.objects.filter(Q(message=None) | Exists(messages))
 
 
-def _grouped(base: MemoryBase, logged: QuerySet[LoggedQuery], wordings: Sequence[Wording]) -> list[Miss]:
-    texts, groups = [wording.latest.text for wording in wordings], dict[int, Miss]()
-    for head, wording in zip(
-        _group_heads(embedding_profiles.get_profile(base.active_embedding), texts), wordings, strict=True
-    ):
-        groups.setdefault(head, Miss(base, logged)).wordings.append(wording)
-    return list(groups.values())
-
-
 def list_misses(bases: QuerySet[MemoryBase], filters: MissFilters) -> list[Miss]:
-    """The commonest first."""
+    """Returns the bases' misses in the range, the commonest first."""
     deferred.flush()
     missed = visible_queries().filter(
         base__in=bases,
@@ -257,62 +229,99 @@ def list_misses(bases: QuerySet[MemoryBase], filters: MissFilters) -> list[Miss]
     for query in sorted(missed.filter(id__in=counts), key=lambda query: (-counts[query.id], -query.id)):
         by_base[query.base_id].append(Wording(query, counts[query.id]))
     groups = [
-        miss for base in bases.filter(id__in=by_base) for miss in _grouped(base, missed, by_base[base.id])
+        miss
+        for base in bases.filter(id__in=by_base)
+        for miss in _group_wordings(base, missed, by_base[base.id])
     ]
     return sorted(groups, key=lambda miss: (miss.count, miss.last_at), reverse=True)
 
 
+def _group_wordings(
+    base: MemoryBase, logged: QuerySet[LoggedQuery], wordings: Sequence[Wording]
+) -> list[Miss]:
+    """Groups the wordings that ask the same thing.
+
+    Each is compared only with the wordings that head a group, and joins the closest that is alike. It is
+    never compared with a group's later members, so a group cannot drift from its first wording.
+    """
+    profile = embedding_profiles.get_profile(base.active_embedding)
+    texts = [wording.latest.text for wording in wordings]
+    # For each wording, the position of the one that heads its group.
+    head_of = list(range(len(texts)))
+    readable = [at for at, text in enumerate(texts) if has_words(text) and profile.can_read(text)]
+    if readable:
+        vectors = np.stack([profile.encoder.query(texts[at]) for at in readable])
+        topics = [_topic_words(texts[at]) for at in readable]
+        floor = profile.calibration.floor
+        closeness = (vectors @ vectors.T - floor) / (1 - floor)
+
+        def are_alike(one: int, other: int) -> bool:
+            shares_most = 2 * len(topics[one] & topics[other]) > max(len(topics[one]), len(topics[other]))
+            return bool(closeness[one, other] >= (_ALIKE_WITH_SHARED_WORDS if shares_most else _ALIKE))
+
+        heads: list[int] = []
+        for number, at in enumerate(readable):
+            if alike := [head for head in heads if are_alike(number, head)]:
+                head_of[at] = readable[max(alike, key=closeness[number].__getitem__)]
+            else:
+                heads.append(number)
+
+    groups: dict[int, Miss] = {}
+    for head, wording in zip(head_of, wordings, strict=True):
+        groups.setdefault(head, Miss(base, logged)).wordings.append(wording)
+    return list(groups.values())
+
+
+def _topic_words(text: str) -> set[str]:
+    """Returns the stems that say what a query is about.
+
+    Names are left out, since a name already lifts the cosine of any two questions about that person.
+    """
+    subjects = {"user", *extract_terms(" ".join(name for name in names(text) if name.upper() not in text))}
+    return {
+        keyword.term[:_STEM_LENGTH]
+        for keyword in extract_keywords(text)
+        if keyword.weight > LIGHT_WEIGHT and keyword.term not in subjects
+    }
+
+
 def get_miss(base: MemoryBase, query: LoggedQuery, range_: TimeRange) -> Miss:
-    """The group that the query is in. One that is in none stands alone."""
+    """Returns the miss that a query is in. A query that is in none makes a miss of its own."""
     for miss in list_misses(MemoryBase.objects.filter(id=base.id), MissFilters(range=range_)):
         if any(wording.latest.miss == query.miss for wording in miss.wordings):
-            # The caller's own base learns of the caller's writes, which a search must then wait for.
+            # With the caller's own `base` object, whose revision follows the caller's writes, so that a
+            # replayed search finds them.
             return Miss(base, miss.logged, miss.wordings)
     return Miss(base, base.queries.filter(id=query.id), [Wording(query, 1)])
 
 
 def replay_wording(base: MemoryBase, wording: Wording) -> ReplayedWording:
     """Makes the agent's search again. An inactive base would refuse it, so there it returns nothing."""
-    repeat = SearchReplay.from_log(wording.latest)
-    cleared = max_sensitivity_q(repeat.max_sensitivity)
-    hits = search_memories(base, repeat.request, condition=cleared).hits if base.is_active else []
-    return ReplayedWording(wording.latest, wording.count, hits, repeat.exact)
+    replay = SearchReplay.from_log(wording.latest)
+    readable = max_sensitivity_q(replay.max_sensitivity)
+    hits = search_memories(base, replay.request, condition=readable).hits if base.is_active else []
+    return ReplayedWording(wording.latest, wording.count, hits, replay.exact)
 
 
 def nearest_memories(base: MemoryBase, query: LoggedQuery) -> list[Hit]:
-    """The best memories in the search's scope now, however low the scores, and whatever its filters."""
-    loosened = {"limit": _NEAREST, "threshold": 0, "filters": None}
+    """Returns the best memories in the search's scope now, whatever their scores and its filters."""
+    loosened = {"limit": _NEAREST_COUNT, "threshold": 0, "filters": None}
     return search_memories(base, SearchReplay.from_log(query).request.model_copy(update=loosened)).hits
 
 
 @transaction.atomic
 def dismiss_misses(base: MemoryBase, retrieval_ids: Sequence[UUID]) -> int:
     """Takes every search so far that was worded as one of these off the list. No figure changes."""
-    marks = base.queries.filter(retrieval_id__in=retrieval_ids, miss__isnull=False).values_list(
-        "miss", flat=True
-    )
-    count = base.queries.filter(miss__in=set(marks)).update(miss=None)
+    named = base.queries.filter(retrieval_id__in=retrieval_ids, miss__isnull=False)
+    digests = named.values_list("miss", flat=True)
+    count = base.queries.filter(miss__in=set(digests)).update(miss=None)
     if count:
         audit.record(Action.MISS_DISMISS, base, count=count)
     return count
 
 
-class Feedback(questions.Expectations):
-    """With `memory_ids` or `expected`, the search becomes a test question."""
-
-    retrieval_id: Id
-    helpful: bool | None = Field(None, description="False lists the search as a miss, and true takes it off.")
-
-    @model_validator(mode="after")
-    def _says_something(self) -> Self:
-        if self.helpful is None and not (self.memory_ids or self.expected):
-            raise Invalid.field(
-                "helpful", Message("Say whether it was helpful, or give memory_ids or expected.")
-            )
-        return self
-
-
 def get_logged_query(caller: Caller, base: MemoryBase, retrieval_id: UUID) -> LoggedQuery:
+    """Returns a logged query that the caller may see, or raises NotFound."""
     deferred.flush()
     return get_or_404(
         visible_queries().filter(base=base, **caller.scope),
@@ -321,34 +330,41 @@ def get_logged_query(caller: Caller, base: MemoryBase, retrieval_id: UUID) -> Lo
     )
 
 
-def _as_question(query: LoggedQuery, expecting: questions.Expectations) -> questions.QuestionRequest:
-    """In the scope that it had."""
+def _question_request(query: LoggedQuery, expectations: questions.Expectations) -> questions.QuestionRequest:
+    """Returns the request for a test question with the logged query's text and scope."""
     asked = SearchReplay.from_log(query).request.model_dump(
         include={"query", "user_id", "agent_id", "all_users"}
     )
-    return questions.QuestionRequest(**asked, memory_ids=expecting.memory_ids, expected=expecting.expected)
+    return questions.QuestionRequest(
+        **asked, memory_ids=expectations.memory_ids, expected=expectations.expected
+    )
 
 
 @transactions.idempotent_atomic()
-def save_miss_as_questions(miss: Miss, expecting: questions.Expectations) -> list[questions.SavedQuestion]:
+def save_miss_as_questions(miss: Miss, expectations: questions.Expectations) -> list[questions.SavedQuestion]:
     """Makes a test question of a miss in each of its scopes that can see the expected memories."""
     # Under the lock, so that an erasure finds either the logged query or the question made of it.
     base = changes.lock_base(miss.base)
-    questions.require_memories(base, expecting)
-    expected = base.memories.filter(id__in=expecting.memory_ids)
+    questions.require_memories(base, expectations)
+    expected = base.memories.filter(id__in=expectations.memory_ids)
     by_scope: dict[object, LoggedQuery] = {}
     for query in [miss.example, *(each.latest for each in miss.searches)]:
         seen = expected.seen_by(query.user_id, query.agent_id, all_users=bool(query.all_users))
-        if seen.count() == len(set(expecting.memory_ids)) and base.queries.filter(id=query.id).exists():
+        if seen.count() == len(set(expectations.memory_ids)) and base.queries.filter(id=query.id).exists():
             by_scope.setdefault((query.user_id, query.agent_id, bool(query.all_users)), query)
     if not by_scope:
         raise Invalid.field("memory_ids", Message("None of these searches has the memory in its scope."))
-    asked = [questions.build_question(base, _as_question(query, expecting)) for query in by_scope.values()]
+    asked = [
+        questions.build_question(base, _question_request(query, expectations)) for query in by_scope.values()
+    ]
     return questions.save_questions(base, asked)
 
 
 def record_feedback(caller: Caller, base: MemoryBase, feedback: Feedback) -> Question | None:
-    """The recall rate stays as it is: it says what the scores said."""
+    """Marks a search as a miss or as none, and returns the test question if the feedback makes one.
+
+    The recall rate stays as it is, since it reports what the scores said.
+    """
     # The search may not be in the log yet, and cannot get there while the lock is held.
     deferred.flush(limits.WAIT_SECONDS)
     with transactions.idempotent_atomic():
@@ -359,7 +375,7 @@ def record_feedback(caller: Caller, base: MemoryBase, feedback: Feedback) -> Que
         known = set(seen.filter(id__in=feedback.memory_ids).values_list("id", flat=True))
         if unknown := [memory_id for memory_id in feedback.memory_ids if memory_id not in known]:
             raise Invalid.field(
-                "memory_ids", Message("The search's scope has no memory {unknown}.", unknown=unknown[0])
+                "memory_ids", Message("The search's scope has no memory {id}.", id=unknown[0])
             )
         if feedback.helpful is not None:
             query.miss = None if feedback.helpful else query_digest(base.id, query.text)
@@ -367,4 +383,4 @@ def record_feedback(caller: Caller, base: MemoryBase, feedback: Feedback) -> Que
         audit.record(Action.SEARCH_FEEDBACK, base, targets=[query.retrieval_id], scopes=[query])
         if not (feedback.memory_ids or feedback.expected):
             return None
-        return questions.save_question(base, _as_question(query, feedback)).question
+        return questions.save_question(base, _question_request(query, feedback)).question

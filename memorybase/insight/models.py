@@ -1,3 +1,5 @@
+"""Test questions, and the results of running them."""
+
 import uuid
 
 from django.db import models
@@ -9,7 +11,7 @@ from memorybase.privacy.user_text import UserTextModel
 
 
 class Question(UserTextModel):
-    """A query, with the memories that it should bring back."""
+    """A test question: a query in a scope, with the memories or the texts that it should bring back."""
 
     row = models.BigAutoField(primary_key=True)
     id = models.UUIDField(default=uuid.uuid4, help_text="Unique within a base, so an import can keep it.")
@@ -25,7 +27,7 @@ class Question(UserTextModel):
     query = UserTextField()
     expected = UserJSONField(default=list, help_text="Texts, each of which some result must contain.")
 
-    # It may be a logged query, and quote pieces of sealed memories.
+    # Its query may come from the log, and it may quote pieces of encrypted memories.
     always_encrypted = True
 
     class Meta:
@@ -33,11 +35,12 @@ class Question(UserTextModel):
 
     @property
     def expectations(self) -> int:
+        """How many memories and texts it expects."""
         return len(self.memory_ids) + len(self.expected)
 
 
 class Evaluation(models.Model):
-    """One run of a base's test questions. It holds numbers and ids."""
+    """One run of a base's test questions. It holds numbers and ids, and no text of a user's."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     base = models.ForeignKey(MemoryBase, models.CASCADE, related_name="evaluations")

@@ -1,11 +1,11 @@
-"""Keeps a base's test questions. A query has one question in each scope."""
+"""Creates, edits and deletes a base's test questions. A query has one question in each scope."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 from django.db import transaction
-from pydantic import AfterValidator, Field, PlainSerializer, model_validator
+from pydantic import Field, PlainSerializer, model_validator
 
 from memorybase.accounts import audit
 from memorybase.accounts.caller import get_or_404
@@ -18,7 +18,6 @@ from memorybase.core.inputs import (
     ScopedInput,
     parse,
     require_no_user_if_all_users,
-    validate_not_blank,
 )
 from memorybase.core.iterables import batches
 from memorybase.core.messages import Message
@@ -29,15 +28,14 @@ from memorybase.privacy.digests import normalize_query
 from memorybase.privacy.policy import require_no_stricter_handling, screen_request
 from memorybase.search.search import QueryText
 
-_Text = Annotated[str, Field(max_length=limits.QUERY), AfterValidator(validate_not_blank)]
-_EXPECTATIONS = ("memory_ids", "expected")
+_EXPECTATION_FIELDS = ("memory_ids", "expected")
 
 
 class Expectations(Input):
     memory_ids: Annotated[
         list[Annotated[Id, PlainSerializer(str, return_type=str)]], Field(max_length=limits.EXPECTED)
     ] = Field([], description="Memories that should come back.")
-    expected: Annotated[list[_Text], Field(max_length=limits.EXPECTED)] = Field(
+    expected: Annotated[list[QueryText], Field(max_length=limits.EXPECTED)] = Field(
         [], description="Texts that should come back. A result must contain one, in any case and spacing."
     )
 
@@ -47,7 +45,7 @@ class QuestionRequest(Expectations, ScopedInput):
     all_users: bool = False
 
     @model_validator(mode="after")
-    def _one_way_to_name_users(self) -> Self:
+    def _check_users(self) -> Self:
         require_no_user_if_all_users(self.user_id, self.all_users)
         return self
 
@@ -60,66 +58,74 @@ class QuestionEdit(QuestionRequest):
 
 @dataclass(frozen=True)
 class SavedQuestion:
+    """The question that a submitted one became: itself if `created`, and else one that it was merged into."""
+
     question: Question
     created: bool
     changed: bool
 
 
 def question_identity(question: Question) -> tuple[object, ...]:
+    """Returns what makes two questions the same: their normalized query and their scope."""
     return normalize_query(question.query), question.user_id, question.agent_id, question.all_users
 
 
 def build_question(base: MemoryBase, request: QuestionRequest) -> Question:
-    """An unsaved question, as the base may store it."""
+    """Returns an unsaved question, screened by the base's `sensitive_data`."""
     fields: dict[str, Any] = screen_request(base.sensitive_data, request, "query", "expected").model_dump()
+    # A placeholder may have made a text longer than a query may be.
     fields["query"] = fields["query"][: limits.QUERY]
     fields["expected"] = [text[: limits.QUERY] for text in fields["expected"]]
-    return Question(base=base, **fields | {name: list(dict.fromkeys(fields[name])) for name in _EXPECTATIONS})
+    for name in _EXPECTATION_FIELDS:
+        fields[name] = list(dict.fromkeys(fields[name]))
+    return Question(base=base, **fields)
 
 
 def _merge_expectations(question: Question, other: Question) -> bool:
     """Adds what `other` expects, and says whether any of it was new."""
     before = question.expectations
-    for name in _EXPECTATIONS:
+    for name in _EXPECTATION_FIELDS:
         both = list(dict.fromkeys([*getattr(question, name), *getattr(other, name)]))
         if len(both) > limits.EXPECTED:
             raise Invalid.field(
-                name, Message("A question may have at most {expected} of these.", expected=limits.EXPECTED)
+                name, Message("A question may have at most {limit} of these.", limit=limits.EXPECTED)
             )
         setattr(question, name, both)
     return question.expectations > before
 
 
 def merge_questions(questions: Sequence[Question], known: Sequence[Question] = ()) -> list[SavedQuestion]:
-    """What becomes of each, in order. Nothing is stored."""
-    by_identity, results = {question_identity(question): question for question in known}, []
+    """Merges each question into a known or an earlier one with the same identity. Nothing is stored."""
+    by_identity = {question_identity(question): question for question in known}
+    results = []
     for question in questions:
         kept = by_identity.setdefault(question_identity(question), question)
-        results.append(
-            SavedQuestion(kept, kept is question, kept is question or _merge_expectations(kept, question))
-        )
+        created = kept is question
+        results.append(SavedQuestion(kept, created, changed=created or _merge_expectations(kept, question)))
     return results
 
 
 def require_memories(base: MemoryBase, request: Expectations) -> None:
-    held = set(base.memories.filter(id__in=request.memory_ids).values_list("id", flat=True))
-    if unknown := [memory_id for memory_id in request.memory_ids if memory_id not in held]:
-        raise Invalid.field("memory_ids", Message("The base has no memory {unknown}.", unknown=unknown[0]))
+    """Raises Invalid if the request expects a memory that the base does not have."""
+    known = set(base.memories.filter(id__in=request.memory_ids).values_list("id", flat=True))
+    if unknown := [memory_id for memory_id in request.memory_ids if memory_id not in known]:
+        raise Invalid.field("memory_ids", Message("The base has no memory {id}.", id=unknown[0]))
 
 
 def save_questions(base: MemoryBase, questions: Sequence[Question]) -> list[SavedQuestion]:
-    """Stores all or none. One that the base has already gains what the new one expects."""
+    """Stores all the questions or none. One that the base has already gains what the new one expects."""
     audit.note_subjects(questions)
     with transactions.idempotent_atomic():
         require_no_stricter_handling(base.sensitive_data, changes.lock_base(base).sensitive_data)
         stored = base.questions.all()
-        rivals = stored.filter(user_id=questions[0].user_id) if len(questions) == 1 else stored
-        results = merge_questions(questions, list(rivals))
+        # Queries are encrypted, so duplicates are found here and not by the database.
+        comparable = stored.filter(user_id=questions[0].user_id) if len(questions) == 1 else stored
+        results = merge_questions(questions, list(comparable))
         new = [saved.question for saved in results if saved.created]
         if new and stored.count() + len(new) > limits.QUESTIONS:
             detail = Message(
-                "A base holds at most {questions:,} test questions. Delete some first.",
-                questions=limits.QUESTIONS,
+                "A base holds at most {limit:,} test questions. Delete some first.",
+                limit=limits.QUESTIONS,
             )
             raise Conflict(detail, code="too_many_questions")
         changed = {saved.question.id: saved.question for saved in results if saved.changed}
@@ -141,18 +147,17 @@ def save_question(base: MemoryBase, request: QuestionRequest) -> SavedQuestion:
 
 @transaction.atomic
 def edit_question(base: MemoryBase, question: Question, change: QuestionEdit) -> Question:
+    """Applies a change. The question's version rises if anything differs, which outdates earlier outcomes."""
     locked = changes.lock_base(base)
-    question = get_or_404(locked.questions.all(), "question", id=question.id)
+    question = get_or_404(locked.questions.all(), Message("question"), id=question.id)
     added = [memory_id for memory_id in change.memory_ids if str(memory_id) not in question.memory_ids]
     require_memories(locked, Expectations(memory_ids=added))
-    fields = {
-        name: getattr(question, name) for name in QuestionRequest.model_fields
-    } | change.explicit_fields()
+    fields = {name: getattr(question, name) for name in QuestionRequest.model_fields}
+    fields |= change.explicit_fields()
     edited = build_question(locked, parse(QuestionRequest, fields))
     others = locked.questions.filter(user_id=edited.user_id).exclude(id=question.id)
-    if question_identity(edited) != question_identity(question) and question_identity(edited) in map(
-        question_identity, others
-    ):
+    identity = question_identity(edited)
+    if identity != question_identity(question) and identity in map(question_identity, others):
         raise Conflict(
             Message("Another question has this query and scope. Edit that one."), code="question_exists"
         )

@@ -1,4 +1,4 @@
-"""Test questions and their runs as JSON, for the API, a job's result and the command."""
+"""Serializes test questions and their runs, for the API, a job's result and the `evaluate` command."""
 
 from typing_extensions import TypedDict
 
@@ -64,7 +64,7 @@ def serialize_question(question: Question) -> QuestionBody:
     }
 
 
-def _rounded(recall: float, mrr: float, mean_results: float) -> EvaluationScores:
+def _serialize_figures(recall: float, mrr: float, mean_results: float) -> EvaluationScores:
     return {
         "recall": round_half_up(recall, 2),
         "mrr": round_half_up(mrr, 4),
@@ -73,7 +73,10 @@ def _rounded(recall: float, mrr: float, mean_results: float) -> EvaluationScores
 
 
 def serialize_outcomes(run: Evaluation) -> list[OutcomeBody]:
-    """One whose question was edited since the run says nothing of the question as it is now."""
+    """Returns how each question did in a run.
+
+    `edited_since` marks an outcome that says nothing of the question as it is now.
+    """
     versions = {str(id_): version for id_, version in run.base.questions.values_list("id", "version")}
     return [
         {
@@ -91,7 +94,7 @@ def serialize_outcomes(run: Evaluation) -> list[OutcomeBody]:
 def serialize_evaluation(run: Evaluation) -> EvaluationBody:
     return {
         "id": str(run.id),
-        **_rounded(run.recall, run.mrr, run.mean_results),
+        **_serialize_figures(run.recall, run.mrr, run.mean_results),
         "limit": run.limit,
         "threshold": run.threshold,
         "rerank": run.rerank,
@@ -104,7 +107,7 @@ def serialize_evaluation(run: Evaluation) -> EvaluationBody:
             {
                 "limit": each["limit"],
                 "threshold": each["threshold"],
-                **_rounded(each["recall"], each["mrr"], each["mean_results"]),
+                **_serialize_figures(each["recall"], each["mrr"], each["mean_results"]),
             }
             for each in run.alternatives
         ],

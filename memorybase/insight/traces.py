@@ -1,12 +1,15 @@
-"""Where a text may have been seen in a base, and what became of it there."""
+"""Lists the places where a base may have seen a text, and what became of it there, for `diagnosis`.
 
-from collections.abc import Iterable, Iterator
+The places are memories in any state, their earlier versions, captures, and the messages of sessions.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 from django.db import models
 from django.db.models import Q, QuerySet
+from django.utils.translation import gettext_lazy as _
 
 from memorybase.accounts.caller import Caller
 from memorybase.capture import start
@@ -21,33 +24,35 @@ from memorybase.search.search import SearchRequest
 from memorybase.sessions.models import Session, SessionMessage
 from strategies.models import Policy
 
-# Nothing indexes what is out of search, so the newest of each kind are read: so many rows, and so much text.
-_ROWS, _JOBS, _CHARACTERS = 5_000, 500, 2 * limits.MIB
+# Nothing indexes what is out of search, so only the newest of each kind are read, up to these limits.
+_MAX_ROWS, _MAX_JOBS, _MAX_CHARACTERS = 5_000, 500, 2 * limits.MIB
 
 
+# The stage at which a text was lost. Its docstring is a description in the OpenAPI schema.
 class Stage(models.TextChoices):
     """Of two traces that fit equally well, the one that is earlier here is the answer."""
 
-    RECALLED = "recalled", "Recalled"
-    OUTRANKED = "outranked", "Outranked"
-    UNDER_THRESHOLD = "under_threshold", "Under the threshold"
-    FILTERED = "filtered", "Filtered out"
-    BASE_INACTIVE = "base_inactive", "The base is inactive"
-    EXPIRED = "expired", "Expired"
-    ARCHIVED = "archived", "Archived"
-    SUPERSEDED = "superseded", "Superseded"
-    DELETED = "deleted", "Deleted"
-    BLOCKED = "blocked", "Blocked"
-    NEVER_CAPTURED = "never_captured", "Never captured"
-    NOT_FOUND = "not_found", "Never captured, or deleted"
-    OTHER_SCOPE = "other_scope", "In another scope"
+    RECALLED = "recalled", _("Recalled")
+    OUTRANKED = "outranked", _("Outranked")
+    UNDER_THRESHOLD = "under_threshold", _("Under the threshold")
+    FILTERED = "filtered", _("Filtered out")
+    BASE_INACTIVE = "base_inactive", _("The base is inactive")
+    EXPIRED = "expired", _("Expired")
+    ARCHIVED = "archived", _("Archived")
+    SUPERSEDED = "superseded", _("Superseded")
+    DELETED = "deleted", _("Deleted")
+    BLOCKED = "blocked", _("Blocked")
+    NEVER_CAPTURED = "never_captured", _("Never captured")
+    NOT_FOUND = "not_found", _("Never captured, or deleted")
+    OTHER_SCOPE = "other_scope", _("In another scope")
 
 
 @dataclass(frozen=True)
 class Trace:
-    """`text` is from `row`. A memory that a search can find has the stage RECALLED until one is tried.
+    """A text that the base has in `row`, and what became of it.
 
-    `stage` is what became of it in its own scope. If that is not the search's, `elsewhere` says why.
+    `stage` and `detail` say what became of it in its own scope. If that is not the search's scope,
+    `elsewhere` says why. A memory that a search could find has the stage RECALLED until the search is tried.
     """
 
     text: str
@@ -58,7 +63,48 @@ class Trace:
     elsewhere: str = ""
 
 
-def _memory_elsewhere(memory: Memory, request: SearchRequest) -> str:
+def trace_memory(memory: Memory, request: SearchRequest) -> Trace:
+    """Returns a memory's trace: whether it is in search, and whether it is in the request's scope."""
+    stage, detail = Stage.RECALLED, ""
+    if memory.state == State.SUPERSEDED:
+        stage = Stage.SUPERSEDED
+        detail = Message("A newer memory replaced it. Bring it back if both are true.")
+    elif memory.state == State.ARCHIVED:
+        stage = Stage.ARCHIVED
+        detail = Message("It was archived, by hand or by retention. Restore it.")
+    elif memory.is_expired:
+        stage = Stage.EXPIRED
+        detail = Message("Its expires_at has passed. Edit the memory to give it a later one.")
+    return Trace(memory.content, memory, stage, detail, memory, _memory_scope_mismatch(memory, request))
+
+
+def unsearchable_traces(base: MemoryBase, request: SearchRequest) -> Iterator[Trace]:
+    """Yields the traces of memories that no search can find, and of texts that never became one.
+
+    If the search names a user, other users' conversations are not read.
+    """
+    memories = base.memories.filter(~Q(state=State.ACTIVE) | ~unexpired_q())
+    versions = MemoryVersion.objects.filter(memory__base=base)
+    jobs = base.jobs.filter(kind=start.KIND, dry_run=False)
+    messages = SessionMessage.objects.filter(unexpired_q(), session__base=base)
+    spoken = slice(1 if request.user_id else None)
+    sources = [
+        *(_memory_traces(rows, request) for rows in _own_first(memories, request)),
+        *(_version_traces(rows, request) for rows in _own_first(versions, request, "memory__")),
+        *(_capture_traces(rows, request) for rows in _own_first(jobs, request)[spoken]),
+        *(_message_traces(rows, request) for rows in _own_first(messages, request, "session__")[spoken]),
+    ]
+    for source in sources:
+        size = 0
+        for trace in source:
+            yield trace
+            size += len(trace.text)
+            if size > _MAX_CHARACTERS:
+                break
+
+
+def _memory_scope_mismatch(memory: Memory, request: SearchRequest) -> str:
+    """Says why the memory is outside the search's scope, or returns "" if it is inside."""
     if memory.user_id not in (None, request.user_id) and not request.all_users:
         if request.user_id:
             return Message(
@@ -77,7 +123,8 @@ def _memory_elsewhere(memory: Memory, request: SearchRequest) -> str:
     return ""
 
 
-def _conversation_elsewhere(conversation: Job | Session, request: SearchRequest) -> str:
+def _conversation_scope_mismatch(conversation: Job | Session, request: SearchRequest) -> str:
+    """Says why the capture or session is outside the search's scope, or returns "" if it is inside."""
     if conversation.user_id != request.user_id and not request.all_users:
         if request.user_id:
             return Message("The conversation has no user, and the search names one.")
@@ -87,56 +134,46 @@ def _conversation_elsewhere(conversation: Job | Session, request: SearchRequest)
     return ""
 
 
-def trace_memory(memory: Memory, request: SearchRequest) -> Trace:
-    stage, detail = Stage.RECALLED, ""
-    if memory.state == State.SUPERSEDED:
-        stage, detail = (
-            Stage.SUPERSEDED,
-            Message("A newer memory replaced it. Bring it back if both are true."),
-        )
-    elif memory.state == State.ARCHIVED:
-        stage, detail = Stage.ARCHIVED, Message("It was archived, by hand or by retention. Restore it.")
-    elif memory.is_expired:
-        stage, detail = (
-            Stage.EXPIRED,
-            Message("Its expires_at has passed. Edit the memory to give it a later one."),
-        )
-    return Trace(memory.content, memory, stage, detail, memory, _memory_elsewhere(memory, request))
-
-
 def _own_first(rows: QuerySet[Any], request: SearchRequest, path: str = "") -> list[QuerySet[Any]]:
-    """The rows of the search's user or of no user, then the rest. Other users' must not crowd them out."""
+    """Splits rows into those of the search's user or of no user, and the rest.
+
+    Each half is read up to the limits, so other users' rows cannot crowd out the user's own.
+    """
     if request.all_users:
         return [rows]
     own = Q((f"{path}user_id", request.user_id)) | Q((f"{path}user_id", None))
     return [rows.filter(own), rows.exclude(own)]
 
 
-def _newest(rows: QuerySet[Any], most: int = _ROWS, by: str = "-pk") -> Iterator[Any]:
+def _newest(rows: QuerySet[Any], most: int = _MAX_ROWS, by: str = "-pk") -> Iterator[Any]:
     # A job or a message can be megabytes long, and a cursor that is left open would hold a snapshot.
     ids = list(rows.order_by(by).values_list("pk", flat=True)[:most])
     for batch in batches(ids, 50):
         yield from rows.filter(pk__in=batch).order_by(by)
 
 
-def _out_of_search(memories: QuerySet[Memory], request: SearchRequest) -> Iterator[Trace]:
+def _memory_traces(memories: QuerySet[Memory], request: SearchRequest) -> Iterator[Trace]:
     return (trace_memory(memory, request) for memory in _newest(memories))
 
 
-def _earlier_versions(versions: QuerySet[MemoryVersion], request: SearchRequest) -> Iterator[Trace]:
+def _version_traces(versions: QuerySet[MemoryVersion], request: SearchRequest) -> Iterator[Trace]:
     for version in _newest(versions.select_related("memory")):
-        if version.content != (memory := version.memory).content:
+        memory = version.memory
+        if version.content != memory.content:
             detail = Message(
                 "Version {version} of this memory said it, and was rewritten. See its history.",
                 version=version.version,
             )
-            elsewhere = _memory_elsewhere(memory, request)
+            elsewhere = _memory_scope_mismatch(memory, request)
             yield Trace(version.content, version, Stage.SUPERSEDED, detail, memory, elsewhere)
 
 
-def _captures(jobs: QuerySet[Job], request: SearchRequest) -> Iterator[Trace]:
-    """What a capture stored is found as a memory, or not at all: the text of a deleted one is gone."""
-    for job in _newest(jobs, _JOBS, "-created_at"):
+def _capture_traces(jobs: QuerySet[Job], request: SearchRequest) -> Iterator[Trace]:
+    """Yields what captures skipped, and the messages of those that did not succeed.
+
+    What a capture stored is found as a memory, or not at all: the text of a deleted one is gone.
+    """
+    for job in _newest(jobs, _MAX_JOBS, "-created_at"):
         if job.state == Job.State.SUCCEEDED:
             skipped = job.result["skipped"] and resolve_result(job, Caller(job.account_id)).result["skipped"]
             texts = [
@@ -145,18 +182,16 @@ def _captures(jobs: QuerySet[Job], request: SearchRequest) -> Iterator[Trace]:
                 if each["content"]
             ]
         else:
-            fate = (
-                Message("has not run yet")
-                if job.is_open
-                else "failed"
-                if job.error
-                else Message("was cancelled")
-            )
-            detail = f"It is in a capture that {fate}.{'' if job.is_open else ' Retry that capture.'}"
+            if job.is_open:
+                detail = Message("It is in a capture that has not run yet.")
+            elif job.error:
+                detail = Message("It is in a capture that failed. Retry that capture.")
+            else:
+                detail = Message("It is in a capture that was cancelled. Retry that capture.")
             texts = [(message["content"], detail) for message in job.payload.get("messages", [])]
-        elsewhere = "" if job.payload.get("shared") else _conversation_elsewhere(job, request)
-        for text, detail in texts:
-            yield Trace(text, job, Stage.NEVER_CAPTURED, detail, elsewhere=elsewhere)
+        elsewhere = "" if job.payload.get("shared") else _conversation_scope_mismatch(job, request)
+        for text, why in texts:
+            yield Trace(text, job, Stage.NEVER_CAPTURED, why, elsewhere=elsewhere)
 
 
 def _why_not_transferred(message: SessionMessage) -> str:
@@ -175,34 +210,8 @@ def _why_not_transferred(message: SessionMessage) -> str:
     )
 
 
-def _messages(messages: QuerySet[SessionMessage], request: SearchRequest) -> Iterator[Trace]:
+def _message_traces(messages: QuerySet[SessionMessage], request: SearchRequest) -> Iterator[Trace]:
     for message in _newest(messages.select_related("session")):
-        detail, elsewhere = _why_not_transferred(message), _conversation_elsewhere(message.session, request)
+        detail = _why_not_transferred(message)
+        elsewhere = _conversation_scope_mismatch(message.session, request)
         yield Trace(message.content, message, Stage.NEVER_CAPTURED, detail, elsewhere=elsewhere)
-
-
-def _bounded(traces: Iterable[Trace]) -> Iterator[Trace]:
-    size = 0
-    for trace in traces:
-        yield trace
-        if (size := size + len(trace.text)) > _CHARACTERS:
-            return
-
-
-def unsearchable_traces(base: MemoryBase, request: SearchRequest) -> Iterator[Trace]:
-    """Memories that no search can find, and what never became one.
-
-    If the search names a user, other users' conversations are not read.
-    """
-    memories = base.memories.filter(~Q(state=State.ACTIVE) | ~unexpired_q())
-    versions = MemoryVersion.objects.filter(memory__base=base)
-    jobs = base.jobs.filter(kind=start.KIND, dry_run=False)
-    messages = SessionMessage.objects.filter(unexpired_q(), session__base=base)
-    spoken = slice(1 if request.user_id else None)
-    sources = [
-        *(_out_of_search(rows, request) for rows in _own_first(memories, request)),
-        *(_earlier_versions(rows, request) for rows in _own_first(versions, request, "memory__")),
-        *(_captures(rows, request) for rows in _own_first(jobs, request)[spoken]),
-        *(_messages(rows, request) for rows in _own_first(messages, request, "session__")[spoken]),
-    ]
-    return chain.from_iterable(map(_bounded, sources))

@@ -1,8 +1,7 @@
-"""The stretch of time that a request asks about.
+"""Computes the figures of the Insight page and its routes.
 
-Strategies side by side: what each captured, how much of it was of use, and what it cost.
-
-Searches and memories over time, and the recall rate of each user, agent and strategy.
+They are searches and memories over time, the recall rate of each user, agent and strategy, and a comparison
+of the strategies: what each captured, how much of it was recalled, and what it cost.
 """
 
 from collections import Counter, defaultdict
@@ -20,7 +19,7 @@ from memorybase.capture.models import LoggedQuery, TokenUsage
 from memorybase.core import deferred
 from memorybase.core.errors import Invalid
 from memorybase.core.inputs import Input
-from memorybase.core.messages import Message
+from memorybase.core.messages import Message, joined
 from memorybase.memories import changes
 from memorybase.memories.models import COUNT_COLUMNS, Memory, MemoryBase, State
 from memorybase.memories.schemas import IdText
@@ -30,6 +29,9 @@ from metrics.rounding import percentage
 from metrics.schemas import BucketBody, RecallFigures, serialize_recall
 from strategies.models import MemoryStrategy
 
+_SCOPES_LISTED = 20
+_COUNTS = {"total": Count("id"), "successful": Count("id", filter=Q(best_score__gt=recall.SUCCESS_ABOVE))}
+
 
 class PeriodRequest(Input):
     range: TimeRange = "hour"
@@ -38,12 +40,12 @@ class PeriodRequest(Input):
     )
 
     def period(self) -> Period:
-        """It ends now, and the searches that this process has answered until now are in the log."""
+        """Returns the period that ends now, after this process's pending searches are written to the log."""
         deferred.flush()
         steps = {step // timedelta(seconds=1): step for step in STEPS[self.range]}
         if self.step not in (None, *steps):
             raise Invalid.field(
-                "step", Message("For this range, it must be {str}.", str=" or ".join(map(str, steps)))
+                "step", Message("For this range, it must be {steps}.", steps=joined(map(str, steps), " or "))
             )
         return Period(self.range, steps[self.step or next(iter(steps))], timezone.now())
 
@@ -60,58 +62,6 @@ class Standing(StrategyName):
     recalled_share: float | None
     mean_score: float | None
     tokens: int
-
-
-class _StrategyGroups:
-    """One base's strategies stand alone, and those of many by their type. None stands for no strategy."""
-
-    def __init__(self, bases: QuerySet[MemoryBase], *, by_type: bool) -> None:
-        self._keys: dict[str, str] = {}
-        self.names: dict[str | None, StrategyName] = {}
-        for strategy in MemoryStrategy.objects.filter(base__in=bases):
-            key = self._keys[str(strategy.id)] = strategy.type if by_type else str(strategy.id)
-            self.names[key] = {
-                "strategy": None if by_type else key,
-                "type": strategy.type,
-                "prompt": None if by_type else strategy.prompt,
-            }
-        self.names[None] = {"strategy": None, "type": None, "prompt": None}
-
-    def key(self, strategy_id: UUID | str | None) -> str | None:
-        """A deleted strategy's memories have none now, so its figures go with theirs."""
-        return self._keys.get(str(strategy_id))
-
-
-def _compare_strategies(bases: QuerySet[MemoryBase], grouping: _StrategyGroups) -> list[Standing]:
-    """Since the bases were made. The last row has the memories of no strategy, and the other tokens."""
-    held, recalled, tokens = Counter[str | None](), Counter[str | None](), Counter[str | None]()
-    memories = Memory.objects.filter(base__in=bases).values_list("strategy_id")
-    for strategy_id, count, used in memories.annotate(
-        n=Count("row"), used=Count("row", filter=Q(recall_count__gt=0))
-    ):
-        held[grouping.key(strategy_id)] += count
-        recalled[grouping.key(strategy_id)] += used
-    usage = TokenUsage.objects.filter(base__in=bases).values_list("strategy_id")
-    for strategy_id, spent in usage.annotate(spent=Sum(F("prompt_tokens") + F("completion_tokens"))):
-        tokens[grouping.key(strategy_id)] += int(spent)
-    scored: defaultdict[str | None, totals.Scores] = defaultdict(totals.Scores)
-    for (_, strategy), sums in totals.score_totals(bases).items():
-        scored[grouping.key(strategy)].add(sums.results, sums.total)
-    return [
-        {
-            **name,
-            "memories": held[key],
-            "recalled": recalled[key],
-            "recalled_share": percentage(recalled[key], held[key]),
-            "mean_score": scored[key].mean,
-            "tokens": tokens[key],
-        }
-        for key, name in grouping.names.items()
-    ]
-
-
-_SCOPES_LISTED = 20
-_COUNTS = {"total": Count("id"), "successful": Count("id", filter=Q(best_score__gt=recall.SUCCESS_ABOVE))}
 
 
 class Point(BucketBody):
@@ -144,18 +94,91 @@ class Trends(RecallFigures):
     strategies: list[Standing]
 
 
-def _rate(tally: recall.RecallCounts) -> Rate:
+class _StrategyGroups:
+    """Maps strategies to the rows of a table: one each, or with `by_type` one for each type.
+
+    `names` has each row's name by its key. The key None is for memories and searches of no strategy.
+    """
+
+    def __init__(self, bases: QuerySet[MemoryBase], *, by_type: bool) -> None:
+        self._keys: dict[str, str] = {}
+        self.names: dict[str | None, StrategyName] = {}
+        for strategy in MemoryStrategy.objects.filter(base__in=bases):
+            key = self._keys[str(strategy.id)] = strategy.type if by_type else str(strategy.id)
+            self.names[key] = {
+                "strategy": None if by_type else key,
+                "type": strategy.type,
+                "prompt": None if by_type else strategy.prompt,
+            }
+        self.names[None] = {"strategy": None, "type": None, "prompt": None}
+
+    def key(self, strategy_id: UUID | str | None) -> str | None:
+        """Returns a strategy's row. A deleted strategy goes under None, as its memories do."""
+        return self._keys.get(str(strategy_id))
+
+
+def compute_trends(bases: QuerySet[MemoryBase], period: Period, *, by_type: bool) -> Trends:
+    """Returns all the figures for these bases. `by_type` groups their strategies by type."""
+    groups = _StrategyGroups(bases, by_type=by_type)
+    figures = serialize_recall(recall.recall_over(bases, period))
+    queries = LoggedQuery.objects.filter(base__in=bases, created_at__gte=period.since)
     return {
-        "recall_rate": tally.rate,
-        "total_retrievals": tally.total,
-        "successful_retrievals": tally.successful,
+        **figures,
+        "buckets": [
+            {**bucket, "memories": total, "memories_added": added}
+            for bucket, (total, added) in zip(figures["buckets"], _memory_growth(bases, period), strict=True)
+        ],
+        "by_user": _rates_by_scope(queries, "user_id"),
+        "by_agent": _rates_by_scope(queries, "agent_id"),
+        "by_strategy": _rates_by_strategy(queries.exclude(best_score=None), groups),
+        "no_results": queries.filter(best_score=None).count(),
+        "active_memories": sum(bases.values_list(changes.unexpired_count(State.ACTIVE), flat=True)),
+        "strategies": _compare_strategies(bases, groups),
     }
 
 
-def _growth(bases: QuerySet[MemoryBase], period: Period) -> list[tuple[int, int]]:
-    """For each point, the memories at its end and those added in it. Deleted ones count in neither.
+def _compare_strategies(bases: QuerySet[MemoryBase], groups: _StrategyGroups) -> list[Standing]:
+    """Returns each strategy's totals since the bases were made.
 
-    One that is dated in the future is stored all the same, so the last point has it.
+    The last row has the memories of no strategy, and the tokens that no strategy spent.
+    """
+    stored, recalled, tokens = Counter[str | None](), Counter[str | None](), Counter[str | None]()
+    memories = Memory.objects.filter(base__in=bases).values_list("strategy_id")
+    counted = memories.annotate(n=Count("row"), used=Count("row", filter=Q(recall_count__gt=0)))
+    for strategy_id, count, used in counted:
+        stored[groups.key(strategy_id)] += count
+        recalled[groups.key(strategy_id)] += used
+    usage = TokenUsage.objects.filter(base__in=bases).values_list("strategy_id")
+    for strategy_id, spent in usage.annotate(spent=Sum(F("prompt_tokens") + F("completion_tokens"))):
+        tokens[groups.key(strategy_id)] += int(spent)
+    scored: defaultdict[str | None, totals.Scores] = defaultdict(totals.Scores)
+    for (_, strategy), sums in totals.score_totals(bases).items():
+        scored[groups.key(strategy)].add(sums.results, sums.total)
+    return [
+        {
+            **name,
+            "memories": stored[key],
+            "recalled": recalled[key],
+            "recalled_share": percentage(recalled[key], stored[key]),
+            "mean_score": scored[key].mean,
+            "tokens": tokens[key],
+        }
+        for key, name in groups.names.items()
+    ]
+
+
+def _serialize_rate(counts: recall.RecallCounts) -> Rate:
+    return {
+        "recall_rate": counts.rate,
+        "total_retrievals": counts.total,
+        "successful_retrievals": counts.successful,
+    }
+
+
+def _memory_growth(bases: QuerySet[MemoryBase], period: Period) -> list[tuple[int, int]]:
+    """Returns, for each point of the period, the number of memories at its end and the number added in it.
+
+    Deleted memories count in neither. One that is dated in the future is stored, so the last total has it.
     """
     recent = Memory.objects.filter(base__in=bases, created_at__gte=period.since)
     rounded = (TruncHour if period.step == HOUR else TruncMinute)("created_at")
@@ -163,42 +186,31 @@ def _growth(bases: QuerySet[MemoryBase], period: Period) -> list[tuple[int, int]
     for moment, count in recent.values_list(rounded).annotate(Count("row")):
         added[start_of(moment, period.step)] += count
     stored = sum(map(sum, bases.values_list(*COUNT_COLUMNS.values())))
-    total, (*closed, last) = stored - added.total(), period.starts
-    return [*((total := total + added[start], added[start]) for start in closed), (stored, added[last])]
+    *closed, last = period.starts
+    total = stored - added.total()
+    points = []
+    for start in closed:
+        total += added[start]
+        points.append((total, added[start]))
+    return [*points, (stored, added[last])]
 
 
-def _by_scope(queries: QuerySet[LoggedQuery], name: str) -> list[ScopeRate]:
+def _rates_by_scope(queries: QuerySet[LoggedQuery], name: str) -> list[ScopeRate]:
+    """Returns the recall rates of the busiest users or agents. `name` is "user_id" or "agent_id"."""
     counted: QuerySet[Any] = queries.values_list("base_id", name).annotate(**_COUNTS)
     rows = counted.order_by("-total", name, "base_id")
     return [
-        {"base": str(base_id), "id": id_, **_rate(recall.RecallCounts(*tally))}
-        for base_id, id_, *tally in rows[:_SCOPES_LISTED]
+        {"base": str(base_id), "id": id_, **_serialize_rate(recall.RecallCounts(*counts))}
+        for base_id, id_, *counts in rows[:_SCOPES_LISTED]
     ]
 
 
-def _by_strategy(queries: QuerySet[LoggedQuery], grouping: _StrategyGroups) -> list[StrategyRate]:
-    """A search belongs to the strategy that captured its best result."""
-    tallies: dict[Any, recall.RecallCounts] = dict.fromkeys(grouping.names, recall.RecallCounts())
+def _rates_by_strategy(queries: QuerySet[LoggedQuery], groups: _StrategyGroups) -> list[StrategyRate]:
+    """Returns each strategy's recall rate. A search belongs to the strategy that captured its best result."""
+    by_key: dict[Any, recall.RecallCounts] = dict.fromkeys(groups.names, recall.RecallCounts())
     rows: QuerySet[Any, tuple[UUID | None, int, int]] = queries.values_list("strategy_id").annotate(**_COUNTS)
     for strategy_id, total, successful in rows:
-        tallies[grouping.key(strategy_id)] += recall.RecallCounts(total, successful)
-    return [{**grouping.names[key], **_rate(tally)} for key, tally in tallies.items() if tally.total]
-
-
-def compute_trends(bases: QuerySet[MemoryBase], period: Period, *, by_type: bool) -> Trends:
-    grouping = _StrategyGroups(bases, by_type=by_type)
-    figures = serialize_recall(recall.recall_over(bases, period))
-    queries = LoggedQuery.objects.filter(base__in=bases, created_at__gte=period.since)
-    return {
-        **figures,
-        "buckets": [
-            {**bucket, "memories": total, "memories_added": added}
-            for bucket, (total, added) in zip(figures["buckets"], _growth(bases, period), strict=True)
-        ],
-        "by_user": _by_scope(queries, "user_id"),
-        "by_agent": _by_scope(queries, "agent_id"),
-        "by_strategy": _by_strategy(queries.exclude(best_score=None), grouping),
-        "no_results": queries.filter(best_score=None).count(),
-        "active_memories": sum(bases.values_list(changes.unexpired_count(State.ACTIVE), flat=True)),
-        "strategies": _compare_strategies(bases, grouping),
-    }
+        by_key[groups.key(strategy_id)] += recall.RecallCounts(total, successful)
+    return [
+        {**groups.names[key], **_serialize_rate(counts)} for key, counts in by_key.items() if counts.total
+    ]

@@ -187,7 +187,7 @@ def calibrate(encoder: Encoder, *, multilingual: bool = False) -> Calibration:
 def assess_calibration(
     encoder: Encoder, calibration: Calibration, *, multilingual: bool = False
 ) -> CalibrationReport:
-    """Measures a calibration. Give this and `calibrate` one `CachingEncoder`, and no text is embedded twice."""
+    """Measures a calibration. Share a `CachingEncoder` with `calibrate`, and no text is embedded twice."""
     groups = built_in_trials(CachingEncoder(encoder), multilingual=multilingual)
     answerable = [t for group in groups if group.answerable for t in group.trials]
     off_topic = [t for group in groups if group.name.endswith("off-topic") for t in group.trials]

@@ -262,7 +262,7 @@ index_cache = IndexCache()
 
 
 def evict_erased(erasure: Erasure) -> None:
-    """Takes what an erasure covered out of this process's memory: segments, cached words and the base's key."""
+    """Drops what an erasure covered from this process: segments, cached words and the base's key."""
     users = None if erasure.users is None else set(erasure.users)
 
     def is_touched(part: IndexPart) -> bool:

@@ -70,7 +70,7 @@ _STATEMENT_SHARE = 0.8
 
 @dataclass(frozen=True)
 class Ranking:
-    """The candidates in order, best first, as parallel sequences. `signals` has what each added to the rank."""
+    """The candidates as parallel sequences, best first. `signals` has what each signal added to the rank."""
 
     rows: list[int] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
@@ -98,7 +98,7 @@ def rank_candidates(
 
 
 def score_features(found: Candidates, calibration: Calibration) -> list[float]:
-    """Returns the inputs of the score's model for one search, to fit its weights. All text must be trusted."""
+    """Returns one search's inputs to the score's model, to fit its weights. All text must be trusted."""
     evidence = collect_evidence(found, calibration)
     _, order = _order_by_signals(_compute_signals(found, evidence), evidence)
     return confidence_features(found, evidence, order[:SCORED_CANDIDATES], calibration)
@@ -276,14 +276,14 @@ def _bm25_with_neighbours(found: Candidates) -> Floats:
 
 
 def _reply_signal(found: Candidates, match: Floats) -> Floats:
-    """Lifts a turn for the match of its neighbours, since an answer often shares no word with its question."""
+    """Lifts a turn whose neighbours match, since an answer often shares no word with its question."""
     asked, own = np.zeros((2, len(match) + 1), np.float32)
     asked[:-1], own[:-1] = match * found.asks, match
     return _ANSWER_WEIGHT * asked[found.before] + _NEXT_TURN_WEIGHT * own[found.after]
 
 
 def _episode_signal(found: Candidates, match: Floats) -> Floats:
-    """Returns how far each memory falls short of the best one from the same hour, and so the same occasion."""
+    """Returns how far each memory falls short of the best one made in the same hour, as on one occasion."""
     hours = (found.created_at / _EPISODE_SECONDS).astype(np.int64)
     ordered = np.sort(hours)
     episode = ordered.searchsorted(hours)

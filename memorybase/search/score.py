@@ -112,7 +112,7 @@ class Evidence:
 
 
 def _similarities(found: Candidates, calibration: Calibration) -> Floats:
-    """Puts the cosines on a scale of 0 for an unrelated or unreadable text, and 1 for a typical paraphrase."""
+    """Scales the cosines, so that an unrelated or unreadable text has 0 and a typical paraphrase 1."""
     scaled = (found.cosine - calibration.floor) / calibration.span
     scaled -= _WINDOW_PENALTY * np.log(found.window_counts, dtype=np.float32)
     if (asked := len(found.keywords)) <= 2:

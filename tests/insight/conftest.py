@@ -1,6 +1,5 @@
 import pytest
 
-from tests.conftest import chat  # noqa: F401
 from tests.insight.helpers import FACTS
 
 

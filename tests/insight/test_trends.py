@@ -32,7 +32,7 @@ def test_each_range_has_its_points_and_sums_them(api, base, noon, folded):
         (29 * 1440, 0.9),
         (31 * 1440, 0.9),
     ]:
-        recall.log_attempt(base.id, at=NOW - timedelta(minutes=minutes), best_score=score)
+        recall.build_retrieval(base.id, at=NOW - timedelta(minutes=minutes), best_score=score).save()
     if folded:
         recall.fold(NOW)
 

@@ -43,9 +43,7 @@ class HubModel:
         return all((self.folder / name).is_file() for name in (GRAPH_FILE, TOKENIZER_FILE))
 
     def fetch(self) -> Path:
-        """Returns the model's folder, downloading it first if it is missing. A file lock lets one process do
-        so.
-        """
+        """Returns the model's folder. If it is missing, one process downloads it while the others wait."""
         if self.is_ready():
             return self.folder
         try:
@@ -136,7 +134,7 @@ def convert_to_onnx(source: Path, target: Path) -> None:
     command = [sys.executable, "-P", "-m", "memorybase.search.embeddings.convert", str(source), str(target)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
-        cause = done.stderr.strip().rpartition("\n")[2] or Message("the converter was stopped")
+        cause = done.stderr.strip().rpartition("\n")[2] or "the converter was stopped"
         raise Unavailable(
             Message(
                 "Could not convert the model in {source} ({cause}). Make sure that 3 GB of memory "

@@ -80,9 +80,7 @@ class Profile:
         return not self.english_only or is_english(text)
 
     def build_probe(self, text: str, vector: Floats, now: datetime) -> Probe:
-        """Prepares a query for the index. `vector` is the whole text's. A long query's parts are embedded
-        here.
-        """
+        """Prepares a query for the index, given its vector. A long query's parts are embedded here."""
 
         def trusts(text: str) -> bool:
             return has_words(text) and self.can_read(text)

@@ -364,7 +364,7 @@ def _previous_turns(
 
 
 def _thread_by_runs(entries: list[IndexEntry], previous: dict[int, int]) -> list[IndexEntry]:
-    """Gives each unbroken run of turns its own thread, so that the ends of a gap are not taken as neighbours."""
+    """Gives each unbroken run of turns its own thread, so that the two ends of a gap are no neighbours."""
     runs: dict[int | None, int] = {}
     for row in sorted(entry.row for entry in entries):
         runs[row] = runs.get(previous.get(row), row)

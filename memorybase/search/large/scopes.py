@@ -40,7 +40,7 @@ MAX_HNSW_DIMENSIONS = 4_000
 
 
 def _digest(scope: LargeScope, text: str) -> int:
-    """Returns a keyed 64-bit digest. Each scope has its own, so a look-up never reads another scope's rows."""
+    """Returns a keyed 64-bit digest. It differs by scope, so a look-up never reads another's rows."""
     return int.from_bytes(bytes.fromhex(keys.keyed_digest(f"index {scope.id} {text}")), signed=True)
 
 
@@ -91,7 +91,7 @@ def has_more_than(part: MemoryPart, count: int) -> bool:
 
 
 def sorted_rows(memories: QuerySet[Memory]) -> Ints:
-    """Returns the memories' rows in order. They are listed once, since paging would sort again for each page."""
+    """Returns all the memories' rows in order, at once, since paging would sort again for each page."""
     return np.sort(np.fromiter(memories.values_list("row", flat=True).iterator(50_000), np.int64))
 
 
