@@ -4,6 +4,6 @@ pytest_plugins = [
     "tests.support.databases",
     "tests.support.no_skips",
     "tests.support.speedups",
-    "tests.support.served",
     "tests.support.server",
+    "tests.support.served",
 ]

@@ -47,7 +47,7 @@ def capture(base: "MemoryBase", messages: list[dict[str, str]], user_id: str) ->
 
 
 def outcome(base: "MemoryBase", old: str, new: str, user_id: str) -> str:
-    """The old text is stored as written, and the new one is said in a conversation."""
+    """Stores the old text as written, says the new one in a conversation, and returns what capture did."""
     from memorybase.memories.schemas import Draft
     from memorybase.memories.write import remember
 
@@ -61,7 +61,7 @@ def outcome(base: "MemoryBase", old: str, new: str, user_id: str) -> str:
 
 
 def measure_pairs(path: Path, *, verbose: bool) -> int:
-    """The number of wrong merges and wrong supersessions."""
+    """Prints the outcomes of the pairs, and returns the number of wrong merges and supersessions."""
     base, table = new_base(), Counter[tuple[str, str]]()
     expected = dict(zip(("restatement", "replacement", "doubtful", "unrelated"), OUTCOMES, strict=False))
     for number, (kind, old, new) in enumerate(read_pairs(path)):
@@ -80,7 +80,7 @@ def measure_pairs(path: Path, *, verbose: bool) -> int:
 
 
 def measure_repeats(path: Path, sessions: int) -> int:
-    """The number of memories that nine more captures of each session added."""
+    """Captures each session nine more times, and returns the number of memories that this added."""
     base, once = new_base(), 0
     for number, conversation in enumerate(json.loads(path.read_text("utf-8"))):
         by_session = groupby(conversation["turns"], lambda turn: turn["session"])

@@ -52,7 +52,7 @@ def share(texts: list[str], sensitivity: Sensitivity) -> float:
 
 
 def seconds(texts: list[str]) -> float:
-    """The best of three, since the machine's other work only ever adds time."""
+    """Returns the best of three timings, since the machine's other work only ever adds time."""
     times = []
     for _ in range(3):
         started = time.process_time()

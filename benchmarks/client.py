@@ -20,7 +20,7 @@ class Api:
         self._connection = HTTPConnection("127.0.0.1", server.port, timeout=600)
 
     def reconnect(self) -> None:
-        """After a long pause, in which the server has closed the connection."""
+        """Opens a new connection. It is needed after a long pause, in which the server closes the old."""
         self._connection.close()
 
     def call(self, method: str, path: str, body: object = None) -> Any:
@@ -50,7 +50,10 @@ class Api:
     def base(
         self, name: str, embedding: str, memories: Sequence[Mapping[str, Any]], *, reuse: bool = False
     ) -> str:
-        """A base that holds `memories`. With `reuse`, one of that name from an earlier run is completed."""
+        """Makes a base that holds `memories`, and returns its id.
+
+        With `reuse`, one of that name from an earlier run is completed.
+        """
         self.reconnect()
         bases = self.call("GET", "bases/?page_size=1000")["results"] if reuse else []
         base = next((base for base in bases if base["name"] == name), None)

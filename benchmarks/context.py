@@ -13,7 +13,7 @@ _SIZES = (100, 10_000)
 
 
 def _session(api: Api, base: str, turns: list[dict[str, Any]], size: int) -> str:
-    """Both sessions end in the same turns, so that their windows are alike."""
+    """Makes a session, and returns its path. All end in the same turns, so their windows are alike."""
     path = f"bases/{base}/sessions/of-{size}/"
     texts = [turn["text"] for turn in islice(cycle(turns), size)][::-1]
     messages = [{"role": role, "content": text} for role, text in zip(cycle(["user", "assistant"]), texts)]

@@ -21,7 +21,7 @@ _BUCKET = "date_bin('5 minutes', {}, '2000-01-01T00:00Z')"
 
 
 def inside(server: Server, *arguments: str) -> str:
-    """What `benchmarks.inside` prints, with the server's settings."""
+    """Runs `benchmarks.inside` with the server's settings, and returns what it prints."""
     command = [sys.executable, "-m", "benchmarks.inside", *arguments]
     return subprocess.run(command, env=server.env, check=True, stdout=subprocess.PIPE, text=True).stdout
 
@@ -50,7 +50,10 @@ def _add_texts(database: Database, texts: Sequence[str]) -> None:
 
 
 def _add_memories(database: Database, base: str, texts: int, memories: int, users: int) -> None:
-    """Users take turns, so each one's rows lie all over the table. `user-7` has the same in every base."""
+    """Adds the memories. Users take turns, so each one's rows lie all over the table.
+
+    `user-7` has the same memories in every base.
+    """
     found = database.execute('SELECT "row" FROM bases_memory WHERE base_id = %s', [base]).fetchone()
     assert found
     first = found[0]
@@ -74,7 +77,7 @@ def _add_memories(database: Database, base: str, texts: int, memories: int, user
 
 
 def _add_searches(database: Database, base: str, searches: int, users: int) -> None:
-    """Evenly over 30 days. Those of closed buckets are folded, as beat leaves them."""
+    """Logs searches evenly over 30 days. Those of closed buckets are folded, as beat leaves them."""
     at = f"now() - interval '30 days' * (1 - n::float / {searches})"
     source, ours = f"generate_series(1, {searches}) n", f"base_id = '{base}'"
     retrieval = {
@@ -98,7 +101,7 @@ def _add_searches(database: Database, base: str, searches: int, users: int) -> N
 
 
 def load(api: Api, server: Server, texts: Sequence[str], *, memories: int, users: int, searches: int) -> str:
-    """The id of a new base, whose users are `user-0` and up. Its vectors are random."""
+    """Makes a base whose users are `user-0` and up, with random vectors, and returns its id."""
     base = api.base("Crowd", "fast", [{"content": "Likes green tea"}])
     api.search(base, "What do they like to drink?")
     with psycopg.connect(server.env["DATABASE_URL"], autocommit=True) as database:

@@ -1,4 +1,4 @@
-"""For a benchmark that calls the project's code itself."""
+"""Sets Django up, for a benchmark that calls the project's code itself."""
 
 import os
 import tempfile
@@ -9,7 +9,7 @@ _scratch = tempfile.TemporaryDirectory(prefix="memorybase-benchmark-")
 
 
 def set_up_django() -> str:
-    """On a scratch data folder, which it returns. The settings switch mem0's telemetry off."""
+    """Sets Django up on a scratch data folder, and returns that. The settings switch mem0's telemetry off."""
     os.environ.update(MEMORYBASE_DATA_DIR=_scratch.name, DJANGO_SETTINGS_MODULE="memorybase.site.settings")
     django.setup()
     return _scratch.name

@@ -35,7 +35,7 @@ class Installation:
 def installation(
     postgres: Postgres, name: str, texts: Sequence[str], *, memories: int, searches: int
 ) -> Iterator[Installation]:
-    """With a database of its own, so that a small base is not timed in a large one's tables."""
+    """Starts a server with a database of its own, so that a small base is not timed in large tables."""
     with Server(env={"DATABASE_URL": postgres.database(name), "MEMORYBASE_RATE_LIMIT": "off"}) as server:
         api, start = Api(server), time.monotonic()
         users = memories // EACH_USER
@@ -53,7 +53,7 @@ def _milliseconds(call: Callable[[], object]) -> float:
 
 
 def _in_turns(small: Sequence[Callable[[], object]], large: Sequence[Callable[[], object]]) -> list[float]:
-    """The median of each. They take turns, so that a slow moment hits them alike."""
+    """Returns the median time of each call. They take turns, so that a slow moment hits them alike."""
     pairs = [(_milliseconds(one), _milliseconds(other)) for one, other in zip(small, large, strict=True)]
     return [median(times) for times in zip(*pairs, strict=True)]
 
@@ -71,7 +71,7 @@ def _search(site: Installation, user: int, query: str) -> None:
 
 
 def searches(small: Installation, large: Installation, queries: Sequence[str]) -> None:
-    """A user's first search loads their memories from the database. Later ones find them in the cache."""
+    """Times users' first searches, which load their memories, and later ones, which use the cache."""
     users = range(min(small.memories // EACH_USER, _MOST_USERS_TIMED))
     for site in (small, large):
         site.api.reconnect()

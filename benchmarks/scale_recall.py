@@ -23,7 +23,7 @@ _CONNECTED = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_data
 
 
 def _renamed(conversation: Conversation, number: int, every: int) -> Conversation:
-    """With ids that no other conversation has, since all go into one scope."""
+    """Returns a conversation with ids that no other has, since all go into one scope."""
     turns = [
         turn | {"id": f"{number} {turn['id']}", "session": f"{number} {turn['session']}"}
         for turn in conversation["turns"]
@@ -50,7 +50,7 @@ def _wait_until(url: str, query: str, value: int, what: str) -> None:
 
 @contextmanager
 def _stopped(server: Server, api: Api) -> Iterator[None]:
-    """PostgreSQL's statistics are whole only once the connections that made them have closed."""
+    """Stops the server for the block. PostgreSQL's statistics are whole only once its connections close."""
     server.stop()
     _wait_until(server.env["DATABASE_URL"], _CONNECTED, 1, "the server's connections to close")
     yield

@@ -26,7 +26,7 @@ def _passes(hits: Hits) -> bool:
 
 
 def _memories(conversation: Conversation, kind: str) -> list[dict[str, Any]]:
-    """Each memory's metadata names the turns that it stands for."""
+    """Returns a conversation's memories. Each one's metadata names the turns that it stands for."""
     if kind == "turns":
         return [
             {

@@ -45,7 +45,7 @@ def _milliseconds(ask: Ask, query: str) -> float:
 
 
 def medians(asks: Sequence[Ask], queries: Sequence[str]) -> list[float]:
-    """They take turns over the same queries, so that a slow moment hits them alike."""
+    """Returns each search's median time. They take turns, so that a slow moment hits them alike."""
     times: list[list[float]] = [[] for _ in asks]
     for number in range(_ROUNDS):
         for ask, taken in zip(asks, times, strict=True):
@@ -90,7 +90,7 @@ def _after_a_write(api: Api, base: str, queries: list[str]) -> None:
 
 
 def _one_user(api: Api, memories: list[dict[str, Any]], queries: list[str]) -> None:
-    """The user's memories are spread through the base, as they would be."""
+    """Times one user's search. The user's memories are spread through the base, as they would be."""
     owned = [{**memory, "user_id": f"user-{n % (LARGE // 100)}"} for n, memory in enumerate(memories)]
     crowd = api.base("many users", "fast", owned, reuse=True)
     alone = api.base("one user", "fast", owned[:: LARGE // 100], reuse=True)

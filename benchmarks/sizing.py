@@ -24,7 +24,7 @@ _TABLES = {
 
 
 def _fill(api: Api, count: int) -> float:
-    """Returns the memories' mean length."""
+    """Fills a base, searches it, and returns the memories' mean length."""
     chance = random.Random(1)
     memories = [some_memory(chance) for _ in range(count)]
     for memory in memories:

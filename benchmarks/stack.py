@@ -16,7 +16,10 @@ _CELERY = ("celery", "-A", "memorybase.site")
 
 
 class Stack:
-    """`disk` is a folder for the database and the data folder. Only PostgreSQL's stack has the last four."""
+    """A running installation. `disk` is a folder for the database and the data folder.
+
+    Only PostgreSQL's stack has `postgres`, `redis`, `worker` and `beat`.
+    """
 
     server: Server
     postgres: Postgres
@@ -56,7 +59,7 @@ class Stack:
 
     @property
     def processes(self) -> list[Process]:
-        """Ours, without PostgreSQL and Redis."""
+        """Memorybase's own processes, without PostgreSQL and Redis."""
         return [self.server.process, *([self.worker, self.beat] if self.is_split else [])]
 
     def sql(self, statement: str) -> list[tuple[Any, ...]]:

@@ -249,7 +249,7 @@ def _prepare(server: Server) -> list[Client]:
 
 
 def measure(name: str, prepared: Server, clients: list[Client], options: argparse.Namespace) -> None:
-    """On a new server with a copy of the prepared data, so that no scenario inherits another's work."""
+    """Runs a scenario on a new server with a copy of the prepared data, so that it inherits no work."""
     scenario = SCENARIOS[name]
     with ExitStack() as parts:
         small_disk = parts.enter_context(disk.small_disk()) if scenario is full_disk else None

@@ -56,7 +56,7 @@ def _mib(server: Server, name: str) -> float:
 
 @contextmanager
 def _measured(server: Server, api: Api) -> Iterator[_Cost]:
-    """In a fresh process, so that no memory which an earlier step freed can hide this one's."""
+    """Measures a step in a fresh process, so that no memory which an earlier one freed can hide its use."""
     server.restart()
     api.reconnect()
     # This sets the peak back to what is in use now.
@@ -80,7 +80,7 @@ def _saved(path: Path, rows: Rows) -> Path:
 
 
 def _median_search(api: Api, base: str, queries: list[str], going: Callable[[], bool]) -> tuple[float, int]:
-    """In milliseconds, and how many searches ended while it was `going`."""
+    """Returns the median search in milliseconds, and how many searches ended while it was `going`."""
     taken: list[float] = []
     for query in cycle(queries):
         start = time.perf_counter()

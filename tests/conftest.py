@@ -1,3 +1,5 @@
+"""Fixtures for every test: accounts, bases, clients, a worker, and stand-ins for an LLM and for mem0."""
+
 import time
 from datetime import timedelta
 

@@ -25,6 +25,7 @@ class Process:
         return self._log.read_text(errors="replace")
 
     def wait_for(self, pattern: str, *, seconds: float = 600) -> re.Match[str]:
+        """Waits until the process has printed `pattern`, and returns the match."""
         deadline = time.monotonic() + seconds
         while True:
             over = self.popen.poll() is not None or time.monotonic() > deadline
@@ -36,7 +37,7 @@ class Process:
             time.sleep(0.05)
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
-        """Returns its exit status."""
+        """Sends a signal, waits for the process to end, and returns its exit status."""
         self.popen.send_signal(how)
         try:
             return self.popen.wait(60)
@@ -97,7 +98,7 @@ class Server:
         return found[0] if found else None
 
     def start(self) -> Self:
-        """Returns once it is serving. Later starts use the same port."""
+        """Starts the server, and returns once it is serving. Later starts use the same port."""
         self.process = self.spawn("memorybase", "serve", "--port", str(self.port), *self.flags)
         found = self.process.wait_for(r"is running at (http://\S+:(\d+)) ")
         self.url, self.port = found[1], int(found[2])

@@ -22,7 +22,7 @@ UNSAFE = ("fsync=off", "full_page_writes=off")
 
 
 class Missing(RuntimeError):
-    pass
+    """A program that is needed is not installed."""
 
 
 def free_port() -> int:
@@ -37,7 +37,7 @@ def _program(name: str, package: str) -> str:
 
 
 class _Service:
-    """`start` and `stop` may alternate. The port stays the same."""
+    """A program on a port of its own. `start` and `stop` may alternate, and the port stays the same."""
 
     process: "subprocess.Popen[bytes] | None" = None
 
@@ -83,7 +83,10 @@ class _Service:
 
 
 class Postgres(_Service):
-    """`options` are settings such as "shared_buffers=1GB". `stop(signal.SIGQUIT)` is a crash."""
+    """A PostgreSQL cluster. `options` are settings such as "shared_buffers=1GB".
+
+    `stop(signal.SIGQUIT)` is a crash.
+    """
 
     def __init__(
         self, options: Sequence[str] = (), *, parent: Path | None = None, password: str = ""
@@ -133,7 +136,7 @@ class Postgres(_Service):
         return False
 
     def database(self, name: str) -> str:
-        """Its address. It is made if it is missing."""
+        """Returns the address of a database, which is made if it is missing."""
         with (
             psycopg.connect(self.url(), autocommit=True) as admin,
             suppress(psycopg.errors.DuplicateDatabase),
@@ -143,7 +146,7 @@ class Postgres(_Service):
 
 
 class Redis(_Service):
-    """It keeps nothing, so a restart empties it."""
+    """A Redis that keeps nothing on disk, so a restart empties it."""
 
     def __init__(self) -> None:
         self._program = _program("redis-server", "Redis")

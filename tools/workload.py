@@ -1,3 +1,5 @@
+"""A random mix of changes to one base, for checking that a hosted base and mem0's service end up equal."""
+
 import random
 from typing import Any
 

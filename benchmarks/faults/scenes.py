@@ -11,7 +11,7 @@ import redis
 
 from benchmarks.faults import disk
 from benchmarks.faults.checks import Findings, number
-from benchmarks.faults.doors import Doors
+from benchmarks.faults.interfaces import Interfaces
 from benchmarks.faults.traffic import NO_ANSWER, Traffic, until
 from benchmarks.stack import STACKS, Stack
 
@@ -50,8 +50,8 @@ class Scene:
         time.sleep(self.chance.uniform(0, 0.5))
 
     def expect(self, when: str, answers: dict[str, str], wanted: tuple[str, ...]) -> None:
-        wrong = {door: answer for door, answer in answers.items() if answer not in wanted}
-        self.findings[f"Doors with a wrong answer {when} {wrong or ''}".strip()] = len(wrong)
+        wrong = {name: answer for name, answer in answers.items() if answer not in wanted}
+        self.findings[f"Interfaces with a wrong answer {when} {wrong or ''}".strip()] = len(wrong)
 
 
 def kill_server(scene: Scene) -> None:
@@ -105,28 +105,28 @@ def lose_redis(scene: Scene) -> None:
 
 
 def restart_postgres(scene: Scene) -> None:
-    stack, doors = scene.stack, Doors(scene.stack, scene.traffic)
+    stack, interfaces = scene.stack, Interfaces(scene.stack, scene.traffic)
     for name, how, seconds in (("shutdown", signal.SIGINT, _OUTAGE_SECONDS), ("crash", signal.SIGQUIT, 2)):
         scene.reach_an_import()
         stack.postgres.stop(how)
-        scene.expect(f"after a {name}", doors.knock(), ("503", "503 database_unavailable", "503 unavailable"))
+        scene.expect(f"after a {name}", interfaces.probe(), ("503", "503 database_unavailable", "503 unavailable"))
         time.sleep(seconds)
         stack.postgres.start()
-        scene.expect(f"once back from the {name}", doors.knock(), ("200",))
+        scene.expect(f"once back from the {name}", interfaces.probe(), ("200",))
         scene.traffic.wait_for_more()
 
 
 def fill_disk(scene: Scene) -> None:
     assert scene.disk
     stack, traffic, ballast = scene.stack, scene.traffic, scene.disk / "ballast"
-    doors = Doors(stack, traffic)
+    interfaces = Interfaces(stack, traffic)
     scene.reach_an_import()
     deadline = time.monotonic() + _OUTAGE_SECONDS
     while time.monotonic() < deadline:
         # Again and again, since the database gives space back as it works.
         disk.fill(ballast)
         time.sleep(0.05)
-    scene.expect("to a search or a page", doors.knock(), ("200",))
+    scene.expect("to a search or a page", interfaces.probe(), ("200",))
     scene.findings["Searches that failed"] = traffic.failed_searches
     file = b"A line of a large file.\n" * 200_000
     scene.expect("to an upload", {"REST": traffic.upload_once(file)}, ("503 disk_full",))
@@ -137,7 +137,7 @@ def fill_disk(scene: Scene) -> None:
 
 @dataclass(frozen=True)
 class Fault:
-    """`failures` are the only answers, other than success, that agents may get meanwhile."""
+    """One way to break the installation. Meanwhile agents may get success or one of `failures`."""
 
     play: Callable[[Scene], None]
     stacks: tuple[str, ...]

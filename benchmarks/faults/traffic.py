@@ -31,7 +31,7 @@ def until(condition: Callable[[], object], what: str, seconds: float = _PATIENCE
 
 
 def verdict(answer: httpx.Response) -> str:
-    """Such as "503 disk_full"."""
+    """Sums a response up by its status and code, as in "503 disk_full"."""
     code = ""
     with suppress(ValueError, KeyError, TypeError):
         body = answer.json()
@@ -125,7 +125,7 @@ class Traffic:
         self.imported += texts
 
     def upload_once(self, file: bytes) -> str:
-        """For an upload that should be refused."""
+        """Sends an upload that should be refused, and does not repeat it."""
         return verdict(self.http.post(f"{self.base}import/", files={"file": ("large.txt", file)}))
 
     def _repeat(self, deed: Callable[[str], None], name: str, pause: float) -> None:
@@ -151,7 +151,7 @@ class Traffic:
         self.wait_for_more()
 
     def wait_for_more(self) -> None:
-        """Until every kind of request has succeeded again."""
+        """Waits until every kind of request has succeeded again."""
 
         def figures() -> list[int]:
             return [len(self.turns), len(self.messages), len(self.captures), self.searches]

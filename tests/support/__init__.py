@@ -1,0 +1,1 @@
+"""Helpers and pytest plugins that several folders of tests use."""

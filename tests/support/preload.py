@@ -1,4 +1,4 @@
-"""What `forking` has imported before it forks: whatever is slow, and needs no settings."""
+"""Imports what `forks` loads before it forks: whatever is slow to import, and needs no settings."""
 
 import gc
 from importlib import import_module

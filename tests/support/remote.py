@@ -1,7 +1,4 @@
-"""Ways to look at a server from outside its process.
-
-Signs in to a server that is a process.
-"""
+"""Ways to use and to look at a server from outside its process."""
 
 import json
 import re
@@ -14,6 +11,7 @@ import psycopg
 
 
 def until(condition, seconds=90):
+    """Waits until `condition()` is true, and returns its value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "It never happened."
@@ -26,6 +24,7 @@ def _on_postgres(server):
 
 
 def sql(server, statement, *values):
+    """Runs a statement on the server's database, and returns the rows. Values go where `?` stands."""
     if _on_postgres(server):
         with psycopg.connect(server.env["DATABASE_URL"]) as database:
             cursor = database.execute(statement.replace("?", "%s"), values or None)
@@ -42,7 +41,7 @@ def table_names(server):
 
 
 def the_one_line(done):
-    """What a command that failed said."""
+    """Returns the error of a command that failed, which must be a single line."""
     assert (done.returncode, done.stdout) == (1, ""), done
     (line,) = done.stderr.splitlines()
     return line
@@ -74,7 +73,10 @@ class Remote(httpx.Client):
 
 
 def sign_in(client, username, password, headers=None, path="/login/"):
-    """The cookie is sent by hand, since a client withholds a secure one from a proxy's plain connection."""
+    """Signs in to the dashboard, and returns the response.
+
+    The cookie is sent by hand, since a client withholds a secure one from a proxy's plain connection.
+    """
     page = client.get(path, headers=headers)
     token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', page.text)[1]
     cookie = {"Cookie": f"memorybase_csrf={page.cookies['memorybase_csrf']}"}

@@ -1,4 +1,4 @@
-"""One request at each way into the server."""
+"""Sends one request to each of the server's interfaces."""
 
 import httpx
 
@@ -8,8 +8,8 @@ from benchmarks.stack import Stack
 _PASSWORD = "a long walk by the river"
 
 
-class Doors:
-    """It holds a key that is bound to the base, and is signed in to the dashboard."""
+class Interfaces:
+    """A client of every interface. It has a key that is bound to the base, and is signed in."""
 
     def __init__(self, stack: Stack, traffic: Traffic) -> None:
         self._base = traffic.base
@@ -22,7 +22,7 @@ class Doors:
         form = {"username": "admin", "password": _PASSWORD, "repeated": _PASSWORD}
         self._http.post(link, data=form | {"csrfmiddlewaretoken": self._http.cookies["memorybase_csrf"]})
 
-    def knock(self) -> dict[str, str]:
+    def probe(self) -> dict[str, str]:
         http, search = self._http, {"query": MARK, "user_id": "writer"}
         call = {"name": "search_memory", "arguments": search}
         answers = {
@@ -37,4 +37,4 @@ class Doors:
             "The dashboard": http.get("/"),
             "A part of a page": http.get("/status/", headers={"HX-Request": "true"}),
         }
-        return {door: verdict(answer) for door, answer in answers.items()}
+        return {name: verdict(answer) for name, answer in answers.items()}
