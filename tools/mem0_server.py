@@ -100,7 +100,9 @@ class Mem0Server(ThreadingHTTPServer):
         self.supersedes: Callable[[str, str], bool] = lambda new, old: False
         # What an add's answer has for a row that it merged: "itself", "canonical" or "nothing".
         self.answers_a_merge_with = "nothing"
-        self.extract: Callable[[Call], list[str] | None] = lambda call: [m["content"] for m in call.body["messages"] if m["role"] == "user"]
+        self.extract: Callable[[Call], list[str] | None] = lambda call: [
+            m["content"] for m in call.body["messages"] if m["role"] == "user"
+        ]
         self.lock, self.woken = threading.RLock(), threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -127,7 +129,9 @@ class Mem0Server(ThreadingHTTPServer):
         """Returns the calls that were made to one route."""
         return [call for call in self.calls if call.name == name]
 
-    def store(self, text: str, timestamp: float | None = None, metadata: Json | None = None, **fields: Any) -> Json:
+    def store(
+        self, text: str, timestamp: float | None = None, metadata: Json | None = None, **fields: Any
+    ) -> Json:
         at = datetime.fromtimestamp(timestamp or time.time(), UTC).isoformat()
         row: Json = {"id": str(uuid.uuid4()), "memory": text.strip(), "metadata": metadata, "created_at": at}
         row |= {"lifecycle_state": "active", "replaced_by": None, "synthesized": False}

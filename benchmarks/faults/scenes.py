@@ -109,7 +109,9 @@ def restart_postgres(scene: Scene) -> None:
     for name, how, seconds in (("shutdown", signal.SIGINT, _OUTAGE_SECONDS), ("crash", signal.SIGQUIT, 2)):
         scene.reach_an_import()
         stack.postgres.stop(how)
-        scene.expect(f"after a {name}", interfaces.probe(), ("503", "503 database_unavailable", "503 unavailable"))
+        scene.expect(
+            f"after a {name}", interfaces.probe(), ("503", "503 database_unavailable", "503 unavailable")
+        )
         time.sleep(seconds)
         stack.postgres.start()
         scene.expect(f"once back from the {name}", interfaces.probe(), ("200",))

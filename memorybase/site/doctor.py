@@ -13,7 +13,6 @@ from enum import StrEnum
 from functools import partial
 from uuid import UUID
 
-import httpx
 import redis
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -26,9 +25,7 @@ from memorybase.capture import start
 from memorybase.core import database, limits
 from memorybase.core.errors import Problem
 from memorybase.core.messages import Message, joined
-from memorybase.engine import embedding_profiles, extraction, hosted, llm
-from memorybase.engine.hosted import errors, mirrors
-from memorybase.engine.hosted.models import Mirror
+from memorybase.engine import adapter, embedding_profiles, extraction, llm
 from memorybase.engine.llm_errors import LlmError
 from memorybase.erasure import upkeep
 from memorybase.jobs.models import Job
@@ -365,7 +362,7 @@ def _check_llm(*, thorough: bool) -> Finding:
     if not llm.is_configured():
         detail = Message("MEMORYBASE_LLM_PROVIDER is not set, so the built-in extractors capture.")
         return Finding(Level.OFF, detail)
-    model = llm.Llm(pulse=lambda: None, attempts=1)
+    model = llm.Llm(lambda: None, attempts=1)
     try:
         name = model.model
         kept = extraction.extract_sample(model) if thorough else []
@@ -393,55 +390,27 @@ def _check_llm(*, thorough: bool) -> Finding:
     return Finding(Level.OK, Message("{name} is set up. The slow checks call it.", name=name))
 
 
-_MEM0_ADDRESS = "https://api.mem0.ai"
-
-
-def _ping_mem0() -> str:
-    """Not through the engine's connection, which would record the outcome for the dashboard."""
-    try:
-        answer = httpx.get(
-            f"{(settings.MEM0_BASE_URL or _MEM0_ADDRESS).rstrip('/')}/v1/ping/",
-            headers={"Authorization": f"Token {settings.MEM0_API_KEY}"},
-            timeout=settings.MEM0_TIMEOUT,
-        )
-        return str(answer.raise_for_status().json()["project_id"])
-    except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
-        raise errors.to_service_error(error) from None
-
-
-def _mem0_fault(code: str, message: str) -> Finding:
-    if code == errors.Outage.code:
+def _check_hosted_engine(*, thorough: bool) -> Finding:
+    status = adapter.diagnose_hosted(ping=thorough)
+    if status is None:
+        return Finding(Level.OFF, Message("MEM0_API_KEY is not set, and no base is hosted."))
+    if status.fault and status.fault.is_outage:
         remedy = Message(
             "Check the network and MEM0_BASE_URL. Meanwhile the local copy answers, and writes wait."
         )
-        return Finding(Level.FAULT, message, remedy)
-    cause, *remedies = _sentences(message)
-    return Finding(Level.FAULT, cause, joined(remedies))
-
-
-def _check_hosted_engine(*, thorough: bool) -> Finding:
-    ids = list(MemoryBase.objects.filter(engine="hosted").values_list("id", flat=True))
-    if not (ids or hosted.is_offered()):
-        return Finding(Level.OFF, Message("MEM0_API_KEY is not set, and no base is hosted."))
-    status, is_called = mirrors.get_status(ids), thorough and hosted.is_offered()
-    try:
-        if is_called:
-            found, pins = _ping_mem0(), Mirror.objects.filter(base_id__in=ids, project_id__isnull=False)
-            if other := pins.exclude(project_id=found).first():
-                raise errors.OtherProject(str(other.project_id), found)
-    except errors.ServiceError as failure:
-        return _mem0_fault(failure.code, failure.detail)
+        return Finding(Level.FAULT, status.fault.detail, remedy)
     if status.fault:
-        return _mem0_fault(status.fault.code, status.fault.detail)
+        return Finding(Level.FAULT, status.fault.cause, status.fault.remedy)
     figures = Message(
         "Hosted bases: {count:,}. Writes that wait to be sent: {waiting:,}.",
-        count=len(ids),
+        count=status.base_count,
         waiting=status.waiting,
     )
     if status.rejected:
         detail = joined([figures, Message("Rejected by mem0: {count:,}.", count=status.rejected)])
         return Finding(Level.WARNING, detail, Message("Reconcile the hosted bases, which tries them again."))
-    verdict = Message("It answers.") if is_called else Message("No fault is known.")
+    was_called = thorough and adapter.offers_hosted()
+    verdict = Message("It answers.") if was_called else Message("No fault is known.")
     return Finding(Level.OK, joined([verdict, figures]))
 
 

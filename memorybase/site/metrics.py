@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from memorybase.accounts.caller import Caller
-from memorybase.engine.hosted import mirrors
+from memorybase.engine import adapter
 from memorybase.jobs.models import Job
 from memorybase.memories.models import COUNT_COLUMNS, MemoryBase
 from memorybase.site import heartbeats
@@ -104,8 +104,7 @@ def _heartbeat_ages() -> Iterator[Metric]:
 
 
 def _hosted_metrics(bases: list[MemoryBase]) -> Iterator[Metric]:
-    if ids := [base.id for base in bases if base.is_hosted]:
-        status = mirrors.get_status(ids)
+    if status := adapter.hosted_status(bases):
         up = _gauge("hosted_up", "0 while mem0's service is failing.")
         up.add_metric([], status.fault is None)
         unsent = _gauge("hosted_unsent_memories", "Changes that mem0 does not have.", "state")

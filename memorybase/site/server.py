@@ -19,7 +19,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from memorybase.core import limits
 from memorybase.core.errors import Unavailable
-from memorybase.engine.hosted import remote
+from memorybase.engine import adapter
 from memorybase.jobs.models import Job
 from memorybase.jobs.worker import STALE_AFTER
 from memorybase.site.celery import app
@@ -168,7 +168,7 @@ def start_embedded_worker() -> None:
     # The open jobs' messages and their worker went with the last process. Marked as stale, they are sent
     # again by the first sweep.
     Job.objects.filter(state__in=Job.OPEN).update(seen_at=timezone.now() - STALE_AFTER)
-    remote.release_all_leases()
+    adapter.release_leases()
     ready = threading.Event()
     worker: Any = app.WorkController(
         ready_callback=lambda _: ready.set(),
