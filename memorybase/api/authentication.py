@@ -1,3 +1,5 @@
+"""Authentication by API key, for the REST API, mem0's protocol and MCP."""
+
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.request import Request
@@ -9,7 +11,7 @@ from memorybase.core import fairness
 
 
 def authenticate_header(authorization: str) -> Caller:
-    """The caller of a request with this header."""
+    """Returns the caller of a request that has this Authorization header."""
     scheme, _, secret = authorization.partition(" ")
     if scheme.lower() not in ("bearer", "token") or not secret.strip():
         raise Unauthenticated("Send an API key in the header `Authorization: Bearer KEY`.")
@@ -17,7 +19,7 @@ def authenticate_header(authorization: str) -> Caller:
 
 
 def authenticate_and_count(authorization: str) -> Caller:
-    """As `caller_of`, and the request counts toward the key's rate limit and its share of the work."""
+    """Authenticates a request, and counts it toward the key's rate limit and its share of the work."""
     caller = authenticate_header(authorization)
     fairness.current_work().key_id = caller.key_id
     check_rate_limit(caller)
@@ -25,11 +27,15 @@ def authenticate_and_count(authorization: str) -> Caller:
 
 
 class KeyAuthentication(BaseAuthentication):
+    """Authenticates by key for DRF. There is no user: the `Caller` becomes `request.auth`."""
+
     def authenticate(self, request: Request) -> tuple[None, Caller]:
         return None, authenticate_and_count(request.META.get("HTTP_AUTHORIZATION", ""))
 
 
 class KeyScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
+    """Describes `KeyAuthentication` in the OpenAPI schema. drf-spectacular finds it by itself."""
+
     target_class = KeyAuthentication
     name = "key"
 

@@ -1,4 +1,7 @@
-"""What every route does before and after its own work: access, parsing, repeats and waiting for jobs."""
+"""What every route does around its own work: access checks, parsing, idempotency and waiting for jobs.
+
+A route is a subclass of `Endpoint` whose methods are decorated with `Operation`.
+"""
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -31,9 +34,12 @@ from memorybase.core.inputs import Input, parse, parse_body
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
 
+# Common values of `Operation.answers`.
+STARTS_JOB = {202: JobBody, 200: JobBody}
+NO_CONTENT = {204: None}
 Method = Callable[..., Any]
 
-# Callers who wait may hold half of the server's threads. The rest get their 202 at once.
+# Callers who wait for a job may hold half of the server's threads. The rest get their 202 at once.
 _waiting_slots = threading.BoundedSemaphore(settings.WEB_THREADS // 2)
 
 
@@ -44,6 +50,8 @@ class Wait(Input):
 
 
 class Endpoint(APIView):
+    """The base of the API's views. It authenticates by key, and answers in JSON."""
+
     authentication_classes = [KeyAuthentication]
     permission_classes = []
     parser_classes = []
@@ -60,6 +68,11 @@ class Endpoint(APIView):
         return cast(Caller, self.request.auth)
 
     def dispatch(self, request: HttpRequest, *arguments: Any, **ids: Any) -> HttpResponseBase:
+        """Runs the view, redacts what the key may not read, and logs reads of encrypted text.
+
+        The log is written after DRF has handled the view's own errors, so a failure to write it is handled
+        here.
+        """
         request_context.get_request_context().door = self.interface
         try:
             with audit.log_encrypted_reads():
@@ -71,11 +84,12 @@ class Endpoint(APIView):
         return response
 
     def perform_content_negotiation(self, request: Request, force: bool = False) -> tuple[BaseRenderer, str]:
-        """Every answer is JSON, whatever the client says that it accepts."""
+        """Chooses JSON, whatever the client says that it accepts."""
         return JSONRenderer(), JSONRenderer.media_type
 
 
 def wait_for_job(job: Job, seconds: float) -> Job:
+    """Returns the job once it has ended or `seconds` have passed, or at once if too many callers wait."""
     if not (seconds and job.is_open and _waiting_slots.acquire(blocking=False)):
         return job
     try:
@@ -116,68 +130,79 @@ class Operation:
         return serve
 
     @property
-    def _query(self) -> type[Input] | None:
+    def _query_type(self) -> type[Input] | None:
+        """The type of the query string. Every operation that starts a job takes `wait`."""
         return Wait if 202 in self.answers else self.query
 
     @property
     def _is_form(self) -> bool:
         return "file" in getattr(self.body, "model_fields", ())
 
-    def _is_recorded(self, method: str | None) -> bool:
-        """A search is safe to repeat, and a recorded one would outlive the memories that it found."""
+    def _takes_idempotency_key(self, method: str | None) -> bool:
+        """Whether the answer is stored for a repeat.
+
+        A search's is not: it is safe to repeat anyway, and its stored answer would outlive the memories that
+        it found.
+        """
         return method == "POST" and self.saves and self.permission != "read"
 
     def _serve(
-        self, method: Method, view: Endpoint, request: HttpRequest, given: dict[str, Any]
+        self, method: Method, view: Endpoint, request: HttpRequest, arguments: dict[str, Any]
     ) -> HttpResponseBase:
-        caller, base_id = view.caller, given.pop("base_id", None)
+        """Checks access, parses the request, calls the view's method, and makes a response of its outcome."""
+        caller, base_id = view.caller, arguments.pop("base_id", None)
         if base_id:
-            given["base"] = caller.base(base_id)
+            arguments["base"] = caller.base(base_id)
         caller.require(self.permission)
         caller.require_layers(*(view.layers if self.layers is None else self.layers))
-        query = parse(self._query or Input, parsers.read_query(request.GET), from_text=True)
+        query = parse(self._query_type or Input, parsers.read_query(request.GET), from_text=True)
         if self.query:
-            given["query"] = query
+            arguments["query"] = query
         raw = b""
         if self._is_form:
-            given["body"] = parse(self.body, parsers.read_form(request), from_text=True)
+            arguments["body"] = parse(self.body, parsers.read_form(request), from_text=True)
         elif self.body:
             raw = parsers.read_body(request)
             data = self.yaml(raw) if self.yaml and parsers.is_yaml(request, raw) else parsers.decode_json(raw)
-            given["body"] = parse_body(self.choose(data) if self.choose else self.body, data)
+            arguments["body"] = parse_body(self.choose(data) if self.choose else self.body, data)
 
-        act = partial(self._act, method, caller, given)
-        name = request.META.get("HTTP_IDEMPOTENCY_KEY") if self._is_recorded(request.method) else None
+        act = partial(self._call_method, method, caller, arguments)
+        name = (
+            request.META.get("HTTP_IDEMPOTENCY_KEY") if self._takes_idempotency_key(request.method) else None
+        )
         if name is None:
             outcome = act()
         else:
-            parts = self._identity(request, raw, given.get("body"))
+            parts = self._request_identity(request, raw, arguments.get("body"))
             outcome = idempotency.run_once(act, caller=caller, name=name, request=parts, base_id=base_id)
         if not isinstance(outcome, Job):
             return cast(HttpResponseBase, outcome)
         job = wait_for_job(outcome, query.wait if isinstance(query, Wait) else 0)
         return Response(serialize_job(caller, job), 202 if job.is_open else 200)
 
-    def _act(self, method: Method, caller: Caller, given: dict[str, Any]) -> Any:
-        if self.permission == "write" and "base" in given:
-            caller.require_writable(given["base"])
-        outcome = method(**given)
-        return (
-            outcome
-            if isinstance(outcome, HttpResponseBase | Job)
-            else Response(outcome, next(iter(self.answers)))
-        )
+    def _call_method(self, method: Method, caller: Caller, arguments: dict[str, Any]) -> Any:
+        if self.permission == "write" and "base" in arguments:
+            caller.require_writable(arguments["base"])
+        outcome = method(**arguments)
+        if isinstance(outcome, HttpResponseBase | Job):
+            return outcome
+        return Response(outcome, next(iter(self.answers)))
 
-    def _identity(self, request: HttpRequest, raw: bytes, body: Any) -> Iterator[bytes]:
-        """What makes two requests the same. A form's boundary differs each time, and `wait` may."""
+    def _request_identity(self, request: HttpRequest, raw: bytes, body: Any) -> Iterator[bytes]:
+        """Yields the bytes that are the same in a repeat of the request.
+
+        They leave out a form's boundary, which differs each time, and the query string, since `wait` may
+        differ.
+        """
         yield request.path.encode() + raw
         if self._is_form:
             yield body.model_dump_json(exclude={"file"}).encode()
             yield from body.file.chunks()
 
     def _describe(self, serve: Method, view: type[Endpoint]) -> None:
-        parameters = query_parameters(self._query) if self._query else []
-        if self._is_recorded(serve.__name__.upper()):
+        """Adds the operation to the OpenAPI schema."""
+        parameters = query_parameters(self._query_type) if self._query_type else []
+        if self._takes_idempotency_key(serve.__name__.upper()):
             about = "Makes the request safe to repeat for a day."
             name = {"type": "string", "minLength": 1, "maxLength": limits.LABEL}
             parameters.append(OpenApiParameter(idempotency.HEADER, name, "header", description=about))
@@ -199,7 +224,3 @@ class Operation:
             request=dict.fromkeys(media_types, json_schema(self.body)) if self.body else None,
             responses=responses,
         )(serve)
-
-
-STARTS_JOB = {202: JobBody, 200: JobBody}
-NO_CONTENT = {204: None}

@@ -1,4 +1,4 @@
-"""Whatever goes wrong under /api/, the answer is JSON with a code and a detail."""
+"""Turns every error under /api/ into a JSON answer with a code and a detail."""
 
 import logging
 from typing import Any
@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 def as_problem(error: Exception) -> Problem:
+    """Returns the `Problem` to report for any exception. An unexpected one is logged, and not described."""
     if isinstance(error, Problem):
         return error
     if isinstance(error, DisallowedHost):
@@ -45,23 +46,25 @@ def as_problem(error: Exception) -> Problem:
 
 
 def problem_headers(problem: Problem) -> dict[str, str]:
+    """Returns the HTTP headers that go with a problem."""
     headers = {"Retry-After": str(problem.retry_after)} if problem.retry_after else {}
     return headers | ({"WWW-Authenticate": "Bearer"} if problem.status == 401 else {})
 
 
 def problem_response(problem: Problem) -> JsonResponse:
-    """For a view that is no `Endpoint`."""
+    """Returns the answer to a problem, for a view that is not an `Endpoint`."""
     return JsonResponse(problem.body(), status=problem.status, headers=problem_headers(problem))
 
 
 def exception_handler(error: Exception, context: dict[str, Any]) -> Response:
+    """DRF's exception handler. It also records refused access in the audit log."""
     problem = as_problem(error)
     audit.record_refusal(problem)
     return Response(problem.body(), problem.status, headers=problem_headers(problem))
 
 
 def handle_bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
-    """Django's own 400, such as for a host name that the server does not answer to."""
+    """Answers Django's own 400, such as for a host name that the server does not answer to."""
     if not request.path.startswith("/api/"):
         return bad_request(request, exception)
     return problem_response(as_problem(exception))
@@ -69,6 +72,7 @@ def handle_bad_request(request: HttpRequest, exception: Exception) -> HttpRespon
 
 @csrf_exempt
 def route_not_found(request: HttpRequest) -> JsonResponse:
+    """Answers 404 for a path under /api/ that no route matches, and says if it only lacks a slash."""
     # A redirect would turn a POST into a GET in most clients.
     lacks_slash = resolve(f"{request.path_info}/").func is not route_not_found
     advice = (

@@ -1,4 +1,13 @@
-"""Lets a POST with an Idempotency-Key be repeated for a day without being done twice."""
+"""Lets a POST with an Idempotency-Key be repeated for a day without being done twice.
+
+The answer is stored as a `Reply`, in the transaction that holds the request's own writes. So a failure or a
+crash leaves neither.
+
+Two copies of a request can run at once, and both find no stored reply. Each then does its slow work, such as
+embedding, outside any transaction. The first thing that its transaction does is to insert the reply, which is
+unique by API key and name. The second insert waits for the first transaction, and fails if that commits. The
+loser has written nothing by then, so it goes back and returns the winner's answer.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterable
@@ -31,7 +40,7 @@ _RETENTION = timedelta(days=1)
 
 
 class SecretResponse(Response):
-    """An answer with a field that may be shown only once. A repeat has null in its place."""
+    """An answer whose field `secret` may be shown only once. A repeat has null in its place."""
 
     def __init__(self, data: object, status: int, *, secret: str) -> None:
         super().__init__(data, status, headers={"Cache-Control": "no-store"})
@@ -46,10 +55,12 @@ def _digest(parts: Iterable[bytes]) -> str:
 
 
 class _AlreadyAnswered(Exception):
-    """A twin of this request committed first."""
+    """Another copy of this request committed first."""
 
 
 class Erased(Problem):
+    """The request was done before, but its answer quotes text that has been deleted since."""
+
     status = 410
     code = "erased"
 
@@ -77,6 +88,7 @@ def _replies_with_same_name(reply: Reply) -> QuerySet[Reply]:
 
 
 def _replay(reply: Reply) -> Response | Job | None:
+    """Returns the stored answer to an earlier copy of the request, or None if there is none."""
     earlier = _replies_with_same_name(reply).filter(created_at__gte=timezone.now() - _RETENTION).first()
     if earlier is None:
         return None
@@ -92,6 +104,7 @@ def _replay(reply: Reply) -> Response | Job | None:
 
 
 def _reserve(reply: Reply) -> None:
+    """Inserts the reply, still empty, in place of any expired one with its name."""
     _replies_with_same_name(reply).filter(created_at__lt=timezone.now() - _RETENTION).delete()
     try:
         reply.save()
@@ -100,6 +113,7 @@ def _reserve(reply: Reply) -> None:
 
 
 def _record(reply: Reply, outcome: Response | Job) -> None:
+    """Stores the outcome in the reply, with whom it concerned, so that an erasure can find it."""
     if isinstance(outcome, Job):
         reply.status, reply.job = 202, outcome
     else:
@@ -117,7 +131,10 @@ def run_once(
     request: Iterable[bytes],
     base_id: UUID | None,
 ) -> Response | Job:
-    """The answer commits with the request's own writes, so a failure or a crash leaves neither."""
+    """Returns the outcome of `act`, or of an earlier request with this Idempotency-Key.
+
+    `name` is the header's value. `request` is the bytes that must be the same in a repeat.
+    """
     if not 0 < len(name) <= limits.LABEL:
         raise Invalid.field(HEADER, f"Must have from 1 to {limits.LABEL} characters.")
     assert caller.key_id

@@ -1,3 +1,5 @@
+"""The stored answers that make a POST safe to repeat. See `idempotency`."""
+
 from typing import Any
 
 from django.db import models

@@ -1,4 +1,7 @@
-"""Describes our input and answer types to drf-spectacular, so the schema cannot drift from the checks."""
+"""Describes the API's request and answer types to drf-spectacular.
+
+The schema is made from the same pydantic types that check the requests, so the two cannot drift apart.
+"""
 
 import json
 import re
@@ -28,7 +31,7 @@ class _SchemaGenerator(GenerateJsonSchema):
         return _COMPONENT_NAMES.get(name) or super().normalize_name(name)
 
     def function_after_schema(self, schema: AfterValidatorFunctionSchema) -> JsonSchemaValue:
-        """Pydantic cannot see what a validator of ours refuses."""
+        """Gives non-blank text a minimum length, since pydantic cannot see into our validator."""
         described = super().function_after_schema(schema)
         return (
             described | {"minLength": 1}
@@ -53,7 +56,7 @@ def _simplify(schema: Any, choices: dict[str, Any]) -> Any:
 
 
 def _rename_clashes(schema: dict[str, Any]) -> dict[str, Any]:
-    """Types of different modules may share a name, and must not take each other's place."""
+    """Adds an underscore to a component's name if a different type, of another module, has taken it."""
     for name, definition in schema["$defs"].items():
         if _components.get(name, definition) != definition:
             renamed = json.loads(json.dumps(schema).replace(f'"{_REF}{name}"', f'"{_REF}{name}_"'))
@@ -63,6 +66,7 @@ def _rename_clashes(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def json_schema(kind: Any, mode: Literal["validation", "serialization"] = "validation") -> dict[str, Any]:
+    """Returns the JSON schema of a type, and keeps the components that it refers to."""
     # Inside a list, the type itself becomes a named component too.
     schema = TypeAdapter(list[kind]).json_schema(
         ref_template=_REF + "{model}", mode=mode, schema_generator=_SchemaGenerator
@@ -79,6 +83,7 @@ def error_response() -> OpenApiResponse:
 
 
 def query_parameters(kind: type[Input]) -> list[OpenApiParameter]:
+    """Describes each field of `kind` as a parameter of the query string."""
     described = _components[json_schema(kind)["$ref"].rpartition("/")[2]]
     return [
         OpenApiParameter(
@@ -110,6 +115,7 @@ def describe_routes(endpoints: list[Any], **context: object) -> list[Any]:
 
 
 def add_components(result: dict[str, Any], **context: object) -> dict[str, Any]:
+    """The postprocessing hook of drf-spectacular. It adds the components that are referred to."""
     used = set(re.findall(rf"{_REF}(\w+)", str([result, _components])))
     result["components"]["schemas"] = {name: _components[name] for name in sorted(used)}
     return result

@@ -1,4 +1,4 @@
-"""Reads a request's query string, JSON body or form."""
+"""Reads a request's query string, JSON body or form, within the limits on their size."""
 
 import ast
 import json
@@ -18,11 +18,13 @@ LONGEST_LITERAL = 64 * limits.KIB
 
 
 def _declared_length(request: HttpRequest) -> int:
+    """Returns the Content-Length, or 0 if there is none to go by."""
     length = request.META.get("CONTENT_LENGTH", "")
     return int(length) if length.isdecimal() and "HTTP_TRANSFER_ENCODING" not in request.META else 0
 
 
 def read_query(values: QueryDict) -> dict[str, Any]:
+    """Returns the values of a query string or a form, and refuses a name that is repeated."""
     for name, given in values.lists():
         if len(given) > 1:
             raise Invalid.field(name, "Must be given only once.")
@@ -35,6 +37,7 @@ def check_body_size(size: int, most: int = limits.BODY_BYTES) -> None:
 
 
 def check_form_size(size: int) -> None:
+    """Refuses a multipart form whose file must be over the limit for uploads."""
     # The allowance is for the form's own boundaries and fields.
     uploads.check_upload_size(size - 64 * limits.KIB)
 
@@ -47,25 +50,31 @@ def _read_chunks(request: HttpRequest) -> Iterator[bytes]:
 
 
 def read_body(request: HttpRequest) -> bytes:
-    """Read in parts, so that one with too many JSON values is refused before it is all in memory."""
+    """Returns the body. It is read in parts, so that too many JSON values are refused before all are read."""
     check_body_size(_declared_length(request))
     return b"".join(limit_json_values(_read_chunks(request)))
 
 
 def is_yaml(request: HttpRequest, data: bytes) -> bool:
-    """curl calls any file a form, so a body that does not say JSON, or look like it, is taken for YAML."""
+    """Whether to read a body as YAML.
+
+    curl calls any file a form, so a body that neither says JSON nor looks like it is taken for YAML.
+    """
     kind = request.content_type or ""
     return "yaml" in kind or not ("json" in kind or data.lstrip().startswith(b"{"))
 
 
 def _yield_between_objects(found: dict[str, Any]) -> dict[str, Any]:
-    """Without a call into Python, no other thread would run until the whole body is parsed."""
+    """Lets other threads run during `json.loads`, which otherwise holds the GIL until the body is parsed."""
     fairness.give_way()
     return found
 
 
 def decode_json(data: bytes) -> object:
-    """NaN and lone surrogates pass here, so that the field that holds one can be named."""
+    """Parses a JSON body. An empty one is an empty object.
+
+    NaN and lone surrogates pass here, so that validation can name the field that holds one.
+    """
     try:
         return json.loads(data, object_hook=_yield_between_objects) if data else {}
     except json.JSONDecodeError as error:
@@ -80,7 +89,7 @@ def decode_json(data: bytes) -> object:
 
 
 def read_form(request: HttpRequest) -> dict[str, Any]:
-    """The fields of a multipart form, with its one file as `file`."""
+    """Returns the fields of a multipart form, with its one file as `file`."""
     check_form_size(_declared_length(request))
     files = request.FILES.getlist("file")
     if len(files) != 1 or not isinstance(files[0], UploadedFile):

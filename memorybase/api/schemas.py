@@ -1,6 +1,7 @@
-"""The API's answers, other than a memory and the recall figures.
+"""The API's answers for bases, strategies, keys, jobs and search hits.
 
-The answer to a search, which may span the layers.
+An answer that only one view gives is beside that view. Those for memories and sessions are with their
+features.
 """
 
 from typing import Annotated, Any, NotRequired, cast
@@ -20,6 +21,9 @@ from memorybase.portability.imports.results import job_for_display
 from memorybase.privacy.disclosure import mark_shown
 from memorybase.search.query import Hit
 from strategies.models import MemoryStrategy, RecallConfig
+
+# An uploaded file, as a field of a request.
+File = Annotated[Any, WithJsonSchema({"type": "string", "format": "binary"})]
 
 
 class ConfigBody(TypedDict):
@@ -116,7 +120,7 @@ def serialize_strategy(strategy: MemoryStrategy) -> StrategyBody:
 
 
 def serialize_base(base: Any) -> BaseBody:
-    """`base` comes from `with_counts`."""
+    """Returns a base as the API shows it. `base` must come from a queryset with `annotate_counts`."""
     job = reembedding_job(base) if base.embedding != base.active_embedding else None
     return {
         "id": str(base.id),
@@ -157,22 +161,20 @@ def serialize_key(key: ApiKey) -> KeyBody:
     }
 
 
-def _job_result(caller: Caller, job: Job) -> dict[str, Any] | None:
-    if job.kind == start.KIND:
-        return serialize_result(job, caller)
-    if job.result:
-        mark_shown(job)
-    return cast(dict[str, Any] | None, job.result)
-
-
 def serialize_job(caller: Caller, job: Job) -> JobBody:
+    """Returns a job as the API shows it, with only what `caller` may read of its result."""
     job = job_for_display(job, caller)
+    result = job.result
+    if job.kind == start.KIND:
+        result = serialize_result(job, caller)
+    elif result:
+        mark_shown(job)
     return {
         "id": str(job.id),
         "kind": job.kind,
         "state": job.state,
         "progress": {"done": job.done, "total": job.total},
-        "result": _job_result(caller, job),
+        "result": result,
         "error": job.error,
         "base": str(job.base_id) if job.base_id else None,
         "undone_by": str(job.undone_by_id) if job.undone_by_id else None,
@@ -187,6 +189,3 @@ def serialize_hit(hit: Hit) -> HitBody:
     if hit.shares is not None:
         body["explain"] = hit.shares
     return body
-
-
-File = Annotated[Any, WithJsonSchema({"type": "string", "format": "binary"})]

@@ -1,3 +1,5 @@
+"""The API's scheduled task."""
+
 from celery import shared_task
 
 from memorybase.api import idempotency

@@ -1,4 +1,4 @@
-"""The language and the theme that a browser is shown. Each choice is a cookie, so it holds before sign-in."""
+"""The choice of language and theme. Each is kept in a cookie, so that it holds before sign-in too."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ THEME_COOKIE = "memorybase_theme"
 THEMES = {"system": _("System theme"), "light": _("Light theme"), "dark": _("Dark theme")}
 _SHORT_NAMES = {"en": "EN", "zh-hans": "中文"}
 
-# What the scripts say. They read it from the page, since none may be inline.
+# The text that the scripts show. They read it from the page as JSON, since no script may be inline.
 _SCRIPT_TEXTS = {
     "copied": _("Copied."),
     "notCopied": _("The browser would not copy it. It is selected, so press Ctrl+C."),
@@ -31,6 +31,7 @@ _SCRIPT_TEXTS = {
 
 
 def context_processor(request: HttpRequest) -> dict[str, Any]:
+    """Gives every template the language, the theme, the choices of both, and the text for scripts."""
     theme = request.COOKIES.get(THEME_COOKIE)
     return {
         "language": get_language_from_request(request),
@@ -43,6 +44,7 @@ def context_processor(request: HttpRequest) -> dict[str, Any]:
 
 @require_POST
 def set_appearance(request: HttpRequest) -> HttpResponse:
+    """Stores the language or the theme that was chosen, and returns to the page."""
     page = request.POST.get("return_to", "")
     is_ours = page.startswith("/") and url_has_allowed_host_and_scheme(page, None)
     response = redirect(page if is_ours else "dashboard:home")

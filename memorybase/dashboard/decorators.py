@@ -1,4 +1,9 @@
-"""What every signed-in view shares: who is asking, how a problem is shown, and how an action ends."""
+"""The decorators of the views that need a signed-in account.
+
+They differ only in the methods that they allow: `page_view` shows something, `action_view` takes a POST, and
+`dialog_view` does both. Each passes the view a `Caller` after the request, logs its reads of encrypted text,
+and shows any `Problem` that it raises.
+"""
 
 from collections.abc import Callable
 from functools import wraps
@@ -21,6 +26,7 @@ from memorybase.core.errors import Problem
 from memorybase.core.messages import translate
 from memorybase.dashboard.shortcuts import redirect_page
 
+View = Callable[..., HttpResponseBase]
 # The heading of an error page is the phrase of its status. These lines put them in the catalogue.
 gettext_noop("Bad request")
 gettext_noop("Forbidden")
@@ -33,17 +39,15 @@ gettext_noop("Service unavailable")
 
 
 def set_audit_actor(account: Account) -> None:
-    visit = request_context.get_request_context()
-    visit.account_id, visit.actor = account.id, account.username
-
-
-View = Callable[..., HttpResponseBase]
+    """Names the account in the audit entries of the current request."""
+    context = request_context.get_request_context()
+    context.account_id, context.actor = account.id, account.username
 
 
 def _signed_in_view(*methods: str) -> Callable[[View], View]:
     def decorate(view: View) -> View:
         @wraps(view)
-        def guarded(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
+        def wrapper(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
             if not request.user.is_authenticated:
                 return _redirect_to_login(request)
             set_audit_actor(request.user)
@@ -54,33 +58,30 @@ def _signed_in_view(*methods: str) -> Callable[[View], View]:
                 audit.record_refusal(problem)
                 return _problem_response(request, problem)
 
-        return never_cache(require_http_methods(methods)(guarded))
+        return never_cache(require_http_methods(methods)(wrapper))
 
     return decorate
 
 
-# Each takes a view of (request, caller, **the URL's arguments).
 page_view = _signed_in_view("GET", "HEAD")
 dialog_view = _signed_in_view("GET", "HEAD", "POST")
 action_view = _signed_in_view("POST")
 
 
 def _redirect_to_login(request: HttpRequest) -> HttpResponse:
+    """Sends the browser to sign in, and then back to the page that it was on."""
     back = request.get_full_path() if request.method == "GET" else ""
-    if HtmxDetails(request):
-        back = _current_page(request)
+    if htmx := HtmxDetails(request):
+        try:
+            back = urlsplit(htmx.current_url or "")._replace(scheme="", netloc="").geturl()
+        except ValueError:
+            back = ""
     query = f"?{urlencode({'next': back})}" if back not in ("", reverse("dashboard:home")) else ""
     return redirect_page(request, reverse("dashboard:login") + query)
 
 
-def _current_page(request: HttpRequest) -> str:
-    try:
-        return urlsplit(HtmxDetails(request).current_url or "")._replace(scheme="", netloc="").geturl()
-    except ValueError:
-        return ""
-
-
 def _problem_response(request: HttpRequest, problem: Problem) -> HttpResponse:
+    """Shows a problem as an error page, or as plain text, which htmx puts in a toast."""
     detail = translate(problem.detail)
     if HtmxDetails(request):
         return HttpResponse(detail, status=problem.status, content_type="text/plain; charset=utf-8")

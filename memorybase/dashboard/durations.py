@@ -1,4 +1,4 @@
-"""Seconds, as people read and type them."""
+"""Converts between seconds and durations as people read and type them."""
 
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext_lazy
@@ -21,17 +21,18 @@ _AMOUNTS = {
 
 
 def split_duration(seconds: int) -> tuple[int, str]:
-    """In the largest unit that loses nothing."""
+    """Returns an amount and its unit, which is the largest that divides the seconds exactly."""
     return next((seconds // size, unit) for unit, size in UNIT_SECONDS.items() if seconds % size == 0)
 
 
 def format_duration(seconds: int) -> str:
+    """Returns a duration in the page's language, such as "90 days"."""
     amount, unit = split_duration(seconds)
     return _AMOUNTS[unit].format(count=amount)
 
 
 def parse_duration(amount: str, unit: str) -> int | str:
-    """What is no duration stays text, for the core to refuse."""
+    """Returns the seconds of a typed duration. What is not one stays text, for validation to refuse."""
     try:
         return round(float(amount) * UNIT_SECONDS[unit])
     except (ValueError, OverflowError, KeyError):

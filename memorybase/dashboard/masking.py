@@ -1,8 +1,10 @@
-"""Which of users' text a page holds back until it is clicked.
+"""Masks sensitive text in pages, and reveals it on a click.
 
-The token that a page holds in place of masked text: that text, sealed for one account for a while.
+A page does not hold masked text. In its place it has a button with a token, which is the text's HTML,
+encrypted for one account for a quarter of an hour. Posting the token returns the HTML, and logs the read.
 
-It also holds a digest of each row that the text came from, and opens only while they are all as they were.
+The text may be edited, redacted or erased while the page stays open. So the token also holds a digest of each
+row that the text came from, and it is refused unless they are all as they were.
 """
 
 import hashlib
@@ -37,8 +39,11 @@ from memorybase.privacy.redaction import kinds_in
 from memorybase.privacy.sensitivity import Sensitivity, sensitivity_of
 from memorybase.privacy.user_text import UserTextModel, user_fields
 
+TOKEN_LIFETIME = timedelta(minutes=15)
+
 
 def _highest_class_label(classes: Iterable[str | None]) -> str | None:
+    """Returns the label of the highest of these sensitivity classes, or None if none needs a mask."""
     found = set(classes)
     for sensitivity in (Sensitivity.CONFIDENTIAL, Sensitivity.RESTRICTED):
         if sensitivity in found:
@@ -47,27 +52,24 @@ def _highest_class_label(classes: Iterable[str | None]) -> str | None:
 
 
 def mask_label_for_value(value: object) -> str | None:
-    """What to call a value that holds something sensitive. None if it holds nothing."""
+    """Returns the label to mask a value with, or None if nothing sensitive is detected in it."""
     return _highest_class_label([sensitivity_of(kinds_in(value))])
 
 
 def mask_label(base: MemoryBase | None, rows: Sequence[UserTextModel], aside: object = None) -> str | None:
-    """What to say in place of text from these rows. None if it may be shown.
+    """Returns the label to show in place of text from these rows, or None if the text may be shown.
 
-    `aside` is what the text holds beyond their classes, such as a memory's source. `sealed` would not do:
-    that source alone sets it, and it lags behind a change of the base's setting.
+    `aside` is text that the rows' classes do not cover, such as a memory's source. The column `sealed` cannot
+    decide this: a sensitive source alone sets it, and it lags behind a change of the base's setting.
     """
-    worst = _highest_class_label([*(row.sensitivity for row in rows), sensitivity_of(kinds_in(aside))])
-    return worst or (gettext("Encrypted") if base and base.sensitive_data == Handling.ENCRYPT_ALL else None)
+    label = _highest_class_label([*(row.sensitivity for row in rows), sensitivity_of(kinds_in(aside))])
+    return label or (gettext("Encrypted") if base and base.sensitive_data == Handling.ENCRYPT_ALL else None)
 
 
 def log_read_in_form(base: MemoryBase, row: UserTextModel) -> None:
-    """A form cannot mask its fields, so opening it is the read."""
+    """Logs a read of the row if its text would be masked. A form cannot mask, so opening it is the read."""
     if mask_label(base, [row]):
         disclosure.mark_shown(row)
-
-
-TOKEN_LIFETIME = timedelta(minutes=15)
 
 
 class TokenExpired(Problem):
@@ -91,10 +93,12 @@ class TokenOutdated(NotFound):
 
 @dataclass(frozen=True)
 class _TokenContent:
-    """`rows` has the model, the key, the columns read and their digest. `targets` are memories and jobs.
+    """What a token holds.
 
-    `handling` is the base's setting, which changes before its rows do. `skipped` says that the text may
-    hold what a capture skipped, which is withheld when rows that are not among these go.
+    `rows` has the model, the primary key, the columns read and their digest, for each row that the text came
+    from. `targets` are the ids of the memories and jobs, for the audit log. `handling` is the base's setting
+    for sensitive data, which changes before its rows do. `skipped` says that the text may hold what a capture
+    skipped, which is withheld once other rows than these are deleted.
     """
 
     html: str
@@ -107,7 +111,11 @@ class _TokenContent:
 
 
 def _row_digest(row: UserTextModel, columns: Sequence[str]) -> str:
-    """Expiring hides a row as deleting it does. An import's job is shown with text from other rows."""
+    """Returns a digest of what a page would show of these columns.
+
+    It covers whether the row has expired, since that hides it as deleting does. An import's job is digested
+    as it is shown, with text from other rows.
+    """
     if isinstance(row, Job):
         row = job_for_display(row, Caller(row.account_id))
     expiry = getattr(row, "expires_at", None)
@@ -116,8 +124,9 @@ def _row_digest(row: UserTextModel, columns: Sequence[str]) -> str:
 
 
 def _row_reference(row: UserTextModel) -> tuple[str, str, list[str], str]:
+    """Returns an entry of `_TokenContent.rows`, for the columns of users' text that the page has loaded."""
     columns = [name for name in user_fields(type(row)) if name in vars(row)]
-    # A page has the job as it is shown, and `_digest` starts from what is stored.
+    # A page has the job as it is shown, and `_row_digest` starts from what is stored.
     stored = (
         Job.objects.filter(pk=row.pk).first() if isinstance(row, Job) and row.kind in QUOTING_KINDS else None
     )
@@ -125,11 +134,16 @@ def _row_reference(row: UserTextModel) -> tuple[str, str, list[str], str]:
 
 
 def shows_skipped(result: Mapping[str, Any]) -> bool:
+    """Whether a capture's result shows the text of anything that it skipped."""
     return any(item["content"] for item in result["skipped"])
 
 
 def _purpose(account_id: int) -> bytes:
-    # So another account's token does not open, and nor does a sealed column from a copy of the database.
+    """Returns the data that binds a token to its account.
+
+    With it, another account's token does not decrypt, and nor does an encrypted column from a copy of the
+    database.
+    """
     return f"reveal text:{account_id}".encode()
 
 
@@ -142,58 +156,58 @@ def make_reveal_token(
     *,
     skipped: bool = False,
 ) -> str:
-    """The first of `rows` is the one that the text belongs to."""
+    """Returns the token for masked `html`. The first of `rows` is the one that the text belongs to."""
     base_id, handling = (base.id, base.sensitive_data) if base else (None, None)
     targets = [str(each.scope_row.id) for each in rows if isinstance(each.scope_row.id, UUID)]
     stored = [_row_reference(row) for row in dict.fromkeys(row for row in rows if row.pk is not None)]
-    ticket = _TokenContent(html, stored, targets, session_id, timezone.now().timestamp(), handling, skipped)
-    packed = zlib.compress(json.dumps(astuple(ticket)).encode(), 1)
-    sealed = keys.key_for_base(base_id).cipher.encrypt(packed, _purpose(account_id))
-    return f"{base_id or ''}.{urlsafe_b64encode(sealed).decode()}"
+    content = _TokenContent(html, stored, targets, session_id, timezone.now().timestamp(), handling, skipped)
+    packed = zlib.compress(json.dumps(astuple(content)).encode(), 1)
+    encrypted = keys.key_for_base(base_id).cipher.encrypt(packed, _purpose(account_id))
+    return f"{base_id or ''}.{urlsafe_b64encode(encrypted).decode()}"
 
 
 def _decrypt_token(caller: Caller, token: str) -> _TokenContent:
-    named, _, sealed = token.partition(".")
+    base_id, _, encrypted = token.partition(".")
     try:
-        key = keys.key_for_base(caller.base(UUID(named)).id if named else None)
-        packed = key.cipher.decrypt(urlsafe_b64decode(sealed), _purpose(caller.account_id))
+        key = keys.key_for_base(caller.base(UUID(base_id)).id if base_id else None)
+        packed = key.cipher.decrypt(urlsafe_b64decode(encrypted), _purpose(caller.account_id))
     except (InvalidTag, ValueError):
         raise Forbidden(Message("This button was not made for your account. Reload the page.")) from None
     return _TokenContent(*json.loads(zlib.decompress(packed)))
 
 
-def _require_unchanged(caller: Caller, ticket: _TokenContent) -> UserTextModel:
-    """The row that the text belongs to."""
+def _require_unchanged(caller: Caller, content: _TokenContent) -> UserTextModel:
+    """Refuses a token whose rows have changed or are gone. Returns the row that the text belongs to."""
     found: dict[tuple[str, str], UserTextModel] = {}
-    for label in {label for label, *_ in ticket.rows}:
+    for label in {label for label, *_ in content.rows}:
         rows = apps.get_model(label).objects
-        for batch in batches([key for model, key, *_ in ticket.rows if model == label]):
+        for batch in batches([key for model, key, *_ in content.rows if model == label]):
             found |= {(label, str(row.pk)): row for row in rows.filter(pk__in=batch)}
-    for label, key, columns, digest in ticket.rows:
+    for label, key, columns, digest in content.rows:
         if (label, key) not in found or _row_digest(found[label, key], columns) != digest:
             raise TokenOutdated
-    row = found[ticket.rows[0][0], ticket.rows[0][1]]
-    if ticket.handling != (row.scope_row.base and row.scope_row.base.sensitive_data):
+    row = found[content.rows[0][0], content.rows[0][1]]
+    if content.handling != (row.scope_row.base and row.scope_row.base.sensitive_data):
         raise TokenOutdated
-    if ticket.skipped and isinstance(row, Job) and not shows_skipped(resolve_result(row, caller).result):
+    if content.skipped and isinstance(row, Job) and not shows_skipped(resolve_result(row, caller).result):
         raise TokenOutdated
     return row
 
 
 def reveal_token(caller: Caller, token: str) -> str:
-    """Logs the read, and gives the HTML that the page would have held."""
-    ticket = _decrypt_token(caller, token)
-    if timezone.now().timestamp() - ticket.made_at > TOKEN_LIFETIME.total_seconds():
+    """Logs the read, and returns the HTML that the token stands for."""
+    content = _decrypt_token(caller, token)
+    if timezone.now().timestamp() - content.made_at > TOKEN_LIFETIME.total_seconds():
         raise TokenExpired
-    row = _require_unchanged(caller, ticket)
+    row = _require_unchanged(caller, content)
     with unsynced_transaction():
         audit.record(
             Action.SEALED_READ,
             base_id=row.scope_row.base_id,
-            session_id=ticket.session_id,
-            targets=ticket.targets,
-            count=len(ticket.targets) or 1,
+            session_id=content.session_id,
+            targets=content.targets,
+            count=len(content.targets) or 1,
             scopes=[row.scope_row],
             detail=str(row._meta.verbose_name),
         )
-    return ticket.html
+    return content.html

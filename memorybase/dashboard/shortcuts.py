@@ -1,3 +1,5 @@
+"""Small functions that the dashboard's views share: for reading a request, paging, and ending an action."""
+
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -16,38 +18,34 @@ from memorybase.core.inputs import Input, parse
 from memorybase.memories import changes
 from memorybase.memories.models import MemoryBase
 
+InputT = TypeVar("InputT", bound=Input)
 PAGE_SIZE = 20
 
 
-def paginate(
-    request: HttpRequest, rows: QuerySet[Any] | list[Any], *, size: int = PAGE_SIZE, count: int | None = None
-) -> Page[Any]:
-    """The page that the address names, or the nearest one. `parts/pager.html` draws its links.
-
-    `count` spares counting the rows, where their number is known.
-    """
-    paginator = Paginator(rows, size)
-    if count is not None:
-        vars(paginator)["count"] = count
-    return paginator.get_page(request.GET.get("page"))
-
-
-InputT = TypeVar("InputT", bound=Input)
-
-
-def redirect_page(request: HttpRequest, url: str) -> HttpResponse:
-    # htmx would follow a plain redirect, and put the whole page inside a card.
-    return HttpResponseClientRedirect(url) if HtmxDetails(request) else redirect(url)
+def base_url(base: MemoryBase) -> str:
+    return reverse("dashboard:base", args=[base.id])
 
 
 def post_data(request: HttpRequest) -> QueryDict | None:
-    """What to bind a form to. None leaves it unbound."""
+    """Returns the data to bind a form to.
+
+    Unless this is a POST, that is None, which leaves the form unbound.
+    """
     return request.POST if request.method == "POST" else None
+
+
+def parse_query(request: HttpRequest, kind: type[InputT]) -> InputT:
+    """Parses the query string as `kind`. Parameters that are empty, or that `kind` lacks, are ignored."""
+    given = {name: request.GET[name] for name in kind.model_fields if request.GET.get(name)}
+    return parse(kind, given, from_text=True)
 
 
 @contextmanager
 def lock_base_on_post(request: HttpRequest, base: MemoryBase) -> Iterator[MemoryBase]:
-    """The base, which on a POST nobody else can change between what the block reads and what it saves."""
+    """Yields the base.
+
+    On a POST it is locked, so nobody changes it between what the block reads and saves.
+    """
     if request.method == "POST":
         with transaction.atomic():
             yield changes.lock_base(base)
@@ -55,43 +53,53 @@ def lock_base_on_post(request: HttpRequest, base: MemoryBase) -> Iterator[Memory
         yield base
 
 
-def parse_query(request: HttpRequest, kind: type[InputT]) -> InputT:
-    """Reads `kind` from the address. Parameters that are empty, or none of its own, are passed over."""
-    given = {name: request.GET[name] for name in kind.model_fields if request.GET.get(name)}
-    return parse(kind, given, from_text=True)
-
-
 def counts_have_grown(request: HttpRequest, counted: Mapping[str, int]) -> bool:
-    """Whether a confirmation would now take more than its dialog stated.
+    """Whether a confirmation would now affect more rows than its dialog stated.
 
-    A dialog with `counted` in its context posts those figures back. With `grown` it says why it asks again.
+    Agents keep writing while a person reads the dialog. So a dialog with `counted` in its context posts those
+    figures back, to be compared with the present ones. With `grown` in its context, it says why it asks
+    again.
     """
     prefix = "counted-"
     stated = {name: str(request.POST[name]) for name in request.POST if name.startswith(prefix)}
+    if not stated:
+        return False
     try:
-        return bool(stated) and any(
-            count > int(stated.get(prefix + name, 0)) for name, count in counted.items()
-        )
+        return any(count > int(stated.get(prefix + name, 0)) for name, count in counted.items())
     except ValueError:
         return True
 
 
+def paginate(
+    request: HttpRequest, rows: QuerySet[Any] | list[Any], *, size: int = PAGE_SIZE, count: int | None = None
+) -> Page[Any]:
+    """Returns the page that the URL names, or the nearest one. `parts/pager.html` draws its links.
+
+    Give `count` if the number of rows is known, to spare counting them.
+    """
+    paginator = Paginator(rows, size)
+    if count is not None:
+        vars(paginator)["count"] = count
+    return paginator.get_page(request.GET.get("page"))
+
+
+def redirect_page(request: HttpRequest, url: str) -> HttpResponse:
+    """Redirects the whole page. htmx would follow a plain redirect, and put the new page inside a card."""
+    return HttpResponseClientRedirect(url) if HtmxDetails(request) else redirect(url)
+
+
 def finish_and_redirect(request: HttpRequest, message: str, url: str) -> HttpResponse:
-    """Ends an action by opening another page."""
+    """Ends an action by opening another page, which shows `message`."""
     messages.success(request, message)
     return redirect_page(request, url)
 
 
-def finish_in_place(request: HttpRequest, message: str, home: str, *, warn: bool = False) -> HttpResponse:
-    """Ends an action in place: the dialog closes and the page refreshes. Without htmx, it opens `home`.
+def finish_in_place(request: HttpRequest, message: str, url: str, *, warn: bool = False) -> HttpResponse:
+    """Ends an action by closing the dialog and refreshing the page. Without htmx, it opens `url`.
 
     With `warn` the message looks like a warning, and stays longer.
     """
     if not HtmxDetails(request):
-        return finish_and_redirect(request, message, home)
+        return finish_and_redirect(request, message, url)
     detail = {"message": message, "warn": warn, "target": "body"}
     return trigger_client_event(HttpResponse(status=204), "done", detail)
-
-
-def base_url(base: MemoryBase) -> str:
-    return reverse("dashboard:base", args=[base.id])

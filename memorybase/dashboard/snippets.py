@@ -1,4 +1,4 @@
-"""Code that a user pastes to make an agent's first calls. It holds no text that a user wrote."""
+"""The code examples that a user pastes to make an agent's first calls. They hold no text of a user's."""
 
 import json
 import shlex
@@ -48,6 +48,8 @@ print(post(session + "end/?wait=30", {{}})["state"])
 
 @dataclass(frozen=True)
 class Snippet:
+    """A piece of code in one language, or the config of one client."""
+
     language: str
     code: str
     # Where it goes, if it is a config.
@@ -56,9 +58,9 @@ class Snippet:
 
 @dataclass(frozen=True)
 class Example:
-    """The same calls in each language. `door` is the tab that it stands under."""
+    """The same calls in each language. `interface` is the tab that it stands under."""
 
-    door: str
+    interface: str
     name: str
     title: str
     snippets: list[Snippet]
@@ -67,6 +69,12 @@ class Example:
 
 @dataclass(frozen=True)
 class _Client:
+    """What the examples need to know of the server and the key, and the code that several of them share.
+
+    Without a `secret`, the code reads the key from the environment. `scope` is the ids that each call must
+    send.
+    """
+
     host: str
     url: str
     secret: str | None
@@ -82,17 +90,19 @@ class _Client:
         return json.dumps(self.secret) if self.secret else f'os.environ["{KEY_VARIABLE}"]'
 
     @property
-    def task(self) -> str:
+    def title(self) -> str:
         return _("Write a memory, and find it") if self.writes else _("Find a memory")
 
-    def lines(self, before: str, write: str, search: str) -> str:
+    def script(self, before: str, write: str, search: str) -> str:
+        """Joins the lines of an example, and leaves out the write if the key may only read."""
         return "\n".join([before, "", *([write] if self.writes else []), search, ""])
 
-    def importing(self, line: str) -> str:
+    def with_imports(self, line: str) -> str:
+        """Returns an import line, after `import os` if the key is read from the environment."""
         return line if self.secret else f"import os\n{line}"
 
     def curl(self, address: str, calls: Calls) -> str:
-        """`address` is quoted for the shell already."""
+        """Returns a curl command for each call. `address` must be quoted for the shell already."""
         return "\n".join(
             f"curl {address}{shlex.quote(path)} \\\n"
             f'  -H "Authorization: Bearer {self.shell_key}" \\\n'
@@ -119,7 +129,7 @@ def _memories_example(client: _Client) -> Example:
     )
     write = f'post("memories/", {json.dumps(memory)})\n' if client.writes else ""
     python = client.python(write + _PYTHON_SEARCH.format(search=json.dumps(search)))
-    return Example("REST", "memories", client.task, [Snippet("curl", curl), Snippet("Python", python)])
+    return Example("REST", "memories", client.title, [Snippet("curl", curl), Snippet("Python", python)])
 
 
 def _session_example(client: _Client) -> Example:
@@ -135,21 +145,21 @@ def _session_example(client: _Client) -> Example:
 
 def _mem0_example(client: _Client) -> Example:
     host, named = json.dumps(client.host), bool(client.scope)
-    python = client.lines(
-        client.importing("from mem0 import MemoryClient")
+    python = client.script(
+        client.with_imports("from mem0 import MemoryClient")
         + f"\n\nclient = MemoryClient(\n    host={host},\n    api_key={client.python_key},\n)",
         f"""client.add("{_MEMORY}", {'user_id="ada", ' * named}infer=False)""",
         f"""print(client.search("{_QUERY}"{', filters={"user_id": "ada"}' * named}))""",
     )
     key = json.dumps(client.secret) if client.secret else f"process.env.{KEY_VARIABLE}"
     messages = f'[{{ role: "user", content: "{_MEMORY}" }}]'
-    npm = client.lines(
+    npm = client.script(
         'import { MemoryClient } from "mem0ai";\n\n'
         f"const client = new MemoryClient({{\n  host: {host},\n  apiKey: {key},\n}});",
         f"""await client.add({messages}, {{ {'userId: "ada", ' * named}infer: false }});""",
         f"""console.log(await client.search("{_QUERY}"{', { filters: { user_id: "ada" } }' * named}));""",
     )
-    cli = client.lines(
+    cli = client.script(
         f'export MEM0_BASE_URL={shlex.quote(client.host)}\nexport MEM0_API_KEY="{client.shell_key}"',
         f'mem0 add "{_MEMORY}"{" --user-id ada" * named} --no-infer',
         f'mem0 search "{_QUERY}"{" --user-id ada" * named}',
@@ -158,7 +168,7 @@ def _mem0_example(client: _Client) -> Example:
     hint = _(
         "For mem0ai from pip or npm, or mem0-cli. They report usage to mem0 unless MEM0_TELEMETRY=false."
     )
-    return Example("mem0", "mem0", client.task, snippets, hint)
+    return Example("mem0", "mem0", client.title, snippets, hint)
 
 
 def _mcp_example(client: _Client) -> Example:
@@ -190,20 +200,20 @@ def _mcp_example(client: _Client) -> Example:
 def _langgraph_example(client: _Client) -> Example:
     users = '    users=("memories", "*"),\n' if client.scope else ""
     namespace = '("memories", "ada")' if client.scope else '("memories",)'
-    python = client.lines(
-        client.importing("from memorybase.langgraph import MemorybaseStore")
+    python = client.script(
+        client.with_imports("from memorybase.langgraph import MemorybaseStore")
         + f"\n\nstore = MemorybaseStore(\n    {json.dumps(client.host)},\n    {client.python_key},\n{users})",
         f'store.put({namespace}, "contact", {{"text": "{_MEMORY}"}})',
         f'print(store.search({namespace}, query="{_QUERY}"))',
     )
     hint = _("Give it to a graph with compile(store=store). It needs Memorybase's langgraph extra.")
-    return Example("LangGraph", "langgraph", client.task, [Snippet("Python", python)], hint)
+    return Example("LangGraph", "langgraph", client.title, [Snippet("Python", python)], hint)
 
 
 def build_examples(
     request: HttpRequest, base: MemoryBase, key: ApiKey | None = None, secret: str | None = None
 ) -> list[Example]:
-    """Those that the key may run. With no key, they read one that can write from the environment."""
+    """Returns the examples that the key may run. With no key, they read a write key from the environment."""
     # A key that is held to a user fills in that user's id.
     scope = {} if key and key.user_id else {"user_id": "ada"}
     host = request.build_absolute_uri("/").rstrip("/")

@@ -1,4 +1,4 @@
-"""The figures and notices that the Memory page and a base's page keep up to date."""
+"""Template context for the figures and notices that the Memory page and a base's pages keep up to date."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -10,12 +10,18 @@ from django.utils import timezone
 
 from memorybase.accounts.caller import Caller, get_or_404
 from memorybase.capture.review import open_reviews
-from memorybase.capture.start import KIND
+from memorybase.capture.start import KIND as CAPTURE_KIND
+from memorybase.core.messages import Message
 from memorybase.engine import embedding_profiles
 from memorybase.engine.hosted import reconcile
 from memorybase.engine.hosted.mirrors import get_status
 from memorybase.jobs.models import Job
-from memorybase.memories.bases import annotate_counts, protecting_job, unreadable_count
+from memorybase.memories.bases import (
+    annotate_counts,
+    has_memories_hidden_from_users,
+    protecting_job,
+    unreadable_count,
+)
 from memorybase.memories.models import MemoryBase
 from memorybase.memories.reembed import reembedding_job
 from memorybase.portability.imports import start
@@ -29,7 +35,7 @@ _IMPORTS_SHOWN = 3
 
 
 def score_caveats(bases: Sequence[MemoryBase]) -> dict[str, Any]:
-    """What makes these bases' scores mean less, or something else."""
+    """Says whether some of these bases' scores are uncalibrated, or are mem0's own."""
     uncalibrated = {profile.name for profile in embedding_profiles.list_profiles() if not profile.calibrated}
     return {
         "uncalibrated": any(base.active_embedding in uncalibrated for base in bases),
@@ -38,6 +44,7 @@ def score_caveats(bases: Sequence[MemoryBase]) -> dict[str, Any]:
 
 
 def _recall_context(bases: Sequence[MemoryBase]) -> dict[str, Any]:
+    """Returns what `parts/recall.html` needs: the recall rate of the last hour."""
     buckets = last_hour([base.id for base in bases], timezone.now())
     return {
         "recall": serialize_recall(buckets),
@@ -48,28 +55,29 @@ def _recall_context(bases: Sequence[MemoryBase]) -> dict[str, Any]:
 
 
 def _hosted_context(bases: Sequence[MemoryBase]) -> dict[str, Any]:
+    """Returns what `parts/hosted.html` needs: how the hosted bases stand with mem0's service."""
     ids = [base.id for base in bases if base.is_hosted]
     return {"hosted": get_status(ids) if ids else None}
 
 
 def _recent_imports(jobs: QuerySet[Job]) -> QuerySet[Job]:
-    """So that an import can be followed after its dialog was closed."""
+    """Returns the imports that are running or have just ended, to follow after their dialog was closed."""
     recent = Q(state__in=Job.OPEN) | Q(finished_at__gt=timezone.now() - _ENDED_IMPORTS_STAY)
     imports = jobs.filter(recent, kind=start.IMPORT_KIND).select_related("base")
     return imports.order_by("-created_at")[:_IMPORTS_SHOWN]
 
 
 def capture_jobs(caller: Caller) -> QuerySet[Job]:
-    return caller.jobs().filter(kind=KIND)
+    return caller.jobs().filter(kind=CAPTURE_KIND)
 
 
 def failed_captures(caller: Caller) -> QuerySet[Job]:
-    """A dry run that failed has lost nothing, so it raises no alarm."""
+    """Returns the captures that failed. A dry run is left out, since it has lost nothing."""
     return capture_jobs(caller).filter(state=Job.State.FAILED, dry_run=False)
 
 
 def tabs_context(caller: Caller, base: MemoryBase) -> dict[str, Any]:
-    """What `base/frame.html` needs, on each of a base's tabs."""
+    """Returns what `base/frame.html` needs, on each of a base's tabs."""
     return {
         "base": base,
         "review_count": open_reviews(caller, base).count(),
@@ -78,6 +86,7 @@ def tabs_context(caller: Caller, base: MemoryBase) -> dict[str, Any]:
 
 
 def account_context(caller: Caller) -> dict[str, Any]:
+    """Returns what `home/status.html` needs: the figures and notices over all of the account's bases."""
     bases = list(annotate_counts(caller.bases()).order_by("-created_at"))
     return {
         "bases": bases,
@@ -92,9 +101,11 @@ def account_context(caller: Caller) -> dict[str, Any]:
 
 
 def base_context(caller: Caller, base_id: UUID) -> dict[str, Any]:
-    base = get_or_404(annotate_counts(caller.bases()), "base", id=base_id)
+    """Returns what `base/status.html` needs: the figures and notices of one base."""
+    base = get_or_404(annotate_counts(caller.bases()), Message("base"), id=base_id)
     return {
         **tabs_context(caller, base),
+        "hides_some_from_users": has_memories_hidden_from_users(base),
         "failed_capture": failed_captures(caller).filter(base=base).order_by("-finished_at").first(),
         "reembedding": reembedding_job(base),
         "protecting": protecting_job(base) if base.protecting else None,

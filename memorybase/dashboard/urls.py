@@ -1,3 +1,5 @@
+"""The URLs of the dashboard. `site.urls` adds the System page to them."""
+
 from django.contrib.auth.views import LogoutView
 from django.urls import path
 

@@ -1,3 +1,5 @@
+"""The routes for API keys and the audit log."""
+
 from uuid import UUID
 
 from typing_extensions import TypedDict

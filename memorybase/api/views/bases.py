@@ -1,3 +1,5 @@
+"""The routes for a base as a whole: its settings, strategies, hosted copy, upkeep and erasure."""
+
 import time
 from contextlib import suppress
 from typing import Any
@@ -49,6 +51,7 @@ from strategies.templates import TEMPLATES, Template
 
 
 def _serialize_with_counts(caller: Caller, base_id: UUID) -> BaseBody:
+    """Reads a base again, with its count of memories, and returns it as the API shows it."""
     return serialize_base(get_or_404(annotate_counts(caller.bases()), "base", id=base_id))
 
 
@@ -76,10 +79,11 @@ class Base(Endpoint):
         Another `sensitive_data` starts `sensitive_data_job`. What that redacts cannot be brought back.
         """
         self.caller.require_whole_base()
-        base, until = edit_base(base, body), time.monotonic() + query.wait
+        base = edit_base(base, body)
+        deadline = time.monotonic() + query.wait
         for job in filter(None, [reembedding_job(base), protecting_job(base)]):
             with suppress(NotFound):
-                wait_for_job(job, max(until - time.monotonic(), 0))
+                wait_for_job(job, max(deadline - time.monotonic(), 0))
         return _serialize_with_counts(self.caller, base.id)
 
     @Operation("Delete a base, with all that it holds", "manage", NO_CONTENT)
@@ -196,15 +200,15 @@ class Standing(Endpoint):
     @Operation("How a hosted base stands with mem0's service", "read", {200: StandingBody})
     def get(self, base: MemoryBase) -> StandingBody:
         require_hosted(base)
-        found = get_status([base.id])
-        fault = found.fault
+        status = get_status([base.id])
+        error: FaultBody | None = None
+        if found := status.fault:
+            error = {"code": found.code, "detail": found.detail, "since": format_time(found.since)}
         return {
-            "fault": {"code": fault.code, "detail": fault.detail, "since": format_time(fault.since)}
-            if fault
-            else None,
-            "waiting": found.waiting,
-            "rejected": found.rejected,
-            "reconciled_at": format_time(found.reconciled_at),
+            "fault": error,
+            "waiting": status.waiting,
+            "rejected": status.rejected,
+            "reconciled_at": format_time(status.reconciled_at),
         }
 
 

@@ -1,3 +1,5 @@
+"""The routes for export and import."""
+
 from uuid import UUID
 
 from django.http import StreamingHttpResponse
@@ -30,9 +32,12 @@ class NewBaseUpload(Upload, NewBaseOptions):
 
 
 def _export_view(format: ExportFormat, name: str, source: str) -> type[Endpoint]:
+    """Makes the view that exports in one format. `source` names what is exported, for the summary."""
+
     def get(self: Endpoint, query: ExportFilters, base: MemoryBase | None = None) -> StreamingHttpResponse:
         """It is one snapshot. With no filter, it has the memories of every state."""
-        require_archived_user(export := Export(self.caller, base, format, query))
+        export = Export(self.caller, base, format, query)
+        require_archived_user(export)
         return export.download()
 
     name += "" if format == "json" else format.capitalize()

@@ -1,3 +1,5 @@
+"""The routes for insight: trends, misses, feedback, diagnoses and test questions."""
+
 from uuid import UUID
 
 from rest_framework.request import Request
@@ -78,13 +80,14 @@ class DiagnosisBody(TypedDict):
     others: list[HitBody]
 
 
-def _get_trends(caller: Caller, base: MemoryBase | None, span: PeriodRequest) -> Trends:
+def _get_trends(caller: Caller, base: MemoryBase | None, query: PeriodRequest) -> Trends:
     caller.require_whole_base()
-    return compute_trends(caller.select_bases(base), span.period(), by_type=base is None)
+    return compute_trends(caller.select_bases(base), query.period(), by_type=base is None)
 
 
 def _serialize_wording(wording: misses.Wording) -> WordingBody:
-    mark_shown(query := wording.latest)
+    query = wording.latest
+    mark_shown(query)
     return {"query": query.text, "count": wording.count, "retrieval_id": str(query.retrieval_id)}
 
 
@@ -163,8 +166,8 @@ class Feedback(Endpoint):
     @Operation("Say how a search went", "write", {200: FeedbackBody}, body=misses.Feedback)
     def post(self, base: MemoryBase, body: misses.Feedback) -> FeedbackBody:
         question = misses.record_feedback(self.caller, base, body)
-        named = str(question.id) if question else None
-        return {"retrieval_id": str(body.retrieval_id), "helpful": body.helpful, "question": named}
+        question_id = str(question.id) if question else None
+        return {"retrieval_id": str(body.retrieval_id), "helpful": body.helpful, "question": question_id}
 
 
 class Diagnose(Endpoint):
@@ -178,8 +181,10 @@ class Diagnose(Endpoint):
     def post(self, base: MemoryBase, body: DiagnosisRequest) -> DiagnosisBody:
         self.caller.require_all_text()
         found = diagnose(base, body)
-        trace, row = found.trace, found.trace.row if found.trace else None
-        mark_shown(*filter(None, [row]))
+        trace = found.trace
+        row = trace.row if trace else None
+        if row:
+            mark_shown(row)
         return {
             "stage": found.stage,
             "detail": found.detail,
@@ -222,21 +227,21 @@ class Questions(Endpoint):
 class Question(Endpoint):
     tag = "questions"
 
-    def _question(self, base: MemoryBase, question_id: UUID) -> models.Question:
+    def _get_question(self, base: MemoryBase, question_id: UUID) -> models.Question:
         self.caller.require_all_text()
         return get_or_404(base.questions.all(), "question", id=question_id)
 
     @Operation("Get a test question", "manage", {200: QuestionBody})
     def get(self, base: MemoryBase, question_id: UUID) -> QuestionBody:
-        return serialize_question(self._question(base, question_id))
+        return serialize_question(self._get_question(base, question_id))
 
     @Operation("Edit a test question", "manage", {200: QuestionBody}, body=questions.QuestionEdit)
     def patch(self, base: MemoryBase, question_id: UUID, body: questions.QuestionEdit) -> QuestionBody:
-        return serialize_question(questions.edit_question(base, self._question(base, question_id), body))
+        return serialize_question(questions.edit_question(base, self._get_question(base, question_id), body))
 
     @Operation("Delete a test question", "manage", NO_CONTENT)
     def delete(self, base: MemoryBase, question_id: UUID) -> None:
-        questions.delete_question(base, self._question(base, question_id))
+        questions.delete_question(base, self._get_question(base, question_id))
 
 
 class ImportQuestions(Endpoint):

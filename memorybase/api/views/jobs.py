@@ -1,3 +1,5 @@
+"""The routes that list, retry, cancel and undo jobs."""
+
 from functools import partial
 from typing import Annotated
 from uuid import UUID
@@ -21,7 +23,7 @@ class JobListing(Paging):
 
 
 def _get_job_to_change(caller: Caller, job_id: UUID) -> models.Job:
-    """Stopping or restarting a job takes the permission that starting it did."""
+    """Returns a job to cancel or retry, which takes the same permission as starting it did."""
     job = caller.job(job_id)
     caller.require("write" if job.kind == start.KIND else "manage")
     if job.base:

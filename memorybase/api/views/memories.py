@@ -1,3 +1,5 @@
+"""The routes for long-term memory: write, capture, search, edit, review and the recall rate."""
+
 from typing import Literal, NotRequired, cast
 from uuid import UUID
 
@@ -117,11 +119,8 @@ class History(Endpoint):
 class Restore(Endpoint):
     @Operation("Bring back a version, as a new one", "write", {200: WrittenBody}, body=edit.Restore)
     def post(self, base: MemoryBase, memory_id: UUID, body: edit.Restore) -> WrittenBody:
-        return _serialize_edited(
-            edit.restore_version(
-                base, self.caller.writable_memory(base, memory_id), body.version, self.caller.readable_q
-            )
-        )
+        memory = self.caller.writable_memory(base, memory_id)
+        return _serialize_edited(edit.restore_version(base, memory, body.version, self.caller.readable_q))
 
 
 class Capture(Endpoint):
@@ -193,13 +192,8 @@ class Scopes(Endpoint):
     )
     def get(self, base: MemoryBase, query: ScopeListing) -> Page[ScopeBody]:
         """In the order of their ids. The memories with no user have two rows: `shared`, and not."""
-        return paginate(
-            self.request,
-            query,
-            bases.summarize_scopes(self.caller, base, query.by),
-            _serialize_scope,
-            order=["name", "is_shared"],
-        )
+        scopes = bases.summarize_scopes(self.caller, base, query.by)
+        return paginate(self.request, query, scopes, _serialize_scope, order=["name", "is_shared"])
 
 
 class ReviewListing(ScopedInput, Paging):
@@ -237,12 +231,9 @@ class Reviews(Endpoint):
     )
     def get(self, base: MemoryBase, query: ReviewListing) -> Page[ReviewBody]:
         """Both memories of a pair stay in search until it is decided."""
-        scope = self.caller.apply_key_scope(query).model_dump(
-            include=set(ScopedInput.model_fields), exclude_none=True
-        )
-        waiting = open_reviews(self.caller, base).filter(
-            **{f"new__{name}": id_ for name, id_ in scope.items()}
-        )
+        scoped = self.caller.apply_key_scope(query)
+        ids = scoped.model_dump(include=set(ScopedInput.model_fields), exclude_none=True)
+        waiting = open_reviews(self.caller, base).filter(**{f"new__{name}": ids[name] for name in ids})
         return paginate(self.request, query, waiting, _serialize_review)
 
 
@@ -271,10 +262,11 @@ def _serialize_profile(profile: Profile) -> ProfileBody:
     return {"name": profile.name, "description": profile.description, "calibrated": profile.calibrated}
 
 
-def _recall_rate(bases: QuerySet[MemoryBase], span: PeriodRequest) -> RateBody:
+def _recall_rate(bases: QuerySet[MemoryBase], query: PeriodRequest) -> RateBody:
+    """Returns the recall rate of these bases, and what its scores can be trusted for."""
     in_use = bases.values_list("active_embedding", flat=True).distinct()
     calibrated = all(embedding_profiles.get_profile(name).calibrated for name in in_use)
-    rate = serialize_recall(recall_over(bases, span.period()))
+    rate = serialize_recall(recall_over(bases, query.period()))
     return {**rate, "calibrated": calibrated, "mem0_scores": bases.filter(engine="hosted").exists()}
 
 

@@ -1,3 +1,5 @@
+"""The routes for sessions, their working memory, and agents."""
+
 from typing import Annotated, Any, NotRequired, cast
 
 from django.utils import timezone
@@ -53,6 +55,8 @@ from memorybase.sessions.schemas import (
     serialize_session,
 )
 
+_BOTH_LAYERS = (Layer.CONTEXTUAL, Layer.EPHEMERAL)
+
 
 class SessionListing(Paging, ScopedInput):
     state: Annotated[models.Session.State, Field(strict=False)] | None = None
@@ -86,16 +90,15 @@ class ContextBody(TypedDict):
 class SessionEndpoint(Endpoint):
     layers: tuple[str, ...] = (Layer.CONTEXTUAL,)
 
-    def session(self, base: MemoryBase, session_id: str) -> models.Session:
+    def get_session(self, base: MemoryBase, session_id: str) -> models.Session:
         return lifecycle.get_session_or_404(self.caller, base, session_id)
 
 
 class Sessions(SessionEndpoint):
     @Operation("List sessions, newest first", "read", {200: Page[SessionBody]}, query=SessionListing)
     def get(self, base: MemoryBase, query: SessionListing) -> Page[SessionBody]:
-        filters = self.caller.apply_key_scope(query).model_dump(
-            exclude=set(Paging.model_fields), exclude_none=True
-        )
+        scoped = self.caller.apply_key_scope(query)
+        filters = scoped.model_dump(exclude=set(Paging.model_fields), exclude_none=True)
         sessions = lifecycle.visible_sessions(self.caller, base).filter(**filters).defer("working")
         return paginate(self.request, query, sessions, serialize_session, order=["-row"])
 
@@ -111,35 +114,32 @@ class Sessions(SessionEndpoint):
 class Session(SessionEndpoint):
     @Operation("Get a session", "read", {200: SessionBody})
     def get(self, base: MemoryBase, session_id: str) -> SessionBody:
-        return serialize_session(self.session(base, session_id))
+        return serialize_session(self.get_session(base, session_id))
 
-    @Operation("Delete a session", "write", NO_CONTENT, layers=(Layer.CONTEXTUAL, Layer.EPHEMERAL))
+    @Operation("Delete a session", "write", NO_CONTENT, layers=_BOTH_LAYERS)
     def delete(self, base: MemoryBase, session_id: str) -> None:
         """What it has left in long-term memory stays."""
-        lifecycle.delete_session(base, self.session(base, session_id))
+        lifecycle.delete_session(base, self.get_session(base, session_id))
 
 
 class Messages(SessionEndpoint):
     @Operation("List a session's messages, in order", "read", {200: Page[MessageBody]}, query=MessageListing)
     def get(self, base: MemoryBase, session_id: str, query: MessageListing) -> Page[MessageBody]:
-        session = self.session(base, session_id)
+        session = self.get_session(base, session_id)
         messages = transcript.live_messages(session).filter(query.condition(session))
         return paginate(self.request, query, messages, serialize_message, order=["number"])
 
     @Operation("Append messages", "write", {201: AppendedBody}, body=transcript.Append)
     def post(self, base: MemoryBase, session_id: str, body: transcript.Append) -> AppendedBody:
         """The first append starts the session, and one to an idle session reopens it."""
-        return {
-            "results": [
-                serialize_message(m) for m in transcript.append_messages(self.caller, base, session_id, body)
-            ]
-        }
+        messages = transcript.append_messages(self.caller, base, session_id, body)
+        return {"results": [serialize_message(message) for message in messages]}
 
 
 class MessageSearch(SessionEndpoint):
     @Operation("Search a session's messages", "read", {200: MessageHitsBody}, body=search.MessageSearch)
     def post(self, base: MemoryBase, session_id: str, body: search.MessageSearch) -> MessageHitsBody:
-        found = search.search_messages(self.caller, base, self.session(base, session_id), body)
+        found = search.search_messages(self.caller, base, self.get_session(base, session_id), body)
         return {"results": [{**serialize_message(message), "score": score.value} for message, score in found]}
 
 
@@ -147,14 +147,14 @@ class Context(SessionEndpoint):
     @Operation("Get the messages for a chat API", "read", {200: ContextBody}, body=ContextRequest)
     def post(self, base: MemoryBase, session_id: str, body: ContextRequest) -> ContextBody:
         """The system message comes first, and holds what was recalled."""
-        made = build_context(self.caller, base, self.session(base, session_id), body)
+        context = build_context(self.caller, base, self.get_session(base, session_id), body)
         return {
-            "messages": made.messages,
-            "memories": [serialize_hit(hit) for hit in made.memories],
-            "preferences": [serialize_memory(memory) for memory in made.preferences],
-            "tokens": made.tokens,
+            "messages": context.messages,
+            "memories": [serialize_hit(hit) for hit in context.memories],
+            "preferences": [serialize_memory(memory) for memory in context.preferences],
+            "tokens": context.tokens,
             "token_counting": tokens.TOKEN_COUNT_DESCRIPTION,
-            "dropped": made.dropped,
+            "dropped": context.dropped,
         }
 
 
@@ -163,9 +163,6 @@ class End(SessionEndpoint):
     def post(self, base: MemoryBase, session_id: str, body: Input) -> Job:
         """The job's result is a capture's. Each message is transferred once, however often this is called."""
         return transfer.end_session(self.caller, base, session_id)
-
-
-_BOTH_SESSION_LAYERS = (Layer.CONTEXTUAL, Layer.EPHEMERAL)
 
 
 class Clearing(Input):
@@ -203,7 +200,7 @@ class WorkingEndpoint(SessionEndpoint):
 class Working(WorkingEndpoint):
     @Operation("Get the working state", "read", {200: WorkingBody})
     def get(self, base: MemoryBase, session_id: str) -> WorkingBody:
-        return _serialize_working(self.session(base, session_id))
+        return _serialize_working(self.get_session(base, session_id))
 
     @Operation("Edit the working state", "write", {200: WorkingBody}, body=working_memory.Working)
     def patch(self, base: MemoryBase, session_id: str, body: working_memory.Working) -> WorkingBody:
@@ -221,7 +218,7 @@ class Working(WorkingEndpoint):
 class Items(WorkingEndpoint):
     @Operation("List the stored items", "read", {200: Page[ItemBody]}, query=Paging)
     def get(self, base: MemoryBase, session_id: str, query: Paging) -> Page[ItemBody]:
-        items = working_memory.visible_items(self.session(base, session_id), self.caller.readable_q)
+        items = working_memory.visible_items(self.get_session(base, session_id), self.caller.readable_q)
         return paginate(self.request, query, items, schemas.serialize_item, order=["key"])
 
 
@@ -229,16 +226,14 @@ class Item(WorkingEndpoint):
     @Operation("Get an item", "read", {200: ItemBody})
     def get(self, base: MemoryBase, session_id: str, key: str) -> ItemBody:
         """HEAD says whether there is one."""
-        return schemas.serialize_item(
-            working_memory.get_item(self.session(base, session_id), key, self.caller.readable_q)
-        )
+        session = self.get_session(base, session_id)
+        return schemas.serialize_item(working_memory.get_item(session, key, self.caller.readable_q))
 
     @Operation("Store an item", "write", {200: ItemBody}, body=working_memory.ItemRequest)
     def put(self, base: MemoryBase, session_id: str, key: str, body: working_memory.ItemRequest) -> ItemBody:
         with lock_for_write(self.caller, base, session_id) as session:
-            return schemas.serialize_item(
-                working_memory.put_item(base, session, parse(ItemKey, {"key": key}).key, body)
-            )
+            key = parse(ItemKey, {"key": key}).key
+            return schemas.serialize_item(working_memory.put_item(base, session, key, body))
 
     @Operation("Delete an item", "write", NO_CONTENT)
     def delete(self, base: MemoryBase, session_id: str, key: str) -> None:
@@ -252,7 +247,7 @@ class Begin(WorkingEndpoint):
         "write",
         {200: WorkingBody},
         body=turns.Begin,
-        layers=_BOTH_SESSION_LAYERS,
+        layers=_BOTH_LAYERS,
     )
     def post(self, base: MemoryBase, session_id: str, body: turns.Begin) -> WorkingBody:
         """It appends the input, makes it the current task, and clears the plan and the partial results."""
@@ -260,9 +255,7 @@ class Begin(WorkingEndpoint):
 
 
 class Tool(WorkingEndpoint):
-    @Operation(
-        "Record a tool's use", "write", {200: WorkingBody}, body=turns.ToolUse, layers=_BOTH_SESSION_LAYERS
-    )
+    @Operation("Record a tool's use", "write", {200: WorkingBody}, body=turns.ToolUse, layers=_BOTH_LAYERS)
     def post(self, base: MemoryBase, session_id: str, body: turns.ToolUse) -> WorkingBody:
         """In the actions, the messages and the partial results."""
         return _serialize_working(turns.record_tool_use(self.caller, base, session_id, body))
@@ -274,7 +267,7 @@ class Finish(WorkingEndpoint):
         "write",
         {200: WorkingBody},
         body=turns.Finish,
-        layers=_BOTH_SESSION_LAYERS,
+        layers=_BOTH_LAYERS,
     )
     def post(self, base: MemoryBase, session_id: str, body: turns.Finish) -> WorkingBody:
         """It appends the answer, and stores it as the item `last_result`."""
@@ -284,7 +277,7 @@ class Finish(WorkingEndpoint):
 class Actions(WorkingEndpoint):
     @Operation("List the last 100 actions, oldest first", "read", {200: Page[ActionBody]}, query=Paging)
     def get(self, base: MemoryBase, session_id: str, query: Paging) -> Page[ActionBody]:
-        actions = self.session(base, session_id).actions.all()
+        actions = self.get_session(base, session_id).actions.all()
         return paginate(self.request, query, actions, schemas.serialize_action, order=["id"])
 
 
@@ -292,21 +285,21 @@ class Interactions(WorkingEndpoint):
     @Operation("List the last 20 past interactions", "read", {200: Page[InteractionBody]}, query=Paging)
     def get(self, base: MemoryBase, session_id: str, query: Paging) -> Page[InteractionBody]:
         """Of this session's user and agent, oldest first."""
-        interactions = visibility.visible_interactions(self.session(base, session_id))
+        interactions = visibility.visible_interactions(self.get_session(base, session_id))
         return paginate(self.request, query, interactions, schemas.serialize_interaction, order=["id"])
 
 
 class Reflection(WorkingEndpoint):
     @Operation("Get a prompt to reflect on the task", "read", {200: ReflectionBody})
     def get(self, base: MemoryBase, session_id: str) -> ReflectionBody:
-        return {"prompt": turns.reflection_prompt(self.session(base, session_id))}
+        return {"prompt": turns.reflection_prompt(self.get_session(base, session_id))}
 
 
 class Suggestion(WorkingEndpoint):
     @Operation("Suggest a tool's parameters", "read", {200: SuggestionBody}, query=ForTool)
     def get(self, base: MemoryBase, session_id: str, query: ForTool) -> SuggestionBody:
         """The current task for a search tool, else the last parameters that worked, else null."""
-        return {"params": turns.suggest_params(self.session(base, session_id), query.tool)}
+        return {"params": turns.suggest_params(self.get_session(base, session_id), query.tool)}
 
 
 class LongTermNote(Input):
@@ -327,6 +320,7 @@ class AgentEndpoint(Endpoint):
     tag = "agents"
 
     def require_agent(self, agent_id: str) -> None:
+        """Refuses a malformed id, and a key that is bound to another agent."""
         self.caller.apply_key_scope(parse(ScopedInput, {"agent_id": agent_id}))
 
 
@@ -341,7 +335,8 @@ class Agents(Endpoint):
 
 
 class Agent(AgentEndpoint):
-    def require_all_its_users(self, agent_id: str) -> None:
+    def require_agent_and_all_users(self, agent_id: str) -> None:
+        """Also refuses a key that is bound to one user, since a profile applies to all of them."""
         self.require_agent(agent_id)
         self.caller.require_whole_agent()
 
@@ -359,27 +354,27 @@ class Agent(AgentEndpoint):
     )
     def put(self, base: MemoryBase, agent_id: str, body: agents.ProfileRequest) -> AgentBody:
         """With the type `application/yaml`, the body is a file with a `memory:` section."""
-        self.require_all_its_users(agent_id)
+        self.require_agent_and_all_users(agent_id)
         return serialize_agent(agents.save_profile(base, agent_id, body))
 
     @Operation("Delete an agent's profile and its working memory", "manage", NO_CONTENT)
     def delete(self, base: MemoryBase, agent_id: str) -> None:
-        self.require_all_its_users(agent_id)
+        self.require_agent_and_all_users(agent_id)
         agents.delete_profile(base, agent_id)
 
 
 class LongTerm(AgentEndpoint):
-    def base(self, agent_id: str) -> MemoryBase:
+    def get_base(self, agent_id: str) -> MemoryBase:
         self.require_agent(agent_id)
         return self.caller.bound_base()
 
     @Operation("Write to an agent's long-term memory", "write", {201: LongTermBody}, body=LongTermNote)
     def post(self, agent_id: str, body: LongTermNote) -> LongTermBody:
         """The key must be bound to a base. The memory has the key's user, or none."""
-        require_active_base(base := self.base(agent_id))
-        [stored] = remember(
-            base, [self.caller.apply_key_scope(Draft(agent_id=agent_id, **body.explicit_fields()))]
-        )
+        base = self.get_base(agent_id)
+        require_active_base(base)
+        draft = self.caller.apply_key_scope(Draft(agent_id=agent_id, **body.explicit_fields()))
+        [stored] = remember(base, [draft])
         memory = stored.memory
         answer: LongTermBody = {
             "id": str(memory.id),
@@ -394,5 +389,6 @@ class LongTerm(AgentEndpoint):
     @Operation("Clear an agent's long-term memory for good", "write", NO_CONTENT)
     def delete(self, agent_id: str) -> None:
         """For every user, unless the key is bound to one."""
-        self.caller.require_writable(base := self.base(agent_id))
+        base = self.get_base(agent_id)
+        self.caller.require_writable(base)
         clear_long_term(base, self.caller.apply_key_scope(ScopedInput(agent_id=agent_id)))

@@ -1,0 +1,1 @@
+"""Overrides of Django's number formats, by language. `FORMAT_MODULE_PATH` names this package."""

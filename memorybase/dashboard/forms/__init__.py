@@ -1,0 +1,1 @@
+"""The forms of the dashboard, by subject. `common` has what they share."""

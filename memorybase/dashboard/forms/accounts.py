@@ -1,3 +1,5 @@
+"""The forms for signing in, accounts, API keys and the audit log."""
+
 from collections.abc import Mapping
 from typing import Any, TypeVar
 from uuid import UUID
@@ -33,7 +35,7 @@ InputT = TypeVar("InputT", bound=Input)
 def _password_field(
     label: StrOrPromise, *, hint: StrOrPromise = "", autocomplete: str = "new-password"
 ) -> TextField:
-    return TextField(label, forms.PasswordInput(), hint=hint, needed=True, autocomplete=autocomplete)
+    return TextField(label, forms.PasswordInput(), hint=hint, mark_required=True, autocomplete=autocomplete)
 
 
 class LoginForm(AuthenticationForm):
@@ -44,10 +46,12 @@ class LoginForm(AuthenticationForm):
 
 
 class PasswordForm(DashboardForm):
+    """Asks for a new password, twice."""
+
     password = _password_field(_("New password"), hint=_("At least 8 characters, and not a common one."))
     repeated = _password_field(_("Repeat the password"))
 
-    def request(self, kind: type[InputT]) -> InputT:
+    def to_request(self, kind: type[InputT]) -> InputT:
         data: dict[str, Any] = self.cleaned_data
         if data["password"] != data["repeated"]:
             raise Invalid.field("repeated", Message("The two passwords differ."))
@@ -55,19 +59,25 @@ class PasswordForm(DashboardForm):
 
 
 class OwnPasswordForm(PasswordForm):
+    """Changes one's own password, which takes the current one."""
+
     current = _password_field(_("Current password"), autocomplete="current-password")
     field_order = ["current"]
 
 
 class SetupForm(PasswordForm):
+    """Creates the first account."""
+
     username = TextField(
-        _("Username"), needed=True, autofocus=True, autocomplete="username", autocapitalize="none"
+        _("Username"), mark_required=True, autofocus=True, autocomplete="username", autocapitalize="none"
     )
     password = _password_field(_("Password"), hint=_("At least 8 characters, and not a common one."))
     field_order = ["username"]
 
 
 class AccountForm(SetupForm):
+    """Lets an administrator add an account."""
+
     administrator = SwitchField(
         _("Administrator"), hint=_("Can add and disable accounts, and set their passwords.")
     )
@@ -81,6 +91,8 @@ _CLEARANCES = {
 
 
 class KeyForm(DashboardForm):
+    """Makes an API key."""
+
     name = TextField(
         _("Name"), placeholder=_("Support agent, production"), autofocus=True, autocomplete="off"
     )
@@ -105,17 +117,19 @@ class KeyForm(DashboardForm):
     def __init__(self, data: QueryDict | None) -> None:
         super().__init__(data, initial={"permission": Permission.WRITE, "layers": Layer.values})
 
-    def request(self, base: MemoryBase | None) -> KeyRequest:
+    def to_request(self, base: MemoryBase | None) -> KeyRequest:
         chosen = [layer for layer in Layer.values if layer in self.cleaned_data["layers"]]
         if not chosen:
             raise Invalid.field("layers", Message("Choose at least one."))
         layers = None if chosen == Layer.values else chosen
         return parse(
-            KeyRequest, {**self.filled(), "layers": layers, "base": base and base.id}, from_text=True
+            KeyRequest, {**self.filled_data(), "layers": layers, "base": base and base.id}, from_text=True
         )
 
 
 class AuditFilterForm(DashboardForm):
+    """Filters the audit log. `names` has the name of each base to offer, by its id."""
+
     base = TextField(_("Base"))
     category = TextField(_("Category"), select_or_any(ActionCategory.choices))
     action = TextField(_("Action"), select_or_any(Action.choices))
@@ -135,5 +149,5 @@ class AuditFilterForm(DashboardForm):
             choices.setdefault(chosen, _("Deleted base %(id)s") % {"id": chosen[:8]})
         self.fields["base"].widget = select_or_any(choices.items())
 
-    def filters(self) -> AuditFilters:
-        return parse(AuditFilters, self.filled(), from_text=True)
+    def to_filters(self) -> AuditFilters:
+        return parse(AuditFilters, self.filled_data(), from_text=True)

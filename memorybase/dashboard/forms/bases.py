@@ -1,9 +1,4 @@
-"""The dialog that makes or edits a base, with a row for each strategy.
-
-Trying the strategies of a base's dialog, saved or not, on a pasted conversation.
-
-Searches and sorts the cards of the Memory page.
-"""
+"""The forms that create, edit and find bases, and that try a base's strategies on a conversation."""
 
 import json
 import secrets
@@ -40,8 +35,17 @@ from memorybase.memories.models import MemoryBase
 from memorybase.memories.strategies import DEFAULT_STRATEGIES, ListedStrategy
 from memorybase.privacy.policy import Handling
 from memorybase.search.text import fold_text
-from strategies.models import MemoryStrategy, RecallConfig, StrategyType
+from strategies.models import MemoryStrategy, StrategyType
 
+_ORDERS: dict[str, tuple[StrOrPromise, Callable[[Any], Any]]] = {
+    "": (_("Newest first"), lambda base: -base.created_at.timestamp()),
+    "name": (_("By name"), lambda base: fold_text(base.name)),
+    "memories": (_("Most memories"), lambda base: -base.memory_count),
+    "used": (
+        pgettext_lazy("order", "Last used"),
+        lambda base: -base.last_used_at.timestamp() if base.last_used_at else 0,
+    ),
+}
 STRATEGY_DESCRIPTIONS = {
     StrategyType.FACTS: _("Keeps what users state about themselves and their affairs."),
     StrategyType.USER_PREFERENCES: _("Keeps likes, dislikes, habits and standing instructions."),
@@ -54,7 +58,7 @@ HANDLING_DESCRIPTIONS: dict[str, StrOrPromise] = {
     Handling.REDACT: _("What is detected is never stored. A placeholder such as [EMAIL] takes its place."),
     Handling.BLOCK: _("A write with confidential text is refused. Restricted text is encrypted."),
 }
-# A copy takes these along, though the dialog has no fields for them.
+# A copy of a base takes these along, though the dialog has no fields for them.
 _COPIED_SETTINGS = ("retention", "retention_by_sensitivity", "keep_expired")
 _WITH_LLM = _(
     "Instructions beyond the prompt’s subject need an LLM. This server has one, and it follows them."
@@ -73,12 +77,12 @@ _REMOVED_ELSEWHERE = _(
 )
 
 
-def _values(row: RecallConfig, names: list[str]) -> dict[str, Any]:
-    return {name: getattr(row, name) for name in names}
-
-
 class ConfigForm(ChangeForm):
-    max_memories = TextField(_("Max memories"), forms.NumberInput(), needed=True, min=1, max=limits.RESULTS)
+    """The two search settings that a base and a strategy both have."""
+
+    max_memories = TextField(
+        _("Max memories"), forms.NumberInput(), mark_required=True, min=1, max=limits.RESULTS
+    )
     similarity_threshold = fraction_field(_("Similarity threshold"))
 
     def config(self) -> dict[str, str]:
@@ -86,6 +90,8 @@ class ConfigForm(ChangeForm):
 
 
 class StrategyForm(ConfigForm):
+    """One strategy, as a row of the base's dialog."""
+
     id = TextField(_("Id"), forms.HiddenInput())
     type = TextField(_("Type"), select((kind.value, kind.label) for kind in STRATEGY_DESCRIPTIONS))
     enabled = SwitchField(_("Enabled"))
@@ -103,37 +109,40 @@ class StrategyForm(ConfigForm):
         self.fields["prompt"].help_text = _WITH_LLM if llm.is_configured() else _WITHOUT_LLM
 
     @classmethod
-    def showing(cls, strategy: MemoryStrategy) -> "StrategyForm":
-        """A row has a prefix of its own, so rows can come and go without renumbering the others."""
-        initial = _values(
-            strategy, [*(name for name in cls.base_fields if name != "copied_retention"), "retention"]
-        )
+    def for_strategy(cls, strategy: MemoryStrategy) -> "StrategyForm":
+        """Returns an unbound row. Its prefix is random, so rows can come and go without renumbering."""
+        initial = {name: getattr(strategy, name) for name in cls.base_fields if name != "copied_retention"}
+        initial["retention"] = strategy.retention
         if strategy._state.adding:
             del initial["id"]
             initial["copied_retention"] = json.dumps(strategy.retention) if strategy.retention else ""
         return cls(prefix=f"s{secrets.token_hex(4)}", initial=initial)
 
-    def as_sent(self) -> "StrategyForm":
-        """A row that the dialog did not have, as if it had come back untouched."""
+    def as_submitted(self) -> "StrategyForm":
+        """Returns this row bound to its own values, as if the dialog had had it and sent it back untouched."""
         data = {field.html_name: field.initial for field in self}
         return StrategyForm(data, prefix=self.prefix, initial=self.initial)
 
     def _retention(self) -> object:
-        """The list replaces the base's strategies, so one that left its retention out would lose it."""
+        """Returns the strategy's retention, which the row has no visible fields for.
+
+        The rows replace the base's strategies, so one that left its retention out would lose it.
+        """
         if copied := self.cleaned_data["copied_retention"]:
             check_json_value_count(copied.encode())
             with suppress(ValueError, RecursionError):
                 return json.loads(copied)
         return copied or self.initial.get("retention")
 
-    def listed(self) -> dict[str, Any]:
+    def to_fields(self) -> dict[str, Any]:
+        """Returns the row as the fields of a `ListedStrategy`."""
         data = self.cleaned_data
         return {
             "id": data["id"] or None,
             "type": data["type"],
             "enabled": data["enabled"],
             # The other types hide the field, and a prompt left in it is not meant.
-            "prompt": self.text("prompt") if data["type"] == StrategyType.CUSTOM_PROMPT else None,
+            "prompt": self.cleaned_text("prompt") if data["type"] == StrategyType.CUSTOM_PROMPT else None,
             "config": self.config(),
             "retention": self._retention(),
         }
@@ -151,8 +160,10 @@ def _unsaved_strategy(listed: ListedStrategy) -> MemoryStrategy:
 
 
 class MemoryBaseForm(ConfigForm):
+    """Creates or edits a base, with a `StrategyForm` for each of its strategies."""
+
     name = TextField(
-        _("Name"), needed=True, placeholder=_("Customer support"), autofocus=True, autocomplete="off"
+        _("Name"), mark_required=True, placeholder=_("Customer support"), autofocus=True, autocomplete="off"
     )
     description = TextField(
         _("Description"), textarea(2), placeholder=_("What this base remembers, and for which agents")
@@ -163,11 +174,12 @@ class MemoryBaseForm(ConfigForm):
     handlings = HANDLING_DESCRIPTIONS
 
     def __init__(self, data: QueryDict | None, base: MemoryBase | None = None) -> None:
-        super().__init__(data, initial=_values(base or MemoryBase(), list(self.base_fields)))
+        shown = base or MemoryBase()
+        super().__init__(data, initial={name: getattr(shown, name) for name in self.base_fields})
         self.profiles = embedding_profiles.list_profiles()
         self.offers_hosted = hosted.is_offered()
         self._stored = {
-            str(each.id): StrategyForm.showing(each) for each in (base.strategies.all() if base else [])
+            str(each.id): StrategyForm.for_strategy(each) for each in (base.strategies.all() if base else [])
         }
         self.stored_digests |= {
             strategy_id: "".join(row.stored_digests.values()) for strategy_id, row in self._stored.items()
@@ -175,7 +187,12 @@ class MemoryBaseForm(ConfigForm):
         self.strategies = list(self._stored.values() if data is None else self._merged_rows(data))
 
     def _merged_rows(self, data: QueryDict) -> Iterator[StrategyForm]:
-        """The rows that were sent, with what was added and removed elsewhere since the dialog opened."""
+        """Yields the rows that were sent, merged with what was added or removed since the dialog opened.
+
+        A strategy that was added elsewhere is kept, and one that was removed elsewhere stays removed. One
+        that was removed on one side and edited on the other comes back with an error, so that the person
+        decides.
+        """
         unsent = dict(self._stored)
         for prefix in data.getlist("strategy"):
             strategy_id = data.get(f"{prefix}-id", "")
@@ -190,7 +207,7 @@ class MemoryBaseForm(ConfigForm):
         for strategy_id, stored in unsent.items():
             shown = self.shown_digests.get(strategy_id)
             if shown != self.stored_digests[strategy_id]:
-                row = stored.as_sent()
+                row = stored.as_submitted()
                 if shown:
                     row.add_error(None, _CHANGED_BEFORE_REMOVAL)
                 yield row
@@ -199,48 +216,56 @@ class MemoryBaseForm(ConfigForm):
         """Fills a new base's form with fields of a `BaseRequest`."""
         self.initial.update({name: settings[name] for name in self.fields if name in settings})
         self.initial.update(dict(settings.get("config", {})))
-        self.strategies = [
-            StrategyForm.showing(_unsaved_strategy(s)) for s in settings.get("strategies", DEFAULT_STRATEGIES)
-        ]
+        strategies = settings.get("strategies", DEFAULT_STRATEGIES)
+        self.strategies = [StrategyForm.for_strategy(_unsaved_strategy(each)) for each in strategies]
 
     def is_valid(self) -> bool:
         return super().is_valid() and all(row.is_valid() for row in self.strategies)
 
-    def show_fault(self, path: str, faults: list[str]) -> None:
+    def add_errors_at(self, path: str, errors: list[str]) -> None:
         match path.split(".", 2):
             case ["strategies", position, rest]:
-                self.strategies[int(position)].show_fault(rest, faults)
+                self.strategies[int(position)].add_errors_at(rest, errors)
             case _:
-                super().show_fault(path, faults)
+                super().add_errors_at(path, errors)
 
     def _fields(self) -> dict[str, Any]:
-        # Naming the profile starts a job, so it is named only when another was chosen.
-        chosen = self.cleaned_data["embedding"] and self.touched("embedding")
-        return {
-            "name": self.text("name"),
-            "description": self.text("description"),
+        """Returns what a request to create a base and one to edit it have in common."""
+        fields: dict[str, Any] = {
+            "name": self.cleaned_text("name"),
+            "description": self.cleaned_text("description"),
             "config": self.config(),
-            "strategies": [row.listed() for row in self.strategies],
-            **({"embedding": self.text("embedding")} if chosen else {}),
-            **({"engine": self.text("engine")} if self.cleaned_data["engine"] else {}),
+            "strategies": [row.to_fields() for row in self.strategies],
         }
+        # Naming the profile starts a job, so it is named only when another was chosen.
+        if self.cleaned_data["embedding"] and self.field_changed("embedding"):
+            fields["embedding"] = self.cleaned_text("embedding")
+        if self.cleaned_data["engine"]:
+            fields["engine"] = self.cleaned_text("engine")
+        return fields
 
-    def request(self, started_from: dict[str, Any]) -> BaseRequest:
+    def to_request(self, started_from: dict[str, Any]) -> BaseRequest:
+        """Returns the request for a new base.
+
+        `started_from` is the settings of a template or of another base.
+        """
         carried = {name: started_from[name] for name in _COPIED_SETTINGS if name in started_from}
         handling = {"sensitive_data": self.cleaned_data["sensitive_data"] or None}
         return parse(BaseRequest, self._fields() | carried | handling, from_text=True)
 
-    def edit(self) -> BaseEdit:
-        """It leaves `sensitive_data` out, since that changes only after a preview."""
+    def to_edit(self) -> BaseEdit:
+        """Returns the edit. It leaves `sensitive_data` out, since that changes only after a preview."""
         fields = self._fields()
         # The audit log would say that the strategies changed, if they were named.
         same_rows = [row.cleaned_data["id"] for row in self.strategies] == list(self._stored)
-        if same_rows and not any(row.touched(name) for row in self.strategies for name in row.fields):
+        if same_rows and not any(row.field_changed(name) for row in self.strategies for name in row.fields):
             del fields["strategies"]
         return parse(BaseEdit, fields, from_text=True)
 
 
 class TrialForm(DashboardForm):
+    """Tries the strategies of a base's dialog, saved or not, on a pasted conversation."""
+
     conversation = TextField(
         _("Conversation"),
         textarea(4),
@@ -255,8 +280,8 @@ class TrialForm(DashboardForm):
         super().__init__(data)
         self.strategies = [StrategyForm(data, prefix=row) for row in data.getlist("strategy")] if data else []
 
-    def show_fault(self, path: str, faults: list[str]) -> None:
-        """Only the result is drawn again, so a fault must say where it is."""
+    def add_errors_at(self, path: str, errors: list[str]) -> None:
+        """Shows errors with the name of their place, since only the trial's result is drawn again."""
         match path.split("."):
             case ["strategies" | "messages" as kind, position, *_rest, name]:
                 wording = (
@@ -271,20 +296,20 @@ class TrialForm(DashboardForm):
                 place = gettext("Strategies")
             case _:
                 place = gettext("Conversation")
-        self.add_error(None, _("{place}: {fault}").format(place=place, fault=" ".join(faults)))
+        self.add_error(None, _("{place}: {error}").format(place=place, error=" ".join(errors)))
 
-    def request(self) -> TrialRequest:
-        conversation = self.text("conversation")
+    def to_request(self) -> TrialRequest:
+        conversation = self.cleaned_text("conversation")
         if conversation.lstrip().startswith(("[", "{")):
             check_json_value_count(conversation.encode())
         if not (messages := parse_pasted_conversation(conversation)):
             raise Invalid.field("messages", Message("Paste one to try the strategies on."))
         for position, row in enumerate(self.strategies):
-            for name, faults in row.errors.items():
-                raise Invalid.field(f"strategies.{position}.{name}", str(faults[0]))
+            for name, errors in row.errors.items():
+                raise Invalid.field(f"strategies.{position}.{name}", str(errors[0]))
         fields = {
             "messages": messages,
-            "strategies": [row.listed() for row in self.strategies],
+            "strategies": [row.to_fields() for row in self.strategies],
             "user_id": self.cleaned_data["user_id"] or None,
             "agent_id": self.cleaned_data["agent_id"] or None,
             "shared": self.cleaned_data["shared"],
@@ -292,27 +317,22 @@ class TrialForm(DashboardForm):
         return parse_body(TrialRequest, fields, from_text=True)
 
 
-_ORDERS: dict[str, tuple[StrOrPromise, Callable[[Any], Any]]] = {
-    "": (_("Newest first"), lambda base: -base.created_at.timestamp()),
-    "name": (_("By name"), lambda base: fold_text(base.name)),
-    "memories": (_("Most memories"), lambda base: -base.memory_count),
-    "used": (
-        pgettext_lazy("order", "Last used"),
-        lambda base: -base.last_used_at.timestamp() if base.last_used_at else 0,
-    ),
-}
-
-
 class BaseSearchForm(DashboardForm):
+    """Searches and sorts the cards of the Memory page."""
+
     q = TextField(_("Find a base"), forms.SearchInput(), placeholder=_("Find a base"), autocomplete="off")
     order = TextField(_("Order"), select((name, label) for name, (label, _key) in _ORDERS.items()))
 
-    def applied_to(self, bases: Sequence[Any]) -> list[Any]:
-        """Those whose name or description holds each word, in any case and with any accents."""
+    def filter_and_sort(self, bases: Sequence[Any]) -> list[Any]:
+        """Returns the base with the typed id, or those whose name or description holds each word.
+
+        Case and accents are ignored.
+        """
         words = fold_text(trim(self.data.get("q", ""))).split()
         _label, key = _ORDERS.get(self.data.get("order", ""), _ORDERS[""])
-        texts = ((base, fold_text(f"{base.name} {base.description}")) for base in bases)
-        return sorted(
-            (base for base, text in texts if words == [str(base.id)] or all(word in text for word in words)),
-            key=key,
-        )
+        found = []
+        for base in bases:
+            text = fold_text(f"{base.name} {base.description}")
+            if words == [str(base.id)] or all(word in text for word in words):
+                found.append(base)
+        return sorted(found, key=key)

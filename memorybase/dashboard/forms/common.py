@@ -1,4 +1,8 @@
-"""Forms only draw fields and read text. The rules are in the core, and forms show its verdict."""
+"""The fields, widgets and base classes of the dashboard's forms.
+
+A form only draws fields and reads text. It is validated by the same pydantic inputs and functions that the
+API uses: a method such as `to_request` parses the form's data, and `catch_problems` shows what is refused.
+"""
 
 import copy
 import hashlib
@@ -28,7 +32,10 @@ _CHANGED_ELSEWHERE = _(
 
 
 class TextField(forms.CharField):
-    """Takes whatever was typed. `needed` only lets the browser say early what the core would say."""
+    """A field that takes whatever was typed. Other keywords become attributes of its widget.
+
+    `mark_required` only lets the browser say early what validation would say.
+    """
 
     def __init__(
         self,
@@ -36,34 +43,38 @@ class TextField(forms.CharField):
         widget: forms.Widget | None = None,
         *,
         hint: StrOrPromise = "",
-        needed: bool = False,
+        mark_required: bool = False,
         **attrs: Any,
     ) -> None:
         super().__init__(label=label, widget=widget, help_text=hint, required=False, strip=False)
         self.widget.attrs.update(
-            {name.replace("_", "-"): value for name, value in attrs.items()}, required=needed
+            {name.replace("_", "-"): value for name, value in attrs.items()}, required=mark_required
         )
 
 
 def trim(text: str) -> str:
-    start, end = (found.end() if (found := _BLANKS.match(side)) else 0 for side in (text, text[::-1]))
-    return text[start : len(text) - end]
+    """Strips white space and invisible characters from both ends."""
+    # Matched from each end, since a search for trailing blanks would take quadratic time.
+    leading, trailing = _BLANKS.match(text), _BLANKS.match(text[::-1])
+    start = leading.end() if leading else 0
+    end = len(text) - trailing.end() if trailing else len(text)
+    return text[start:end]
 
 
 def quote_id(identifier: str) -> str:
-    """An id as a link or a field must spell it: in double quotes if it really has spaces at an end."""
+    """Spells an id for a link or a field: in double quotes if it really has spaces at an end."""
     inner = identifier.strip('"')
     return identifier if trim(inner) == inner else f'"{identifier}"'
 
 
 def unquote_id(text: str) -> str:
-    """The id that was meant. It is trimmed, unless it is spelt as `as_typed` spells it."""
+    """Returns the id that was meant. It is trimmed, unless it is spelt as `quote_id` spells it."""
     text = trim(text)
     return text[1:-1] if quote_id(text[1:-1]) == text else text
 
 
 class IdField(TextField):
-    """For an id or a label that must match exactly, where a stray space would name something else."""
+    """A field for an id or a label that must match exactly, where a stray space would name something else."""
 
     def to_python(self, value: Any) -> str:
         return unquote_id(super().to_python(value) or "")
@@ -76,6 +87,8 @@ class IdField(TextField):
 
 
 class SwitchField(forms.BooleanField):
+    """A checkbox that is drawn as a switch."""
+
     def __init__(self, label: StrOrPromise, *, hint: StrOrPromise = "") -> None:
         widget = forms.CheckboxInput({"role": "switch"})
         super().__init__(label=label, widget=widget, help_text=hint, required=False)
@@ -120,11 +133,13 @@ def select(choices: Iterable[tuple[Any, Any]]) -> forms.Select:
 
 
 def select_or_any(choices: Iterable[tuple[Any, Any]]) -> forms.Select:
+    """Returns the menu of a filter, whose first choice matches everything."""
     return select([("", _("Any")), *choices])
 
 
 def fraction_field(label: StrOrPromise, *, hint: StrOrPromise = "") -> TextField:
-    return TextField(label, forms.NumberInput(), hint=hint, needed=True, min=0, max=1, step="any")
+    """Returns a field for a number from 0 to 1."""
+    return TextField(label, forms.NumberInput(), hint=hint, mark_required=True, min=0, max=1, step="any")
 
 
 def remove_line_ends(text: str) -> str:
@@ -132,7 +147,10 @@ def remove_line_ends(text: str) -> str:
 
 
 def _restore_line_ends(original: str, typed: str) -> str:
-    """Browsers rewrite line endings. A line that was there keeps its own, and a new one takes the first's."""
+    """Undoes a browser's rewriting of line endings.
+
+    A line that was in `original` keeps its own ending, and a new one takes that of the first line.
+    """
     old = _LINE_END.split(original)
     endings = dict(zip(old[::2], old[1::2], strict=False))
     usual = old[1] if endings else "\n"
@@ -141,53 +159,58 @@ def _restore_line_ends(original: str, typed: str) -> str:
 
 
 class DashboardForm(forms.Form):
-    def _original(self, name: str) -> str:
-        value = self.initial.get(name)
-        return "" if value is None else str(value)
+    """The base of the dashboard's forms."""
 
     def _comparable(self, name: str, value: Any) -> str:
+        """Returns a value as text, without the differences that a browser makes by itself."""
         field = self.fields[name]
         if isinstance(field, forms.BooleanField):
             return str(bool(value))
         ending = "\n" if isinstance(field.widget, forms.Textarea) else ""
         return _LINE_END.sub(ending, "" if value is None else str(value))
 
-    def touched(self, name: str) -> bool:
+    def field_changed(self, name: str) -> bool:
         """Whether the field came back different, beyond what a browser does to text by itself."""
-        return self._comparable(name, self.initial.get(name)) != self._comparable(
-            name, self.cleaned_data[name]
-        )
+        before, after = self.initial.get(name), self.cleaned_data[name]
+        return self._comparable(name, before) != self._comparable(name, after)
 
-    def text(self, name: str) -> str:
-        original = self._original(name)
-        return _restore_line_ends(original, self.cleaned_data[name]) if self.touched(name) else original
+    def cleaned_text(self, name: str) -> str:
+        """Returns a field's text with its original line endings, so that only real edits are saved."""
+        value = self.initial.get(name)
+        original = "" if value is None else str(value)
+        return _restore_line_ends(original, self.cleaned_data[name]) if self.field_changed(name) else original
 
-    def filled(self) -> dict[str, Any]:
-        """The fields that are not empty. The core gives the others their defaults."""
+    def filled_data(self) -> dict[str, Any]:
+        """Returns the fields that are not empty. Parsing gives the others their defaults."""
         return {name: value for name, value in self.cleaned_data.items() if value != ""}
 
-    def each_line(self, name: str) -> list[str]:
-        return [line for line in map(trim, self.text(name).splitlines()) if line]
+    def cleaned_lines(self, name: str) -> list[str]:
+        """Returns a field's lines, trimmed, and without the empty ones."""
+        return [line for line in map(trim, self.cleaned_text(name).splitlines()) if line]
 
-    def as_filter(self) -> dict[str, Any]:
-        """What `parts/filters.html` needs."""
-        return {"filters": self, "filtered": bool(self.errors or self.filled())}
+    def filter_context(self) -> dict[str, Any]:
+        """Returns what `parts/filters.html` needs to draw this form."""
+        return {"filters": self, "filtered": bool(self.errors or self.filled_data())}
 
-    def show_fault(self, path: str, faults: list[str]) -> None:
+    def add_errors_at(self, path: str, errors: list[str]) -> None:
+        """Shows errors beside the visible field that their dotted `path` names, or else above the form."""
         name = next((part for part in path.split(".") if part in self.fields), None)
-        for fault in faults:
-            self.add_error(name if name and not self[name].is_hidden else None, fault)
+        for error in errors:
+            self.add_error(name if name and not self[name].is_hidden else None, error)
 
     @contextmanager
-    def showing_problems(self) -> Iterator[None]:
-        """Turns the core's refusal into errors beside the fields, and carries on after the block."""
+    def catch_problems(self) -> Iterator[None]:
+        """Shows a `Problem` from the block as errors of the form, and carries on after the block.
+
+        `NotFound` is let through, since there is then nothing left to edit.
+        """
         try:
             yield
         except NotFound:
             raise
         except Invalid as invalid:
-            for path, faults in invalid.fields.items():
-                self.show_fault(path, [translate(fault) for fault in faults])
+            for path, errors in invalid.fields.items():
+                self.add_errors_at(path, [translate(error) for error in errors])
         except Problem as problem:
             self.add_error(None, translate(problem.detail))
 
@@ -217,6 +240,7 @@ class ChangeForm(DashboardForm):
         return hashlib.blake2b(text.encode(errors="replace"), digest_size=8).hexdigest()
 
     def _read_digests(self) -> dict[str, Any]:
+        """Returns the digests of the values that the dialog showed, as it posted them back."""
         try:
             digests = json.loads(self.data.get(self.add_prefix("shown"), ""))
         except (ValueError, RecursionError):
@@ -224,6 +248,7 @@ class ChangeForm(DashboardForm):
         return digests if isinstance(digests, dict) else {}
 
     def _typed_digest(self, name: str) -> Any:
+        """Returns the digest of what was posted for a field. One that was left out counts as unchanged."""
         field = self.fields[name]
         if field.widget.value_omitted_from_data(self.data, self.files, self.add_prefix(name)):
             return self.shown_digests.get(name)
@@ -234,6 +259,7 @@ class ChangeForm(DashboardForm):
         return any(self._typed_digest(name) != self.shown_digests.get(name) for name in names)
 
     def _merge(self) -> None:
+        """Gives each field that was not edited the value stored now, and notes those edited on both sides."""
         alone = [[name] for name in self.fields if not any(name in group for group in self.together)]
         merged: Any = copy.copy(self.data)
         for group in [*alone, *self.together]:
@@ -252,7 +278,10 @@ class ChangeForm(DashboardForm):
             self.add_error(name, _CHANGED_ELSEWHERE)
 
     @property
-    def shown(self) -> SafeString:
-        """The hidden field with the digests. A dialog draws its own form's, and a row must draw its own."""
+    def digests_input(self) -> SafeString:
+        """The hidden field with the digests.
+
+        The dialog's layout draws its form's, and a row draws its own.
+        """
         digests = json.dumps(self.stored_digests, separators=(",", ":"))
         return format_html('<input type="hidden" name="{}" value="{}">', self.add_prefix("shown"), digests)

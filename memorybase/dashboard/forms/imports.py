@@ -1,3 +1,5 @@
+"""The forms for importing a file, and for pulling a mem0 project."""
+
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +16,8 @@ from memorybase.portability.readers.source import COMMON_ENCODINGS
 
 
 class Destination(NewBaseOptions):
+    """An import's options, with the base to import into. Without one, it makes a new base."""
+
     base: Id | None = None
 
 
@@ -38,12 +42,16 @@ class _DestinationForm(DashboardForm):
             [("", _("A new base")), *((base.id, base.name) for base in bases)]
         )
 
-    def destination(self) -> Destination:
-        given = {name: value for name, value in self.filled().items() if name in Destination.model_fields}
+    def to_destination(self) -> Destination:
+        given = {
+            name: value for name, value in self.filled_data().items() if name in Destination.model_fields
+        }
         return parse(Destination, given, from_text=True)
 
 
 class ImportForm(_DestinationForm):
+    """The first step of an import: a file, or pasted text."""
+
     file = forms.FileField(
         label=_("File"),
         help_text=_(
@@ -60,16 +68,16 @@ class ImportForm(_DestinationForm):
     field_order = ["base", "shared", "file", "pasted"]
 
     def content(self) -> tuple[Iterable[bytes], str]:
-        """The bytes, and the file's name."""
+        """Returns the chunks of the file or of the pasted text, and the file's name."""
         if file := self.cleaned_data["file"]:
             return file.chunks(), file.name
         if not self.cleaned_data["pasted"].strip():
             raise Invalid.field("file", Message("Choose a file, or paste some text."))
-        return [self.text("pasted").encode()], "Pasted memories"
+        return [self.cleaned_text("pasted").encode()], "Pasted memories"
 
 
 class PreviewForm(_DestinationForm):
-    """The button that is pressed sends `dry_run` or `date_order`."""
+    """The second step of an import. The button that is pressed may send `dry_run` or `date_order`."""
 
     name = TextField(_("Name of the new base"), autocomplete="off")
     encoding = encoding_field()

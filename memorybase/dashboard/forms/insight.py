@@ -1,4 +1,4 @@
-"""Mending a miss, asking why, and test questions."""
+"""The forms that add a missing memory, diagnose a search and edit test questions."""
 
 from typing import Any
 
@@ -26,9 +26,14 @@ from memorybase.memories.schemas import Draft
 
 
 class MissingMemoryForm(DashboardForm):
-    """If several users missed alike, it has no default for whose memory it is. Only a person can tell."""
+    """Adds the memory that a miss should have found.
 
-    content = TextField(_("The memory that should have come back"), textarea(4), needed=True, autofocus=True)
+    If several users missed alike, it has no default for whose memory it is. Only a person can tell.
+    """
+
+    content = TextField(
+        _("The memory that should have come back"), textarea(4), mark_required=True, autofocus=True
+    )
     user_id = IdField(_("User"), data_instead_of="id_shared")
     agent_id = IdField(_("Agent"), hint=_("Empty shares it with every agent."))
     shared = SwitchField(
@@ -46,31 +51,37 @@ class MissingMemoryForm(DashboardForm):
         keep = not any(each.latest.message_id for each in miss.searches)
         super().__init__(data, initial={"user_id": only_user, "keep": keep, "range": range_})
 
-    def draft(self) -> Draft:
+    def to_draft(self) -> Draft:
         given = {
-            name: self.text(name) for name in ("content", "user_id", "agent_id") if name in self.filled()
+            name: self.cleaned_text(name)
+            for name in ("content", "user_id", "agent_id")
+            if name in self.filled_data()
         }
         shared = self.cleaned_data["shared"]
         if self._needs_user and not (shared or "user_id" in given):
-            fault = Message(
+            error = Message(
                 "Name the user whose memory it is, or share it. With neither, these searches cannot see it."
             )
-            raise Invalid.field("user_id", fault)
+            raise Invalid.field("user_id", error)
         return parse(Draft, given | {"shared": shared})
 
 
 class _QueryForm(DashboardForm):
-    query = TextField(_("Query"), textarea(2), needed=True)
+    """A query, and the scope to search in."""
+
+    query = TextField(_("Query"), textarea(2), mark_required=True)
     user_id = IdField(_("User"), placeholder=_("None"), data_instead_of="id_all_users")
     agent_id = IdField(_("Agent"), placeholder=_("Any"))
     all_users = SwitchField(_("All users"))
 
-    def _asked(self) -> dict[str, Any]:
-        scope = {name: self.text(name) or None for name in ("user_id", "agent_id")}
-        return {"query": self.text("query"), "all_users": self.cleaned_data["all_users"], **scope}
+    def _query_fields(self) -> dict[str, Any]:
+        scope = {name: self.cleaned_text(name) or None for name in ("user_id", "agent_id")}
+        return {"query": self.cleaned_text("query"), "all_users": self.cleaned_data["all_users"], **scope}
 
 
 class DiagnosisForm(_QueryForm):
+    """Asks why a search did not return something."""
+
     expected = TextField(
         _("What you expected to come back"), textarea(2), hint=_("In about the words that it was said in.")
     )
@@ -78,13 +89,18 @@ class DiagnosisForm(_QueryForm):
     miss = forms.CharField(widget=forms.HiddenInput, required=False)
     question = forms.CharField(widget=forms.HiddenInput, required=False)
 
-    def request(self, memory_id: str | None, options: dict[str, Any]) -> DiagnosisRequest:
-        """A memory that was pointed at stands in for the text."""
-        wanted = {"memory_id": memory_id} if memory_id else {"expected": self.text("expected")}
-        return parse(DiagnosisRequest, options | self._asked() | wanted)
+    def to_request(self, memory_id: str | None, options: dict[str, Any]) -> DiagnosisRequest:
+        """Returns the request.
+
+        A `memory_id` replaces the expected text, and `options` are the search's own.
+        """
+        wanted = {"memory_id": memory_id} if memory_id else {"expected": self.cleaned_text("expected")}
+        return parse(DiagnosisRequest, options | self._query_fields() | wanted)
 
 
 class QuestionForm(_QueryForm, ChangeForm):
+    """Adds or edits a test question."""
+
     together = [("user_id", "all_users")]
 
     expected = TextField(
@@ -104,13 +120,15 @@ class QuestionForm(_QueryForm, ChangeForm):
         self.fields["query"].widget.attrs["autofocus"] = True
 
     def _fields(self) -> dict[str, Any]:
-        lists = {name: self.each_line(name) for name in ("expected", "memory_ids") if self.touched(name)}
-        return self._asked() | lists
+        lists = {
+            name: self.cleaned_lines(name) for name in ("expected", "memory_ids") if self.field_changed(name)
+        }
+        return self._query_fields() | lists
 
-    def request(self) -> QuestionRequest:
+    def to_request(self) -> QuestionRequest:
         return parse(QuestionRequest, self._fields())
 
-    def edit(self) -> QuestionEdit:
+    def to_edit(self) -> QuestionEdit:
         return parse(QuestionEdit, self._fields())
 
 

@@ -1,7 +1,4 @@
-"""Adding, editing, filtering and searching memories.
-
-The memories that were ticked in a base's list, and what to do with them.
-"""
+"""The forms that add, edit, filter and search memories, and that change many at once."""
 
 import json
 from dataclasses import dataclass
@@ -16,7 +13,7 @@ from django_stubs_ext import StrOrPromise
 
 from memorybase.core.errors import Invalid
 from memorybase.core.inputs import check_json_value_count, parse
-from memorybase.core.messages import Message, translate
+from memorybase.core.messages import Message
 from memorybase.dashboard.forms.common import (
     ChangeForm,
     DashboardForm,
@@ -40,7 +37,9 @@ from memorybase.portability.records import ExportFilters
 from memorybase.privacy.sensitivity import Sensitivity
 from memorybase.search.search import SearchRequest
 
+_MOVE_CHOICES = [("", _("As it is")), ("named", _("This one:"))]
 _EXPIRED = "expired"
+# Each choice of the sharing filter, with its label and the fields of `ListFilters` that it stands for.
 SHARING_FILTERS: dict[str, tuple[StrOrPromise, dict[str, bool]]] = {
     "shared": (_("Shared"), {"no_user": True, "shared": True}),
     "unshared": (_("No user"), {"no_user": True, "shared": False}),
@@ -48,8 +47,16 @@ SHARING_FILTERS: dict[str, tuple[StrOrPromise, dict[str, bool]]] = {
 }
 
 
+def _parse_metadata(text: str) -> object:
+    check_json_value_count(text.encode())
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Invalid.field("metadata", Message("This is not valid JSON: {error}.", error=error)) from None
+
+
 class EditMemoryForm(ChangeForm):
-    content = TextField(_("Content"), textarea(5), needed=True, autofocus=True)
+    content = TextField(_("Content"), textarea(5), mark_required=True, autofocus=True)
     type = TextField(_("Type"), select(MemoryType.choices))
     category = IdField(_("Category"))
     tags = TextField(_("Tags"), textarea(3), hint=_("One on each line."))
@@ -71,9 +78,10 @@ class EditMemoryForm(ChangeForm):
         super().__init__(data, initial=initial | as_text)
 
     def _value(self, name: str) -> Any:
+        """Returns a field's value as the API would get it."""
         if name == "shared":
             return self.cleaned_data[name]
-        text = self.text(name)
+        text = self.cleaned_text(name)
         match name:
             case "tags":
                 return [self._tags.get(line, trim(line)) for line in text.split("\n") if trim(line)]
@@ -83,17 +91,10 @@ class EditMemoryForm(ChangeForm):
                 return text
         return text or None
 
-    def edit(self) -> Edit:
-        changed = {name: self._value(name) for name in Edit.model_fields if self.touched(name)}
+    def to_edit(self) -> Edit:
+        """Returns an edit of only the fields that were changed."""
+        changed = {name: self._value(name) for name in Edit.model_fields if self.field_changed(name)}
         return parse(Edit, changed, from_text=True)
-
-
-def _parse_metadata(text: str) -> object:
-    check_json_value_count(text.encode())
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise Invalid.field("metadata", Message("This is not valid JSON: {error}.", error=error)) from None
 
 
 class AddMemoryForm(EditMemoryForm):
@@ -107,14 +108,14 @@ class AddMemoryForm(EditMemoryForm):
     def __init__(self, data: QueryDict | None) -> None:
         super().__init__(data, Memory())
 
-    def draft(self) -> Draft:
+    def to_draft(self) -> Draft:
         names = [name for name in Draft.model_fields if name in self.fields]
         draft = parse(Draft, {name: self._value(name) for name in names}, from_text=True)
         if draft.expires_at and draft.expires_at <= timezone.now():
-            fault = Message(
+            error = Message(
                 "This time has passed, so no search would find the memory. Choose a later one, or none."
             )
-            raise Invalid.field("expires_at", fault)
+            raise Invalid.field("expires_at", error)
         return draft
 
 
@@ -137,11 +138,11 @@ class MemoryFilterForm(DashboardForm):
 
     def __init__(self, data: QueryDict, base: MemoryBase) -> None:
         super().__init__(data, auto_id="filter-%s")
-        strategies = [(strategy.id, translate(str(strategy))) for strategy in base.strategies.all()]
+        strategies = [(strategy.id, str(strategy)) for strategy in base.strategies.all()]
         self.fields["strategy"].widget = select_or_any(strategies)
 
-    def filters(self) -> ListFilters:
-        given = self.filled()
+    def to_filters(self) -> ListFilters:
+        given = self.filled_data()
         if given.get("state") == _EXPIRED:
             given |= {"state": State.ACTIVE, "expired": True}
         if given.get("sharing") in SHARING_FILTERS:
@@ -150,7 +151,9 @@ class MemoryFilterForm(DashboardForm):
 
 
 class SearchForm(DashboardForm):
-    query = TextField(_("Query"), needed=True, placeholder=_("Ask as an agent would"), autocomplete="off")
+    query = TextField(
+        _("Query"), mark_required=True, placeholder=_("Ask as an agent would"), autocomplete="off"
+    )
     user_id = IdField(_("User"), placeholder=_("None"), data_instead_of="search-all_users")
     agent_id = IdField(_("Agent"), placeholder=_("Any"))
     all_users = SwitchField(_("All users"))
@@ -159,14 +162,13 @@ class SearchForm(DashboardForm):
     def __init__(self, data: QueryDict | None = None) -> None:
         super().__init__(data, auto_id="search-%s", initial={"all_users": True})
 
-    def request(self) -> SearchRequest:
-        return parse(SearchRequest, {**self.filled(), "explain": True}, from_text=True)
+    def to_request(self) -> SearchRequest:
+        return parse(SearchRequest, {**self.filled_data(), "explain": True}, from_text=True)
 
 
-_MOVE_CHOICES = [("", _("As it is")), ("named", _("This one:"))]
+class _SelectionExportFilters(ExportFilters):
+    """Export filters that leave out the memories written after the dialog counted them."""
 
-
-class _CountedExport(ExportFilters):
     last_row: int
 
     def condition(self, base_id: UUID) -> Q:
@@ -175,28 +177,32 @@ class _CountedExport(ExportFilters):
 
 @dataclass(frozen=True)
 class Selection:
-    """Some ids, or all that matched the filter `as_of` the dialog's opening. `given` carries it along."""
+    """The memories that were ticked in a base's list: some ids, or all that matched its filter.
+
+    `as_of` is when the dialog opened, so that what agents write later is left alone. `params` is the
+    selection as hidden fields, which carry it from one step of the dialog to the next.
+    """
 
     base: MemoryBase
     ids: list[Any] | None
     filters: ListFilters | None
     as_of: AsOf
-    given: dict[str, str]
+    params: dict[str, str]
 
     @classmethod
-    def read(cls, data: QueryDict, base: MemoryBase) -> Self:
+    def from_request(cls, data: QueryDict, base: MemoryBase) -> Self:
         if sent := data.get("as_of"):
             as_of = parse(AsOf, dict(zip(AsOf.model_fields, sent.split(), strict=False)), from_text=True)
         else:
             as_of = AsOf.now(base)
-        given = {"as_of": " ".join(map(str, as_of.model_dump(mode="json").values()))}
+        params = {"as_of": " ".join(map(str, as_of.model_dump(mode="json").values()))}
         if "all" not in data and (ids := ",".join(data.getlist("ids"))):
-            return cls(base, parse(ExportFilters, {"ids": ids}).ids, None, as_of, given | {"ids": ids})
+            return cls(base, parse(ExportFilters, {"ids": ids}).ids, None, as_of, params | {"ids": ids})
         form = MemoryFilterForm(data, base)
         if not form.is_valid():
-            raise Invalid({name: [str(fault) for fault in faults] for name, faults in form.errors.items()})
-        given |= {"all": "true"} | {name: form[name].value() for name in form.filled()}
-        return cls(base, None, form.filters(), as_of, given)
+            raise Invalid({name: [str(error) for error in errors] for name, errors in form.errors.items()})
+        params |= {"all": "true"} | {name: form[name].value() for name in form.filled_data()}
+        return cls(base, None, form.to_filters(), as_of, params)
 
     @property
     def memories(self) -> QuerySet[Memory]:
@@ -204,32 +210,39 @@ class Selection:
 
     def to_export(self) -> ExportFilters:
         if self.filters:
-            return _CountedExport(**dict(self.filters), last_row=self.as_of.last_row)
+            return _SelectionExportFilters(**dict(self.filters), last_row=self.as_of.last_row)
         return ExportFilters(ids=self.ids)
 
 
 class BulkForm(DashboardForm):
+    """Confirms a change to a selection. A subclass asks for what its action needs."""
+
     def _details(self) -> dict[str, Any]:
+        """Returns the fields of the `BulkRequest` that belong to this action."""
         return {}
 
-    def request(self, action: str, ticked: Selection) -> BulkRequest:
-        named: dict[str, Any] = {"filters": ticked.filters}
-        if not ticked.filters:
+    def to_request(self, action: str, selection: Selection) -> BulkRequest:
+        named: dict[str, Any] = {"filters": selection.filters}
+        if not selection.filters:
             # An agent may have deleted some since they were ticked.
-            named = {"ids": list(ticked.memories.values_list("id", flat=True))}
+            named = {"ids": list(selection.memories.values_list("id", flat=True))}
             if not named["ids"]:
                 raise Invalid.field("ids", Message("These memories are no longer in the base."))
         return parse(BulkRequest, {"action": action, **named, **self._details()})
 
 
 class TagForm(BulkForm):
-    tags = TextField(_("Tags"), textarea(3), hint=_("One on each line."), needed=True, autofocus=True)
+    """Asks for the tags to add or remove."""
+
+    tags = TextField(_("Tags"), textarea(3), hint=_("One on each line."), mark_required=True, autofocus=True)
 
     def _details(self) -> dict[str, Any]:
-        return {"tags": [unquote_id(line) for line in self.each_line("tags")]}
+        return {"tags": [unquote_id(line) for line in self.cleaned_lines("tags")]}
 
 
 class MoveForm(BulkForm):
+    """Asks for the base, the user or the agent to move memories to."""
+
     to_base = TextField(_("Base"))
     user_fate = TextField(
         _("User"), select([*_MOVE_CHOICES, ("none", _("No user")), ("shared", _("Shared with every user"))])
@@ -238,20 +251,20 @@ class MoveForm(BulkForm):
     agent_fate = TextField(_("Agent"), select([*_MOVE_CHOICES, ("none", _("Shared with every agent"))]))
     to_agent_id = IdField(_("Agent’s id"), data_chooses="id_agent_fate")
 
-    def offer(self, others: QuerySet[MemoryBase]) -> None:
+    def offer_bases(self, others: QuerySet[MemoryBase]) -> None:
         self.fields["to_base"].widget = select([("", _("This base")), *others.values_list("id", "name")])
 
     def _details(self) -> dict[str, Any]:
         given = self.cleaned_data
         to = {"base": given["to_base"]} if given["to_base"] else {}
         for name in ("user", "agent"):
-            if fate := given[f"{name}_fate"]:
-                to[f"{name}_id"] = given[f"to_{name}_id"] if fate == "named" else None
+            if choice := given[f"{name}_fate"]:
+                to[f"{name}_id"] = given[f"to_{name}_id"] if choice == "named" else None
         if given["user_fate"] == "shared":
             to["shared"] = True
         if not to:
             raise Invalid.field("to", Message("Choose another base, user or agent."))
         return {"to": to}
 
-    def show_fault(self, path: str, faults: list[str]) -> None:
-        super().show_fault(path.replace(".", "_"), faults)
+    def add_errors_at(self, path: str, errors: list[str]) -> None:
+        super().add_errors_at(path.replace(".", "_"), errors)

@@ -1,4 +1,4 @@
-"""A base's setting for sensitive text, its retention, and whom to erase."""
+"""The forms for a base's handling of sensitive data, its retention, and erasing a person."""
 
 from typing import Any
 
@@ -10,7 +10,6 @@ from django_stubs_ext import StrOrPromise
 
 from memorybase.core import limits
 from memorybase.core.inputs import parse
-from memorybase.core.messages import translate
 from memorybase.dashboard.durations import UNIT_NAMES, format_duration, parse_duration, split_duration
 from memorybase.dashboard.forms.bases import HANDLING_DESCRIPTIONS
 from memorybase.dashboard.forms.common import (
@@ -32,13 +31,15 @@ _AGES = ("compress_after", "archive_after", "max_age")
 
 
 class HandlingForm(ChangeForm):
+    """Chooses what the base does with sensitive text."""
+
     sensitive_data = TextField(_("Sensitive data"))
     handlings = HANDLING_DESCRIPTIONS
 
     def __init__(self, data: QueryDict | None, base: MemoryBase) -> None:
         super().__init__(data, initial={"sensitive_data": base.sensitive_data})
 
-    def edit(self) -> BaseEdit:
+    def to_edit(self) -> BaseEdit:
         return parse(BaseEdit, self.cleaned_data)
 
 
@@ -53,7 +54,7 @@ def _unit_field(label: StrOrPromise) -> TextField:
 
 
 class RulesForm(ChangeForm):
-    """The retention of the base, of one class or of one strategy."""
+    """The retention rules of the base, of one sensitivity class or of one strategy."""
 
     compress_after = _age_field(_("Compress after"))
     compress_after_unit = _unit_field(_("Compress after"))
@@ -79,6 +80,7 @@ class RulesForm(ChangeForm):
 
     @property
     def ages(self) -> list[tuple[forms.BoundField, forms.BoundField]]:
+        """The field of each age, with the field of its unit."""
         return [(self[name], self[f"{name}_unit"]) for name in _AGES]
 
     @property
@@ -86,18 +88,19 @@ class RulesForm(ChangeForm):
         return any(self[name].value() for name in (*_AGES, "max_versions"))
 
     @property
-    def is_touched(self) -> bool:
-        return self.is_bound and any(map(self.touched, self.fields))
+    def is_changed(self) -> bool:
+        return self.is_bound and any(map(self.field_changed, self.fields))
 
-    def show_fault(self, path: str, faults: list[str]) -> None:
-        # The core would give the range in seconds, whichever unit was chosen.
+    def add_errors_at(self, path: str, errors: list[str]) -> None:
+        # Validation would give the range in seconds, whichever unit was chosen.
         in_range = _("Must be from 1 second to {most}.").format(most=format_duration(limits.DURATION_SECONDS))
-        super().show_fault(path, [in_range] if path in _AGES else faults)
+        super().add_errors_at(path, [in_range] if path in _AGES else errors)
 
     def rules(self) -> dict[str, Any]:
+        """Returns the rules as the API would get them, with the ages in seconds."""
         if not self.is_bound:
             return self.stored
-        given = self.filled()
+        given = self.filled_data()
         ages = {
             name: parse_duration(given[name], given.get(f"{name}_unit", "")) for name in given.keys() & _AGES
         }
@@ -105,16 +108,19 @@ class RulesForm(ChangeForm):
 
 
 def _strategy_title(strategy: MemoryStrategy) -> str:
-    return f"{translate(str(strategy))}: {strategy.prompt}" if strategy.prompt else translate(str(strategy))
+    name = strategy.get_type_display()
+    return f"{name}: {strategy.prompt}" if strategy.prompt else name
 
 
-def _strategy_fields(strategy: MemoryStrategy, rules: dict[str, Any]) -> dict[str, Any]:
-    kept = {name: getattr(strategy, name) for name in ("id", "type", "prompt", "enabled")}
-    config = {name: getattr(strategy, name) for name in Config.model_fields}
-    return kept | {"config": config, "retention": rules}
+def _strategy_fields(strategy: MemoryStrategy) -> dict[str, Any]:
+    """Returns the fields with which an edit of the base keeps this strategy as it is."""
+    fields = {name: getattr(strategy, name) for name in ("id", "type", "prompt", "enabled")}
+    return fields | {"config": {name: getattr(strategy, name) for name in Config.model_fields}}
 
 
 class RetentionForm(ChangeForm):
+    """Edits a base's retention, with a `RulesForm` for the base, each class and each strategy."""
+
     keep_expired = SwitchField(
         _("Keep expired memories"),
         hint=_("A memory past its own expiry is then only hidden, and never deleted."),
@@ -122,48 +128,51 @@ class RetentionForm(ChangeForm):
 
     def __init__(self, data: QueryDict | None, base: MemoryBase) -> None:
         super().__init__(data, initial={"keep_expired": base.keep_expired})
-        self.of_base = RulesForm(data, "base", _("The whole base"), base.retention)
-        self.of_classes = {
+        self.base_rules = RulesForm(data, "base", _("The whole base"), base.retention)
+        self.class_rules = {
             name: RulesForm(data, name, label, base.retention_by_sensitivity.get(name, {}))
             for name, label in reversed(Sensitivity.choices)
         }
-        self.of_strategies = {
+        self.strategy_rules = {
             strategy: RulesForm(data, str(strategy.id), _strategy_title(strategy), strategy.retention)
             for strategy in base.strategies.all()
         }
 
     def is_valid(self) -> bool:
-        rows = [self.of_base, *self.of_classes.values(), *self.of_strategies.values()]
+        rows = [self.base_rules, *self.class_rules.values(), *self.strategy_rules.values()]
         return super().is_valid() and not any(row.errors for row in rows)
 
-    def show_fault(self, path: str, faults: list[str]) -> None:
+    def add_errors_at(self, path: str, errors: list[str]) -> None:
         match path.split("."):
             case ["retention", name]:
-                self.of_base.show_fault(name, faults)
+                self.base_rules.add_errors_at(name, errors)
             case ["retention_by_sensitivity", sensitivity, name]:
-                self.of_classes[sensitivity].show_fault(name, faults)
+                self.class_rules[sensitivity].add_errors_at(name, errors)
             case ["strategies", position, "retention", name]:
-                list(self.of_strategies.values())[int(position)].show_fault(name, faults)
+                list(self.strategy_rules.values())[int(position)].add_errors_at(name, errors)
             case _:
-                super().show_fault(path, faults)
+                super().add_errors_at(path, errors)
 
-    def edit(self) -> BaseEdit:
+    def to_edit(self) -> BaseEdit:
         fields = {
             "keep_expired": self.cleaned_data["keep_expired"],
-            "retention": self.of_base.rules(),
-            "retention_by_sensitivity": {name: row.rules() for name, row in self.of_classes.items()},
+            "retention": self.base_rules.rules(),
+            "retention_by_sensitivity": {name: row.rules() for name, row in self.class_rules.items()},
         }
         # Naming the strategies replaces them, and the audit log would say so.
-        if any(row.is_touched for row in self.of_strategies.values()):
+        if any(row.is_changed for row in self.strategy_rules.values()):
             fields["strategies"] = [
-                _strategy_fields(each, row.rules()) for each, row in self.of_strategies.items()
+                _strategy_fields(strategy) | {"retention": row.rules()}
+                for strategy, row in self.strategy_rules.items()
             ]
         return parse(BaseEdit, fields, from_text=True)
 
 
 class EraseForm(DashboardForm):
+    """Asks which user or agent to erase."""
+
     user_id = IdField(_("User id"), autofocus=True, autocomplete="off")
     agent_id = IdField(_("Agent id"), autocomplete="off")
 
-    def whom(self) -> EraseRequest:
-        return parse(EraseRequest, self.filled() | {"missing_ok": "missing_ok" in self.data})
+    def to_request(self) -> EraseRequest:
+        return parse(EraseRequest, self.filled_data() | {"missing_ok": "missing_ok" in self.data})

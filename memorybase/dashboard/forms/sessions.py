@@ -1,4 +1,4 @@
-"""An agent's profile, typed in or loaded from a file."""
+"""The forms that filter sessions, preview a session's prompt, and edit an agent's profile."""
 
 from typing import Annotated, Any
 
@@ -37,29 +37,36 @@ class SessionFilterForm(DashboardForm):
     def __init__(self, data: QueryDict) -> None:
         super().__init__(data, auto_id="filter-%s")
 
-    def lookups(self) -> dict[str, Any]:
-        return parse(_SessionFilters, self.filled()).explicit_fields()
+    def to_lookups(self) -> dict[str, Any]:
+        """Returns the keywords to filter a queryset of sessions with."""
+        return parse(_SessionFilters, self.filled_data()).explicit_fields()
 
 
 class PromptForm(DashboardForm):
     query = TextField(_("Query"), placeholder=_("The user’s latest message"), autocomplete="off")
     max_tokens = TextField(_("Max tokens"), forms.NumberInput(), placeholder=_("No limit"), min=1)
 
-    def request(self) -> ContextRequest:
-        return parse(ContextRequest, self.filled(), from_text=True)
+    def to_request(self) -> ContextRequest:
+        return parse(ContextRequest, self.filled_data(), from_text=True)
 
 
 def require_agent_id(request: ProfileRequest) -> str:
+    """Returns the id of the profile's agent.
+
+    It is optional in the request, since the API has it in the URL.
+    """
     if request.agent_id is None:
         raise Invalid.field("agent_id", Message("Give the id that the agent sends with its calls."))
     return request.agent_id
 
 
 class ProfileForm(ChangeForm):
+    """Adds or edits an agent's profile. The id of a stored one cannot be changed."""
+
     agent_id = IdField(
         _("Agent id"),
         hint=_("The agent_id that it sends with its calls."),
-        needed=True,
+        mark_required=True,
         placeholder="support-bot",
         autofocus=True,
         autocomplete="off",
@@ -73,7 +80,7 @@ class ProfileForm(ChangeForm):
         _("Memories recalled"),
         forms.NumberInput(),
         hint=_("The most in one prompt."),
-        needed=True,
+        mark_required=True,
         min=0,
         max=limits.RESULTS,
     )
@@ -81,7 +88,7 @@ class ProfileForm(ChangeForm):
         _("Message window"),
         forms.NumberInput(),
         hint=_("Older ones are found by search."),
-        needed=True,
+        mark_required=True,
         min=1,
         max=limits.BATCH,
     )
@@ -93,8 +100,8 @@ class ProfileForm(ChangeForm):
     def __init__(self, data: QueryDict | None, profile: AgentProfile) -> None:
         super().__init__(data, initial={name: getattr(profile, name) for name in self.base_fields})
 
-    def request(self) -> ProfileRequest:
-        fields: dict[str, str | None] = {name: self.text(name) for name in self.fields}
+    def to_request(self) -> ProfileRequest:
+        fields: dict[str, str | None] = {name: self.cleaned_text(name) for name in self.fields}
         fields["agent_id"] = self.initial["agent_id"] or fields["agent_id"]
         for name in ("agent_id", "transfer_policy", "idle_timeout"):
             fields[name] = fields[name] or None
@@ -102,6 +109,8 @@ class ProfileForm(ChangeForm):
 
 
 class ProfileFileForm(DashboardForm):
+    """Loads an agent's profile from a YAML file."""
+
     file = forms.FileField(label=_("File"), widget=forms.FileInput({"autofocus": True}))
     agent_id = IdField(
         _("Agent id"),
@@ -109,14 +118,15 @@ class ProfileFileForm(DashboardForm):
         autocomplete="off",
     )
 
-    def show_fault(self, path: str, faults: list[str]) -> None:
+    def add_errors_at(self, path: str, errors: list[str]) -> None:
+        """Shows errors in the file's content beside the file, with their path."""
         if path in ("agent_id", "file"):
-            super().show_fault(path, faults)
+            super().add_errors_at(path, errors)
         else:
-            self.add_error("file", f"{path}: {' '.join(faults)}")
+            self.add_error("file", f"{path}: {' '.join(errors)}")
 
-    def request(self) -> ProfileRequest:
-        # One byte past the limit is enough for the core to refuse it.
+    def to_request(self) -> ProfileRequest:
+        # One byte past the limit is enough for the file to be refused.
         fields = read_profile_yaml(self.cleaned_data["file"].read(limits.PROFILE_BYTES + 1))
         typed = self.cleaned_data["agent_id"]
         return parse(ProfileRequest, fields | ({"agent_id": typed} if typed else {}))

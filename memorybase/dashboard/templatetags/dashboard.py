@@ -1,4 +1,4 @@
-"""What the templates need to say where a memory came from, and where it went."""
+"""The tags and filters of `{% load dashboard %}`: icons, dialogs, times, figures and look-ups."""
 
 import json
 from collections.abc import Sequence
@@ -12,41 +12,39 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
-from django.utils.translation import gettext_lazy as _
 
 from memorybase.accounts.caller import Caller
-from memorybase.accounts.models import Layer
 from memorybase.capture.extract import missing_fact_strategies
 from memorybase.capture.results import ResolvedResult, resolve_result
-from memorybase.core import limits
 from memorybase.dashboard.forms.common import quote_id
 from memorybase.dashboard.forms.memories import SHARING_FILTERS
 from memorybase.insight.models import Evaluation
 from memorybase.jobs.models import Job
-from memorybase.memories.models import Memory, MemoryType
+from memorybase.memories.models import Memory
 from memorybase.memories.schemas import format_time
 from memorybase.sessions import working_memory
 from metrics.rounding import round_half_up
-from strategies.models import MemoryStrategy, StrategyType
+from strategies.models import MemoryStrategy
 
 register = template.Library()
 register.filter(working_memory.as_text)
+register.filter(quote_id)
 
 # Of the stylesheet's numbered tones, this one is grey, and bases take those before it.
 _GREY = 5
 _LEAST_SHARE = 0.005
-_SIGNALS = {"vector": 0, "keyword": 1, "neighbours": 2, "date": 3, "rerank": 4, "exact": 6, "subject": 7}
+_SIGNAL_TONES = {"vector": 0, "keyword": 1, "neighbours": 2, "date": 3, "rerank": 4, "exact": 6, "subject": 7}
 
 
 @register.simple_tag
 def icon(name: str) -> SafeString:
-    """One of the symbols in layout/icons.html."""
+    """Draws one of the symbols in layout/icons.html."""
     return format_html('<svg class="icon" aria-hidden="true"><use href="#icon-{}"/></svg>', name)
 
 
 @register.simple_tag
 def opens(route: str, *arguments: object, **query: str) -> SafeString:
-    """The attributes of a button that opens a route of the dashboard in the dialog."""
+    """Returns the attributes of a button that opens a route of the dashboard in the dialog."""
     url = reverse(f"dashboard:{route}", args=arguments, query=query)
     return format_html('type="button" hx-get="{}" hx-target="#dialog" aria-haspopup="dialog"', url)
 
@@ -54,9 +52,9 @@ def opens(route: str, *arguments: object, **query: str) -> SafeString:
 @register.filter
 @register.simple_tag
 def when(moment: datetime, style: str = "relative") -> SafeString:
-    """The browser rewrites it in the viewer's zone. The styles are relative, full and clock.
+    """Draws a time, which the browser rewrites in the viewer's zone. The styles are relative, full and clock.
 
-    As a filter, it can stand in a `blocktranslate`.
+    It is a filter too, so that it can stand in a `blocktranslate`.
     """
     return format_html(
         '<time datetime="{}" data-style="{}">{}</time>',
@@ -77,18 +75,14 @@ def as_json(value: object) -> str:
 
 
 @register.filter
-def layer_name(layer: str) -> str:
-    return str(Layer(layer).label)
-
-
-@register.filter
 def tone(identity: UUID) -> int:
+    """Returns the number of a base's colour, which follows from its id."""
     return identity.int % _GREY
 
 
 @dataclass(frozen=True)
 class Segment:
-    """A stretch of a bar, in percent."""
+    """One signal's part of the bar that explains a score. `start` and `width` are in percent."""
 
     name: str
     tone: int
@@ -98,12 +92,15 @@ class Segment:
 
 @register.filter
 def score_segments(shares: dict[str, float] | None) -> list[Segment]:
-    """Signals that would show as 0% are left out. Those with no colour of their own are grey."""
-    adding = {name: share for name, share in (shares or {}).items() if share >= _LEAST_SHARE}
+    """Lays out the bar that explains a score.
+
+    Signals that would show as 0% are left out. Those with no colour of their own are grey.
+    """
+    shown = {name: share for name, share in (shares or {}).items() if share >= _LEAST_SHARE}
     bar: list[Segment] = []
-    for name, share in adding.items():
+    for name, share in shown.items():
         start = bar[-1].start + bar[-1].width if bar else 0
-        bar.append(Segment(name, _SIGNALS.get(name, _GREY), start, 100 * share / sum(adding.values())))
+        bar.append(Segment(name, _SIGNAL_TONES.get(name, _GREY), start, 100 * share / sum(shown.values())))
     return bar
 
 
@@ -114,14 +111,16 @@ def percent(exact: float) -> str:
 
 @register.filter
 def percent_of(part: int, whole: int) -> str:
-    """From the counts, since the rate that the API gives is rounded already."""
+    """Formats a share from its counts, since the rate that the API gives is rounded already."""
     return percent(100 * part / whole) if whole else "–"
 
 
 @register.filter
 def stored_run(run: Evaluation | dict[str, Any]) -> object:
-    """The stored run in place of a job's result, whose figures are rounded already."""
-    return Evaluation.objects.filter(id=run["id"]).first() or run if isinstance(run, dict) else run
+    """Returns the stored run of test questions for a job's result, whose own figures are rounded already."""
+    if isinstance(run, dict):
+        return Evaluation.objects.filter(id=run["id"]).first() or run
+    return run
 
 
 @register.filter
@@ -129,47 +128,9 @@ def lookup(key: str, names: dict[str, str]) -> str:
     return names[key]
 
 
-register.filter(quote_id)
-
-_SOURCE_LABELS = {
-    "api": _("Written through the API"),
-    "dashboard": _("Added in the dashboard"),
-    "import": _("Imported"),
-    "mem0": _("Taken from mem0’s service"),
-    "mcp": _("Saved through MCP"),
-    "demo": _("A sample"),
-}
-_BULK_SKIP_REASONS = {
-    "too_many_tags": _("It would have more than {tags} tags."),
-    "key_in_use": _("Another memory of that scope has its key."),
-    "duplicate": _("The same memory is there already."),
-    "id_in_use": _("That base has a memory with its id."),
-    "sensitive_data": _("That base blocks confidential text."),
-    "edited_meanwhile": _("It was changed meanwhile. Check it, and try again."),
-    "would_be_redacted": _("That base would redact some of its text."),
-    "has_user": _("It belongs to a user. To share it, choose Move and give it to all users."),
-    "expired": _("Its expiry has passed, so no search would find it. Edit its expiry first."),
-}
-
-
-@register.filter
-def strategy_name(kind: str) -> str:
-    """An imported memory may name a type that this version does not know."""
-    return str(StrategyType(kind).label) if kind in StrategyType.values else kind
-
-
-@register.filter
-def type_name(kind: str) -> str:
-    return MemoryType(kind).label.capitalize() if kind in MemoryType.values else kind
-
-
-@register.filter
-def source_label(kind: str) -> str:
-    return _SOURCE_LABELS.get(kind, _("Source: {kind}")).format(kind=kind)
-
-
 @register.filter
 def successor(memory: Memory) -> Memory | None:
+    """Returns the memory that superseded this one, if the base still has it."""
     if memory.superseded_by is None:
         return None
     return Memory.objects.filter(base_id=memory.base_id, id=memory.superseded_by).first()
@@ -177,7 +138,7 @@ def successor(memory: Memory) -> Memory | None:
 
 @register.filter
 def active_filters(given: dict[str, str]) -> list[tuple[str, object]]:
-    """The filters among what a dialog of ticked memories carries."""
+    """Returns the name and value of each filter among a `Selection`'s parameters."""
     return [
         (name, SHARING_FILTERS[value][0] if name == "sharing" else value)
         for name, value in given.items()
@@ -187,15 +148,14 @@ def active_filters(given: dict[str, str]) -> list[tuple[str, object]]:
 
 @register.filter
 def lacks_fact_strategies(strategies: Sequence[MemoryStrategy]) -> bool:
+    """Whether a session's transfer would add default strategies to these."""
     return bool(missing_fact_strategies(strategies))
 
 
 @register.simple_tag
 def capture_result(job: Job, most: int | None = None) -> ResolvedResult:
-    """A page shows only the jobs of the account that is signed in."""
+    """Returns a capture's result with its text, as the job's own account sees it.
+
+    Pages show no other jobs.
+    """
     return resolve_result(job, Caller(job.account_id), most)
-
-
-@register.filter
-def skip_reason(code: str) -> str:
-    return _BULK_SKIP_REASONS[code].format(tags=limits.TAGS)

@@ -1,6 +1,7 @@
-"""Words in the page's language. Like Django's `i18n`, every template has these without loading them.
+"""Filters that put codes, counts and messages into the page's language.
 
-Words for what retention, upkeep and an erasure count, and for the audit log.
+Every template has them without loading them, as it has Django's `i18n`. A code that a table lacks is shown as
+it is.
 """
 
 from collections.abc import Iterable, Mapping
@@ -12,16 +13,19 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext, ngettext_lazy, pgettext, pgettext_lazy
 from django.utils.translation import gettext_lazy as _
 
-from memorybase.accounts.models import ACTION_CATEGORIES
+from memorybase.accounts.models import ACTION_CATEGORIES, Layer
+from memorybase.core import limits
 from memorybase.core.messages import translate
 from memorybase.dashboard.durations import format_duration
 from memorybase.jobs.models import Job
+from memorybase.memories.models import MemoryType
+from strategies.models import StrategyType
 
 register = template.Library()
 register.filter(translate)
 register.filter("duration", format_duration)
 
-_WORDS = {
+_LABELS = {
     # The audit log's categories.
     "write": _("Write"),
     "delete": _("Delete"),
@@ -61,13 +65,13 @@ _WORDS = {
     "archived": _("Archived"),
     "compressed": _("Compressed"),
 }
-_SPANS = {
+_RANGES = {
     "hour": pgettext_lazy("in the last", "hour"),
     "day": pgettext_lazy("in the last", "day"),
     "week": pgettext_lazy("in the last", "week"),
     "month": pgettext_lazy("in the last", "month"),
 }
-_JOBS = {
+_JOB_NAMES = {
     "capture": _("Capture"),
     "import": _("Import"),
     "undo": _("Undo"),
@@ -80,7 +84,7 @@ _JOBS = {
     "evaluate": _("Test run"),
     "bulk": _("Change"),
 }
-_ENDINGS = {
+_JOB_HEADINGS = {
     "succeeded": _("{job} succeeded"),
     "failed": _("{job} failed"),
     "cancelled": _("{job} cancelled"),
@@ -159,10 +163,78 @@ _JOB_KINDS = {
 _EXTRACTORS = {"built-in": pgettext_lazy("extractor", "built-in")}
 
 
+# How a memory was written, by the kind of its source.
+_SOURCE_LABELS = {
+    "api": _("Written through the API"),
+    "dashboard": _("Added in the dashboard"),
+    "import": _("Imported"),
+    "mem0": _("Taken from mem0’s service"),
+    "mcp": _("Saved through MCP"),
+    "demo": _("A sample"),
+}
+_BULK_SKIP_REASONS = {
+    "too_many_tags": _("It would have more than {tags} tags."),
+    "key_in_use": _("Another memory of that scope has its key."),
+    "duplicate": _("The same memory is there already."),
+    "id_in_use": _("That base has a memory with its id."),
+    "sensitive_data": _("That base blocks confidential text."),
+    "edited_meanwhile": _("It was changed meanwhile. Check it, and try again."),
+    "would_be_redacted": _("That base would redact some of its text."),
+    "has_user": _("It belongs to a user. To share it, choose Move and give it to all users."),
+    "expired": _("Its expiry has passed, so no search would find it. Edit its expiry first."),
+}
+
+_MEMORIES = ngettext_lazy("{count:,} memory", "{count:,} memories", "count")
+_VERSIONS = ngettext_lazy("{count:,} earlier version", "{count:,} earlier versions", "count")
+_SESSIONS = ngettext_lazy("{count:,} session", "{count:,} sessions", "count")
+_MESSAGES = ngettext_lazy("{count:,} message", "{count:,} messages", "count")
+_QUERIES = ngettext_lazy("{count:,} logged query", "{count:,} logged queries", "count")
+_OTHERS = ngettext_lazy("{count:,} other record", "{count:,} other records", "count")
+# What each figure of an upkeep run counts, and what is done to those.
+_UPKEEP = {
+    "expired": (ngettext_lazy("{count:,} expired memory", "{count:,} expired memories", "count"), "deleted"),
+    "deleted": (ngettext_lazy("{count:,} old memory", "{count:,} old memories", "count"), "deleted"),
+    "versions_deleted": (_VERSIONS, "deleted"),
+    "sessions_deleted": (_SESSIONS, "deleted"),
+    "messages_deleted": (_MESSAGES, "deleted"),
+    "items_deleted": (ngettext_lazy("{count:,} expired item", "{count:,} expired items", "count"), "deleted"),
+    "queries_deleted": (_QUERIES, "deleted"),
+    "jobs_deleted": (ngettext_lazy("{count:,} finished job", "{count:,} finished jobs", "count"), "deleted"),
+    "archived": (_MEMORIES, "archived"),
+    "compressed": (_MEMORIES, "compressed"),
+    "versions_compressed": (_VERSIONS, "compressed"),
+}
+# What each figure of an erasure counts.
+_ERASED = {
+    "memories": _MEMORIES,
+    "versions": _VERSIONS,
+    "vectors": ngettext_lazy("{count:,} vector", "{count:,} vectors", "count"),
+    "sessions": _SESSIONS,
+    "messages": _MESSAGES,
+    "working_memory": ngettext_lazy(
+        "{count:,} entry of working memory", "{count:,} entries of working memory", "count"
+    ),
+    "queries": _QUERIES,
+    "questions": ngettext_lazy("{count:,} test question", "{count:,} test questions", "count"),
+    "jobs": ngettext_lazy("{count:,} job", "{count:,} jobs", "count"),
+    "keys": ngettext_lazy("{count:,} API key bound to them", "{count:,} API keys bound to them", "count"),
+    "replies": ngettext_lazy(
+        "{count:,} answer kept for a retry", "{count:,} answers kept for retries", "count"
+    ),
+    "hosted_copies": ngettext_lazy(
+        "{count:,} copy on mem0’s service", "{count:,} copies on mem0’s service", "count"
+    ),
+    "uploads": ngettext_lazy("{count:,} uploaded file", "{count:,} uploaded files", "count"),
+    "rejected_rows": ngettext_lazy(
+        "{count:,} rejected row of an import", "{count:,} rejected rows of imports", "count"
+    ),
+}
+
+
 @register.filter
 def label(code: str) -> str:
-    """A code as a label. One that a user made up, such as a role, only gets a capital."""
-    return str(_WORDS.get(code) or capfirst(code))
+    """Returns the label of a code. One that a user made up, such as a role, only gets a capital."""
+    return str(_LABELS.get(code) or capfirst(code))
 
 
 @register.filter
@@ -196,93 +268,78 @@ def extractor_label(code: str) -> str:
 
 
 @register.filter
+def layer_name(layer: str) -> str:
+    return str(Layer(layer).label)
+
+
+@register.filter
+def strategy_name(kind: str) -> str:
+    """Returns the label of a strategy's type. An imported memory may name one that this version lacks."""
+    return str(StrategyType(kind).label) if kind in StrategyType.values else kind
+
+
+@register.filter
+def type_name(kind: str) -> str:
+    return MemoryType(kind).label.capitalize() if kind in MemoryType.values else kind
+
+
+@register.filter
+def source_label(kind: str) -> str:
+    return _SOURCE_LABELS.get(kind, _("Source: {kind}")).format(kind=kind)
+
+
+@register.filter
+def skip_reason(code: str) -> str:
+    """Says why a bulk change skipped a memory."""
+    return _BULK_SKIP_REASONS[code].format(tags=limits.TAGS)
+
+
+@register.filter
 def range_label(name: str) -> str:
-    return str(_SPANS[name])
+    """Returns a range's name as it stands in "in the last hour"."""
+    return str(_RANGES[name])
 
 
 @register.filter
 def job_heading(job: Job) -> str:
-    return _ENDINGS.get(job.state, _("{job} in progress")).format(job=_JOBS.get(job.kind, job.kind))
+    """Returns the heading of a job's dialog, such as "Import failed"."""
+    return _JOB_HEADINGS.get(job.state, _("{job} in progress")).format(job=_JOB_NAMES.get(job.kind, job.kind))
 
 
 @register.simple_tag
 def comma() -> str:
+    """Returns what stands between the items of a list."""
     return pgettext("between the items of a list", ", ")
-
-
-_MEMORIES = ngettext_lazy("{count:,} memory", "{count:,} memories", "count")
-_VERSIONS = ngettext_lazy("{count:,} earlier version", "{count:,} earlier versions", "count")
-_SESSIONS = ngettext_lazy("{count:,} session", "{count:,} sessions", "count")
-_MESSAGES = ngettext_lazy("{count:,} message", "{count:,} messages", "count")
-_QUERIES = ngettext_lazy("{count:,} logged query", "{count:,} logged queries", "count")
-_OTHERS = ngettext_lazy("{count:,} other record", "{count:,} other records", "count")
-# What each figure counts, and what is done to those.
-_UPKEEP = {
-    "expired": (ngettext_lazy("{count:,} expired memory", "{count:,} expired memories", "count"), "deleted"),
-    "deleted": (ngettext_lazy("{count:,} old memory", "{count:,} old memories", "count"), "deleted"),
-    "versions_deleted": (_VERSIONS, "deleted"),
-    "sessions_deleted": (_SESSIONS, "deleted"),
-    "messages_deleted": (_MESSAGES, "deleted"),
-    "items_deleted": (ngettext_lazy("{count:,} expired item", "{count:,} expired items", "count"), "deleted"),
-    "queries_deleted": (_QUERIES, "deleted"),
-    "jobs_deleted": (ngettext_lazy("{count:,} finished job", "{count:,} finished jobs", "count"), "deleted"),
-    "archived": (_MEMORIES, "archived"),
-    "compressed": (_MEMORIES, "compressed"),
-    "versions_compressed": (_VERSIONS, "compressed"),
-}
-_HOLDINGS = {
-    "memories": _MEMORIES,
-    "versions": _VERSIONS,
-    "vectors": ngettext_lazy("{count:,} vector", "{count:,} vectors", "count"),
-    "sessions": _SESSIONS,
-    "messages": _MESSAGES,
-    "working_memory": ngettext_lazy(
-        "{count:,} entry of working memory", "{count:,} entries of working memory", "count"
-    ),
-    "queries": _QUERIES,
-    "questions": ngettext_lazy("{count:,} test question", "{count:,} test questions", "count"),
-    "jobs": ngettext_lazy("{count:,} job", "{count:,} jobs", "count"),
-    "keys": ngettext_lazy("{count:,} API key bound to them", "{count:,} API keys bound to them", "count"),
-    "replies": ngettext_lazy(
-        "{count:,} answer kept for a retry", "{count:,} answers kept for retries", "count"
-    ),
-    "hosted_copies": ngettext_lazy(
-        "{count:,} copy on mem0’s service", "{count:,} copies on mem0’s service", "count"
-    ),
-    "uploads": ngettext_lazy("{count:,} uploaded file", "{count:,} uploaded files", "count"),
-    "rejected_rows": ngettext_lazy(
-        "{count:,} rejected row of an import", "{count:,} rejected rows of imports", "count"
-    ),
-}
 
 
 @register.filter
 def memories_and_others(memories: int, others: int) -> SafeString:
+    """Words the two counts of a preview, as in "3 memories and 5 other records"."""
     own = format_html("<strong>{}</strong>", _MEMORIES.format(count=memories))
-    return (
-        format_html(gettext("{memories} and {others}"), memories=own, others=_OTHERS.format(count=others))
-        if others
-        else own
-    )
+    if not others:
+        return own
+    return format_html(gettext("{memories} and {others}"), memories=own, others=_OTHERS.format(count=others))
 
 
 @register.filter
 def upkeep_summary(figures: Mapping[str, int]) -> dict[str, list[str]]:
-    """What was deleted, archived and compressed. Figures of nought are left out."""
+    """Words what an upkeep run deleted, archived and compressed, by action. Figures of zero are left out."""
     found: dict[str, list[str]] = {}
-    for name, (things, deed) in _UPKEEP.items():
+    for name, (things, action) in _UPKEEP.items():
         if count := figures.get(name):
-            found.setdefault(deed, []).append(things.format(count=count))
+            found.setdefault(action, []).append(things.format(count=count))
     return found
 
 
 @register.filter
 def erasure_summary(counts: Mapping[str, int]) -> list[str]:
-    return [things.format(count=counts[name]) for name, things in _HOLDINGS.items() if counts.get(name)]
+    """Words the counts of an erasure. Those of zero are left out."""
+    return [things.format(count=counts[name]) for name, things in _ERASED.items() if counts.get(name)]
 
 
 @register.filter
 def action_category(action: str) -> str:
+    """Returns the category of an action in the audit log."""
     return ACTION_CATEGORIES.get(action, "")
 
 

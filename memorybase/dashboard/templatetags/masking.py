@@ -1,4 +1,4 @@
-"""Blocks that keep users' text out of a page until it is clicked."""
+"""The block tags of `{% load masking %}`, which keep users' text out of a page until it is clicked."""
 
 import secrets
 from collections.abc import Sequence
@@ -24,21 +24,25 @@ _BUTTON = (
 )
 
 
-def _base_of(context: template.Context, row: UserTextModel) -> MemoryBase | None:
-    """The page's own, if it has one, so that a list costs no query for each row."""
+def _get_base(context: template.Context, row: UserTextModel) -> MemoryBase | None:
+    """Returns the row's base.
+
+    It takes the page's own if it can, so that a list costs no query for each row.
+    """
     base: MemoryBase | None = context.get("base")
     return base if base and base.id == row.scope_row.base_id else row.scope_row.base
 
 
-def _button(
+def _reveal_button(
     context: template.Context, content: SafeString, mask: str, what: str, rows: Sequence[UserTextModel]
 ) -> SafeString:
+    """Returns the button that stands in place of `content`."""
     session, capture = context.get("session"), context.get("resolved")
     token = masking.make_reveal_token(
         context["user"].id,
         content,
         rows,
-        _base_of(context, rows[0]),
+        _get_base(context, rows[0]),
         session.id if session else None,
         skipped=masking.shows_skipped(capture.result) if capture else False,
     )
@@ -63,16 +67,19 @@ def masked(
     also: Sequence[UserTextModel] = (),
     what: str = "",
 ) -> SafeString:
-    """Around text of `row`, and of the rows in `also`. `what` names it where its place does not."""
+    """Masks the block if `row`, a row in `also` or the value `aside` is sensitive.
+
+    `what` names the text on the button, where its place in the page does not.
+    """
     rows = [row, *also]
-    mask = masking.mask_label(_base_of(context, row), rows, aside) if content.strip() else None
-    return _button(context, content, mask, what, rows) if mask else content
+    mask = masking.mask_label(_get_base(context, row), rows, aside) if content.strip() else None
+    return _reveal_button(context, content, mask, what, rows) if mask else content
 
 
 @register.simple_block_tag(takes_context=True)
 def masked_message(
     context: template.Context, content: SafeString, row: UserTextModel, message: object
 ) -> SafeString:
-    """Around a message of ours, which is masked only if it quotes something sensitive."""
+    """Masks a block that shows a message of ours, if the message quotes something sensitive."""
     mask = masking.mask_label_for_value(message)
-    return _button(context, content, mask, gettext("the message"), [row]) if mask else content
+    return _reveal_button(context, content, mask, gettext("the message"), [row]) if mask else content

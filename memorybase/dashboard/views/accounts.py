@@ -1,8 +1,6 @@
-"""Signing in and out, the first account, and one's own password.
+"""The views for signing in, accounts, API keys and the audit log.
 
-Puts signing in, and each attempt that is refused, into the audit log.
-
-An administrator's view of the accounts.
+The signal receivers here put each sign-in, and each attempt that is refused, into the audit log.
 """
 
 from typing import Any
@@ -11,7 +9,7 @@ from uuid import UUID
 from axes.signals import user_locked_out
 from django.conf import settings
 from django.contrib import auth
-from django.contrib.auth import update_session_auth_hash, views
+from django.contrib.auth import views
 from django.contrib.auth.signals import user_logged_in, user_login_failed
 from django.dispatch import receiver
 from django.http import HttpRequest, HttpResponse
@@ -23,7 +21,6 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from memorybase.accounts import accounts, audit
-from memorybase.accounts.audit import list_entries
 from memorybase.accounts.caller import Caller, get_or_404
 from memorybase.accounts.keys import Unauthenticated, create_key, list_keys, revoke_key
 from memorybase.accounts.models import Account, Action, AuditEntry
@@ -43,6 +40,8 @@ from memorybase.dashboard.forms.accounts import (
 from memorybase.dashboard.shortcuts import finish_in_place, paginate, post_data
 from memorybase.dashboard.snippets import build_examples
 
+_ENTRIES_SHOWN = 50
+
 
 class Login(views.LoginView):
     template_name = "auth/login.html"
@@ -56,12 +55,13 @@ class Login(views.LoginView):
 @never_cache
 @require_http_methods(["GET", "HEAD", "POST"])
 def create_first_account(request: HttpRequest, token: str) -> HttpResponse:
+    """The page of the set-up link, which creates the first account and signs it in."""
     if not accounts.is_valid_setup_token(token):
         return render(request, "auth/setup_closed.html", status=404)
     form = SetupForm(post_data(request))
     if form.is_valid():
-        with form.showing_problems():
-            account = accounts.create_first_account(form.request(accounts.Credentials))
+        with form.catch_problems():
+            account = accounts.create_first_account(form.to_request(accounts.Credentials))
             auth.login(request, account, backend="django.contrib.auth.backends.ModelBackend")
             return redirect("dashboard:home")
     claimable = accounts.unclaimed_accounts().exclude(username=accounts.DEMO_OWNER).exists()
@@ -73,17 +73,20 @@ def change_password(request: HttpRequest, caller: Caller) -> HttpResponse:
     account = Account.objects.get(id=caller.account_id)
     form = OwnPasswordForm(post_data(request))
     if form.is_valid():
-        with form.showing_problems():
+        with form.catch_problems():
             if not account.check_password(form.cleaned_data["current"]):
                 raise Invalid.field("current", Message("This is not your current password."))
-            accounts.set_password(account, form.request(accounts.PasswordRequest))
+            accounts.set_password(account, form.to_request(accounts.PasswordRequest))
             auth.update_session_auth_hash(request, account)
             return finish_in_place(request, _("Changed your password."), reverse("dashboard:home"))
     return render(request, "dialogs/password.html", {"form": form})
 
 
 def _set_actor_by_name(username: object) -> None:
-    """A name that no account has is not logged: people type their password there."""
+    """Names the account with this username in the audit log.
+
+    A name that no account has is not logged, since people type their password there by mistake.
+    """
     if isinstance(username, str) and (account := Account.objects.filter(username=username).first()):
         set_audit_actor(account)
 
@@ -107,6 +110,7 @@ def log_lockout(username: str | None, **_: Any) -> None:
 
 
 def handle_csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
+    """Django's `CSRF_FAILURE_VIEW`. It logs the refusal, and shows the usual page."""
     if isinstance(request.user, Account):
         set_audit_actor(request.user)
     audit.record_refusal(Forbidden("", code="csrf"))
@@ -114,7 +118,7 @@ def handle_csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
 
 
 def _get_account(caller: Caller, account_id: int) -> Account:
-    return get_or_404(accounts.list_accounts(caller.account_id), "account", id=account_id)
+    return get_or_404(accounts.list_accounts(caller.account_id), Message("account"), id=account_id)
 
 
 @page_view
@@ -124,14 +128,14 @@ def account_list(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 @dialog_view
 def account_add(request: HttpRequest, caller: Caller) -> HttpResponse:
+    # This refuses anyone but an administrator.
     accounts.list_accounts(caller.account_id)
     form = AccountForm(post_data(request))
     if form.is_valid():
-        with form.showing_problems():
-            account = accounts.create_account(form.request(accounts.AccountRequest))
-            return finish_in_place(
-                request, _("Added {name}.").format(name=account.username), reverse("dashboard:accounts")
-            )
+        with form.catch_problems():
+            account = accounts.create_account(form.to_request(accounts.AccountRequest))
+            message = _("Added {name}.").format(name=account.username)
+            return finish_in_place(request, message, reverse("dashboard:accounts"))
     return render(request, "dialogs/account.html", {"form": form})
 
 
@@ -140,19 +144,17 @@ def account_set_password(request: HttpRequest, caller: Caller, account_id: int) 
     account = _get_account(caller, account_id)
     form = PasswordForm(post_data(request))
     if form.is_valid():
-        with form.showing_problems():
-            accounts.set_password(account, form.request(accounts.PasswordRequest))
-            update_session_auth_hash(request, account)
-            return finish_in_place(
-                request,
-                _("Set the password of {name}.").format(name=account.username),
-                reverse("dashboard:accounts"),
-            )
+        with form.catch_problems():
+            accounts.set_password(account, form.to_request(accounts.PasswordRequest))
+            auth.update_session_auth_hash(request, account)
+            message = _("Set the password of {name}.").format(name=account.username)
+            return finish_in_place(request, message, reverse("dashboard:accounts"))
     return render(request, "dialogs/password.html", {"form": form, "account": account})
 
 
 @action_view
 def account_switch(request: HttpRequest, caller: Caller, account_id: int, enabled: bool) -> HttpResponse:
+    """Enables or disables an account."""
     account = _get_account(caller, account_id)
     accounts.set_enabled(caller.account_id, account, enabled=enabled)
     message = (_("Enabled {name}.") if enabled else _("Disabled {name}.")).format(name=account.username)
@@ -167,33 +169,32 @@ def key_list(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 @dialog_view
 def key_create(request: HttpRequest, caller: Caller, base_id: UUID | None = None) -> HttpResponse:
-    """With no base, the key reaches all of the account's."""
+    """Makes a key, and shows it once. With no base, the key reaches all of the account's."""
     base = caller.base(base_id) if base_id else None
     form = KeyForm(post_data(request))
     if form.is_valid():
-        with form.showing_problems():
-            key, secret = create_key(caller, form.request(base))
-            usable = build_examples(request, base, key, secret) if base else []
-            return render(request, "dialogs/key_made.html", {"secret": secret, "examples": usable})
+        with form.catch_problems():
+            key, secret = create_key(caller, form.to_request(base))
+            examples = build_examples(request, base, key, secret) if base else []
+            return render(request, "dialogs/key_made.html", {"secret": secret, "examples": examples})
     return render(request, "dialogs/key.html", {"form": form, "base": base})
 
 
 @dialog_view
 def key_revoke(request: HttpRequest, caller: Caller, key_id: UUID) -> HttpResponse:
-    key = get_or_404(list_keys(caller), "key", id=key_id)
+    key = get_or_404(list_keys(caller), Message("key"), id=key_id)
     if request.method == "POST":
         revoke_key(key)
-        return finish_in_place(
-            request, _("Revoked “{name}”.").format(name=key.name), reverse("dashboard:keys")
-        )
+        message = _("Revoked “{name}”.").format(name=key.name)
+        return finish_in_place(request, message, reverse("dashboard:keys"))
     return render(request, "dialogs/revoke_key.html", {"key": key})
 
 
-_ENTRIES_SHOWN = 50
-
-
 def _audit_detail(entry: AuditEntry, names: dict[UUID, str]) -> str:
-    """A move's entry has the other base's id, and the page shows its name while it exists."""
+    """Returns an entry's detail.
+
+    That of a move has the other base's id, which becomes its name if it exists.
+    """
     detail = entry.detail
     if entry.action == Action.MEMORY_MOVE:
         for base_id, name in names.items():
@@ -206,11 +207,11 @@ def audit_log(request: HttpRequest, caller: Caller) -> HttpResponse:
     names = dict(caller.bases().order_by("name").values_list("id", "name"))
     form, found = AuditFilterForm(request.GET, names), AuditEntry.objects.none()
     if form.is_valid():
-        with form.showing_problems():
-            found = list_entries(caller, form.filters())
+        with form.catch_problems():
+            found = audit.list_entries(caller, form.to_filters())
     shown = paginate(request, found.defer("subjects").order_by("-id"), size=_ENTRIES_SHOWN)
     context = {
-        **form.as_filter(),
+        **form.filter_context(),
         "entries": shown,
         "named": [(entry, names.get(entry.base_id), _audit_detail(entry, names)) for entry in shown],
         "days": settings.AUDIT_DAYS,

@@ -1,4 +1,4 @@
-"""The Memory page and a base's page, and the parts of them that refresh by themselves."""
+"""The Memory page, a base's page, and the views that create, change and delete a base."""
 
 from typing import Any
 from uuid import UUID
@@ -13,6 +13,7 @@ from memorybase.accounts.accounts import require_administrator
 from memorybase.accounts.caller import Caller
 from memorybase.accounts.keys import list_keys
 from memorybase.core.inputs import Id, Input, parse
+from memorybase.core.messages import Message
 from memorybase.dashboard import status
 from memorybase.dashboard.decorators import action_view, dialog_view, page_view
 from memorybase.dashboard.forms.bases import BaseSearchForm, MemoryBaseForm, StrategyForm, TrialForm
@@ -36,7 +37,6 @@ from memorybase.memories.bases import (
     copied_settings,
     create_base,
     edit_base,
-    has_memories_hidden_from_users,
     template_settings,
 )
 from memorybase.memories.models import MemoryBase, State
@@ -48,65 +48,58 @@ from strategies.templates import TEMPLATES
 
 @page_view
 def home(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """The Memory page: the account's figures, and a card for each base."""
     context = status.account_context(caller)
     failures = dict(status.failed_captures(caller).values_list("base").annotate(Count("id")))
     finder = BaseSearchForm(request.GET)
-    cards = [(base, failures.get(base.id)) for base in finder.applied_to(context["bases"])]
+    cards = [(base, failures.get(base.id)) for base in finder.filter_and_sort(context["bases"])]
     return render(request, "home/page.html", context | {"cards": cards, "finder": finder})
 
 
 @page_view
 def home_status(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """The parts of the Memory page that it polls for."""
     return render(request, "home/live.html", status.account_context(caller))
 
 
 @page_view
 def base_detail(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
-    context = _base_status_context(caller, base_id)
-    for panel in (_search_panel, _memories_panel, _connect_panel):
-        context |= panel(request, caller, context["base"])
+    """A base's first tab: its figures, a trial search, its memories, and how to connect to it."""
+    context = status.base_context(caller, base_id)
+    base = context["base"]
+    context |= {
+        **_memories_context(request, caller, base),
+        "search": SearchForm(),
+        "keys": list_keys(caller).filter(base=base).order_by("-created_at"),
+        "examples": build_examples(request, base),
+        "key_variable": KEY_VARIABLE,
+    }
     return render(request, "base/page.html", context)
 
 
 @page_view
 def base_status(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
-    return render(request, "base/live.html", _base_status_context(caller, base_id))
+    """The parts of a base's page that it polls for."""
+    return render(request, "base/live.html", status.base_context(caller, base_id))
 
 
-def _base_status_context(caller: Caller, base_id: UUID) -> dict[str, Any]:
-    context = status.base_context(caller, base_id)
-    return context | {"hides_some_from_users": has_memories_hidden_from_users(context["base"])}
-
-
-def _search_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
-    return {"search": SearchForm()}
-
-
-def _memories_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
+def _memories_context(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
+    """Returns what `base/memories.html` needs: the filter, and a page of the memories that match it."""
     form = MemoryFilterForm(request.GET, base)
     memories = caller.memories(base).none()
     if form.is_valid():
-        with form.showing_problems():
-            memories = caller.memories(base).filter(form.filters().condition(base.id))
-    context, totals = form.as_filter(), changes.count_by_state(base)
+        with form.catch_problems():
+            memories = caller.memories(base).filter(form.to_filters().condition(base.id))
+    context, totals = form.filter_context(), changes.count_by_state(base)
     active = totals.pop(State.ACTIVE)
+    known_count = None if context["filtered"] else active
     return context | {
-        "memories": paginate(
-            request, memories.order_by("-row"), count=None if context["filtered"] else active
-        ),
+        "memories": paginate(request, memories.order_by("-row"), count=known_count),
         "set_aside": [(state, count) for state, count in totals.items() if count],
     }
 
 
-def _connect_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
-    return {
-        "keys": list_keys(caller).filter(base=base).order_by("-created_at"),
-        "examples": build_examples(request, base),
-        "key_variable": KEY_VARIABLE,
-    }
-
-
-class _Copy(Input):
+class _BaseToCopy(Input):
     start: Id
 
 
@@ -117,15 +110,19 @@ def _render_base_dialog(request: HttpRequest, form: MemoryBaseForm, **context: o
 
 
 def _initial_settings(caller: Caller, start: str, description: str) -> dict[str, Any]:
-    """`start` is a template's id or a base's. A description that the user wrote is kept."""
+    """Returns the settings of the template or the base whose id is `start`.
+
+    A description that the user wrote is kept.
+    """
     if start in TEMPLATES:
         settings = template_settings(TEMPLATES[start])
     elif start:
-        settings = copied_settings(caller.base(parse(_Copy, {"start": start}).start))
+        settings = copied_settings(caller.base(parse(_BaseToCopy, {"start": start}).start))
     else:
         settings = {}
-    own = description and all(description != template.description for template in TEMPLATES.values())
-    return settings | ({"description": description} if own else {})
+    if description and all(description != template.description for template in TEMPLATES.values()):
+        return settings | {"description": description}
+    return settings
 
 
 @dialog_view
@@ -137,11 +134,10 @@ def base_create(request: HttpRequest, caller: Caller) -> HttpResponse:
         # A template says nothing of sensitive data, so it must not undo a choice that was made.
         form.start_from({"sensitive_data": given.get("sensitive_data", Handling.ENCRYPT)} | settings)
     if form.is_valid():
-        with form.showing_problems():
-            base = create_base(caller.account_id, form.request(settings))
-            return finish_in_place(
-                request, _("Created “{name}”.").format(name=base.name), reverse("dashboard:home")
-            )
+        with form.catch_problems():
+            base = create_base(caller.account_id, form.to_request(settings))
+            message = _("Created “{name}”.").format(name=base.name)
+            return finish_in_place(request, message, reverse("dashboard:home"))
     return _render_base_dialog(
         request,
         form,
@@ -157,8 +153,8 @@ def base_edit(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRespon
     with lock_base_on_post(request, caller.base(base_id)) as base:
         form = MemoryBaseForm(post_data(request), base)
         if form.is_valid():
-            with form.showing_problems():
-                saved = edit_base(base, form.edit())
+            with form.catch_problems():
+                saved = edit_base(base, form.to_edit())
                 return finish_in_place(request, _("Saved “{name}”.").format(name=saved.name), base_url(base))
     if not form.is_bound and "embedding" in request.GET:
         form.initial["embedding"] = request.GET["embedding"]
@@ -167,13 +163,14 @@ def base_edit(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRespon
 
 @page_view
 def strategy_row(request: HttpRequest, caller: Caller) -> HttpResponse:
-    """One more row for the base's dialog. Nothing is stored until the dialog is saved."""
-    row = StrategyForm.showing(MemoryStrategy(type=request.GET.get("type", "")))
+    """Returns one more row for the base's dialog. Nothing is stored until the dialog is saved."""
+    row = StrategyForm.for_strategy(MemoryStrategy(type=request.GET.get("type", "")))
     return render(request, "dialogs/strategy_row.html", {"row": row, "added": True})
 
 
 @action_view
 def base_switch(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    """Makes a base active or inactive."""
     base = edit_base(caller.base(base_id), parse(BaseEdit, {"status": request.POST.get("status")}))
     message = _("“{name}” is now active.") if base.is_active else _("“{name}” is now inactive.")
     return finish_in_place(request, message.format(name=base.name), base_url(base))
@@ -187,9 +184,8 @@ def base_delete(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResp
     grown = counts_have_grown(request, counted)
     if request.method == "POST" and not grown:
         erase_base(base)
-        return finish_and_redirect(
-            request, _("Deleted “{name}”.").format(name=base.name), reverse("dashboard:home")
-        )
+        message = _("Deleted “{name}”.").format(name=base.name)
+        return finish_and_redirect(request, message, reverse("dashboard:home"))
     return render(request, "dialogs/delete_base.html", {"base": base, "counted": counted, "grown": grown})
 
 
@@ -202,8 +198,9 @@ def hosted_reconcile(request: HttpRequest, caller: Caller, base_id: UUID) -> Htt
 
 @dialog_view
 def hosted_move(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    """Sends a hosted base to the mem0 project of the server's present key."""
     base = caller.base(base_id)
-    require_administrator(caller.account_id, "move a base to another mem0 project")
+    require_administrator(caller.account_id, Message("move a base to another mem0 project"))
     if request.method == "POST":
         start_reconcile(base, move=True)
         return finish_in_place(request, _("Sending the base to the new project."), base_url(base))
@@ -212,6 +209,7 @@ def hosted_move(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResp
 
 @dialog_view
 def hosted_pull(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    """Imports the memories of the server's mem0 project into a base."""
     base, form = caller.base(base_id), PullForm(post_data(request))
     if form.is_valid():
         return redirect("dashboard:job", start_pull(caller, base, Options(**form.cleaned_data)).id)

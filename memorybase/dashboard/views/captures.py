@@ -1,4 +1,4 @@
-"""A base's capture jobs, and trials of strategies, which are captures that store nothing."""
+"""A base's Captures and Review tabs, and trials of strategies, which are captures that store nothing."""
 
 from contextlib import suppress
 from uuid import UUID
@@ -14,12 +14,18 @@ from memorybase.capture import review, start
 from memorybase.capture.models import Decision
 from memorybase.core.errors import Conflict
 from memorybase.core.inputs import parse
+from memorybase.core.messages import Message
 from memorybase.dashboard import status
 from memorybase.dashboard.decorators import action_view, page_view
 from memorybase.dashboard.forms.bases import TrialForm
 from memorybase.dashboard.shortcuts import finish_in_place, paginate
 from memorybase.jobs import actions, queue
 
+_DECISION_MESSAGES = {
+    Decision.KEEP_BOTH: gettext_lazy("Kept both."),
+    Decision.KEEP_NEW: gettext_lazy("Kept the new one. The old one is superseded."),
+    Decision.KEEP_OLD: gettext_lazy("Kept the old one. The new one is superseded."),
+}
 # Most trials end within this, and then need no polling.
 _TRIAL_SECONDS = 1
 
@@ -36,7 +42,8 @@ def capture_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRes
 
 @action_view
 def capture_retry_all(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
-    require_active_base(base := caller.base(base_id))
+    base = caller.base(base_id)
+    require_active_base(base)
     for job in status.failed_captures(caller).filter(base=base):
         # An agent may have retried it meanwhile.
         with suppress(Conflict):
@@ -46,25 +53,20 @@ def capture_retry_all(request: HttpRequest, caller: Caller, base_id: UUID) -> Ht
 
 @action_view
 def trial_start(request: HttpRequest, caller: Caller, base_id: UUID | None = None) -> HttpResponse:
+    """Tries the strategies of a base's dialog. There is no base while the dialog creates one."""
     base = caller.base(base_id) if base_id else None
     form, job = TrialForm(request.POST), None
     if form.is_valid():
-        with form.showing_problems():
-            job = queue.wait(start.start_trial(caller.account_id, base, form.request()), _TRIAL_SECONDS)
+        with form.catch_problems():
+            job = queue.wait(start.start_trial(caller.account_id, base, form.to_request()), _TRIAL_SECONDS)
     return render(request, "captures/trial.html", {"form": form, "job": job})
 
 
 @page_view
 def trial_detail(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
-    job = get_or_404(caller.jobs(), "trial", id=job_id, kind=start.KIND)
+    """The progress or the result of a trial, which the dialog polls for."""
+    job = get_or_404(caller.jobs(), Message("trial"), id=job_id, kind=start.KIND)
     return render(request, "captures/trial.html", {"job": job})
-
-
-_DECISION_MESSAGES = {
-    Decision.KEEP_BOTH: gettext_lazy("Kept both."),
-    Decision.KEEP_NEW: gettext_lazy("Kept the new one. The old one is superseded."),
-    Decision.KEEP_OLD: gettext_lazy("Kept the old one. The new one is superseded."),
-}
 
 
 @page_view
@@ -78,9 +80,8 @@ def review_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResp
 @action_view
 def review_decide(request: HttpRequest, caller: Caller, base_id: UUID, review_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    pair = get_or_404(review.readable_reviews(caller, base), "review", id=review_id)
+    pair = get_or_404(review.readable_reviews(caller, base), Message("review"), id=review_id)
     decision = parse(review.Verdict, {"decision": request.POST.get("decision")}).decision
     review.decide_review(base, pair, decision)
-    return finish_in_place(
-        request, str(_DECISION_MESSAGES[decision]), reverse("dashboard:review", args=[base.id])
-    )
+    message = str(_DECISION_MESSAGES[decision])
+    return finish_in_place(request, message, reverse("dashboard:review", args=[base.id]))

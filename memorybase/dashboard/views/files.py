@@ -1,4 +1,4 @@
-"""Import and export."""
+"""The views for import and export."""
 
 from typing import Any
 from uuid import UUID
@@ -9,6 +9,7 @@ from django.utils.translation import gettext_lazy
 
 from memorybase.accounts.caller import Caller, get_or_404
 from memorybase.core.inputs import Id, Input
+from memorybase.core.messages import Message
 from memorybase.dashboard.decorators import action_view, dialog_view, page_view
 from memorybase.dashboard.forms.imports import ImportForm, PreviewForm
 from memorybase.dashboard.forms.memories import Selection
@@ -17,7 +18,6 @@ from memorybase.jobs.models import Job
 from memorybase.memories.bases import annotate_counts
 from memorybase.portability.exports import Export, ExportFormat
 from memorybase.portability.imports import results
-from memorybase.portability.imports.results import job_for_display
 from memorybase.portability.imports.start import PREVIEW_KIND, start_from_preview, start_import
 from memorybase.portability.imports.undo import start_undo
 from memorybase.portability.records import ExportFilters
@@ -35,18 +35,21 @@ _FORMATS = {
 
 @dialog_view
 def import_upload(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """Takes a file, and starts its preview. Nothing is imported until that is confirmed."""
     bases = caller.bases().order_by("name")
     form = ImportForm(post_data(request), request.FILES or None, bases=bases, initial=request.GET.dict())
     if form.is_valid():
-        with form.showing_problems():
-            (chunks, filename), into = form.content(), form.destination()
-            base = caller.base(into.base) if into.base else None
-            job = start_import(caller, base, chunks, into, filename=filename, kind=PREVIEW_KIND)
+        with form.catch_problems():
+            chunks, filename = form.content()
+            destination = form.to_destination()
+            base = caller.base(destination.base) if destination.base else None
+            job = start_import(caller, base, chunks, destination, filename=filename, kind=PREVIEW_KIND)
             return redirect("dashboard:preview", job.id)
     return render(request, "dialogs/import.html", {"form": form})
 
 
-def _chosen_so_far(job: Job) -> dict[str, Any]:
+def _preview_options(job: Job) -> dict[str, Any]:
+    """Returns the options that a preview ran with, as the initial values of its form."""
     names = job.result["new_bases"] if job.result else []
     name = job.payload["name"] or (names[0] if len(names) == 1 else None)
     options = {option: job.payload.get(option) for option in ("date_order", "encoding", "shared")}
@@ -55,15 +58,20 @@ def _chosen_so_far(job: Job) -> dict[str, Any]:
 
 @dialog_view
 def import_preview(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
-    job = get_or_404(caller.jobs(), "preview", id=job_id, kind=PREVIEW_KIND)
-    form = PreviewForm(post_data(request), bases=caller.bases().order_by("name"), initial=_chosen_so_far(job))
+    """Shows a preview. A POST starts the import, or another preview with other options."""
+    job = get_or_404(caller.jobs(), Message("preview"), id=job_id, kind=PREVIEW_KIND)
+    form = PreviewForm(
+        post_data(request), bases=caller.bases().order_by("name"), initial=_preview_options(job)
+    )
     if form.is_valid():
-        with form.showing_problems():
-            into = form.destination()
-            base = caller.base(into.base) if into.base else None
-            following = start_from_preview(caller, job, base, into)
-            return redirect("dashboard:preview" if into.dry_run else "dashboard:job", following.id)
-    return render(request, "dialogs/import_preview.html", {"job": job_for_display(job, caller), "form": form})
+        with form.catch_problems():
+            destination = form.to_destination()
+            base = caller.base(destination.base) if destination.base else None
+            following = start_from_preview(caller, job, base, destination)
+            return redirect("dashboard:preview" if destination.dry_run else "dashboard:job", following.id)
+    return render(
+        request, "dialogs/import_preview.html", {"job": results.job_for_display(job, caller), "form": form}
+    )
 
 
 @action_view
@@ -84,13 +92,14 @@ class _ExportChoice(Input):
 
 @page_view
 def export_dialog(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """Offers the formats, for a base, all bases or a selection of memories."""
     choice = parse_query(request, _ExportChoice)
     context: dict[str, Any] = {"formats": _FORMATS, "chosen": choice.base}
     if choice.base and choice.filtered:
         base = caller.base(choice.base)
-        ticked = Selection.read(request.GET, base)
-        given = {name: value for name, value in ticked.given.items() if name != "all"}
-        context |= {"base": base, "matching": ticked.memories.count(), "filters": given}
+        selection = Selection.from_request(request.GET, base)
+        given = {name: value for name, value in selection.params.items() if name != "all"}
+        context |= {"base": base, "matching": selection.memories.count(), "filters": given}
     else:
         context["bases"] = annotate_counts(caller.bases()).order_by("name")
     return render(request, "dialogs/export.html", context)
@@ -100,10 +109,13 @@ def export_dialog(request: HttpRequest, caller: Caller) -> HttpResponse:
 def export_download(request: HttpRequest, caller: Caller) -> StreamingHttpResponse:
     choice = parse_query(request, _ExportChoice)
     base = caller.base(choice.base) if choice.base else None
-    filters = Selection.read(request.GET, base).to_export() if base and choice.filtered else ExportFilters()
+    filters = (
+        Selection.from_request(request.GET, base).to_export() if base and choice.filtered else ExportFilters()
+    )
     return Export(caller, base, choice.format, filters).download()
 
 
 @page_view
 def base_download(request: HttpRequest, caller: Caller, base_id: UUID) -> StreamingHttpResponse:
+    """Downloads a base's memories as JSON, for the link in the dialog that deletes it."""
     return Export(caller, caller.base(base_id), "json").download()

@@ -1,7 +1,4 @@
-"""The Insight page, over all bases or for one, and the misses on it.
-
-A base's test questions, and their runs.
-"""
+"""The Insight page with its misses, the diagnosis of a search, and a base's test questions."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -50,10 +47,13 @@ from memorybase.portability.readers.source import TextEncoding
 from metrics.recall import STEPS, SUCCESS_ABOVE, TimeRange, is_success
 from metrics.rounding import round_half_up
 
+_RUNS_SHOWN = 8
+_SCOPE = ("user_id", "agent_id", "all_users")
 _MISSES_SHOWN = 10
 
 
-def _span(request: HttpRequest) -> PeriodRequest:
+def _parse_period(request: HttpRequest) -> PeriodRequest:
+    """Reads the range and the step from the URL. The range is a day by default."""
     given = {name: request.GET[name] for name in PeriodRequest.model_fields if request.GET.get(name)}
     return parse(PeriodRequest, {"range": "day", **given}, from_text=True)
 
@@ -63,7 +63,7 @@ def _insight_url(base: MemoryBase) -> str:
 
 
 def _latest_runs(caller: Caller) -> list[tuple[Any, Evaluation | None]]:
-    """Each base, with its last run at its own settings."""
+    """Returns each base, with its last run of test questions that was not a trial."""
     runs = Evaluation.objects.filter(base=OuterRef("id"), trial=False).order_by("-created_at")
     bases = (
         caller.bases()
@@ -78,7 +78,9 @@ def _latest_runs(caller: Caller) -> list[tuple[Any, Evaluation | None]]:
 
 @page_view
 def insight_overview(request: HttpRequest, caller: Caller, base_id: UUID | None = None) -> HttpResponse:
-    base, period = caller.base(base_id) if base_id else None, _span(request).period()
+    """The Insight page over all bases, or the Insight tab of one."""
+    base = caller.base(base_id) if base_id else None
+    period = _parse_period(request).period()
     figures = compute_trends(caller.select_bases(base), period, by_type=base is None)
     points = [{**point, "start": datetime.fromisoformat(point["timestamp"])} for point in figures["buckets"]]
     context: dict[str, Any] = {
@@ -101,7 +103,10 @@ def insight_overview(request: HttpRequest, caller: Caller, base_id: UUID | None 
 
 
 def _miss_row(miss: misses.Miss) -> dict[str, Any]:
-    """`scopes` has a search of each scope, and whether all of that scope's have a likely match now."""
+    """Returns what `insight/miss.html` needs.
+
+    `scopes` has a search of each scope, and whether all of that scope's searches have a likely match now.
+    """
     by_scope: defaultdict[object, list[misses.ReplayedWording]] = defaultdict(list)
     for each in miss.checked:
         by_scope[each.latest.user_id, each.latest.agent_id, bool(each.latest.all_users)].append(each)
@@ -109,7 +114,7 @@ def _miss_row(miss: misses.Miss) -> dict[str, Any]:
         "miss": miss,
         "scopes": [(own[0].latest, all(each.found_now for each in own)) for own in by_scope.values()],
         "found": sum(each.found_now for each in miss.checked),
-        "unmended": next((each.latest for each in miss.checked if not each.found_now), miss.example),
+        "still_missed": next((each.latest for each in miss.checked if not each.found_now), miss.example),
         "unhelpful": any(is_success(each.latest.best_score) for each in miss.checked),
         "inexact": not all(each.exact for each in miss.checked),
         "nearest": misses.nearest_memories(miss.base, miss.example),
@@ -118,8 +123,9 @@ def _miss_row(miss: misses.Miss) -> dict[str, Any]:
 
 @page_view
 def miss_list(request: HttpRequest, caller: Caller, base_id: UUID | None = None) -> HttpResponse:
-    """A request of its own, since grouping them takes the encoder."""
-    base, span = caller.base(base_id) if base_id else None, _span(request)
+    """The list of misses. The page loads it separately, since grouping them takes the encoder."""
+    base = caller.base(base_id) if base_id else None
+    span = _parse_period(request)
     groups = misses.list_misses(caller.select_bases(base), misses.MissFilters(range=span.range))
     shown = paginate(request, groups, size=_MISSES_SHOWN)
     context = {
@@ -133,18 +139,18 @@ def miss_list(request: HttpRequest, caller: Caller, base_id: UUID | None = None)
 
 
 def _range_shown(request: HttpRequest) -> TimeRange:
-    """That of the page whose button was pressed, since it says which searches a miss stands for."""
-    return parse(
-        PeriodRequest, {"range": request.POST.get("range") or request.GET.get("range") or "month"}
-    ).range
+    """Returns the range of the page whose button was pressed. It says which searches a miss stands for."""
+    name = request.POST.get("range") or request.GET.get("range") or "month"
+    return parse(PeriodRequest, {"range": name}).range
 
 
-def _verdict(miss: misses.Miss, memory: Memory) -> tuple[str, bool]:
-    """What the agents' own searches do with a new memory, and whether it is a likely match for all."""
+def _describe_effect(miss: misses.Miss, memory: Memory) -> tuple[str, bool]:
+    """Says what the searches of a miss do with a new memory, and whether it is a likely match for all."""
     if not miss.base.is_active:
         return _("The base is inactive, so agents cannot search it."), False
     scores = [next((hit.score for hit in each.hits if hit.memory == memory), None) for each in miss.checked]
-    found, score = sum(map(is_success, scores)), max(scores, key=lambda each: each or 0, default=None)
+    found = sum(map(is_success, scores))
+    score = max(scores, key=lambda each: each or 0, default=None)
     if miss.unchecked:
         verdict = _("It is a likely match for {found} of the latest {total} different searches.")
     elif len(scores) > 1 and found == len(scores):
@@ -167,29 +173,32 @@ def _verdict(miss: misses.Miss, memory: Memory) -> tuple[str, bool]:
 
 @dialog_view
 def miss_add_memory(request: HttpRequest, caller: Caller, base_id: UUID, retrieval_id: UUID) -> HttpResponse:
+    """Adds the memory that a miss should have found, and says whether its searches find it now."""
     base = caller.base(base_id)
     miss = misses.get_miss(base, misses.get_logged_query(caller, base, retrieval_id), _range_shown(request))
     form = MissingMemoryForm(post_data(request), miss, _range_shown(request))
     if form.is_valid():
-        with form.showing_problems():
-            [stored] = remember(base, [form.draft()], source="dashboard", only_new=True)
-            verdict, is_mended = _verdict(miss, stored.memory)
-            message = f"{_('Added the memory.')} {verdict}"
+        with form.catch_problems():
+            [stored] = remember(base, [form.to_draft()], source="dashboard", only_new=True)
+            verdict, is_fixed = _describe_effect(miss, stored.memory)
+            message = _("Added the memory.") + " " + verdict
             try:
                 if form.cleaned_data["keep"]:
                     misses.save_miss_as_questions(miss, Expectations(memory_ids=[stored.memory.id]))
             except Problem as problem:
-                fault = (
-                    next(iter(problem.fields.values()))[0] if isinstance(problem, Invalid) else problem.detail
-                )
-                message, is_mended = f"{message} {_('No test question was kept.')} {translate(fault)}", False
-            return finish_in_place(request, message, _insight_url(base), warn=not is_mended)
+                error = problem.detail
+                if isinstance(problem, Invalid):
+                    error = next(iter(problem.fields.values()))[0]
+                message += " " + _("No test question was kept.") + " " + translate(error)
+                is_fixed = False
+            return finish_in_place(request, message, _insight_url(base), warn=not is_fixed)
     context = {"base": base, "form": form, "miss": miss, "query": miss.example}
     return render(request, "insight/add_missing.html", context)
 
 
 @action_view
 def miss_keep(request: HttpRequest, caller: Caller, base_id: UUID, retrieval_id: UUID) -> HttpResponse:
+    """Saves a miss as test questions."""
     base = caller.base(base_id)
     expecting = parse(Expectations, {"memory_ids": request.POST.getlist("memory_id")})
     miss = misses.get_miss(base, misses.get_logged_query(caller, base, retrieval_id), _range_shown(request))
@@ -207,82 +216,79 @@ def miss_dismiss(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRes
     base = caller.base(base_id)
     named = parse(misses.Dismissal, {"retrieval_ids": request.POST.get("retrieval_ids", "").split()})
     misses.dismiss_misses(base, named.retrieval_ids)
-    return finish_in_place(
-        request, _("Dismissed. It comes back if such a search misses again."), _insight_url(base)
-    )
+    message = _("Dismissed. It comes back if such a search misses again.")
+    return finish_in_place(request, message, _insight_url(base))
 
 
-_SCOPE = ("user_id", "agent_id", "all_users")
-
-
-class _Link(Input):
+class _DiagnosisLink(Input):
     miss: Id | None = None
     question: Id | None = None
 
 
 @dataclass(frozen=True)
-class _Origin:
-    """What the dialog was opened on: its values, and a miss's search or a question's missing memory."""
+class _DiagnosisOrigin:
+    """What a diagnosis was opened on: the form's values, and a miss's search or a question's memory."""
 
     initial: dict[str, Any] = field(default_factory=dict)
-    repeat: SearchReplay | None = None
+    replay: SearchReplay | None = None
     memory_id: str | None = None
 
 
-def _origin(request: HttpRequest, caller: Caller, base: MemoryBase) -> _Origin:
+def _diagnosis_origin(request: HttpRequest, caller: Caller, base: MemoryBase) -> _DiagnosisOrigin:
+    """Reads the miss or the test question that the link to the dialog names, if any."""
     sent = post_data(request) or request.GET
-    given = {name: sent[name] for name in _Link.model_fields if sent.get(name)}
-    link = parse(_Link, given, from_text=True)
+    given = {name: sent[name] for name in _DiagnosisLink.model_fields if sent.get(name)}
+    link = parse(_DiagnosisLink, given, from_text=True)
     if link.miss:
         query = misses.get_logged_query(caller, base, link.miss)
         masking.log_read_in_form(base, query)
         scope = {name: getattr(query, name) for name in _SCOPE}
-        return _Origin(given | scope | {"query": query.text}, repeat=SearchReplay.from_log(query))
+        return _DiagnosisOrigin(given | scope | {"query": query.text}, replay=SearchReplay.from_log(query))
     if not link.question:
-        return _Origin()
-    question = get_or_404(base.questions.all(), "question", id=link.question)
+        return _DiagnosisOrigin()
+    question = get_or_404(base.questions.all(), Message("question"), id=link.question)
     masking.log_read_in_form(base, question)
     initial = given | {name: getattr(question, name) for name in ("query", *_SCOPE)}
     memory_ids, texts = evaluation.unmet_expectations(base, question)
     if not (memory_ids or texts):
         memory_ids, texts = question.memory_ids, question.expected
     if texts or not memory_ids:
-        return _Origin(initial | {"expected": next(iter(texts), "")})
+        return _DiagnosisOrigin(initial | {"expected": next(iter(texts), "")})
     for memory in base.memories.filter(id=memory_ids[0]):
         masking.log_read_in_form(base, memory)
         initial["expected"] = memory.content
-    return _Origin(initial, memory_id=memory_ids[0])
+    return _DiagnosisOrigin(initial, memory_id=memory_ids[0])
 
 
 @dialog_view
 def diagnose_search(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    """The dialog that says why a search did not return something."""
     base = caller.base(base_id)
-    origin = _origin(request, caller, base)
+    origin = _diagnosis_origin(request, caller, base)
     form = DiagnosisForm(post_data(request), initial=origin.initial)
     form.fields["expected" if form.initial else "query"].widget.attrs["autofocus"] = not form.is_bound
     found: Diagnosis | None = None
-    repeat = origin.repeat
+    replay = origin.replay
     if form.is_valid():
         # In another scope it is no longer the agent's search, whose filters may name the user.
-        if any(map(form.touched, _SCOPE)):
-            repeat = None
-        memory_id = request.POST.get("memory_id") or (None if form.touched("expected") else origin.memory_id)
-        with form.showing_problems():
-            if repeat:
-                options = repeat.request.model_dump(mode="json", exclude_defaults=True)
-                found = diagnose(base, form.request(memory_id, options), repeat.max_sensitivity)
+        if any(map(form.field_changed, _SCOPE)):
+            replay = None
+        memory_id = request.POST.get("memory_id") or (
+            None if form.field_changed("expected") else origin.memory_id
+        )
+        with form.catch_problems():
+            if replay:
+                options = replay.request.model_dump(mode="json", exclude_defaults=True)
+                found = diagnose(base, form.to_request(memory_id, options), replay.max_sensitivity)
             else:
-                found = diagnose(base, form.request(memory_id, {}))
+                found = diagnose(base, form.to_request(memory_id, {}))
     elif origin.memory_id and "expected" not in origin.initial:
         # The memory is gone, so there is no text to ask about.
         found = diagnose_deleted(base, UUID(origin.memory_id))
     row = found.trace.row if found and found.trace else None
     context = {"base": base, "form": form, "found": found, "job": row if isinstance(row, Job) else None}
-    context |= {"repeat": repeat, "success_above": SUCCESS_ABOVE}
+    context |= {"replay": replay, "success_above": SUCCESS_ABOVE}
     return render(request, "insight/diagnosis.html", context)
-
-
-_RUNS_SHOWN = 8
 
 
 def _questions_url(base: MemoryBase) -> str:
@@ -290,6 +296,7 @@ def _questions_url(base: MemoryBase) -> str:
 
 
 def _runs_context(base: MemoryBase) -> dict[str, Any]:
+    """Returns what `questions/runs.html` needs: the last runs, and the latest one at other settings."""
     runs = base.evaluations.order_by("-created_at")
     own = list(runs.filter(trial=False)[:2])
     latest = own[0] if own else None
@@ -332,24 +339,21 @@ def question_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRe
 def question_add(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base, form = caller.base(base_id), QuestionForm(post_data(request))
     if form.is_valid():
-        with form.showing_problems():
-            is_new = questions.save_question(base, form.request()).created
-            return finish_in_place(
-                request,
-                _("Added the question.") if is_new else _("Added to the question with this query."),
-                _questions_url(base),
-            )
+        with form.catch_problems():
+            is_new = questions.save_question(base, form.to_request()).created
+            message = _("Added the question.") if is_new else _("Added to the question with this query.")
+            return finish_in_place(request, message, _questions_url(base))
     return render(request, "questions/dialog.html", {"form": form})
 
 
 @dialog_view
 def question_edit(request: HttpRequest, caller: Caller, base_id: UUID, question_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    question = get_or_404(base.questions.all(), "question", id=question_id)
+    question = get_or_404(base.questions.all(), Message("question"), id=question_id)
     form = QuestionForm(post_data(request), question)
     if form.is_valid():
-        with form.showing_problems():
-            questions.edit_question(base, question, form.edit())
+        with form.catch_problems():
+            questions.edit_question(base, question, form.to_edit())
             return finish_in_place(request, _("Saved the question."), _questions_url(base))
     masking.log_read_in_form(base, question)
     return render(request, "questions/dialog.html", {"form": form, "question": question})
@@ -358,7 +362,7 @@ def question_edit(request: HttpRequest, caller: Caller, base_id: UUID, question_
 @dialog_view
 def question_delete(request: HttpRequest, caller: Caller, base_id: UUID, question_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    question = get_or_404(base.questions.all(), "question", id=question_id)
+    question = get_or_404(base.questions.all(), Message("question"), id=question_id)
     if request.method == "POST":
         questions.delete_question(base, question)
         return finish_in_place(request, _("Deleted the question."), _questions_url(base))
@@ -369,7 +373,7 @@ def question_delete(request: HttpRequest, caller: Caller, base_id: UUID, questio
 def question_import(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base, form = caller.base(base_id), QuestionFileForm(post_data(request), request.FILES or None)
     if form.is_valid():
-        with form.showing_problems():
+        with form.catch_problems():
             encoding = parse(TextEncoding, {"encoding": form.cleaned_data["encoding"] or None}).encoding
             counts = question_files.import_questions(base, form.cleaned_data["file"].chunks(), encoding)
             message = _("Questions: {imported:,} new, {extended:,} extended, {duplicates:,} known already.")
@@ -386,13 +390,11 @@ def evaluation_start(request: HttpRequest, caller: Caller, base_id: UUID) -> Htt
     return redirect("dashboard:job", evaluation.start_evaluation(caller.base(base_id), evaluation.Trial()).id)
 
 
-def _get_alternative(request: HttpRequest, evaluation: Evaluation) -> dict[str, Any]:
+def _get_alternative(request: HttpRequest, run: Evaluation) -> dict[str, Any]:
+    """Returns what a run found at the limit and the threshold that the request names."""
     given = post_data(request) or request.GET
-    for each in evaluation.alternatives:
-        if [str(each[name]) for name in ("limit", "threshold")] == [
-            given.get("limit"),
-            given.get("threshold"),
-        ]:
+    for each in run.alternatives:
+        if all(str(each[name]) == given.get(name) for name in ("limit", "threshold")):
             return dict(each)
     raise NotFound(Message("The run did not try this limit and threshold."))
 
@@ -401,10 +403,11 @@ def _get_alternative(request: HttpRequest, evaluation: Evaluation) -> dict[str, 
 def evaluation_apply(
     request: HttpRequest, caller: Caller, base_id: UUID, evaluation_id: UUID
 ) -> HttpResponse:
+    """Gives the base a limit and a threshold that a run tried."""
     base = caller.base(base_id)
-    evaluation = get_or_404(base.evaluations.all(), "run", id=evaluation_id)
-    other = _get_alternative(request, evaluation)
+    run = get_or_404(base.evaluations.all(), Message("run"), id=evaluation_id)
+    other = _get_alternative(request, run)
     if request.method == "POST":
         set_search_config(base, Config(max_memories=other["limit"], similarity_threshold=other["threshold"]))
         return finish_in_place(request, _("Applied. Run the tests again to see it."), _questions_url(base))
-    return render(request, "questions/apply.html", {"base": base, "run": evaluation, "other": other})
+    return render(request, "questions/apply.html", {"base": base, "run": run, "other": other})

@@ -1,3 +1,5 @@
+"""The dialog that follows a job, and its buttons."""
+
 from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
@@ -16,9 +18,9 @@ from memorybase.memories.bases import PROTECT_KIND
 from memorybase.portability.imports import start, undo
 from memorybase.portability.imports.results import job_for_display
 
-# These take text away, where the other kinds store it.
+# The kinds of job that remove text, where the others store it.
 _REMOVING = {PROTECT_KIND, upkeep.KIND, erase.KIND}
-# These are started from the page that shows what they did.
+# The kinds that are started from the page that shows what they did, and so need no link to the base.
 _IN_PLACE = {evaluation.JOB_KIND, bulk.KIND}
 
 

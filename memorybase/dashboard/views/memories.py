@@ -1,4 +1,4 @@
-"""Changes the memories that were ticked in a base's list."""
+"""The views that add, edit, search and delete memories, one at a time or many at once."""
 
 import copy
 from functools import reduce
@@ -42,6 +42,9 @@ from memorybase.privacy.policy import barred_kinds
 from memorybase.search.search import search_memories
 from metrics.recall import SUCCESS_ABOVE
 
+# A bulk change of one page of memories ends within this, and needs no dialog for its progress.
+_QUICK_SECONDS = 2
+_SAMPLES = 5
 _VERSIONS_SHOWN = 20
 
 
@@ -50,14 +53,17 @@ def memory_add(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRespo
     base = caller.base(base_id)
     form = AddMemoryForm(post_data(request))
     if form.is_valid():
-        with form.showing_problems():
-            remember(base, [form.draft()], source="dashboard", only_new=True)
+        with form.catch_problems():
+            remember(base, [form.to_draft()], source="dashboard", only_new=True)
             return finish_in_place(request, _("Added the memory."), base_url(base))
     return render(request, "dialogs/memory.html", {"form": form})
 
 
 def _finish_saved(request: HttpRequest, base: MemoryBase, memory: Memory, message: str) -> HttpResponse:
-    """An expired memory leaves the list as soon as it is saved, so the message says where it went."""
+    """Ends an action that saved a memory.
+
+    An expired one leaves the list, so the message says where it went.
+    """
     if memory.is_expired:
         message += " " + _(
             "Its expiry has passed, so searches do not find it. "
@@ -72,8 +78,8 @@ def memory_edit(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: 
     memory = caller.writable_memory(base, memory_id)
     form = EditMemoryForm(post_data(request), memory)
     if form.is_valid():
-        with form.showing_problems():
-            saved = edit.edit_memory(base, memory, form.edit())
+        with form.catch_problems():
+            saved = edit.edit_memory(base, memory, form.to_edit())
             message = (
                 _("Nothing changed.") if saved.version == memory.version else _("Saved as version {number}.")
             )
@@ -92,6 +98,7 @@ def memory_history(request: HttpRequest, caller: Caller, base_id: UUID, memory_i
 
 @page_view
 def memory_compare(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
+    """Shows what changed between two versions."""
     base = caller.base(base_id)
     memory = caller.memory(base, memory_id)
     old, new = history.get_version_pair(memory, parse_query(request, history.VersionQuery))
@@ -110,6 +117,7 @@ def memory_compare(request: HttpRequest, caller: Caller, base_id: UUID, memory_i
 
 @action_view
 def memory_restore(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
+    """Restores an earlier version, as a new one."""
     base = caller.base(base_id)
     memory = caller.writable_memory(base, memory_id)
     wanted = parse(edit.Restore, {"version": request.POST.get("version")}, from_text=True)
@@ -121,6 +129,7 @@ def memory_restore(request: HttpRequest, caller: Caller, base_id: UUID, memory_i
 
 @action_view
 def memory_bring_back(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
+    """Makes a superseded or archived memory active again."""
     base = caller.base(base_id)
     memory = edit.reactivate_memory(base, caller.writable_memory(base, memory_id))
     message = _("Brought it back.") if memory.is_expired else _("Brought it back. Searches find it again.")
@@ -139,18 +148,19 @@ def memory_delete(request: HttpRequest, caller: Caller, base_id: UUID, memory_id
 
 @action_view
 def memory_search(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
-    """A POST, so that the query stays out of addresses and their logs."""
+    """Tries a search. It is a POST, so that the query stays out of URLs and their logs."""
     base = caller.base(base_id)
     form, found = SearchForm(request.POST), None
     if form.is_valid():
-        with form.showing_problems():
-            found = search_memories(base, form.request())
+        with form.catch_problems():
+            found = search_memories(base, form.to_request())
     context = {"base": base, "search": form, "found": found, "success_above": SUCCESS_ABOVE}
     return render(request, "base/search.html", context)
 
 
 @page_view
 def scope_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    """A base's Users tab: the users or the agents that have memories."""
     base, sought = caller.base(base_id), unquote_id(request.GET.get("q", "").replace("\0", ""))
     by: GroupBy = "agent" if request.GET.get("by") == "agent" else "user"
     rows = summarize_scopes(caller, base, by).filter(**{f"{by}_id__icontains": sought} if sought else {})
@@ -162,12 +172,9 @@ def scope_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRespo
     return render(request, "scopes/page.html", status.tabs_context(caller, base) | context)
 
 
-# A page of memories is done within this, and needs no dialog for its progress.
-_QUICK_SECONDS = 2
-_SAMPLES = 5
-
-
 class _BulkAction(NamedTuple):
+    """The form of a bulk change, and the words of its dialog."""
+
     form: type[BulkForm]
     button: StrOrPromise
     heading: StrOrPromise
@@ -226,68 +233,86 @@ BULK_ACTIONS = {
 }
 
 
-class _Poll(Input):
+class _PreviewPoll(Input):
     preview_job: Id | None = None
 
 
-def _count_due_for_deletion(target: MemoryBase, ticked: Selection) -> int:
-    """How many of the memories the other base's retention would delete. Its rules are applied here."""
+def _count_due_for_deletion(target: MemoryBase, selection: Selection) -> int:
+    """Counts the selected memories that the retention of `target` would delete after a move.
+
+    The memories are still in their own base, so the rules run on a copy of `target` that has that base's id.
+    """
     theirs = {(strategy.type, strategy.prompt): strategy.retention for strategy in target.strategies.all()}
-    strategies = {each.id: theirs.get((each.type, each.prompt), {}) for each in ticked.base.strategies.all()}
+    strategies = {
+        each.id: theirs.get((each.type, each.prompt), {}) for each in selection.base.strategies.all()
+    }
     stand_in = copy.copy(target)
-    stand_in.id = ticked.base.id
+    stand_in.id = selection.base.id
     rules = RetentionRules(stand_in, strategies, timezone.now())
-    due = rules.too_old() + (rules.expired() if ticked.base.keep_expired else [])
-    return (ticked.memories & reduce(or_, due)).count() if due else 0
+    due = rules.too_old() + (rules.expired() if selection.base.keep_expired else [])
+    return (selection.memories & reduce(or_, due)).count() if due else 0
 
 
 def _move_preview(
-    request: HttpRequest, caller: Caller, ticked: Selection, wanted: BulkRequest, target: MemoryBase
+    request: HttpRequest, caller: Caller, selection: Selection, wanted: BulkRequest, target: MemoryBase
 ) -> dict[str, Any]:
-    """A dry run of the move. While it lasts, the dialog posts again with the job's id."""
-    if job_id := parse(_Poll, {"preview_job": request.POST.get("preview_job")}).preview_job:
-        job = get_or_404(caller.jobs(), "preview", id=job_id, kind=KIND, dry_run=True)
+    """Returns the context for a dry run of a move.
+
+    While that runs, the dialog posts again with its job's id.
+    """
+    if job_id := parse(_PreviewPoll, {"preview_job": request.POST.get("preview_job")}).preview_job:
+        job = get_or_404(caller.jobs(), Message("preview"), id=job_id, kind=KIND, dry_run=True)
     else:
         dry_run = wanted.model_copy(update={"dry_run": True})
-        job = queue.wait(start_bulk(caller, ticked.base, dry_run, ticked.as_of), _QUICK_SECONDS)
+        job = queue.wait(start_bulk(caller, selection.base, dry_run, selection.as_of), _QUICK_SECONDS)
     ids = job.result.get("redacted_ids", [])[:_SAMPLES] if job.result else []
     samples = []
-    for memory in ticked.base.memories.filter(id__in=ids).order_by("row"):
+    for memory in selection.base.memories.filter(id__in=ids).order_by("row"):
         kinds = memory.kinds() & barred_kinds(target.sensitive_data)
-        samples.append(
-            (memory, memory.redacted("content", kinds), sorted(translate(kind.phrase) for kind in kinds))
-        )
+        phrases = sorted(translate(kind.phrase) for kind in kinds)
+        samples.append((memory, memory.redacted("content", kinds), phrases))
     return {"preview": job, "target": target, "samples": samples}
 
 
 @dialog_view
 def bulk_change(request: HttpRequest, caller: Caller, base_id: UUID, action: str) -> HttpResponse:
+    """Confirms and starts a change to the selected memories.
+
+    A move that would redact or delete some is previewed first. The preview's button posts `proof` back, which
+    no longer matches if the target or its setting has changed since.
+    """
     base, data = caller.base(base_id), post_data(request) or request.GET
     chosen = BULK_ACTIONS[action]
     form = chosen.form(post_data(request))
     if isinstance(form, MoveForm):
-        form.offer(caller.bases().exclude(id=base.id).order_by("name"))
+        form.offer_bases(caller.bases().exclude(id=base.id).order_by("name"))
     if not (data.get("ids") or "all" in data):
         raise Invalid.field("ids", Message("Tick some memories first."))
-    ticked = Selection.read(data, base)
-    context = {"base": base, "form": form, "action": action, "verb": chosen.button, "given": ticked.given}
+    selection = Selection.from_request(data, base)
+    context = {
+        "base": base,
+        "form": form,
+        "action": action,
+        "button": chosen.button,
+        "given": selection.params,
+    }
     if form.is_valid() and "back" not in data:
-        with form.showing_problems():
-            wanted = form.request(action, ticked)
+        with form.catch_problems():
+            wanted = form.to_request(action, selection)
             target = caller.base(wanted.to.base) if wanted.to and wanted.to.base else None
-            if target and (
-                (due := _count_due_for_deletion(target, ticked)) or barred_kinds(target.sensitive_data)
-            ):
-                wanted = wanted.model_copy(update={"redact": bool(barred_kinds(target.sensitive_data))})
-                context |= {"due": due, "proof": f"{target.id} {target.sensitive_data}"}
+            if target:
+                due = _count_due_for_deletion(target, selection)
+                redact = bool(barred_kinds(target.sensitive_data))
+                if due or redact:
+                    wanted = wanted.model_copy(update={"redact": redact})
+                    context |= {"due": due, "proof": f"{target.id} {target.sensitive_data}"}
             if target and "proof" in context and data.get("previewed") != context["proof"]:
-                context |= _move_preview(request, caller, ticked, wanted, target)
+                context |= _move_preview(request, caller, selection, wanted, target)
             else:
-                job = queue.wait(start_bulk(caller, base, wanted, ticked.as_of), _QUICK_SECONDS)
+                job = queue.wait(start_bulk(caller, base, wanted, selection.as_of), _QUICK_SECONDS)
                 if job.state != Job.State.SUCCEEDED or job.result["skipped"] or job.result["unchanged"]:
                     return redirect("dashboard:job", job.id)
-                return finish_in_place(
-                    request, chosen.outcome.format(count=job.result["changed"]), base_url(base)
-                )
-    heading = chosen.heading.format(count=ticked.memories.count())
+                message = chosen.outcome.format(count=job.result["changed"])
+                return finish_in_place(request, message, base_url(base))
+    heading = chosen.heading.format(count=selection.memories.count())
     return render(request, "dialogs/selection.html", context | {"heading": heading})

@@ -1,6 +1,6 @@
-"""A base's Privacy tab, and the settings that are saved only after a preview.
+"""A base's Privacy tab: sensitive data, retention, upkeep, and erasing or exporting one person's data.
 
-Erasing and exporting one person's data. The id is posted, so it stays out of addresses and their logs.
+A person's id is always posted, so that it stays out of URLs and their logs.
 """
 
 from typing import Any
@@ -37,11 +37,13 @@ from memorybase.memories.models import MemoryBase
 from memorybase.privacy import disclosure
 from memorybase.privacy.sensitivity import SensitiveKind, Sensitivity
 
+# With the button's id, htmx moves the focus from the button to the text.
+_REVEALED = '<div class="revealed" id="{}" tabindex="-1">{}</div>'
 _REPORTS_SHOWN = 10
 _ERASURES_SHOWN = 5
 
 
-def _handling_panel(base: MemoryBase) -> dict[str, Any]:
+def _handling_context(base: MemoryBase) -> dict[str, Any]:
     counts = dict(base.memories.values_list("sensitivity").annotate(Count("row")))
     return {
         "meaning": HANDLING_DESCRIPTIONS[base.sensitive_data],
@@ -51,13 +53,13 @@ def _handling_panel(base: MemoryBase) -> dict[str, Any]:
     }
 
 
-def _retention_panel(base: MemoryBase) -> dict[str, Any]:
+def _retention_context(base: MemoryBase) -> dict[str, Any]:
     form = RetentionForm(None, base)
-    rows = [form.of_base, *form.of_classes.values(), *form.of_strategies.values()]
+    rows = [form.base_rules, *form.class_rules.values(), *form.strategy_rules.values()]
     return {"policies": [row for row in rows if row.stored]}
 
 
-def _upkeep_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
+def _upkeep_context(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
     newest = caller.jobs().filter(base=base, kind=upkeep.KIND).order_by("created_at").last()
     return {
         "upkeep": newest if newest and (newest.is_open or newest.state == Job.State.FAILED) else None,
@@ -71,25 +73,28 @@ def _upkeep_panel(request: HttpRequest, caller: Caller, base: MemoryBase) -> dic
 def privacy_tab(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     erasures = caller.jobs().filter(base=base, kind=erase.KIND).order_by("-created_at")[:_ERASURES_SHOWN]
-    context = _handling_panel(base) | _retention_panel(base) | _upkeep_panel(request, caller, base)
+    context = _handling_context(base) | _retention_context(base) | _upkeep_context(request, caller, base)
     busy = any(job and job.is_open for job in [context["protecting"], context["upkeep"], *erasures])
     context |= {"erasures": erasures, "busy": busy}
     return render(request, "privacy/page.html", status.tabs_context(caller, base) | context)
 
 
 def _preview_proof(base: MemoryBase, edit: BaseEdit) -> str:
-    """That this very edit was previewed, from the setting that the base still has."""
+    """Returns a token which shows that this very edit was previewed, from the setting that the base still
+    has.
+    """
     return salted_hmac("previewed", f"{base.id}{base.sensitive_data}{edit.model_dump_json()}").hexdigest()
 
 
 def _preview_context(base: MemoryBase, edit: BaseEdit) -> dict[str, Any]:
-    # The samples are masked, so none has been read yet.
+    """Returns what a dialog needs to show what an edit would do."""
+    # The samples are masked, so this is not yet a read to log.
     with disclosure.track_encrypted_reads():
-        foreseen = preview_base_edit(base, edit)
-    samples = foreseen["sensitive_data"]["samples"] if foreseen["sensitive_data"] else []
+        preview = preview_base_edit(base, edit)
+    samples = preview["sensitive_data"]["samples"] if preview["sensitive_data"] else []
     memories = {str(row.id): row for row in base.memories.filter(id__in=[each["id"] for each in samples])}
     return {
-        "preview": foreseen,
+        "preview": preview,
         "proof": _preview_proof(base, edit),
         "next_run": upkeep.next_run_after(timezone.now()),
         "samples": [
@@ -107,10 +112,11 @@ def _preview_context(base: MemoryBase, edit: BaseEdit) -> dict[str, Any]:
 def _save_after_preview(
     request: HttpRequest, base: MemoryBase, form: HandlingForm | RetentionForm, template: str
 ) -> HttpResponse:
+    """Runs a dialog of two steps. The first POST previews the edit, and one with its proof saves it."""
     context: dict[str, Any] = {"base": base, "form": form}
     if form.is_valid() and "back" not in request.POST:
-        with form.showing_problems():
-            edit = form.edit()
+        with form.catch_problems():
+            edit = form.to_edit()
             previewed = _preview_context(base, edit)
             change = previewed["preview"]["sensitive_data"]
             counted = {"memories": change["memories"]["redact"]} if change else {}
@@ -146,35 +152,38 @@ def upkeep_run(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRespo
 
 @dialog_view
 def person_erase(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    """Asks whom to erase, shows what the base holds of them, and starts the erasure once that is confirmed."""
     base, data = caller.base(base_id), post_data(request)
+    # The button of a suggested id is named after the field that it fills.
     if data and (field := next((name for name in EraseForm.base_fields if f"near-{name}" in data), None)):
         data = data.copy()
         data[field] = data.get(f"near-{field}", "")
     form = EraseForm(data)
     context: dict[str, object] = {"base": base, "form": form}
     if form.is_valid() and "back" not in request.POST:
-        with form.showing_problems():
-            whom = form.whom()
+        with form.catch_problems():
+            whom = form.to_request()
             try:
                 if not whom.missing_ok:
                     require_known_id(caller, base, whom)
             except NoSuchPerson as unknown:
-                form.show_fault(unknown.field, [unknown.cause])
+                form.add_errors_at(unknown.field, [translate(unknown.cause)])
                 return render(request, "privacy/erase_dialog.html", context | {"unknown": unknown})
             keys = erase.keys_to_revoke(base, whom, of_any_base=True).count()
             found = count_erasable(base, whom) | ({"keys": keys} if keys else {})
-            # All of a person goes however much they write meanwhile, but a key or a memory is worth a look.
+            # Whatever they wrote meanwhile is erased too, but a new key or memory is worth asking again for.
             counted = {name: found.get(name, 0) for name in ("memories", "keys")}
             grown = "confirmed" in request.POST and counts_have_grown(request, counted)
             if "confirmed" in request.POST and not grown:
                 return redirect("dashboard:job", start_erasure(caller, base, whom).id)
-            context |= {"held": found, "counted": counted, "grown": grown, "missing_ok": whom.missing_ok}
+            context |= {"erasable": found, "counted": counted, "grown": grown, "missing_ok": whom.missing_ok}
             return render(request, "privacy/erase_confirm.html", context)
     return render(request, "privacy/erase_dialog.html", context)
 
 
 @action_view
 def person_export(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponseBase:
+    """Downloads all that the base holds of one user. For an unknown id, it suggests similar ones."""
     base, user_id = caller.base(base_id), unquote_id(request.POST.get("user_id", ""))
     try:
         return export_person(caller, base, parse(Person, {"user_id": user_id}))
@@ -183,12 +192,9 @@ def person_export(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRe
         return render(request, "privacy/export_unknown.html", context, status=unknown.status)
 
 
-# With the button's id, htmx moves the focus from the button to the text.
-_REVEALED = '<div class="revealed" id="{}" tabindex="-1">{}</div>'
-
-
 @action_view
 def reveal(request: HttpRequest, caller: Caller) -> HttpResponse:
-    # A template escaped it before it was sealed, and the seal shows that nobody has changed it since.
+    """Returns the text behind a mask's button."""
+    # A template escaped it before it was encrypted, and a token that was altered does not decrypt.
     html = SafeString(masking.reveal_token(caller, request.POST.get("token", "")))
     return HttpResponse(format_html(_REVEALED, HtmxDetails(request).trigger or "revealed", html))

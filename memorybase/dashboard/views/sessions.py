@@ -1,6 +1,6 @@
-"""A base's sessions, and the page of one.
+"""A base's Sessions and Agents tabs, and the page of one session.
 
-Agents' profiles. An address names one by its row, since an agent's id may be any text.
+A URL names an agent's profile by its row, since an agent's id may be any text.
 """
 
 import json
@@ -63,18 +63,18 @@ def session_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRes
     base = caller.base(base_id)
     form, sessions = SessionFilterForm(request.GET), base.sessions.none()
     if form.is_valid():
-        with form.showing_problems():
-            sessions = (
-                visible_sessions(caller, base).filter(**form.lookups()).defer("working", "system_prompt")
-            )
+        with form.catch_problems():
+            sessions = visible_sessions(caller, base).filter(**form.to_lookups())
+    sessions = sessions.defer("working", "system_prompt")
     context = {
-        **form.as_filter(),
+        **form.filter_context(),
         "sessions": paginate(request, sessions.order_by("-last_activity_at", "-row")),
     }
     return render(request, "sessions/list.html", status.tabs_context(caller, base) | context)
 
 
 def _policy_context(session: Session) -> dict[str, Any]:
+    """Returns what `sessions/policy.html` needs: the session's transfer policy, and whether it was named."""
     profile = get_agent_profile(session.base_id, session.agent_id)
     return {
         "policy": Policy(effective_policy(session, profile)),
@@ -83,6 +83,7 @@ def _policy_context(session: Session) -> dict[str, Any]:
 
 
 def _working_context(session: Session) -> dict[str, Any]:
+    """Returns what `sessions/working.html` needs: the session's working memory."""
     working, items = get_working_state(session), visible_items(session)
     # As pairs, since a template would take a key named "items" for the method.
     values = {
@@ -100,6 +101,7 @@ def _working_context(session: Session) -> dict[str, Any]:
 
 
 def _transfer_context(caller: Caller, base: MemoryBase, session: Session) -> dict[str, Any]:
+    """Returns what `sessions/left.html` needs: what the session has left in long-term memory."""
     memories = caller.memories(base).filter(
         session_id=session.id, user_id=session.user_id, agent_id=session.agent_id
     )
@@ -117,25 +119,26 @@ def session_detail(request: HttpRequest, caller: Caller, base_id: UUID, session_
     session = get_session_or_404(caller, base, session_id)
     transcript = paginate(request, live_messages(session).order_by("number"), size=_MESSAGES_SHOWN)
     context = {"base": base, "session": session, "transcript": transcript}
-    return render(
-        request,
-        "sessions/page.html",
-        context | _working_context(session) | _transfer_context(caller, base, session),
-    )
+    context |= _working_context(session) | _transfer_context(caller, base, session)
+    return render(request, "sessions/page.html", context)
 
 
-def _prompt_rows(session: Session, made: Context) -> list[UserTextModel]:
-    """The rows that it quotes, and the worst of the session's, whose secret any of those may repeat."""
+def _prompt_rows(session: Session, prompt: Context) -> list[UserTextModel]:
+    """Returns the rows that decide whether a prompt is masked.
+
+    They are those that it quotes, and the session's most sensitive ones, whose secret any of the others may
+    repeat.
+    """
     plain = {"sensitivity": Sensitivity.INTERNAL}
     tables = (live_messages(session).exclude(**plain), visible_interactions(session).exclude(**plain))
     # By name, confidential comes before restricted.
     worst = [row for rows in tables for row in rows.order_by("sensitivity")[:1]]
-    return [*made.rows, *worst]
+    return [*prompt.rows, *worst]
 
 
 @dialog_view
 def session_prompt(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) -> HttpResponse:
-    """A query is posted, so that it stays out of addresses and their logs."""
+    """Shows the prompt that would be sent. Its query is posted, to keep it out of URLs and their logs."""
     base = caller.base(base_id)
     session = get_session_or_404(caller, base, session_id)
     form = PromptForm(request.POST)
@@ -146,11 +149,11 @@ def session_prompt(request: HttpRequest, caller: Caller, base_id: UUID, session_
         "counting": tokens.TOKEN_COUNT_DESCRIPTION,
     }
     if form.is_valid():
-        # A prompt with encrypted text is masked, so nothing has been read yet.
-        with form.showing_problems(), disclosure.track_encrypted_reads():
-            made = preview_context(base, session, form.request())
-            context["drawn_on"] = _prompt_rows(session, made)
-            context |= {"prompt": made, "json": json.dumps(made.messages, ensure_ascii=False, indent=2)}
+        # A prompt with encrypted text is masked, so this is not yet a read to log.
+        with form.catch_problems(), disclosure.track_encrypted_reads():
+            prompt = preview_context(base, session, form.to_request())
+            context["prompt_rows"] = _prompt_rows(session, prompt)
+            context |= {"prompt": prompt, "json": json.dumps(prompt.messages, ensure_ascii=False, indent=2)}
     return render(request, "dialogs/prompt.html", context)
 
 
@@ -160,9 +163,8 @@ def session_end(request: HttpRequest, caller: Caller, base_id: UUID, session_id:
     session = get_session_or_404(caller, base, session_id)
     if request.method == "POST":
         transfer.end_session(caller, base, session.id)
-        return finish_in_place(
-            request, _("Ended the session."), reverse("dashboard:session", args=[base.id, session.id])
-        )
+        message = _("Ended the session.")
+        return finish_in_place(request, message, reverse("dashboard:session", args=[base.id, session.id]))
     return render(request, "dialogs/end_session.html", {"session": session, **_policy_context(session)})
 
 
@@ -174,9 +176,8 @@ def session_delete(request: HttpRequest, caller: Caller, base_id: UUID, session_
         grown = counts_have_grown(request, counted)
         if request.method == "POST" and not grown:
             delete_session(base, session)
-            return finish_and_redirect(
-                request, _("Deleted the session."), reverse("dashboard:sessions", args=[base.id])
-            )
+            message = _("Deleted the session.")
+            return finish_and_redirect(request, message, reverse("dashboard:sessions", args=[base.id]))
     context = {"session": session, "counted": counted, "grown": grown}
     return render(request, "dialogs/delete_session.html", context)
 
@@ -187,9 +188,8 @@ def _agents_url(base: MemoryBase) -> str:
 
 def _save_profile(request: HttpRequest, base: MemoryBase, wanted: ProfileRequest) -> HttpResponse:
     profile = save_profile(base, require_agent_id(wanted), wanted)
-    return finish_in_place(
-        request, _("Saved the profile of “{id}”.").format(id=profile.agent_id), _agents_url(base)
-    )
+    message = _("Saved the profile of “{id}”.").format(id=profile.agent_id)
+    return finish_in_place(request, message, _agents_url(base))
 
 
 @page_view
@@ -204,8 +204,8 @@ def agent_create(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRes
     base = caller.base(base_id)
     form = ProfileForm(post_data(request), AgentProfile())
     if form.is_valid():
-        with form.showing_problems(), lock_base_on_post(request, base):
-            wanted = form.request()
+        with form.catch_problems(), lock_base_on_post(request, base):
+            wanted = form.to_request()
             if base.agents.filter(agent_id=require_agent_id(wanted)).exists():
                 raise Invalid.field("agent_id", Message("This agent has a profile already. Edit that one."))
             return _save_profile(request, base, wanted)
@@ -215,32 +215,32 @@ def agent_create(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRes
 @dialog_view
 def agent_edit(request: HttpRequest, caller: Caller, base_id: UUID, profile_id: int) -> HttpResponse:
     with lock_base_on_post(request, caller.base(base_id)) as base:
-        profile = get_or_404(base.agents.all(), "profile", id=profile_id)
+        profile = get_or_404(base.agents.all(), Message("profile"), id=profile_id)
         form = ProfileForm(post_data(request), profile)
         if form.is_valid():
-            with form.showing_problems():
-                return _save_profile(request, base, form.request())
+            with form.catch_problems():
+                return _save_profile(request, base, form.to_request())
     masking.log_read_in_form(base, profile)
     return render(request, "dialogs/agent.html", {"form": form, "profile": profile})
 
 
 @dialog_view
 def agent_load(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    """Loads a profile from a YAML file."""
     base = caller.base(base_id)
     form = ProfileFileForm(post_data(request), request.FILES or None)
     if form.is_valid():
-        with form.showing_problems():
-            return _save_profile(request, base, form.request())
+        with form.catch_problems():
+            return _save_profile(request, base, form.to_request())
     return render(request, "dialogs/load_agent.html", {"form": form})
 
 
 @dialog_view
 def agent_delete(request: HttpRequest, caller: Caller, base_id: UUID, profile_id: int) -> HttpResponse:
     base = caller.base(base_id)
-    profile = get_or_404(base.agents.all(), "profile", id=profile_id)
+    profile = get_or_404(base.agents.all(), Message("profile"), id=profile_id)
     if request.method == "POST":
         delete_profile(base, profile.agent_id)
-        return finish_in_place(
-            request, _("Deleted the profile of “{id}”.").format(id=profile.agent_id), _agents_url(base)
-        )
+        message = _("Deleted the profile of “{id}”.").format(id=profile.agent_id)
+        return finish_in_place(request, message, _agents_url(base))
     return render(request, "dialogs/delete_agent.html", {"profile": profile})
