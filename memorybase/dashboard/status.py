@@ -13,8 +13,7 @@ from memorybase.capture.review import open_reviews
 from memorybase.capture.start import KIND as CAPTURE_KIND
 from memorybase.core.messages import Message
 from memorybase.engine import embedding_profiles
-from memorybase.engine.hosted import reconcile
-from memorybase.engine.hosted.mirrors import get_status
+from memorybase.engine.adapter import engine_for, hosted_status
 from memorybase.jobs.models import Job
 from memorybase.memories.bases import (
     annotate_counts,
@@ -54,12 +53,6 @@ def _recall_context(bases: Sequence[MemoryBase]) -> dict[str, Any]:
     }
 
 
-def _hosted_context(bases: Sequence[MemoryBase]) -> dict[str, Any]:
-    """Returns what `parts/hosted.html` needs: how the hosted bases stand with mem0's service."""
-    ids = [base.id for base in bases if base.is_hosted]
-    return {"hosted": get_status(ids) if ids else None}
-
-
 def _recent_imports(jobs: QuerySet[Job]) -> QuerySet[Job]:
     """Returns the imports that are running or have just ended, to follow after their dialog was closed."""
     recent = Q(state__in=Job.OPEN) | Q(finished_at__gt=timezone.now() - _ENDED_IMPORTS_STAY)
@@ -95,7 +88,7 @@ def account_context(caller: Caller) -> dict[str, Any]:
         "unsearchable_count": sum(base.memory_count for base in bases if not base.is_active),
         "active_count": sum(base.is_active for base in bases),
         "imports": _recent_imports(caller.jobs()),
-        **_hosted_context(bases),
+        "hosted": hosted_status(bases),
         **_recall_context(bases),
     }
 
@@ -116,7 +109,7 @@ def base_context(caller: Caller, base_id: UUID) -> dict[str, Any]:
         ),
         "suggested_profile": MULTILINGUAL.name,
         "imports": _recent_imports(caller.jobs().filter(base=base)),
-        "reconciling": base.is_hosted and base.jobs.filter(kind=reconcile.KIND).order_by("created_at").last(),
-        **_hosted_context([base]),
+        "reconciling": engine_for(base).last_reconcile_job(),
+        "hosted": hosted_status([base]),
         **_recall_context([base]),
     }

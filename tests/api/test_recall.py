@@ -7,7 +7,7 @@ from memorybase.search.embeddings.encoders import CombinedEncoder
 from memorybase.search.search import SearchRequest, search_memories
 from metrics import tasks
 from metrics.models import RecallMetrics, Retrieval
-from metrics.recall import log_attempt
+from metrics.recall import build_retrieval
 from tests.support.agent import ok
 
 NOON = datetime(2030, 5, 1, 12, tzinfo=UTC)
@@ -15,7 +15,7 @@ NOON = datetime(2030, 5, 1, 12, tzinfo=UTC)
 
 def attempts(base, minute, *scores):
     for score in scores:
-        log_attempt(base.id, at=NOON + timedelta(minutes=minute), best_score=score)
+        build_retrieval(base.id, at=NOON + timedelta(minutes=minute), best_score=score).save()
 
 
 def at(minute):

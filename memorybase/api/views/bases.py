@@ -17,8 +17,7 @@ from memorybase.api.pagination import Page, Paging, paginate, paginate_list
 from memorybase.api.schemas import BaseBody, StrategyBody, serialize_base, serialize_strategy
 from memorybase.core.errors import NotFound
 from memorybase.core.inputs import Input
-from memorybase.engine.hosted.mirrors import get_status
-from memorybase.engine.hosted.reconcile import require_hosted, start_reconcile
+from memorybase.engine.adapter import engine_for
 from memorybase.erasure import preview, upkeep
 from memorybase.erasure.erase import EraseRequest, erase_base, start_erasure
 from memorybase.erasure.models import Report
@@ -199,8 +198,7 @@ class Standing(Endpoint):
 
     @Operation("How a hosted base stands with mem0's service", "read", {200: StandingBody})
     def get(self, base: MemoryBase) -> StandingBody:
-        require_hosted(base)
-        status = get_status([base.id])
+        status = engine_for(base).status()
         error: FaultBody | None = None
         if found := status.fault:
             error = {"code": found.code, "detail": found.detail, "since": format_time(found.since)}
@@ -222,7 +220,7 @@ class Reconcile(Endpoint):
         self.caller.require_whole_base()
         if body.move:
             require_administrator(self.caller.account_id, "move a base to another mem0 project")
-        return start_reconcile(base, move=body.move)
+        return engine_for(base).start_reconcile(move=body.move)
 
 
 class Pull(Endpoint):

@@ -29,7 +29,8 @@ from memorybase.dashboard.forms.common import (
     trim,
 )
 from memorybase.dashboard.templatetags.labels import field_label
-from memorybase.engine import embedding_profiles, hosted, llm
+from memorybase.engine import embedding_profiles, llm
+from memorybase.engine.adapter import offers_hosted
 from memorybase.memories.bases import BaseEdit, BaseRequest
 from memorybase.memories.models import MemoryBase
 from memorybase.memories.strategies import DEFAULT_STRATEGIES, ListedStrategy
@@ -119,7 +120,7 @@ class StrategyForm(ConfigForm):
         return cls(prefix=f"s{secrets.token_hex(4)}", initial=initial)
 
     def as_submitted(self) -> "StrategyForm":
-        """Returns this row bound to its own values, as if the dialog had had it and sent it back untouched."""
+        """Returns this row bound to its own values, as if the dialog had sent it back untouched."""
         data = {field.html_name: field.initial for field in self}
         return StrategyForm(data, prefix=self.prefix, initial=self.initial)
 
@@ -177,7 +178,7 @@ class MemoryBaseForm(ConfigForm):
         shown = base or MemoryBase()
         super().__init__(data, initial={name: getattr(shown, name) for name in self.base_fields})
         self.profiles = embedding_profiles.list_profiles()
-        self.offers_hosted = hosted.is_offered()
+        self.offers_hosted = offers_hosted()
         self._stored = {
             str(each.id): StrategyForm.for_strategy(each) for each in (base.strategies.all() if base else [])
         }

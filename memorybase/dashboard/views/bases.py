@@ -29,7 +29,7 @@ from memorybase.dashboard.shortcuts import (
     post_data,
 )
 from memorybase.dashboard.snippets import KEY_VARIABLE, build_examples
-from memorybase.engine.hosted.reconcile import start_reconcile
+from memorybase.engine.adapter import engine_for
 from memorybase.erasure.erase import erase_base
 from memorybase.memories import changes
 from memorybase.memories.bases import (
@@ -192,7 +192,7 @@ def base_delete(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResp
 @action_view
 def hosted_reconcile(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    start_reconcile(base)
+    engine_for(base).start_reconcile()
     return finish_in_place(request, _("Reconciling with mem0."), base_url(base))
 
 
@@ -202,7 +202,7 @@ def hosted_move(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResp
     base = caller.base(base_id)
     require_administrator(caller.account_id, Message("move a base to another mem0 project"))
     if request.method == "POST":
-        start_reconcile(base, move=True)
+        engine_for(base).start_reconcile(move=True)
         return finish_in_place(request, _("Sending the base to the new project."), base_url(base))
     return render(request, "dialogs/move_base.html", {"base": base})
 

@@ -80,9 +80,7 @@ def privacy_tab(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResp
 
 
 def _preview_proof(base: MemoryBase, edit: BaseEdit) -> str:
-    """Returns a token which shows that this very edit was previewed, from the setting that the base still
-    has.
-    """
+    """Returns a token which shows that this very edit was previewed, under the base's present setting."""
     return salted_hmac("previewed", f"{base.id}{base.sensitive_data}{edit.model_dump_json()}").hexdigest()
 
 
