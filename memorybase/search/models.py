@@ -2,12 +2,12 @@
 
 import uuid
 from pathlib import Path
-from typing import Any, ClassVar
 
 from django.conf import settings
 from django.db import models
 
 from memorybase.core import limits
+from memorybase.search.fields import DigestsField, HalfVectorField
 
 
 class OperatorProfile(models.Model):
@@ -36,27 +36,6 @@ class OperatorProfile(models.Model):
     @property
     def folder(self) -> Path:
         return Path(settings.DATA_DIR) / "profiles" / self.id.hex
-
-
-class _PostgresField(models.Field[Any, Any]):
-    """A column of a type that only PostgreSQL has. On SQLite its table stays empty."""
-
-    postgres_type: ClassVar[str]
-
-    def db_type(self, connection: Any) -> str:
-        return self.postgres_type if connection.vendor == "postgresql" else "text"
-
-
-class HalfVectorField(_PostgresField):
-    """A pgvector column of 16-bit floats."""
-
-    postgres_type = "halfvec"
-
-
-class DigestsField(_PostgresField):
-    """An array of 64-bit keyed digests."""
-
-    postgres_type = "bigint[]"
 
 
 class LargeScope(models.Model):

@@ -126,9 +126,9 @@ def collect_evidence(found: Candidates, calibration: Calibration) -> Evidence:
     has_keyword = found.matches > 0
     keywords, intent = found.keywords, found.intent
     codes = [i for i, k in enumerate(keywords) if k.is_code and 0 < found.holders[i] <= _MAX_CODE_HOLDERS]
-    share = (
-        has_keyword[codes].mean(axis=0, dtype=np.float32) if codes else np.zeros(len(similarity), np.float32)
-    )
+    code_share = np.zeros(len(similarity), np.float32)
+    if codes:
+        code_share = has_keyword[codes].mean(axis=0, dtype=np.float32)
     mistaken = found.like_code
     if intent.code_kinds:
         mistaken = mistaken & ~has_keyword[[k.is_code for k in keywords]].any(axis=0)
@@ -143,9 +143,8 @@ def collect_evidence(found: Candidates, calibration: Calibration) -> Evidence:
     # A memory that says little beyond a name is close to every query with that name.
     centrality = found.centrality / calibration.span
     distinct = similarity - np.minimum(centrality, _MAX_NAME_DISCOUNT * np.maximum(similarity, 0))
-    return Evidence(
-        similarity, distinct, found.weights @ has_keyword, share, complete, _is_subject(found), mistaken
-    )
+    cover = found.weights @ has_keyword
+    return Evidence(similarity, distinct, cover, code_share, complete, _is_subject(found), mistaken)
 
 
 def _is_subject(found: Candidates) -> Mask:

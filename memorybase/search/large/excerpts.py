@@ -30,10 +30,10 @@ from memorybase.search.candidates import (
     select_keywords,
     weigh_keywords,
 )
+from memorybase.search.fields import DigestsField
 from memorybase.search.index import MemoryPart
 from memorybase.search.large import scopes
-from memorybase.search.large.scopes import thread_digest
-from memorybase.search.models import DigestsField, IndexedWindow, LargeScope
+from memorybase.search.models import IndexedWindow, LargeScope
 from memorybase.search.segment import IndexEntry, Ints, Segment, Thread
 
 _Windows = QuerySet[IndexedWindow]
@@ -329,7 +329,7 @@ def _indexed_neighbours(
         cursor.execute(
             f"SELECT turn.at, near.* FROM unnest(%s::bigint[], %s::bigint[]) turn(at, thread), "
             f"LATERAL ({sql}) near",
-            [list(turns), [thread_digest(scope, thread) for thread in turns.values()], *values],
+            [list(turns), [scopes.thread_digest(scope, thread) for thread in turns.values()], *values],
         )
         return list(cursor.fetchall())
 

@@ -3,7 +3,7 @@ from typing import Any
 import django.db.models.deletion
 from django.db import migrations, models
 
-import memorybase.search.models
+import memorybase.search.fields
 from memorybase.core import migration_helpers
 
 TABLE = "retrieval_indexedwindow"
@@ -116,11 +116,11 @@ class Migration(migrations.Migration):
                 ("agent_id", models.CharField(max_length=255, null=True)),
                 (
                     "terms",
-                    memorybase.search.models.DigestsField(help_text="Its keywords, as keyed digests."),
+                    memorybase.search.fields.DigestsField(help_text="Its keywords, as keyed digests."),
                 ),
                 (
                     "vector",
-                    memorybase.search.models.HalfVectorField(
+                    memorybase.search.fields.HalfVectorField(
                         help_text="Null if the profile cannot read the memory.", null=True
                     ),
                 ),
