@@ -1,4 +1,4 @@
-"""Recall@k and the mean reciprocal rank, of questions whose right answers are known."""
+"""Scores searches whose right answers are known, by recall@k and the mean reciprocal rank."""
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 @dataclass(frozen=True)
 class QuestionOutcome:
-    """Of one question. `rank` is the place of the first right result, from 1."""
+    """How one question's search did. `rank` is the place of the first right result, from 1."""
 
     expected: int
     found: int
@@ -25,15 +25,15 @@ class EvaluationScores(TypedDict):
 
 
 def score_question(expected: int, results: Sequence[Set[int]]) -> QuestionOutcome:
-    """Each result is given as the numbers of the expectations that it meets."""
+    """Scores one search. Each result is given as the numbers of the expected answers that it meets."""
     rank = next((place for place, met in enumerate(results, start=1) if met), None)
     return QuestionOutcome(expected, len(set().union(*results)), rank, len(results))
 
 
 def score_evaluation(outcomes: Sequence[QuestionOutcome]) -> EvaluationScores:
-    """Every question weighs the same, however many memories it expects. Recall is a percentage.
+    """Averages the outcomes, each question weighing the same however many memories it expects.
 
-    They are stored as they are, and rounded only where they are shown.
+    Recall is a percentage. The figures are stored as they are, and rounded only where they are shown.
     """
     return {
         "recall": 100 * fsum(each.found / each.expected for each in outcomes) / len(outcomes),

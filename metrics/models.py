@@ -1,3 +1,5 @@
+"""The log of searches, and the totals that it is folded into."""
+
 import uuid
 
 from django.db import models
@@ -5,6 +7,7 @@ from django.db import models
 
 class RetrievalQuerySet(models.QuerySet["Retrieval"]):
     def unfolded(self) -> "RetrievalQuerySet":
+        """Returns the searches that are not yet counted in the totals."""
         rows = self.filter(folded=False)
         # Without this bound, a database may walk each base's whole log by the index of bases.
         return rows.filter(bucket__gte=models.Subquery(rows.order_by("bucket").values("bucket")[:1]))
@@ -52,7 +55,7 @@ class RecallMetrics(models.Model):
 
 
 class SearchTotals(models.Model):
-    """All the folded searches of one base that took about as long as each other. Its figures only rise."""
+    """The totals of one base's folded searches that took about as long as each other. They only rise."""
 
     base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="+", db_index=False)
     band = models.IntegerField(help_text="The most milliseconds that they took. 0 if not timed.")
@@ -68,7 +71,7 @@ class SearchTotals(models.Model):
 
 
 class ScoreTotals(models.Model):
-    """All the results of one base's folded searches that one strategy had captured."""
+    """The total score of one base's folded search results that one strategy had captured."""
 
     base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="+", db_index=False)
     strategy = models.CharField(max_length=36, help_text="Its id. Empty for the memories that have none.")

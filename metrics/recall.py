@@ -1,6 +1,7 @@
-"""A stretch of time up to now, cut into the points of a chart.
+"""The recall rate: the share of agents' searches that found a likely match.
 
-The recall rate: the share of agents' searches that found a likely match.
+Each search is logged as a `Retrieval`. A periodic task folds the log into one row for each base and five
+minutes, called a bucket. A figure is the sum of those rows and of the part of the log that is not folded yet.
 """
 
 from collections import defaultdict
@@ -20,43 +21,22 @@ from metrics.rounding import percentage
 
 TimeRange = Literal["hour", "day", "week", "month"]
 
-MINUTE, BUCKET, HOUR = timedelta(minutes=1), timedelta(minutes=5), timedelta(hours=1)
+MINUTE = timedelta(minutes=1)
+BUCKET = timedelta(minutes=5)
+HOUR = timedelta(hours=1)
 LENGTHS: dict[TimeRange, timedelta] = {
     "hour": HOUR,
     "day": 24 * HOUR,
     "week": 168 * HOUR,
     "month": 720 * HOUR,
 }
-# The first of each is the default.
+# The steps that each range can be charted in. The first of each is the default.
 STEPS: dict[TimeRange, tuple[timedelta, ...]] = {
     "hour": (BUCKET, MINUTE),
     "day": (HOUR, BUCKET),
     "week": (HOUR,),
     "month": (HOUR,),
 }
-
-
-def start_of(moment: datetime, step: timedelta) -> datetime:
-    return moment - (moment - datetime(2000, 1, 1, tzinfo=UTC)) % step
-
-
-@dataclass(frozen=True)
-class Period:
-    """Its last point is the one that `now` falls in, and is still open."""
-
-    range: TimeRange
-    step: timedelta
-    now: datetime
-
-    @property
-    def starts(self) -> list[datetime]:
-        last, count = start_of(self.now, self.step), LENGTHS[self.range] // self.step
-        return [last - self.step * age for age in reversed(range(count))]
-
-    @property
-    def since(self) -> datetime:
-        return start_of(self.now, self.step) + self.step - LENGTHS[self.range]
-
 
 SUCCESS_ABOVE = 0.5
 LOG_KEPT = timedelta(days=35)
@@ -69,8 +49,36 @@ _COUNTS = {
 }
 
 
+def start_of(moment: datetime, step: timedelta) -> datetime:
+    """Rounds a moment down to a multiple of `step`."""
+    return moment - (moment - datetime(2000, 1, 1, tzinfo=UTC)) % step
+
+
+@dataclass(frozen=True)
+class Period:
+    """A stretch of time up to now, cut into the points of a chart. The last point is still open."""
+
+    range: TimeRange
+    step: timedelta
+    now: datetime
+
+    @property
+    def starts(self) -> list[datetime]:
+        """When each point starts, oldest first."""
+        last = start_of(self.now, self.step)
+        count = LENGTHS[self.range] // self.step
+        return [last - self.step * age for age in reversed(range(count))]
+
+    @property
+    def since(self) -> datetime:
+        """When the first point starts."""
+        return start_of(self.now, self.step) + self.step - LENGTHS[self.range]
+
+
 @dataclass(frozen=True)
 class RecallCounts:
+    """How many searches there were, how many succeeded, and how many had no memory to search."""
+
     total: int = 0
     successful: int = 0
     empty_scope: int = 0
@@ -82,7 +90,7 @@ class RecallCounts:
 
     @property
     def rate(self) -> float | None:
-        """A percentage, rounded as the API gives it."""
+        """The recall rate as a percentage, rounded as the API gives it."""
         return percentage(self.successful, self.total)
 
 
@@ -105,7 +113,7 @@ def build_retrieval(
     seconds: float | None = None,
     results: Iterable[tuple[UUID | None, float]] = (),
 ) -> Retrieval:
-    """A row of the log, not yet saved. `results` has the strategy and the score of each."""
+    """Returns an unsaved row of the log. `results` has each result's strategy and score."""
     return Retrieval(
         base_id=base_id,
         at=at,
@@ -128,72 +136,70 @@ def log_attempt(base_id: UUID, **facts: Any) -> UUID:
 
 
 def fold(now: datetime) -> None:
-    """Counts each attempt of a closed bucket into that bucket's row and the totals, exactly once.
+    """Counts each search of a closed bucket into that bucket's row and the totals, exactly once.
 
-    An attempt is marked in the transaction that counts it. So this can run late, twice or concurrently,
-    and the log can be pruned without changing a figure.
+    A search is locked and marked in the transaction that counts it. So this can run late, twice or
+    concurrently, and the log can be pruned without changing a figure.
     """
     due = Retrieval.objects.filter(folded=False, bucket__lt=bucket_of(now))
     while due.exists():
         with transaction.atomic():
             rows = list(due.select_for_update().values_list("row", flat=True)[:_BATCH])
-            attempts = Retrieval.objects.filter(row__in=rows)
-            for base_id, bucket, *counts in attempts.values_list("base_id", "bucket").annotate(**_COUNTS):
-                _add(base_id, bucket, RecallCounts(*counts))
-            totals.add_search_totals(attempts)
-            totals.add_score_totals(attempts)
-            attempts.update(folded=True)
-
-
-def _add(base_id: UUID, bucket: datetime, tally: RecallCounts) -> None:
-    row, _ = RecallMetrics.objects.get_or_create(base_id=base_id, timestamp=bucket)
-    RecallMetrics.objects.filter(id=row.id).update(
-        total_retrievals=F("total_retrievals") + tally.total,
-        successful_retrievals=F("successful_retrievals") + tally.successful,
-        empty_scope=F("empty_scope") + tally.empty_scope,
-    )
+            searches = Retrieval.objects.filter(row__in=rows)
+            by_bucket = searches.values_list("base_id", "bucket").annotate(**_COUNTS)
+            for base_id, bucket, total, successful, empty_scope in by_bucket:
+                row, _ = RecallMetrics.objects.get_or_create(base_id=base_id, timestamp=bucket)
+                RecallMetrics.objects.filter(id=row.id).update(
+                    total_retrievals=F("total_retrievals") + total,
+                    successful_retrievals=F("successful_retrievals") + successful,
+                    empty_scope=F("empty_scope") + empty_scope,
+                )
+            totals.add_search_totals(searches)
+            totals.add_score_totals(searches)
+            searches.update(folded=True)
 
 
 def prune(now: datetime) -> None:
+    """Deletes the old part of the log, once it has been folded."""
     Retrieval.objects.filter(folded=True, bucket__lt=now - LOG_KEPT).delete()
 
 
-def _tallies(
+def _grouped_counts(
     bases: QuerySet[Any] | Iterable[UUID], since: datetime, *, by: tuple[str, str]
 ) -> defaultdict[Any, RecallCounts]:
-    """`by` names the column to group by: in the buckets' rows, and in the log."""
+    """Counts the searches since a moment, grouped `by` a column of the buckets and one of the log."""
     stored = RecallMetrics.objects.filter(base__in=bases, timestamp__gte=since)
     live = Retrieval.objects.filter(base__in=bases, folded=False, bucket__gte=since)
-    # One statement, so that a fold in between cannot make an attempt count twice or not at all.
+    # One statement, so that a fold in between cannot make a search count twice or not at all.
     sums: list[Any] = [Sum(name) for name in ("total_retrievals", "successful_retrievals", "empty_scope")]
     folded: QuerySet[Any] = stored.values_list(by[0]).annotate(*sums)
     both = folded.union(live.values_list(by[1]).annotate(**_COUNTS), all=True)
-    tallies: defaultdict[Any, RecallCounts] = defaultdict(RecallCounts)
+    groups: defaultdict[Any, RecallCounts] = defaultdict(RecallCounts)
     for group, *counts in both:
-        tallies[group] += RecallCounts(*counts)
-    return tallies
+        groups[group] += RecallCounts(*counts)
+    return groups
 
 
 def recall_over(bases: QuerySet[Any] | Iterable[UUID], period: Period) -> dict[datetime, RecallCounts]:
-    """Each point by its start, oldest first."""
+    """Returns the counts for each point of the period, by its start, oldest first."""
     if period.step < BUCKET:
         log = Retrieval.objects.filter(base__in=bases, bucket__gte=bucket_of(period.since))
         minutes = log.values_list(TruncMinute("at")).annotate(**_COUNTS)
-        tallies = {minute: RecallCounts(*counts) for minute, *counts in minutes}
+        groups = {minute: RecallCounts(*counts) for minute, *counts in minutes}
     else:
-        tallies = _tallies(bases, period.since, by=("timestamp", "bucket"))
+        groups = _grouped_counts(bases, period.since, by=("timestamp", "bucket"))
     points = dict.fromkeys(period.starts, RecallCounts())
-    for moment, tally in tallies.items():
+    for moment, group_counts in groups.items():
         if (start := start_of(moment, period.step)) in points:
-            points[start] += tally
+            points[start] += group_counts
     return points
 
 
 def last_hour(bases: QuerySet[Any] | Iterable[UUID], now: datetime) -> dict[datetime, RecallCounts]:
-    """Twelve buckets. The last is still open."""
+    """Returns the counts of the last twelve buckets. The last of them is still open."""
     return recall_over(bases, Period("hour", BUCKET, now))
 
 
 def last_hour_by_base(bases: QuerySet[Any] | Iterable[UUID], now: datetime) -> dict[UUID, RecallCounts]:
-    """The sum of the same twelve buckets, for each base that was searched."""
-    return dict(_tallies(bases, Period("hour", BUCKET, now).since, by=("base_id", "base_id")))
+    """Returns the sum of the last twelve buckets, for each base that was searched."""
+    return dict(_grouped_counts(bases, Period("hour", BUCKET, now).since, by=("base_id", "base_id")))

@@ -22,12 +22,12 @@ class RecallBody(RecallFigures):
     buckets: list[BucketBody]
 
 
-def serialize_counts(tally: RecallCounts) -> RecallFigures:
+def serialize_counts(counts: RecallCounts) -> RecallFigures:
     return {
-        "recall_rate": tally.rate,
-        "total_retrievals": tally.total,
-        "successful_retrievals": tally.successful,
-        "empty_scope": tally.empty_scope,
+        "recall_rate": counts.rate,
+        "total_retrievals": counts.total,
+        "successful_retrievals": counts.successful,
+        "empty_scope": counts.empty_scope,
     }
 
 
@@ -35,7 +35,7 @@ def serialize_recall(buckets: dict[datetime, RecallCounts]) -> RecallBody:
     return {
         **serialize_counts(sum(buckets.values(), RecallCounts())),
         "buckets": [
-            {"timestamp": f"{start:%Y-%m-%dT%H:%M:%SZ}", **serialize_counts(tally)}
-            for start, tally in buckets.items()
+            {"timestamp": f"{start:%Y-%m-%dT%H:%M:%SZ}", **serialize_counts(counts)}
+            for start, counts in buckets.items()
         ],
     }

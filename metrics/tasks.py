@@ -1,3 +1,5 @@
+"""The periodic tasks that fold the log of searches into the totals, and that prune it."""
+
 from celery import shared_task
 from django.utils import timezone
 

@@ -1,6 +1,6 @@
-"""Each base's searches since it was made, by how long they took. Pruning the log changes no figure.
+"""Each base's running totals since it was made: its searches by duration, and its scores by strategy.
 
-The mean score of what searches returned, by the strategy that captured it.
+Searches are added to them as the log is folded, so pruning the log changes no figure.
 """
 
 from collections import Counter, defaultdict
@@ -15,7 +15,8 @@ from metrics.models import Retrieval, ScoreTotals, SearchTotals
 
 # A search is in the band of the first of these milliseconds that it does not exceed.
 BAND_BOUNDS = (5, 10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000)
-UNTIMED, SLOWEST = 0, 2**31 - 1
+UNTIMED = 0
+SLOWEST = 2**31 - 1
 
 _BAND = Case(
     When(microseconds=None, then=Value(UNTIMED)),
@@ -35,21 +36,21 @@ _SUMS = {
 ByBand = dict[int, Counter[str]]
 
 
-def _banded(attempts: QuerySet[Retrieval]) -> QuerySet[Any]:
-    return attempts.annotate(band=_BAND).values_list("base_id", "band").annotate(**_SUMS)
+def _sum_by_band(searches: QuerySet[Retrieval]) -> QuerySet[Any]:
+    return searches.annotate(band=_BAND).values_list("base_id", "band").annotate(**_SUMS)
 
 
-def add_search_totals(attempts: QuerySet[Retrieval]) -> None:
-    """Call it in the transaction that marks them as folded."""
-    for base_id, band, *sums in _banded(attempts).order_by("base_id", "band"):
+def add_search_totals(searches: QuerySet[Retrieval]) -> None:
+    """Adds searches to their bases' totals. Call it in the transaction that marks them as folded."""
+    for base_id, band, *sums in _sum_by_band(searches).order_by("base_id", "band"):
         row, _ = SearchTotals.objects.get_or_create(base_id=base_id, band=band)
         grown = {name: F(name) + int(figure) for name, figure in zip(_SUMS, sums, strict=True)}
         SearchTotals.objects.filter(id=row.id).update(**grown)
 
 
 def search_totals(bases: QuerySet[Any] | Iterable[UUID]) -> defaultdict[UUID, ByBand]:
-    """The figures have the names of `SearchTotals`' columns. Of the log, it reads only the last minutes."""
-    live = _banded(Retrieval.objects.unfolded().filter(base__in=bases))
+    """Returns each base's totals by band, named as `SearchTotals`' columns. Unfolded searches count too."""
+    live = _sum_by_band(Retrieval.objects.unfolded().filter(base__in=bases))
     stored = SearchTotals.objects.filter(base__in=bases).values_list("base_id", "band", *_SUMS)
     totals: defaultdict[UUID, ByBand] = defaultdict(lambda: defaultdict(Counter))
     # One statement, so that a fold in between cannot make a search count twice or not at all.
@@ -60,6 +61,8 @@ def search_totals(bases: QuerySet[Any] | Iterable[UUID]) -> defaultdict[UUID, By
 
 @dataclass
 class Scores:
+    """A number of results, and the sum of their scores."""
+
     results: int = 0
     total: float = 0
 
@@ -73,24 +76,26 @@ class Scores:
 
 
 def sum_scores(results: Iterable[tuple[UUID | None, float]]) -> dict[str, list[float]] | None:
-    """Of each result's strategy and score, what an attempt's row holds."""
+    """Returns a search's `scores` column, from each result's strategy and score."""
     sums: defaultdict[str, Scores] = defaultdict(Scores)
     for strategy_id, score in results:
         sums[str(strategy_id or "")].add(1, score)
     return {name: [each.results, each.total] for name, each in sums.items()} or None
 
 
-def _of_attempts(attempts: QuerySet[Retrieval]) -> defaultdict[tuple[UUID, str], Scores]:
+def _sum_scores_by_strategy(searches: QuerySet[Retrieval]) -> defaultdict[tuple[UUID, str], Scores]:
     sums: defaultdict[tuple[UUID, str], Scores] = defaultdict(Scores)
-    for base_id, scores in attempts.filter(scores__isnull=False).values_list("base_id", "scores"):
+    for base_id, scores in searches.filter(scores__isnull=False).values_list("base_id", "scores"):
         for strategy, (results, total) in (scores or {}).items():
             sums[base_id, strategy].add(results, total)
     return sums
 
 
-def add_score_totals(attempts: QuerySet[Retrieval]) -> None:
-    """Call it in the transaction that marks them as folded."""
-    for (base_id, strategy), more in sorted(_of_attempts(attempts).items(), key=lambda item: item[0]):
+def add_score_totals(searches: QuerySet[Retrieval]) -> None:
+    """Adds searches' scores to the totals. Call it in the transaction that marks them as folded."""
+    for (base_id, strategy), more in sorted(
+        _sum_scores_by_strategy(searches).items(), key=lambda item: item[0]
+    ):
         row, _ = ScoreTotals.objects.get_or_create(base_id=base_id, strategy=strategy)
         ScoreTotals.objects.filter(id=row.id).update(
             results=F("results") + more.results, total=F("total") + more.total
@@ -98,8 +103,11 @@ def add_score_totals(attempts: QuerySet[Retrieval]) -> None:
 
 
 def score_totals(bases: QuerySet[Any]) -> dict[tuple[UUID, str], Scores]:
-    """By base and strategy. A fold between the two reads counts some twice, which a mean can bear."""
-    sums = _of_attempts(Retrieval.objects.unfolded().filter(base__in=bases))
+    """Returns the scores by base and strategy.
+
+    A fold between its two reads counts some searches twice, which hardly changes a mean.
+    """
+    sums = _sum_scores_by_strategy(Retrieval.objects.unfolded().filter(base__in=bases))
     for row in ScoreTotals.objects.filter(base__in=bases):
         sums[row.base_id, row.strategy].add(row.results, row.total)
     return sums

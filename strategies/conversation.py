@@ -1,4 +1,4 @@
-"""What an extractor is given, and what it gives back."""
+"""The types of what an extractor is given, and of what it gives back."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +14,11 @@ SPOKEN = ("user", "assistant")
 Embed = Callable[[str], NDArray[np.float32]]
 
 
+def gettext_noop(text: str) -> str:
+    """Marks a text for translation. Django's own function needs settings, and the extractors run without."""
+    return text
+
+
 @dataclass(frozen=True)
 class Utterance:
     """A message, reduced to its text."""
@@ -26,7 +31,7 @@ class Utterance:
 
 @dataclass(frozen=True)
 class Kept:
-    """A memory to be. `messages` are the positions of the utterances that it came from."""
+    """A text to store as a memory. `messages` are the positions of the utterances that it came from."""
 
     text: str
     messages: tuple[int, ...]
@@ -34,6 +39,8 @@ class Kept:
 
 @dataclass(frozen=True)
 class Skipped:
+    """A text that was not kept, and why. A fixed reason is marked with `gettext_noop`."""
+
     text: str
     reason: str
 
@@ -46,9 +53,10 @@ class Extraction:
 
 @dataclass(frozen=True)
 class Brief:
-    """One strategy's task. `taken` is what the strategies before it kept from the same conversation.
+    """An extractor's input: a conversation, and one strategy's instructions.
 
-    `rules` are instructions that only ever rule things out.
+    `taken` is what the strategies before it kept from the same conversation. `rules` are instructions that
+    only ever rule things out.
     """
 
     utterances: Sequence[Utterance]

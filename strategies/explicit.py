@@ -1,12 +1,12 @@
-"""Finds what a user asked to have remembered, in so many words."""
+"""Finds what a user explicitly asked to have remembered, as in "Remember that I live in Oslo"."""
 
 import re
 from collections.abc import Sequence
 
-from strategies.conversation import Extraction, Kept, Skipped, Utterance
+from strategies.conversation import Extraction, Kept, Skipped, Utterance, gettext_noop
 from strategies.extractors.sentences import pieces
 
-NOT_ASKED = "The user did not ask to have this remembered."
+NOT_ASKED = gettext_noop("The user did not ask to have this remembered.")
 
 _ENGLISH = re.compile(
     # A request opens its clause. "I remember that…" and "do you remember…" are no requests.
@@ -38,8 +38,8 @@ def _is_question(sentence: str) -> bool:
     return sentence.rstrip().endswith(("?", "？", "吗", "嗎"))
 
 
-def _asked(sentence: str) -> tuple[str, str] | None:
-    """What stands before and after the request, if the sentence holds one."""
+def _split_request(sentence: str) -> tuple[str, str] | None:
+    """Returns what stands before and after the request to remember, if the sentence holds one."""
     found = _ENGLISH.search(sentence) or _CHINESE.search(sentence)
     if found is None:
         return None
@@ -61,11 +61,14 @@ def _tidy(text: str) -> str:
     return (first.capitalize() if first.isalpha() and first.islower() else first) + space + rest
 
 
-def _requests(sentences: list[str]) -> dict[int, str]:
-    """By the position of each sentence that is used. A bare "remember that" points to the one beside it."""
+def _requested_texts(sentences: list[str]) -> dict[int, str]:
+    """Returns the texts to remember, by the position of their sentence.
+
+    A bare "remember that" points to the sentence beside it.
+    """
     kept: dict[int, str] = {}
     for position, sentence in enumerate(sentences):
-        if not (asked := _asked(sentence)):
+        if not (asked := _split_request(sentence)):
             continue
         kept[position] = asked[1] or asked[0]
         forward = sentence.rstrip().endswith((":", "：")) or position == 0
@@ -76,6 +79,7 @@ def _requests(sentences: list[str]) -> dict[int, str]:
 
 
 def asked_to_remember(utterances: Sequence[Utterance]) -> Extraction:
+    """Keeps what the user asked to have remembered, and skips the rest of what they said."""
     found = Extraction()
     previous: Kept | None = None
     for position, utterance in enumerate(utterances):
@@ -85,7 +89,7 @@ def asked_to_remember(utterances: Sequence[Utterance]) -> Extraction:
                 previous = Kept(utterance.text, (position,))
             continue
         sentences = [piece.text for piece in pieces(utterance.text) if piece.text.strip()]
-        requests = _requests(sentences)
+        requests = _requested_texts(sentences)
         kept = [Kept(_tidy(text), (position,)) for _, text in sorted(requests.items()) if text]
         # A message that is only "Remember that." means what the user said last.
         found.kept.extend(kept or ([previous] if requests and previous else []))

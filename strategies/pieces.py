@@ -9,12 +9,13 @@ from strategies.conversation import SPOKEN, Kept, Utterance
 from strategies.extractors.words import content
 
 _BREAKS = ("\n", ". ", "。", "! ", "? ", "！", "？", "，", " ")
-_ENVELOPE = 20
+_BYTES_PER_MESSAGE = 20
 _SENTENCE = re.compile(r"[^.!?。！？\n]++[?？]?")
-_MOST_SOURCES = 5
+_MAX_SOURCES = 5
 
 
-def _cut(text: str, size: int) -> Iterator[str]:
+def _split_text(text: str, size: int) -> Iterator[str]:
+    """Cuts a text into parts of at most `size` bytes, at the end of a line or a sentence where it can."""
     start = 0
     while start < len(text):
         part = text[start : start + size].encode()[:size].decode(errors="ignore")
@@ -27,13 +28,13 @@ def _cut(text: str, size: int) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Part:
-    """A message, or some of a long one."""
+    """A message, or a part of a long one, with the message's position in the conversation."""
 
     position: int
     utterance: Utterance
 
     @cached_property
-    def stated(self) -> frozenset[str]:
+    def stated_words(self) -> frozenset[str]:
         """Its words outside questions: "Where do I live?" is not the source of where the user lives."""
         sentences = _SENTENCE.findall(self.utterance.text)
         told = " ".join(sentence for sentence in sentences if not sentence.endswith(("?", "？")))
@@ -41,14 +42,17 @@ class Part:
 
 
 def split_conversation(utterances: Sequence[Utterance], size: int) -> list[list[Part]]:
-    """Each holds about `size` bytes at most, all from one day, so that "yesterday" has one meaning in it."""
+    """Cuts a conversation into pieces of at most about `size` bytes.
+
+    Each is all from one day, so that "yesterday" has one meaning in it.
+    """
     found: list[list[Part]] = []
     room = 0
     for position, utterance in enumerate(utterances):
         if utterance.role not in SPOKEN or not utterance.text.strip():
             continue
-        for text in _cut(utterance.text, size):
-            weight = len(f"{utterance.name or ''}{text}".encode()) + _ENVELOPE
+        for text in _split_text(utterance.text, size):
+            weight = len(f"{utterance.name or ''}{text}".encode()) + _BYTES_PER_MESSAGE
             if weight > room or found[-1][-1].utterance.at.date() != utterance.at.date():
                 found.append([])
                 room = size
@@ -58,18 +62,19 @@ def split_conversation(utterances: Sequence[Utterance], size: int) -> list[list[
 
 
 def trace_sources(text: str, role: str | None, piece: Sequence[Part]) -> Kept:
-    """An LLM does not say which messages a memory came from, so they are found by the words they share."""
+    """Finds the messages that a memory came from, by the words that they share, since an LLM does not say."""
     left = set(content(text) - content("user assistant 用户"))
     credited = role if role in SPOKEN else "user"
     own = [part for part in piece if part.utterance.role == credited] or list(piece)
     sources: list[Part] = []
-    while len(sources) < _MOST_SOURCES:
+    while len(sources) < _MAX_SOURCES:
         # Assistants restate what they are told, often more fully, so the credited role counts double.
         best = max(
-            reversed(piece), key=lambda p: len(p.stated & left) * (2.1 if p.utterance.role == credited else 1)
+            reversed(piece),
+            key=lambda p: len(p.stated_words & left) * (2.1 if p.utterance.role == credited else 1),
         )
-        if len(best.stated & left) <= bool(sources):
+        if len(best.stated_words & left) <= bool(sources):
             break
         sources.append(best)
-        left -= best.stated
-    return Kept(text, tuple(sorted({part.position for part in sources or own[-_MOST_SOURCES:]})))
+        left -= best.stated_words
+    return Kept(text, tuple(sorted({part.position for part in sources or own[-_MAX_SOURCES:]})))

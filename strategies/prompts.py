@@ -1,4 +1,4 @@
-"""What an LLM is asked."""
+"""The prompts that an LLM is given, to extract memories and to judge pairs of them."""
 
 import json
 
@@ -48,10 +48,11 @@ Do not extract what the assistant only repeats from memory."""
 
 
 def instructions(strategy_type: str, prompt: str | None) -> str:
+    """Returns the instructions that tell our own LLM what a strategy keeps."""
     task = _TASKS[StrategyType(strategy_type)]
     return "\n".join(filter(None, [task, prompt and json.dumps(prompt, ensure_ascii=False), _ALWAYS]))
 
 
 def hosted_instructions(strategy_type: str, prompt: str | None) -> str:
-    """For mem0's service, whose own prompt frames the messages."""
+    """Returns a strategy's instructions for mem0's service, whose own prompt frames the messages."""
     return "\n".join(filter(None, [_TASKS[StrategyType(strategy_type)], prompt, _LANGUAGE]))

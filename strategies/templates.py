@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
+from django.utils.translation import gettext_noop
+
 from strategies.models import StrategyType
 
 
 @dataclass(frozen=True)
 class Template:
-    """Each strategy is a type, and a prompt if it takes one."""
+    """A named set of strategies. Each is given as its type, and its prompt if it takes one."""
 
     id: str
     name: str
@@ -29,14 +31,16 @@ TEMPLATES = {
     for template in (
         Template(
             "personal-assistant",
-            "Personal assistant",
-            "Who the user is, what they like, and what they have planned.",
+            gettext_noop("Personal assistant"),
+            gettext_noop("Who the user is, what they like, and what they have planned."),
             (_FACTS, _PREFERENCES, _about("Appointments, birthdays, trips, deadlines and other plans.")),
         ),
         Template(
             "customer-support",
-            "Customer support",
-            "Each customer's orders and problems, how they like to be served, and how each contact ended.",
+            gettext_noop("Customer support"),
+            gettext_noop(
+                "Each customer's orders and problems, how they like to be served, and how each contact ended."
+            ),
             (
                 _FACTS,
                 _PREFERENCES,
@@ -46,8 +50,10 @@ TEMPLATES = {
         ),
         Template(
             "coding-agent",
-            "Coding agent",
-            "A project's stack, conventions and decisions, and how its developer likes to work.",
+            gettext_noop("Coding agent"),
+            gettext_noop(
+                "A project's stack, conventions and decisions, and how its developer likes to work."
+            ),
             (
                 _FACTS,
                 _PREFERENCES,
@@ -58,8 +64,8 @@ TEMPLATES = {
         ),
         Template(
             "research-notes",
-            "Research notes",
-            "Findings with their sources, and a summary of each discussion.",
+            gettext_noop("Research notes"),
+            gettext_noop("Findings with their sources, and a summary of each discussion."),
             (
                 _FACTS,
                 _SUMMARIES,

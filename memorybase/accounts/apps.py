@@ -1,3 +1,5 @@
+"""The accounts app. Its label is "access", which its tables and migrations are stored under."""
+
 from django.apps import AppConfig
 
 

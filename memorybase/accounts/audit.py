@@ -1,22 +1,20 @@
-"""Writes the audit log. An entry holds ids, names of fields and counts, and never users' text.
-
-Reads the audit log.
-"""
+"""Writes and reads the audit log. An entry holds ids, names of fields and counts, and never users' text."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from uuid import UUID
 
+from django.apps import apps
 from django.db import DatabaseError
 from django.db.models import Q, QuerySet, TextField
 from django.db.models.functions import Cast
 from pydantic import Field
 
-from memorybase.accounts import rate_limit, request_context
+from memorybase.accounts import rate_limit
 from memorybase.accounts.caller import Caller
 from memorybase.accounts.models import (
     ACTION_CATEGORIES,
@@ -27,39 +25,43 @@ from memorybase.accounts.models import (
     Interface,
     Permission,
 )
+from memorybase.accounts.request_context import get_request_context
 from memorybase.core import deferred, limits
-from memorybase.core.bulk import bulk_insert, fetch
-from memorybase.core.errors import Problem, Unavailable
+from memorybase.core.errors import NotVisible, Problem, Unavailable
 from memorybase.core.inputs import EndTime, Id, Label, ScopedInput, Time
 from memorybase.core.messages import Message
-from memorybase.memories.changes import ErasedScopes
-from memorybase.memories.models import MemoryBase
 from memorybase.privacy import disclosure
-from memorybase.privacy.digests import HasScope, subject_digests
+from memorybase.privacy.digests import HasScope, is_erased, subject_digests
 from memorybase.privacy.user_text import UserTextModel
+
+if TYPE_CHECKING:
+    from memorybase.memories.models import MemoryBase
 
 logger = logging.getLogger(__name__)
 
-_REFUSALS = (401, 403, 422, 429)
+_REFUSAL_STATUSES = (401, 403, 422, 429)
 # Whoever is refused can ask again as often as they like, and must not fill the disk.
 _REFUSALS_A_MINUTE = 20
 
 
 def note_subjects(scopes: Iterable[HasScope]) -> set[str]:
-    """Notes whom the request is about, whether or not it changes anything."""
+    """Notes the users and agents that the request concerns, and returns their digests."""
     subjects = subject_digests(scopes)
-    request_context.get_request_context().subjects |= subjects
+    get_request_context().subjects |= subjects
     return subjects
 
 
-def record(action: Action, base: MemoryBase | None = None, **facts: Any) -> None:
-    """Call it in the transaction that does the deed. `facts` are the arguments of `_entry`."""
-    bulk_insert(_entry(action, base, **facts))
+def record(action: Action, base: "MemoryBase | None" = None, **details: Any) -> None:
+    """Writes an entry. Call it in the transaction that does what it records.
+
+    `details` are the keyword arguments of `_build_entry`.
+    """
+    _insert(_build_entry(action, base, **details))
 
 
-def _entry(
+def _build_entry(
     action: Action,
-    base: MemoryBase | None = None,
+    base: "MemoryBase | None" = None,
     *,
     account_id: int | None = None,
     targets: Collection[object] = (),
@@ -67,48 +69,64 @@ def _entry(
     detail: str = "",
     **columns: Any,
 ) -> AuditEntry:
-    """`targets` are ids, and `scopes` whose they are."""
-    visit = request_context.get_request_context()
-    given = {"base_id": base.id if base else None, "count": len(targets), "job_id": visit.job_id} | columns
+    """Returns an unsaved entry, with the request's context filled in.
+
+    `targets` are the ids of what was acted on, and `scopes` say whose those are. `columns` set any other
+    column.
+    """
+    context = get_request_context()
+    defaults = {"base_id": base.id if base else None, "count": len(targets), "job_id": context.job_id}
     return AuditEntry(
         action=action,
-        account_id=base.account_id if base else account_id or visit.account_id,
-        door=visit.door,
-        actor=visit.actor,
-        key_id=visit.key_id,
-        address=visit.address,
+        account_id=base.account_id if base else account_id or context.account_id,
+        door=context.door,
+        actor=context.actor,
+        key_id=context.key_id,
+        address=context.address,
         targets=[str(target) for target in targets],
         subjects="".join(sorted(note_subjects(scopes))),
         detail=detail[: limits.DESCRIPTION],
-        **given,
+        **(defaults | columns),
     )
 
 
+def _insert(entry: AuditEntry) -> None:
+    # A deferred write is made again after a rollback, when the id that it got may be another entry's.
+    entry.pk = None
+    entry.save(force_insert=True)
+
+
 def _insert_read(entry: AuditEntry, scope: HasScope) -> None:
-    """An erasure since the entry was made would have taken its session's id out."""
-    if entry.session_id and entry.base_id and ErasedScopes(entry.base_id, since=entry.at).covers(scope):
-        entry.session_id = None
-    bulk_insert(entry)
+    """Inserts the entry of a read, without its session's id if the scope was erased while it waited."""
+    if entry.session_id and entry.base_id:
+        erasures = apps.get_model("bases", "Erasure").objects
+        since = erasures.filter(base_id=entry.base_id, created_at__gte=entry.at)
+        if is_erased(scope, since.values_list("subjects", flat=True)):
+            entry.session_id = None
+    _insert(entry)
 
 
 def record_reads(rows: Sequence[UserTextModel]) -> None:
-    """Before the answer leaves. Text whose reading can be logged neither now nor later is not shown."""
-    places: defaultdict[tuple[UUID | None, str | None], list[UserTextModel]] = defaultdict(list)
+    """Logs that these encrypted rows are being shown. Call it before the answer leaves.
+
+    If the read can be logged neither now nor later, it raises `Unavailable`, so that the text is not shown.
+    """
+    by_session: defaultdict[tuple[UUID | None, str | None], list[UserTextModel]] = defaultdict(list)
     for row in rows:
-        places[row.scope_row.base_id, row.parent_session_id].append(row)
-    for (base_id, session_id), seen in places.items():
-        holders = [row.scope_row for row in seen]
-        entry = _entry(
+        by_session[row.scope_row.base_id, row.parent_session_id].append(row)
+    for (base_id, session_id), shown in by_session.items():
+        scope_rows = [row.scope_row for row in shown]
+        entry = _build_entry(
             Action.SEALED_READ,
             base_id=base_id,
             session_id=session_id,
-            targets=dict.fromkeys(holder.id for holder in holders if isinstance(holder.id, UUID)),
-            count=len({(type(row), row.pk) for row in seen}),
-            scopes=holders,
-            detail=", ".join(sorted({str(row._meta.verbose_name) for row in seen})),
+            targets=dict.fromkeys(row.id for row in scope_rows if isinstance(row.id, UUID)),
+            count=len({(type(row), row.pk) for row in shown}),
+            scopes=scope_rows,
+            detail=", ".join(sorted({str(row._meta.verbose_name) for row in shown})),
         )
         # The rows of one session are all of one scope.
-        scope = ScopedInput.model_construct(user_id=holders[0].user_id, agent_id=holders[0].agent_id)
+        scope = ScopedInput.model_construct(user_id=scope_rows[0].user_id, agent_id=scope_rows[0].agent_id)
         size = len(entry.subjects) + 100 * len(entry.targets)
         if not deferred.write(partial(_insert_read, entry, scope), size=size, essential=True):
             detail = Message(
@@ -117,32 +135,32 @@ def record_reads(rows: Sequence[UserTextModel]) -> None:
             raise Unavailable(detail, code="audit_unavailable", retry_after=30)
 
 
-def _is_flood(visit: request_context.RequestContext, problem: Problem) -> bool:
-    counter = f"refused:{visit.key_id or visit.account_id or visit.address}:{problem.code}"
-    return rate_limit.increment_counter(counter, 60) > _REFUSALS_A_MINUTE
-
-
-def record_refusal(problem: Problem) -> None:
-    """Any other problem is passed over. An unknown key goes into the log of the base that it asked for."""
-    visit = request_context.get_request_context()
-    if not (problem.status in _REFUSALS or problem.hides) or _is_flood(visit, problem):
-        return
-    try:
-        asked = fetch(MemoryBase, "id", visit.base_id) if visit.base_id and not visit.account_id else []
-        detail = f"{problem.status} {problem.code}: {visit.route}"
-        deferred.write(
-            partial(bulk_insert, _entry(Action.REFUSED, *asked, base_id=visit.base_id, detail=detail))
-        )
-    except DatabaseError as error:
-        logger.error("A refusal could not be logged: %s", error)
-
-
 @contextmanager
 def log_encrypted_reads() -> Iterator[None]:
-    """Around a door's work: logs the sealed text that goes into its answer."""
+    """Logs the encrypted rows that the block shows. Each interface wraps its work in this."""
     with disclosure.track_encrypted_reads() as shown:
         yield
     record_reads(shown)
+
+
+def record_refusal(problem: Problem) -> None:
+    """Logs a request that was refused access. Any other kind of problem is ignored."""
+    if problem.status not in _REFUSAL_STATUSES and not isinstance(problem, NotVisible):
+        return
+    context = get_request_context()
+    counter = f"refused:{context.key_id or context.account_id or context.address}:{problem.code}"
+    if rate_limit.increment_counter(counter, 60) > _REFUSALS_A_MINUTE:
+        return
+    try:
+        base = None
+        if context.base_id and not context.account_id:
+            # An unknown key goes into the log of the base that it asked for.
+            base = apps.get_model("bases", "MemoryBase").objects.filter(id=context.base_id).first()
+        detail = f"{problem.status} {problem.code}: {context.route}"
+        entry = _build_entry(Action.REFUSED, base, base_id=context.base_id, detail=detail)
+        deferred.write(partial(_insert, entry))
+    except DatabaseError as error:
+        logger.error("A refusal could not be logged: %s", error)
 
 
 class AuditFilters(ScopedInput):
@@ -157,15 +175,16 @@ class AuditFilters(ScopedInput):
     until: EndTime | None = None
 
 
-def _visible(caller: Caller) -> Q:
+def _visible_q(caller: Caller) -> Q:
     if caller.base_id:
         return Q(account_id=caller.account_id, base_id=caller.base_id)
-    # What is no account's, such as an unknown key, is for administrators.
+    # Entries that belong to no account, such as an unknown key's, are for administrators.
     is_administrator = Account.objects.filter(id=caller.account_id, is_superuser=True).exists()
     return Q(account_id=caller.account_id) | (Q(account=None) if is_administrator else Q())
 
 
 def list_entries(caller: Caller, filters: AuditFilters) -> QuerySet[AuditEntry]:
+    """Returns the entries that match the filters, of those that the caller may see."""
     caller.require(Permission.MANAGE)
     caller.require_whole_base()
     deferred.flush()
@@ -178,16 +197,15 @@ def list_entries(caller: Caller, filters: AuditFilters) -> QuerySet[AuditEntry]:
         "at__gte": filters.since,
         "at__lte": filters.until,
     }
-    found = AuditEntry.objects.filter(
-        _visible(caller),
+    entries = AuditEntry.objects.filter(
+        _visible_q(caller),
         *(Q(subjects__contains=subject) for subject in subject_digests([filters])),
         **{lookup: value for lookup, value in lookups.items() if value is not None},
     )
     if filters.category:
-        found = found.filter(
-            action__in=[one for one, of in ACTION_CATEGORIES.items() if of == filters.category]
-        )
+        actions = [action for action, category in ACTION_CATEGORIES.items() if category == filters.category]
+        entries = entries.filter(action__in=actions)
     if filters.target:
         named = Q(listed__contains=str(filters.target)) | Q(job_id=filters.target)
-        found = found.alias(listed=Cast("targets", TextField())).filter(named)
-    return found
+        entries = entries.alias(listed=Cast("targets", TextField())).filter(named)
+    return entries

@@ -1,54 +1,65 @@
-"""Who is asking, and which rows they may reach. Every door starts from a `Caller`."""
+"""`Caller` says who is asking, and which rows they may reach. Every interface starts from one."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import UUID
 
+from django.apps import apps
 from django.db.models import Model, Q, QuerySet
 
 from memorybase.accounts.models import Layer, Permission
-from memorybase.core.bulk import fetch
 from memorybase.core.errors import Conflict, Forbidden, NotFound, NotVisible
 from memorybase.core.inputs import ScopedInput, ShareableInput, require_no_user_if_all_users
 from memorybase.core.messages import Message
 from memorybase.jobs.models import Job
-from memorybase.memories.models import (
-    Memory,
-    MemoryBase,
-    MemoryQuerySet,
-    max_sensitivity_q,
-    visible_to_user_q,
-)
 from memorybase.privacy.disclosure import secrets_in_shown_rows
 from memorybase.privacy.redaction import redact_except_ids
-from memorybase.privacy.sensitivity import SensitiveKind, Sensitivity, sensitivities_up_to
+from memorybase.privacy.sensitivity import SensitiveKind, Sensitivity, max_sensitivity_q, sensitivities_up_to
+
+if TYPE_CHECKING:
+    from memorybase.memories.models import Memory, MemoryBase, MemoryQuerySet
 
 M = TypeVar("M", bound=Model)
 S = TypeVar("S", bound=ScopedInput)
 
 ALL_LAYERS = frozenset(Layer.values)
-_WIDTH = {permission: width for width, permission in enumerate(Permission.values)}
+_PERMISSION_RANK = {permission: rank for rank, permission in enumerate(Permission.values)}
 
 
 def get_or_404(rows: QuerySet[M], what: str, **lookup: object) -> M:
-    """A row that the caller may not see is missing, the same as one that does not exist."""
+    """Returns the row that matches, or raises `NotFound`. `what` names it, as in `Message("job")`.
+
+    Pass only the rows that the caller may see, so that a hidden row looks the same as a missing one.
+    """
     for row in rows.filter(**lookup)[:1]:
         return row
     raise NotFound(Message("There is no such {what}.", what=what))
 
 
 def require_active_base(base: MemoryBase) -> None:
-    """For agents' calls. The base's owner can still edit, import and export."""
+    """Refuses an agent's call to an inactive base. The base's owner can still edit, import and export."""
     if not base.is_active:
         raise Conflict(
             Message("The base is inactive. Set its status to active to use it."), code="base_inactive"
         )
 
 
+def _all_bases() -> QuerySet[MemoryBase]:
+    # By its label, because the package that defines it imports this one.
+    model: type[MemoryBase] = apps.get_model("bases", "MemoryBase")
+    return model.objects.all()
+
+
 @dataclass(frozen=True)
 class Caller:
-    """An account signed in to the dashboard is `Caller(account.id)`. A key adds its bounds."""
+    """An account, and the bounds of the key that it acts through.
+
+    An account that is signed in to the dashboard is `Caller(account.id)`, with no bounds. The `require`
+    methods raise `Forbidden`, and the methods named after rows return only those that the caller may see.
+    """
 
     account_id: int
     permission: str = Permission.MANAGE
@@ -62,41 +73,38 @@ class Caller:
 
     @property
     def scope(self) -> dict[str, str]:
-        """The ids that the key is bound to."""
+        """The user's and the agent's id that the key is bound to, by the name of their column."""
         ids = {"user_id": self.user_id, "agent_id": self.agent_id}
         return {name: value for name, value in ids.items() if value is not None}
 
     @property
     def readable_q(self) -> Q:
-        """The memories of the classes that the key may read."""
+        """Matches the memories whose sensitivity the key may read."""
         return max_sensitivity_q(self.max_sensitivity)
 
     def redact(self, answer: Any) -> Any:
-        """With placeholders for what the key may not read, such as in a message or a memory's source."""
+        """Redacts what is too sensitive for the key in an answer, such as a message or a memory's source."""
         if self.max_sensitivity == Sensitivity.CONFIDENTIAL:
             return answer
-        kinds = frozenset(
-            kind
-            for kind in SensitiveKind
-            if kind.sensitivity not in sensitivities_up_to(self.max_sensitivity)
-        )
+        readable = sensitivities_up_to(self.max_sensitivity)
+        kinds = frozenset(kind for kind in SensitiveKind if kind.sensitivity not in readable)
         return redact_except_ids(answer, kinds, secrets=secrets_in_shown_rows())
 
     def has_permission(self, permission: str) -> bool:
-        return _WIDTH[self.permission] >= _WIDTH[permission]
+        return _PERMISSION_RANK[self.permission] >= _PERMISSION_RANK[permission]
 
     def require(self, permission: str) -> None:
         if not self.has_permission(permission):
             raise Forbidden(
                 Message(
-                    "This needs a key with the {permission} permission. This key has {permission2}.",
-                    permission=permission,
-                    permission2=self.permission,
+                    "This needs a key with the {needed} permission. This key has {actual}.",
+                    needed=permission,
+                    actual=self.permission,
                 )
             )
 
     def require_writable(self, base: MemoryBase) -> None:
-        """In a base that is switched off, only people and `manage` keys may change anything."""
+        """Refuses a change to an inactive base, unless it comes from a person or a `manage` key."""
         if not self.has_permission(Permission.MANAGE):
             require_active_base(base)
 
@@ -104,11 +112,12 @@ class Caller:
         if lacking := sorted(set(layers) - self.layers):
             raise Forbidden(
                 Message(
-                    "This touches a layer that the key does not have: {lacking}.", lacking=", ".join(lacking)
+                    "This touches a layer that the key does not have: {layers}.", layers=", ".join(lacking)
                 )
             )
 
     def require_whole_agent(self) -> None:
+        """Requires a key that reaches every layer, for every user of an agent."""
         self.require_layers(*ALL_LAYERS)
         if self.user_id:
             raise Forbidden(
@@ -116,6 +125,7 @@ class Caller:
             )
 
     def require_whole_base(self) -> None:
+        """Requires a key that reaches every layer, for every user and agent of a base."""
         self.require_layers(*ALL_LAYERS)
         if self.scope:
             raise Forbidden(
@@ -123,17 +133,19 @@ class Caller:
             )
 
     def require_all_text(self) -> None:
+        """Requires a key that reaches a whole base, at every level of sensitivity."""
         self.require_whole_base()
         if self.max_sensitivity != Sensitivity.CONFIDENTIAL:
             raise Forbidden(Message("This reaches text of every class, and the key has a max_sensitivity."))
 
     def require_whole_account(self) -> None:
+        """Requires a key that reaches every layer, and is bound to no base, user or agent."""
         self.require_layers(*ALL_LAYERS)
         if self.base_id or self.scope:
             raise Forbidden(Message("This needs a key that is not bound to a base, a user or an agent."))
 
     def apply_key_scope(self, request: S) -> S:
-        """`request` with the key's ids filled in. Naming another id is refused."""
+        """Returns `request` with the key's user and agent filled in. Naming another one is refused."""
         if self.user_id and isinstance(request, ShareableInput) and request.shared:
             raise Forbidden(
                 Message("This key is bound to one user, so it cannot share a memory with all of them.")
@@ -144,23 +156,24 @@ class Caller:
         return request.model_copy(update=self.scope) if self.scope else request
 
     def bases(self) -> QuerySet[MemoryBase]:
-        bases = MemoryBase.objects.filter(account_id=self.account_id)
+        bases = _all_bases().filter(account_id=self.account_id)
         return bases.filter(id=self.base_id) if self.base_id else bases
 
     def select_bases(self, base: MemoryBase | None) -> QuerySet[MemoryBase]:
-        """That one base, or with none all of them."""
+        """Returns `bases()`, narrowed to `base` if one is given."""
         return self.bases().filter(id=base.id) if base else self.bases()
 
     def base(self, base_id: UUID) -> MemoryBase:
-        """One of `bases()`. Nearly every request starts here, so it goes without the ORM."""
-        for base in fetch(MemoryBase, "id", base_id):
-            if base.account_id == self.account_id and self.base_id in (None, base.id):
-                return base
+        """Returns one of `bases()`. Asking for anyone else's is audited, and answered as not found."""
+        base = _all_bases().filter(id=base_id).first()
+        if base is None:
+            raise NotFound(Message("There is no such base."))
+        if base.account_id != self.account_id or self.base_id not in (None, base.id):
             raise NotVisible(Message("There is no such base."))
-        raise NotFound(Message("There is no such base."))
+        return base
 
     def bound_base(self) -> MemoryBase:
-        """For a door whose requests name no base."""
+        """Returns the base that the key is bound to, for an interface whose requests name no base."""
         if self.base_id is None:
             raise Forbidden(
                 Message(
@@ -171,16 +184,17 @@ class Caller:
         return self.base(self.base_id)
 
     def memories(self, base: MemoryBase) -> MemoryQuerySet:
-        """Of every state. A bound key reads its own and the shared ones."""
-        memories = Memory.objects.filter(self.readable_q, base=base).seen_by_agent(self.agent_id)
-        return memories.filter(visible_to_user_q(self.user_id)) if self.user_id else memories
+        """Returns the readable memories, in any state. A bound key reads its own and the shared ones."""
+        model: type[Memory] = apps.get_model("bases", "Memory")
+        memories = model.objects.filter(self.readable_q, base=base)
+        return memories.seen_by(self.user_id, self.agent_id, all_users=not self.user_id)
 
     def readable_versions_q(self, memory: Memory) -> Q:
-        """Those of a memory's earlier versions that the key may read. Sharing it does not share its past."""
+        """Matches the memory's earlier versions that the key may read. Sharing it does not share its past."""
         return self.readable_q & (Q(shared=True) if self.user_id and memory.shared else Q())
 
     def memories_in_scope(self, base: MemoryBase, scope: ScopedInput, *, all_users: bool) -> MemoryQuerySet:
-        """Those that this key's search in the scope would see."""
+        """Returns the memories that this key's search in the scope would see."""
         if all_users and self.user_id:
             raise Forbidden(Message("This key is bound to one user, so it cannot see all_users."))
         require_no_user_if_all_users(scope.user_id, all_users)
@@ -190,12 +204,11 @@ class Caller:
     def memory(self, base: MemoryBase, memory_id: UUID) -> Memory:
         for memory in self.memories(base).filter(id=memory_id):
             return memory
-        raise (NotVisible if base.memories.filter(id=memory_id).exists() else NotFound)(
-            "There is no such memory."
-        )
+        error = NotVisible if base.memories.filter(id=memory_id).exists() else NotFound
+        raise error(Message("There is no such memory."))
 
     def writable_memory(self, base: MemoryBase, memory_id: UUID) -> Memory:
-        """A memory that the caller may change."""
+        """Returns a memory that the caller may change."""
         memory = self.memory(base, memory_id)
         self.require_writable(base)
         if any(getattr(memory, name) != bound for name, bound in self.scope.items()):
@@ -209,4 +222,4 @@ class Caller:
         return jobs.filter(base_id=self.base_id) if self.base_id else jobs
 
     def job(self, job_id: UUID) -> Job:
-        return get_or_404(self.jobs(), "job", id=job_id)
+        return get_or_404(self.jobs(), Message("job"), id=job_id)

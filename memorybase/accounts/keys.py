@@ -1,4 +1,7 @@
-"""API keys. Only a key's digest is stored, so its secret can be shown only when it is made."""
+"""Makes, lists, revokes and authenticates API keys.
+
+Only a key's digest is stored, so its secret can be shown only when it is made.
+"""
 
 import hashlib
 import re
@@ -10,19 +13,18 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from pydantic import Field
 
-from memorybase.accounts import audit, request_context
+from memorybase.accounts import audit
 from memorybase.accounts.caller import ALL_LAYERS, Caller
-from memorybase.accounts.models import Account, Action, ApiKey, Layer, Permission
+from memorybase.accounts.models import Action, ApiKey, Layer, Permission
+from memorybase.accounts.request_context import get_request_context
 from memorybase.core import transactions
-from memorybase.core.bulk import fetch
 from memorybase.core.errors import Forbidden, Invalid, Problem
 from memorybase.core.inputs import Id, Label, ScopedInput, Time
 from memorybase.core.messages import Message
-from memorybase.memories.schemas import SensitivityChoice
-from memorybase.privacy.sensitivity import Sensitivity
+from memorybase.privacy.sensitivity import Sensitivity, SensitivityChoice
 
 Layers = Annotated[list[Annotated[Layer, Field(strict=False)]], Field(min_length=1, max_length=len(Layer))]
-_READS_A_JOB = re.compile(r"GET /api/v1/jobs/(<[^/]+>/)?")
+_JOB_READ_ROUTE = re.compile(r"GET /api/v1/jobs/(<[^/]+>/)?")
 
 
 class Unauthenticated(Problem):
@@ -41,12 +43,13 @@ class KeyRequest(ScopedInput):
     expires_at: Time | None = None
 
 
-def _digest(secret: str) -> str:
-    # The secret is 256 random bits, so a slow hash would add nothing.
+def digest_secret(secret: str) -> str:
+    """Returns what is stored of a key or a token. These are long and random, so a slow hash adds nothing."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def _refuse_wider(caller: Caller, request: KeyRequest) -> None:
+def _require_no_wider(caller: Caller, request: KeyRequest) -> None:
+    """Refuses a new key that could reach more than the caller's own, or that would outlive it."""
     for name, bound in {"base": caller.base_id, **caller.scope}.items():
         if bound is not None and getattr(request, name) != bound:
             raise Forbidden(
@@ -62,21 +65,21 @@ def _refuse_wider(caller: Caller, request: KeyRequest) -> None:
 
 @transactions.idempotent_atomic()
 def create_key(caller: Caller, request: KeyRequest) -> tuple[ApiKey, str]:
-    """The new key, and its secret."""
+    """Makes a key, and returns it with its secret."""
     caller.require(Permission.MANAGE)
     base = caller.base(request.base) if request.base else None
-    _refuse_wider(caller, request)
+    _require_no_wider(caller, request)
     if request.expires_at and request.expires_at <= timezone.now():
         raise Invalid.field("expires_at", Message("Must be in the future."))
     if request.permission == Permission.MANAGE and request.max_sensitivity != Sensitivity.CONFIDENTIAL:
-        fault = Message(
+        error = Message(
             "A manage key can export everything and make other keys. Choose the read or write permission."
         )
-        raise Invalid.field("max_sensitivity", fault)
+        raise Invalid.field("max_sensitivity", error)
     secret = f"mb_{secrets.token_hex(32)}"
     key = ApiKey.objects.create(
         account_id=caller.account_id,
-        digest=_digest(secret),
+        digest=digest_secret(secret),
         prefix=secret[:9],
         base=base,
         **request.model_dump(exclude={"base"}),
@@ -99,7 +102,7 @@ def revoke_key(key: ApiKey) -> None:
 
 
 def list_keys(caller: Caller) -> QuerySet[ApiKey]:
-    """The keys that the caller may list and revoke: those within its own base, scope and layers."""
+    """Returns the keys that the caller may list and revoke: those within its own base, scope and layers."""
     keys = ApiKey.objects.filter(account_id=caller.account_id, erased_at=None, **caller.scope)
     if caller.layers != ALL_LAYERS:
         keys = keys.filter(
@@ -109,25 +112,31 @@ def list_keys(caller: Caller) -> QuerySet[ApiKey]:
 
 
 def authenticate(secret: str) -> Caller:
-    key = next(iter(fetch(ApiKey, "digest", _digest(secret))), None)
+    """Returns the caller that a key stands for, or raises `Unauthenticated`."""
+    context = get_request_context()
+    key = ApiKey.objects.select_related("account").filter(digest=digest_secret(secret)).first()
     if key:
-        visit = request_context.get_request_context()
-        visit.account_id, visit.actor, visit.key_id = key.account_id, key.name, key.id
-        visit.base_id = visit.base_id or key.base_id
-    if key is None or not any(account.is_active for account in fetch(Account, "id", key.account_id)):
+        # Before the checks, so that a refusal is logged under the key's name.
+        context.account_id = key.account_id
+        context.actor = key.name
+        context.key_id = key.id
+        context.base_id = context.base_id or key.base_id
+    if key is None or not key.account.is_active:
         raise Unauthenticated(Message("The key is unknown or revoked, or its account is disabled."))
-    if key.erased_at and not _READS_A_JOB.fullmatch(request_context.get_request_context().route):
+    if key.erased_at and not _JOB_READ_ROUTE.fullmatch(context.route):
         raise Unauthenticated(
             Message("The key was revoked when its user was erased. It can only read that job.")
         )
     if key.expires_at and key.expires_at <= timezone.now():
         raise Unauthenticated(Message("The key has expired. Make a new one."))
-    bounds = (key.permission, key.base_id, key.user_id, key.agent_id)
     return Caller(
-        key.account_id,
-        *bounds,
-        key.id,
-        key.expires_at,
-        frozenset(key.layers or ALL_LAYERS),
-        key.max_sensitivity,
+        account_id=key.account_id,
+        permission=key.permission,
+        base_id=key.base_id,
+        user_id=key.user_id,
+        agent_id=key.agent_id,
+        key_id=key.id,
+        expires_at=key.expires_at,
+        layers=frozenset(key.layers or ALL_LAYERS),
+        max_sensitivity=key.max_sensitivity,
     )

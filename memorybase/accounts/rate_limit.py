@@ -1,4 +1,4 @@
-"""The limit on each key's requests, counted in fixed windows in Django's cache."""
+"""Limits the rate of each key's requests, by counting them in fixed windows in Django's cache."""
 
 import math
 import time
@@ -9,6 +9,7 @@ from django.core.cache import cache
 
 from memorybase.accounts.caller import Caller
 from memorybase.core.errors import Problem
+from memorybase.core.messages import Message
 
 
 class RateLimited(Problem):
@@ -17,7 +18,7 @@ class RateLimited(Problem):
 
 
 def increment_counter(counter: str, seconds: int) -> int:
-    """Adds one, and gives the total. A counter lasts `seconds` from its first."""
+    """Adds one to a counter, and returns its total. It lasts `seconds` from its first increment."""
     # The counter can vanish between any two calls, when Redis is emptied or goes down.
     while True:
         with suppress(ValueError):
@@ -27,13 +28,17 @@ def increment_counter(counter: str, seconds: int) -> int:
 
 
 def check_rate_limit(caller: Caller) -> None:
+    """Counts a request, and raises `RateLimited` if the key has made too many in this window."""
     if settings.RATE_LIMIT is None:
         return
     allowed, seconds = settings.RATE_LIMIT
     window, elapsed = divmod(time.time(), seconds)
     if increment_counter(f"rate:{caller.key_id}:{window:.0f}", seconds) > allowed:
         wait = math.ceil(seconds - elapsed)
-        detail = (
-            f"This key is past its rate limit of {allowed} requests in {seconds} s. Try again in {wait} s."
+        detail = Message(
+            "This key is past its rate limit of {allowed} requests in {seconds} s. Try again in {wait} s.",
+            allowed=allowed,
+            seconds=seconds,
+            wait=wait,
         )
         raise RateLimited(detail, retry_after=wait)

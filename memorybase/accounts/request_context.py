@@ -1,4 +1,4 @@
-"""Who is at the door that the running code came through. The audit log puts it on each entry."""
+"""Keeps track of whom the running code acts for, and through which interface, for the audit log."""
 
 import ipaddress
 from collections.abc import Iterator
@@ -11,9 +11,13 @@ from memorybase.accounts.models import Interface
 from memorybase.jobs.run import current_job
 
 
-@dataclass
+@dataclass(slots=True)
 class RequestContext:
-    """`route` is a pattern, never the path. `subjects` are the marks of the users and agents it concerned."""
+    """What is known of the current request. It is filled in as the request is routed and authenticated.
+
+    `route` is the URL's pattern, never the path. `subjects` are the digests of the users and agents that the
+    request has concerned so far.
+    """
 
     door: str
     address: str | None = None
@@ -26,11 +30,11 @@ class RequestContext:
     subjects: set[str] = field(default_factory=set)
 
 
-_current: ContextVar[RequestContext | None] = ContextVar("visit", default=None)
+_current: ContextVar[RequestContext | None] = ContextVar("request_context", default=None)
 
 
 def clean_ip_address(given: str | None) -> str | None:
-    """Behind a proxy it comes from a header, which may say anything."""
+    """Returns the address if it is valid. Behind a proxy it comes from a header, which may say anything."""
     try:
         return str(ipaddress.ip_address(given or ""))[:64]
     except ValueError:
@@ -38,20 +42,18 @@ def clean_ip_address(given: str | None) -> str | None:
 
 
 def get_request_context() -> RequestContext:
-    if visit := _current.get():
-        return visit
-    job = current_job.get()
-    return (
-        RequestContext(Interface.JOB, actor=job.kind, job_id=job.id)
-        if job
-        else RequestContext(Interface.SYSTEM)
-    )
+    """Returns the current request's context. Outside a request, it is a new one for the job or the system."""
+    if context := _current.get():
+        return context
+    if job := current_job.get():
+        return RequestContext(Interface.JOB, actor=job.kind, job_id=job.id)
+    return RequestContext(Interface.SYSTEM)
 
 
 @contextmanager
-def use_request_context(visit: RequestContext) -> Iterator[RequestContext]:
-    token = _current.set(visit)
+def use_request_context(context: RequestContext) -> Iterator[RequestContext]:
+    token = _current.set(context)
     try:
-        yield visit
+        yield context
     finally:
         _current.reset(token)

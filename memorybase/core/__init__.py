@@ -1,0 +1,1 @@
+"""What every other package builds on: errors, input types, transactions, and the sharing of the processor."""

@@ -1,7 +1,4 @@
-"""Which migrations the database has had, against those that this version knows.
-
-Refuses a database that the data cannot go into, or that was named by mistake, before a table is made.
-"""
+"""Inspects the database as a whole: its migrations, its size, and whether it is the right one to use."""
 
 import sqlite3
 from collections.abc import Iterable
@@ -9,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from django.conf import settings
+from django.contrib.auth import get_user_model
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.loader import MigrationLoader
@@ -16,44 +14,34 @@ from django.db.migrations.recorder import MigrationRecorder
 from django.db.migrations.state import ProjectState
 
 from memorybase import __version__
-from memorybase.accounts.models import Account
 from memorybase.core import migration_helpers
 from memorybase.core.errors import Conflict, Unavailable
-from memorybase.core.messages import Message
+from memorybase.core.messages import Message, joined
 
 MigrationName = tuple[str, str]
 
-# It exists from a restore's first change to its last, so that not even a crash passes for a whole restore.
+# This table exists from a restore's first change to its last, so that a restore that crashed is noticed.
 RESTORING_TABLE = "memorybase_restoring"
-_REMEDIES = {
-    "sqlite": Message(
-        "Check its permissions and the free disk space, or set MEMORYBASE_DATA_DIR to another folder."
-    ),
-    "postgresql": Message(
-        "Check that PostgreSQL is running and has pgvector, and that DATABASE_URL is right."
-    ),
-}
 
 
 def troubleshooting_hint() -> str:
-    return _REMEDIES[connection.vendor]
+    if connection.vendor == "postgresql":
+        return Message("Check that PostgreSQL is running and has pgvector, and that DATABASE_URL is right.")
+    return Message(
+        "Check its permissions and the free disk space, or set MEMORYBASE_DATA_DIR to another folder."
+    )
 
 
 def error_cause(error: Exception) -> str:
-    """PostgreSQL's later lines may quote a row."""
+    """Returns the first line of an error's cause. PostgreSQL's later lines may quote a row."""
     return getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
 
 
 def unusable_error(error: Exception) -> Unavailable:
+    """Returns the error to show when the database cannot be opened or migrated."""
     name = connection.settings_dict["NAME"]
-    return Unavailable(
-        Message(
-            "Cannot use the database {name} ({error}). {troubleshooting_hint}",
-            name=name,
-            error=error_cause(error),
-            troubleshooting_hint=troubleshooting_hint(),
-        )
-    )
+    cause = Message("Cannot use the database {name} ({error}).", name=name, error=error_cause(error))
+    return Unavailable(joined([cause, troubleshooting_hint()]))
 
 
 def applied_migrations() -> set[MigrationName]:
@@ -66,44 +54,39 @@ def has_pending_migrations() -> bool:
 
 
 def require_known_migrations(names: Iterable[MigrationName], what: str) -> None:
+    """Refuses a database or a backup that has had a migration of a later version. `what` names it."""
     known = MigrationLoader(None).disk_migrations
     if unknown := sorted(set(names) - known.keys()):
-        raise Conflict(
-            Message(
-                "{what} is from a newer version of Memorybase than this one, {version}: it has the "
-                "migration {unknown}. Install that version or a later one. Nothing was changed.",
-                what=what,
-                version=__version__,
-                unknown=".".join(unknown[0]),
-            )
+        cause = Message(
+            "{what} is from a newer version of Memorybase than this one, {version}: it has the "
+            "migration {migration}.",
+            what=what,
+            version=__version__,
+            migration=".".join(unknown[0]),
         )
+        remedy = Message("Install that version or a later one.")
+        raise Conflict(joined([cause, remedy, Message("Nothing was changed.")]))
 
 
 def check_schema() -> None:
-    """Refuses a database that this version must not touch."""
+    """Refuses a database that this version must not touch: one half restored, or a later version's."""
     if RESTORING_TABLE in connection.introspection.table_names():
-        raise Conflict(
-            Message(
-                "A restore into the database has not ended. If it was cut off, run `memorybase "
-                "restore` again."
-            )
-        )
+        cause = Message("A restore into the database has not ended.")
+        raise Conflict(joined([cause, Message("If it was cut off, run `memorybase restore` again.")]))
     require_known_migrations(applied_migrations(), Message("The database"))
 
 
 def migration_state_after(names: Iterable[MigrationName]) -> ProjectState:
-    """The models as those migrations leave them."""
+    """Returns the models as those migrations leave them."""
     return MigrationLoader(None).project_state(sorted(names))
 
 
 def migrate_to(names: Iterable[MigrationName]) -> None:
-    """Applies just those, to an empty database."""
-    executor, wanted = MigrationExecutor(connection), set(names)
-    whole = executor.migration_plan(executor.loader.graph.leaf_nodes())
-    executor.migrate(None, [step for step in whole if (step[0].app_label, step[0].name) in wanted])
-
-
-_ACCOUNTS = Account._meta.db_table
+    """Applies just those migrations, to an empty database."""
+    executor = MigrationExecutor(connection)
+    wanted = set(names)
+    full_plan = executor.migration_plan(executor.loader.graph.leaf_nodes())
+    executor.migrate(None, [step for step in full_plan if (step[0].app_label, step[0].name) in wanted])
 
 
 def _postgresql_marker() -> Path:
@@ -111,32 +94,36 @@ def _postgresql_marker() -> Path:
 
 
 def has_accounts() -> bool:
-    return _ACCOUNTS in connection.introspection.table_names() and Account.objects.exists()
+    """Tells whether the database is in use. It may be called before any table exists."""
+    model = get_user_model()
+    return model._meta.db_table in connection.introspection.table_names() and model.objects.exists()
 
 
-def _holds_an_installation(path: Path) -> bool:
-    """A file that cannot be read may hold one."""
+def _sqlite_file_has_accounts(path: Path) -> bool:
+    """Tells whether a SQLite file is in use. One that cannot be read counts as in use."""
     if not path.is_file():
         return False
+    table = get_user_model()._meta.db_table
     try:
         with closing(sqlite3.connect(path)) as file:
-            has_table = file.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [_ACCOUNTS]).fetchone()
-            return bool(has_table and file.execute(f"SELECT 1 FROM {_ACCOUNTS}").fetchone())
+            has_table = file.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [table]).fetchone()
+            return bool(has_table and file.execute(f"SELECT 1 FROM {table}").fetchone())
     except sqlite3.Error:
         return True
 
 
 def record_database_choice() -> None:
-    """So that a command which lacks DATABASE_URL can tell."""
+    """Marks the data folder as used with PostgreSQL, so that a command that lacks DATABASE_URL can tell."""
     if connection.vendor == "postgresql" and not _postgresql_marker().exists():
         _postgresql_marker().touch(mode=0o600)
 
 
 def require_no_data_in_other_database() -> None:
+    """Refuses an empty database if the data is in the other kind, as when DATABASE_URL is set by mistake."""
     if has_accounts():
         return
     path = Path(settings.DATA_DIR) / "memorybase.sqlite3"
-    if connection.vendor == "postgresql" and _holds_an_installation(path):
+    if connection.vendor == "postgresql" and _sqlite_file_has_accounts(path):
         raise Conflict(
             Message(
                 "Your data is in {path}, and the PostgreSQL database is empty. To stay on SQLite, "
@@ -149,14 +136,15 @@ def require_no_data_in_other_database() -> None:
         raise Conflict(
             Message(
                 "This data folder was used with PostgreSQL, and its SQLite database is empty. Set "
-                "DATABASE_URL as the server has it. To start anew on SQLite, delete "
-                "{postgresql_marker}. Nothing was changed.",
-                postgresql_marker=_postgresql_marker(),
+                "DATABASE_URL as the server has it. To start anew on SQLite, delete {path}. "
+                "Nothing was changed.",
+                path=_postgresql_marker(),
             )
         )
 
 
 def check_postgresql_setup() -> None:
+    """Checks that PostgreSQL can hold our tables: its encoding, the user's rights, and pgvector."""
     if connection.vendor != "postgresql":
         return
     with connection.cursor() as cursor:
@@ -200,4 +188,5 @@ def database_bytes() -> int:
 
 
 def free_bytes() -> int:
+    """Returns how much of SQLite's file is unused, and would be given back by a VACUUM."""
     return _query_int("SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size")

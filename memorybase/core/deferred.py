@@ -1,9 +1,9 @@
-"""Writes that a read leaves behind, such as a search's log. The read never waits for them.
+"""Makes the writes that a read leaves behind, such as a search's log, without making the read wait.
 
 Such a write is made at once if the database's lock is free. If the lock is taken, or the disk is full, it
 joins a backlog in this process's memory, which one thread writes in order as soon as it can. While there is a
-backlog, later writes join it too. Whatever reads these rows calls `catch_up` first. The server does so when
-it stops, so only a crash, or a stop while the disk is still full, loses the backlog.
+backlog, later writes join it too. Whatever reads these rows calls `flush` first. The server also waits for
+the backlog when it stops, so only a crash, or a stop while the disk is still full, loses it.
 """
 
 import logging
@@ -27,20 +27,20 @@ logger = logging.getLogger(__name__)
 MAX_BYTES = 32 * limits.MIB
 # What a waiting write takes, apart from the text and ids that its caller counts.
 _OVERHEAD_BYTES = 4 * limits.KIB
-_IN_ONE_TRANSACTION = 50
+_WRITES_PER_TRANSACTION = 50
 _RETRY_SECONDS = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class _Write:
-    make: Callable[[], object]
+class _PendingWrite:
+    function: Callable[[], object]
     size: int
     number: int
 
 
 @contextmanager
 def _transaction_if_free() -> Iterator[None]:
-    """Raises the database's error in place of waiting for a lock."""
+    """Opens a transaction that raises the database's error in place of waiting for a lock."""
     with connection.cursor() as cursor:
         if connection.vendor == "postgresql":
             with unsynced_transaction():
@@ -57,25 +57,35 @@ def _transaction_if_free() -> Iterator[None]:
 
 
 class _Backlog:
+    """The writes that wait for the database, oldest first.
+
+    Requests add to it from many threads, and one thread writes it. `_changed` guards its state. A write stays
+    in `writes` until it is committed, so the queue is empty exactly when no thread is writing: `add` starts a
+    thread when it adds the only entry, and that thread ends when it takes the last one out. Both happen under
+    the lock, so there are never two writers, and no write is left without one.
+    """
+
     def __init__(self) -> None:
-        self.writes: deque[_Write] = deque()
+        self.writes: deque[_PendingWrite] = deque()
         self.size = 0
         self._added = 0
         self._is_failing = False
         self._changed = threading.Condition()
 
-    def add(self, make: Callable[[], object], size: int, most_bytes: int) -> bool:
+    def add(self, function: Callable[[], object], size: int, max_bytes: int) -> bool:
+        """Queues a write. Returns False if the backlog would then be over `max_bytes`."""
         with self._changed:
-            if self.size + size > most_bytes:
+            if self.size + size > max_bytes:
                 return False
             self._added += 1
             self.size += size
-            self.writes.append(_Write(make, size, self._added))
+            self.writes.append(_PendingWrite(function, size, self._added))
             if len(self.writes) == 1:
                 threading.Thread(target=self._write_all, name="deferred", daemon=True).start()
             return True
 
     def wait(self, seconds: float, *, even_if_failing: bool) -> bool:
+        """Waits for the writes that are queued now, and returns whether they were all written."""
         with self._changed:
             last = self._added
 
@@ -88,11 +98,11 @@ class _Backlog:
             return is_written()
 
     def _write_all(self) -> None:
-        """A write leaves the backlog only once it is committed, and the thread ends with the last one."""
+        """Writes the backlog until it is empty, pausing whenever the database is unavailable."""
         is_empty = False
         while not is_empty:
             with self._changed:
-                batch = list(islice(self.writes, _IN_ONE_TRANSACTION))
+                batch = list(islice(self.writes, _WRITES_PER_TRANSACTION))
             is_done = self._write(batch)
             with self._changed:
                 self._is_failing = not is_done
@@ -104,15 +114,18 @@ class _Backlog:
                 time.sleep(_RETRY_SECONDS)
         connection.close()
 
-    def _write(self, batch: list[_Write]) -> bool:
-        """False if the database cannot be written now."""
+    def _write(self, batch: list[_PendingWrite]) -> bool:
+        """Commits the batch. Returns False if the database cannot be written now.
+
+        It may cut `batch` short, in place. What is left in it has been dealt with.
+        """
         # In PostgreSQL each write locks its own base, and holding several could deadlock with a move.
         if connection.vendor == "postgresql":
             del batch[1:]
         try:
             with unsynced_transaction():
                 for write in batch:
-                    write.make()
+                    write.function()
         except Exception as error:
             with suppress(Error):
                 connection.close_if_unusable_or_obsolete()
@@ -129,25 +142,25 @@ class _Backlog:
 _backlog = _Backlog()
 
 
-def write(make: Callable[[], object], *, size: int = 0, essential: bool = False) -> bool:
-    """Calls `make` in a transaction, now or later. False if the backlog is full, and it never will be called.
+def write(function: Callable[[], object], *, size: int = 0, essential: bool = False) -> bool:
+    """Calls `function` in a transaction, now or later. Returns False if it is dropped: the backlog is full.
 
-    `make` may be called again after a rollback, and must allow for what has changed since it was handed over.
-    `size` is the bytes that it keeps alive. Half of the backlog is kept for `essential` writes.
+    `function` may be called again after a rollback, and must allow for what has changed since it was handed
+    over. `size` is the bytes that it keeps alive. Half of the backlog is kept for `essential` writes.
     """
     if connection.in_atomic_block:
-        make()
+        function()
         return True
     if not _backlog.writes:
         try:
             with _transaction_if_free():
-                make()
+                function()
             return True
         except Error as error:
             if not (outages.is_lock_taken(error) or outages.as_unavailable(error)):
                 raise
-    most_bytes = MAX_BYTES if essential else MAX_BYTES // 2
-    if _backlog.add(partial(copy_context().run, make), size + _OVERHEAD_BYTES, most_bytes):
+    max_bytes = MAX_BYTES if essential else MAX_BYTES // 2
+    if _backlog.add(partial(copy_context().run, function), size + _OVERHEAD_BYTES, max_bytes):
         return True
     outages.warn_throttled(
         "backlog", "The database has not been writable for a while, so searches go unlogged."
@@ -156,12 +169,12 @@ def write(make: Callable[[], object], *, size: int = 0, essential: bool = False)
 
 
 def flush(seconds: float = 2) -> None:
-    """Waits that long at most for the writes that were handed over before now, and not during an outage."""
+    """Waits up to `seconds` for the writes that were handed over so far, except during an outage."""
     if not connection.in_atomic_block:
         _backlog.wait(seconds, even_if_failing=False)
 
 
 def flush_at_shutdown(seconds: float) -> None:
-    """For a process that is stopping."""
+    """Waits up to `seconds` for the backlog, even in an outage, and logs how much of it is lost."""
     if not _backlog.wait(seconds, even_if_failing=True):
         logger.warning("%d records of reads could not be written before the stop.", len(_backlog.writes))

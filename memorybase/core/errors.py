@@ -1,8 +1,10 @@
-"""The errors that a caller can act on. Every door shows them in its own way."""
+"""The errors that a caller can act on. Each interface shows them in its own way."""
 
 from typing import NotRequired
 
 from typing_extensions import TypedDict
+
+from memorybase.core.messages import Message, joined
 
 
 class ErrorBody(TypedDict):
@@ -12,12 +14,10 @@ class ErrorBody(TypedDict):
 
 
 class Problem(Exception):
-    """`detail` names the cause, and says what to do next."""
+    """An error with an HTTP status and a stable code. `detail` names the cause, and says what to do next."""
 
     status = 400
     code = "bad_request"
-    # It says that something is missing which the caller may not see.
-    hides = False
 
     def __init__(self, detail: str, *, code: str | None = None, retry_after: int | None = None) -> None:
         super().__init__(detail)
@@ -30,17 +30,20 @@ class Problem(Exception):
 
 
 class Invalid(Problem):
-    """`fields` maps the dotted path of each bad value to what is wrong with it."""
+    """The input was refused. `fields` maps the dotted path of each bad value to what is wrong with it."""
 
     code = "invalid"
 
     def __init__(self, fields: dict[str, list[str]]) -> None:
-        super().__init__(" ".join(f"{name}: {' '.join(faults)}" for name, faults in fields.items()))
+        parts = [
+            Message("{field}: {errors}", field=name, errors=joined(errors)) for name, errors in fields.items()
+        ]
+        super().__init__(joined(parts))
         self.fields = fields
 
     @classmethod
-    def field(cls, name: str, fault: str) -> "Invalid":
-        return cls({name: [fault]})
+    def field(cls, name: str, error: str) -> "Invalid":
+        return cls({name: [error]})
 
     def body(self) -> ErrorBody:
         return {**super().body(), "fields": self.fields}
@@ -57,7 +60,7 @@ class NotFound(Problem):
 
 
 class NotVisible(NotFound):
-    hides = True
+    """Something exists, but the caller may not see it. It is answered as missing, and is audited."""
 
 
 class Conflict(Problem):

@@ -29,59 +29,63 @@ _SHORT_SECONDS = 0.25
 _REST_FACTOR = 3
 _LONGEST_REST_SECONDS = 2
 _SLICE_SECONDS = 0.0005
-_LATELY_SECONDS = 2
-_HEAVY_AT_ONCE, _TURN_SECONDS = 2, 0.5
+_RECENT_SECONDS = 2
+_HEAVY_AT_ONCE = 2
+_TURN_SECONDS = 0.5
 
 
 @dataclass(eq=False)
 class Work:
-    """A request or a job. `key_id` is the API key that asked for it, if one did."""
+    """A request or a job, and the processor time that it has used. `key_id` is its API key, if it has one."""
 
     key_id: UUID | None = None
     computed: float = 0
     turn_ends_at: float = 0
     # Inside a transaction: the seconds that it has computed there, less those that it has rested.
-    may_rest: float = 0
+    rest_allowance: float = 0
 
 
 class _Clock(threading.local):
-    """This thread's processor time when it was last added to some work's."""
+    """Holds this thread's processor time as it was when it was last charged to some work."""
 
     read_at = 0.0
 
 
 _current: ContextVar[Work | None] = ContextVar("work", default=None)
 _clock = _Clock()
+# Guards all the state below, and is notified whenever a waiting thread may be able to go on.
 _changed = threading.Condition()
 # When each request that is still short stops being so.
-_short: dict[Work, float] = {}
+_short_until: dict[Work, float] = {}
+# By key, when its heavy work may compute again. All of its threads add to this one time.
 _resting_until: dict[UUID | None, float] = {}
 # By key, the heavy work that has a turn, and after it the work that waits for one.
 _turns: dict[UUID | None, list[Work]] = {}
 # By key, how many of its heavy steps are running outside Python.
 _on_cores = Counter[UUID | None]()
-# The last two keys that were served a short request, and when. Of two, one is always another's.
+# The last two keys that were served a short request, and when. Two are enough for any key to find another.
 _served_at: dict[UUID | None, float] = {}
 
 
 def current_work() -> Work:
+    """Returns the request or job that this code runs for. Outside both, it is an empty one."""
     return _current.get() or Work()
 
 
 @contextmanager
 def track_work(key_id: UUID | None = None, *, is_request: bool = False) -> Iterator[None]:
-    """Around a request or a job, on the thread that does it."""
+    """Counts the block's processor time as one request's or job's. Use it on that work's own thread."""
     work = Work(key_id)
     token = _current.set(work)
     _clock.read_at = time.thread_time()
     if is_request:
         with _changed:
-            _short[work] = time.monotonic() + _SHORT_SECONDS
+            _short_until[work] = time.monotonic() + _SHORT_SECONDS
     try:
         yield
     finally:
         _current.reset(token)
-        _no_longer_short(work)
+        _unmark_short(work)
         if work.computed >= _HEAVY_AFTER_SECONDS:
             _leave_turns(work)
         elif is_request and work.key_id:
@@ -100,6 +104,11 @@ def _leave_turns(work: Work) -> None:
 
 
 def _wait_for_turn(work: Work) -> None:
+    """Waits until the work is one of the first two in its key's line, and gives it a turn.
+
+    A turn ends by the clock, without its holder doing anything. So a waiter sleeps only until the earliest
+    turn can end, then drops the lapsed ones from the line itself.
+    """
     with _changed:
         while work.turn_ends_at <= (now := time.monotonic()):
             # Work whose turn has ended joins the line again when it next computes.
@@ -115,42 +124,47 @@ def _wait_for_turn(work: Work) -> None:
                 _changed.wait(min(other.turn_ends_at or now + _TURN_SECONDS for other in line) - now)
 
 
-def _no_longer_short(work: Work) -> None:
-    if work in _short:
+def _unmark_short(work: Work) -> None:
+    if work in _short_until:
         with _changed:
-            _short.pop(work, None)
+            _short_until.pop(work, None)
             _changed.notify_all()
 
 
 def is_serving_short_request() -> bool:
-    """Whether a request that has computed little is in hand."""
-    return bool(_short)
+    """Tells whether a request that has computed little is being served now."""
+    return bool(_short_until)
 
 
 def _rest(until: float) -> float:
-    """Waits until then, or until no short request is in hand. Says for how long it did."""
+    """Waits until that time, or until no short request is being served. Returns the seconds waited."""
     began = time.monotonic()
     with _changed:
-        while (left := min(until, max(_short.values(), default=0)) - time.monotonic()) > 0:
+        while (left := min(until, max(_short_until.values(), default=0)) - time.monotonic()) > 0:
             _changed.wait(left)
     return time.monotonic() - began
 
 
 def give_way() -> None:
-    """Call it between the steps of anything that grows with the input. It costs about a microsecond."""
-    work, now = _current.get(), time.thread_time()
-    if work is None or (spent := now - _clock.read_at) < _SLICE_SECONDS:
+    """Lets short requests go first, if the current work is heavy.
+
+    Call it between the steps of anything that grows with the input. It costs about a microsecond.
+    """
+    work = _current.get()
+    now = time.thread_time()
+    spent = now - _clock.read_at
+    if work is None or spent < _SLICE_SECONDS:
         return
     _clock.read_at = now
     work.computed += spent
     if work.computed < _HEAVY_AFTER_SECONDS:
         return
-    _no_longer_short(work)
+    _unmark_short(work)
     if connection.in_atomic_block:
-        work.may_rest += spent
-        work.may_rest -= _rest(time.monotonic() + min(work.may_rest, _SHORT_SECONDS))
+        work.rest_allowance += spent
+        work.rest_allowance -= _rest(time.monotonic() + min(work.rest_allowance, _SHORT_SECONDS))
         return
-    work.may_rest = 0
+    work.rest_allowance = 0
     _wait_for_turn(work)
     with _changed:
         now = time.monotonic()
@@ -163,7 +177,7 @@ def give_way() -> None:
 
 @contextmanager
 def use_cpu_core() -> Iterator[None]:
-    """Around a step that computes outside Python, such as a model's run, and waits for nothing.
+    """Takes a core for a step that computes outside Python and waits for nothing, such as a model's run.
 
     A request that arrives cannot make such steps rest before they end. So a key's heavy work has no more of
     them running than there are cores, and leaves one core free while other keys are being served.
@@ -175,9 +189,10 @@ def use_cpu_core() -> Iterator[None]:
         return
 
     def has_room() -> bool:
-        lately = time.monotonic() - _LATELY_SECONDS
-        others_are_served = any(key != work.key_id and at > lately for key, at in _served_at.items())
-        return _on_cores[work.key_id] < max((os.cpu_count() or 1) - others_are_served, 1)
+        recently = time.monotonic() - _RECENT_SECONDS
+        others_are_served = any(key != work.key_id and at > recently for key, at in _served_at.items())
+        cores = (os.cpu_count() or 1) - (1 if others_are_served else 0)
+        return _on_cores[work.key_id] < max(cores, 1)
 
     with _changed:
         _changed.wait_for(has_room)

@@ -1,4 +1,4 @@
-"""The types that input is checked against, whichever door it came through."""
+"""Validates input, whichever interface it came through: the base class, the shared types, and `parse`."""
 
 import codecs
 import json
@@ -28,31 +28,57 @@ from memorybase.core.errors import Invalid, TooLarge
 from memorybase.core.messages import Message
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_MOST_FAULTS = 20
+_MAX_ERRORS = 20
 CHUNK_BYTES = 32 * limits.KIB
-_WORDING = {
+# Our words in place of pydantic's, by the type of its error.
+_OUR_WORDING = {
     "extra_forbidden": Message("This field is unknown."),
     "missing": Message("This field is required."),
     "model_type": Message("Must be a JSON object."),
     "dict_type": Message("Must be a JSON object."),
-    "string_unicode": "Must not hold a lone surrogate.",
+    "string_unicode": Message("Must not hold a lone surrogate."),
 }
+# Those of pydantic's own sentences that can be translated. The parameters are keys of an error's context.
+_PYDANTIC_WORDING = (
+    Message("Input should be a valid string"),
+    Message("Input should be a valid integer"),
+    Message("Input should be a valid integer, unable to parse string as an integer"),
+    Message("Input should be a valid integer, got a number with a fractional part"),
+    Message("Unable to parse input string as an integer, exceeded maximum size"),
+    Message("Input should be a valid number"),
+    Message("Input should be a valid number, unable to parse string as a number"),
+    Message("Input should be a finite number"),
+    Message("Input should be a valid boolean"),
+    Message("Input should be a valid boolean, unable to interpret input"),
+    Message("Input should be a valid list"),
+    Message("Input should be a valid datetime"),
+    Message("Input should be greater than {gt}"),
+    Message("Input should be greater than or equal to {ge}"),
+    Message("Input should be less than {lt}"),
+    Message("Input should be less than or equal to {le}"),
+    Message("Input should be {expected}"),
+    Message("String should have at most {max_length} characters"),
+    Message("String should have at least 1 character"),
+    Message("List should have at most {max_length} items after validation, not {actual_length}"),
+    Message("List should have at least 1 item after validation, not 0"),
+)
 
 
+# The base of every request. This is no docstring, because pydantic would publish that in the API's schema.
 class Input(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
-    def _has_few_fields(cls, data: object) -> object:
-        """Otherwise an error would be made for each unknown field, however many there are."""
+    def _limit_field_count(cls, data: object) -> object:
+        """Refuses an object with very many fields, or an error would be made for each unknown one."""
         fairness.give_way()
         if isinstance(data, dict) and len(data) > limits.FIELDS and cls.model_config["extra"] == "forbid":
-            raise ValueError(Message("Must have at most {fields} fields", fields=limits.FIELDS))
+            raise ValueError(Message("Must have at most {count} fields", count=limits.FIELDS))
         return data
 
     def explicit_fields(self) -> dict[str, Any]:
-        """The fields that the caller named, as opposed to those that took a default."""
+        """Returns the fields that the caller named, as opposed to those that took a default."""
         return {name: getattr(self, name) for name in self.model_fields_set}
 
 
@@ -61,54 +87,70 @@ J = TypeVar("J")
 
 
 def parse(kind: type[I], data: object, *, from_text: bool = False) -> I:
-    """Checks `data`. With `from_text` numbers and booleans may be strings, as in a URL or a form."""
+    """Validates `data` as an input of this kind, or raises `Invalid`.
+
+    With `from_text`, numbers and booleans may be strings, as in a URL or a form.
+    """
     try:
         return kind.model_validate(data, strict=False if from_text else None)
     except ValidationError as error:
         fields: dict[str, list[str]] = {}
-        for fault in _first_faults(error):
-            fields.setdefault(_path(fault), []).append(_sentence(fault))
-        raise Invalid(fields) from None
+        for details in _first_errors(error):
+            path = ".".join(str(part)[: limits.LABEL] for part in details["loc"]) or "body"
+            fields.setdefault(path, []).append(_error_message(details))
+        raise Invalid(fields or {"body": [Message("Has too many faults.")]}) from None
 
 
-def _first_faults(error: ValidationError) -> list[ErrorDetails]:
+def _first_errors(error: ValidationError) -> list[ErrorDetails]:
+    """Returns the first few errors cheaply, however many there are. It may give none if they are huge."""
     if error.error_count() <= limits.BATCH:
-        return error.errors(include_url=False)[:_MOST_FAULTS]
+        return error.errors(include_url=False)[:_MAX_ERRORS]
     # `errors` would make several objects for each of them. As JSON they are one string, which can be cut.
-    every = error.json(include_url=False, include_input=False, include_context=False)
-    faults: list[ErrorDetails] = from_json(every[: 64 * limits.KIB], allow_partial=True)[:-1]
-    return faults[:_MOST_FAULTS] or [
-        {"type": "", "loc": (), "msg": Message("Has too many faults"), "input": None}
-    ]
+    as_json = error.json(include_url=False, include_input=False, include_context=False)
+    errors: list[ErrorDetails] = from_json(as_json[: 64 * limits.KIB], allow_partial=True)[:-1]
+    return errors[:_MAX_ERRORS]
 
 
-def limit_json_values(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Passes JSON on unparsed, until it has too many values. Parsed, each takes up to a hundred bytes.
+def _error_message(details: ErrorDetails) -> str:
+    """Returns one of pydantic's errors as a sentence: a `Message` if its wording is known, else English."""
+    if details["type"] in _OUR_WORDING:
+        return _OUR_WORDING[details["type"]]
+    english = details["msg"].removeprefix("Value error, ").rstrip(".") + "."
+    context = details.get("ctx", {})
+    if isinstance(context.get("error"), ValueError):
+        # One of our validators raised it.
+        candidates = [argument for argument in context["error"].args if isinstance(argument, Message)]
+    else:
+        # pydantic writes the bound 1.0 as 1.
+        params = {
+            name: int(value) if isinstance(value, float) and value.is_integer() else value
+            for name, value in context.items()
+        }
+        candidates = []
+        for template in _PYDANTIC_WORDING:
+            with suppress(KeyError):
+                candidates.append(Message(template.code, **params))
+    for message in candidates:
+        if message == english:
+            return message
+        if f"{message}." == english:
+            return Message("{sentence}.", sentence=message)
+    return english
 
-    Every value but the outermost follows a comma or an opening bracket that is not inside a string.
-    """
-    count, in_string, escape, decoder = 1, False, "", None
-    for chunk in chunks:
-        decoder = decoder or codecs.getincrementaldecoder(json.detect_encoding(chunk))("replace")
-        text = (escape + decoder.decode(chunk)).replace("\\\\", "").replace('\\"', "")
-        escape = "\\" if text.endswith("\\") else ""
-        parts = text.split('"')
-        outside = "s".join(parts[in_string::2])
-        in_string ^= len(parts) % 2 == 0
-        count += sum(map(outside.count, ",[{")) - outside.count("[]") - outside.count("{}")
-        if count > limits.JSON_VALUES:
-            detail = Message(
-                "The body is over the limit of {json_values:,} JSON values. Send it in parts.",
-                json_values=limits.JSON_VALUES,
+
+def parse_body(kind: type[I], data: object, *, from_text: bool = False) -> I:
+    """Parses a request's body, and limits its total text. An ignored part, such as an image, adds none."""
+    body = parse(kind, data, from_text=from_text)
+    if (length := _text_length(body)) > limits.TEXT:
+        raise TooLarge(
+            Message(
+                "The request has {length:,} characters of text, over the limit of {limit:,}. "
+                "Send it in parts.",
+                length=length,
+                limit=limits.TEXT,
             )
-            raise TooLarge(detail)
-        yield chunk
-        fairness.give_way()
-
-
-def check_json_value_count(data: bytes) -> None:
-    for _ in limit_json_values(iter(partial(BytesIO(data).read, CHUNK_BYTES), b"")):
-        pass
+        )
+    return body
 
 
 def _text_length(value: object) -> int:
@@ -121,36 +163,48 @@ def _text_length(value: object) -> int:
     return sum(map(_text_length, value)) if isinstance(value, list) else 0
 
 
-def parse_body(kind: type[I], data: object, *, from_text: bool = False) -> I:
-    """`parse`, for what a caller sent. What is passed over, such as an image, does not count as text."""
-    body = parse(kind, data, from_text=from_text)
-    if (length := _text_length(body)) > limits.TEXT:
-        raise TooLarge(
-            Message(
-                "The request has {length:,} characters of text, over the limit of {text:,}. Send it "
-                "in parts.",
-                length=length,
-                text=limits.TEXT,
+def limit_json_values(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Passes chunks of JSON on unparsed, and raises `TooLarge` once they hold too many values.
+
+    Parsed, each value takes up to a hundred bytes. They are counted without parsing: every value but the
+    outermost follows a comma or an opening bracket that is not inside a string.
+    """
+    count = 1
+    in_string = False
+    # A backslash at the end of one chunk escapes the first character of the next.
+    escape = ""
+    decoder = None
+    for chunk in chunks:
+        decoder = decoder or codecs.getincrementaldecoder(json.detect_encoding(chunk))("replace")
+        text = (escape + decoder.decode(chunk)).replace("\\\\", "").replace('\\"', "")
+        escape = "\\" if text.endswith("\\") else ""
+        parts = text.split('"')
+        # Each string becomes one letter, so that a list of one string is not taken for an empty list.
+        outside = "s".join(parts[in_string::2])
+        in_string ^= len(parts) % 2 == 0
+        count += sum(map(outside.count, ",[{")) - outside.count("[]") - outside.count("{}")
+        if count > limits.JSON_VALUES:
+            detail = Message(
+                "The body is over the limit of {limit:,} JSON values. Send it in parts.",
+                limit=limits.JSON_VALUES,
             )
-        )
-    return body
+            raise TooLarge(detail)
+        yield chunk
+        fairness.give_way()
 
 
-def _path(fault: ErrorDetails) -> str:
-    return ".".join(str(part)[: limits.LABEL] for part in fault["loc"]) or "body"
-
-
-def _sentence(fault: ErrorDetails) -> str:
-    return _WORDING.get(fault["type"]) or fault["msg"].removeprefix("Value error, ").rstrip(".") + "."
+def check_json_value_count(data: bytes) -> None:
+    """Raises `TooLarge` if a whole body of JSON holds too many values."""
+    for _ in limit_json_values(iter(partial(BytesIO(data).read, CHUNK_BYTES), b"")):
+        pass
 
 
 def validate_storable(text: str) -> str:
+    """Refuses the characters that a database cannot store."""
     if found := _UNSTORABLE.search(text):
-        raise ValueError(
-            Message(
-                "Must not hold {value}", value="a NUL character" if found[0] == chr(0) else "a lone surrogate"
-            )
-        )
+        if found[0] == "\0":
+            raise ValueError(Message("Must not hold a NUL character"))
+        raise ValueError(Message("Must not hold a lone surrogate"))
     return text
 
 
@@ -161,6 +215,8 @@ def validate_not_blank(text: str) -> str:
 
 
 def _from_text(read: Callable[[str], object], expected: str) -> BeforeValidator:
+    """Makes a validator that converts a string with `read`. `expected` says what the string should be."""
+
     def convert(value: object) -> object:
         if not isinstance(value, str):
             return value
@@ -172,57 +228,52 @@ def _from_text(read: Callable[[str], object], expected: str) -> BeforeValidator:
     return BeforeValidator(convert)
 
 
-def _in_utc(moment: datetime) -> datetime:
+def _to_utc(moment: datetime) -> datetime:
     moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
     if not datetime(2, 1, 1, tzinfo=UTC) <= moment < datetime(9999, 1, 1, tzinfo=UTC):
         raise ValueError(Message("The year must be from 2 to 9998"))
     return moment.astimezone(UTC)
 
 
-def _last_moment(text: str) -> datetime:
+def _parse_end_time(text: str) -> datetime:
     with suppress(ValueError):
         return datetime.combine(date.fromisoformat(text), time.max)
     return datetime.fromisoformat(text)
 
 
-def _check_json(value: object, most_levels: int, level: int = 1) -> None:
+def _check_json(value: object, max_levels: int, level: int = 1) -> None:
+    """Refuses JSON that is nested too deeply, or that holds something which cannot be stored."""
     if isinstance(value, dict | list):
         fairness.give_way()
-        if level > most_levels:
-            raise ValueError(
-                Message("Must be nested at most {most_levels} levels deep", most_levels=most_levels)
-            )
+        if level > max_levels:
+            raise ValueError(Message("Must be nested at most {limit} levels deep", limit=max_levels))
         for item in [*value, *value.values()] if isinstance(value, dict) else value:
-            _check_json(item, most_levels, level + 1)
+            _check_json(item, max_levels, level + 1)
     elif isinstance(value, str):
         validate_storable(value)
     elif isinstance(value, float) and not math.isfinite(value):
         raise ValueError(Message("Must not hold NaN or Infinity"))
 
 
-def _compact(value: object) -> str:
+def _compact_json(value: object) -> str:
     try:
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     except RecursionError:
         raise ValueError(Message("Is nested too deeply")) from None
 
 
-def _metadata(value: dict[str, Any]) -> dict[str, Any]:
-    if len(_compact(value).encode(errors="replace")) > limits.METADATA_BYTES:
-        raise ValueError(
-            Message(
-                "Must be at most {metadata_bytes} KiB as JSON",
-                metadata_bytes=limits.METADATA_BYTES // limits.KIB,
-            )
-        )
+def _validate_metadata(value: dict[str, Any]) -> dict[str, Any]:
+    if len(_compact_json(value).encode(errors="replace")) > limits.METADATA_BYTES:
+        limit = limits.METADATA_BYTES // limits.KIB
+        raise ValueError(Message("Must be at most {limit} KiB as JSON", limit=limit))
     _check_json(value, limits.METADATA_DEPTH)
     return value
 
 
 def validate_json_value(value: J) -> J:
-    """Any JSON that is no longer than a message."""
-    if len(value if isinstance(value, str) else _compact(value)) > limits.MESSAGE:
-        raise ValueError(Message("Must be at most {message} characters as JSON", message=limits.MESSAGE))
+    """Accepts any JSON that can be stored and is no longer than a message."""
+    if len(value if isinstance(value, str) else _compact_json(value)) > limits.MESSAGE:
+        raise ValueError(Message("Must be at most {limit} characters as JSON", limit=limits.MESSAGE))
     _check_json(value, limits.VALUE_DEPTH)
     return value
 
@@ -230,17 +281,17 @@ def validate_json_value(value: J) -> J:
 Label = Annotated[str, Field(max_length=limits.LABEL), AfterValidator(validate_not_blank)]
 Content = Annotated[str, Field(max_length=limits.CONTENT), AfterValidator(validate_not_blank)]
 Tags = Annotated[list[Label], Field(max_length=limits.TAGS)]
-Metadata = Annotated[dict[str, Any], AfterValidator(_metadata)]
+Metadata = Annotated[dict[str, Any], AfterValidator(_validate_metadata)]
 JsonValue = Annotated[Any, AfterValidator(validate_json_value)]
 Seconds = Annotated[int, Field(ge=1, le=limits.DURATION_SECONDS)]
 TimeToLive = Annotated[float, Field(gt=0, le=limits.DURATION_SECONDS, description="Seconds.")]
 Proportion = Annotated[float, Field(ge=0, le=1)]
 ResultCount = Annotated[int, Field(ge=1, le=limits.RESULTS)]
 Id = Annotated[UUID, _from_text(UUID, Message("a UUID"))]
-_A_TIME = Message("an ISO 8601 time, such as 2026-03-01T09:30:00Z")
-Time = Annotated[datetime, _from_text(datetime.fromisoformat, _A_TIME), AfterValidator(_in_utc)]
+_EXPECTED_TIME = Message("an ISO 8601 time, such as 2026-03-01T09:30:00Z")
+Time = Annotated[datetime, _from_text(datetime.fromisoformat, _EXPECTED_TIME), AfterValidator(_to_utc)]
 # The end of a span. A date with no time takes in that whole day.
-EndTime = Annotated[datetime, _from_text(_last_moment, _A_TIME), AfterValidator(_in_utc)]
+EndTime = Annotated[datetime, _from_text(_parse_end_time, _EXPECTED_TIME), AfterValidator(_to_utc)]
 
 
 class ScopedInput(Input):
@@ -254,7 +305,7 @@ class ShareableInput(ScopedInput):
     shared: bool = Field(False, description="Every user of the base may see it. Not with a user_id.")
 
     @model_validator(mode="after")
-    def _has_one_audience(self) -> Self:
+    def _check_shared(self) -> Self:
         require_no_user_if_shared(self.user_id, self.shared)
         return self
 

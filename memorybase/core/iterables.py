@@ -1,4 +1,4 @@
-"""`itertools.batched` needs Python 3.12, and gives tuples."""
+"""Splits an iterable into lists. `itertools.batched` needs Python 3.12, and gives tuples."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def batches(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
-    """The default is a number of ids that any database takes in one statement."""
+    """Yields lists of up to `size` items. The default is a number of ids that any database takes at once."""
     rest = iter(items)
     while batch := list(islice(rest, size)):
         yield batch

@@ -1,4 +1,4 @@
-"""Secrets in files that only their owner can read, and that a crash never leaves half written."""
+"""Reads and writes secrets in files that only their owner can read, and that are never half written."""
 
 import os
 import secrets
@@ -15,7 +15,8 @@ def generate_secret() -> str:
 
 
 @contextmanager
-def _using(path: Path) -> Iterator[None]:
+def _reporting_errors(path: Path) -> Iterator[None]:
+    """Turns an error of the file system into advice for the operator."""
     try:
         yield
     except OSError as error:
@@ -25,6 +26,7 @@ def _using(path: Path) -> Iterator[None]:
 
 
 def sync_folder(folder: Path) -> None:
+    """Waits until the folder's list of files is on the disk, so that a new name survives a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -33,8 +35,12 @@ def sync_folder(folder: Path) -> None:
 
 
 def create(path: Path, text: str) -> None:
-    """A file that is there already stays as it is."""
-    with _using(path), tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
+    """Writes a secret to a new file. A file that is there already stays as it is."""
+    with (
+        _reporting_errors(path),
+        tempfile.NamedTemporaryFile("w", dir=path.parent) as draft,
+        suppress(FileExistsError),
+    ):
         draft.write(text)
         draft.flush()
         os.fsync(draft.fileno())
@@ -43,20 +49,20 @@ def create(path: Path, text: str) -> None:
 
 
 def move(source: Path, target: Path) -> None:
-    with _using(target):
+    with _reporting_errors(target):
         source.replace(target)
         sync_folder(target.parent)
 
 
 def read(path: Path) -> str | None:
-    """An editor may have added a byte-order mark or a line end."""
-    with _using(path), suppress(FileNotFoundError):
+    """Returns the secret, or None if there is no file. A byte-order mark or a line end is ignored."""
+    with _reporting_errors(path), suppress(FileNotFoundError):
         return path.read_text("utf-8-sig", errors="replace").strip()
     return None
 
 
 def read_or_create(path: Path) -> str:
-    """Reads the secret at `path`, making it first if need be. Processes that start together agree on it."""
+    """Returns the secret at `path`, making it first if need be. Processes that start together agree on it."""
     if not path.exists():
         create(path, generate_secret())
     if text := read(path):

@@ -1,4 +1,4 @@
-"""Each request has an id, which its answer and its lines in the log carry."""
+"""Gives each request an id, which its answer and its lines in the log carry."""
 
 import logging
 import re
@@ -10,8 +10,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 HEADER = "X-Request-ID"
-# It has room for a UUID, a trace header or base64, and none for forging a line of the log.
-_SANE = re.compile(r"[A-Za-z0-9._:=+/@-]{1,128}")
+# A client may choose the id. This admits a UUID, a trace header or base64, but no forged line of the log.
+_ACCEPTED_ID = re.compile(r"[A-Za-z0-9._:=+/@-]{1,128}")
 
 logger = logging.getLogger("memorybase.requests")
 current_request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
@@ -19,7 +19,10 @@ current_request_id: ContextVar[str | None] = ContextVar("request_id", default=No
 
 @dataclass
 class RequestLogEntry:
-    """`route` is a pattern: a path may hold a user's words, or the set-up link's token."""
+    """What the log says of one request. The interface fills in `route` and `status`.
+
+    `route` is the URL's pattern, since a path may hold a user's words, or the set-up link's token.
+    """
 
     id: str
     route: str = "(no route)"
@@ -27,23 +30,26 @@ class RequestLogEntry:
 
 
 @contextmanager
-def log_request(given: str | None, method: str, address: str | None) -> Iterator[RequestLogEntry]:
-    """Logs the request at its end, unless the client left before it had a status."""
-    exchange = RequestLogEntry(given if given and _SANE.fullmatch(given) else secrets.token_hex(8))
-    token, began = current_request_id.set(exchange.id), time.perf_counter()
+def log_request(given_id: str | None, method: str, address: str | None) -> Iterator[RequestLogEntry]:
+    """Sets the request's id for the block, and logs it at the end, unless the client left with no status."""
+    entry = RequestLogEntry(
+        given_id if given_id and _ACCEPTED_ID.fullmatch(given_id) else secrets.token_hex(8)
+    )
+    token = current_request_id.set(entry.id)
+    began = time.perf_counter()
     try:
-        yield exchange
+        yield entry
     finally:
-        if exchange.status:
-            level = logging.WARNING if exchange.status >= 500 else logging.INFO
-            spent = 1000 * (time.perf_counter() - began)
+        if entry.status:
+            level = logging.WARNING if entry.status >= 500 else logging.INFO
+            milliseconds = 1000 * (time.perf_counter() - began)
             logger.log(
                 level,
                 "%.10s %s %d %.0f ms %s",
                 method,
-                exchange.route,
-                exchange.status,
-                spent,
+                entry.route,
+                entry.status,
+                milliseconds,
                 address or "-",
             )
         current_request_id.reset(token)

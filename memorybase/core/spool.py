@@ -1,4 +1,4 @@
-"""Reads the database as it was at one moment, however slowly the result is taken."""
+"""Streams an export of the database as it was at one moment, however slowly the client downloads it."""
 
 import io
 import tempfile
@@ -17,79 +17,87 @@ _CHUNK = 256 * limits.KIB
 
 
 def scratch_file(buffering: int = -1) -> IO[bytes]:
-    """It has no name, so not even a crash leaves it behind."""
+    """Opens a temporary file in the data folder. It has no name, so not even a crash leaves it behind."""
     return tempfile.TemporaryFile(buffering=buffering, dir=settings.UPLOAD_DIR)
 
 
 class _Abandoned(Exception):
-    pass
+    """Stops the producer once the reader has closed the spool."""
 
 
-class _Inlet(io.RawIOBase):
-    def __init__(self, take: Callable[[Any], int]) -> None:
-        self._take = take
+class _CallbackWriter(io.RawIOBase):
+    """A file that hands what is written to a function."""
+
+    def __init__(self, callback: Callable[[Any], int]) -> None:
+        self._callback = callback
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
-        return self._take(data)
+        return self._callback(data)
 
 
 class Spool:
-    """The bytes that `produce` writes from a snapshot, as they come.
+    """Iterates over the bytes that `produce` writes from a snapshot of the database, as they come.
 
-    They pass through a file, so a slow reader never keeps the snapshot open: the database's log grows for as
-    long as one is. It returns once the snapshot has been taken. `close` stops the work.
+    `produce` runs on a thread of its own and writes to a scratch file, which the reader follows. So a slow
+    reader never keeps the snapshot open, which matters because the database's log grows for as long as one
+    is. The two threads share the file and its position, so each seeks and then reads or writes while it holds
+    `_changed`.
+
+    The constructor returns once the first bytes have been written, and so once the snapshot has been taken.
+    An error of the producer is raised in the reader. `close` stops the producer at its next write.
     """
 
     def __init__(self, produce: Callable[[IO[bytes]], None]) -> None:
         self._file = scratch_file(buffering=0)
-        self._news = threading.Condition()
+        self._changed = threading.Condition()
         self._written = self._read = 0
         self._ended = False
-        self._failure: Exception | None = None
+        self._error: Exception | None = None
         threading.Thread(target=self._run, args=[produce], name="export", daemon=True).start()
-        with self._news:
+        with self._changed:
             self._wait()
 
     def _run(self, produce: Callable[[IO[bytes]], None]) -> None:
         try:
-            with read_snapshot(), io.BufferedWriter(_Inlet(self._take), _CHUNK) as inlet:
-                produce(inlet)
+            with read_snapshot(), io.BufferedWriter(_CallbackWriter(self._append), _CHUNK) as output:
+                produce(output)
         except OSError as error:
             detail = Message(
-                "The export could not be written in the data folder: {strerror}.", strerror=error.strerror
+                "The export could not be written in the data folder: {error}.", error=error.strerror
             )
-            self._failure = outages.as_unavailable(error) or Unavailable(detail)
+            self._error = outages.as_unavailable(error) or Unavailable(detail)
         except Exception as error:  # noqa: BLE001 - the reader raises it
-            self._failure = error
+            self._error = error
         finally:
-            with self._news:
+            with self._changed:
                 self._ended = True
-                self._news.notify()
+                self._changed.notify()
 
-    def _take(self, data: Any) -> int:
-        with self._news:
+    def _append(self, data: Any) -> int:
+        with self._changed:
             if self._file.closed:
                 raise _Abandoned
             self._file.seek(self._written)
             count = self._file.write(data)
             self._written += count
-            self._news.notify()
+            self._changed.notify()
             return count
 
     def _wait(self) -> None:
-        self._news.wait_for(lambda: self._ended or self._read < self._written)
-        if self._failure:
+        """Waits, holding `_changed`, until there is something to read or the producer has ended."""
+        self._changed.wait_for(lambda: self._ended or self._read < self._written)
+        if self._error:
             self._file.close()
-            raise self._failure
+            raise self._error
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> bytes:
-        with self._news:
+        with self._changed:
             self._wait()
             if self._file.closed or self._read == self._written:
                 self._file.close()
@@ -100,5 +108,5 @@ class Spool:
             return chunk
 
     def close(self) -> None:
-        with self._news:
+        with self._changed:
             self._file.close()

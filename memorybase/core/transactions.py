@@ -1,10 +1,6 @@
-"""Lets a door add rows of its own to a verb's transaction, which begins only after the verb's slow work.
+"""The special kinds of transaction, and the locks that stand for no row.
 
-Locks that hold across processes and machines, for what no row stands for.
-
-Statements whose SQL is written directly, for the few that every search or a bulk load makes.
-
-The ORM builds its SQL anew each time, which takes ten times as long as such a query does.
+An ordinary transaction is Django's `transaction.atomic`.
 """
 
 import zlib
@@ -15,29 +11,41 @@ from typing import Any, cast
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, transaction
 
-_begin: ContextVar[Callable[[], None] | None] = ContextVar("begin", default=None)
+_begin_outer: ContextVar[Callable[[], None] | None] = ContextVar("begin", default=None)
 
 
 @contextmanager
 def idempotent_atomic() -> Iterator[None]:
-    """`transaction.atomic`, for a verb that a caller may repeat. Inside `together`, its commit waits."""
-    if begin := _begin.get():
-        _begin.set(None)
+    """`transaction.atomic`, for the main write of a request that may carry an Idempotency-Key.
+
+    Such a request's answer must commit together with its write, or a retry after a crash would write twice.
+    But the transaction cannot span the whole request, which may run a model or call a network first, and it
+    cannot begin at just any transaction either, since a data key or a log entry may be committed on the way.
+    So the function that does the request's work marks its main write with this. Inside
+    `keep_transaction_open`, the first such block opens an outer transaction that outlasts it. Anywhere else,
+    it is a plain `transaction.atomic`.
+    """
+    if begin := _begin_outer.get():
+        _begin_outer.set(None)
         begin()
     with transaction.atomic():
         yield
 
 
 @contextmanager
-def keep_transaction_open(first: Callable[[], None]) -> Iterator[None]:
-    """One transaction, from the block's first `atomic` to its end. It opens by calling `first`."""
+def keep_transaction_open(on_begin: Callable[[], None]) -> Iterator[None]:
+    """Holds one transaction open, from the block's first `idempotent_atomic` to the block's end.
+
+    The caller can then add rows of its own, which commit with the function's. `on_begin` is called first
+    thing in that transaction.
+    """
     with ExitStack() as stack:
 
         def begin() -> None:
             stack.enter_context(transaction.atomic())
-            first()
+            on_begin()
 
-        stack.callback(_begin.reset, _begin.set(begin))
+        stack.callback(_begin_outer.reset, _begin_outer.set(begin))
         yield
 
 
@@ -46,7 +54,10 @@ def _lock_number(name: str) -> int:
 
 
 def lock_until_commit(name: str) -> None:
-    """Until the transaction ends. In SQLite, every transaction of ours is alone already."""
+    """Takes a named lock across processes and machines, until the transaction ends.
+
+    SQLite needs none: each of our transactions there takes the database's one write lock as it begins.
+    """
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
             cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_lock_number(name)])
@@ -54,7 +65,10 @@ def lock_until_commit(name: str) -> None:
 
 @contextmanager
 def advisory_lock(name: str) -> Iterator[None]:
-    """For a block of many transactions. SQLite has one machine, where a file's lock does this."""
+    """Holds a named lock across machines, for a block of many transactions.
+
+    It does nothing in SQLite, which has one machine, where the caller's lock on a file does this.
+    """
     if connection.vendor != "postgresql":
         yield
         return
@@ -71,16 +85,16 @@ def advisory_lock(name: str) -> Iterator[None]:
 
 @contextmanager
 def unsynced_transaction() -> Iterator[None]:
-    """Commits without waiting for the disk. It survives a crash of ours, but maybe not a power cut."""
+    """Opens a transaction whose commit does not wait for the disk. A power cut may lose it, but no crash."""
     database = connections[DEFAULT_DB_ALIAS]
-    alone = not database.in_atomic_block
-    relax = alone and database.vendor == "sqlite"
+    is_outermost = not database.in_atomic_block
+    relax = is_outermost and database.vendor == "sqlite"
     with database.cursor() as cursor:
         if relax:
             cursor.execute("PRAGMA synchronous=NORMAL")
         try:
             with transaction.atomic():
-                if alone and database.vendor == "postgresql":
+                if is_outermost and database.vendor == "postgresql":
                     cursor.execute("SET LOCAL synchronous_commit = off")
                 yield
         finally:
@@ -90,7 +104,10 @@ def unsynced_transaction() -> Iterator[None]:
 
 @contextmanager
 def read_snapshot() -> Iterator[None]:
-    """For a thread of its own, whose connection it closes. It holds up no writer."""
+    """Reads the database as it is at one moment, without holding up any writer.
+
+    Use it on a thread of its own, since it closes the thread's connection.
+    """
     database = connections[DEFAULT_DB_ALIAS]
     try:
         database.ensure_connection()

@@ -1,9 +1,8 @@
-"""Stops a job, or runs a stopped one again, for a person or a key."""
+"""Retries or cancels a job on behalf of a person or a key, and records that in the audit log."""
 
 from memorybase.accounts import audit
 from memorybase.accounts.caller import require_active_base
 from memorybase.accounts.models import Action
-from memorybase.capture import start
 from memorybase.core import transactions
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
@@ -17,8 +16,8 @@ def _record(action: Action, job: Job) -> None:
 
 @transactions.idempotent_atomic()
 def retry_job(job: Job) -> Job:
-    """A capture is an agent's call, so an inactive base refuses it the second time too."""
-    if job.kind == start.KIND and job.base:
+    # A capture is an agent's call, so an inactive base refuses it the second time too.
+    if job.kind == "capture" and job.base:
         require_active_base(job.base)
     _record(Action.JOB_RETRY, job)
     return queue.retry(job)

@@ -1,4 +1,4 @@
-"""Shares out a worker's threads, so that no kind of work, and no key's, can hold up another's."""
+"""Shares out a worker's threads among lanes, so that no kind of job, and no key, can hold up another."""
 
 import threading
 import time
@@ -10,43 +10,49 @@ from django.conf import settings
 
 
 class Lane:
-    """`width` places for anyone, and `spare` ones more for owners who have no job in the lane.
+    """Limits how many jobs of one sort run at once in this process.
 
-    An owner is whoever takes turns: a key, or an account for the jobs that no key started.
+    It has `width` places for anyone, and `spare` more for owners who have no job running in it. An owner is
+    whoever takes turns: a key, or an account for the jobs that no key started.
     """
 
     def __init__(self, width: int, spare: int = 0) -> None:
-        self.width, self.spare = width, spare
-        self._inside = Counter[Hashable]()
+        self.width = width
+        self.spare = spare
+        self._running = Counter[Hashable]()
         self._entered_at: dict[Hashable, float] = {}
         self._lock = threading.Lock()
 
     def _admits(self, owner: Hashable) -> bool:
-        return self._inside.total() < self.width + (0 if owner in self._inside else self.spare)
+        places = self.width if owner in self._running else self.width + self.spare
+        return self._running.total() < places
 
     @contextmanager
     def try_enter(self, owner: Hashable = None) -> Iterator[bool]:
-        """False if it is full. Waiting for a place would hold the very thread that the lane spares."""
+        """Holds a place for the block, and yields whether there was one.
+
+        It never waits, since waiting would hold the very thread that the lane is meant to leave free.
+        """
         with self._lock:
             if entered := self._admits(owner):
-                self._inside[owner] += 1
+                self._running[owner] += 1
                 self._entered_at[owner] = time.monotonic()
         try:
             yield entered
         finally:
             if entered:
                 with self._lock:
-                    self._inside -= Counter([owner])
+                    self._running -= Counter([owner])
 
     def owners_in_turn(self, waiting: Iterable[Hashable]) -> list[Hashable]:
-        """Those of the waiting owners who may enter now. Whoever has waited longest for a turn is first."""
+        """Returns the waiting owners who may enter now. Whoever has waited longest for a turn is first."""
         with self._lock:
             owners = dict.fromkeys(waiting)
             # The others are forgotten, and count as new when they come back.
             self._entered_at = {
                 owner: at
                 for owner, at in self._entered_at.items()
-                if owner in owners or owner in self._inside
+                if owner in owners or owner in self._running
             }
             return sorted(filter(self._admits, owners), key=lambda owner: self._entered_at.get(owner, 0))
 
@@ -61,7 +67,10 @@ SCHEDULED_UPKEEP = Lane(1)
 
 
 def resize_lanes(concurrency: int) -> int:
-    """The threads that a worker needs so that one stays free for periodic tasks when every lane is full."""
+    """Sizes the lanes for a worker of this concurrency, and returns how many threads it needs.
+
+    That is one for each place, and one that stays free for periodic tasks when every lane is full.
+    """
     BULK.width = REMOTE.width = max(concurrency // 2, 1)
     QUICK.width = max(concurrency - concurrency // 2, 2)
     return sum(lane.width + lane.spare for lane in (BULK, REMOTE, QUICK, SCHEDULED_UPKEEP)) + 1

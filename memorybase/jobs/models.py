@@ -1,9 +1,12 @@
+"""The table of jobs."""
+
 import uuid
 from typing import Any
 
 from django.conf import settings
 from django.db import models
 from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
 
 from memorybase.core import limits
 from memorybase.privacy.fields import UserJSONField
@@ -13,12 +16,18 @@ from memorybase.privacy.user_text import UserTextModel
 
 
 class Job(UserTextModel):
+    """A piece of background work: its input, its progress and its outcome.
+
+    `error` is a `Problem`'s body. Messages in it, or in `result`, can still be translated when they are read
+    back.
+    """
+
     class State(models.TextChoices):
-        QUEUED = "queued"
-        RUNNING = "running"
-        SUCCEEDED = "succeeded"
-        FAILED = "failed"
-        CANCELLED = "cancelled"
+        QUEUED = "queued", _("Queued")
+        RUNNING = "running", _("Running")
+        SUCCEEDED = "succeeded", _("Succeeded")
+        FAILED = "failed", _("Failed")
+        CANCELLED = "cancelled", _("Cancelled")
 
     OPEN = (State.QUEUED, State.RUNNING)
 
@@ -62,7 +71,7 @@ class Job(UserTextModel):
 
     @property
     def owner(self) -> uuid.UUID | int:
-        """Whose turn it takes: its key's, or its account's if no key started it."""
+        """Whom the job counts against when jobs take turns: its key, or its account if no key started it."""
         return self.key_id or self.account_id
 
     def redacted(self, column: str, kinds: frozenset[SensitiveKind]) -> Any:

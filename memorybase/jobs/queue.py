@@ -1,4 +1,4 @@
-"""Starting, cancelling and retrying jobs. The row is the job: a Celery message only wakes a worker."""
+"""Starts, awaits, cancels and retries jobs. The row is the job: a Celery message only wakes a worker."""
 
 import time
 from typing import Any
@@ -17,9 +17,10 @@ from memorybase.jobs.run import stopping
 
 # In Redis 0 goes first, so that the periodic tasks never expire behind a backlog of jobs.
 JOB_PRIORITY = 3
-# A broker that hangs would otherwise cost every request its time-out.
-_SLOW_SECONDS, _REST_SECONDS = 1, 10
-_resting_until = 0.0
+# A broker that fails slowly is skipped for a while, or it would cost every request its time-out.
+_SLOW_SECONDS = 1
+_SKIP_SECONDS = 10
+_skip_broker_until = 0.0
 
 
 @transactions.idempotent_atomic()
@@ -32,6 +33,7 @@ def enqueue(
     user_id: str | None = None,
     agent_id: str | None = None,
 ) -> Job:
+    """Creates a job, and wakes a worker once the transaction commits. `kind` is a key of `JOB_KINDS`."""
     job = Job.objects.create(
         kind=kind,
         account_id=account_id,
@@ -47,9 +49,9 @@ def enqueue(
 
 
 def try_send_task(task: str, *arguments: str, priority: int | None = None) -> None:
-    """Sends a task that beat will see to anyway, so a broker that is down is no error."""
-    global _resting_until
-    if (began := time.monotonic()) < _resting_until:
+    """Sends a Celery task if the broker is up. Use it only for work that a periodic task also picks up."""
+    global _skip_broker_until
+    if (began := time.monotonic()) < _skip_broker_until:
         return
     try:
         current_app.send_task(task, arguments, retry=False, ignore_result=True, priority=priority)
@@ -58,7 +60,7 @@ def try_send_task(task: str, *arguments: str, priority: int | None = None) -> No
             "broker", "The broker is unavailable, so jobs wait until it is back: %s", error
         )
         if time.monotonic() - began > _SLOW_SECONDS:
-            _resting_until = time.monotonic() + _REST_SECONDS
+            _skip_broker_until = time.monotonic() + _SKIP_SECONDS
 
 
 def wake_worker(job_id: UUID) -> None:
@@ -66,13 +68,14 @@ def wake_worker(job_id: UUID) -> None:
 
 
 def reload(job: Job) -> Job:
+    """Reads the job again, without its payload."""
     if found := Job.objects.defer("payload").filter(id=job.id).first():
         return found
     raise NotFound(Message("The job is gone: its base was deleted, or its user erased."))
 
 
 def wait(job: Job, seconds: float) -> Job:
-    """The job once it has ended, or as it stands after `seconds`."""
+    """Returns the job once it has ended, or as it stands after `seconds`."""
     deadline = time.monotonic() + seconds
     pause = 0.01
     while job.is_open and not stopping.is_set() and (left := deadline - time.monotonic()) > 0:
@@ -84,7 +87,7 @@ def wait(job: Job, seconds: float) -> Job:
 
 @transactions.idempotent_atomic()
 def cancel(job: Job) -> Job:
-    """What the job has committed so far stays. Without its claim, its worker can commit no more.
+    """Stops a job. What it has committed stays, and its worker, having lost the claim, can commit no more.
 
     Cancelling a failed job dismisses it: it stops asking for attention, and can still be retried.
     """
@@ -96,6 +99,7 @@ def cancel(job: Job) -> Job:
 
 @transactions.idempotent_atomic()
 def retry(job: Job) -> Job:
+    """Queues a failed or cancelled job again. It resumes from its checkpoint, if it has one."""
     if Job.objects.select_for_update().filter(id=job.id).values_list("undone_by", flat=True).first():
         raise Conflict(Message("The job was undone, so it cannot carry on. Start it anew."), code="undone")
     stopped = Job.objects.filter(id=job.id, state__in=[Job.State.FAILED, Job.State.CANCELLED])

@@ -1,3 +1,5 @@
+"""The Celery tasks that wake a worker for a job, and that pick up the jobs which were left behind."""
+
 from datetime import datetime
 
 from celery import shared_task

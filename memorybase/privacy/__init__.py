@@ -1,0 +1,1 @@
+"""Finds sensitive data in users' text, and encrypts, redacts or blocks it."""

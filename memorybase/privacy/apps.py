@@ -1,3 +1,5 @@
+"""The privacy app."""
+
 from django.apps import AppConfig
 
 

@@ -1,18 +1,21 @@
-"""Digests that let the database match a memory's text without holding it a second time."""
+"""Digests that let the database match a text, a tag or a user's id without storing it in the clear."""
 
 import hashlib
 import json
 import unicodedata
 from collections.abc import Iterable
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 from uuid import UUID
 
 from memorybase.core import fairness
-from memorybase.memories.models import Memory
 from memorybase.privacy import keys
+
+if TYPE_CHECKING:
+    from memorybase.memories.models import Memory
 
 
 def _canonical(value: object) -> object:
+    """Returns JSON in a form in which equal values are written alike."""
     if isinstance(value, dict):
         return {key: _canonical(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -26,41 +29,50 @@ def _digest(base_id: UUID, size: int, *parts: object) -> str:
     return hashlib.blake2b(text.encode(), digest_size=size, key=base_id.bytes).hexdigest()
 
 
-def bracketed_digest(digest: str) -> str:
-    """A short value, such as a phone number, could be found by trying them all against an unkeyed digest."""
-    return f"<{keys.keyed_digest(digest)}>"
+def bracketed_digest(text: str) -> str:
+    """Returns a keyed digest in angle brackets, so that several can be joined in one column and matched.
+
+    It is keyed because a short value, such as a phone number, could be found by trying them all.
+    """
+    return f"<{keys.keyed_digest(text)}>"
 
 
 def tag_facet(base_id: UUID, tag: str) -> str:
+    """Returns what a row's `facets` column contains if the row has this tag."""
     return bracketed_digest(_digest(base_id, 8, tag))
 
 
 def metadata_facet(base_id: UUID, key: str, value: object) -> str:
+    """Returns what a row's `facets` column contains if the row's metadata has this value for this key."""
     return bracketed_digest(_digest(base_id, 8, key, value))
 
 
 def normalize_query(text: str) -> str:
-    """Two queries ask the same if they differ only in case, spacing or the closing mark."""
+    """Returns a query in a form that ignores case, spacing and the closing punctuation."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip("?!.。 ")
 
 
 def query_digest(base_id: UUID, text: str) -> str:
+    """Returns a digest that is equal for queries that `normalize_query` makes equal."""
     return keys.keyed_digest(_digest(base_id, 8, normalize_query(text)))
 
 
-def set_digests(memory: Memory) -> Memory:
-    """Sets the columns that are derived from the others."""
+def set_digests(memory: "Memory") -> "Memory":
+    """Sets a memory's `fingerprint` and `facets` from its other columns, and returns the memory."""
     fairness.give_way()
     base_id = memory.base_id
-    # Left out when there is none, so that the fingerprints from before there were apps still match.
+    # A memory with no app has no fourth part. Fingerprints are stored, so this must not change.
     app = [memory.app_id] if memory.app_id else []
     memory.fingerprint = _digest(base_id, 16, memory.user_id, memory.agent_id, memory.content, *app)
-    tags = [tag_facet(base_id, tag) for tag in memory.tags]
-    memory.facets = "".join(tags + [metadata_facet(base_id, *item) for item in memory.metadata.items()])
+    facets = [tag_facet(base_id, tag) for tag in memory.tags]
+    facets += [metadata_facet(base_id, key, value) for key, value in memory.metadata.items()]
+    memory.facets = "".join(facets)
     return memory
 
 
 class HasScope(Protocol):
+    """Anything that names a user and an agent: a row, a key or a request."""
+
     @property
     def user_id(self) -> str | None: ...
 
@@ -69,12 +81,21 @@ class HasScope(Protocol):
 
 
 def user_digest(user_id: str | None) -> str:
-    """Stands for a user where the id itself must not outlive an erasure."""
+    """Returns what stands for a user in places where the id itself must not outlive an erasure."""
     return bracketed_digest(f"user {user_id or ''}")
 
 
 def subject_digests(scopes: Iterable[HasScope]) -> set[str]:
-    """The marks of the users and the agents that are named."""
+    """Returns the digests of the users and the agents that the scopes name."""
     pairs = {(scope.user_id, scope.agent_id) for scope in scopes}
-    users, agents = {user for user, _ in pairs if user}, {agent for _, agent in pairs if agent}
+    users = {user for user, _ in pairs if user}
+    agents = {agent for _, agent in pairs if agent}
     return {*map(user_digest, users), *(bracketed_digest(f"agent {agent}") for agent in agents)}
+
+
+def is_erased(scope: HasScope, erasures: Iterable[Iterable[str]]) -> bool:
+    """Tells whether any of the erasures covers the scope. Each is given as its `subject_digests`.
+
+    An erasure covers a scope that has all of its subjects. One with no subjects covers nobody.
+    """
+    return any(subjects and set(subjects) <= subject_digests([scope]) for subjects in erasures)

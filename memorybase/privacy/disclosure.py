@@ -1,6 +1,7 @@
-"""Collects the rows whose text goes into an answer, so that a read of sealed ones can be logged.
+"""Tracks which rows' text goes into an answer.
 
-References to the rows that a stored copy of text was made from. It is served only while they last.
+That serves two ends. A read of encrypted text is written to the audit log. And an answer that is stored keeps
+references to the rows that it quotes, so that it is served only while they last.
 """
 
 from collections import defaultdict
@@ -15,42 +16,44 @@ from memorybase.core.iterables import batches
 from memorybase.privacy.detect.repeats import Secrets
 from memorybase.privacy.user_text import UserTextModel
 
-_shown: ContextVar[list[UserTextModel] | None] = ContextVar("shown", default=None)
-_quoted: ContextVar[list[UserTextModel] | None] = ContextVar("quoted", default=None)
+_encrypted_shown: ContextVar[list[UserTextModel] | None] = ContextVar("encrypted_shown", default=None)
+_all_shown: ContextVar[list[UserTextModel] | None] = ContextVar("all_shown", default=None)
 
 
 def mark_shown(*rows: UserTextModel) -> None:
-    if (quoted := _quoted.get()) is not None:
-        quoted.extend(rows)
-    if (seen := _shown.get()) is not None:
-        seen.extend(row for row in rows if row.sealed and row.was_stored)
+    """Notes that the rows' text is going into the answer. Call it wherever users' text is shown."""
+    if (shown := _all_shown.get()) is not None:
+        shown.extend(rows)
+    if (encrypted := _encrypted_shown.get()) is not None:
+        encrypted.extend(row for row in rows if row.sealed and row.was_stored)
 
 
 @contextmanager
 def track_encrypted_reads() -> Iterator[list[UserTextModel]]:
-    seen: list[UserTextModel] = []
-    token = _shown.set(seen)
+    """Collects the encrypted rows that the block shows, except those that this request has just stored."""
+    rows: list[UserTextModel] = []
+    token = _encrypted_shown.set(rows)
     try:
-        yield seen
+        yield rows
     finally:
-        _shown.reset(token)
+        _encrypted_shown.reset(token)
 
 
 @contextmanager
 def track_shown_rows() -> Iterator[list[UserTextModel]]:
-    """Every row that is shown meanwhile, sealed or not, for an answer that is to be stored."""
+    """Collects every row that the block shows, encrypted or not, for an answer that is to be stored."""
     rows: list[UserTextModel] = []
-    token = _quoted.set(rows)
+    token = _all_shown.set(rows)
     try:
         yield rows
     finally:
-        _quoted.reset(token)
+        _all_shown.reset(token)
 
 
 def secrets_in_shown_rows() -> Secrets:
-    """The secrets that the rows shown so far repeat. The answer may lack the words that named them."""
-    every = _shown.get() or []
-    return Secrets({value: kind for row in every for value, kind in row.noted_secrets.values.items()})
+    """Returns the secrets noted on the rows shown so far. The answer may lack the words that named them."""
+    rows = _encrypted_shown.get() or []
+    return Secrets({value: kind for row in rows for value, kind in row.noted_secrets.values.items()})
 
 
 # The primary keys of some rows, by the label of their model.
@@ -58,6 +61,7 @@ References = dict[str, list[str]]
 
 
 def references_to(rows: Iterable[UserTextModel]) -> References:
+    """Returns references to the rows, in a form that can be stored as JSON."""
     keys: defaultdict[str, set[str]] = defaultdict(set)
     for row in rows:
         if row.pk is not None:
@@ -66,7 +70,7 @@ def references_to(rows: Iterable[UserTextModel]) -> References:
 
 
 def references_intact(references: References, copied_at: datetime) -> bool:
-    """Whether none of the rows has been deleted, has expired or was emptied since the copy was made."""
+    """Tells whether none of the rows has been deleted, has expired or was emptied since the copy was made."""
     for label, keys in references.items():
         model: type[UserTextModel] = apps.get_model(label)
         rows = model.objects.filter(model.intact_since(copied_at))

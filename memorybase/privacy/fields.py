@@ -1,4 +1,7 @@
-"""The column types for what users wrote. They belong in a `Guarded` model, which says what to seal."""
+"""The column types for what users wrote. Migrations name this module and its classes.
+
+They belong in a `UserTextModel`, which decides which of a row's columns are encrypted.
+"""
 
 import json
 from dataclasses import dataclass
@@ -6,7 +9,7 @@ from typing import Any
 
 from django.db import models
 
-from memorybase.core import fairness
+from memorybase.core import fairness, messages
 from memorybase.privacy import encryption
 from memorybase.privacy.encryption import PACKED_PREFIX
 from memorybase.privacy.keys import Key
@@ -14,35 +17,42 @@ from memorybase.privacy.keys import Key
 
 @dataclass(frozen=True, slots=True)
 class StoredValue:
-    """A value as its column is to hold it."""
+    """A value that is ready for its column: encrypted, compressed or escaped, as need be."""
 
     value: Any
 
 
 class UserField(models.Field[Any, Any]):
+    """A column that is decrypted when it is read, and that refuses a value which has not been classified.
+
+    Subclasses say how a value becomes the text that is encrypted.
+    """
+
     def to_text(self, value: Any) -> str:
         raise NotImplementedError
 
     def from_text(self, text: str) -> Any:
         raise NotImplementedError
 
-    def stored(self, value: Any, key: Key | None, *, compress: bool = False) -> StoredValue:
+    def to_stored(self, value: Any, key: Key | None, *, compress: bool = False) -> StoredValue:
+        """Returns a value as the column is to hold it. An empty value is never encrypted."""
         packed = None
         if (key or compress) and value not in (None, "", [], {}):
             packed = encryption.pack_text(self.to_text(value), key, compress=compress)
         return StoredValue(packed or (encryption.escape_text(value) if isinstance(value, str) else value))
 
-    def opened(self, value: Any) -> Any:
+    def from_stored(self, value: Any) -> Any:
+        """Undoes `to_stored`."""
         if not (isinstance(value, str) and value.startswith(PACKED_PREFIX)):
             return value
-        return (
-            value[1:] if value.startswith(PACKED_PREFIX, 1) else self.from_text(encryption.unpack_text(value))
-        )
+        if value.startswith(PACKED_PREFIX, 1):
+            return value[1:]
+        return self.from_text(encryption.unpack_text(value))
 
     def pre_save(self, model_instance: Any, add: bool) -> Any:
         fairness.give_way()
         value = getattr(model_instance, self.attname)
-        return value if isinstance(value, StoredValue) else model_instance.as_stored(self)
+        return value if isinstance(value, StoredValue) else model_instance.stored_value(self)
 
     def get_db_prep_save(self, value: Any, connection: Any) -> Any:
         fairness.give_way()
@@ -61,12 +71,14 @@ class UserTextField(UserField, models.TextField[str, str]):
         return text
 
     def from_db_value(self, value: str | None, expression: Any, connection: Any) -> Any:
-        return self.opened(value)
+        return self.from_stored(value)
 
 
 class UserJSONField(UserField, models.JSONField[Any, Any]):
+    """JSON that may hold users' text. A `Message` in it is still one when it is read back."""
+
     def db_type(self, connection: Any) -> str:
-        """PostgreSQL's jsonb would sort an object's keys and rewrite its numbers."""
+        """Stores it as text, since PostgreSQL's jsonb would sort an object's keys and rewrite its numbers."""
         return "text"
 
     def get_db_prep_value(self, value: Any, connection: Any, prepared: bool = False) -> str:
@@ -76,7 +88,16 @@ class UserJSONField(UserField, models.JSONField[Any, Any]):
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
     def from_text(self, text: str) -> Any:
-        return json.loads(text)
+        return _restore_messages(json.loads(text), text)
+
+    def to_stored(self, value: Any, key: Key | None, *, compress: bool = False) -> StoredValue:
+        return super().to_stored(messages.to_json(value), key, compress=compress)
 
     def from_db_value(self, value: str | None, expression: Any, connection: Any) -> Any:
-        return self.opened(super().from_db_value(value, expression, connection))
+        decoded = self.from_stored(super().from_db_value(value, expression, connection))
+        return _restore_messages(decoded, value or "")
+
+
+def _restore_messages(value: Any, json_text: str) -> Any:
+    # A stored message has a NUL in a key. Most values have none, and need not be walked.
+    return messages.from_json(value) if r"\u0000" in json_text else value

@@ -1,10 +1,8 @@
-"""AES-256-GCM, with a random nonce before each message.
+"""The encryption keys: the master key, the data keys that it wraps, and its rotation.
 
-The master key, which wraps every data key: from the environment, or else from the data folder.
-
-The data keys: one for each base and one for the server, each made when it is first needed.
-
-Replaces the master key. The data keys stay, so no text is sealed again.
+Each base has a data key, and so has the server. Each is made when it is first needed, and is stored in the
+database, wrapped by the master key. The master key comes from the environment, or else from a file in the
+data folder. Rotating it wraps the data keys anew, and no text has to be encrypted again.
 """
 
 import hashlib
@@ -24,33 +22,38 @@ from django.db import connection, transaction
 
 from memorybase.core import keyfiles
 from memorybase.core.errors import NotFound, Unavailable
-from memorybase.core.messages import Message
+from memorybase.core.messages import Message, joined
 from memorybase.privacy.models import DataKey
 
-_NONCE, _TAG = 12, 16
+MASTER_KEY_VARIABLE = "MEMORYBASE_ENCRYPTION_KEY"
+KEY_ID_LENGTH = 16
 KEY_BYTES = 32
-CIPHER_OVERHEAD = _NONCE + _TAG
+_NONCE_BYTES = 12
+_TAG_BYTES = 16
+CIPHER_OVERHEAD = _NONCE_BYTES + _TAG_BYTES
 
 
 class Cipher:
-    """`context` is authenticated but not stored. `open` raises `InvalidTag` if anything differs."""
+    """AES-256-GCM, with a random nonce before each message.
+
+    `context` is authenticated but not stored. `decrypt` raises `InvalidTag` if it or the data differs.
+    """
 
     def __init__(self, secret: bytes) -> None:
         self.secret = secret
         self._aes = AESGCM(secret)
 
     def encrypt(self, data: bytes, context: bytes) -> bytes:
-        nonce = os.urandom(_NONCE)
+        nonce = os.urandom(_NONCE_BYTES)
         return nonce + self._aes.encrypt(nonce, data, context)
 
-    def decrypt(self, sealed: bytes, context: bytes) -> bytes:
-        return self._aes.decrypt(sealed[:_NONCE].ljust(_NONCE), sealed[_NONCE:], context)
-
-
-MASTER_KEY_VARIABLE = "MEMORYBASE_ENCRYPTION_KEY"
+    def decrypt(self, data: bytes, context: bytes) -> bytes:
+        return self._aes.decrypt(data[:_NONCE_BYTES].ljust(_NONCE_BYTES), data[_NONCE_BYTES:], context)
 
 
 class WrongKey(Unavailable):
+    """The master key is missing, or is not this database's."""
+
     code = "encryption_key"
 
 
@@ -59,28 +62,30 @@ def master_key_file() -> Path:
 
 
 def next_master_key_file() -> Path:
-    """Holds the new key while it is being rotated, so that a crash at any moment leaves the right one."""
+    """Returns where the new key waits during a rotation, so that a crash never loses the right one."""
     return master_key_file().with_suffix(".next")
 
 
 @lru_cache(maxsize=4)
 def derive_cipher(secret: str) -> Cipher:
+    """Returns the cipher for a master key."""
     # An operator may have chosen a phrase, so guessing is made slow.
     data = secret.encode(errors="surrogateescape")
     return Cipher(hashlib.scrypt(data, salt=b"memorybase master key", n=2**14, r=8, p=1, dklen=KEY_BYTES))
 
 
 def initial_master_cipher() -> Cipher:
-    """For a database that has no keys yet. Only then is one generated."""
+    """Returns the master key for a database that has no keys yet. Only here is one ever generated."""
     return derive_cipher(settings.ENCRYPTION_KEY or keyfiles.read_or_create(master_key_file()))
 
 
 def available_master_secrets() -> list[str]:
-    """The master keys that are at hand: two while one is being rotated."""
+    """Returns the master keys that are at hand. There are two during a rotation."""
     if settings.ENCRYPTION_KEY:
         return [settings.ENCRYPTION_KEY]
-    # In this order, a rotation that renames the one to the other in between hides neither.
-    return [secret for path in (next_master_key_file(), master_key_file()) if (secret := keyfiles.read(path))]
+    # A rotation renames the first file to the second. Read in this order, the new key is never missed.
+    found = [keyfiles.read(next_master_key_file()), keyfiles.read(master_key_file())]
+    return [secret for secret in found if secret]
 
 
 def unwrap_key(master: Cipher, key: DataKey) -> bytes:
@@ -92,144 +97,138 @@ def wrap_key(master: Cipher, key_id: str, secret: bytes) -> bytes:
 
 
 def master_secret_for(key: DataKey) -> str:
-    """The master key that wraps `key`. The files are read anew, so a running server follows a rotation."""
+    """Returns the master key that wraps `key`. It reads the files anew, and so follows a rotation."""
     candidates = available_master_secrets()
     for secret in candidates:
         with suppress(InvalidTag):
             unwrap_key(derive_cipher(secret), key)
             return secret
-    raise WrongKey(_complaint(found=bool(candidates)))
+    raise WrongKey(_wrong_key_message(found=bool(candidates)))
 
 
-def _complaint(*, found: bool) -> str:
+def _wrong_key_message(*, found: bool) -> Message:
+    """Says that the master key is missing, or that the one found is wrong, and what to do about it."""
+    names = {"path": master_key_file(), "variable": MASTER_KEY_VARIABLE}
     if not found:
-        return Message(
-            "The encryption key is missing, and the database was sealed with one. Put "
-            "{master_key_file} back, or set {master_key_variable} to the key. Nothing was "
-            "changed.",
-            master_key_file=master_key_file(),
-            master_key_variable=MASTER_KEY_VARIABLE,
-        )
-    if not settings.ENCRYPTION_KEY:
-        remedy = Message(
-            "Put the right one in {master_key_file}, or set {master_key_variable} to it.",
-            master_key_file=master_key_file(),
-            master_key_variable=MASTER_KEY_VARIABLE,
-        )
-    elif master_key_file().exists():
-        remedy = Message(
-            "Correct {master_key_variable}, or unset it to use {master_key_file}.",
-            master_key_variable=MASTER_KEY_VARIABLE,
-            master_key_file=master_key_file(),
-        )
+        cause = Message("The encryption key is missing, and the database was sealed with one.")
+        remedy = Message("Put {path} back, or set {variable} to the key.", **names)
     else:
-        remedy = Message(
-            "Set {master_key_variable} to the right one, and start again.",
-            master_key_variable=MASTER_KEY_VARIABLE,
-        )
-    return Message(
-        "The encryption key is not the one that the database was sealed with. {remedy} Nothing was changed.",
-        remedy=remedy,
-    )
-
-
-KEY_ID_LENGTH = 16
+        cause = Message("The encryption key is not the one that the database was sealed with.")
+        if not settings.ENCRYPTION_KEY:
+            remedy = Message("Put the right one in {path}, or set {variable} to it.", **names)
+        elif master_key_file().exists():
+            remedy = Message("Correct {variable}, or unset it to use {path}.", **names)
+        else:
+            remedy = Message(
+                "Set {variable} to the right one, and start again.", variable=MASTER_KEY_VARIABLE
+            )
+    return joined([cause, remedy, Message("Nothing was changed.")])
 
 
 @dataclass(frozen=True)
 class Key:
+    """A data key, unwrapped and ready to use."""
+
     id: str
     base_id: UUID | None
     cipher: Cipher
 
 
 _by_id: dict[str, Key] = {}
-# Only committed keys: text sealed with one that was rolled back could never be opened.
+# Only committed keys: text encrypted with one that was rolled back could never be decrypted.
 _by_base: dict[UUID | None, Key] = {}
 
 
-def _unwrapped(row: DataKey) -> Key:
+def _load_key(row: DataKey) -> Key:
     if (key := _by_id.get(row.id)) is None:
         secret = unwrap_key(derive_cipher(master_secret_for(row)), row)
         key = _by_id[row.id] = Key(row.id, row.base_id, Cipher(secret))
     return key
 
 
-def _new(wrapper: Cipher) -> dict[str, object]:
+def _new_key_columns(wrapper: Cipher) -> dict[str, object]:
     key_id = secrets.token_hex(KEY_ID_LENGTH // 2)
     return {"id": key_id, "wrapped": wrap_key(wrapper, key_id, os.urandom(KEY_BYTES))}
 
 
 def lock_server_key() -> DataKey:
-    """Until the transaction ends, no other process makes a key or rotates the master key."""
+    """Locks the server's key, making it first if need be.
+
+    Until the transaction ends, no other process can make a data key or rotate the master key. So a new key is
+    never wrapped by a master key that is being replaced.
+    """
     locked = DataKey.objects.select_for_update()
     return (
         locked.filter(of_server=True).first()
-        or locked.get_or_create(of_server=True, defaults=_new(initial_master_cipher()))[0]
+        or locked.get_or_create(of_server=True, defaults=_new_key_columns(initial_master_cipher()))[0]
     )
 
 
 @transaction.atomic
-def _create(base_id: UUID | None) -> DataKey:
+def _create_key(base_id: UUID | None) -> DataKey:
     if base_id is not None:
-        # A writer holds its base's lock when it comes here, so the other order would deadlock with it.
+        # The base is locked before the server's key. A writer comes here with its base's lock already held,
+        # so the other order would deadlock with it.
         bases = apps.get_model("bases", "MemoryBase").objects
         bases.select_for_update(no_key=True).filter(id=base_id).values_list("id").first()
     server = lock_server_key()
     if base_id is None:
         return server
     wrapper = derive_cipher(master_secret_for(server))
-    return DataKey.objects.get_or_create(base_id=base_id, defaults=_new(wrapper))[0]
+    return DataKey.objects.get_or_create(base_id=base_id, defaults=_new_key_columns(wrapper))[0]
 
 
 def key_for_base(base_id: UUID | None) -> Key:
-    """With no base, the server's."""
+    """Returns a base's data key, making it first if need be. With no base, it is the server's."""
     if (key := _by_base.get(base_id)) is None:
-        key = _unwrapped(DataKey.objects.filter(base_id=base_id).first() or _create(base_id))
+        key = _load_key(DataKey.objects.filter(base_id=base_id).first() or _create_key(base_id))
         transaction.on_commit(partial(_by_base.setdefault, base_id, key))
     return key
 
 
 def key_by_id(key_id: str) -> Key:
+    """Returns the data key that a stored value names."""
     if key := _by_id.get(key_id):
         return key
     if row := DataKey.objects.filter(id=key_id).first():
-        return _unwrapped(row)
+        return _load_key(row)
     raise NotFound(Message("The base was deleted."))
 
 
 def keyed_digest(text: str, size: int = 8) -> str:
-    """Equal for equal texts. Without the master key, nobody can test a guess against it."""
-    secret, data = key_for_base(None).cipher.secret, text.encode(errors="surrogatepass")
+    """Returns a digest of the text, against which nobody can test a guess without the master key."""
+    secret = key_for_base(None).cipher.secret
+    data = text.encode(errors="surrogatepass")
     return hashlib.blake2b(data, digest_size=size, key=secret, person=b"digest").hexdigest()
 
 
 def forget_key(base_id: UUID | None) -> None:
     """Takes the base's key out of this process's memory."""
     _by_base.pop(base_id, None)
-    for key in [key for key in list(_by_id.values()) if key.base_id == base_id]:
-        _by_id.pop(key.id, None)
+    for key in list(_by_id.values()):
+        if key.base_id == base_id:
+            _by_id.pop(key.id, None)
 
 
-def _any_key() -> DataKey | None:
+def _any_key_row() -> DataKey | None:
     has_table = DataKey._meta.db_table in connection.introspection.table_names()
     return DataKey.objects.only("wrapped").first() if has_table else None
 
 
 def check_master_key() -> None:
-    """Raises `WrongKey`, and writes nothing. It may be called before the database is migrated."""
-    if row := _any_key():
+    """Raises `WrongKey` unless the master key fits. It writes nothing, and works before any migration."""
+    if row := _any_key_row():
         master_secret_for(row)
 
 
 def master_cipher() -> Cipher:
-    """The master key that the database has, or will have once it is migrated."""
-    row = _any_key()
+    """Returns the master key that the database has, or will have once it is migrated."""
+    row = _any_key_row()
     return derive_cipher(master_secret_for(row)) if row else initial_master_cipher()
 
 
 def finish_rotation() -> None:
-    """Puts the new key's file in the old one's place, if the database has changed over to it."""
+    """Puts the new key's file in the old one's place if the database has changed over, or else deletes it."""
     if settings.ENCRYPTION_KEY or not next_master_key_file().exists():
         return
     with transaction.atomic():
@@ -240,12 +239,19 @@ def finish_rotation() -> None:
 
 
 def rotate_master_key(secret: str) -> int:
-    """Says how many keys `secret` wraps now. It goes into the data folder only if the old one was there."""
+    """Makes `secret` the master key, and returns how many data keys it now wraps.
+
+    It goes into the data folder only if the old one was there. A file and a transaction cannot commit
+    together, so the new key is first written beside the old one, then the database changes over, and only
+    then is the file renamed. After a crash at any point, one of the two files fits the database, and
+    `finish_rotation` keeps that one.
+    """
     with transaction.atomic():
         server = lock_server_key()
         # Under the lock, or another rotation's file could be in the way, and `secret` would never be saved.
         finish_rotation()
-        old, new = derive_cipher(master_secret_for(server)), derive_cipher(secret)
+        old = derive_cipher(master_secret_for(server))
+        new = derive_cipher(secret)
         if not settings.ENCRYPTION_KEY:
             keyfiles.create(next_master_key_file(), secret)
         rows = list(DataKey.objects.all())

@@ -1,8 +1,13 @@
+"""The table of data keys."""
+
 from django.db import models
 
 
 class DataKey(models.Model):
-    """Seals one base's text. The server's own key seals what belongs to no base, and keys the digests."""
+    """The key that encrypts one base's text, stored wrapped by the master key.
+
+    The server has one too, which encrypts what belongs to no base, and keys the digests.
+    """
 
     id = models.CharField(max_length=16, primary_key=True, help_text="Each sealed value names it.")
     base = models.OneToOneField("bases.MemoryBase", models.CASCADE, null=True, related_name="+")

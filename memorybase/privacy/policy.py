@@ -1,13 +1,13 @@
-"""What a base does with sensitive text before anything else sees it."""
+"""Applies a base's `sensitive_data` setting: redacts or blocks text before it is stored or sent anywhere."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
 from django.db import models
 
 from memorybase.core.errors import Invalid, Problem
 from memorybase.core.inputs import I
-from memorybase.core.messages import Message
+from memorybase.core.messages import Message, joined
 from memorybase.privacy.detect.repeats import Secrets
 from memorybase.privacy.redaction import kinds_with_secrets, redact, secrets_in
 from memorybase.privacy.sensitivity import ALL_KINDS, CONFIDENTIAL_KINDS, SensitiveKind
@@ -31,17 +31,18 @@ _BARRED: dict[str, frozenset[SensitiveKind]] = {
 
 
 class Blocked(Invalid):
+    """The request holds confidential text, and its base blocks that."""
+
     status = 422
     code = "sensitive_data"
 
     def __init__(self, path: str, kinds: Collection[SensitiveKind]) -> None:
-        super().__init__(
-            {path: [f"{blocked_reason(kinds)} Take it out, or change the base's sensitive_data."]}
-        )
+        remedy = Message("Take it out, or change the base's sensitive_data.")
+        super().__init__({path: [joined([blocked_reason(kinds), remedy])]})
 
 
 class HandlingChanged(Problem):
-    """The text was screened by the setting before. A job that meets this is run again."""
+    """The base's setting became stricter after the text was screened. A job that meets this is run again."""
 
     status = 409
     code = "sensitive_data_changed"
@@ -54,24 +55,25 @@ class HandlingChanged(Problem):
 
 
 def blocked_reason(kinds: Collection[SensitiveKind]) -> str:
-    found = " and ".join(kind.phrase for kind in SensitiveKind if kind in kinds)
-    return Message("It holds {found}, and this base blocks confidential text.", found=found)
+    found = joined((kind.phrase for kind in SensitiveKind if kind in kinds), " and ")
+    return Message("It holds {kinds}, and this base blocks confidential text.", kinds=found)
 
 
 def barred_kinds(handling: str) -> frozenset[SensitiveKind]:
-    """The kinds that a base with this setting never stores."""
+    """Returns the kinds of data that a base with this setting never stores."""
     return _BARRED.get(handling, frozenset())
 
 
 def redact_barred(handling: str, value: V, name: str = "", secrets: Secrets | None = None) -> V:
-    """For text that cannot be refused, such as what is stored already."""
+    """Redacts what the base never stores. It is for text that cannot be refused, such as what is stored."""
     return redact(value, barred_kinds(handling), name, secrets)
 
 
 def screen_value(handling: str, value: V, path: str, name: str = "", secrets: Secrets | None = None) -> V:
-    """`value` as the base may store it. `path` is its place in the request, and `name` the user's for it.
+    """Returns `value` as the base may store it, or raises `Blocked`.
 
-    If the request has other parts, give `secrets_in` all of them: one may repeat what another names.
+    `path` is its place in the request, and `name` is what the user calls it. If the request has other parts,
+    pass `secrets_in` all of them as `secrets`, since one part may repeat a secret that another names.
     """
     secrets = secrets_in(value, name) if secrets is None else secrets
     found = kinds_with_secrets(value, secrets, name) & barred_kinds(handling)
@@ -80,20 +82,32 @@ def screen_value(handling: str, value: V, path: str, name: str = "", secrets: Se
     return redact(value, found, name, secrets)
 
 
+def screen_fields(
+    handling: str, source: object, names: Iterable[str], path: str, secrets: Secrets
+) -> dict[str, Any]:
+    """Screens the named attributes of `source`, and returns the new values of those that changed."""
+    changed = {}
+    for name in names:
+        given = getattr(source, name)
+        clean = screen_value(handling, given, path + name, secrets=secrets)
+        if clean is not given:
+            changed[name] = clean
+    return changed
+
+
 def screen_request(
     handling: str, request: I, *names: str, path: str = "", secrets: Secrets | None = None
 ) -> I:
-    """`request`, with those of its fields screened."""
-    changed: dict[str, Any] = {}
+    """Returns `request` with the named fields screened. `path` goes before their names in an error."""
     secrets = secrets or secrets_in([getattr(request, name) for name in names])
-    for name in names:
-        given = getattr(request, name)
-        if (clean := screen_value(handling, given, path + name, secrets=secrets)) is not given:
-            changed[name] = clean
+    changed = screen_fields(handling, request, names, path, secrets)
     return request.model_copy(update=changed) if changed else request
 
 
 def require_no_stricter_handling(screened_by: str, current: str) -> None:
-    """Call it under the base's lock, before storing text."""
+    """Raises `HandlingChanged` if the base now bars more than it did when the text was screened.
+
+    Screening is slow, so it comes before the base's lock is taken. Call this under the lock, before storing.
+    """
     if not barred_kinds(current) <= barred_kinds(screened_by):
         raise HandlingChanged

@@ -1,16 +1,17 @@
-"""Looks for sensitive data in a text or in any JSON, and replaces it.
+"""Finds sensitive data in a text or in any JSON, and replaces it with placeholders.
 
-Finds, in a text made from others, the sensitive values that it took from them.
-
-"Logs in with Zq1pass" holds a password only because the message that it came from said so.
+Throughout, `name` is what a value is called, such as its key in an object. A name like "password" is what
+shows some values to be sensitive.
 """
 
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any, TypeVar
 
 from memorybase.core import fairness
+from memorybase.core.messages import Message
 from memorybase.privacy.detect.repeats import NO_SECRETS, SECRET_KINDS, Secrets, secret_values
 from memorybase.privacy.detect.scan import find_sensitive
 from memorybase.privacy.detect.text import Finding, Text, merge_overlaps
@@ -19,59 +20,91 @@ from memorybase.privacy.sensitivity import SensitiveKind, Sensitivity
 V = TypeVar("V")
 
 _NOTHING: frozenset[SensitiveKind] = frozenset()
-# A field's name says what its value is, as in {"password": "…"}. These say nothing.
-_PROSE = ("", "content", "text", "memory", "query")
+# A field's name says what its value is, as in {"password": "…"}. These names say nothing.
+_NEUTRAL_NAMES = ("", "content", "text", "memory", "query")
 _LONGEST_NAME = 64
-# What a field's name stands under, in place of another name.
-_A_NAME = "\0"
-_OUR_WORDS = frozenset(
-    (_A_NAME, "role", "type", "kind", "state", "status", "event", "layer", "scope", "policy", "sensitivity")
+# The name that is given for a text which is itself a key of an object.
+_OBJECT_KEY = "\0"
+# Under these names, a plain word is part of the shape of our own JSON.
+_STRUCTURAL_NAMES = frozenset(
+    (
+        _OBJECT_KEY,
+        "role",
+        "type",
+        "kind",
+        "state",
+        "status",
+        "event",
+        "layer",
+        "scope",
+        "policy",
+        "sensitivity",
+    )
 )
+# Of our own JSON, the fields that a program needs unchanged, and those whose insides are the user's.
+_IDS = frozenset(
+    ("id", "user_id", "agent_id", "app_id", "run_id", "session_id", "tool_call_id", "key", "next", "previous")
+)
+_INSTRUCTIONS = frozenset(("instructions", "prompt", "system_prompt", "reflection_prompt"))
+_USER_JSON = frozenset(("metadata", "value", "params", "variables", "partial_results"))
+
 _AROUND_A_CUT = 200
 _SAMPLE_NUMBERS = ("1990", "5551234", "19900112", "212345678")
+# An inherited value, or a piece of one, that is shorter than these would turn up by chance.
+_MIN_VALUE_LENGTH = 4
+_MIN_PIECE_LENGTH = 16
+_MAX_INHERITED_VALUES = 100
+
+# What was found in each text, by the text's hash. A text is screened before the write lock is taken, and this
+# makes it cheap to classify it again under the lock. An entry holds no text, and takes about 200 bytes.
+_Cache = dict[tuple[int, int, int], frozenset[SensitiveKind]]
+_known: _Cache = {}
+# Large JSON has its own cache, so that the many small texts of a value cannot push that value out.
+_known_json: _Cache = {}
 _LARGE_JSON = 200
-# An entry holds no text, and takes about 200 bytes.
-_MOST_KNOWN = 50_000
-# By each text's hash. A text is screened before the write lock is taken, and classified again under it.
-_Known = dict[tuple[int, int, int], frozenset[SensitiveKind]]
-_known: _Known = {}
-# Apart, so that the many small texts of a large value cannot push that value out.
-_known_json: _Known = {}
+_MAX_CACHED = 50_000
 
 
 def _findings(text: str, name: str) -> list[Finding]:
-    if name in _PROSE:
+    """Scans a text, as `name: "text"` if its name may say what it is."""
+    if name in _NEUTRAL_NAMES:
         return find_sensitive(text)
     # In quotes, a value that reads like prose is still known for the whole of a password.
     label = f'{name[-_LONGEST_NAME:]}: "'
-    found = (
-        (start - len(label), end - len(label), kind) for start, end, kind in find_sensitive(f'{label}{text}"')
-    )
-    return [Finding(max(start, 0), min(end, len(text)), kind) for start, end, kind in found if end > 0]
+    return [
+        Finding(max(start - len(label), 0), min(end - len(label), len(text)), kind)
+        for start, end, kind in find_sensitive(f'{label}{text}"')
+        if end > len(label)
+    ]
 
 
-def _remembered(
-    known: _Known, text: str, name: str, read: Callable[[], frozenset[SensitiveKind]]
+def _cached(
+    known: _Cache, text: str, name: str, read: Callable[[], frozenset[SensitiveKind]]
 ) -> frozenset[SensitiveKind]:
-    mark = hash(text), len(text), 0 if name in _PROSE else hash(name)
-    if (kinds := known.get(mark)) is None:
+    """Returns the kinds in a text from the cache, calling `read` if they are not there."""
+    key = hash(text), len(text), 0 if name in _NEUTRAL_NAMES else hash(name)
+    if (kinds := known.get(key)) is None:
         kinds = read() or _NOTHING
-        if len(known) >= _MOST_KNOWN:
+        if len(known) >= _MAX_CACHED:
             known.clear()
-        known[mark] = kinds
+        known[key] = kinds
     return kinds
 
 
-def _read(name: str, *texts: str) -> frozenset[SensitiveKind]:
+def _scan(name: str, *texts: str) -> frozenset[SensitiveKind]:
     fairness.give_way()
     return frozenset(finding.kind for text in texts for finding in _findings(text, name))
 
 
 def _kinds_of_number(number: int, name: str) -> frozenset[SensitiveKind]:
-    """One of up to nine digits is sensitive only under a name such as "pin", which a few samples show."""
-    if abs(number) < 10**9 and not _remembered(_known, "\0", name, lambda: _read(name, *_SAMPLE_NUMBERS)):
+    """Returns the kinds that a whole number may be.
+
+    One of up to nine digits is sensitive only under a name such as "pin". A few samples show whether the name
+    is such a one, which saves scanning each number.
+    """
+    if abs(number) < 10**9 and not _cached(_known, "\0", name, lambda: _scan(name, *_SAMPLE_NUMBERS)):
         return _NOTHING
-    return _read(name, str(number))
+    return _scan(name, str(number))
 
 
 def _kinds_of_items(items: Iterable[tuple[object, str]]) -> frozenset[SensitiveKind]:
@@ -80,35 +113,39 @@ def _kinds_of_items(items: Iterable[tuple[object, str]]) -> frozenset[SensitiveK
 
 
 def kinds_in(value: object, name: str = "") -> frozenset[SensitiveKind]:
-    """Of JSON, the names are read too."""
+    """Returns the kinds of sensitive data in a text or in JSON. An object's keys are scanned too."""
     if isinstance(value, str):
-        return _remembered(_known, value, name, lambda: _read(name, value))
+        return _cached(_known, value, name, lambda: _scan(name, value))
     if type(value) is int:
         return _kinds_of_number(value, name)
     if not (value and isinstance(value, dict | list | tuple)):
         return _NOTHING
     items: Iterable[tuple[object, str]] = ((item, name) for item in value)
     if isinstance(value, dict):
-        name, items = "", (pair for key, item in value.items() for pair in ((key, ""), (item, str(key))))
+        name = ""
+        items = (pair for key, item in value.items() for pair in ((key, ""), (item, str(key))))
     if len(whole := repr(value)) < _LARGE_JSON:
         return _kinds_of_items(items)
-    return _remembered(_known_json, whole, name, lambda: _kinds_of_items(items))
+    return _cached(_known_json, whole, name, lambda: _kinds_of_items(items))
 
 
 def safe_cut_position(text: str, at: int) -> int:
-    """`at`, or the start of the sensitive value that a cut there would split. Half a card is no card."""
+    """Returns `at`, or the start of the sensitive value that cutting the text there would split.
+
+    Half of a value would no longer be detected, and so would be stored in the clear.
+    """
     start = max(at - _AROUND_A_CUT, 0)
     found = find_sensitive(text[start : at + _AROUND_A_CUT])
     return next((start + each.start for each in found if each.start < at - start < each.end), at)
 
 
 def _texts(value: object, name: str) -> Iterator[tuple[str, str]]:
-    """Each text and whole number in JSON, with the name that it stands under."""
+    """Yields each text and whole number in JSON, with its name."""
     if isinstance(value, str) or type(value) is int:
         yield str(value), name
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield str(key), _A_NAME
+            yield str(key), _OBJECT_KEY
             yield from _texts(item, str(key))
     elif isinstance(value, list | tuple):
         for item in value:
@@ -116,35 +153,40 @@ def _texts(value: object, name: str) -> Iterator[tuple[str, str]]:
 
 
 def secrets_in(value: object, name: str = "") -> Secrets:
-    """What any part of the value shows to be a secret, to be looked for in its other parts."""
+    """Returns what any part of the value shows to be a secret, to be looked for in its other parts."""
     if kinds_in(value, name).isdisjoint(SECRET_KINDS):
         return NO_SECRETS
     values: dict[str, SensitiveKind] = {}
     for text, under in _texts(value, name):
-        label = "" if under == _A_NAME else under
+        label = "" if under == _OBJECT_KEY else under
         if not kinds_in(text, label).isdisjoint(SECRET_KINDS):
             values |= secret_values(Text(text), _findings(text, label))
     return Secrets(values) if values else NO_SECRETS
 
 
-def _may_repeat(text: str, name: str) -> bool:
-    """A password that is the word "content" or "active" must not change the shape of our JSON."""
-    return not (name in _OUR_WORDS and text.islower() and text.replace("_", "").replace("-", "").isalpha())
+def _may_hold_secret(text: str, name: str) -> bool:
+    """Rules out the words that shape our JSON, or a password such as "content" would get them redacted."""
+    return not (
+        name in _STRUCTURAL_NAMES and text.islower() and text.replace("_", "").replace("-", "").isalpha()
+    )
 
 
 def repeated_secrets(value: object, secrets: Secrets, name: str = "") -> dict[str, SensitiveKind]:
-    """Those of the secrets that the value holds."""
+    """Returns those of the secrets that the value holds."""
     found: dict[str, SensitiveKind] = {}
-    for text, under in _texts(value, name) if secrets else ():
-        if _may_repeat(text, under):
+    if not secrets:
+        return found
+    for text, under in _texts(value, name):
+        if _may_hold_secret(text, under):
             found |= secrets.within(text)
     return found
 
 
-def _replaced(text: str, kinds: Collection[SensitiveKind], name: str, secrets: Secrets) -> str:
-    pieces, done = [], 0
-    repeats = secrets.find(text) if _may_repeat(text, name) else []
-    for start, end, kind in merge_overlaps(_findings(text, "" if name == _A_NAME else name) + repeats):
+def _replace_findings(text: str, kinds: Collection[SensitiveKind], name: str, secrets: Secrets) -> str:
+    pieces = []
+    done = 0
+    repeats = secrets.find(text) if _may_hold_secret(text, name) else []
+    for start, end, kind in merge_overlaps(_findings(text, "" if name == _OBJECT_KEY else name) + repeats):
         if kind in kinds:
             pieces += [text[done:start], kind.placeholder]
             done = end
@@ -158,37 +200,54 @@ def _as_json(text: str) -> Any:
     return None
 
 
-def _redacted_text(text: str, kinds: Collection[SensitiveKind], name: str, secrets: Secrets) -> str:
-    clean = _replaced(text, kinds, name, secrets)
+def _redact_text(text: str, kinds: Collection[SensitiveKind], name: str, secrets: Secrets) -> str:
+    clean = _replace_findings(text, kinds, name, secrets)
     # A tool call's arguments are JSON in a string, and a placeholder cannot stand for a bare number there.
     if (data := _as_json(text)) is not None and _as_json(clean) is None:
         with suppress(RecursionError):
             data = redact(data, kinds, secrets=secrets)
-            return _replaced(json.dumps(data, ensure_ascii=False), kinds, name, NO_SECRETS)
+            return _replace_findings(json.dumps(data, ensure_ascii=False), kinds, name, NO_SECRETS)
     return clean
 
 
-def _redacted_object(
+def _redact_message(message: Message, kinds: Collection[SensitiveKind], name: str, secrets: Secrets) -> str:
+    """Redacts a message, and keeps it translatable if redacting its parameters comes to the same text.
+
+    Otherwise it becomes plain English, since its parameters would still hold what the text has lost.
+    """
+    clean = _redact_text(str(message), kinds, name, secrets)
+    params = {key: redact(value, kinds, secrets=secrets) for key, value in message.params.items()}
+    # A number that has become a placeholder no longer fits its format.
+    with suppress(ValueError):
+        rebuilt = type(message)(message.code, **params)
+        if rebuilt == clean:
+            return rebuilt
+    return clean
+
+
+def _redact_object(
     value: dict[Any, Any], kinds: Collection[SensitiveKind], secrets: Secrets
 ) -> dict[Any, Any]:
+    """Redacts an object's keys and values. Keys that become equal are numbered, so that none is lost."""
     clean: dict[Any, Any] = {}
     for position, (key, item) in enumerate(value.items(), start=1):
-        name = redact(key, kinds, _A_NAME, secrets)
+        name = redact(key, kinds, _OBJECT_KEY, secrets)
         is_taken = name != key and (name in clean or name in value)
         clean[f"{name} ({position})" if is_taken else name] = redact(item, kinds, str(key), secrets)
     return clean
 
 
 def kinds_with_secrets(value: object, secrets: Secrets, name: str = "") -> frozenset[SensitiveKind]:
-    """As `kinds_in`, with the kinds of those secrets that it repeats."""
-    kinds = kinds_in(value, "" if name == _A_NAME else name)
+    """Returns `kinds_in` the value, and the kinds of those of the secrets that it repeats."""
+    kinds = kinds_in(value, "" if name == _OBJECT_KEY else name)
     return kinds.union(repeated_secrets(value, secrets, name).values()) if secrets else kinds
 
 
 def redact(value: V, kinds: Collection[SensitiveKind], name: str = "", secrets: Secrets | None = None) -> V:
-    """With a placeholder for each thing of these kinds. A number that is one becomes a string.
+    """Returns the value with a placeholder for each thing of these kinds, or the same object if it has none.
 
-    `secrets` are those of the whole request or row, if the value is only a part of one.
+    A number that is redacted becomes a string. `secrets` are those of the whole request or row, if the value
+    is only a part of one.
     """
     if not kinds:
         return value
@@ -197,65 +256,62 @@ def redact(value: V, kinds: Collection[SensitiveKind], name: str = "", secrets: 
     if kinds_with_secrets(value, secrets, name).isdisjoint(kinds):
         return value
     if isinstance(value, dict):
-        clean = _redacted_object(value, kinds, secrets)
+        clean = _redact_object(value, kinds, secrets)
     elif isinstance(value, list | tuple):
         clean = [redact(item, kinds, name, secrets) for item in value]
+    elif isinstance(value, Message):
+        clean = _redact_message(value, kinds, name, secrets)
     else:
-        clean = _redacted_text(str(value), kinds, name, secrets)
+        clean = _redact_text(str(value), kinds, name, secrets)
     return clean  # type: ignore[no-any-return]
-
-
-# Of our own JSON, the fields that a program needs unchanged, and those whose insides are the user's.
-_IDS = frozenset(
-    ("id", "user_id", "agent_id", "app_id", "run_id", "session_id", "tool_call_id", "key", "next", "previous")
-)
-_INSTRUCTIONS = frozenset(("instructions", "prompt", "system_prompt", "reflection_prompt"))
-_USERS_OWN = frozenset(("metadata", "value", "params", "variables", "partial_results"))
 
 
 def redact_except_ids(
     value: Any, kinds: Collection[SensitiveKind], *, instructions: bool = False, secrets: Secrets = NO_SECRETS
 ) -> Any:
-    """For an answer, or a job's payload. A user's id may well be an email address, and must stay one.
+    """Redacts JSON of our own, such as an answer or a job's payload, and leaves its ids as they are.
 
-    `secrets` are known from elsewhere, and add to those that the value shows.
+    A user's id may well be an email address, and must stay one. With `instructions`, the prompts that the
+    base's owner wrote stay too. `secrets` are known from elsewhere, and add to those that the value shows.
     """
     known = secrets_in(value) | secrets
 
-    def of(item: Any, name: str) -> Any:
+    def redact_item(item: Any, name: str) -> Any:
         if name in _IDS or (instructions and name in _INSTRUCTIONS):
             return item
-        if name in _USERS_OWN or not isinstance(item, dict | list):
+        if name in _USER_JSON or not isinstance(item, dict | list):
             return redact(item, kinds, name, known)
         if isinstance(item, list):
-            return [of(each, "") for each in item]
-        return {key: of(each, key) for key, each in item.items()}
+            return [redact_item(each, "") for each in item]
+        return {key: redact_item(each, key) for key, each in item.items()}
 
-    return of(value, "")
-
-
-# A shorter value, or piece of one, would turn up by chance.
-_SHORTEST, _SHORTEST_PIECE = 4, 16
-_MOST_VALUES = 100
+    return redact_item(value, "")
 
 
-def _values(origins: Iterable[object]) -> Iterator[tuple[str, SensitiveKind]]:
+def _sensitive_values(origins: Iterable[object]) -> Iterator[tuple[str, SensitiveKind]]:
     for origin in origins:
         if isinstance(origin, str) and kinds_in(origin):
             for start, end, kind in find_sensitive(origin):
                 value = origin[start:end]
+                if len(value) >= _MIN_VALUE_LENGTH:
+                    yield value, kind
                 # A private key has many lines, and a sentence may take just one.
                 lines = value.split() if kind.sensitivity == Sensitivity.CONFIDENTIAL else []
-                yield from [(value, kind)] if len(value) >= _SHORTEST else []
-                yield from ((line, kind) for line in lines if len(line) >= _SHORTEST_PIECE)
+                yield from ((line, kind) for line in lines if len(line) >= _MIN_PIECE_LENGTH)
 
 
 def inherited_values(text: str, origins: Iterable[object]) -> dict[str, SensitiveKind]:
-    values = zip(range(_MOST_VALUES), _values(origins), strict=False)
-    return {value: kind for _, (value, kind) in values if value in text}
+    """Returns the sensitive values that a text took from the texts that it was made from.
+
+    "Logs in with Zq1pass" holds a password only because the message that it came from said so.
+    """
+    values = islice(_sensitive_values(origins), _MAX_INHERITED_VALUES)
+    return {value: kind for value, kind in values if value in text}
 
 
 def redact_inherited_values(text: str, origins: Iterable[object], kinds: Collection[SensitiveKind]) -> str:
+    """Replaces the text's `inherited_values` of these kinds with placeholders."""
     for value, kind in inherited_values(text, origins).items():
-        text = text.replace(value, kind.placeholder) if kind in kinds else text
+        if kind in kinds:
+            text = text.replace(value, kind.placeholder)
     return text

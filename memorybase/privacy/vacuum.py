@@ -3,8 +3,8 @@
 `secure_delete` zeroes a deleted row. But the write-ahead log keeps the page as it was, and a page that was
 once split may keep a stale copy of a row that has moved. Only VACUUM, which rewrites the file, ends both.
 
-Every writer of every account waits for a VACUUM. So no request starts one, and jobs get only a few turns
-in an hour. Whatever is left owing is done once for all by `upkeep.running`.
+Every writer of every account waits for a VACUUM. So no request starts one, and jobs get only a few slots in
+an hour. The scheduled upkeep does one for all the erasures that are left.
 """
 
 import logging
@@ -12,8 +12,9 @@ import sqlite3
 import threading
 import time
 from contextlib import closing
-from pathlib import Path
+from typing import TYPE_CHECKING
 
+from django.apps import apps
 from django.core.cache import cache
 from django.db import connection
 from django.db.models import QuerySet
@@ -21,35 +22,33 @@ from django.db.models import QuerySet
 from memorybase.core import limits
 from memorybase.core.database import database_bytes
 from memorybase.core.iterables import batches
-from memorybase.memories.models import Erasure
+
+if TYPE_CHECKING:
+    from memorybase.memories.models import Erasure
 
 logger = logging.getLogger(__name__)
 
 # Past these sizes a rewrite is left to the scheduled upkeep.
 SMALL_DATABASE_BYTES = 64 * limits.MIB
 MAX_BYTES_IN_JOB = limits.GIB
-_TURNS_AN_HOUR = 3
+_JOB_SLOTS_AN_HOUR = 3
 _LOCK_SECONDS = 30
 _READERS_SECONDS = 10
 _one_at_a_time = threading.Lock()
 
 
-def _path() -> Path:
-    return Path(connection.settings_dict["NAME"])
-
-
 def is_supported() -> bool:
-    """PostgreSQL's files are its own. A deleted row stays in them until its space is used again."""
+    """Tells whether the files can be scrubbed. PostgreSQL keeps a deleted row until its space is reused."""
     return connection.vendor == "sqlite"
 
 
 def _connect() -> sqlite3.Connection:
     # A connection of its own, since the thread's may have a statement open.
-    return sqlite3.connect(_path(), timeout=_LOCK_SECONDS, isolation_level=None)
+    return sqlite3.connect(connection.settings_dict["NAME"], timeout=_LOCK_SECONDS, isolation_level=None)
 
 
 def truncate_wal(seconds: float = 0) -> bool:
-    """Copies the log's pages into the file, and cuts the log to nothing. False if it stayed in use."""
+    """Copies the write-ahead log into the file, and empties it. Returns False if readers kept it in use."""
     if not is_supported():
         return False
     deadline = time.monotonic() + seconds
@@ -78,32 +77,37 @@ def _rewrite() -> bool:
     return True
 
 
-def unscrubbed_erasures() -> QuerySet[Erasure]:
-    """The erasures that have ended since the file was last rewritten."""
-    return Erasure.objects.filter(scrubbed=False).exclude(finished_at=None)
+def unscrubbed_erasures() -> "QuerySet[Erasure]":
+    """Returns the erasures that have ended since the file was last rewritten."""
+    model: type[Erasure] = apps.get_model("bases", "Erasure")
+    return model.objects.filter(scrubbed=False).exclude(finished_at=None)
 
 
 def scrub(most_bytes: int | None = None) -> bool:
-    """Never in a transaction. False if the files may still hold what was deleted."""
+    """Rewrites the file and empties its log. Returns False if they may still hold what was deleted.
+
+    A database of more than `most_bytes` is not rewritten. Never call it in a transaction.
+    """
     if not is_supported():
         return False
     with _one_at_a_time:
+        # Listed first: an erasure that ends during the rewrite may not be covered by it.
         ended = list(unscrubbed_erasures().values_list("id", flat=True))
         rewritten = (most_bytes is None or database_bytes() <= most_bytes) and _rewrite()
         if not (truncate_wal(_READERS_SECONDS) and rewritten):
             return False
         for batch in batches(ended):
-            Erasure.objects.filter(id__in=batch).update(scrubbed=True)
+            unscrubbed_erasures().filter(id__in=batch).update(scrubbed=True)
         return True
 
 
 def acquire_job_slot() -> bool:
-    """Whether a job may work on the whole database now. All jobs of all accounts share the turns."""
-    return any(cache.add(f"whole-database:{turn}", True, 3600) for turn in range(_TURNS_AN_HOUR))
+    """Takes one of the hour's slots for work on the whole database. The jobs of all accounts share them."""
+    return any(cache.add(f"whole-database:{slot}", True, 3600) for slot in range(_JOB_SLOTS_AN_HOUR))
 
 
 def scrub_from_job() -> bool:
-    """For a job that has ended an erasure. Another's rewrite may have covered that already."""
+    """Scrubs after a job's erasure, if no other rewrite has covered it and a slot is free."""
     if not is_supported():
         return False
     if not unscrubbed_erasures().exists():

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from strategies.conversation import gettext_noop
+
 
 class Kind(StrEnum):
     PREFERENCE = "preference"
@@ -22,20 +24,20 @@ class Kind(StrEnum):
 FACTUAL = frozenset({Kind.PREFERENCE, Kind.FACT, Kind.OTHERS_TASTE, Kind.UNREAD})
 
 REASONS = {
-    Kind.FACT: "It states no preference.",
-    Kind.OTHERS_TASTE: "It is about someone else's taste.",
-    Kind.REQUEST: "It is a one-off request.",
-    Kind.HYPOTHETICAL: "It is hypothetical.",
-    Kind.SMALL_TALK: "It is small talk.",
-    Kind.REMARK: "It is a general remark, not about the speaker or their affairs.",
-    Kind.QUESTION: "It is a question.",
-    Kind.LEAD_IN: "It only introduces what follows.",
-    Kind.BORROWED: "It is pasted text, role-play or a joke, not the speaker's own word.",
-    Kind.UNREAD: "Without an LLM, only English and Chinese are fully understood.",
+    Kind.FACT: gettext_noop("It states no preference."),
+    Kind.OTHERS_TASTE: gettext_noop("It is about someone else's taste."),
+    Kind.REQUEST: gettext_noop("It is a one-off request."),
+    Kind.HYPOTHETICAL: gettext_noop("It is hypothetical."),
+    Kind.SMALL_TALK: gettext_noop("It is small talk."),
+    Kind.REMARK: gettext_noop("It is a general remark, not about the speaker or their affairs."),
+    Kind.QUESTION: gettext_noop("It is a question."),
+    Kind.LEAD_IN: gettext_noop("It only introduces what follows."),
+    Kind.BORROWED: gettext_noop("It is pasted text, role-play or a joke, not the speaker's own word."),
+    Kind.UNREAD: gettext_noop("Without an LLM, only English and Chinese are fully understood."),
 }
-TAKEN = "Another strategy kept it."
-REPEATED = "It repeats something said earlier."
-ECHO = "The assistant is repeating what is already known."
+TAKEN = gettext_noop("Another strategy kept it.")
+REPEATED = gettext_noop("It repeats something said earlier.")
+ECHO = gettext_noop("The assistant is repeating what is already known.")
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
-from strategies.conversation import SPOKEN, Brief, Embed, Skipped, Utterance
+from strategies.conversation import SPOKEN, Brief, Embed, Skipped, Utterance, gettext_noop
 from strategies.extractors import chinese, english, languages, voices, words
 from strategies.extractors.classifier import shipped
 from strategies.extractors.kinds import FACTUAL, Clause, Kind
@@ -97,7 +97,7 @@ def read(brief: Brief) -> Iterator[Line | Skipped]:
         borrowed = voices.borrowed(message)
         for at, piece in enumerate(message):
             if piece.code:
-                yield Skipped(piece.text, "It is code.")
+                yield Skipped(piece.text, gettext_noop("It is code."))
                 continue
             for clause, language in parse(piece.text):
                 heard = Clause(clause.text, Kind.BORROWED) if at in borrowed else _following(clause, before)
@@ -142,8 +142,10 @@ def _following(clause: Clause, before: Line | None) -> Clause:
 
 def _unheard(utterance: Utterance) -> Iterator[Skipped]:
     if text := utterance.text.strip():
-        what = "a tool's output" if utterance.role == "tool" else "an instruction to the assistant"
-        yield Skipped(text, f"It is {what}.")
+        if utterance.role == "tool":
+            yield Skipped(text, gettext_noop("It is a tool's output."))
+        else:
+            yield Skipped(text, gettext_noop("It is an instruction to the assistant."))
 
 
 def _speaker(utterance: Utterance) -> str:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from strategies.conversation import Brief, Skipped
+from strategies.conversation import Brief, Skipped, gettext_noop
 from strategies.extractors.reading import Line, read
 from strategies.extractors.subject import subject_of
 
-_RULED_OUT = "The custom instructions rule it out."
+_RULED_OUT = gettext_noop("The custom instructions rule it out.")
 _KEEP = r"(?:extract|store|keep|remember|save|capture|record|track|retain|include|focus on)"
 # "Only write in English" is about the wording, and must not be taken for the one subject to keep.
 _LIMITS = re.compile(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from strategies.conversation import Brief, Extraction, Kept
+from strategies.conversation import Brief, Extraction, Kept, gettext_noop
 from strategies.extractors import replies, words
 from strategies.extractors.echoes import Known
 from strategies.extractors.kinds import ECHO, FACTUAL, REASONS, TAKEN, Kind
@@ -20,7 +20,7 @@ Objection = Callable[[Line], str | None]
 _MOST_JOINED = 6
 _TELLS_MORE = re.compile(r"(?:it|they|he|she)\b(?!.*\byour?\b)", re.I)
 _OF_SOMEONE = re.compile(r"(?:he|his|she|her)\b|[他她]", re.I)
-_NOT_THE_USER = "The assistant said it, not the user."
+_NOT_THE_USER = gettext_noop("The assistant said it, not the user.")
 _CONFIRMS = re.compile(
     r"(?:agreed|decided|decision|(?:it|that)['’]s (?:settled|decided))[:,] \S+ \S+ \S|决定[:：]", re.I
 )
@@ -68,7 +68,7 @@ def on_subject(brief: Brief) -> Extraction:
                 return REASONS[line.kind]
         elif line.kind not in FACTUAL and not (line.kind is Kind.REMARK and subject.wanted):
             return REASONS[line.kind]
-        return None if subject.covers(line) else "It is not on the prompt's subject."
+        return None if subject.covers(line) else gettext_noop("It is not on the prompt's subject.")
 
     return _sift(brief, objection)
 
@@ -88,7 +88,7 @@ def of_assistant(brief: Brief) -> Extraction:
 
     def objection(line: Line) -> str | None:
         if line.from_user:
-            return "The user said it, not the assistant."
+            return gettext_noop("The user said it, not the assistant.")
         return None if line.kind in FACTUAL else REASONS[line.kind]
 
     return _sift(brief, objection)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from itertools import groupby
 
-from strategies.conversation import Brief, Extraction, Kept
+from strategies.conversation import Brief, Extraction, Kept, gettext_noop
 from strategies.extractors import words
 from strategies.extractors.cues import names_something
 from strategies.extractors.echoes import Known
@@ -25,7 +25,7 @@ _STRETCH = 8_000
 _FEWEST_NEW_WORDS = 2
 _LEAST_NEW = 0.35
 _SURE = 0.7
-_SAYS_LITTLE = "Other sentences say more, and a summary has limited room."
+_SAYS_LITTLE = gettext_noop("Other sentences say more, and a summary has limited room.")
 
 # The weights of a line's worth, fitted on LoCoMo. The overhead stops fragments from beating whole statements.
 _FACTUAL, _NAMES, _ANSWERS, _INTRODUCES, _SMALL_TALK = 0.5, 0.3, 0.55, 0.6, -0.5
@@ -37,7 +37,7 @@ def summarise(brief: Brief) -> Extraction:
     lines = [item for item in items if isinstance(item, Line)]
     taken, known = taken_keys(brief), Known(brief)
     if sum(size(line.text) for line in lines) < _SHORTEST:
-        reasons = dict.fromkeys(lines, "The exchange is too short to summarise.")
+        reasons = dict.fromkeys(lines, gettext_noop("The exchange is too short to summarise."))
     else:
         reasons = {line: why for line in lines if (why := _objection(line, taken, known))}
     said: set[Key] = set()

@@ -10,7 +10,6 @@ from memorybase.accounts.models import AuditEntry
 from memorybase.erasure.upkeep import run_server_upkeep
 from tests.support.agent import PASSWORD, Agent, ok
 from tests.support.mem0_clients import Wire
-from tests.support.served import served  # noqa: F401
 from tests.support.traces import CARD, answer, fill, finish
 
 
@@ -100,10 +99,10 @@ def test_an_answer_with_no_sealed_text_is_no_read(api, base):
 def test_sealed_text_is_not_shown_if_its_read_cannot_be_logged(api, base, monkeypatch):
     api.remember(base, CARD)
 
-    def full(*rows):
+    def full(entry):
         raise OperationalError("database or disk is full")
 
-    monkeypatch.setattr(audit, "bulk_insert", full)
+    monkeypatch.setattr(audit, "_insert", full)
 
     listing, write = (
         api.get(f"bases/{base.id}/memories/"),
@@ -156,7 +155,7 @@ def test_it_has_its_own_retention(api, base, settings):
         assert len(log(api)) == left
 
 
-def test_mcp_is_logged_and_veiled_as_rest_is(served):  # noqa: F811
+def test_mcp_is_logged_and_veiled_as_rest_is(served):
     def call(key, tool, **arguments):
         body = {
             "jsonrpc": "2.0",

@@ -42,7 +42,7 @@ def clocks(monkeypatch):
     for name, value in {
         "time": clocks,
         "_changed": clocks,
-        "_short": {},
+        "_short_until": {},
         "_resting_until": {},
         "_turns": {},
         "_served_at": {},
@@ -78,7 +78,7 @@ def test_work_that_holds_the_write_lock_rests_no_longer_than_it_has_computed(clo
 def test_a_keys_heavy_work_takes_the_cores_but_for_one_while_others_are_served(monkeypatch, cores, served):
     monkeypatch.setattr(os, "cpu_count", lambda: cores)
     monkeypatch.setattr(fairness, "_served_at", {})
-    monkeypatch.setattr(fairness, "_LATELY_SECONDS", 600)
+    monkeypatch.setattr(fairness, "_RECENT_SECONDS", 600)
     with fairness.track_work(served, is_request=True):
         pass
     inside, release = [], threading.Event()

@@ -5,32 +5,34 @@ import sqlite3
 import threading
 import uuid
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 import time_machine
 from django.db import OperationalError, connection, transaction
 from django.utils import timezone
+from django.utils.module_loading import import_string
 
 from memorybase.accounts.models import ApiKey
 from memorybase.core import fairness
 from memorybase.core.errors import Problem
 from memorybase.erasure import upkeep
 from memorybase.jobs import lanes, queue, worker
-from memorybase.jobs import worker as jobs_worker
+from memorybase.jobs.kinds import JOB_KINDS
 from memorybase.jobs.models import Job
-from memorybase.jobs.run import HANDLERS, ClaimLost, Handler
+from memorybase.jobs.run import ClaimLost
 from memorybase.jobs.worker import STALE_AFTER, sweep
 from memorybase.memories.models import MemoryBase
 from metrics.models import RecallMetrics
-from metrics.recall import log_attempt
+from metrics.recall import build_retrieval
 from tests.support.remote import until
 
 
 @pytest.fixture
 def start(owner, monkeypatch):
-    def start(work, *, long=False):
-        kind = f"test-{len(HANDLERS)}"
-        monkeypatch.setitem(HANDLERS, kind, Handler(work, long))
+    def start(work, *, lane=lanes.QUICK):
+        kind = f"test-{len(JOB_KINDS)}"
+        monkeypatch.setitem(JOB_KINDS, kind, SimpleNamespace(run=work, lane=lambda job: lane))
         return queue.enqueue(kind, account_id=owner.id, base_id=None, payload={"text": "kept"})
 
     return start
@@ -38,6 +40,12 @@ def start(owner, monkeypatch):
 
 def later(seconds):
     return time_machine.travel(timezone.now() + timedelta(seconds=seconds))
+
+
+def test_every_kind_of_job_names_functions_that_exist():
+    paths = [path for kind in JOB_KINDS.values() for path in (kind.function, kind.is_remote) if path]
+
+    assert all(callable(import_string(path)) for path in paths)
 
 
 def test_only_one_worker_wins_a_job(start):
@@ -120,10 +128,12 @@ def test_the_sweeper_sends_a_job_whose_message_was_lost(start, worker, monkeypat
 
 
 def test_a_backlog_is_not_sent_twice_and_a_lane_is_sent_no_more_than_it_needs(start, monkeypatch):
-    monkeypatch.setattr(jobs_worker, "_LOOKED_AT", 2)
-    short, long = ([start(lambda run: None, long=long).id for _ in range(3)] for long in (False, True))
+    monkeypatch.setattr(worker, "_RESENT_PER_OWNER", 2)
+    short, long = (
+        [start(lambda run: None, lane=lane).id for _ in range(3)] for lane in (lanes.QUICK, lanes.BULK)
+    )
     sent, swept_at = [], timezone.now() + timedelta(seconds=20)
-    monkeypatch.setattr(jobs_worker, "wake_worker", sent.append)
+    monkeypatch.setattr(worker, "wake_worker", sent.append)
 
     # Two sweeps, whose messages both waited behind the backlog.
     with later(60):
@@ -134,7 +144,7 @@ def test_a_backlog_is_not_sent_twice_and_a_lane_is_sent_no_more_than_it_needs(st
 
 
 def test_a_heartbeat_keeps_a_slow_job(start, worker, monkeypatch):
-    monkeypatch.setattr(jobs_worker, "HEARTBEAT", timedelta(milliseconds=10))
+    monkeypatch.setattr("memorybase.jobs.worker.HEARTBEAT", timedelta(milliseconds=10))
 
     def work(run):
         run.claimed.update(seen_at=timezone.now() - timedelta(hours=1))
@@ -195,7 +205,7 @@ def test_a_job_waits_out_a_full_disk_and_at_last_names_it(start, fail, caplog):
 @pytest.fixture
 def start_filling(start, monkeypatch):
     """A job that leaves no room even to say that it failed, for three tries."""
-    monkeypatch.setattr(jobs_worker, "WRITE_AGAIN_AFTER", timedelta())
+    monkeypatch.setattr(worker, "WRITE_AGAIN_AFTER", timedelta())
     refusals = []
 
     def execute(run_query, query, *rest):
@@ -228,7 +238,7 @@ def test_a_worker_that_is_stopping_does_not_wait_for_room(start_filling, monkeyp
     job, stopping = start_filling(), threading.Event()
     run = worker.claim(job.id)
     stopping.set()
-    monkeypatch.setattr(jobs_worker, "stopping", stopping)
+    monkeypatch.setattr(worker, "stopping", stopping)
 
     with pytest.raises(OperationalError, match="full"):
         worker._execute(run)
@@ -243,18 +253,14 @@ def release():
     event.set()
 
 
-def waits_for_a_service(job):
-    return True
-
-
-@pytest.mark.parametrize(("crowd", "other"), [(True, waits_for_a_service), (waits_for_a_service, True)])
+@pytest.mark.parametrize(("crowd", "other"), [(lanes.BULK, lanes.REMOTE), (lanes.REMOTE, lanes.BULK)])
 def test_imports_and_captures_by_an_llm_never_hold_each_other_up(start, worker, release, crowd, other):
-    held = [start(lambda run: (release.wait(90), run.succeed({})), long=crowd) for _ in range(6)]
+    held = [start(lambda run: (release.wait(90), run.succeed({})), lane=crowd) for _ in range(6)]
     until(lambda: Job.objects.filter(state="running").count() == 2)
 
     # More than their lane holds, so each must wake the next, past the older jobs of the other lane.
     go = threading.Event()
-    passing = [start(lambda run: (go.wait(90), run.succeed({})), long=other) for _ in range(4)]
+    passing = [start(lambda run: (go.wait(90), run.succeed({})), lane=other) for _ in range(4)]
     until(lambda: Job.objects.filter(state="running").count() == 4)
     go.set()
 
@@ -269,11 +275,11 @@ def test_with_every_lane_full_captures_and_the_recall_buckets_go_on(
 ):
     upkeeps = []
     monkeypatch.setattr(upkeep, "run_if_due", lambda: (upkeeps.append(1), release.wait(90)))
-    for long in [True, waits_for_a_service] * 6:
-        start(lambda run: (release.wait(90), run.succeed({})), long=long)
+    for lane in [lanes.BULK, lanes.REMOTE] * 6:
+        start(lambda run: (release.wait(90), run.succeed({})), lane=lane)
         queue.try_send_task("upkeep.run")
     until(lambda: upkeeps and Job.objects.filter(state="running").count() == 2 * lanes.BULK.width)
-    log_attempt(base.id, at=timezone.now() - timedelta(hours=1), best_score=0.9)
+    build_retrieval(base.id, at=timezone.now() - timedelta(hours=1), best_score=0.9).save()
 
     queue.try_send_task("metrics.fold")
     short = queue.wait(start(lambda run: run.succeed({})), 30)
@@ -283,14 +289,14 @@ def test_with_every_lane_full_captures_and_the_recall_buckets_go_on(
     assert upkeeps == [1]
 
 
-@pytest.mark.parametrize("long", [False, True, waits_for_a_service])
-def test_a_key_that_fills_a_lane_does_not_hold_up_another_keys_job(start, worker, release, long):
+@pytest.mark.parametrize("lane", [lanes.QUICK, lanes.BULK, lanes.REMOTE], ids=["quick", "bulk", "remote"])
+def test_a_key_that_fills_a_lane_does_not_hold_up_another_keys_job(start, worker, release, lane):
     with fairness.track_work(uuid.uuid4()):
-        held = [start(lambda run: (release.wait(90), run.succeed({})), long=long) for _ in range(20)]
+        held = [start(lambda run: (release.wait(90), run.succeed({})), lane=lane) for _ in range(20)]
     until(lambda: Job.objects.filter(state="running").count() == 2)
 
     with fairness.track_work(uuid.uuid4()):
-        assert queue.wait(start(lambda run: run.succeed({}), long=long), 30).state == "succeeded"
+        assert queue.wait(start(lambda run: run.succeed({}), lane=lane), 30).state == "succeeded"
 
     release.set()
     assert {queue.wait(job, 30).state for job in held} == {"succeeded"}

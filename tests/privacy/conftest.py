@@ -1,7 +1,6 @@
 import pytest
 
 from memorybase.privacy import vacuum
-from tests.conftest import mem0  # noqa: F401
 
 
 @pytest.fixture

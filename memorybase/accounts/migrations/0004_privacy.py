@@ -66,7 +66,7 @@ class Migration(migrations.Migration):
                             ("account.update", "Changed an account"),
                             ("account.sign_in", "Signed in"),
                             ("refused", "Was refused"),
-                            ("sealed.read", "Read sealed text"),
+                            ("sealed.read", "Read encrypted text"),
                         ],
                         max_length=32,
                     ),

@@ -1,8 +1,7 @@
-"""Reads the value that follows a word such as "password", and tells a secret from talk about one.
+"""Finds credentials and passwords.
 
-API keys, tokens and private keys, by their format or by their label.
-
-Stated passwords and PINs.
+Most are known by a label such as "password" and the value after it. So this starts with how to read such a
+value, and how to tell a secret from talk about one.
 """
 
 import re
@@ -19,7 +18,7 @@ _VERB = (
     r"| (?:(?:has been |changed |set |reset )?to|as)(?=\s)"
     r"| ?:| -(?= )| ?(?:就?是|(?:设置?|修?改|重置|换)?[为成]了?) ?:?"
 )
-LINK = (
+_LINK = (
     r"(?:(?:\\?[\"'`]|\*\*)?\]?[ \t]{0,16}+(?:: ?str ?)?(?P<sign>:=|=>|=(?!=)|:(?!:))(?:\*\*(?= ))?"
     rf"|(?: (?:for|to|of|on|at)(?: [\w.'@/-]{{1,40}}+){{1,4}}?)?(?P<verb>{_VERB}))"
     r"(?:[ \t]{1,16}+|(?<=:)\r?\n[ \t]{0,16}+(?=[^\s:]{1,128}+(?:\n|\Z)))?"
@@ -57,7 +56,7 @@ FUNCTION_WORDS = word_set("""
     please thanks ok okay btw some any all each every both either neither more most less much quite rather
     pretty way somewhere something nothing anything everything like likely
 """)
-ORDINARY_WORDS = FUNCTION_WORDS | word_set("""
+_ORDINARY_WORDS = FUNCTION_WORDS | word_set("""
     wrong right correct incorrect invalid valid weak strong secure insecure safe unsafe short long simple easy
     hard difficult complex good bad fine great poor terrible awful same different new old empty blank null nil
     none true false yes undefined unknown unset set reset sent kept lost gone stolen forgotten hidden written
@@ -77,29 +76,31 @@ _DESCRIPTION = pattern(
 )
 
 
-class Value(NamedTuple):
+class _Value(NamedTuple):
+    """What follows a label, and its span without any quotes."""
+
     start: int
     end: int
     content: str
     quoted: bool
 
 
-def read_value(text: Text, position: int) -> Value | None:
-    """None where there is only a stand-in, such as `${KEY}`, `***` or `os.environ["KEY"]`."""
+def _read_value(text: Text, position: int) -> _Value | None:
+    """Reads the value at a position. Returns None for a stand-in, such as `${KEY}` or `os.environ["KEY"]`."""
     if match := _QUOTED.match(text.plain, position):
         start, end = match.span(match.lastindex or 0)
         content = text.plain[start:end]
-        return Value(start, end, content, True) if content and not is_stand_in(content) else None
-    if not (match := _BARE.match(text.plain, position, position + _LONGEST)) or is_stand_in(match[1]):
+        return _Value(start, end, content, True) if content and not _is_stand_in(content) else None
+    if not (match := _BARE.match(text.plain, position, position + _LONGEST)) or _is_stand_in(match[1]):
         return None
     content = match[1].rstrip(".,;:?)}\"'`")
-    if not content or is_stand_in(content) or _CODE.fullmatch(content):
+    if not content or _is_stand_in(content) or _CODE.fullmatch(content):
         return None
-    return Value(match.start(1), match.start(1) + len(content), content, False)
+    return _Value(match.start(1), match.start(1) + len(content), content, False)
 
 
-def end_of(text: Text, value: Value) -> int:
-    """Reads to the end of a long value. The caller must go on from there."""
+def _end_of_value(text: Text, value: _Value) -> int:
+    """Returns the end of a value, even if it was too long to read whole. The caller must go on from there."""
     if value.quoted or len(value.content) < _LONGEST - 8:
         return value.end
     rest = _REST.match(text.plain, value.end)
@@ -107,13 +108,16 @@ def end_of(text: Text, value: Value) -> int:
 
 
 def is_ordinary(word: str) -> bool:
+    """Tells whether a word is an everyday one, as in "the password is wrong"."""
     word = word.rstrip("!")
-    return word.lower() in ORDINARY_WORDS or _DESCRIPTION.fullmatch(word) is not None
+    return word.lower() in _ORDINARY_WORDS or _DESCRIPTION.fullmatch(word) is not None
 
 
-def is_stand_in(content: str) -> bool:
+def _is_stand_in(content: str) -> bool:
     return content.endswith(("***", "xxxx")) or _STAND_IN.fullmatch(content) is not None
 
+
+# API keys, tokens and private keys
 
 _FORMATS = (
     r"sk-(?:(?:ant|proj|svcacct|admin|or)-[\w-]{16,}+|(?=[\w.-]{0,40}[A-Za-z\d]{16})(?=[\w.-]{20})[\w-]++)",
@@ -131,7 +135,8 @@ _TOKEN = pattern(rf"(?=[sAgxhyGrwnpSdme])(?:\b|(?<=\\[nrt]))(?:{'|'.join(_FORMAT
 # Many tokens go on after their known format ends, in parts that a sign joins.
 _NEXT_PART = pattern(r"[-_.:|/+~=]{0,2}+([A-Za-z\d]++)(?:={1,2}+(?![\w\"']))?")
 _WORD = pattern(r"[A-Z]?[a-z]+|[A-Z]+")
-_LONGEST_WORD, _MOST_WORDS = 16, 4
+_LONGEST_WORD = 16
+_MAX_WORDS = 4
 _TOKEN_WORDS = word_set("""
     sk rk ghp gho ghu ghs ghr pat glpat xoxa xoxb xoxe xoxp xoxr xoxs xapp hooks ya gocspx whsec hf gsk npm r
     xai pplx pypi sg shpat dop secret mb
@@ -156,7 +161,7 @@ _NAMES = ("key", "token", "secret", "credential", "authorization", "sig=", "sign
 _PROSE_WORDS = word_set("key token secret bearer")
 _NAMED = pattern(
     r"(?P<name>key|token|secret|credentials?|authorization|(?<=[?&])sig(?:nature)?|密钥|秘钥|私钥|令牌)"
-    rf"(?:[_-](?:id|base|value))?(?:{LINK}| (?=[\w\"'`-]{{12}}))"
+    rf"(?:[_-](?:id|base|value))?(?:{_LINK}| (?=[\w\"'`-]{{12}}))"
 )
 _SECRET_KEY = lead_in(
     r"(?:api|access|secret|private|auth|app|client|master|signing|encryption|account|subscription|licen[cs]e"
@@ -175,7 +180,8 @@ _SETTING = pattern(r"[A-Z\d]_KEY")
 
 
 def find_credentials(text: Text) -> Iterator[Finding]:
-    if not _could_hold_one(text):
+    """Finds API keys, tokens and private keys, by their format or by their label."""
+    if not _may_hold_credential(text):
         return
     lower = text.lower
     if text.has_word(_TOKEN_WORDS) or text.contains(_TOKEN_MARKS):
@@ -185,11 +191,11 @@ def find_credentials(text: Text) -> Iterator[Finding]:
     if "bearer" in lower or "authorization" in lower or "cookie" in lower:
         yield from _headers(text)
     if text.chinese or text.contains(_NAMES):
-        yield from _labelled(text)
+        yield from _labelled_credentials(text)
 
 
-def _could_hold_one(text: Text) -> bool:
-    """False for plain prose, which is most of what is written."""
+def _may_hold_credential(text: Text) -> bool:
+    """Rules out plain prose, which is most of what is written."""
     return bool(text.digits) or text.contains(("-", "_", ":", "=", "akia")) or text.has_word(_PROSE_WORDS)
 
 
@@ -201,12 +207,15 @@ def _tokens(plain: str) -> Iterator[Finding]:
 
 
 def _end_of_parts(plain: str, end: int) -> int:
-    """Words at the end are not parts of the token: "sk-….Then" only lacks a space."""
+    """Returns the end of a token that has further parts. Words are none: "sk-….Then" only lacks a space."""
     position, words = end, 0
-    while words < _MOST_WORDS and (part := _NEXT_PART.match(plain, position)):
+    while words < _MAX_WORDS and (part := _NEXT_PART.match(plain, position)):
         position = part.end()
         is_word = len(part[1]) < _LONGEST_WORD and _WORD.fullmatch(part[1])
-        end, words = (end, words + 1) if is_word else (position, 0)
+        if is_word:
+            words += 1
+        else:
+            end, words = position, 0
     return end
 
 
@@ -222,23 +231,24 @@ def _headers(text: Text) -> Iterator[Finding]:
         start = match.start(1)
         token = text.plain[start : match.end()].rstrip(".")
         in_header = text.before(match.start(), _HEADER, 20) or match[0].startswith("a")
-        if read_value(text, start) and (_MIXED.search(token) or (in_header and not is_ordinary(token))):
+        if _read_value(text, start) and (_MIXED.search(token) or (in_header and not is_ordinary(token))):
             yield Finding(start, start + len(token), SensitiveKind.CREDENTIAL)
     for match in _COOKIE.finditer(text.lower):
         yield Finding(*match.span(1), SensitiveKind.CREDENTIAL)
 
 
-def _labelled(text: Text) -> Iterator[Finding]:
+def _labelled_credentials(text: Text) -> Iterator[Finding]:
     position = 0
     while label := _NAMED.search(text.lower, position):
         position = label.end()
-        value = read_value(text, position)
+        value = _read_value(text, position)
         if value and _is_secret(text, label, value):
-            position = end_of(text, value)
+            position = _end_of_value(text, value)
             yield Finding(value.start, position, SensitiveKind.CREDENTIAL)
 
 
-def _is_secret(text: Text, label: re.Match[str], value: Value) -> bool:
+def _is_secret(text: Text, label: re.Match[str], value: _Value) -> bool:
+    """Tells whether the value after a label such as "key" looks like a credential."""
     content, name, start = value.content[:48], label["name"], label.start()
     if len(content) < 6 or not _KEY_CHARACTERS.fullmatch(value.content) or text.before(start, _OTHER_KEY, 14):
         return False
@@ -255,16 +265,18 @@ def _is_secret(text: Text, label: re.Match[str], value: Value) -> bool:
     return _MIXED.search(content) is not None or (name == "secret" and content[-1].isdigit())
 
 
+# Passwords and PINs
+
 _PASSWORD = pattern(
     r"(?=[p密口])(?:pass(?:word|wd|wort|phrase|code)(?:\d|s(?=\"?:))?|pwd|(?<![a-z])pw|(?<![a-z])(?P<short>pass)|密[码碼]|口令)"
-    rf"(?:[_-]?confirm(?:ation)?)?(?:{LINK}|>| |(?<=[码碼令]))"
+    rf"(?:[_-]?confirm(?:ation)?)?(?:{_LINK}|>| |(?<=[码碼令]))"
 )
 _NO_VALUE = word_set("required optional string null none hidden redacted")
 _PIN_WORDS = word_set("pin pincode cvv cvc otp code")
 _PIN = pattern(
     r"(?:(?<![a-z])(?:pin(?:[ _]?(?:code|number)|码)?|cv[vc]2?|otp"
     r"|(?:security|verification|door|gate|alarm|access|unlock|2fa|one-time) code)|验证码|安全码)"
-    rf"(?:{LINK}|[ #]{{0,2}})[\"']?(?P<pin>\d{{3}}[ -]\d{{3}}|\d{{3,8}}|\d(?:[ -]\d){{3,7}})(?!\w|[.,-]\d)"
+    rf"(?:{_LINK}|[ #]{{0,2}})[\"']?(?P<pin>\d{{3}}[ -]\d{{3}}|\d{{3,8}}|\d(?:[ -]\d){{3,7}})(?!\w|[.,-]\d)"
 )
 _IN_URL = pattern(r"://[^\s/:@\0]{0,128}+:([^\s/\0\"]{1,256})@(?=[\w\[])")
 _IN_CURL = pattern(r" (?:-u|--user) [\"']?[\w.@-]{1,64}+:([^\s\"'\0]{1,256}+)")
@@ -289,18 +301,19 @@ _PREFIX = lead_in(r"[a-z]_|(?:user|login)[\w :=/,.@-]{1,40}")
 
 
 def find_passwords(text: Text) -> Iterator[Finding]:
+    """Finds stated passwords and PINs, and those in URLs and command lines."""
     lower = text.lower
     if text.chinese or "pass" in lower or "pwd" in lower or "pw" in text.words:
-        yield from _stated(text)
-        yield from _named_after(text)
+        yield from _stated_passwords(text)
+        yield from _passwords_before_label(text)
     if text.digits >= 3 and (text.chinese or text.has_word(_PIN_WORDS)):
         yield from (Finding(*match.span("pin"), SensitiveKind.PASSWORD) for match in _PIN.finditer(lower))
     if "://" in lower:
-        yield from _after_user(text, _IN_URL)
+        yield from _passwords_after_user(text, _IN_URL)
     if "curl" in text.words:
-        yield from _after_user(text, _IN_CURL)
+        yield from _passwords_after_user(text, _IN_CURL)
     if "mysql" in text.words:
-        yield from _after_user(text, _IN_MYSQL)
+        yield from _passwords_after_user(text, _IN_MYSQL)
     if text.chinese:
         matches = _IN_CHINESE.finditer(lower)
         yield from (
@@ -308,40 +321,41 @@ def find_passwords(text: Text) -> Iterator[Finding]:
         )
 
 
-def _after_user(text: Text, form: re.Pattern[str]) -> Iterator[Finding]:
+def _passwords_after_user(text: Text, form: re.Pattern[str]) -> Iterator[Finding]:
     for match in form.finditer(text.plain):
-        if not is_stand_in(match[1]):
+        if not _is_stand_in(match[1]):
             yield Finding(*match.span(1), SensitiveKind.PASSWORD)
 
 
-def _stated(text: Text) -> Iterator[Finding]:
+def _stated_passwords(text: Text) -> Iterator[Finding]:
     position = 0
     while label := _PASSWORD.search(text.lower, position):
         position = label.end()
-        value = read_value(text, position)
+        value = _read_value(text, position)
         if value and (end := _end_of_password(text, label, value)):
             position = end
             yield Finding(value.start, end, SensitiveKind.PASSWORD)
 
 
-def _named_after(text: Text) -> Iterator[Finding]:
+def _passwords_before_label(text: Text) -> Iterator[Finding]:
     for match in _VALUE_FIRST.finditer(text.lower):
         if _has_letters_and_digits(match[1]) and not is_ordinary(match[1]):
             yield Finding(*match.span(1), SensitiveKind.PASSWORD)
 
 
-def _end_of_password(text: Text, label: re.Match[str], value: Value) -> int | None:
+def _end_of_password(text: Text, label: re.Match[str], value: _Value) -> int | None:
+    """Returns where the password after this label ends, or None if the value is no password."""
     if label["short"] and not (label["sign"] and text.before(label.start(), _PREFIX)):
         is_password = bool(label["sign"]) and _has_letters_and_digits(value.content)
     elif not _states_a_value(text, label):
-        is_password = _stands_alone(text, label, value)
+        is_password = _looks_like_password(text, label, value)
     elif value.quoted:
         is_password = value.content.lower() not in _NO_VALUE
     elif _PLAIN_WORD.fullmatch(value.content):
         return _end_of_words(text, label, value)
     else:
-        is_password = not _is_talk(text, value)
-    return end_of(text, value) if is_password else None
+        is_password = not _is_description(text, value)
+    return _end_of_value(text, value) if is_password else None
 
 
 def _states_a_value(text: Text, label: re.Match[str]) -> bool:
@@ -350,22 +364,24 @@ def _states_a_value(text: Text, label: re.Match[str]) -> bool:
     return bool(label["sign"] or label["verb"])
 
 
-def _stands_alone(text: Text, label: re.Match[str], value: Value) -> bool:
-    """As in "log in with password hunter2", where only the value's look shows what it is."""
+def _looks_like_password(text: Text, label: re.Match[str], value: _Value) -> bool:
+    """Tells by its look alone whether a value is a password, as in "log in with password hunter2"."""
     content = value.content
-    if label["verb"] or len(content) < 4 or _is_talk(text, value):
+    if label["verb"] or len(content) < 4 or _is_description(text, value):
         return False
     if content.isdigit():
         return len(content) >= 6 or text.chinese
     return _has_letters_and_digits(content) or text.lower.endswith("--", 0, label.start())
 
 
-def _end_of_words(text: Text, label: re.Match[str], value: Value) -> int | None:
+def _end_of_words(text: Text, label: re.Match[str], value: _Value) -> int | None:
+    """Returns the end of a password that is made of plain words, or None if they are only prose."""
     word = value.content
     if more := text.after(value.end, _MORE_WORDS):
         words = [word.lower(), *more[0].split()]
         ordinary = sum(map(is_ordinary, words))
-        if FUNCTION_WORDS.isdisjoint(words) and ordinary <= (len(words) > 3):
+        max_ordinary = 1 if len(words) > 3 else 0
+        if FUNCTION_WORDS.isdisjoint(words) and ordinary <= max_ordinary:
             return more.end()
     if (is_ordinary(word) and not (label["sign"] and word == "secret")) or len(word) < 3:
         return None
@@ -375,7 +391,8 @@ def _end_of_words(text: Text, label: re.Match[str], value: Value) -> int | None:
     return value.end if text.after(value.end, _CLAUSE_END) else None
 
 
-def _is_talk(text: Text, value: Value) -> bool:
+def _is_description(text: Text, value: _Value) -> bool:
+    """Tells whether the value only describes a password, as in "the password is 12 characters"."""
     content = value.content
     is_measure = content.rstrip("+").replace("-", "").isdigit() and text.after(value.end, _MEASURE)
     return len(content) < 3 or is_ordinary(content) or bool(is_measure or _DATE.fullmatch(content))

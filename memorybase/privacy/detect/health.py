@@ -1,6 +1,7 @@
-"""The names of conditions and drugs. The lists are model-written.
+"""Finds health data: conditions, allergies and medication.
 
-Conditions, allergies and medication. A word with an everyday sense must be said to be someone's.
+A term is found by the lists of names here, which are model-written, or by a frame such as "allergic to …". A
+word with an everyday sense counts only if it is said to be someone's.
 """
 
 import re
@@ -11,7 +12,7 @@ from memorybase.privacy.detect.credentials import FUNCTION_WORDS
 from memorybase.privacy.detect.text import HAN, Finding, Text, any_of, lead_in, pattern, word_set
 from memorybase.privacy.sensitivity import SensitiveKind
 
-CONDITIONS = word_set("""
+_CONDITIONS = word_set("""
     adhd alcoholism als alzheimer's alzheimers anaemia anemia aneurysm angina anorexia anxiety apnea
     apnoea appendicitis arrhythmia arthritis asperger's asthma autism back_pain bipolar bronchitis bulimia
     cancer cataracts celiac cerebral_palsy chemo chemotherapy chest_pain chlamydia chronic_fatigue
@@ -28,19 +29,19 @@ CONDITIONS = word_set("""
     tinnitus tuberculosis tumor tumour ulcer ulcers vertigo hay_fever personality_disorder panic_disorder
     depressive_disorder dysphoria transplant mastectomy hysterectomy
 """)
-STATES = word_set("""
+_STATES = word_set("""
     anaemic anemic anorexic asthmatic autistic bipolar bulimic celiac coeliac diabetic dyslexic epileptic
     gluten_intolerant gluten-intolerant hiv_positive hiv-positive hypertensive immunocompromised
     lactose_intolerant lactose-intolerant paraplegic prediabetic pregnant schizophrenic colorblind
     clinically_depressed
 """)
-QUALIFIERS = word_set("""
+_QUALIFIERS = word_set("""
     acid acute advanced atrial bipolar bladder blood bone borderline bowel brain breast cervical chronic
     clinical colon early-onset generalised generalized gestational heart kidney liver long lung major mild
     ovarian pancreatic postnatal postpartum prostate rheumatoid seasonal severe skin sleep social stomach
     terminal testicular throat thyroid ulcerative
 """)
-DRUGS = word_set("""
+_DRUGS = word_set("""
     adderall albuterol allopurinol alprazolam ambien amitriptyline amlodipine amoxicillin antibiotics
     antidepressants antipsychotics apixaban aripiprazole aspirin atenolol atorvastatin beta_blockers
     birth_control blood_thinners buprenorphine bupropion citalopram clonazepam clopidogrel codeine
@@ -53,30 +54,30 @@ DRUGS = word_set("""
     valium venlafaxine vyvanse warfarin wegovy wellbutrin xanax zoloft zolpidem
 """)
 # These have an everyday sense too, or are talked about by everyone. They count only as someone's.
-EVERYDAY = word_set("""
+_EVERYDAY = word_set("""
     als angina anxiety bipolar cancer concussion covid covid-19 depression fibrillation gerd gout insomnia
     malaria obesity ocd reflux seizures transplant vertigo antibiotics aspirin birth_control ibuprofen inhaler
     lithium paracetamol penicillin testosterone
 """)
-CHINESE_CONDITIONS = word_set("""
+_CHINESE_CONDITIONS = word_set("""
     糖尿病 高血压 低血压 高血脂 低血糖 心脏病 冠心病 心梗 脑梗 中风 哮喘 癫痫 抑郁症 焦虑症 强迫症 自闭症
     多动症 失眠症 双相情感障碍 精神分裂症 癌症 肺癌 胃癌 肝癌 肠癌 乳腺癌 甲状腺癌 白血病 肿瘤 艾滋病 乙肝
     丙肝 肝炎 肺炎 胃炎 鼻炎 肾炎 关节炎 肺结核 痛风 贫血 甲亢 甲减 偏头痛 胃溃疡 胃病 肾病 肾结石 湿疹
     帕金森 阿尔茨海默 新冠 脂肪肝 颈椎病 腰椎间盘突出 乳糖不耐受 骨质疏松
 """)
-CHINESE_DRUGS = word_set("""
+_CHINESE_DRUGS = word_set("""
     胰岛素 二甲双胍 舍曲林 氟西汀 阿司匹林 布洛芬 华法林 他汀 阿托伐他汀 氨氯地平 硝苯地平 奥美拉唑 优甲乐
     阿莫西林 降压药 降糖药 安眠药 抗抑郁药 避孕药 化疗 放疗 透析
 """)
 
 
 _CONDITION = (
-    rf"(?:(?:{any_of(QUALIFIERS)}|(?:type|stage)[ -](?:[1-4]|i{{1,3}}|iv|one|two)) ){{0,3}}"
-    rf"(?:(?P<state>{any_of(STATES)})|{any_of(CONDITIONS)})"
+    rf"(?:(?:{any_of(_QUALIFIERS)}|(?:type|stage)[ -](?:[1-4]|i{{1,3}}|iv|one|two)) ){{0,3}}"
+    rf"(?:(?P<state>{any_of(_STATES)})|{any_of(_CONDITIONS)})"
     r"(?: (?:disease|disorder|syndrome|type [12]|[bc]\b))?"
 )
 _DOSE = r"\d{1,5}(?:\.\d{1,3})? ?(?:mg|mcg|µg|ml|iu|units|milligrams)\b"
-_DRUG = rf"(?:{_DOSE} (?:of )?)?(?P<drug>{any_of(DRUGS)})(?: {_DOSE})?"
+_DRUG = rf"(?:{_DOSE} (?:of )?)?(?P<drug>{any_of(_DRUGS)})(?: {_DOSE})?"
 _TERM = pattern(rf"\b(?:{_CONDITION}|{_DRUG})\b")
 _FILLER = r"(?: (?:an?|the|some|bad|really|very|also|now|still|just|been|recently|daily|both|not|no)){0,3} "
 _HAS = lead_in(
@@ -114,7 +115,7 @@ _STOPS = FUNCTION_WORDS | word_set("""
 _WORD = rf"(?!{any_of(_STOPS)}(?![\w'-]))[a-zà-ÿ][a-zà-ÿ\d'-]{{1,24}}+"
 _THING = rf"(?:type [12] |stage [1-4] )?{_WORD}(?: {_WORD}){{0,2}}"
 _ENDS_ITEM = r"(?=[.,;!?)\"\n]|\Z| (?:and|or|but|so|since|too|as|which|in|with)\b)"
-_LIST = rf"{_THING}(?:(?:,? (?:and|or) |, |\", ?\")(?!(?:{any_of(STATES)})\b){_THING}{_ENDS_ITEM}){{0,8}}"
+_LIST = rf"{_THING}(?:(?:,? (?:and|or) |, |\", ?\")(?!(?:{any_of(_STATES)})\b){_THING}{_ENDS_ITEM}){{0,8}}"
 _ARTICLE = r"(?:(?:an?|the|all|most|some|both|certain|severe|mild|seasonal) ){0,2}"
 _BODY_PART = "(?:leg|arm|wrist|ankle|hip|rib|foot|knee|shoulder|collarbone|acl|ligament)"
 _FRAME_WORDS = word_set("""
@@ -148,7 +149,7 @@ _FIGURATIVE = pattern(
 )
 
 _CHINESE_CONDITION = (
-    rf"(?:[12一二]型|[轻中重]度|[慢急]性|[早中晚]期|严重的?|过敏性){{0,2}}{any_of(CHINESE_CONDITIONS)}"
+    rf"(?:[12一二]型|[轻中重]度|[慢急]性|[早中晚]期|严重的?|过敏性){{0,2}}{any_of(_CHINESE_CONDITIONS)}"
 )
 _CHINESE_FRAMES = tuple(
     map(
@@ -160,7 +161,7 @@ _CHINESE_FRAMES = tuple(
             rf"(?:患有|确诊为|诊断为)((?:(?![什哪的])[{HAN}]){{1,10}}?[病症癌炎瘤])",
             rf"是(?:一?[名位个])?({_CHINESE_CONDITION})患者",
             r"(?:服用|吃|注射|打|在做|接受|开)了?"
-            rf"((?:\d{{1,4}} ?(?:毫克|mg)的?)?{any_of(CHINESE_DRUGS)})",
+            rf"((?:\d{{1,4}} ?(?:毫克|mg)的?)?{any_of(_CHINESE_DRUGS)})",
             rf"对((?:(?![什啥哪对])[{HAN}a-z、]){{1,16}}?)(?:严重|有点|有些|也|都|很|不)?过敏",
             r"(?:[我他她有]|^)(花生|海鲜|花粉|青霉素|牛奶|鸡蛋|坚果|芒果|酒精|尘螨|麸质)过敏",
             rf"过敏[史源原](?::|是) ?((?![无没什])[{HAN}、]{{1,16}})",
@@ -171,41 +172,43 @@ _CHINESE_FRAMES = tuple(
 
 
 def _by_longest_word(phrases: frozenset[str]) -> dict[str, list[str]]:
+    """Indexes phrases by their longest word, so that most texts can be ruled out by their words alone."""
     index = defaultdict(list)
     for phrase in phrases:
         index[max(re.findall("[a-z]+", phrase), key=len)].append(phrase)
     return dict(index)
 
 
-_TERMS_BY_WORD = _by_longest_word(CONDITIONS | STATES | DRUGS)
+_TERMS_BY_WORD = _by_longest_word(_CONDITIONS | _STATES | _DRUGS)
 _TERM_WORDS = frozenset(_TERMS_BY_WORD)
 
 
 def find_health_data(text: Text) -> Iterator[Finding]:
     if text.has_word(_TERM_WORDS) and _names_a_term(text):
-        yield from _known_terms(text)
+        yield from _find_known_terms(text)
     if text.has_word(_FRAME_WORDS):
-        yield from _framed(text, _FRAMES)
+        yield from _find_in_frames(text, _FRAMES)
     if text.chinese:
-        yield from _framed(text, _CHINESE_FRAMES)
+        yield from _find_in_frames(text, _CHINESE_FRAMES)
 
 
 def _names_a_term(text: Text) -> bool:
     return any(term in text.lower for word in text.words & _TERM_WORDS for term in _TERMS_BY_WORD[word])
 
 
-def _known_terms(text: Text) -> Iterator[Finding]:
+def _find_known_terms(text: Text) -> Iterator[Finding]:
     last_end = 0
     for term in _TERM.finditer(text.lower):
         in_list = last_end > 0 and _JOINT.fullmatch(text.lower, last_end, term.start())
-        if (in_list or _is_someones(text, term)) and not text.after(term.end(), _NOT_AN_ILLNESS):
+        if (in_list or _is_about_someone(text, term)) and not text.after(term.end(), _NOT_AN_ILLNESS):
             last_end = term.end()
             yield Finding(*term.span(), SensitiveKind.HEALTH)
 
 
-def _is_someones(text: Text, term: re.Match[str]) -> bool:
+def _is_about_someone(text: Text, term: re.Match[str]) -> bool:
+    """Tells whether a term is about somebody's health, and not used in its everyday sense."""
     start = term.start()
-    if not term["state"] and term[0] not in EVERYDAY:
+    if not term["state"] and term[0] not in _EVERYDAY:
         return True
     if term["drug"]:
         return text.before(start, _TAKES, 36) is not None
@@ -214,7 +217,8 @@ def _is_someones(text: Text, term: re.Match[str]) -> bool:
     return text.before(start, _HAS, 40) is not None
 
 
-def _framed(text: Text, frames: tuple[re.Pattern[str], ...]) -> Iterator[Finding]:
+def _find_in_frames(text: Text, frames: tuple[re.Pattern[str], ...]) -> Iterator[Finding]:
+    """Finds whatever fills a frame such as "allergic to …", unless it is a figure of speech."""
     for frame in frames:
         for match in frame.finditer(text.lower):
             if not text.after(match.start(1), _FIGURATIVE):

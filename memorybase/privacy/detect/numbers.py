@@ -1,13 +1,4 @@
-"""What the detectors of numbers share: where one starts and ends, and signs that it is something else.
-
-Payment card numbers, by Luhn's checksum and either an issuer's prefix or a word such as "card".
-
-IBANs, by their country's length and their checksum.
-
-Numbers that a state gives to a person: social security, Chinese ID, passport and driving licence.
-
-Phone numbers, by a form that little else has or by the words around them.
-"""
+"""Finds numbers: payment cards, IBANs, the numbers that a state gives to a person, and phone numbers."""
 
 import re
 from collections.abc import Iterator
@@ -19,10 +10,10 @@ from memorybase.privacy.detect.text import Finding, Text, any_of, lead_in, patte
 from memorybase.privacy.sensitivity import SensitiveKind
 
 # The look-ahead comes first because it fails soonest.
-START = r"(?=\d)(?<![\w$€£¥￥])"
-END = r"(?![\w%])"
+_START = r"(?=\d)(?<![\w$€£¥￥])"
+_END = r"(?![\w%])"
 # What stands between a label and its value: `card no. is`, `"phone_number": "`, `手机号码是`.
-LINK = (
+_LINK = (
     r"(?:[\s\"'`:=#.,()\[*>\\_-]|numbers?|num|nbr|no|nr|is|was|are|to|as|now|it's"
     r"|号码|号|是|为|改成|改为|换成|，){0,16}"
 )
@@ -37,46 +28,48 @@ _OTHER_LABELS = word_set("""
 _OTHER_LABEL = lead_in(
     rf"(?:(?<![a-z]){any_of(_OTHER_LABELS)}|(?:order|invoice|tracking|user|trace)id"
     r"|订单|单号|编号|流水|发票|快递|运单|序列|条码|金额|总额|价格|时间戳|版本|护照|驾照)"
-    rf"(?:[ _-]?(?:code|id|of|1[03]))?{LINK}(?:[a-z]{{1,3}}-)?"
+    rf"(?:[ _-]?(?:code|id|of|1[03]))?{_LINK}(?:[a-z]{{1,3}}-)?"
 )
 _UNIT = pattern(
     r" ?(?:(?:usd|eur|gbp|cny|rmb|dollars|euros|pounds|yen|yuan|bytes|[kmg]b|ms|ns|km|seconds|tokens|users"
     r"|people|points|rows|views|units|customers|subscribers)\b|[$€£](?!\d)|美?元|人民币|字节)"
 )
 _DECIMAL_POINT = pattern(r"\d\.\d(?!\d/)")
+_DIGIT_GROUP = pattern(r"\d+")
 _NOT_DIGITS = pattern(r"\D")
 
 
-def digits_of(value: str) -> str:
+def _digits_of(value: str) -> str:
     return value if value.isdigit() else _NOT_DIGITS.sub("", value)
 
 
-def is_something_else(text: Text, start: int, end: int) -> bool:
-    """True for an amount, and for a number that is labelled as an order, an invoice or the like."""
+def _is_other_number(text: Text, start: int, end: int) -> bool:
+    """Tells whether a number is an amount, or is labelled as an order, an invoice or the like."""
     return bool(text.after(end, _UNIT) or text.before(start, _OTHER_LABEL, 32))
 
 
-def is_part_of_decimal(text: Text, start: int, end: int) -> bool:
+def _is_part_of_decimal(text: Text, start: int, end: int) -> bool:
     return bool((start > 1 and text.after(start - 2, _DECIMAL_POINT)) or text.after(end - 1, _DECIMAL_POINT))
 
 
-_GAP = r"(?: - |  |[ .\n-])"
-_NAME = (
+# Payment cards
+
+_CARD_GAP = r"(?: - |  |[ .\n-])"
+_CARD_NAME = (
     r"(?:(?<![a-z])(?:(?:credit|debit|bank)?cards?|ccn?|pan|visa|mastercard|amex|maestro|unionpay|jcb|diners)"
     r"(?:number|num|no)?(?![a-z])|卡)"
 )
-_NEAR_NAME = pattern(_NAME)
-_AFTER_NAME = lead_in(_NAME + LINK)
-_UNBROKEN = pattern(rf"(?=\d)(?:{START}|(?<=card)|(?<=visa)|(?<=\bcc))\d{{12,19}}+{END}")
-_GROUPED = pattern(rf"{START}\d{{4}}(?>{_GAP}\d{{4,6}}+{END}){{2,}}+(?:{_GAP}\d{{1,3}}+{END})?")
-_ANY_GROUPS = pattern(rf"{_NAME}{LINK}(\d(?>{_GAP}?\d){{11,18}}+){END}")
-_DIGIT_GROUP = pattern(r"\d+")
+_NEAR_CARD_NAME = pattern(_CARD_NAME)
+_AFTER_CARD_NAME = lead_in(_CARD_NAME + _LINK)
+_UNBROKEN = pattern(rf"(?=\d)(?:{_START}|(?<=card)|(?<=visa)|(?<=\bcc))\d{{12,19}}+{_END}")
+_GROUPED = pattern(rf"{_START}\d{{4}}(?>{_CARD_GAP}\d{{4,6}}+{_END}){{2,}}+(?:{_CARD_GAP}\d{{1,3}}+{_END})?")
+_ANY_GROUPS = pattern(rf"{_CARD_NAME}{_LINK}(\d(?>{_CARD_GAP}?\d){{11,18}}+){_END}")
 _LAYOUTS = frozenset(
     {(4, 6, 4), (4, 6, 5), (4, 4, 4), (4, 4, 5), (4, 4, 4, 5), (4, 4, 4, 6)}
     | {(4, 4, 4, last) for last in (1, 2, 3, 4)}
     | {(4, 4, 4, 4, last) for last in (1, 2, 3)}
 )
-_ISSUED = pattern(
+_ISSUED_CARD = pattern(
     r"4\d{12}(?:\d{3}){0,2}"  # Visa
     r"|(?:5[0-8]|2[2-7])\d{14}"  # Mastercard and Mir
     r"|3[47]\d{13}"  # American Express
@@ -92,12 +85,13 @@ _MOST_SKIPPED_GROUPS = 2
 
 
 def find_cards(text: Text) -> Iterator[Finding]:
+    """Finds payment cards, by Luhn's checksum and either an issuer's prefix or a word such as "card"."""
     if text.digits < 12:
         return
     for match in _UNBROKEN.finditer(text.numbers):
-        if _is_card(text, *match.span()) and not is_part_of_decimal(text, *match.span()):
+        if _is_card(text, *match.span()) and not _is_part_of_decimal(text, *match.span()):
             yield Finding(*match.span(), SensitiveKind.CARD)
-    grouped = [card for match in _GROUPED.finditer(text.numbers) for card in _in_groups(text, match)]
+    grouped = [card for match in _GROUPED.finditer(text.numbers) for card in _cards_in_groups(text, match)]
     yield from grouped
     starts = {card.start for card in grouped}
     for match in _ANY_GROUPS.finditer(text.numbers):
@@ -105,20 +99,22 @@ def find_cards(text: Text) -> Iterator[Finding]:
             yield Finding(*match.span(1), SensitiveKind.CARD)
 
 
-def _in_groups(text: Text, run: re.Match[str]) -> Iterator[Finding]:
+def _cards_in_groups(text: Text, run: re.Match[str]) -> Iterator[Finding]:
+    """Finds the cards in a run of groups of digits, which may hold other numbers too."""
     groups = [group.span() for group in _DIGIT_GROUP.finditer(text.numbers, *run.span())]
     index = skipped = 0
     while index + 3 <= len(groups) and skipped <= _MOST_SKIPPED_GROUPS:
         if count := _groups_of_card(text, groups[index : index + 5]):
             yield Finding(groups[index][0], groups[index + count - 1][1], SensitiveKind.CARD)
             index, skipped = index + count, 0
-        elif is_something_else(text, *run.span()):
+        elif _is_other_number(text, *run.span()):
             return
         else:
             index, skipped = index + 1, skipped + 1
 
 
 def _groups_of_card(text: Text, groups: list[tuple[int, int]]) -> int:
+    """Returns how many of the groups, from the first, make a card number. 0 if they make none."""
     layout = tuple(end - start for start, end in groups)
     for count in (5, 4, 3):
         if count > len(groups) or layout[:count] not in _LAYOUTS:
@@ -132,17 +128,16 @@ def _groups_of_card(text: Text, groups: list[tuple[int, int]]) -> int:
 
 
 def _is_card(text: Text, start: int, end: int) -> bool:
-    digits = digits_of(text.numbers[start:end])
+    digits = _digits_of(text.numbers[start:end])
     if not _passes_luhn(digits) or not digits.strip("0") or _MILLISECONDS.fullmatch(digits):
         return False
-    if text.before(start, _AFTER_NAME, 32):
+    if text.before(start, _AFTER_CARD_NAME, 32):
         return True
-    if is_something_else(text, start, end):
+    if _is_other_number(text, start, end):
         # People write cards in groups, as in "the card for this order: 4111 1111 …", and order numbers whole.
-        return len(digits) < end - start and bool(
-            _ISSUED.fullmatch(digits) and text.before(start, _NEAR_NAME)
-        )
-    return bool(_ISSUED.fullmatch(digits) or text.before(start, _NEAR_NAME))
+        is_grouped = len(digits) < end - start
+        return is_grouped and bool(_ISSUED_CARD.fullmatch(digits) and text.before(start, _NEAR_CARD_NAME))
+    return bool(_ISSUED_CARD.fullmatch(digits) or text.before(start, _NEAR_CARD_NAME))
 
 
 def _passes_luhn(digits: str) -> bool:
@@ -150,7 +145,10 @@ def _passes_luhn(digits: str) -> bool:
     return (sum(codes[::-2]) + sum(codes[-2::-2].translate(_DOUBLED)) - ord("0") * len(codes)) % 10 == 0
 
 
-_COUNTRIES = {
+# IBANs
+
+# The countries, by the length of their IBANs.
+_IBAN_COUNTRIES = {
     15: "no",
     16: "be",
     18: "dk fi fk fo gl nl sd",
@@ -172,7 +170,7 @@ _COUNTRIES = {
 }
 _BY_LENGTH = "|".join(
     rf"{any_of(countries.split())} ?\d\d(?:[ .\n-]{{0,2}}+[a-z\d]){{{length - 4}}}"
-    for length, countries in _COUNTRIES.items()
+    for length, countries in _IBAN_COUNTRIES.items()
 )
 # A look-ahead, so that a failed candidate does not swallow the start of a real one.
 _IBAN = pattern(rf"(?:\b|(?<=iban)|(?<=_))(?=[a-z]{{2}} ?\d\d)(?=({_BY_LENGTH})(?![a-z\d]))")
@@ -181,6 +179,7 @@ _AS_DIGITS = str.maketrans({letter: str(value) for value, letter in enumerate(as
 
 
 def find_ibans(text: Text) -> Iterator[Finding]:
+    """Finds IBANs, by their country's length and their checksum."""
     if text.digits < 8:
         return
     for match in _IBAN.finditer(text.numbers):
@@ -189,25 +188,31 @@ def find_ibans(text: Text) -> Iterator[Finding]:
             yield Finding(*match.span(1), SensitiveKind.IBAN)
 
 
-_NINE_DIGITS = pattern(rf"(?=\d)(?:{START}|(?<=ssn))(?<!\d[.-])\d{{3}}[ .-]?\d\d[ .-]?\d{{4}}{END}(?![.-]\d)")
+# Identity numbers
+
+_NINE_DIGITS = pattern(
+    rf"(?=\d)(?:{_START}|(?<=ssn))(?<!\d[.-])\d{{3}}[ .-]?\d\d[ .-]?\d{{4}}{_END}(?![.-]\d)"
+)
 _ISSUED_SSN = pattern(
     r"(?<!\d )(?!000|666|9)\d{3} (?!00)\d\d (?!0000)\d{4}(?! \d)"
     r"|(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4}"
 )
 _SSN_NAME = lead_in(
     r"(?:(?<![a-z])(?:ssn|ss ?#|itin|social[ _-]?security|(?:my|his|her) social)|社会?安全?号|社保号)"
-    rf"(?: (?:for|of|on) [a-z' ]{{1,20}})?{LINK}"
+    rf"(?: (?:for|of|on) [a-z' ]{{1,20}})?{_LINK}"
 )
 
-_CHINESE_ID = pattern(rf"{START}[1-8]\d\d ?\d{{3}}[ -]?(?:19|20)\d\d(?:[ -]?\d\d){{2}}[ -]?\d{{3}}[\dx]{END}")
-_OLD_CHINESE_ID = pattern(rf"身份证{LINK}([1-8]\d{{7}}[01]\d[0-3]\d{{4}}){END}")
+_CHINESE_ID = pattern(
+    rf"{_START}[1-8]\d\d ?\d{{3}}[ -]?(?:19|20)\d\d(?:[ -]?\d\d){{2}}[ -]?\d{{3}}[\dx]{_END}"
+)
+_OLD_CHINESE_ID = pattern(rf"身份证{_LINK}([1-8]\d{{7}}[01]\d[0-3]\d{{4}}){_END}")
 
 _DOCUMENT_WORDS = word_set("""
     passport passportnumber passportno license licence licensenumber driverslicense driverlicense dl
 """)
 _DOCUMENT = pattern(
     r"(?:(?<![a-z])(?:passport|driv(?:er'?s?'?|ing)[ _-]?licen[cs]e|licen[cs]e(?=[ _]?(?:number|no\b|#))"
-    rf"|dl(?= ?(?:number|no\b|#)))|护照|驾照|驾驶证|通行证)(?:[ _]id)?{LINK}"
+    rf"|dl(?= ?(?:number|no\b|#)))|护照|驾照|驾驶证|通行证)(?:[ _]id)?{_LINK}"
     r"(?<![a-z])((?:[a-z]{1,5}-?|(?!is|no|in|on|to|of|by|at|as)[a-z]{1,2} )?"
     r"\d[a-z\d]{0,19}+(?>-[a-z\d]{1,8}+|\ \d{2,7}+\b){0,4}+)"
 )
@@ -215,6 +220,7 @@ _YEARS = pattern(r"(?:19|20)\d\d-\d\d(?:-?\d\d)?")
 
 
 def find_identity_numbers(text: Text) -> Iterator[Finding]:
+    """Finds US social security numbers, Chinese ID numbers, and those of passports and driving licences."""
     if text.digits >= 9:
         yield from _social_security_numbers(text)
     if text.digits >= 15:
@@ -227,7 +233,7 @@ def _social_security_numbers(text: Text) -> Iterator[Finding]:
     for match in _NINE_DIGITS.finditer(text.numbers):
         start, end = match.span()
         if text.before(start, _SSN_NAME, 64) or (
-            text.after(start, _ISSUED_SSN) and not is_something_else(text, start, end)
+            text.after(start, _ISSUED_SSN) and not _is_other_number(text, start, end)
         ):
             yield Finding(start, end, SensitiveKind.SSN)
 
@@ -251,13 +257,15 @@ def _is_chinese_id(number: str) -> bool:
 
 def _documents(text: Text) -> Iterator[Finding]:
     for match in _DOCUMENT.finditer(text.lower):
-        if len(match[1]) >= 6 and len(digits_of(match[1])) >= 4 and not _YEARS.fullmatch(match[1]):
+        if len(match[1]) >= 6 and len(_digits_of(match[1])) >= 4 and not _YEARS.fullmatch(match[1]):
             yield Finding(*match.span(1), SensitiveKind.DOCUMENT)
 
 
+# Phone numbers
+
 _EXTENSION = r"(?:,? ?(?:x|ext\.?|extension|转|分机)[ :]{0,2}\d{1,6}+)?"
 _BEGIN = r"(?=[\d(+])(?:(?<![\w$€£¥￥+])|(?<=tel)|(?<=phone))(?<!\d[.,-])"
-_RUN = pattern(
+_PHONE_RUN = pattern(
     rf"{_BEGIN}((?:\+ ?)?(?:\(\+?\d{{1,5}}\)[ .-]?)?\d++"
     r"(?>[ .-]?\(\d{1,5}\)[ .-]?\d++|(?:[ .-]|(?<=\b0\d\d)/|(?<=\b0\d{3})/)\d++(?![a-wyz]))*+)"
     rf"{_EXTENSION}"
@@ -265,15 +273,14 @@ _RUN = pattern(
 _AMERICAN = pattern(
     rf"{_BEGIN}(?:(?:\+|00)?1[ .-]?)?(?!\d00.\d00.\d000)"
     r"(?:\(\d{3}\)[ .-]?\d{3}[ .-]?|\d{3}[ -]\d{3}-|\d{3}\.\d{3}\.|(?<!\d )[2-9]\d\d \d{3} (?!\d{4} \d))"
-    rf"\d{{4}}{_EXTENSION}{END}(?![.-]\d)"
+    rf"\d{{4}}{_EXTENSION}{_END}(?![.-]\d)"
 )
-_CHINESE_MOBILE = pattern(rf"{START}(?<!\d[.-])(?:86[ -]?)?1[3-9]\d([ -]?)\d{{4}}\1\d{{4}}{END}(?![.-]\d)")
+_CHINESE_MOBILE = pattern(rf"{_START}(?<!\d[.-])(?:86[ -]?)?1[3-9]\d([ -]?)\d{{4}}\1\d{{4}}{_END}(?![.-]\d)")
 _WITH_AREA_CODE = pattern(
     r"0[1-9]\d{0,3}(?:[ ./-]\d{2,8}){1,4}|\(\d{2,5}\) ?\d{3,5}[ -]\d{3,4}|\(0\d+\) ?\d{6,8}"
 )
 _INTERNATIONAL = pattern(r"\(?\+|00[1-9]\d{0,2}[ -]")
-_GROUP = pattern(r"\d+")
-_ENDS = pattern(rf"{END}(?!,\d{{3}}\b)")
+_ENDS = pattern(rf"{_END}(?!,\d{{3}}\b)")
 _OTHER_FORM = pattern(
     r"[+-]?\d+\.\d{1,2}|\+?\d{1,3}\.\d{1,9}|(?:19|20)\d\d[ -](?:19|20)\d\d|\d{1,3}(?:\.\d{1,3}){3}"
     r"|\+?[1-9]\d{0,2}(?:[ .]?\d{3}){0,3}[ .]?000[ .]?000"
@@ -281,19 +288,19 @@ _OTHER_FORM = pattern(
 _TIME_OR_AMOUNT = pattern(r"1\d{9}(?:\d{3})?|20\d\d[01]\d[0-3]\d+|\d+0000|\d{1,3}(?:[ .]\d{3})*[ .]000")
 
 _DEVICE = r"(?:tele|cell|mobile|home|work)?phones?|tel|mobile|mob|cell|fax|landline|hotline|whatsapp|msisdn"
-_LABEL = lead_in(
+_PHONE_LABEL = lead_in(
     rf"(?:(?<![a-z])(?:{_DEVICE}|telefon[eo]?|ph(?=[:.])|(?:contact|callback)(?=[ _]?(?:n|:)))\d?"
     r"(?:'s| \([a-z]{1,8}\))?"
-    rf"(?: (?:for|of|at) [a-z' ]{{1,20}}?(?= is|:))?|电话|手机|座机|传真|热线|联系方式|電話|手機){LINK}"
+    rf"(?: (?:for|of|at) [a-z' ]{{1,20}}?(?= is|:))?|电话|手机|座机|传真|热线|联系方式|電話|手機){_LINK}"
 )
-_HINT = lead_in(
+_PHONE_HINT = lead_in(
     r"(?<![a-z])(?:(?:call|dial|text|ring|rang|phon|fax|sms|whatsapp)(?:s|e?d|ing)?"
     r"(?: (?:me|us|him|her|them))?"
     r"|(?:call|dial|text|ring|rang|phon|reach|contact|answer(?=ing|s? (?:at|on))|messag|sms|voicemail)"
     r"[a-z]{0,5}(?: [a-z']{1,12}){0,3} (?:at|on|to|from|via)"
     r"(?: (?:my|his|her|this|the)(?: [a-z]{1,12}){1,2})?"
     r"|(?:my|his|her|their|our|your|[a-z]{1,20}'s|new|home|work|office|direct) (?:number|line)"
-    rf"|(?:desk|office|home|work)(?=\"?:)){LINK}|(?:拨打|致电|打给?|联系|回电|我的号码)[我他她]?{LINK}"
+    rf"|(?:desk|office|home|work)(?=\"?:)){_LINK}|(?:拨打|致电|打给?|联系|回电|我的号码)[我他她]?{_LINK}"
 )
 _LABEL_AFTER = pattern(
     rf"[ (-]{{1,3}}(?:{_DEVICE}|office|home|work)(?! ?[a-z:])| is (?:my|his|her) (?:{_DEVICE}|number)\b"
@@ -302,61 +309,64 @@ _LIST_JOINT = pattern(r"[\s\"',;/，、]{0,4}(?:or|and|或者?|和)?[ \"']{0,2}"
 
 
 def find_phones(text: Text) -> Iterator[Finding]:
+    """Finds phone numbers, by a form that little else has or by the words around them."""
     last_end = 0
-    for run in _RUN.finditer(text.numbers):
+    for run in _PHONE_RUN.finditer(text.numbers):
         if len(run[1]) < 7:
             continue
         in_list = last_end > 0 and _LIST_JOINT.fullmatch(text.lower, last_end, run.start()) is not None
-        for start, last_end in _in_run(text, run, in_list=in_list):
+        for start, last_end in _phones_in_run(text, run, in_list=in_list):
             yield Finding(start, last_end, SensitiveKind.PHONE)
 
 
-def _in_run(text: Text, run: re.Match[str], *, in_list: bool) -> list[tuple[int, int]]:
+def _phones_in_run(text: Text, run: re.Match[str], *, in_list: bool) -> list[tuple[int, int]]:
     if end := _end_of_international(text, run):
         return [(run.start(), end)]
-    if spans := list(_known_forms(text, run)):
+    if spans := list(_fixed_length_phones(text, run)):
         return spans
     return [run.span()] if _is_phone(text, run, in_list=in_list) else []
 
 
-def _known_forms(text: Text, run: re.Match[str]) -> Iterator[tuple[int, int]]:
-    """These have a fixed length, so they can be told from a number that stands next to them."""
+def _fixed_length_phones(text: Text, run: re.Match[str]) -> Iterator[tuple[int, int]]:
+    """Finds American and Chinese mobile numbers, whose fixed length tells them from a number beside them."""
     window = run.start(), run.end() + 1
     for match in _AMERICAN.finditer(text.numbers, *window):
-        if match.end() <= run.end() and not is_something_else(text, *match.span()):
+        if match.end() <= run.end() and not _is_other_number(text, *match.span()):
             yield match.span()
     for match in _CHINESE_MOBILE.finditer(text.numbers, *window):
-        if (text.chinese or match[1] or len(match[0]) == len(text.lower)) and not is_something_else(
-            text, *match.span()
-        ):
+        is_likely = text.chinese or match[1] or len(match[0]) == len(text.lower)
+        if is_likely and not _is_other_number(text, *match.span()):
             yield match.span()
 
 
 def _is_phone(text: Text, run: re.Match[str], *, in_list: bool) -> bool:
-    number, count = run[1], len(digits_of(run[1]))
+    number, count = run[1], len(_digits_of(run[1]))
     if not 7 <= count <= 15 or not text.after(run.end(), _ENDS):
         return False
-    if text.before(run.start(), _LABEL):
+    if text.before(run.start(), _PHONE_LABEL):
         return not _OTHER_FORM.fullmatch(number) or count > 9
     if _OTHER_FORM.fullmatch(number) or _TIME_OR_AMOUNT.fullmatch(number):
         return False
-    return bool(
+    fewest_digits = 10 if number.startswith("0") else 9
+    is_likely = (
         in_list
-        or (9 + number.startswith("0") <= count <= 12 and _WITH_AREA_CODE.fullmatch(number))
+        or (fewest_digits <= count <= 12 and _WITH_AREA_CODE.fullmatch(number))
         or text.after(run.end(), _LABEL_AFTER)
-        or text.before(run.start(), _HINT)
-    ) and not is_something_else(text, *run.span())
+        or text.before(run.start(), _PHONE_HINT)
+    )
+    return bool(is_likely) and not _is_other_number(text, *run.span())
 
 
 def _end_of_international(text: Text, run: re.Match[str]) -> int | None:
+    """Returns where the number ends, if it starts with a country's code and has one of its lengths."""
     number = run[1][:32]
     if not _INTERNATIONAL.match(number) or _OTHER_FORM.fullmatch(number):
         return None
-    for group in reversed(list(_GROUP.finditer(number))):
+    for group in reversed(list(_DIGIT_GROUP.finditer(number))):
         end = run.end() if group.end() == len(run[1]) else run.start() + group.end()
-        digits = digits_of(number[: group.end()].replace("(0)", "")).removeprefix("00")
+        digits = _digits_of(number[: group.end()].replace("(0)", "")).removeprefix("00")
         if 8 <= len(digits) <= 15 and _fits_a_country(digits) and text.after(end, _ENDS):
-            return None if is_something_else(text, run.start(), end) else end
+            return None if _is_other_number(text, run.start(), end) else end
     return None
 
 

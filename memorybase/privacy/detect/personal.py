@@ -1,11 +1,4 @@
-"""Email addresses, in any script.
-
-IPv4 and IPv6 addresses, except those that are the same on every machine.
-
-Street addresses that are said to be where someone lives or gets their post.
-
-Dates that are said to be someone's birth date.
-"""
+"""Finds personal details: email addresses, IP addresses, home addresses and birth dates."""
 
 import re
 from collections.abc import Iterator
@@ -14,12 +7,14 @@ from ipaddress import IPv6Address
 from memorybase.privacy.detect.text import HAN, UNSPACED, Finding, Text, any_of, lead_in, pattern, word_set
 from memorybase.privacy.sensitivity import SensitiveKind
 
+# Email addresses
+
 # `\w` leaves out combining accents and the vowel signs of Indian scripts.
-_MARK = "\u0300-\u036f\u0900-\u0963\u0970-\u0dff"
-_EMAIL_LETTER = rf"(?:[^\W{UNSPACED}]|[{_MARK}])"
+_COMBINING_MARKS = "\u0300-\u036f\u0900-\u0963\u0970-\u0dff"
+_EMAIL_LETTER = rf"(?:[^\W{UNSPACED}]|[{_COMBINING_MARKS}])"
 _DOMAIN = re.compile(
     rf"(?:@|%40|\[at\] ?|\(at\) ?)(?:(?>{_EMAIL_LETTER}|-){{1,63}}+(?:\.| ?[\[(]dot[\])] ?)){{1,8}}"
-    rf"(?P<top>xn--[a-z0-9-]{{1,59}}|(?>[^\W\d_{UNSPACED}]|[{_MARK}]){{2,24}}+)"
+    rf"(?P<top>xn--[a-z0-9-]{{1,59}}|(?>[^\W\d_{UNSPACED}]|[{_COMBINING_MARKS}]){{2,24}}+)"
     r"|@(?:[\w-]{1,63}+\.){1,4}(?:中国|中國|公司|网络|广告|香港|台灣|한국|みんな|ไทย|(?:com|net|org|cn|jp|kr)(?![a-z]))"
 )
 # Read backwards from the @, so that a long word is not tried from each of its letters.
@@ -28,11 +23,12 @@ _NAME_BACKWARDS = re.compile(
     rf"|(?P<unspaced>(?>(?![是为给到至箱件址系])[{UNSPACED}]){{1,16}}+)|\"[^\"\n\0]{{1,64}}\"(?![:,])"
 )
 _FILE_TYPES = word_set("png jpg jpeg gif svg webp js ts css json txt pdf html yaml yml tgz service dot")
-_COMMON_TOPS = word_set("com net org edu gov cn hk tw jp kr")
+_COMMON_TLDS = word_set("com net org edu gov cn hk tw jp kr")
 _URL_USER = lead_in(r"://[^\s/:@]{0,64}:[^\s/]{0,128}")
 
 
 def find_emails(text: Text) -> Iterator[Finding]:
+    """Finds email addresses, in any script."""
     lower = text.lower
     if not ("@" in lower or "%40" in lower or "[at]" in lower or "(at)" in lower):
         return
@@ -42,6 +38,7 @@ def find_emails(text: Text) -> Iterator[Finding]:
 
 
 def _start_of_name(text: Text, domain: re.Match[str]) -> int | None:
+    """Returns where the address with this domain starts, or None if it is no address."""
     end = domain.start()
     if domain[0][0] in "[(" and text.lower.endswith(" ", 0, end):
         end -= 1
@@ -49,14 +46,17 @@ def _start_of_name(text: Text, domain: re.Match[str]) -> int | None:
     if not name or domain["top"] in _FILE_TYPES or name[0][::-1] == "git":
         return None
     # In 谢谢@ada.lee the @ mentions someone.
-    if name["unspaced"] and domain["top"] and domain["top"] not in _COMMON_TOPS:
+    if name["unspaced"] and domain["top"] and domain["top"] not in _COMMON_TLDS:
         return None
     start = end - name.end()
-    is_password_and_host = text.lower.find("://", max(end - 196, 0), end) >= 0 and text.before(
-        end, _URL_USER, 196
-    )
-    return None if is_password_and_host else start
+    # In https://ada:secret@example.org, the @ parts a password from a host.
+    follows_scheme = text.lower.find("://", max(end - 196, 0), end) >= 0
+    if follows_scheme and text.before(end, _URL_USER, 196):
+        return None
+    return start
 
+
+# IP addresses
 
 _OCTET = r"(?:25[0-5]|2[0-4]\d|[01]?\d?\d)"
 _V4 = pattern(rf"(?=\d)(?:\b|(?<=ip))(?<!\d\.)(?:{_OCTET}\.){{3}}{_OCTET}(?!\w|\.\d)")
@@ -64,7 +64,7 @@ _V6 = pattern(
     r"(?<!\w)(?<!\b[\da-f]{2}:)(?:[\da-f]{1,4}+(?=:)|(?=::))"
     r"(?>::?[\da-f]{1,4}+(?![g-z_])|::){1,7}+(?:\.\d{1,3}){0,3}(?!\w)"
 )
-_NOBODYS = ("0.", "127.", "255.")
+_NOT_PERSONAL_PREFIXES = ("0.", "127.", "255.")
 _VERSION = lead_in(
     r"(?:(?<![a-z])(?:versions?|ver|v|release|build|firmware|patch|section|clause|chapter|oid|sdk|driver)"
     r"|assemblyversion|版本号?)(?:[ \"':=.(]|is|number|是|为){0,6}"
@@ -81,6 +81,7 @@ _SLICE = lead_in(r"[\w\])]\[")
 
 
 def find_ip_addresses(text: Text) -> Iterator[Finding]:
+    """Finds IPv4 and IPv6 addresses, except those that are the same on every machine."""
     if text.digits >= 4 and text.lower.count(".") >= 3:
         for match in _V4.finditer(text.lower):
             if _is_v4(text, match):
@@ -92,7 +93,7 @@ def find_ip_addresses(text: Text) -> Iterator[Finding]:
 
 
 def _is_v4(text: Text, match: re.Match[str]) -> bool:
-    if match[0].startswith(_NOBODYS) or text.before(match.start(), _VERSION, 36):
+    if match[0].startswith(_NOT_PERSONAL_PREFIXES) or text.before(match.start(), _VERSION, 36):
         return False
     return not _VERSION_FORM.fullmatch(match[0]) or bool(text.before(match.start(), _NETWORK))
 
@@ -113,11 +114,13 @@ def _is_v6(text: Text, match: re.Match[str]) -> bool:
     return True
 
 
-_CUE_WORDS = word_set("""
+# Home addresses
+
+_HOME_WORDS = word_set("""
     live lives lived living reside resides residing residence moved moving move address addresses homeaddress
     streetaddress addr street home house apartment flat place ship shipped deliver delivered send mail staying
 """)
-_CUE = pattern(
+_HOME_CUE = pattern(
     r"(?<![a-z])(?:(?:liv(?:es?|ed|ing)|resid(?:es?|ing)|staying)(?: [a-z]{1,12}){0,3}? (?:at|on|in)"
     r"|mov(?:ed?|ing)(?: [a-z]{1,12})? (?:in)?to"
     r"|(?:ship|deliver|send|mail)[a-z]{0,3}(?: [a-z]{1,12}){0,4}? to"
@@ -179,8 +182,9 @@ _CHINESE_ADDRESS = pattern(
 
 
 def find_home_addresses(text: Text) -> Iterator[Finding]:
-    if text.digits and text.has_word(_CUE_WORDS):
-        for cue in _CUE.finditer(text.lower):
+    """Finds street addresses that are said to be where someone lives or gets their post."""
+    if text.digits and text.has_word(_HOME_WORDS):
+        for cue in _HOME_CUE.finditer(text.lower):
             if (address := _address_after(text, cue)) and not text.before(cue.start(), _NOT_A_HOME, 20):
                 yield Finding(*address.span(), SensitiveKind.ADDRESS)
     if text.chinese:
@@ -196,6 +200,8 @@ def _address_after(text: Text, cue: re.Match[str]) -> re.Match[str] | None:
         address = _LABELLED.match(text.plain, cue.end())
     return address if address and any(map(str.isdigit, address[0])) else None
 
+
+# Birth dates
 
 _MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
@@ -232,6 +238,7 @@ _NOT_A_PERSON = lead_in(r"\b(?:company|idea|project|brand|band|startup|business|
 
 
 def find_birth_dates(text: Text) -> Iterator[Finding]:
+    """Finds dates that are said to be someone's birth date."""
     if text.has_word(_BIRTH_WORDS) or "d.o.b" in text.lower or (text.chinese and "生" in text.lower):
         for form in (_LABEL_FIRST, _DATE_FIRST):
             for match in form.finditer(text.lower):

@@ -8,6 +8,7 @@ from memorybase.privacy.detect.credentials import is_ordinary
 from memorybase.privacy.detect.text import MASK, Finding, Text, pattern, word_set
 from memorybase.privacy.sensitivity import ALL_KINDS, SensitiveKind
 
+# The kinds that are looked for again.
 # An email address or an IBAN is found by its form wherever it is. "Peanuts" and "1990" have other senses.
 SECRET_KINDS = ALL_KINDS - {
     SensitiveKind.EMAIL,
@@ -17,7 +18,8 @@ SECRET_KINDS = ALL_KINDS - {
 }
 
 # A shorter value, or line of one, would turn up by chance.
-_SHORTEST, _SHORTEST_LINE = 4, 16
+_SHORTEST = 4
+_SHORTEST_LINE = 16
 _DISTINCTIVE = 8
 # Values are sorted by this many characters, which bounds the work at each place in a text.
 _HEAD = 128
@@ -29,12 +31,12 @@ _BEFORE_A_NUMBER = pattern(r"[a-z\d]|[-.:/]\d|-[a-f\d]{4}")
 
 
 def is_distinctive(value: str) -> bool:
-    """Whether it is too unusual to be an everyday word or number, or a part of one."""
+    """Tells whether a value is too unusual to be an everyday word or number, or a part of one."""
     return len(value) >= _DISTINCTIVE and any(map(str.isdigit, value)) and any(map(str.isalpha, value))
 
 
 def secret_values(text: Text, found: Iterable[Finding]) -> dict[str, SensitiveKind]:
-    """The secrets among the findings, in the form that `Secrets` takes."""
+    """Returns the values of those findings that are secrets, in the form that `Secrets` takes."""
     values = {}
     for start, end, kind in found:
         if kind not in SECRET_KINDS:
@@ -50,7 +52,7 @@ def secret_values(text: Text, found: Iterable[Finding]) -> dict[str, SensitiveKi
 
 
 class Secrets:
-    """Values to look for, in either case. The time is linear in the text, however many there are."""
+    """Secrets to look for, in either case. The time is linear in the text, however many there are."""
 
     def __init__(self, values: Mapping[str, SensitiveKind]) -> None:
         self.values = values
@@ -73,10 +75,11 @@ class Secrets:
         return Secrets({**self.values, **other.values}) if self and other else self or other
 
     def find(self, text: str) -> list[Finding]:
-        """In order, and not overlapping."""
+        """Returns where the secrets are in a text, in order and not overlapping."""
         return [finding for finding, _ in self._matches(text)]
 
     def within(self, text: str) -> dict[str, SensitiveKind]:
+        """Returns those of the secrets that a text holds."""
         return {value: finding.kind for finding, value in self._matches(text)}
 
     def _matches(self, text: str) -> Iterator[tuple[Finding, str]]:
@@ -100,7 +103,10 @@ class Secrets:
 
 
 def _stands_apart(value: str, text: str, start: int) -> bool:
-    """The PIN 2024 is not in 2024-05-03, and nor is the password "sword" in "swordfish"."""
+    """Tells whether a match is the value itself, and not a part of something longer.
+
+    The PIN 2024 is not in 2024-05-03, and nor is the password "sword" in "swordfish".
+    """
     end = start + len(value)
     if value.isdigit():
         return not (_AFTER_A_NUMBER.match(text, start) or _BEFORE_A_NUMBER.match(text, end))

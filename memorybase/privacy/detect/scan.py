@@ -1,9 +1,6 @@
-"""Secrets in a table, where the name of a value is in the cell before it or at the head of its column.
+"""Runs every detector over a text, and over the cells of any table in it."""
 
-Runs every detector over a text.
-"""
-
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from memorybase.privacy.detect import credentials, health, numbers, personal
 from memorybase.privacy.detect.credentials import is_ordinary
@@ -11,7 +8,68 @@ from memorybase.privacy.detect.repeats import Secrets, secret_values
 from memorybase.privacy.detect.text import MASK, Finding, Text, merge_overlaps, pattern
 from memorybase.privacy.sensitivity import SensitiveKind
 
-Cell = tuple[int, int]
+# Where two detectors find the same span, the earlier one names its kind.
+_DETECTORS = (
+    credentials.find_credentials,
+    credentials.find_passwords,
+    personal.find_emails,
+    numbers.find_ibans,
+    numbers.find_identity_numbers,
+    numbers.find_cards,
+    personal.find_ip_addresses,
+    numbers.find_phones,
+    personal.find_birth_dates,
+    personal.find_home_addresses,
+    health.find_health_data,
+)
+_WITHOUT_DIGITS = (
+    credentials.find_credentials,
+    credentials.find_passwords,
+    personal.find_emails,
+    personal.find_birth_dates,
+    personal.find_home_addresses,
+    health.find_health_data,
+)
+# A bound keeps the time linear.
+_MAX_PASSES = 4
+_FEW_VALUES = 8
+
+
+def find_sensitive(text: str) -> list[Finding]:
+    """Returns a text's sensitive spans, in order and not overlapping. A secret is one wherever it recurs."""
+    found: list[Finding] = []
+    # Taking a value out can expose one that was joined to it, and redacting once must be enough.
+    for _ in range(_MAX_PASSES):
+        rest = Text(_masked(text, found) if found else text)
+        more = _scan(rest)
+        if "|" in text or "\n" in text or "\t" in text:
+            more += _find_in_tables(rest)
+        if not more:
+            break
+        found = merge_overlaps(found + more)
+        values = secret_values(rest, more)
+        # Most texts have a few values, each just once, and this is quicker than looking for them.
+        if len(values) > _FEW_VALUES or any(rest.lower.count(value) > 1 for value in values):
+            found = merge_overlaps(found + Secrets(values).find(_masked(text, found)))
+    return found
+
+
+def _scan(text: Text) -> list[Finding]:
+    detectors = _DETECTORS if text.digits else _WITHOUT_DIGITS
+    return [finding for detect in detectors for finding in detect(text)]
+
+
+def _masked(text: str, found: list[Finding]) -> str:
+    parts, position = [], 0
+    for start, end, _ in found:
+        parts += [text[position:start], MASK * (end - start)]
+        position = end
+    return "".join(parts) + text[position:]
+
+
+# Tables, where the name of a value is in the cell before it or at the head of its column.
+
+_Cell = tuple[int, int]
 
 _LINE = pattern(r"[^\r\n]++")
 # By what parts the cells: Markdown, text pasted from a spreadsheet, and the two forms of CSV.
@@ -32,8 +90,8 @@ _WORD = pattern(r"[A-Za-z][a-z]*")
 _COLUMN_NAME = pattern(r"[A-Za-z][A-Za-z _./-]*|[^\x00-\x7f]+|#|")
 
 
-def _find_in_tables(text: Text, read: Callable[[str], list[Finding]]) -> Iterator[Finding]:
-    """`read` runs the other detectors. Each value is put to them as "name: value"."""
+def _find_in_tables(text: Text) -> Iterator[Finding]:
+    """Finds the secrets in tables, by giving each named cell to the detectors as "name: value"."""
     marks = [mark for mark in _CELLS if mark == "|" or "\n" in text.plain or mark == "\t"]
     marks = [mark for mark in marks if mark in text.plain]
     if not (marks and (text.chinese or text.contains(_CUES))):
@@ -41,18 +99,21 @@ def _find_in_tables(text: Text, read: Callable[[str], list[Finding]]) -> Iterato
     for mark in marks:
         for name, (start, end) in _named_cells(text, mark):
             value = text.plain[start:end]
+            if not value or MASK in value or is_ordinary(value):
+                continue
             # Words with spaces between them are a description, as in a table of settings.
-            is_prose = all(map(_WORD.fullmatch, value.rstrip(".").replace(",", "").split())) and " " in value
-            if value and MASK not in value and not is_ordinary(value):
-                label = f"{name}: " if is_prose or " " not in value else f'{name}: "'
-                for first, last, kind in read(label + value + '"' * label.endswith('"')):
-                    if last > len(label) and kind != SensitiveKind.HEALTH:
-                        # A cell has no closing punctuation, so all of a one-word value is the secret.
-                        last = min(last - len(label), len(value)) if " " in value else len(value)
-                        yield Finding(start + max(first - len(label), 0), start + last, kind)
+            is_prose = " " in value and all(map(_WORD.fullmatch, value.rstrip(".").replace(",", "").split()))
+            quote = '"' if " " in value and not is_prose else ""
+            label = f"{name}: {quote}"
+            for first, last, kind in _scan(Text(label + value + quote)):
+                if last > len(label) and kind != SensitiveKind.HEALTH:
+                    # A cell has no closing punctuation, so all of a one-word value is the secret.
+                    last = min(last - len(label), len(value)) if " " in value else len(value)
+                    yield Finding(start + max(first - len(label), 0), start + last, kind)
 
 
-def _named_cells(text: Text, mark: str) -> Iterator[tuple[str, Cell]]:
+def _named_cells(text: Text, mark: str) -> Iterator[tuple[str, _Cell]]:
+    """Yields the cells that have a name such as "password", in a table whose cells `mark` separates."""
     lines = [line.span() for line in _LINE.finditer(text.lower if "\\n" in text.plain else text.plain)]
     columns: dict[int, str] = {}
     width = 0
@@ -83,8 +144,8 @@ def _named_cells(text: Text, mark: str) -> Iterator[tuple[str, Cell]]:
             )
 
 
-def _cells(text: Text, mark: str, start: int, end: int) -> list[Cell]:
-    """Without the spaces, quotes and emphasis around each, or the empty cells outside a row's edges."""
+def _cells(text: Text, mark: str, start: int, end: int) -> list[_Cell]:
+    """Returns the spans of a row's cells, without the spaces, quotes and emphasis around each."""
     cells = []
     for match in _CELLS[mark].finditer(text.plain, start, end):
         first = match.start() + len(match[1]) - len(match[1].lstrip(_WRAPPING))
@@ -92,65 +153,7 @@ def _cells(text: Text, mark: str, start: int, end: int) -> list[Cell]:
         if match.end(1) == end:
             break
     if mark == "|":
+        # A bar at either edge of the row leaves an empty cell outside it.
         line = text.plain[start:end].strip()
         cells = cells[line.startswith("|") : len(cells) - line.endswith("|")]
     return cells
-
-
-# Where two claim the same span, the earlier names its kind.
-_DETECTORS = (
-    credentials.find_credentials,
-    credentials.find_passwords,
-    personal.find_emails,
-    numbers.find_ibans,
-    numbers.find_identity_numbers,
-    numbers.find_cards,
-    personal.find_ip_addresses,
-    numbers.find_phones,
-    personal.find_birth_dates,
-    personal.find_home_addresses,
-    health.find_health_data,
-)
-_WITHOUT_DIGITS = (
-    credentials.find_credentials,
-    credentials.find_passwords,
-    personal.find_emails,
-    personal.find_birth_dates,
-    personal.find_home_addresses,
-    health.find_health_data,
-)
-# A bound keeps the time linear.
-_MOST_PASSES = 4
-_FEW = 8
-
-
-def find_sensitive(text: str) -> list[Finding]:
-    """The sensitive spans of a text, in order and not overlapping. A secret is one wherever it recurs."""
-    found: list[Finding] = []
-    # Taking a value out can expose one that was joined to it, and redacting once must be enough.
-    for _ in range(_MOST_PASSES):
-        rest = Text(_masked(text, found) if found else text)
-        more = _scan(rest)
-        if "|" in text or "\n" in text or "\t" in text:
-            more += _find_in_tables(rest, lambda cell: _scan(Text(cell)))
-        if not more:
-            break
-        found = merge_overlaps(found + more)
-        values = secret_values(rest, more)
-        # Most texts have a few values, each just once, and this is quicker than looking for them.
-        if len(values) > _FEW or any(rest.lower.count(value) > 1 for value in values):
-            found = merge_overlaps(found + Secrets(values).find(_masked(text, found)))
-    return found
-
-
-def _scan(text: Text) -> list[Finding]:
-    detectors = _DETECTORS if text.digits else _WITHOUT_DIGITS
-    return [finding for detect in detectors for finding in detect(text)]
-
-
-def _masked(text: str, found: list[Finding]) -> str:
-    parts, position = [], 0
-    for start, end, _ in found:
-        parts += [text[position:start], MASK * (end - start)]
-        position = end
-    return "".join(parts) + text[position:]

@@ -1,11 +1,7 @@
-"""Builds the detectors' regular expressions.
+"""What every detector uses: the forms of a text, the builders of patterns, and `Finding`.
 
-Time stays linear because every repetition is either bounded, or possessive and entered once for each run of
-its characters.
-
-The forms of a text that the detectors read. Each has the original's length, so offsets carry over.
-
-A sensitive span, and the rule for spans that overlap.
+Time stays linear because every repetition in a pattern is either bounded, or possessive and entered once for
+each run of its characters.
 """
 
 import re
@@ -23,22 +19,23 @@ UNSPACED = HAN + "\u0e00-\u0e7f\u3040-\u30ff\uac00-\ud7af"
 
 
 def pattern(source: str) -> re.Pattern[str]:
+    """Compiles a detector's regular expression."""
     # With Unicode word characters, there would be no boundary between Chinese and a number.
     return re.compile(source, re.ASCII)
 
 
 def lead_in(source: str) -> re.Pattern[str]:
-    """A pattern for the words just before a value."""
+    """Compiles a pattern for the words just before a value, to be used with `Text.before`."""
     return pattern(rf"(?:{source})\Z")
 
 
 def word_set(words: str) -> frozenset[str]:
-    """Splits on white space. An underscore joins the words of a phrase."""
+    """Returns the words of a list that is split on white space. An underscore joins the words of a phrase."""
     return frozenset(word.replace("_", " ") for word in words.split())
 
 
 def any_of(words: Iterable[str]) -> str:
-    """The longest of the words, as a tree: `re` would try a flat list one word at a time."""
+    """Returns a pattern for the longest of the words, as a tree: `re` tries a flat list one by one."""
     ordered = sorted(set(words))
     branches = [
         re.escape(first) + any_of(word[1:] for word in group)
@@ -81,6 +78,12 @@ _SHORTEST_NUMBER = 7
 
 
 class Text:
+    """The forms of a text that the detectors read. Each has the original's length, so offsets carry over.
+
+    `plain` has look-alike characters folded to ASCII, and placeholders and base64 data masked. `lower` is
+    that in lower case. `words`, `digits` and `chinese` let a detector rule a text out cheaply.
+    """
+
     __slots__ = ("chinese", "digits", "lower", "numbers", "plain", "words")
 
     def __init__(self, original: str) -> None:
@@ -106,12 +109,14 @@ class Text:
         return False
 
     def before(self, position: int, cue: re.Pattern[str], reach: int = 48) -> re.Match[str] | None:
+        """Searches for a cue in the `reach` characters before a position."""
         start = max(position - reach, 0)
         # A placeholder is not as long as its value, so a cue that reached over one would come and go.
         start = max(start, self.lower.rfind(MASK, start, position) + 1)
         return cue.search(self.lower, start, position)
 
     def after(self, position: int, cue: re.Pattern[str]) -> re.Match[str] | None:
+        """Matches a cue at a position."""
         return cue.match(self.lower, position)
 
 
@@ -128,6 +133,8 @@ def _mask(match: re.Match[str]) -> str:
 
 
 class Finding(NamedTuple):
+    """A span of a text that holds sensitive data."""
+
     start: int
     end: int
     kind: SensitiveKind
@@ -137,14 +144,18 @@ _START = attrgetter("start")
 
 
 def merge_overlaps(found: list[Finding]) -> list[Finding]:
-    """Covers the same characters with no overlap. A restricted span keeps what no confidential one takes."""
+    """Returns findings that cover the same characters, in order and with no overlap.
+
+    Where the two levels overlap, the confidential finding wins, and the restricted one keeps the rest.
+    """
     found = sorted(found, key=_START)
-    confidential = _joined([finding for finding in found if finding.kind in CONFIDENTIAL_KINDS])
-    restricted = _joined([finding for finding in found if finding.kind not in CONFIDENTIAL_KINDS])
-    return sorted([*confidential, *_outside(restricted, confidential)], key=_START)
+    confidential = _join_overlapping([finding for finding in found if finding.kind in CONFIDENTIAL_KINDS])
+    restricted = _join_overlapping([finding for finding in found if finding.kind not in CONFIDENTIAL_KINDS])
+    return sorted([*confidential, *_subtract(restricted, confidential)], key=_START)
 
 
-def _joined(found: list[Finding]) -> list[Finding]:
+def _join_overlapping(found: list[Finding]) -> list[Finding]:
+    """Joins sorted findings that overlap. The longer of two names their kind."""
     joined: list[Finding] = []
     for finding in found:
         if not joined or finding.start >= joined[-1].end:
@@ -155,7 +166,8 @@ def _joined(found: list[Finding]) -> list[Finding]:
     return joined
 
 
-def _outside(found: list[Finding], taken: list[Finding]) -> Iterator[Finding]:
+def _subtract(found: list[Finding], taken: list[Finding]) -> Iterator[Finding]:
+    """Yields the parts of `found` that `taken` does not cover. Both must be sorted."""
     index = 0
     for start, end, kind in found:
         while index < len(taken) and taken[index].start < end:
