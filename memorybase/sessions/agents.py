@@ -1,4 +1,7 @@
-"""Agents' profiles. An agent without one has the defaults."""
+"""Agent profiles: the prompts, limits and transfer policy that an agent's sessions follow.
+
+An agent needs no profile. Without one, it gets the defaults of `AgentProfile`.
+"""
 
 from datetime import timedelta
 from typing import Annotated, Any
@@ -43,89 +46,95 @@ class ProfileRequest(Input):
     )
 
 
-class _AgentFile(yaml.SafeLoader):
-    """Leaves a program's own tags, such as `!ENV`, unread. No field of a profile accepts what is left."""
-
-
-_AgentFile.add_multi_constructor("!", lambda loader, tag, node: object())
-
-
-def read_profile_yaml(data: bytes) -> Any:
-    """A profile's fields, from an agent's file with a `memory:` section, or from a file of just those fields.
-
-    The prompts may stand beside that section. The rest of such a file is the agent's own business.
-    """
-    if len(data) > limits.PROFILE_BYTES:
-        raise TooLarge(
-            Message(
-                "A profile's file may have at most {profile_bytes} KiB.",
-                profile_bytes=limits.PROFILE_BYTES // limits.KIB,
-            )
-        )
-    try:
-        documents = [found for found in yaml.load_all(data, _AgentFile) if found is not None]
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", None)
-        where = f" on line {mark.line + 1}" if mark else ""
-        cause = cause or Message(
-            "it is not UTF-8 or UTF-16 text, is nested too deeply, or has an impossible value"
-        )
-        raise Problem(
-            Message("The file is not valid YAML: {cause}{where}.", cause=cause, where=where),
-            code="invalid_yaml",
-        ) from None
-    if len(documents) > 1:
-        raise Problem(Message("The file has several YAML documents. Send one agent's."), code="invalid_yaml")
-    document = documents[0] if documents and isinstance(documents[0], dict) else None
-    section = document.get("memory", document) if document else None
-    # A section whose lines are all commented out reads as null.
-    if not document or not isinstance(section, dict | None):
-        raise Invalid.field(
-            "memory", Message("Must be a section with the profile's fields, such as `stm_window: 20`.")
-        )
-    return {name: document[name] for name in ("system_prompt", "reflection_prompt") if name in document} | (
-        section or {}
-    )
-
-
 def get_agent_profile(base_id: Any, agent_id: str | None) -> AgentProfile:
+    """Returns the agent's stored profile, or an unsaved one with the defaults."""
     stored = agent_id and AgentProfile.objects.filter(base_id=base_id, agent_id=agent_id).first()
     return stored or AgentProfile(base_id=base_id, agent_id=agent_id or "")
 
 
 def explicit_policy(session: Session, profile: AgentProfile) -> str | None:
+    """Returns the transfer policy that the session or its agent names, or None if neither does."""
     return session.transfer_policy or profile.transfer_policy
 
 
 def effective_policy(session: Session, profile: AgentProfile) -> str:
+    """Returns the transfer policy that applies to the session."""
     return explicit_policy(session, profile) or Policy.FACTS_ONLY
-
-
-def _reschedule(base: MemoryBase, agent_id: str, idle_timeout: int | None) -> None:
-    idle_at = idle_timeout and F("last_activity_at") + timedelta(seconds=idle_timeout)
-    base.sessions.filter(agent_id=agent_id, state=Session.State.ACTIVE).update(idle_at=idle_at)
 
 
 @transaction.atomic
 def save_profile(base: MemoryBase, agent_id: str, request: ProfileRequest) -> AgentProfile:
-    """Open sessions follow it at once, but keep the system prompt that they began with."""
+    """Creates or replaces an agent's profile.
+
+    Open sessions follow it at once, but keep the system prompt that they began with.
+    """
     if request.agent_id not in (None, agent_id):
         raise Invalid.field("agent_id", Message("Names another agent than the one being saved."))
     fields = request.model_dump(exclude={"agent_id", "policy_is_default"})
-    # Putting back what GET gave must not start sharing the sessions that have no user.
+    # GET shows the default policy by name. Saving that answer unchanged must not count as naming a policy,
+    # since a named policy lets the sessions that have no user share their memories.
     if request.policy_is_default and request.transfer_policy == Policy.FACTS_ONLY:
         fields["transfer_policy"] = None
     profile, _ = changes.lock_base(base).agents.update_or_create(agent_id=agent_id, defaults=fields)
-    _reschedule(base, agent_id, profile.idle_timeout)
+    _reschedule_idle_times(base, agent_id, profile.idle_timeout)
     audit.record(Action.AGENT_UPDATE, base, scopes=[profile])
     return profile
 
 
 @transaction.atomic
 def delete_profile(base: MemoryBase, agent_id: str) -> None:
-    """This ends the agent's working memory too. Its sessions and long-term memories stay."""
+    """Deletes an agent's profile and its working memory. Its sessions and long-term memories stay."""
     changes.lock_base(base).agents.filter(agent_id=agent_id).delete()
-    for kind in (Item, Interaction, ToolHabit):
-        kind.objects.filter(base=base, agent_id=agent_id, session=None).delete()
-    _reschedule(base, agent_id, models.DEFAULT_IDLE_TIMEOUT)
+    for model in (Item, Interaction, ToolHabit):
+        model.objects.filter(base=base, agent_id=agent_id, session=None).delete()
+    _reschedule_idle_times(base, agent_id, models.DEFAULT_IDLE_TIMEOUT)
     audit.record(Action.AGENT_DELETE, base, scopes=[ScopedInput(agent_id=agent_id)])
+
+
+def _reschedule_idle_times(base: MemoryBase, agent_id: str, idle_timeout: int | None) -> None:
+    """Applies a new idle timeout to the agent's active sessions."""
+    idle_at = idle_timeout and F("last_activity_at") + timedelta(seconds=idle_timeout)
+    base.sessions.filter(agent_id=agent_id, state=Session.State.ACTIVE).update(idle_at=idle_at)
+
+
+class _AgentFileLoader(yaml.SafeLoader):
+    """A YAML loader that tolerates another program's tags, such as `!ENV`.
+
+    A tagged value becomes a bare object, which no field of a profile accepts.
+    """
+
+
+_AgentFileLoader.add_multi_constructor("!", lambda loader, tag, node: object())
+
+
+def read_profile_yaml(data: bytes) -> Any:
+    """Reads a profile's fields from a YAML file, without validating them.
+
+    The file holds just those fields, or is an agent's whole configuration with a `memory:` section. In that
+    case the two prompts may stand beside the section, and everything else is ignored.
+    """
+    if len(data) > limits.PROFILE_BYTES:
+        size = limits.PROFILE_BYTES // limits.KIB
+        raise TooLarge(Message("A profile's file may have at most {size} KiB.", size=size))
+    try:
+        documents = [found for found in yaml.load_all(data, _AgentFileLoader) if found is not None]
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        cause = getattr(error, "problem", None) or Message(
+            "it is not UTF-8 or UTF-16 text, is nested too deeply, or has an impossible value"
+        )
+        if mark := getattr(error, "problem_mark", None):
+            cause = Message("{cause} on line {line}", cause=cause, line=mark.line + 1)
+        detail = Message("The file is not valid YAML: {cause}.", cause=cause)
+        raise Problem(detail, code="invalid_yaml") from None
+    if len(documents) > 1:
+        raise Problem(Message("The file has several YAML documents. Send one agent's."), code="invalid_yaml")
+
+    document = documents[0] if documents and isinstance(documents[0], dict) else {}
+    section = document.get("memory", document)
+    # A section whose lines are all commented out reads as null.
+    if not document or not isinstance(section, dict | None):
+        raise Invalid.field(
+            "memory", Message("Must be a section with the profile's fields, such as `stm_window: 20`.")
+        )
+    prompts = {name: document[name] for name in ("system_prompt", "reflection_prompt") if name in document}
+    return prompts | (section or {})

@@ -1,4 +1,7 @@
-"""Finds a session's messages by meaning and keyword, with the ranker that finds memories."""
+"""The search index of a session's messages: their vectors, and finding them by meaning and keyword.
+
+A session is one partition of the index cache that memories use, and the same ranker scores its messages.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +13,7 @@ from uuid import UUID
 
 import numpy as np
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 from django.utils import timezone
 
 from memorybase.capture.models import LoggedQuery
@@ -31,17 +34,20 @@ from memorybase.search.segment import IndexEntry, Ints, Segment
 from memorybase.sessions.models import MessageEmbedding, Session, SessionMessage
 
 _BATCH = 500
-# A tool's result can be huge, and an agent waits while it is embedded.
-_OF_A_RESULT = 4_000
+_REEMBED_BATCH = 50
+# Only the start of a tool's result is indexed: it can be huge, and the agent waits while it is embedded.
+_TOOL_RESULT_LENGTH = 4_000
 
 
 def searchable_text(message: SessionMessage) -> str:
+    """Returns the text that a message is indexed by: its content and its tool calls."""
     calls = [f"{call['function']['name']} {call['function']['arguments']}" for call in message.tool_calls]
     text = "\n".join([message.content, *calls]).strip()
-    return text[: _OF_A_RESULT if message.role == "tool" else limits.CONTENT]
+    return text[: _TOOL_RESULT_LENGTH if message.role == "tool" else limits.CONTENT]
 
 
 def query_text(message: SessionMessage) -> str:
+    """Returns the text to search with when a message is the query."""
     return searchable_text(message)[: limits.QUERY]
 
 
@@ -52,6 +58,7 @@ def embed_messages(base: MemoryBase, messages: Sequence[SessionMessage]) -> Text
 def build_message_embeddings(
     messages: Sequence[SessionMessage], embedded: TextVectors
 ) -> list[MessageEmbedding]:
+    """Returns an unsaved embedding for each of the messages that has any text."""
     return [
         MessageEmbedding(message=message, **embedded.columns(text))
         for message in messages
@@ -59,8 +66,8 @@ def build_message_embeddings(
     ]
 
 
-def _replace_vectors(base: MemoryBase, renewed: Sequence[MessageEmbedding]) -> None:
-    """Of those of the messages that are still there."""
+def _replace_embeddings(base: MemoryBase, renewed: Sequence[MessageEmbedding]) -> None:
+    """Stores new embeddings, except for the messages that were deleted while these were computed."""
     with suppress(NotFound), transaction.atomic():
         changes.lock_base(base)
         old = MessageEmbedding.objects.filter(message__in=[row.message_id for row in renewed])
@@ -69,29 +76,31 @@ def _replace_vectors(base: MemoryBase, renewed: Sequence[MessageEmbedding]) -> N
         MessageEmbedding.objects.bulk_create(row for row in renewed if row.message_id in still_there)
 
 
-def _outdated_messages(base: MemoryBase) -> QuerySet[SessionMessage]:
+def reembed_messages(base: MemoryBase, heartbeat: Callable[[], None]) -> None:
+    """Embeds again the messages whose vectors come from another profile than the base's active one."""
     embedded = SessionMessage.objects.filter(session__base=base, embedding__isnull=False)
-    return embedded.exclude(embedding__profile=base.active_embedding)
-
-
-def reembed_messages(base: MemoryBase, pulse: Callable[[], None]) -> None:
+    outdated = embedded.exclude(embedding__profile=base.active_embedding).order_by("id")
     after = 0
-    while batch := list(_outdated_messages(base).filter(id__gt=after).order_by("id")[:50]):
-        _replace_vectors(base, build_message_embeddings(batch, embed_messages(base, batch)))
+    while batch := list(outdated.filter(id__gt=after)[:_REEMBED_BATCH]):
+        _replace_embeddings(base, build_message_embeddings(batch, embed_messages(base, batch)))
         after = batch[-1].id
-        pulse()
+        heartbeat()
 
 
 def delete_messages(session: Session) -> None:
-    """A context looks up the first message, and a logged query that does not name it is known by its text."""
+    """Deletes a session's messages, its cached index, and the search log's copies of its first message.
+
+    Building a prompt searches with the first user message. A logged query that is not linked to that message
+    is recognised by its text.
+    """
     if first := session.messages.filter(role="user").order_by("number").first():
         owner = {"base_id": session.base_id, "user_id": session.user_id, "agent_id": session.agent_id}
         unlinked = LoggedQuery.objects.filter(
             **owner, returned__isnull=True, created_at__gte=session.created_at
         )
         text = query_text(first)
-        nearest = unlinked.order_by("id").values_list("id", "text")[:_BATCH]
-        unlinked.filter(id__in=[key for key, asked in nearest if asked == text]).delete()
+        earliest = unlinked.order_by("id").values_list("id", "text")[:_BATCH]
+        unlinked.filter(id__in=[pk for pk, logged in earliest if logged == text]).delete()
     while ids := list(session.messages.values_list("id", flat=True)[:_BATCH]):
         SessionMessage.objects.filter(id__in=ids).only("id").delete()
     index_cache.drop(
@@ -99,7 +108,7 @@ def delete_messages(session: Session) -> None:
     )
 
 
-def _entry(message: SessionMessage) -> IndexEntry:
+def _index_entry(message: SessionMessage) -> IndexEntry:
     vectors = message.embedding
     return IndexEntry(
         row=message.number,
@@ -114,7 +123,11 @@ def _entry(message: SessionMessage) -> IndexEntry:
 
 @dataclass(frozen=True)
 class _SessionPartition:
-    """A session in the index cache. Messages are only ever appended, so their number is its revision."""
+    """A session as a partition of the index cache.
+
+    Messages are only ever appended, so the number of the last one serves as the revision, and a cached
+    segment is never stale. A process catches up by loading the messages after the last that it has.
+    """
 
     base_id: UUID
     profile: str
@@ -130,29 +143,35 @@ class _SessionPartition:
         for after in range(segment.revision or 0, revision, _BATCH):
             last = min(after + _BATCH, revision)
             batch = messages.filter(number__gt=after, number__lte=last, embedding__isnull=False)
-            # The base changed its profile, and the job has not come to this session yet.
+            # The base has changed its profile, and the re-embedding job has not reached this session yet.
+            # So they are embedded here, and saved later: a search never waits for the write lock.
             if outdated := [message for message in batch if message.embedding.profile != self.profile]:
                 base = MemoryBase(id=self.base_id, active_embedding=self.profile)
                 renewed = build_message_embeddings(outdated, embed_messages(base, outdated))
                 for row in renewed:
                     row.message.embedding = row
                 size = sum(len(row.vectors) + getsizeof(row.message.content) for row in renewed)
-                deferred.write(partial(_replace_vectors, base, renewed), size=size)
-            segment.add([_entry(message) for message in batch if message.embedding.profile == self.profile])
+                deferred.write(partial(_replace_embeddings, base, renewed), size=size)
+            segment.add(
+                [_index_entry(message) for message in batch if message.embedding.profile == self.profile]
+            )
             segment.revision = last
 
 
 @dataclass(frozen=True)
 class Score:
+    """How well a row matches a query. `shares` says what each signal contributed."""
+
     value: float
     shares: dict[str, float]
 
 
 @dataclass(frozen=True)
 class SessionQuery:
-    """A query, embedded once for all the layers of a session.
+    """A query that is embedded once, and then run against a session's messages and its working memory.
 
-    `among` are the messages that it may find. Even a masked one's score would confirm a guess at it.
+    `among` is a condition on the messages that it may find. A message that the caller may not read must not
+    be found at all, since even its score would confirm a guess at its text.
     """
 
     profile: Profile
@@ -162,23 +181,22 @@ class SessionQuery:
     among: Q | None = None
 
     @classmethod
-    def of(
+    def build(
         cls, base: MemoryBase, text: str, cutoff: Cutoff, *, rerank: bool = False, among: Q | None = None
     ) -> "SessionQuery":
-        profile, text = (
-            embedding_profiles.get_profile(base.active_embedding),
-            redact_barred(base.sensitive_data, text),
-        )
+        profile = embedding_profiles.get_profile(base.active_embedding)
+        text = redact_barred(base.sensitive_data, text)
         probe = profile.build_probe(text, profile.encoder.query(text), timezone.now())
         return cls(profile, probe, cutoff, rerank, among)
 
     def gather(self, segment: Segment, rows: Ints | None = None) -> Candidates | None:
+        """Collects the segment's candidates for this query, from `rows` only if they are given."""
         return gather_candidates(
             [segment], replace(self.probe, rows=rows), max(CANDIDATE_DEPTH, self.cutoff.limit)
         )
 
-    def best(self, found: Candidates | None, read: ReadTexts) -> dict[int, Score]:
-        """The rows that make the cut, best first."""
+    def rank(self, found: Candidates | None, read: ReadTexts) -> dict[int, Score]:
+        """Ranks the candidates, and returns the scores of the rows that pass the cutoff, best first."""
         if found is None:
             return {}
         ranking = rank_candidates(
@@ -192,23 +210,23 @@ class SessionQuery:
 
 
 def find_messages(
-    session: Session, question: SessionQuery, *, among: Ints | None = None
+    session: Session, query: SessionQuery, *, numbers: Ints | None = None
 ) -> list[tuple[SessionMessage, Score]]:
-    """`among` are the only numbers that may be found."""
+    """Returns the session's messages that match the query, best first. With `numbers`, only among those."""
 
-    def read(numbers: Iterable[int]) -> dict[int, SessionMessage]:
-        return {message.number: message for message in session.messages.filter(number__in=numbers)}
+    def load(wanted: Iterable[int]) -> dict[int, SessionMessage]:
+        return {message.number: message for message in session.messages.filter(number__in=wanted)}
 
-    if question.among:
-        allowed = np.fromiter(
-            session.messages.filter(question.among).values_list("number", flat=True), np.int64
-        )
-        among = allowed if among is None else np.intersect1d(among, allowed)
-    transcript = _SessionPartition(session.base_id, question.profile.name, session.row, session.user_id)
-    with index_cache.current(transcript, session.last_number) as segment:
-        found = question.gather(segment, among)
-    scores = question.best(
-        found, lambda numbers: {n: searchable_text(message) for n, message in read(numbers).items()}
-    )
-    messages = read(scores)
+    def read_texts(wanted: Iterable[int]) -> dict[int, str]:
+        return {number: searchable_text(message) for number, message in load(wanted).items()}
+
+    if query.among:
+        matching = session.messages.filter(query.among).values_list("number", flat=True)
+        allowed = np.fromiter(matching, np.int64)
+        numbers = allowed if numbers is None else np.intersect1d(numbers, allowed)
+    partition = _SessionPartition(session.base_id, query.profile.name, session.row, session.user_id)
+    with index_cache.current(partition, session.last_number) as segment:
+        candidates = query.gather(segment, numbers)
+    scores = query.rank(candidates, read_texts)
+    messages = load(scores)
     return [(messages[number], score) for number, score in scores.items() if number in messages]

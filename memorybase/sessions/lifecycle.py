@@ -1,4 +1,9 @@
-"""Finding, starting, changing and deleting sessions."""
+"""Finding, starting, locking and deleting sessions. Ending one is in `transfer.py`.
+
+Every write to a session takes its base's lock, and only then reads the session's row. Two appends, or an
+append and the idle task, would otherwise both start from the same counters: messages would get the same
+number, or be transferred twice. Slow work, such as embedding, is done before the lock is taken.
+"""
 
 import re
 import uuid
@@ -31,21 +36,25 @@ from memorybase.sessions.visibility import delete_rows_made_in
 _URL_SAFE = r"^\.*[A-Za-z0-9_~:@-][A-Za-z0-9._~:@-]*$"
 
 
-def _url_safe(text: str) -> str:
+def _validate_url_safe(text: str) -> str:
     if not re.fullmatch(_URL_SAFE, text):
-        raise ValueError("Must be URL-safe: letters, digits and . _ ~ : @ -, and not only dots")
+        raise ValueError(Message("Must be URL-safe: letters, digits and . _ ~ : @ -, and not only dots"))
     return text
 
 
 class SessionRequest(ScopedInput):
     id: (
-        Annotated[Label, AfterValidator(_url_safe), Field(json_schema_extra={"pattern": _URL_SAFE})] | None
+        Annotated[Label, AfterValidator(_validate_url_safe), Field(json_schema_extra={"pattern": _URL_SAFE})]
+        | None
     ) = None
     transfer_policy: PolicyChoice | None = None
 
 
 def visible_sessions(caller: Caller, base: MemoryBase) -> QuerySet[Session]:
-    """A bound key has only its own. A session with no user is not shared, as a memory would be."""
+    """Returns the sessions that the caller may see. A bound key sees only those of its own user or agent.
+
+    Unlike a memory, a session is never shared between users.
+    """
     return base.sessions.filter(**caller.scope)
 
 
@@ -54,10 +63,13 @@ def get_session_or_404(caller: Caller, base: MemoryBase, session_id: str) -> Ses
 
 
 def require_same_scope(session: Session, request: ScopedInput) -> None:
-    """A request may leave the ids out, but not name others."""
+    """Refuses a request that names another user or agent than the session's. It may leave them out."""
     for name in ScopedInput.model_fields:
         if getattr(request, name) not in (None, getattr(session, name)):
-            detail = f"The session was started with another {name}, or with none. Use another session id."
+            detail = Message(
+                "The session was started with another {field}, or with none. Use another session id.",
+                field=name,
+            )
             raise Conflict(detail, code="session_scope")
 
 
@@ -65,33 +77,15 @@ def audit_session(action: Action, base: MemoryBase, session: Session) -> None:
     audit.record(action, base, session_id=session.id, scopes=[session])
 
 
-def _touch(caller: Caller, session: Session) -> None:
-    timeout = get_agent_profile(session.base_id, session.agent_id).idle_timeout
-    session.state, session.last_activity_at = Session.State.ACTIVE, timezone.now()
-    session.idle_at = session.last_activity_at + timedelta(seconds=timeout) if timeout else None
-    # Otherwise a key that writes messages could feed long-term memory by letting its session go idle.
-    if Layer.CONTEXTUAL in caller.layers:
-        session.may_transfer &= Layer.PERSISTENT in caller.layers
-    session.save()
-
-
-def _create(caller: Caller, base: MemoryBase, request: SessionRequest) -> Session:
-    fields = request.model_dump() | {"id": request.id or uuid.uuid4().hex}
-    session = Session(
-        base=base, system_prompt=get_agent_profile(base.id, request.agent_id).system_prompt, **fields
-    )
-    _touch(caller, session)
-    return session
-
-
 @transactions.idempotent_atomic()
 def start_session(caller: Caller, base: MemoryBase, request: SessionRequest) -> Session:
+    """Creates a session. Raises Conflict if its id is taken."""
     require_active_base(base)
     if changes.lock_base(base).sessions.filter(id=request.id).exists():
         raise Conflict(
             Message("A session has this id already. Append to it, or use another id."), code="session_exists"
         )
-    session = _create(caller, base, caller.apply_key_scope(request))
+    session = _create_session(caller, base, caller.apply_key_scope(request))
     audit_session(Action.SESSION_WRITE, base, session)
     return session
 
@@ -100,7 +94,11 @@ def start_session(caller: Caller, base: MemoryBase, request: SessionRequest) -> 
 def lock_for_write(
     caller: Caller, base: MemoryBase, session_id: str, *, or_start: SessionRequest | None = None
 ) -> Iterator[Session]:
-    """The session under its base's lock, saved afterwards. Any change reopens an idle one."""
+    """Yields the session under its base's lock, and saves it as active afterwards, which reopens an idle one.
+
+    With `or_start`, a session that does not exist is started. One that exists but that the caller may not see
+    is still not found.
+    """
     require_active_base(base)
     with transactions.idempotent_atomic():
         require_no_stricter_handling(base.sensitive_data, changes.lock_base(base).sensitive_data)
@@ -109,19 +107,22 @@ def lock_for_write(
         except NotFound:
             if or_start is None or base.sessions.filter(id=session_id).exists():
                 raise
-            session = _create(caller, base, caller.apply_key_scope(or_start))
+            session = _create_session(caller, base, caller.apply_key_scope(or_start))
         if or_start:
             require_same_scope(session, caller.apply_key_scope(or_start))
         if session.state == Session.State.ENDED:
             raise Conflict(Message("The session has been ended. Start another."), code="session_ended")
         yield session
-        _touch(caller, session)
+        _save_activity(caller, session)
         audit_session(Action.SESSION_WRITE, base, session)
 
 
 @contextmanager
 def lock_for_clear(caller: Caller, base: MemoryBase, session_id: str) -> Iterator[Session]:
-    """As `changing`, for taking things away. That is no activity, and is allowed after the end too."""
+    """Yields the session under its base's lock for a deletion from it, and saves it afterwards.
+
+    Unlike a write, this does not count as activity, and is allowed after the session has ended.
+    """
     with transaction.atomic():
         changes.lock_base(base)
         session = get_session_or_404(caller, base, session_id)
@@ -130,9 +131,28 @@ def lock_for_clear(caller: Caller, base: MemoryBase, session_id: str) -> Iterato
         audit_session(Action.SESSION_CLEAR, base, session)
 
 
+def _create_session(caller: Caller, base: MemoryBase, request: SessionRequest) -> Session:
+    fields = request.model_dump() | {"id": request.id or uuid.uuid4().hex}
+    profile = get_agent_profile(base.id, request.agent_id)
+    session = Session(base=base, system_prompt=profile.system_prompt, **fields)
+    _save_activity(caller, session)
+    return session
+
+
+def _save_activity(caller: Caller, session: Session) -> None:
+    """Saves the session as active now, and restarts its idle timeout."""
+    timeout = get_agent_profile(session.base_id, session.agent_id).idle_timeout
+    session.state, session.last_activity_at = Session.State.ACTIVE, timezone.now()
+    session.idle_at = session.last_activity_at + timedelta(seconds=timeout) if timeout else None
+    # A key that may write messages but not long-term memory must not reach it by letting the session go idle.
+    if Layer.CONTEXTUAL in caller.layers:
+        session.may_transfer &= Layer.PERSISTENT in caller.layers
+    session.save()
+
+
 @transaction.atomic
 def delete_session(base: MemoryBase, session: Session) -> None:
-    """Nothing more is transferred. What it has left in long-term memory stays."""
+    """Deletes a session without transferring it. What it has left in long-term memory stays."""
     changes.lock_base(base)
     audit_session(Action.SESSION_DELETE, base, session)
     if session.transfer_job:
@@ -143,7 +163,7 @@ def delete_session(base: MemoryBase, session: Session) -> None:
 
 
 def delete_expired() -> None:
-    """They are hidden from the moment that they expire. This frees their text."""
+    """Deletes the items and messages that have expired. They were hidden from the moment that they did."""
     now = timezone.now()
     Item.objects.filter(expires_at__lte=now).delete()
     SessionMessage.objects.filter(expires_at__lte=now).only("id").delete()

@@ -1,8 +1,12 @@
+"""Sessions, their messages and working memory, and the agent profiles that they follow."""
+
 from datetime import datetime
 from typing import Any
 
 from django.db import models
 from django.db.models import Q
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 
 from memorybase.core import limits
 from memorybase.memories.models import unexpired_q
@@ -14,6 +18,8 @@ from strategies.models import Policy
 
 
 class Lifetime(models.TextChoices):
+    """How long a part of working memory lasts: until its task ends, its session ends, or its agent goes."""
+
     TASK = "task"
     SESSION = "session"
     AGENT = "agent"
@@ -31,6 +37,8 @@ _MADE_IN = "The id of the session whose words it quotes. It is deleted with that
 
 
 class AgentProfile(UserTextModel):
+    """The settings of one agent in one base."""
+
     base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="agents", db_index=False)
     agent_id = models.CharField(max_length=limits.LABEL)
     system_prompt = UserTextField(default=DEFAULT_SYSTEM_PROMPT)
@@ -50,10 +58,15 @@ class AgentProfile(UserTextModel):
 
 
 class Session(UserTextModel):
+    """One conversation between a user and an agent. `working` holds its working state.
+
+    An idle session becomes active again at the next write. An ended one takes no more writes.
+    """
+
     class State(models.TextChoices):
-        ACTIVE = "active"
-        IDLE = "idle"
-        ENDED = "ended"
+        ACTIVE = "active", pgettext_lazy("session", "Active")
+        IDLE = "idle", _("Idle")
+        ENDED = "ended", _("Ended")
 
     row = models.BigAutoField(primary_key=True)
     id = models.CharField(max_length=limits.LABEL)
@@ -106,6 +119,8 @@ class Session(UserTextModel):
 
 
 class SessionMessage(UserTextModel):
+    """One message of a session's transcript."""
+
     session = models.ForeignKey(Session, models.CASCADE, related_name="messages", db_index=False)
     number = models.PositiveIntegerField(help_text="Its place in the session, from 1.")
     role = models.CharField(max_length=16)
@@ -137,7 +152,7 @@ class SessionMessage(UserTextModel):
 
     @property
     def is_users_turn(self) -> bool:
-        """Anthropic's tool results come in user messages, too."""
+        """Whether the user spoke. A user message that holds only Anthropic's tool results does not count."""
         only_results = self.parts and all(part["type"] == "tool_result" for part in self.parts)
         return self.role == "user" and not only_results
 
@@ -146,7 +161,7 @@ class SessionMessage(UserTextModel):
 
 
 class MessageEmbedding(models.Model):
-    """As a memory's `Embedding`."""
+    """The vectors of a message. The columns mean the same as those of a memory's `Embedding`."""
 
     message = models.OneToOneField(SessionMessage, models.CASCADE, primary_key=True, related_name="embedding")
     profile = models.CharField(max_length=64)
@@ -156,6 +171,8 @@ class MessageEmbedding(models.Model):
 
 
 class Action(UserTextModel):
+    """One use of a tool, with its parameters and result, for the agent to reflect on."""
+
     session = models.ForeignKey(Session, models.CASCADE, related_name="actions")
     tool = models.CharField(max_length=limits.LABEL)
     ok = models.BooleanField()
@@ -167,7 +184,10 @@ class Action(UserTextModel):
 
 
 class CrossSessionRow(UserTextModel):
-    """Something of one user and agent that outlives their sessions, unless `session` confines it to one."""
+    """A row that belongs to one user and agent, and that all of their sessions see.
+
+    If `session` is set, only that session sees it, and it is deleted with it. `visibility.py` has the rules.
+    """
 
     base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="+", db_index=False)
     user_id = models.CharField(max_length=limits.LABEL, null=True)
@@ -185,7 +205,7 @@ class CrossSessionRow(UserTextModel):
 
 
 class Item(CrossSessionRow):
-    """A value in the key-value store."""
+    """A value in working memory's key-value store."""
 
     key = models.CharField(max_length=limits.LABEL)
     scope = models.CharField(max_length=16, choices=Lifetime)
@@ -201,14 +221,14 @@ class Item(CrossSessionRow):
 
 
 class Interaction(CrossSessionRow):
-    """One line about a task that took some work."""
+    """A one-line summary of a finished task that took several steps."""
 
     made_in = models.CharField(max_length=limits.LABEL, null=True, help_text=_MADE_IN)
     summary = UserTextField()
 
 
 class ToolHabit(CrossSessionRow):
-    """The last parameters that worked with a tool."""
+    """The parameters that last worked with a tool, which are suggested for its next use."""
 
     tool = models.CharField(max_length=limits.LABEL)
     made_in = models.CharField(max_length=limits.LABEL, null=True, help_text=_MADE_IN)

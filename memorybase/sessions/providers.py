@@ -1,6 +1,7 @@
-"""A model's reasoning and its signatures, which providers want back unchanged with the next call.
+"""Tool calls and reasoning, as the different model providers write them.
 
-Tool calls as providers write them, brought to the one shape that every chat API takes.
+Tool calls are stored in OpenAI's shape, which every chat API takes. A model's reasoning and its signatures
+are stored as they came, because providers want them back unchanged with the next call.
 """
 
 import json
@@ -15,8 +16,30 @@ from typing_extensions import TypedDict
 from memorybase.core import limits
 from memorybase.core.inputs import Input, JsonValue, Label, validate_json_value, validate_storable
 
-# Set on a signed block whose text was redacted. The provider would refuse it, so no context holds it.
-ALTERED = "altered"
+# A message in the form that a chat API takes.
+PromptMessage = dict[str, Any]
+
+# The key that marks a signed block whose text was redacted. Its provider would refuse it, so prompts omit it.
+_ALTERED = "altered"
+_INVALID_NAME_CHARACTER = re.compile(r"[^A-Za-z0-9_-]")
+_LONGEST_NAME = 64
+# LiteLLM joins Gemini's signature to a call's id with this, which makes the id kilobytes long.
+_SIGNATURE_SEPARATOR = "__thought__"
+
+# Some providers write "" where they have no id or name.
+OptionalLabel = Annotated[
+    Label | None,
+    BeforeValidator(
+        lambda value: None if value == "" else value, json_schema_input_type=Label | Literal[""] | None
+    ),
+]
+CallId = Annotated[
+    OptionalLabel,
+    BeforeValidator(
+        lambda value: value.partition(_SIGNATURE_SEPARATOR)[0] if isinstance(value, str) else value,
+        json_schema_input_type=str | None,
+    ),
+]
 
 
 class Reasoning(TypedDict, total=False):
@@ -40,12 +63,15 @@ class Signature(TypedDict, total=False):
 
 
 def pick_fields(kind: type, data: dict[str, Any]) -> dict[str, Any]:
-    """Those of a message or a call that `kind` names. An empty string counts, since DeepSeek asks for it."""
+    """Returns the fields of a message or a tool call that `kind` (`Reasoning` or `Signature`) declares.
+
+    Nulls are left out. An empty string is kept, since DeepSeek wants it back.
+    """
     return {name: data[name] for name in kind.__annotations__ if data.get(name) is not None}
 
 
 def mark_altered(original: Any, redacted: Any) -> Any:
-    """`redacted`, with a mark on each signed block that is no longer what was signed."""
+    """Returns `redacted`, with a mark on each signed block that differs from its `original`."""
     if original == redacted:
         return redacted
     if isinstance(original, list):
@@ -53,15 +79,15 @@ def mark_altered(original: Any, redacted: Any) -> Any:
     if not isinstance(original, dict):
         return redacted
     if original.get("signature") and "type" in original:
-        return {**redacted, ALTERED: True}
+        return {**redacted, _ALTERED: True}
     return dict(zip(redacted, map(mark_altered, original.values(), redacted.values()), strict=True))
 
 
 def without_altered(message: dict[str, Any]) -> dict[str, Any]:
-    """A chat message without the blocks that `mark_altered` marked."""
+    """Returns a chat message without the blocks that `mark_altered` marked."""
 
     def is_altered(block: object) -> bool:
-        return isinstance(block, dict) and ALTERED in block and "signature" in block
+        return isinstance(block, dict) and _ALTERED in block and "signature" in block
 
     return {
         name: [block for block in value if not is_altered(block)] if isinstance(value, list) else value
@@ -69,46 +95,15 @@ def without_altered(message: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
-_LONGEST_NAME = 64
-# LiteLLM joins Gemini's signature to a call's id with this, which makes the id kilobytes long.
-_SIGNED_ID = "__thought__"
-
-# Some providers write "" where they have no id or name.
-OptionalLabel = Annotated[
-    Label | None,
-    BeforeValidator(
-        lambda value: None if value == "" else value, json_schema_input_type=Label | Literal[""] | None
-    ),
-]
-
-
-CallId = Annotated[
-    OptionalLabel,
-    BeforeValidator(
-        lambda value: value.partition(_SIGNED_ID)[0] if isinstance(value, str) else value,
-        json_schema_input_type=str | None,
-    ),
-]
-
-
-def _as_json(arguments: object) -> object:
+def _arguments_as_json(arguments: object) -> object:
     if arguments is None or isinstance(arguments, dict):
         return json.dumps(validate_json_value(arguments or {}), ensure_ascii=False)
     return arguments
 
 
-def new_call_id() -> str:
-    return f"call_{uuid.uuid4().hex[:24]}"
-
-
-def build_tool_call(call_id: str, tool: str, params: dict[str, Any]) -> dict[str, Any]:
-    """A call that no provider made, so the tool's name may have characters that a chat API refuses."""
-    function = {"name": _NOT_IN_A_NAME.sub("_", tool)[:_LONGEST_NAME], "arguments": _as_json(params)}
-    return {"id": call_id, "type": "function", "function": function}
-
-
 class FromProvider(Input):
+    """An input that may be passed on straight from a provider, so unknown fields are ignored."""
+
     model_config = ConfigDict(extra="ignore")
 
 
@@ -118,7 +113,7 @@ class Function(FromProvider):
         str,
         Field(max_length=limits.MESSAGE),
         AfterValidator(validate_storable),
-        BeforeValidator(_as_json, json_schema_input_type=str | dict[str, Any] | None),
+        BeforeValidator(_arguments_as_json, json_schema_input_type=str | dict[str, Any] | None),
     ] = "{}"
 
 
@@ -130,11 +125,12 @@ class ToolCall(FromProvider):
 
     @model_validator(mode="before")
     @classmethod
-    def _in_one_shape(cls, data: Any) -> Any:
+    def _normalize(cls, data: Any) -> Any:
+        """Collects the call's signature, and turns a call of a `custom` tool into that of a function."""
         if not isinstance(data, dict):
             return data
         signature = pick_fields(Signature, data)
-        if joined := str(data.get("id")).partition(_SIGNED_ID)[2]:
+        if joined := str(data.get("id")).partition(_SIGNATURE_SEPARATOR)[2]:
             signature.setdefault("provider_specific_fields", {"thought_signature": joined})
         if isinstance(custom := data.get("custom"), dict):
             function = {"name": custom.get("name"), "arguments": {"input": custom.get("input")}}
@@ -142,15 +138,29 @@ class ToolCall(FromProvider):
         return {**data, "signature": signature}
 
 
+def new_call_id() -> str:
+    return f"call_{uuid.uuid4().hex[:24]}"
+
+
+def build_tool_call(call_id: str, tool: str, params: dict[str, Any]) -> dict[str, Any]:
+    """Builds a tool call that no provider made.
+
+    The tool's name is ours or the user's, so the characters that a chat API refuses are replaced.
+    """
+    function = {
+        "name": _INVALID_NAME_CHARACTER.sub("_", tool)[:_LONGEST_NAME],
+        "arguments": _arguments_as_json(params),
+    }
+    return {"id": call_id, "type": "function", "function": function}
+
+
 def serialize_tool_calls(calls: list[ToolCall]) -> list[dict[str, Any]]:
-    """A call with no id, or with that of one before it in the message, gets its own."""
+    """Returns a message's tool calls as they are stored. A missing or repeated id gets a new one."""
     by_id: dict[str, ToolCall] = {}
     for call in calls:
-        by_id[call.id if call.id and call.id not in by_id else new_call_id()] = call
+        call_id = call.id if call.id and call.id not in by_id else new_call_id()
+        by_id[call_id] = call
     return [
         {"id": call_id, "type": "function", "function": call.function.model_dump(), **call.signature}
         for call_id, call in by_id.items()
     ]
-
-
-PromptMessage = dict[str, Any]

@@ -1,4 +1,8 @@
-"""Sessions and what they hold, as JSON."""
+"""The JSON forms of sessions and what they hold.
+
+Each `serialize_` function also marks its row as shown, so that the audit log records a read of encrypted
+text.
+"""
 
 from typing import Any, cast
 
@@ -104,7 +108,8 @@ def serialize_agent(profile: AgentProfile) -> AgentBody:
 
 
 def serialize_session(session: Session) -> SessionBody:
-    # Its working memory, which is the likelier reason for it to be sealed, is no part of this.
+    # A session is usually encrypted for its working memory, which this answer leaves out. Only a system
+    # prompt of its own counts as a read of its text.
     if session.system_prompt != DEFAULT_SYSTEM_PROMPT:
         mark_shown(session)
     return {

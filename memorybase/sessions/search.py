@@ -1,6 +1,10 @@
-"""One search over long-term memory, a session's messages and its working memory."""
+"""Searches that involve a session: of its messages alone, or across the three layers of memory.
 
-from dataclasses import dataclass, replace
+The layers are long-term memory (persistent), the session's messages (contextual) and its working memory
+(ephemeral). A search of long-term memory alone is in `memorybase.search`.
+"""
+
+from dataclasses import dataclass
 from heapq import nlargest
 from itertools import chain
 
@@ -25,8 +29,46 @@ from memorybase.sessions.models import Session, SessionMessage
 from memorybase.sessions.transcript import Role
 from memorybase.sessions.working_memory import as_text, visible_items, working_state_lines
 
-# Working memory changes too fast to be worth indexing, so it is embedded for each search.
-_NOTES_EMBEDDED, _OF_A_NOTE, _ITEMS_READ = 40, 1_000, 1_000
+# Working memory changes too fast to be worth indexing, so each search embeds the start of some of its lines.
+_MAX_LINES = 40
+_LINE_LENGTH = 1_000
+_MAX_ITEMS = 1_000
+
+
+class MessageFilters(Input):
+    role: Role | None = None
+    min_priority: Proportion | None = None
+    topic: Label | None = None
+    intent: Label | None = None
+    sentiment: Label | None = None
+    entity: Label | None = None
+
+    def condition(self, session: Session) -> Q:
+        labels = self.model_dump(include={"topic", "intent", "sentiment", "entity"}, exclude_none=True)
+        lookups = [("facets__contains", metadata_facet(session.base_id, *label)) for label in labels.items()]
+        condition = Q(*lookups)
+        if self.role is not None:
+            condition &= Q(role=self.role)
+        if self.min_priority is not None:
+            condition &= Q(priority__gte=self.min_priority)
+        return condition
+
+
+class MessageSearch(Input):
+    query: QueryText
+    limit: ResultCount | None = None
+    threshold: Proportion | None = None
+    filters: MessageFilters | None = None
+
+
+def search_messages(
+    caller: Caller, base: MemoryBase, session: Session, request: MessageSearch
+) -> list[tuple[SessionMessage, Score]]:
+    """Searches one session's messages, among those that the caller may read."""
+    require_active_base(base)
+    among = caller.readable_q & (request.filters.condition(session) if request.filters else Q())
+    cutoff = Cutoff.from_config(base, request.limit, request.threshold)
+    return find_messages(session, SessionQuery.build(base, request.query, cutoff, among=among))
 
 
 @dataclass(frozen=True)
@@ -41,7 +83,7 @@ class WorkingMemoryLine:
 
 @dataclass(frozen=True)
 class LayeredResults:
-    """Each layer's best. Together they hold up to three times `limit`, of which the best are to be shown."""
+    """The best results of each layer, up to `limit` of each. The best `limit` of them all are shown."""
 
     long_term: RecallResult | None
     messages: list[tuple[SessionMessage, Score]]
@@ -49,108 +91,63 @@ class LayeredResults:
     limit: int
 
 
-def _notes(caller: Caller, session: Session, query: str) -> list[WorkingMemoryLine]:
-    """If there are too many, those that share the most words with the query."""
-    items = (
-        visible_items(session, caller.readable_q)
-        .order_by("-id")[:_ITEMS_READ]
-        .iterator(chunk_size=_NOTES_EMBEDDED)
-    )
-    everything = chain(
-        (WorkingMemoryLine(field, line, session) for field, line in working_state_lines(session, caller)),
-        (
-            WorkingMemoryLine("storage", f"{item.key}: {as_text(item.value)}", item, item.key)
-            for item in items
-        ),
-    )
-    wanted = set(extract_terms(query))
-    return nlargest(
-        _NOTES_EMBEDDED,
-        everything,
-        key=lambda note: len(wanted.intersection(extract_terms(note.content[:_OF_A_NOTE]))),
-    )
-
-
-def _find_notes(
-    caller: Caller, base: MemoryBase, session: Session, question: SessionQuery
-) -> list[tuple[WorkingMemoryLine, Score]]:
-    candidates = _notes(caller, session, question.probe.text)
-    texts = [note.content[:_OF_A_NOTE] for note in candidates]
-    embedded, segment = embed_texts(base, question.profile.name, texts), Segment()
-    segment.add(
-        [
-            IndexEntry(row, text, embedded.vectors[text], text not in embedded.unreadable)
-            for row, text in enumerate(texts)
-        ]
-    )
-    scores = question.best(question.gather(segment), lambda rows: {row: texts[row] for row in rows})
-    return [(candidates[row], score) for row, score in scores.items()]
-
-
-def _session(caller: Caller, base: MemoryBase, request: LayeredSearch) -> Session | None:
-    if request.session_id and not request.layers:
-        raise Invalid.field(
-            "session_id", Message("Goes with layers. To narrow by session, use filters.session_id.")
-        )
-    if request.session_id is None:
-        if set(request.layers or []) - {Layer.PERSISTENT}:
-            raise Invalid.field(
-                "session_id", Message("Is needed to search the contextual or the ephemeral layer.")
-            )
-        return None
-    session = get_session_or_404(caller, base, request.session_id)
-    require_same_scope(session, request)
-    return session
-
-
 def search_layers(caller: Caller, base: MemoryBase, request: LayeredSearch) -> LayeredResults:
-    """Only the search of long-term memory takes the filters, and counts toward the recall rate."""
+    """Searches each of the layers that the request names.
+
+    Only the search of long-term memory takes the filters, and counts toward the recall rate.
+    """
     layers = request.layers or [Layer.PERSISTENT]
     caller.require_layers(*layers)
     require_active_base(base)
-    session = _session(caller, base, request)
-    if session and not request.all_users:
-        request = request.model_copy(update={"user_id": session.user_id, "agent_id": session.agent_id})
+    if request.session_id and not request.layers:
+        detail = Message("Goes with layers. To narrow by session, use filters.session_id.")
+        raise Invalid.field("session_id", detail)
+    if request.session_id is None and set(layers) - {Layer.PERSISTENT}:
+        detail = Message("Is needed to search the contextual or the ephemeral layer.")
+        raise Invalid.field("session_id", detail)
+
+    session = None
+    if request.session_id is not None:
+        session = get_session_or_404(caller, base, request.session_id)
+        require_same_scope(session, request)
+        if not request.all_users:
+            request = request.model_copy(update={"user_id": session.user_id, "agent_id": session.agent_id})
+
     cutoff = Cutoff.from_config(base, request.limit, request.threshold)
-    findings = LayeredResults(
-        recall(caller, base, request) if Layer.PERSISTENT in layers else None, [], [], cutoff.limit
-    )
+    long_term = recall(caller, base, request) if Layer.PERSISTENT in layers else None
     if session is None or layers == [Layer.PERSISTENT]:
-        return findings
-    question = SessionQuery.of(base, request.query, cutoff, rerank=request.rerank, among=caller.readable_q)
-    return replace(
-        findings,
-        messages=find_messages(session, question) if Layer.CONTEXTUAL in layers else [],
-        notes=_find_notes(caller, base, session, question) if Layer.EPHEMERAL in layers else [],
+        return LayeredResults(long_term, [], [], cutoff.limit)
+    query = SessionQuery.build(base, request.query, cutoff, rerank=request.rerank, among=caller.readable_q)
+    messages = find_messages(session, query) if Layer.CONTEXTUAL in layers else []
+    notes = _search_working_memory(caller, base, session, query) if Layer.EPHEMERAL in layers else []
+    return LayeredResults(long_term, messages, notes, cutoff.limit)
+
+
+def _search_working_memory(
+    caller: Caller, base: MemoryBase, session: Session, query: SessionQuery
+) -> list[tuple[WorkingMemoryLine, Score]]:
+    """Embeds the lines that share the most words with the query, and ranks them in a throwaway index."""
+    items = visible_items(session, caller.readable_q).order_by("-id")[:_MAX_ITEMS]
+    state_lines = (
+        WorkingMemoryLine(field, line, session) for field, line in working_state_lines(session, caller)
     )
+    item_lines = (
+        WorkingMemoryLine("storage", f"{item.key}: {as_text(item.value)}", item, item.key)
+        for item in items.iterator(chunk_size=_MAX_LINES)
+    )
+    query_terms = set(extract_terms(query.probe.text))
 
+    def shared_terms(line: WorkingMemoryLine) -> int:
+        return len(query_terms.intersection(extract_terms(line.content[:_LINE_LENGTH])))
 
-class MessageFilters(Input):
-    role: Role | None = None
-    min_priority: Proportion | None = None
-    topic: Label | None = None
-    intent: Label | None = None
-    sentiment: Label | None = None
-    entity: Label | None = None
-
-    def condition(self, session: Session) -> Q:
-        labels = self.model_dump(include={"topic", "intent", "sentiment", "entity"}, exclude_none=True)
-        lookups = [("facets__contains", metadata_facet(session.base_id, *label)) for label in labels.items()]
-        others = {"role": self.role, "priority__gte": self.min_priority}
-        return Q(*lookups, *((lookup, value) for lookup, value in others.items() if value is not None))
-
-
-class MessageSearch(Input):
-    query: QueryText
-    limit: ResultCount | None = None
-    threshold: Proportion | None = None
-    filters: MessageFilters | None = None
-
-
-def search_messages(
-    caller: Caller, base: MemoryBase, session: Session, request: MessageSearch
-) -> list[tuple[SessionMessage, Score]]:
-    require_active_base(base)
-    among = caller.readable_q & (request.filters.condition(session) if request.filters else Q())
-    cutoff = Cutoff.from_config(base, request.limit, request.threshold)
-    return find_messages(session, SessionQuery.of(base, request.query, cutoff, among=among))
+    lines = nlargest(_MAX_LINES, chain(state_lines, item_lines), key=shared_terms)
+    texts = [line.content[:_LINE_LENGTH] for line in lines]
+    embedded = embed_texts(base, query.profile.name, texts)
+    entries = [
+        IndexEntry(row, text, embedded.vectors[text], text not in embedded.unreadable)
+        for row, text in enumerate(texts)
+    ]
+    segment = Segment()
+    segment.add(entries)
+    scores = query.rank(query.gather(segment), lambda rows: {row: texts[row] for row in rows})
+    return [(lines[row], score) for row, score in scores.items()]

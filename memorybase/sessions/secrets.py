@@ -1,6 +1,8 @@
-"""Recognises a secret that an earlier request to the same session named, in a base that redacts.
+"""Recognises a secret that an earlier request to the same session gave away.
 
-Such a base has replaced the secret, so the session keeps a keyed digest of it to know it again by.
+One message may say "my password is hunter2", and a later one just "hunter2". A base that redacts has not
+stored the secret, so the session keeps a keyed digest of it, and the words of later requests are compared
+with that.
 """
 
 import json
@@ -15,30 +17,33 @@ from memorybase.privacy.redaction import secrets_in
 from memorybase.privacy.sensitivity import SensitiveKind
 from memorybase.sessions.models import Session
 
-_MOST_KEPT = 100
-_AROUND_A_WORD = ".,;:!?\"'`()[]{}<>"
+_MAX_DIGESTS = 100
+_PUNCTUATION = ".,;:!?\"'`()[]{}<>"
 
 
 def find_session_secrets(base: MemoryBase, session_id: str, value: object) -> Secrets:
-    """Those that the value names itself, and those that it repeats from earlier in the session."""
-    own = secrets_in(value)
-    session = (
-        base.sessions.filter(id=session_id) if barred_kinds(base.sensitive_data) else Session.objects.none()
-    )
-    if not (digests := session.values_list("secret_digests", flat=True).first()):
-        return own
-    text, found = re.sub(r'\\[nrt"]', " ", json.dumps(value, ensure_ascii=False)).lower(), {}
-    for word in {
-        *(word.strip(_AROUND_A_WORD) for word in text.split()),
-        *re.findall(r"[\w-]+", text, re.ASCII),
-    }:
+    """Finds the secrets that `value` names itself, and those that it repeats from earlier in the session."""
+    named = secrets_in(value)
+    if not barred_kinds(base.sensitive_data):
+        return named
+    digests = base.sessions.filter(id=session_id).values_list("secret_digests", flat=True).first()
+    if not digests:
+        return named
+
+    text = re.sub(r'\\[nrt"]', " ", json.dumps(value, ensure_ascii=False)).lower()
+    words = {word.strip(_PUNCTUATION) for word in text.split()}
+    words.update(re.findall(r"[\w-]+", text, re.ASCII))
+    repeated = {}
+    for word in words:
         fairness.give_way()
-        if name := digests.get(keys.keyed_digest(word)):
-            found[word] = SensitiveKind[name]
-    return own | Secrets(found)
+        if kind_name := digests.get(keys.keyed_digest(word)):
+            repeated[word] = SensitiveKind[kind_name]
+    return named | Secrets(repeated)
 
 
 def save_secret_digests(base: MemoryBase, session: Session, secrets: Secrets) -> None:
+    """Adds the digests of the secrets that the base does not store to the session. The caller saves it."""
     kinds = barred_kinds(base.sensitive_data)
     new = {keys.keyed_digest(value): kind.name for value, kind in secrets.values.items() if kind in kinds}
-    session.secret_digests = dict([*(session.secret_digests | new).items()][-_MOST_KEPT:])
+    digests = session.secret_digests | new
+    session.secret_digests = dict(list(digests.items())[-_MAX_DIGESTS:])

@@ -1,3 +1,5 @@
+"""The periodic Celery tasks that look after sessions."""
+
 from celery import shared_task
 
 from memorybase.sessions import lifecycle, transfer

@@ -1,4 +1,4 @@
-"""Estimates how many tokens OpenAI's cl100k tokenizer makes of a text, and errs high.
+"""Estimates how many tokens OpenAI's cl100k tokenizer makes of a text or a prompt, and errs high.
 
 The text is cut into words, numbers, punctuation and other characters, much as that tokenizer cuts it, and
 each piece has a price. An English word is usually one token, and a word of another language several, so a
@@ -16,6 +16,15 @@ from typing import Any
 from memorybase.core.messages import Message
 from memorybase.sessions.providers import PromptMessage
 
+TOKEN_COUNT_DESCRIPTION = Message(
+    "An estimate of OpenAI's cl100k tokens that errs high, plus 4 for each message, 3 "
+    "for the reply, and 1,000 for each image, sound or file."
+)
+_PER_MESSAGE = 4
+_PER_REPLY = 3
+_PER_MEDIA = 1000
+_MEDIA = ("image", "audio", "video", "file", "document")
+
 _PIECE = re.compile(
     r" ?[A-Za-z0-9]{1,32}|'(?:s|t|m|d|re|ve|ll)\b| ?[!-/:-@\[-`{-~]{1,16}| {1,16}| ?[^\0-\x7f]{1,4}|[\s\S]"
 )
@@ -28,7 +37,7 @@ _ENGLISH = frozenset(
     more very just like if or its these those such any each other only really user 's 't 'm 're
     've 'll""".split()  # noqa: SIM905
 )
-# The share of those words from which a line counts as all English.
+# A line counts as all English when at least this share of its words are among those.
 _ALL_ENGLISH = 0.125
 _MARGIN = 1.04
 # The first and last character of a range, and the price of each. Any other costs a token for each byte.
@@ -52,78 +61,19 @@ _SCRIPTS = [
 ]
 
 
-def _price_of_character(character: str) -> int:
-    if "\u4e00" <= character <= "\u9fff":
-        # The first level of China's older character set holds the 3,755 in everyday use.
-        return 180 if b"\xb0" <= character.encode("gb2312", "replace") < b"\xd8" else 270
-    prices = (price for first, last, price in _SCRIPTS if first <= character <= last)
-    return next(prices, 100 * len(character.encode(errors="replace")))
+def count_prompt_tokens(messages: Iterable[PromptMessage]) -> int:
+    """Estimates the tokens of a whole prompt, as `TOKEN_COUNT_DESCRIPTION` tells the user."""
+    return _PER_REPLY + sum(map(count_message_tokens, messages))
 
 
-@lru_cache(20_000)
-def _prices(piece: str) -> tuple[int, int]:
-    """In an English line, and in any other."""
-    text = piece.lstrip(" ")
-    if not text or text.lower() in _ENGLISH:
-        return 100, 100
-    if not text.isascii():
-        price = sum(map(_price_of_character, text)) + 40 * (text != piece)
-        return price, price
-    if not text.isalnum():
-        # A run of one mark, as in Markdown, is cheaper than a mix.
-        price = 75 + 25 * len(text) if len(set(text)) == 1 else 20 + 65 * len(text)
-        return price, price
-    parts = _PART_OF_A_WORD.findall(text)
-    # An id, a hash or base64 falls into many short parts.
-    is_random = len(parts) > 2 and len(text) < 3.5 * len(parts)
-    english = other = 100 * (text != piece and text[0].isdigit())
-    for part in parts:
-        if part.isdigit() or len(part) == 1:
-            prices = 100, 100
-        elif is_random or len(part) > 20 or _UNPRONOUNCEABLE.search(part):
-            prices = (30 + 62 * len(part),) * 2
-        else:
-            other_price = max(110, 25 + (55 if part.isupper() else 42) * len(part))
-            # A long word, a name and a word with no space before it are more often split.
-            extra = 12 * max(len(part) - 6, 0) + 30 * max(len(part) - 10, 0)
-            extra += 0 if part.islower() and text != piece else 16 * max(len(part) - 3, 0)
-            prices = (other_price if part.isupper() else 100 + extra), other_price
-        english, other = english + prices[0], other + prices[1]
-    return english, other
-
-
-def _price_of_line(line: str) -> int:
-    english = other = words = english_words = 0
-    for piece, times in Counter(_PIECE.findall(line)).items():
-        prices = _prices(piece)
-        english, other = english + times * prices[0], other + times * prices[1]
-        words += times * piece[-1].isalpha()
-        english_words += times * (piece.lstrip().lower() in _ENGLISH)
-    share = min(english_words / max(words, 1) / _ALL_ENGLISH, 1)
-    return round(share * english + (1 - share) * other)
-
-
-def estimate_tokens(text: str) -> int:
-    """Each line is priced by itself, so texts joined at line ends never cost more than they do apart."""
-    lines = Counter(text.split("\n"))
-    price = 100 * text.count("\n") + sum(times * _price_of_line(line) for line, times in lines.items())
-    return math.ceil(price * _MARGIN / 100)
-
-
-TOKEN_COUNT_DESCRIPTION = Message(
-    "An estimate of OpenAI's cl100k tokens that errs high, plus 4 for each message, 3 "
-    "for the reply, and 1,000 for each image, sound or file."
-)
-_PER_MESSAGE, _PER_REPLY, _PER_MEDIA = 4, 3, 1000
-_MEDIA = ("image", "audio", "video", "file", "document")
-
-
-def _count_json(value: object) -> int:
-    return estimate_tokens(json.dumps(value, ensure_ascii=False))
+def count_message_tokens(message: PromptMessage) -> int:
+    """Estimates the tokens of one chat message, with its tool calls and other fields."""
+    others = {name: value for name, value in message.items() if name not in ("role", "content")}
+    return _PER_MESSAGE + _count_content(message["content"]) + (_count_json(others) if others else 0)
 
 
 def _count_content(content: Any) -> int:
-    """Of a string, one part or a list of parts. A tool's result and a document may hold parts in turn."""
+    """Counts a string, one part or a list of parts. A tool's result and a document may hold parts too."""
     if isinstance(content, list):
         return sum(map(_count_content, content))
     if not isinstance(content, dict):
@@ -137,10 +87,72 @@ def _count_content(content: Any) -> int:
     return _count_json(content)
 
 
-def count_message_tokens(message: PromptMessage) -> int:
-    others = {name: value for name, value in message.items() if name not in ("role", "content")}
-    return _PER_MESSAGE + _count_content(message["content"]) + (_count_json(others) if others else 0)
+def _count_json(value: object) -> int:
+    return estimate_tokens(json.dumps(value, ensure_ascii=False))
 
 
-def count_prompt_tokens(messages: Iterable[PromptMessage]) -> int:
-    return _PER_REPLY + sum(map(count_message_tokens, messages))
+def estimate_tokens(text: str) -> int:
+    """Estimates the tokens of a text.
+
+    Each line is priced by itself, so texts that are joined at line ends never cost more than they do apart.
+    """
+    lines = Counter(text.split("\n"))
+    price = 100 * text.count("\n") + sum(times * _price_of_line(line) for line, times in lines.items())
+    return math.ceil(price * _MARGIN / 100)
+
+
+def _price_of_line(line: str) -> int:
+    english = other = words = english_words = 0
+    for piece, times in Counter(_PIECE.findall(line)).items():
+        english_price, other_price = _prices(piece)
+        english += times * english_price
+        other += times * other_price
+        if piece[-1].isalpha():
+            words += times
+        if piece.lstrip().lower() in _ENGLISH:
+            english_words += times
+    share = min(english_words / max(words, 1) / _ALL_ENGLISH, 1)
+    return round(share * english + (1 - share) * other)
+
+
+@lru_cache(20_000)
+def _prices(piece: str) -> tuple[int, int]:
+    """Returns two prices of a piece of text: in an English line, and in a line of any other language."""
+    text = piece.lstrip(" ")
+    follows_space = text != piece
+    if not text or text.lower() in _ENGLISH:
+        return 100, 100
+    if not text.isascii():
+        price = sum(map(_price_of_character, text)) + (40 if follows_space else 0)
+        return price, price
+    if not text.isalnum():
+        # A run of one mark, as in Markdown, is cheaper than a mix.
+        price = 75 + 25 * len(text) if len(set(text)) == 1 else 20 + 65 * len(text)
+        return price, price
+    parts = _PART_OF_A_WORD.findall(text)
+    # An id, a hash or base64 falls into many short parts.
+    is_random = len(parts) > 2 and len(text) < 3.5 * len(parts)
+    english = other = 100 if follows_space and text[0].isdigit() else 0
+    for part in parts:
+        if part.isdigit() or len(part) == 1:
+            english_price = other_price = 100
+        elif is_random or len(part) > 20 or _UNPRONOUNCEABLE.search(part):
+            english_price = other_price = 30 + 62 * len(part)
+        else:
+            other_price = max(110, 25 + (55 if part.isupper() else 42) * len(part))
+            # A long word, a name and a word with no space before it are more often split.
+            extra = 12 * max(len(part) - 6, 0) + 30 * max(len(part) - 10, 0)
+            if not (part.islower() and follows_space):
+                extra += 16 * max(len(part) - 3, 0)
+            english_price = other_price if part.isupper() else 100 + extra
+        english += english_price
+        other += other_price
+    return english, other
+
+
+def _price_of_character(character: str) -> int:
+    if "\u4e00" <= character <= "\u9fff":
+        # The first level of China's older character set holds the 3,755 in everyday use.
+        return 180 if b"\xb0" <= character.encode("gb2312", "replace") < b"\xd8" else 270
+    prices = (price for first, last, price in _SCRIPTS if first <= character <= last)
+    return next(prices, 100 * len(character.encode(errors="replace")))

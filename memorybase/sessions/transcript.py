@@ -1,10 +1,11 @@
-"""Short-term memory: the complete, ordered record of a session's messages.
+"""Short-term memory: appending to a session's transcript, and reading its last messages back for a prompt.
 
-The live end of a session, in the shape and order that a chat API insists on.
+The transcript is the complete, ordered record of what was sent. The window is its end, rearranged into the
+shape and order that a chat API insists on.
 
 Tool use has two shapes. In OpenAI's, calls are `tool_calls` and each result is a `tool` message. In
 Anthropic's, calls are `tool_use` parts, and results are `tool_result` parts that open the next user message.
-A result is given in the shape of its call, whichever way it was recorded.
+The window gives a result in the shape of its call, whichever way it was recorded.
 """
 
 import json
@@ -33,10 +34,11 @@ from memorybase.core.inputs import (
     parse,
     validate_json_value,
 )
+from memorybase.core.messages import Message
 from memorybase.memories.models import MemoryBase, unexpired_q
 from memorybase.privacy.detect.repeats import NO_SECRETS, Secrets
 from memorybase.privacy.digests import metadata_facet
-from memorybase.privacy.policy import screen_value
+from memorybase.privacy.policy import screen_fields
 from memorybase.sessions.index import build_message_embeddings, embed_messages
 from memorybase.sessions.lifecycle import SessionRequest, lock_for_write
 from memorybase.sessions.models import DEFAULT_PRIORITY, MessageEmbedding, Session, SessionMessage
@@ -58,7 +60,17 @@ from memorybase.sessions.providers import (
 from memorybase.sessions.secrets import find_session_secrets, save_secret_digests
 
 Role = Literal["user", "assistant", "system", "developer", "tool", "reasoning"]
-_SCREENED = ("content", "parts", "tool_calls", "reasoning", "context")
+Part = dict[str, Any]
+
+_SCREENED_FIELDS = ("content", "parts", "tool_calls", "reasoning", "context")
+_INVALID_NAME_CHARACTER = re.compile(r"[^\w-]")
+_TOOL_FAILED = "The tool failed."
+_THINKING_PARTS = ("thinking", "redacted_thinking")
+# What Gemini takes in place of a signature, for a call that it did not make.
+_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+# How many messages before the window, not counting `tool` ones, are searched for a result's call. Reading
+# further back would make a long session's prompt slower to build.
+_LOOK_BACK = 10
 
 
 class MessageContext(Input):
@@ -66,12 +78,6 @@ class MessageContext(Input):
     intent: Label | None = None
     sentiment: Label | None = None
     entities: Tags | None = None
-
-
-def context_facets(base: MemoryBase, context: dict[str, Any]) -> str:
-    labels = [(name, value) for name, value in context.items() if name != "entities"]
-    labels += [("entity", entity) for entity in context.get("entities", [])]
-    return "".join(metadata_facet(base.id, *label) for label in labels)
 
 
 class NewMessage(FromProvider):
@@ -100,10 +106,10 @@ class NewMessage(FromProvider):
     @model_validator(mode="wrap")
     @classmethod
     def _keep_parts(cls, data: Any, check: ModelWrapValidatorHandler["NewMessage"]) -> "NewMessage":
-        """`content` is reduced to its text, but images and the like belong to the record too."""
+        """Keeps what the fields lose: the parts of a content that is more than text, and the reasoning."""
         message = check(data)
         if message.calls and message.role != "assistant":
-            raise ValueError("Only an assistant's message can have tool_calls")
+            raise ValueError(Message("Only an assistant's message can have tool_calls"))
         if not isinstance(data, dict):
             return message
         content = data.get("content")
@@ -115,9 +121,13 @@ class NewMessage(FromProvider):
 
     @property
     def calls(self) -> list[ToolCall]:
-        return self.tool_calls or ([ToolCall(function=self.function_call)] if self.function_call else [])
+        """The message's tool calls, whichever of the two fields they came in."""
+        if self.tool_calls:
+            return self.tool_calls
+        return [ToolCall(function=self.function_call)] if self.function_call else []
 
     def to_model(self) -> SessionMessage:
+        """Returns an unsaved row, which has no session or number yet."""
         now = timezone.now()
         context = self.context.model_dump(exclude_defaults=True) if self.context else {}
         return SessionMessage(
@@ -140,23 +150,34 @@ class Append(ScopedInput):
 
 
 def live_messages(session: Session) -> QuerySet[SessionMessage]:
+    """Returns the session's messages that have not expired."""
     return session.messages.filter(unexpired_q())
 
 
 def message_size(message: SessionMessage) -> int:
-    held = (message.parts, message.tool_calls, message.reasoning)
-    extras = [json.dumps(extra, ensure_ascii=False) for extra in held if extra]
-    return sum(len(text.encode()) for text in ["" if message.parts else message.content, *extras])
+    """Returns the bytes that a message adds to its session's size."""
+    structured = (message.parts, message.tool_calls, message.reasoning)
+    texts = [json.dumps(value, ensure_ascii=False) for value in structured if value]
+    # The parts hold the text too.
+    if not message.parts:
+        texts.append(message.content)
+    return sum(len(text.encode()) for text in texts)
 
 
-def _screen(base: MemoryBase, messages: Sequence[SessionMessage], secrets: Secrets) -> None:
-    for position, message in enumerate(messages):
-        for name in _SCREENED:
-            given = getattr(message, name)
-            clean = screen_value(base.sensitive_data, given, f"messages.{position}.{name}", secrets=secrets)
-            setattr(message, name, mark_altered(given, clean))
-        message.note_secrets(secrets)
-        message.facets = context_facets(base, message.context)
+def context_facets(base: MemoryBase, context: dict[str, Any]) -> str:
+    """Returns the digests by which a message's topic, intent, sentiment and entities are filtered."""
+    labels = [(name, value) for name, value in context.items() if name != "entities"]
+    labels += [("entity", entity) for entity in context.get("entities", [])]
+    return "".join(metadata_facet(base.id, *label) for label in labels)
+
+
+def append_messages(
+    caller: Caller, base: MemoryBase, session_id: str, request: Append
+) -> list[SessionMessage]:
+    """Appends a request's messages to a session, and returns the stored rows."""
+    messages = [message.to_model() for message in request.messages]
+    with append_and_lock(caller, base, session_id, request, messages):
+        return messages
 
 
 @contextmanager
@@ -168,18 +189,27 @@ def append_and_lock(
     messages: Sequence[SessionMessage],
     secrets: Secrets = NO_SECRETS,
 ) -> Iterator[Session]:
-    """Appends all of the messages or none, with whatever else the block does. The first append starts it.
+    """Appends the messages, and yields the locked session for more writes in the same transaction.
 
-    `secrets` are those of a request that was screened before it became these messages.
+    All of the messages are stored or none, and the first append starts the session. They are screened and
+    embedded before the lock is taken. `secrets` are those of a request that was screened before it became
+    these messages.
     """
     require_active_base(base)
-    first = parse(SessionRequest, {"id": session_id, "user_id": scope.user_id, "agent_id": scope.agent_id})
-    secrets |= find_session_secrets(
-        base, session_id, [getattr(m, name) for m in messages for name in _SCREENED]
-    )
-    _screen(base, messages, secrets)
+    start = parse(SessionRequest, {"id": session_id, "user_id": scope.user_id, "agent_id": scope.agent_id})
+    values = [getattr(message, name) for message in messages for name in _SCREENED_FIELDS]
+    secrets |= find_session_secrets(base, session_id, values)
+    for position, message in enumerate(messages):
+        path = f"messages.{position}."
+        for name, clean in screen_fields(
+            base.sensitive_data, message, _SCREENED_FIELDS, path, secrets
+        ).items():
+            setattr(message, name, mark_altered(getattr(message, name), clean))
+        message.note_secrets(secrets)
+        message.facets = context_facets(base, message.context)
     embedded = embed_messages(base, messages)
-    with lock_for_write(caller, base, session_id, or_start=first) as session:
+
+    with lock_for_write(caller, base, session_id, or_start=start) as session:
         for number, message in enumerate(messages, start=session.last_number + 1):
             message.session, message.number = session, number
         SessionMessage.objects.bulk_create(messages)
@@ -192,32 +222,9 @@ def append_and_lock(
         yield session
 
 
-def append_messages(
-    caller: Caller, base: MemoryBase, session_id: str, request: Append
-) -> list[SessionMessage]:
-    messages = [message.to_model() for message in request.messages]
-    with append_and_lock(caller, base, session_id, request, messages):
-        return messages
-
-
-Part = dict[str, Any]
-
-_NOT_IN_A_NAME = re.compile(r"[^\w-]")
-_FAILED = "The tool failed."
-_THINKING = ("thinking", "redacted_thinking")
-# What Gemini takes in place of a signature, for a call that it did not make.
-_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-# How many messages, `tool` ones aside, may stand between a call and the window that holds its result.
-_LOOK_BACK = 10
-
-
-def _parts(message: SessionMessage, kind: str) -> list[Part]:
-    return [part for part in message.parts or [] if part["type"] == kind]
-
-
 @dataclass(frozen=True)
 class ToolResult:
-    """A tool's result: a `tool` message, or one `part` of a user's."""
+    """A tool's result: either a `tool` message, or one `part` of a user message."""
 
     message: SessionMessage
     part: Part | None = None
@@ -225,76 +232,162 @@ class ToolResult:
     @property
     def content(self) -> Any:
         if self.part:
-            return self.part.get("content") or (_FAILED if self.part.get("is_error") else "")
-        return self.message.content or ("" if self.message.ok else _FAILED)
+            return self.part.get("content") or (_TOOL_FAILED if self.part.get("is_error") else "")
+        return self.message.content or ("" if self.message.ok else _TOOL_FAILED)
 
     def as_part(self, call_id: str) -> Part:
+        """Returns the result in Anthropic's shape."""
+        if self.part:
+            return self.part
         part = {"type": "tool_result", "tool_use_id": call_id, "content": self.content}
-        return self.part or (part if self.message.ok else part | {"is_error": True})
+        return part if self.message.ok else part | {"is_error": True}
 
 
 @dataclass
 class Exchange:
-    """A message with the results of its tool calls. They are sent together or not at all."""
+    """A message, the `head`, with the results of its tool calls by their ids.
+
+    A prompt holds all of an exchange or none of it, since a chat API refuses a call or a result that stands
+    alone.
+    """
 
     head: SessionMessage
     results: dict[str, ToolResult] = field(default_factory=dict)
     # What the user said in the same message as a result.
-    remarks: list[Part] = field(default_factory=list)
+    user_parts: list[Part] = field(default_factory=list)
 
     @property
-    def members(self) -> list[SessionMessage]:
+    def messages(self) -> list[SessionMessage]:
         others = {result.message.number: result.message for result in self.results.values()}
         return [self.head, *others.values()]
 
     @property
     def last_number(self) -> int:
-        return max(message.number for message in self.members)
+        return max(message.number for message in self.messages)
 
     @property
     def calls(self) -> dict[str, str]:
-        """The tool's name for each call's id."""
+        """The head's tool calls, in either shape, as the tool's name for each call's id."""
         calls = {call["id"]: call["function"]["name"] for call in self.head.tool_calls}
-        uses = _parts(self.head, "tool_use")
+        uses = _parts_of_type(self.head, "tool_use")
         return calls | {str(part.get("id")): str(part.get("name")) for part in uses}
 
-    def chat(self, *, latest: bool) -> list[PromptMessage]:
-        """A chat API refuses a call that has no result, so only the latest message keeps one."""
+    def to_prompt(self, *, latest: bool) -> list[PromptMessage]:
+        """Returns the exchange as messages for a chat API: the head, and then the results.
+
+        Calls that have no result are left out, since the API would refuse them. The exception is the `latest`
+        exchange while none of its calls is answered. Any other that is left with nothing to say is omitted.
+        """
         head = self.head
-        kept = self.calls if latest and not self.results else self.results
+        kept_ids = self.calls if latest and not self.results else self.results
         parts = [
-            part for part in head.parts or [] if part["type"] != "tool_use" or str(part.get("id")) in kept
+            part for part in head.parts or [] if part["type"] != "tool_use" or str(part.get("id")) in kept_ids
         ]
         message: PromptMessage = {"role": head.role, "content": parts if head.parts else head.content}
         if head.name:
-            message["name"] = _NOT_IN_A_NAME.sub("_", head.name)[:64]
+            message["name"] = _INVALID_NAME_CHARACTER.sub("_", head.name)[:64]
         if head.role == "assistant":
             message = without_altered(message | (head.reasoning or {}))
-        is_thought_only = head.parts and all(part["type"] in _THINKING for part in parts)
-        if calls := [call for call in head.tool_calls if call["id"] in kept]:
+        is_only_thinking = head.parts and all(part["type"] in _THINKING_PARTS for part in parts)
+        if calls := [call for call in head.tool_calls if call["id"] in kept_ids]:
             # Gemini signs only the first of several calls, and wants the first that it gets back signed.
             calls[0] = pick_fields(Signature, head.tool_calls[0]) | calls[0]
             message |= {"content": message["content"] or None, "tool_calls": calls}
-        elif (is_thought_only or not message["content"]) and not latest:
+        elif (is_only_thinking or not message["content"]) and not latest:
             return []
 
-        as_messages = {call["id"] for call in calls}
-        results: list[PromptMessage] = [
-            {"role": "tool", "tool_call_id": call_id, "content": result.content}
-            for call_id, result in self.results.items()
-            if call_id in as_messages
-        ]
-        reply = [
-            result.as_part(call_id) for call_id, result in self.results.items() if call_id not in as_messages
-        ]
-        if reply or self.remarks:
-            results.append({"role": "user", "content": [*reply, *self.remarks]})
-        return [message, *results]
+        prompt = [message]
+        openai_ids = {call["id"] for call in calls}
+        result_parts = []
+        for call_id, result in self.results.items():
+            if call_id in openai_ids:
+                prompt.append({"role": "tool", "tool_call_id": call_id, "content": result.content})
+            else:
+                result_parts.append(result.as_part(call_id))
+        if result_parts or self.user_parts:
+            prompt.append({"role": "user", "content": [*result_parts, *self.user_parts]})
+        return prompt
 
 
-def _stand_in(results: dict[str, ToolResult]) -> Exchange:
-    """For one message's results whose calls were never recorded, or have expired."""
-    (call_id, first), *_ = results.items()
+def load_window(session: Session, size: int) -> list[Exchange]:
+    """Returns the session's last `size` messages as exchanges, oldest first.
+
+    A tool result in the window brings its call along, even if that is older.
+    """
+    newest_first = live_messages(session).exclude(role="reasoning").order_by("-number")
+    messages = list(newest_first.filter(number__lte=session.last_number)[:size])[::-1]
+    if not messages:
+        return []
+    start = messages[0].number
+    exchanges, has_orphans = _group_exchanges(messages)
+    if has_orphans:
+        earlier = newest_first.filter(number__lt=start, number__gte=start - limits.BATCH)
+        heads = list(earlier.exclude(role="tool").values_list("number", flat=True)[:_LOOK_BACK])
+        before = list(earlier.filter(number__gte=min(heads, default=start)))[::-1]
+        exchanges, _ = _group_exchanges([*before, *messages])
+    _fill_in_reasoning([exchange.head for exchange in exchanges])
+    exchanges = [exchange for exchange in exchanges if exchange.last_number >= start]
+    # A result that came late moves its call to the end, so that the latest message stays last.
+    return sorted(exchanges, key=lambda exchange: exchange.last_number)
+
+
+def _group_exchanges(messages: list[SessionMessage]) -> tuple[list[Exchange], bool]:
+    """Groups messages into exchanges, and says whether the call of any result had to be invented.
+
+    Providers reuse call ids, so a result answers the nearest call before it that has its id.
+    """
+    exchanges: list[Exchange] = []
+    open_calls: dict[str, Exchange] = {}
+    has_orphans = False
+    for message in messages:
+        results = _tool_results(message, exchanges[-1] if exchanges else None)
+        if not results:
+            exchange = Exchange(message)
+            exchanges.append(exchange)
+            open_calls |= dict.fromkeys(exchange.calls, exchange)
+            continue
+        answered, orphans = [], {}
+        for call_id, result in results.items():
+            if call_id in open_calls:
+                exchange = open_calls.pop(call_id)
+                exchange.results[call_id] = result
+                answered.append(exchange)
+            else:
+                orphans[call_id] = result
+        if orphans:
+            exchange = _invent_call(orphans)
+            exchanges.append(exchange)
+            answered.append(exchange)
+            has_orphans = True
+        if message.role == "user":
+            last = max(answered, key=lambda exchange: exchange.head.number)
+            last.user_parts += [part for part in message.parts if part["type"] != "tool_result"]
+    return exchanges, has_orphans
+
+
+def _tool_results(message: SessionMessage, last: Exchange | None) -> dict[str, ToolResult]:
+    """Returns the tool results in a message, by the ids of their calls.
+
+    A `tool` message with no id answers the first open call of the `last` exchange: the first of its own tool,
+    if it names one.
+    """
+    if message.role == "user":
+        parts = _parts_of_type(message, "tool_result")
+        return {str(part.get("tool_use_id")): ToolResult(message, part) for part in parts}
+    if message.role != "tool":
+        return {}
+    if message.tool_call_id:
+        return {message.tool_call_id: ToolResult(message)}
+    if last:
+        for call_id, tool in last.calls.items():
+            if call_id not in last.results and message.name in (None, tool):
+                return {call_id: ToolResult(message)}
+    return {f"call_{message.number}": ToolResult(message)}
+
+
+def _invent_call(results: dict[str, ToolResult]) -> Exchange:
+    """Makes up the call for one message's results, when the real one was never recorded or has expired."""
+    call_id, first = next(iter(results.items()))
     head = SessionMessage(role="assistant", content="", number=first.message.number)
     if first.part:
         head.parts = [{"type": "tool_use", "id": each, "name": "tool", "input": {}} for each in results]
@@ -303,54 +396,12 @@ def _stand_in(results: dict[str, ToolResult]) -> Exchange:
     return Exchange(head, results)
 
 
-def _results_in(message: SessionMessage, last: Exchange | None) -> dict[str, ToolResult]:
-    """By their calls' ids. One with no id answers an open call: by its name if it has one, else by place."""
-    if message.role != "tool":
-        parts = _parts(message, "tool_result") if message.role == "user" else []
-        return {str(part.get("tool_use_id")): ToolResult(message, part) for part in parts}
-    waiting = (
-        call_id
-        for call_id, name in (last.calls.items() if last else ())
-        if last and call_id not in last.results and message.name in (None, name)
-    )
-    return {message.tool_call_id or next(waiting, f"call_{message.number}"): ToolResult(message)}
-
-
-def _exchanges(messages: list[SessionMessage]) -> tuple[list[Exchange], bool]:
-    """Also says whether a result's call is missing. Providers reuse ids, so the nearest call is meant."""
-    exchanges: list[Exchange] = []
-    awaited: dict[str, Exchange] = {}
-    any_orphans = False
-    for message in messages:
-        results = _results_in(message, exchanges[-1] if exchanges else None)
-        if not results:
-            exchanges.append(Exchange(message))
-            awaited |= dict.fromkeys(exchanges[-1].calls, exchanges[-1])
-            continue
-        orphans = {call_id: result for call_id, result in results.items() if call_id not in awaited}
-        answered = [awaited[call_id] for call_id in results if call_id in awaited]
-        for call_id in results:
-            if call_id in awaited:
-                awaited.pop(call_id).results[call_id] = results[call_id]
-        if orphans:
-            answered.append(_stand_in(orphans))
-            exchanges.append(answered[-1])
-            any_orphans = True
-        if message.role == "user":
-            last = max(answered, key=lambda exchange: exchange.head.number)
-            last.remarks += [part for part in message.parts if part["type"] != "tool_result"]
-    return exchanges, any_orphans
-
-
-def _before(newest_first: QuerySet[SessionMessage], start: int) -> list[SessionMessage]:
-    """Where a missing call may be. Reading further would make a long session's context slower."""
-    earlier = newest_first.filter(number__lt=start, number__gte=start - limits.BATCH)
-    heads = list(earlier.exclude(role="tool").values_list("number", flat=True)[:_LOOK_BACK])
-    return list(earlier.filter(number__gte=min(heads, default=start)))[::-1]
-
-
 def _fill_in_reasoning(heads: list[SessionMessage]) -> None:
-    """Gives the calls that no model made what the session's provider demands of every call."""
+    """Adds placeholders for a signature or for reasoning to the tool calls that lack them.
+
+    Gemini and DeepSeek demand these of every call, including one that no model made. The other messages show
+    which provider the session uses.
+    """
     calling = [head for head in heads if head.tool_calls]
     is_signed = any("extra_content" in head.tool_calls[0] for head in calling)
     has_reasoned = any("reasoning_content" in (head.reasoning or {}) for head in heads)
@@ -361,14 +412,5 @@ def _fill_in_reasoning(heads: list[SessionMessage]) -> None:
             head.reasoning = {"reasoning_content": "", **(head.reasoning or {})}
 
 
-def load_window(session: Session, size: int) -> list[Exchange]:
-    """The last `size` messages, oldest first, and the call of any result among them."""
-    newest_first = live_messages(session).exclude(role="reasoning").order_by("-number")
-    messages = list(newest_first.filter(number__lte=session.last_number)[:size])[::-1]
-    exchanges, orphans = _exchanges(messages)
-    if orphans:
-        exchanges, _ = _exchanges([*_before(newest_first, messages[0].number), *messages])
-    _fill_in_reasoning([exchange.head for exchange in exchanges])
-    exchanges = [exchange for exchange in exchanges if exchange.last_number >= messages[0].number]
-    # A result that came late takes its call along, so that the latest message stays last.
-    return sorted(exchanges, key=lambda exchange: exchange.last_number)
+def _parts_of_type(message: SessionMessage, kind: str) -> list[Part]:
+    return [part for part in message.parts or [] if part["type"] == kind]

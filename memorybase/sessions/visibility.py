@@ -1,4 +1,8 @@
-"""Who may see what outlives a session: the same user with the same agent, and nobody else."""
+"""Which sessions see the working memory that outlives a session.
+
+Items, past interactions and tool habits are `CrossSessionRow`s. Every session of the same user with the same
+agent sees them, and no other. Some are confined to the session that made them.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -12,56 +16,60 @@ from memorybase.sessions.agents import effective_policy, explicit_policy, get_ag
 from memorybase.sessions.models import CrossSessionRow, Interaction, Session, ToolHabit
 from strategies.models import Policy
 
-K = TypeVar("K", bound=CrossSessionRow)
+Row = TypeVar("Row", bound=CrossSessionRow)
 
 
 def owner_fields(session: Session) -> dict[str, Any]:
+    """Returns the columns that say whose a `CrossSessionRow` of this session is."""
     return {"base_id": session.base_id, "user_id": session.user_id, "agent_id": session.agent_id}
 
 
-def visible_rows(kind: type[K], session: Session) -> QuerySet[K]:
-    return kind.objects.filter(Q(session=None) | Q(session=session), **owner_fields(session))
-
-
-def policy_keeps_data(session: Session) -> bool:
-    """Whether its policy lets anything be kept unasked."""
-    return effective_policy(session, get_agent_profile(session.base_id, session.agent_id)) in (
-        Policy.CARRY_ALL,
-        Policy.FACTS_ONLY,
-    )
-
-
-def confining_session(session: Session) -> Session | None:
-    """The session, if what is learned in it may not outlive it.
-
-    Sessions with no user may be anyone's, so they pass nothing on unless a policy was named.
-    """
-    trusted = session.user_id or explicit_policy(
-        session, get_agent_profile(session.base_id, session.agent_id)
-    )
-    return None if trusted and policy_keeps_data(session) else session
-
-
-def delete_rows_made_in(session: Session) -> None:
-    """Deletes the past interactions and the suggestions that quote the session.
-
-    One that does not name its session was made in this one if it is from the time that this one ran.
-    """
-    meanwhile = Q(made_in=None, created_at__range=(session.created_at, session.last_activity_at))
-    for kind in (Interaction, ToolHabit):
-        kind.objects.filter(Q(made_in=session.id) | meanwhile, **owner_fields(session)).delete()
-
-
-def delete_rows_quoting(
-    base: MemoryBase, users: Q, statements: Mapping[str | None, Callable[[], SentenceMatcher]], **_: Any
-) -> None:
-    """Deletes the past interactions and the suggestions that repeat a memory which is being deleted."""
-    for kind, column in ((Interaction, "summary"), (ToolHabit, "params")):
-        rows = kind.objects.filter(users, base=base).values_list("id", "user_id", column)
-        quoting = [key for key, user_id, text in rows if statements[user_id]().occurs_in(str(text))]
-        for batch in batches(quoting):
-            kind.objects.filter(id__in=batch).delete()
+def visible_rows(model: type[Row], session: Session) -> QuerySet[Row]:
+    """Returns the rows of the session's user and agent, except those confined to another session."""
+    return model.objects.filter(Q(session=None) | Q(session=session), **owner_fields(session))
 
 
 def visible_interactions(session: Session) -> QuerySet[Interaction]:
     return visible_rows(Interaction, session)
+
+
+def policy_keeps_data(session: Session) -> bool:
+    """Whether the session's transfer policy lets us keep things that the agent did not ask to save."""
+    profile = get_agent_profile(session.base_id, session.agent_id)
+    return effective_policy(session, profile) in (Policy.CARRY_ALL, Policy.FACTS_ONLY)
+
+
+def confining_session(session: Session) -> Session | None:
+    """Returns the `session` column for a row learned in this session: None if the row may outlive it.
+
+    A session with no user may be anyone's, so it passes nothing on unless a policy was named.
+    """
+    if not session.user_id:
+        profile = get_agent_profile(session.base_id, session.agent_id)
+        if not explicit_policy(session, profile):
+            return session
+    return None if policy_keeps_data(session) else session
+
+
+def delete_rows_made_in(session: Session) -> None:
+    """Deletes the past interactions and tool habits that quote the session.
+
+    A row that does not name its session counts as this one's if it was made while this one ran.
+    """
+    meanwhile = Q(made_in=None, created_at__range=(session.created_at, session.last_activity_at))
+    for model in (Interaction, ToolHabit):
+        model.objects.filter(Q(made_in=session.id) | meanwhile, **owner_fields(session)).delete()
+
+
+def delete_rows_quoting(
+    base: MemoryBase, users: Q, matchers: Mapping[str | None, Callable[[], SentenceMatcher]]
+) -> None:
+    """Deletes the past interactions and tool habits that repeat a memory which is being deleted.
+
+    `matchers` gives, for each user's id, what recognises the sentences of that user's deleted memories.
+    """
+    for model, column in ((Interaction, "summary"), (ToolHabit, "params")):
+        rows = model.objects.filter(users, base=base).values_list("id", "user_id", column)
+        quoting = [pk for pk, user_id, text in rows if matchers[user_id]().occurs_in(str(text))]
+        for batch in batches(quoting):
+            model.objects.filter(id__in=batch).delete()

@@ -1,6 +1,10 @@
-"""Working memory's key-value store.
+"""Working memory: a session's working state, and its key-value store.
 
-Working memory: the task in hand, its plan, and what has been found so far.
+The working state is the task in hand, its plan and what has been found so far, in one JSON column of the
+session. The key-value store is the `Item` table.
+
+The functions that write take a session from `lifecycle.lock_for_write` or `lock_for_clear`, which holds the
+base's lock and saves the session afterwards.
 """
 
 import json
@@ -29,50 +33,12 @@ from memorybase.sessions.models import Item, Lifetime, Session
 from memorybase.sessions.secrets import find_session_secrets, save_secret_digests
 from memorybase.sessions.visibility import owner_fields, visible_rows
 
+_TASK_FIELDS = ("current_task", "plan_steps", "partial_results")
+# Tools' results are limited, since the whole state is read and written by every call on its session.
+_MAX_RESULTS = 100
+_MAX_RESULTS_SIZE = 4 * limits.MESSAGE
+
 LifetimeChoice = Annotated[Lifetime, Field(strict=False)]
-
-
-class ItemRequest(Input):
-    value: JsonValue
-    ttl: TimeToLive | None = None
-    scope: LifetimeChoice = Field(Lifetime.SESSION, description="The item goes when this ends.")
-
-
-def visible_items(session: Session, among: Q | None = None) -> QuerySet[Item]:
-    """An item of the session hides the agent's of the same key."""
-    items = visible_rows(Item, session).filter(unexpired_q())
-    hidden = items.filter(session=session).values("key")
-    return items.exclude(session=None, key__in=hidden).filter(among or Q())
-
-
-def get_item(session: Session, key: str, among: Q | None = None) -> Item:
-    return get_or_404(visible_items(session, among), "item", key=key)
-
-
-def put_item(base: MemoryBase, session: Session, key: str, request: ItemRequest) -> Item:
-    """The session must be locked, by `changing`."""
-    for_agent = request.scope == Lifetime.AGENT
-    replaced = visible_rows(Item, session).filter(key=key)
-    (replaced if for_agent else replaced.filter(session=session)).delete()
-    return Item.objects.create(
-        session=None if for_agent else session,
-        key=key,
-        scope=request.scope,
-        value=screen_value(base.sensitive_data, request.value, "value", key),
-        expires_at=timezone.now() + timedelta(seconds=request.ttl) if request.ttl else None,
-        **owner_fields(session),
-    )
-
-
-def delete_item(session: Session, key: str) -> None:
-    get_item(session, key)
-    visible_rows(Item, session).filter(key=key).delete()
-
-
-def delete_items(session: Session, *scopes: str) -> None:
-    visible_rows(Item, session).filter(scope__in=scopes).delete()
-
-
 Text = Annotated[str, Field(max_length=limits.MESSAGE), AfterValidator(validate_storable)]
 
 
@@ -101,39 +67,39 @@ class Working(Input):
     reasoning: Annotated[list[Content], Field(max_length=limits.BATCH)] | None = []
 
 
-_OF_THE_TASK = ("current_task", "plan_steps", "partial_results")
-# The state is read and written with every call on its session.
-_RESULTS_KEPT, _RESULTS_SIZE = 100, 4 * limits.MESSAGE
-
-
-def get_working_state(session: Session) -> dict[str, Any]:
-    return {**Working().model_dump(), **session.working}
+class ItemRequest(Input):
+    value: JsonValue
+    ttl: TimeToLive | None = None
+    scope: LifetimeChoice = Field(Lifetime.SESSION, description="The item goes when this ends.")
 
 
 def as_text(value: object) -> str:
+    """Returns a string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def get_working_state(session: Session) -> dict[str, Any]:
+    """Returns the working state, with the default for each field that is not set."""
+    return {**Working().model_dump(), **session.working}
+
+
 def working_state_lines(session: Session, reader: Caller | None) -> list[tuple[str, str]]:
-    """What the working state holds, as the name of a field and a line of it."""
-    # Before it becomes lines, in which a value may no longer be known by its name.
-    working = reader.redact(get_working_state(session)) if reader else get_working_state(session)
-    lines = [
-        ("current_task", working["current_task"]),
-        *(("plan_steps", f"[{step['status']}] {step['description']}") for step in working["plan_steps"]),
-        *(
-            (field, f"{name}: {as_text(value)}")
-            for field in ("variables", "partial_results")
-            for name, value in working[field].items()
-        ),
-        ("scratchpad", working["scratchpad"]),
-        *(("reasoning", step) for step in working["reasoning"]),
-    ]
+    """Returns the working state as lines of text, each with the name of the field that it comes from."""
+    working = get_working_state(session)
+    if reader:
+        # Redact first: a secret is recognised by the name that it is stored under, which a line may lose.
+        working = reader.redact(working)
+    lines = [("current_task", working["current_task"])]
+    lines += [("plan_steps", f"[{step['status']}] {step['description']}") for step in working["plan_steps"]]
+    for field in ("variables", "partial_results"):
+        lines += [(field, f"{name}: {as_text(value)}") for name, value in working[field].items()]
+    lines.append(("scratchpad", working["scratchpad"]))
+    lines += [("reasoning", step) for step in working["reasoning"]]
     return [(field, line) for field, line in lines if line and line.strip()]
 
 
 def update_working_state(base: MemoryBase, session: Session, change: Working) -> None:
-    """This and `clear` take a session that `changing` has locked, and will save."""
+    """Sets the fields that `change` names. A null empties its field."""
     given = change.model_dump(include=change.model_fields_set)
     secrets = find_session_secrets(base, session.id, given)
     save_secret_digests(base, session, secrets)
@@ -144,21 +110,63 @@ def update_working_state(base: MemoryBase, session: Session, change: Working) ->
 
 
 def record_tool_result(session: Session, tool: str, result: object) -> None:
-    """The results of the tools that were used longest ago make room."""
+    """Keeps a tool's latest result. Those of the tools that were used longest ago make room for it."""
     others = [pair for pair in get_working_state(session)["partial_results"].items() if pair[0] != tool]
-    newest_first = [(tool, result), *reversed(others)][:_RESULTS_KEPT]
+    newest_first = [(tool, result), *reversed(others)][:_MAX_RESULTS]
     sizes = accumulate(len(as_text(value)) for _, value in newest_first)
-    kept = [pair for pair, size in zip(newest_first, sizes, strict=True) if size <= _RESULTS_SIZE]
+    kept = [pair for pair, size in zip(newest_first, sizes, strict=True) if size <= _MAX_RESULTS_SIZE]
     session.working["partial_results"] = dict(reversed(kept))
 
 
 def clear_working_memory(session: Session, *scopes: str) -> None:
-    """A task's things go with its session's."""
+    """Clears what has one of these lifetimes. Clearing the session's part clears the task's too."""
     if Lifetime.SESSION in scopes:
         session.working = {}
         session.actions.all().delete()
         scopes = (*scopes, Lifetime.TASK)
     if Lifetime.TASK in scopes:
-        session.working = {name: value for name, value in session.working.items() if name not in _OF_THE_TASK}
+        session.working = {name: value for name, value in session.working.items() if name not in _TASK_FIELDS}
         session.steps = 0
     delete_items(session, *scopes)
+
+
+def visible_items(session: Session, among: Q | None = None) -> QuerySet[Item]:
+    """Returns the unexpired items that the session sees, narrowed by the condition `among`.
+
+    An item of the session hides an item of the agent that has the same key.
+    """
+    items = visible_rows(Item, session).filter(unexpired_q())
+    hidden = items.filter(session=session).values("key")
+    return items.exclude(session=None, key__in=hidden).filter(among or Q())
+
+
+def get_item(session: Session, key: str, among: Q | None = None) -> Item:
+    return get_or_404(visible_items(session, among), "item", key=key)
+
+
+def put_item(base: MemoryBase, session: Session, key: str, request: ItemRequest) -> Item:
+    """Stores a value under a key. One with the agent's lifetime also replaces the session's own."""
+    for_agent = request.scope == Lifetime.AGENT
+    replaced = visible_rows(Item, session).filter(key=key)
+    if not for_agent:
+        replaced = replaced.filter(session=session)
+    replaced.delete()
+    return Item.objects.create(
+        session=None if for_agent else session,
+        key=key,
+        scope=request.scope,
+        value=screen_value(base.sensitive_data, request.value, "value", key),
+        expires_at=timezone.now() + timedelta(seconds=request.ttl) if request.ttl else None,
+        **owner_fields(session),
+    )
+
+
+def delete_item(session: Session, key: str) -> None:
+    """Deletes the session's and the agent's item of that key. Raises NotFound if there is neither."""
+    get_item(session, key)
+    visible_rows(Item, session).filter(key=key).delete()
+
+
+def delete_items(session: Session, *scopes: str) -> None:
+    """Deletes the visible items that have one of these lifetimes."""
+    visible_rows(Item, session).filter(scope__in=scopes).delete()
