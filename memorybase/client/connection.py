@@ -1,4 +1,4 @@
-"""How our own clients, the MCP bridge and the LangGraph store, find a running server."""
+"""How our own clients, the MCP bridge and the LangGraph store, connect to a running server."""
 
 import os
 import re
@@ -15,8 +15,8 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-def _address(text: str) -> httpx.URL:
-    """People paste the address of the door that they want, as often as the server's own."""
+def _parse_url(text: str) -> httpx.URL:
+    """Returns the server's address. People often paste that of `/mcp` or `/api/v1`, so those are cut off."""
     try:
         url = httpx.URL(re.sub(r"(?<![:/])(?:/mcp|/api/v1)?/*$", "", text.strip(), count=1))
     except httpx.InvalidURL:
@@ -27,12 +27,12 @@ def _address(text: str) -> httpx.URL:
 
 
 def connect(url: str | None, key: str | None, *, seconds: float = 120) -> httpx.Client:
-    """What is not given comes from the environment. Nothing is sent yet."""
-    address = _address(url or os.environ.get(URL_VARIABLE) or DEFAULT_URL)
+    """Returns an HTTP client for the server. A missing `url` or `key` comes from the environment."""
+    address = _parse_url(url or os.environ.get(URL_VARIABLE) or DEFAULT_URL)
     key = (key or os.environ.get(KEY_VARIABLE, "")).strip()
     if not re.fullmatch(r"[!-~]+", key):
-        fault = "The key has characters that no key has" if key else "No key was given"
-        raise Problem(f"{fault}. Make one in the base's Connect panel, and set {KEY_VARIABLE} to it.")
+        cause = "The key has characters that no key has" if key else "No key was given"
+        raise Problem(f"{cause}. Make one in the base's Connect panel, and set {KEY_VARIABLE} to it.")
     return httpx.Client(
         base_url=address,
         headers={"Authorization": f"Bearer {key}", "User-Agent": f"memorybase/{__version__}"},
@@ -42,22 +42,25 @@ def connect(url: str | None, key: str | None, *, seconds: float = 120) -> httpx.
     )
 
 
-def _shown(client: httpx.Client) -> str:
+def _display_url(client: httpx.Client) -> str:
+    """Returns the server's address for an error message, without any password in it."""
     return str(client.base_url.copy_with(userinfo=b"")).rstrip("/")
 
 
 def unreachable_error(client: httpx.Client, error: httpx.RequestError) -> Unavailable:
+    """Returns the error for a request with no answer. It says if the call may have taken effect."""
     cause = str(error).rstrip(".") or type(error).__name__
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
         remedy = f"Start it with `memorybase serve`, or correct the address ({URL_VARIABLE})."
-        return Unavailable(f"Cannot reach Memorybase at {_shown(client)} ({cause}). {remedy}")
+        return Unavailable(f"Cannot reach Memorybase at {_display_url(client)} ({cause}). {remedy}")
     return Unavailable(
-        f"Memorybase at {_shown(client)} did not answer ({cause}). The call may have taken effect. Try again."
+        f"Memorybase at {_display_url(client)} did not answer ({cause}). The call may have taken effect. Try again."
     )
 
 
 def unexpected_response_error(client: httpx.Client, response: httpx.Response) -> Unavailable:
+    """Returns the error for an answer that is not Memorybase's, such as a proxy's error page."""
     return Unavailable(
-        f"{_shown(client)} answered with status {response.status_code}, and not as Memorybase does. "
+        f"{_display_url(client)} answered with status {response.status_code}, and not as Memorybase does. "
         f"Check the address ({URL_VARIABLE}), and that the server is running."
     )

@@ -1,4 +1,4 @@
-"""The few calls of the REST API that the store makes, in one base."""
+"""The store's client for the REST API of one base."""
 
 import json
 import time
@@ -14,22 +14,24 @@ from memorybase.core.errors import Problem
 
 Json = dict[str, Any]
 
-_ATTEMPTS = 3
+_MAX_ATTEMPTS = 3
 _LONGEST_PAUSE = 60
-_PAGE = 200
+_PAGE_SIZE = 200
 
 
 class StoreError(Problem):
     """The server refused a call, or could not be reached. `status` and `code` are the REST API's."""
 
     @classmethod
-    def of(cls, problem: Problem, status: int | None = None) -> "StoreError":
+    def from_problem(cls, problem: Problem, status: int | None = None) -> "StoreError":
         error = cls(problem.detail, code=problem.code)
         error.status = status or problem.status
         return error
 
 
 class RestClient:
+    """Calls the routes of one base, and raises `StoreError` for whatever goes wrong."""
+
     def __init__(self, url: str | None, key: str | None, base: str | uuid.UUID | None) -> None:
         try:
             self._client = connection.connect(url, key)
@@ -46,8 +48,8 @@ class RestClient:
         self._client.close()
 
     def _send(self, request: httpx.Request) -> httpx.Response:
-        """Every call of the store is safe to repeat, so it rides out a rate limit or a dropped connection."""
-        for attempt in range(1, _ATTEMPTS):
+        """Sends a request, again after a rate limit or a dropped connection. Every call is safe to repeat."""
+        for attempt in range(1, _MAX_ATTEMPTS):
             try:
                 response = self._client.send(request)
             except (httpx.NetworkError, httpx.RemoteProtocolError):
@@ -72,14 +74,19 @@ class RestClient:
             answer: Json = {} if response.status_code == 204 else response.json()
             if response.is_success:
                 return answer
-            raise StoreError.of(Problem(answer["detail"], code=answer["code"]), response.status_code)
+            raise StoreError.from_problem(
+                Problem(answer["detail"], code=answer["code"]), response.status_code
+            )
         except httpx.RequestError as error:
-            raise StoreError.of(connection.unreachable_error(self._client, error)) from error
+            raise StoreError.from_problem(connection.unreachable_error(self._client, error)) from error
         except (ValueError, LookupError, TypeError) as error:
-            raise StoreError.of(connection.unexpected_response_error(self._client, response)) from error
+            raise StoreError.from_problem(
+                connection.unexpected_response_error(self._client, response)
+            ) from error
 
     @cached_property
-    def _root(self) -> str:
+    def _base_path(self) -> str:
+        """The path of the base that was named, or else of the only one that the key reaches."""
         if self._base:
             return f"bases/{self._base}/"
         bases = self._call("GET", "bases/", query={"page_size": 1})
@@ -89,11 +96,14 @@ class RestClient:
         return f"bases/{bases['results'][0]['id']}/"
 
     def call(self, method: str, path: str, body: Json | None = None, query: Json | None = None) -> Json:
-        return self._call(method, self._root + path, body, query)
+        return self._call(method, self._base_path + path, body, query)
 
     @cached_property
-    def bound(self) -> set[str]:
-        """Which of `user_id` and `agent_id` the key is bound to: it may not name another."""
+    def bound_ids(self) -> set[str]:
+        """Which of `user_id` and `agent_id` the key is bound to.
+
+        A bound key is refused when it names another id, so this asks for a random one.
+        """
         names = set()
         for name in ("user_id", "agent_id"):
             try:
@@ -104,13 +114,13 @@ class RestClient:
                 names.add(name)
         return names
 
-    def listed(self, *, at_first: int = _PAGE, **filters: object) -> Iterator[Json]:
-        """Oldest first. A page is fetched only when it is needed."""
-        query = {**filters, "order": "oldest", "page_size": max(1, min(at_first, _PAGE))}
+    def list_memories(self, *, first_page_size: int = _PAGE_SIZE, **filters: object) -> Iterator[Json]:
+        """Yields the memories that match, oldest first. A page is fetched only when it is needed."""
+        query = {**filters, "order": "oldest", "page_size": max(1, min(first_page_size, _PAGE_SIZE))}
         while True:
             page = self.call("GET", "memories/", query=query)
             yield from page["results"]
             if page["next"] is None:
                 return
-            # Only the cursor, since behind a proxy the link may name another address.
-            query |= {"cursor": httpx.URL(page["next"]).params["cursor"], "page_size": _PAGE}
+            # Take only the cursor from the link, since behind a proxy it may name another address.
+            query |= {"cursor": httpx.URL(page["next"]).params["cursor"], "page_size": _PAGE_SIZE}

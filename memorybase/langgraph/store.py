@@ -1,6 +1,7 @@
 """LangGraph's `BaseStore`, on a Memorybase server.
 
-LangGraph's filters on values, and its patterns for namespaces.
+The server finds items by namespace and by meaning. LangGraph's filters on values are applied here, since the
+server stores a value as text.
 """
 
 import asyncio
@@ -15,7 +16,6 @@ from langgraph.store.base import (
     BaseStore,
     GetOp,
     IndexConfig,
-    Item,
     ListNamespacesOp,
     MatchCondition,
     Op,
@@ -35,62 +35,12 @@ from memorybase.langgraph.rest import Json, RestClient, StoreError
 
 Predicate = Callable[[Any], bool]
 
+# The user_id of the items that belong to no user. With None, every search that names no user would find them.
+_DEFAULT_USER = "langgraph"
+# This many of the largest items still fit in one request.
+_PUT_BATCH = 32
 _EQUALITIES = {"$eq": operator.eq, "$ne": operator.ne}
 _ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
-
-
-def _in_order(compare: Callable[[Any, Any], bool], value: Any, bound: Any) -> bool:
-    """Numbers, also in strings, by size. Other strings, such as ISO dates, as text. Nothing else matches."""
-    try:
-        return compare(float(value), float(bound))
-    except (TypeError, ValueError, OverflowError):
-        return isinstance(value, str) and isinstance(bound, str) and compare(value, bound)
-
-
-def _operation(name: str, operand: Any) -> Predicate:
-    if name in _EQUALITIES:
-        return lambda value: bool(_EQUALITIES[name](value, operand))
-    if name in _ORDERS:
-        return lambda value: _in_order(_ORDERS[name], value, operand)
-    raise ValueError(f"Unsupported operator: {name}. Use one of {', '.join([*_EQUALITIES, *_ORDERS])}.")
-
-
-def _test(wanted: Any) -> Predicate:
-    if isinstance(wanted, Mapping):
-        if not any(str(name).startswith("$") for name in wanted):
-            return _compile_filter(wanted)
-        operations = [_operation(name, operand) for name, operand in wanted.items()]
-        return lambda value: all(passes(value) for passes in operations)
-    if isinstance(wanted, list | tuple):
-        tests = [_test(item) for item in wanted]
-        return lambda value: (
-            isinstance(value, list | tuple)
-            and len(value) == len(tests)
-            and all(passes(item) for passes, item in zip(tests, value, strict=True))
-        )
-    return _operation("$eq", wanted)
-
-
-def _compile_filter(wanted: Mapping[str, Any]) -> Predicate:
-    """A field that a value lacks counts as None. An unknown operator is refused here, before any call."""
-    tests = {name: _test(of_field) for name, of_field in wanted.items()}
-    return lambda value: isinstance(value, dict) and all(tests[name](value.get(name)) for name in tests)
-
-
-def _namespace_matches(condition: MatchCondition, namespace: tuple[str, ...]) -> bool:
-    if condition.match_type not in ("prefix", "suffix"):
-        raise ValueError(f"Unsupported match type: {condition.match_type}")
-    spare = len(namespace) - len(condition.path)
-    labels = namespace if condition.match_type == "prefix" else namespace[spare:]
-    return spare >= 0 and all(
-        wanted in ("*", label) for wanted, label in zip(condition.path, labels, strict=False)
-    )
-
-
-# Not None: every search that names no user would find the store's items.
-_NOBODY = "langgraph"
-# So many of the largest items still fit in one request.
-_PUTS_AT_ONCE = 32
 
 
 class MemorybaseStore(BaseStore):
@@ -133,18 +83,21 @@ class MemorybaseStore(BaseStore):
         self._rest.close()
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        """As in LangGraph's own stores, reads see none of the batch's puts, and an item's last put wins."""
+        """Runs the operations, and returns their results in order.
+
+        As in LangGraph's own stores, reads see none of the batch's puts, and an item's last put wins.
+        """
         ops = list(ops)
         for op in ops:
             validate_op_namespace(op)
         puts = {(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}.values()
-        drafts = [self._draft(op) for op in puts if op.value is not None]
-        results = [None if isinstance(op, PutOp) else self._read(op) for op in ops]
-        for batch in batches(drafts, _PUTS_AT_ONCE):
+        drafts = [self._build_memory(op) for op in puts if op.value is not None]
+        results = [None if isinstance(op, PutOp) else self._run_read(op) for op in ops]
+        for batch in batches(drafts, _PUT_BATCH):
             self._rest.call("POST", "memories/", {"memories": batch})
         for op in puts:
-            if op.value is None:
-                self._delete(op)
+            if op.value is None and (stored := self._find(op) or self._find(op, expired=True)):
+                self._delete_item(stored)
         if drafts:
             self._sweep_if_due()
         return results
@@ -154,7 +107,7 @@ class MemorybaseStore(BaseStore):
 
     def sweep_ttl(self) -> int:
         """Deletes the items that have expired, which are hidden already. Returns how many."""
-        return sum(self._forget(kept) for kept in self._under((), expired=True))
+        return sum(self._delete_item(stored) for stored in self._list_items((), expired=True))
 
     def _sweep_if_due(self) -> None:
         minutes = self.ttl_config.get("sweep_interval_minutes") if self.ttl_config else None
@@ -162,110 +115,164 @@ class MemorybaseStore(BaseStore):
             self._next_sweep = time.monotonic() + 60 * minutes
             self.sweep_ttl()
 
-    def _named_user(self, namespace: Namespace) -> str | None:
-        if self._users and _namespace_matches(MatchCondition("prefix", self._users), namespace):
-            return namespace[self._users.index("*")]
-        return None
-
     def _owner(self, namespace: Namespace) -> str | None:
-        """None leaves it to a key that is bound to a user."""
-        return self._named_user(namespace) or (None if "user_id" in self._rest.bound else _NOBODY)
+        """Returns the user_id of a namespace's items. None leaves it to a key that is bound to a user."""
+        is_users = self._users and _namespace_matches(MatchCondition("prefix", self._users), namespace)
+        if is_users and (user_id := namespace[self._users.index("*")]):
+            return user_id
+        return None if "user_id" in self._rest.bound_ids else _DEFAULT_USER
 
     def _spans_users(self, prefix: Namespace) -> bool:
+        """Whether the namespaces under this prefix can belong to several users that the key reaches."""
         above = len(prefix) < len(self._users)
         on_the_way = _namespace_matches(MatchCondition("prefix", self._users[: len(prefix)]), prefix)
-        return above and on_the_way and "user_id" not in self._rest.bound
+        return above and on_the_way and "user_id" not in self._rest.bound_ids
 
-    def _own(self, memories: Iterable[Json]) -> Iterator[StoredItem]:
-        """Other keys may have put the same namespace into the scope of another user or agent."""
-        for kept in filter(None, map(StoredItem.read, memories)):
-            user_id, agent_id = kept.memory["user_id"], kept.memory["agent_id"]
-            is_agents = (agent_id is not None) == ("agent_id" in self._rest.bound)
-            if is_agents and user_id and self._owner(kept.item.namespace) in (None, user_id):
-                yield kept
+    def _own_items(self, memories: Iterable[Json]) -> Iterator[StoredItem]:
+        """Yields the items among the memories that are in this store's scope.
 
-    def _under(
-        self, prefix: Namespace, *, at_first: int = limits.PAGE, expired: bool = False
+        Other keys may have put the same namespace into the scope of another user or agent.
+        """
+        for stored in filter(None, map(StoredItem.from_memory, memories)):
+            user_id, agent_id = stored.memory["user_id"], stored.memory["agent_id"]
+            agent_matches = (agent_id is not None) == ("agent_id" in self._rest.bound_ids)
+            if agent_matches and user_id and self._owner(stored.item.namespace) in (None, user_id):
+                yield stored
+
+    def _list_items(
+        self, prefix: Namespace, *, first_page_size: int = limits.PAGE, expired: bool = False
     ) -> Iterator[StoredItem]:
         user_id = None if self._spans_users(prefix) else self._owner(prefix)
         tag = items.namespace_tag(prefix)
-        return self._own(self._rest.listed(at_first=at_first, user_id=user_id, tag=tag, expired=expired))
+        return self._own_items(
+            self._rest.list_memories(
+                first_page_size=first_page_size, user_id=user_id, tag=tag, expired=expired
+            )
+        )
 
     def _find(self, op: GetOp | PutOp, *, expired: bool = False) -> StoredItem | None:
         key = items.memory_key(op.namespace, op.key)
-        memories = self._rest.listed(key=key, user_id=self._owner(op.namespace), expired=expired)
-        return next(self._own(memories), None)
+        memories = self._rest.list_memories(key=key, user_id=self._owner(op.namespace), expired=expired)
+        return next(self._own_items(memories), None)
 
-    def _draft(self, op: PutOp) -> Json:
+    def _build_memory(self, op: PutOp) -> Json:
         paths = self._fields if op.index is None else op.index or []
         return items.build_memory(op, paths) | {"user_id": self._owner(op.namespace)}
 
-    def _change(
-        self, method: str, kept: StoredItem, body: Json | None = None, *, unless: Sequence[int]
+    def _try_call(
+        self, method: str, stored: StoredItem, body: Json | None = None, *, ignore: Sequence[int]
     ) -> bool:
+        """Changes an item's memory. Returns False if the server answers with a status to `ignore`."""
         try:
-            self._rest.call(method, f"memories/{kept.memory['id']}/", body)
+            self._rest.call(method, f"memories/{stored.memory['id']}/", body)
         except StoreError as error:
-            if error.status not in unless:
+            if error.status not in ignore:
                 raise
             return False
         return True
 
-    def _forget(self, kept: StoredItem) -> bool:
-        return self._change("DELETE", kept, unless=[404])
+    def _delete_item(self, stored: StoredItem) -> bool:
+        return self._try_call("DELETE", stored, ignore=[404])
 
-    def _delete(self, op: PutOp) -> None:
-        if kept := self._find(op) or self._find(op, expired=True):
-            self._forget(kept)
-
-    def _renew(self, found: Iterable[StoredItem]) -> None:
-        for kept in found:
-            if edit := kept.renewal():
+    def _renew_ttl(self, found: Iterable[StoredItem]) -> None:
+        for stored in found:
+            if edit := stored.ttl_renewal():
                 # A read key cannot, the item may have been deleted since, and the base may be switched off.
-                self._change("PATCH", kept, edit, unless=[403, 404, 409])
+                self._try_call("PATCH", stored, edit, ignore=[403, 404, 409])
 
-    def _read(self, op: Op) -> Result:
+    def _run_read(self, op: Op) -> Result:
         if isinstance(op, GetOp):
-            return self._get(op)
+            stored = self._find(op)
+            if stored and op.refresh_ttl:
+                self._renew_ttl([stored])
+            return stored.item if stored else None
         if not isinstance(op, SearchOp | ListNamespacesOp):
             raise ValueError(f"Unknown operation type: {type(op)}")
         if min(op.limit, op.offset) < 0:
             raise ValueError("limit and offset must not be negative.")
-        return self._search(op) if isinstance(op, SearchOp) else self._namespaces(op)
-
-    def _get(self, op: GetOp) -> Item | None:
-        kept = self._find(op)
-        self._renew([kept] if kept and op.refresh_ttl else [])
-        return kept.item if kept else None
-
-    def _ranked(self, prefix: Namespace, query: str, limit: int) -> Iterator[StoredItem]:
-        whose = {"all_users": True} if self._spans_users(prefix) else {"user_id": self._owner(prefix)}
-        filters = {"tag": items.namespace_tag(prefix), "metadata": {"indexed": True}}
-        request = {"query": query, "filters": filters, "limit": limit, "threshold": 0, **whose}
-        return self._own(self._rest.call("POST", "search/", request)["results"])
+        return self._search(op) if isinstance(op, SearchOp) else self._list_namespaces(op)
 
     def _candidates(self, op: SearchOp) -> Iterator[StoredItem]:
-        """Those with a score, best first, and then the rest, oldest first."""
-        wanted = limits.RESULTS if op.filter else min(op.offset + op.limit, limits.RESULTS)
+        """Yields the items that the query finds, best first, and then the others, oldest first."""
+        prefix = op.namespace_prefix
+        limit = limits.RESULTS if op.filter else min(op.offset + op.limit, limits.RESULTS)
         seen = set()
         if query := items.clean_text(op.query or "")[: limits.QUERY]:
-            for kept in self._ranked(op.namespace_prefix, query, wanted):
-                seen.add(kept.memory["id"])
-                yield kept
-        rest = self._under(op.namespace_prefix, at_first=wanted)
-        yield from (kept for kept in rest if kept.memory["id"] not in seen)
+            scope = {"all_users": True} if self._spans_users(prefix) else {"user_id": self._owner(prefix)}
+            filters = {"tag": items.namespace_tag(prefix), "metadata": {"indexed": True}}
+            request = {"query": query, "filters": filters, "limit": limit, "threshold": 0, **scope}
+            for stored in self._own_items(self._rest.call("POST", "search/", request)["results"]):
+                seen.add(stored.memory["id"])
+                yield stored
+        others = self._list_items(prefix, first_page_size=limit)
+        yield from (stored for stored in others if stored.memory["id"] not in seen)
 
     def _search(self, op: SearchOp) -> list[SearchItem]:
         passes = _compile_filter(op.filter or {})
-        matches = (kept for kept in self._candidates(op) if passes(kept.item.value))
+        matches = (stored for stored in self._candidates(op) if passes(stored.item.value))
         found = list(islice(matches, op.offset, op.offset + op.limit)) if op.limit else []
-        self._renew(found if op.refresh_ttl else [])
-        return [kept.found() for kept in found]
+        if op.refresh_ttl:
+            self._renew_ttl(found)
+        return [stored.to_search_item() for stored in found]
 
-    def _namespaces(self, op: ListNamespacesOp) -> list[Namespace]:
+    def _list_namespaces(self, op: ListNamespacesOp) -> list[Namespace]:
         conditions = op.match_conditions or ()
         prefixes = [condition.path for condition in conditions if condition.match_type == "prefix"]
-        fixed = max((tuple(takewhile("*".__ne__, path)) for path in prefixes), key=len, default=())
-        namespaces = {kept.item.namespace for kept in self._under(fixed)}
+        # The server can narrow by the labels before a prefix's first wildcard.
+        starts = [tuple(takewhile(lambda label: label != "*", path)) for path in prefixes]
+        fixed = max(starts, key=len, default=())
+        namespaces = {stored.item.namespace for stored in self._list_items(fixed)}
         fitting = (found for found in namespaces if all(_namespace_matches(c, found) for c in conditions))
         return sorted({found[: op.max_depth] for found in fitting})[op.offset : op.offset + op.limit]
+
+
+def _namespace_matches(condition: MatchCondition, namespace: tuple[str, ...]) -> bool:
+    """Whether a namespace starts or ends with the condition's path, in which `*` stands for any label."""
+    if condition.match_type not in ("prefix", "suffix"):
+        raise ValueError(f"Unsupported match type: {condition.match_type}")
+    spare = len(namespace) - len(condition.path)
+    labels = namespace if condition.match_type == "prefix" else namespace[spare:]
+    return spare >= 0 and all(
+        wanted in ("*", label) for wanted, label in zip(condition.path, labels, strict=False)
+    )
+
+
+def _compile_filter(wanted: Mapping[str, Any]) -> Predicate:
+    """Returns a function that tests a value against a LangGraph filter. A missing field counts as None.
+
+    An unknown operator is refused here, before any call to the server.
+    """
+    tests = {name: _compile_value(of_field) for name, of_field in wanted.items()}
+    return lambda value: isinstance(value, dict) and all(tests[name](value.get(name)) for name in tests)
+
+
+def _compile_value(wanted: Any) -> Predicate:
+    if isinstance(wanted, Mapping):
+        if not any(str(name).startswith("$") for name in wanted):
+            return _compile_filter(wanted)
+        operations = [_compile_operator(name, operand) for name, operand in wanted.items()]
+        return lambda value: all(passes(value) for passes in operations)
+    if isinstance(wanted, list | tuple):
+        tests = [_compile_value(item) for item in wanted]
+        return lambda value: (
+            isinstance(value, list | tuple)
+            and len(value) == len(tests)
+            and all(passes(item) for passes, item in zip(tests, value, strict=True))
+        )
+    return _compile_operator("$eq", wanted)
+
+
+def _compile_operator(name: str, operand: Any) -> Predicate:
+    if name in _EQUALITIES:
+        return lambda value: bool(_EQUALITIES[name](value, operand))
+    if name in _ORDERS:
+        return lambda value: _compare(_ORDERS[name], value, operand)
+    raise ValueError(f"Unsupported operator: {name}. Use one of {', '.join([*_EQUALITIES, *_ORDERS])}.")
+
+
+def _compare(compare: Callable[[Any, Any], bool], value: Any, bound: Any) -> bool:
+    """Compares numbers by size, even in strings, and other strings as text. Nothing else matches."""
+    try:
+        return compare(float(value), float(bound))
+    except (TypeError, ValueError, OverflowError):
+        return isinstance(value, str) and isinstance(bound, str) and compare(value, bound)

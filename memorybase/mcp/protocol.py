@@ -1,4 +1,7 @@
-"""The tools on the official SDK. Its low-level server leaves the checking of arguments to our own types."""
+"""Serves the tools through the official MCP SDK. Only this module imports it.
+
+It uses the SDK's low-level server, which leaves the checking of arguments to our own types.
+"""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -28,7 +31,7 @@ _ADVICE = {
 }
 
 
-def _describe(tool: tools.Tool, caller: Caller) -> types.Tool:
+def _serialize_tool(tool: tools.Tool, caller: Caller) -> types.Tool:
     return types.Tool(
         name=tool.name,
         title=tool.title,
@@ -45,7 +48,8 @@ def _describe(tool: tools.Tool, caller: Caller) -> types.Tool:
     )
 
 
-def _call(caller: Caller, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+def _run_tool(caller: Caller, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+    """Calls a tool. An error becomes a tool result with advice, so that the model can recover."""
     try:
         answer = tools.call_tool(caller, name, arguments)
     except Exception as error:  # noqa: BLE001 (`as_problem` logs what it cannot name)
@@ -60,15 +64,15 @@ def _call(caller: Caller, name: str, arguments: dict[str, Any]) -> types.CallToo
 async def handle_request(
     caller: Caller, on_thread: Callable[..., Awaitable[Any]], scope: Scope, receive: Receive, send: Send
 ) -> None:
-    """Answers one request. No state outlives it, so any process can answer the next."""
+    """Answers one HTTP request. No state outlives it, so any process can answer the next."""
 
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(
-            tools=[_describe(tool, caller) for tool in tools.available_tools(caller)]
+            tools=[_serialize_tool(tool, caller) for tool in tools.available_tools(caller)]
         )
 
     async def call_tool(context: object, params: types.CallToolRequestParams) -> Any:
-        return await on_thread(_call, caller, params.name, params.arguments or {})
+        return await on_thread(_run_tool, caller, params.name, params.arguments or {})
 
     server = Server(
         "memorybase",

@@ -1,10 +1,9 @@
-"""JSON schemas in the plain form that every model provider accepts: no references, and no `anyOf` null.
+"""The arguments and results of the MCP tools, and their JSON schemas.
 
-What the tools take and give. A model reads every word, so answers leave out what is empty.
+A model reads every word. The descriptions here, and a docstring on any of these classes, go into the schemas
+that clients list. Results leave out what is empty.
 """
 
-import ast
-import json
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cache
@@ -14,7 +13,7 @@ from pydantic import Field, TypeAdapter
 from typing_extensions import TypedDict
 
 from memorybase.accounts.keys import Layers
-from memorybase.core import limits
+from memorybase.api.parsers import LONGEST_LITERAL, parse_literal
 from memorybase.core.inputs import (
     Content,
     EndTime,
@@ -31,69 +30,7 @@ from memorybase.memories.models import MemoryType
 from memorybase.memories.schemas import TypeChoice
 from memorybase.search.search import QueryText
 
-_NOTHING = ("", "null", "none")
-_LONGEST_LITERAL = 64 * limits.KIB
-
-
-def _plain(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
-    """A null is never sent, and one that arrives counts as a field that was left out."""
-    schema = {name: value for name, value in schema.items() if name not in ("title", "$defs")}
-    if schema.get("default", ...) is None:
-        del schema["default"]
-    if reference := schema.pop("$ref", None):
-        return _plain(definitions[reference.rpartition("/")[2]] | schema, definitions)
-    choices = [choice for choice in schema.pop("anyOf", []) if choice != {"type": "null"}]
-    if len(choices) == 1:
-        return _plain(choices[0] | schema, definitions)
-    if choices:
-        schema["anyOf"] = [_plain(choice, definitions) for choice in choices]
-    if "items" in schema:
-        schema["items"] = _plain(schema["items"], definitions)
-    if "properties" in schema:
-        schema["properties"] = {name: _plain(of, definitions) for name, of in schema["properties"].items()}
-    return schema
-
-
-@cache
-def json_schema(kind: type) -> dict[str, Any]:
-    schema = TypeAdapter(kind).json_schema()
-    return _plain(schema, schema.get("$defs", {}))
-
-
-def arguments_schema(kind: type[Input], *, hidden: Collection[str]) -> dict[str, Any]:
-    """The required ones come first."""
-    schema = json_schema(kind)
-    names = [*schema.get("required", []), *(name for name in schema["properties"] if name not in hidden)]
-    return schema | {"properties": {name: schema["properties"][name] for name in names}}
-
-
-def _as_type(value: object, kind: str | None) -> object:
-    """What cannot be read as that type is left as it came, for its field to refuse."""
-    if kind == "string":
-        return str(value) if type(value) is int else value
-    if kind and isinstance(value, str) and len(value) <= _LONGEST_LITERAL:
-        text = value.strip()
-        if text.lower() in _NOTHING:
-            return None
-        if kind == "array" and not text.startswith("["):
-            return [item.strip() for item in text.split(",") if item.strip()]
-        # Some models write a list or an object as Python does.
-        for read in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                value = json.loads(json.dumps(read(text.lower() if kind == "boolean" else text)))
-                break
-    return int(value) if kind == "integer" and isinstance(value, float) and value.is_integer() else value
-
-
-def coerce_arguments(kind: type[Input], arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments in the types of the schema, without the nulls.
-
-    Models often send a number, a boolean, a list or an object as a string, and fill what they have no use
-    for with null.
-    """
-    types = {name: schema.get("type") for name, schema in json_schema(kind)["properties"].items()}
-    meant = {name: _as_type(value, types.get(name)) for name, value in arguments.items()}
-    return {name: value for name, value in meant.items() if value is not None}
+_NULL_WORDS = ("", "null", "none")
 
 
 class _OwnerArguments(Input):
@@ -237,8 +174,73 @@ class ContextResult(TypedDict):
 
 
 def compact_result(body: Mapping[str, Any]) -> MemoryResult:
-    """`body` is what REST would answer."""
-    wanted = {name: body.get(name) for name in MemoryResult.__annotations__} | {
-        "shared": body.get("shared") or None
-    }
-    return cast(MemoryResult, {name: value for name, value in wanted.items() if value not in (None, [], {})})
+    """Cuts REST's form of a memory or a hit down to the fields of `MemoryResult` that are not empty."""
+    fields = {name: body.get(name) for name in MemoryResult.__annotations__}
+    if not fields["shared"]:
+        del fields["shared"]
+    return cast(MemoryResult, {name: value for name, value in fields.items() if value not in (None, [], {})})
+
+
+@cache
+def json_schema(kind: type) -> dict[str, Any]:
+    """Returns the simplified JSON schema of a class of arguments or results."""
+    schema = TypeAdapter(kind).json_schema()
+    return _simplify(schema, schema.get("$defs", {}))
+
+
+def arguments_schema(kind: type[Input], *, hidden: Collection[str]) -> dict[str, Any]:
+    """Returns the schema of a tool's arguments without the `hidden` ones. The required ones come first."""
+    schema = json_schema(kind)
+    names = [*schema.get("required", []), *(name for name in schema["properties"] if name not in hidden)]
+    return schema | {"properties": {name: schema["properties"][name] for name in names}}
+
+
+def _simplify(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    """Rewrites a schema in the plain form that every model provider accepts.
+
+    That form has no references, and no null among a field's types. We never send a null, and one that arrives
+    counts as a field that was left out.
+    """
+    schema = {name: value for name, value in schema.items() if name not in ("title", "$defs")}
+    if "default" in schema and schema["default"] is None:
+        del schema["default"]
+    if reference := schema.pop("$ref", None):
+        return _simplify(definitions[reference.rpartition("/")[2]] | schema, definitions)
+    choices = [choice for choice in schema.pop("anyOf", []) if choice != {"type": "null"}]
+    if len(choices) == 1:
+        return _simplify(choices[0] | schema, definitions)
+    if choices:
+        schema["anyOf"] = [_simplify(choice, definitions) for choice in choices]
+    if "items" in schema:
+        schema["items"] = _simplify(schema["items"], definitions)
+    if "properties" in schema:
+        schema["properties"] = {name: _simplify(of, definitions) for name, of in schema["properties"].items()}
+    return schema
+
+
+def coerce_arguments(kind: type[Input], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Converts a call's arguments to the types that the schema declares, and drops the nulls.
+
+    Models often send a number, a boolean, a list or an object as a string, and fill what they have no use for
+    with null.
+    """
+    types = {name: schema.get("type") for name, schema in json_schema(kind)["properties"].items()}
+    coerced = {name: _coerce(value, types.get(name)) for name, value in arguments.items()}
+    return {name: value for name, value in coerced.items() if value is not None}
+
+
+def _coerce(value: object, json_type: str | None) -> object:
+    """Converts a value to a JSON type. One that cannot be converted is left for its field to refuse."""
+    if json_type == "string":
+        return str(value) if type(value) is int else value
+    if json_type and isinstance(value, str) and len(value) <= LONGEST_LITERAL:
+        text = value.strip()
+        if text.lower() in _NULL_WORDS:
+            return None
+        if json_type == "array" and not text.startswith("["):
+            return [item.strip() for item in text.split(",") if item.strip()]
+        with suppress(ValueError):
+            value = parse_literal(text.lower() if json_type == "boolean" else text)
+    if json_type == "integer" and isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value

@@ -1,4 +1,4 @@
-"""The record of adds and bulk deletions, which mem0's clients poll."""
+"""Events: the record of adds and bulk deletions, which a client can poll."""
 
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
@@ -18,9 +18,10 @@ from memorybase.mem0_api.schemas import Mem0Request, PagedRequest, serialize_ids
 from memorybase.memories.models import MemoryBase
 from memorybase.memories.schemas import format_time
 
+# What an add did to a memory, in mem0's words.
 ADDED, KNOWN, REPLACED = "ADD", "NOOP", "DELETE"
-_KEPT = timedelta(days=7)
-_PAGE = 100
+_RETENTION = timedelta(days=7)
+_PAGE_SIZE = 100
 _STATUSES: dict[str, str] = {
     Job.State.QUEUED: "PENDING",
     Job.State.RUNNING: "RUNNING",
@@ -34,50 +35,54 @@ _STATUSES: dict[str, str] = {
 def record_event(
     base: MemoryBase, kind: str, ids: Mapping[str, Any], outcomes: Iterable[tuple[str, str]] = ()
 ) -> Event:
-    """An event that is over already. One with a job lasts as long as the job does."""
-    Event.objects.filter(job=None, created_at__lt=timezone.now() - _KEPT).delete()
+    """Records an event that has no job, and so is over already. It also deletes the old ones of that sort.
+
+    An event with a job lasts as long as its job does.
+    """
+    Event.objects.filter(job=None, created_at__lt=timezone.now() - _RETENTION).delete()
     return Event.objects.create(base=base, kind=kind, outcomes=list(outcomes), **ids)
 
 
-def event_status(event: Event) -> str:
+def _status(event: Event) -> str:
     return _STATUSES[event.job.state] if event.job else "SUCCEEDED"
 
 
 def event_error(event: Event) -> str | None:
-    if event.job is None or event_status(event) != "FAILED":
+    """Returns why the event's job failed, or None if it has not."""
+    if event.job is None or _status(event) != "FAILED":
         return None
     return event.job.error["detail"] if event.job.error else "The job was cancelled."
 
 
-def _outcomes(event: Event) -> list[tuple[str, str]]:
-    if event.job is None:
-        return list(event.outcomes)
-    result, fates = event.job.result or {}, dict[str, str]()
-    for name, fate in [("memories", ADDED), ("confirmed", KNOWN), ("superseded", REPLACED)]:
-        for memory in result.get(name, []):
-            fates.setdefault(memory["id"], fate)
-    return list(fates.items())
-
-
 def event_results(event: Event, caller: Caller) -> list[Body]:
-    """The memories as they are now, without those that were deleted or left the key's reach since."""
-    outcomes = _outcomes(event)
+    """Returns the memories that an add touched, as they are now, each with what the add did to it.
+
+    Those that have since been deleted, or are out of the key's reach, are left out.
+    """
+    outcomes = event.outcomes
+    if event.job:
+        result = event.job.result or {}
+        by_id: dict[str, str] = {}
+        for name, outcome in [("memories", ADDED), ("confirmed", KNOWN), ("superseded", REPLACED)]:
+            for entry in result.get(name, []):
+                by_id.setdefault(entry["id"], outcome)
+        outcomes = list(by_id.items())
     found = caller.memories(event.base).filter(id__in=[memory_id for memory_id, _ in outcomes])
     memories = {str(memory.id): memory for memory in found}
     return [
-        {**serialize_mem0_memory(memory), "event": fate, "data": {"memory": memory.content}}
-        for memory_id, fate in outcomes
+        {**serialize_mem0_memory(memory), "event": outcome, "data": {"memory": memory.content}}
+        for memory_id, outcome in outcomes
         if (memory := memories.get(memory_id))
     ]
 
 
-def _describe(event: Event) -> Body:
+def _serialize_event(event: Event) -> Body:
     started = event.job.created_at if event.job else event.created_at
     ended = event.job.finished_at if event.job else started
     return {
         "id": str(event.id),
         "event_type": event.kind,
-        "status": event_status(event),
+        "status": _status(event),
         "payload": {name: value for name, value in serialize_ids(event).items() if value},
         "metadata": None,
         "error": event_error(event),
@@ -97,13 +102,13 @@ class EventEndpoint(Mem0Endpoint):
 
 class EventList(EventEndpoint):
     def get(self, request: Request) -> Response:
-        """Without the results, of which one event may have a thousand."""
+        """Lists events without their results, since one event may have a thousand."""
         events = self.events().defer("job__result", "outcomes")
-        return Response(self.page(events, self.read(PagedRequest), _PAGE, _describe))
+        return Response(self.paginate(events, self.parse_request(PagedRequest), _PAGE_SIZE, _serialize_event))
 
 
 class EventDetail(EventEndpoint):
     def get(self, request: Request, event_id: str) -> Response:
-        self.read(Mem0Request)
+        self.parse_request(Mem0Request)
         event = get_or_404(self.events(), "event", id=uuid_or_404(event_id, "event"))
-        return Response({**_describe(event), "results": event_results(event, self.caller)})
+        return Response({**_serialize_event(event), "results": event_results(event, self.caller)})

@@ -1,4 +1,4 @@
-"""Ids and times as mem0's clients write them."""
+"""Pydantic field types and parsers for ids and times, as mem0's clients write them."""
 
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
@@ -23,32 +23,31 @@ def _number_as_text(value: object) -> object:
     return str(value) if type(value) is int else value
 
 
-def _not_any(name: str) -> str:
+def _reject_wildcard(name: str) -> str:
     if name == WILDCARD:
         raise ValueError("Must not be *, which means every id in a filter")
     return name
 
 
 def parse_uuid(text: str) -> UUID | None:
-    """What is no UUID names nothing here."""
+    """Returns the UUID that the text spells, or None."""
     with suppress(ValueError):
         return UUID(text)
     return None
 
 
 def parse_date(value: object) -> date | None:
-    """The date, if the value has no time of day."""
+    """Returns the date if the value is a date without a time of day, or else None."""
     with suppress(ValueError):
         return date.fromisoformat(value) if isinstance(value, str) and "-" in value else None
     return None
 
 
-def _from_unix(value: object) -> object:
+def _from_unix_time(value: object) -> object:
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        return value
     # Shorter runs of digits are dates, such as 20240101.
-    is_number = type(value) in (int, float) or (
-        isinstance(value, str) and value.isdecimal() and len(value) > 8
-    )
-    if not (is_number and isinstance(value, int | float | str)):
+    if isinstance(value, str) and not (value.isdecimal() and len(value) > 8):
         return value
     try:
         return datetime.fromtimestamp(float(value), UTC)
@@ -56,7 +55,8 @@ def _from_unix(value: object) -> object:
         raise ValueError("Must be a Unix time in seconds, or an ISO 8601 time") from None
 
 
-def _through_its_day(value: object) -> object:
+def _end_of_day(value: object) -> object:
+    """Turns a bare date into the midnight that ends it, so that a memory lasts through that day."""
     day = parse_date(value)
     return datetime.combine(day, time(), UTC) + DAY if day and day < date.max else value
 
@@ -69,7 +69,7 @@ def _parse_zone(name: object) -> ZoneInfo:
 
 
 def with_default_zone(value: object, zone: ZoneInfo) -> object:
-    """A time that names no offset is one in `zone`. Anything else is left for its field to check."""
+    """Parses an ISO time, in `zone` if it has no offset. Any other value is left for its field to check."""
     if isinstance(value, str) and not value.isdecimal():
         with suppress(ValueError):
             moment = datetime.fromisoformat(value)
@@ -78,12 +78,13 @@ def with_default_zone(value: object, zone: ZoneInfo) -> object:
 
 
 def expiration_date(expires_at: datetime | None) -> str | None:
-    """A memory's `expiration_date`: the last day on which it can be found."""
+    """Returns a memory's expiry as mem0 gives it: the last day on which the memory can be found."""
     return (expires_at - MICROSECOND).date().isoformat() if expires_at else None
 
 
+# An id in a filter may be the wildcard. One that says whose a new memory is may not.
 FilterId = Annotated[Label, BeforeValidator(_number_as_text)]
-OwnerId = Annotated[FilterId, AfterValidator(_not_any)]
+OwnerId = Annotated[FilterId, AfterValidator(_reject_wildcard)]
 Zone = Annotated[ZoneInfo, PlainValidator(_parse_zone)]
-Timestamp = Annotated[Time, BeforeValidator(_from_unix)]
-Expiry = Annotated[Timestamp, BeforeValidator(_through_its_day)]
+Timestamp = Annotated[Time, BeforeValidator(_from_unix_time)]
+Expiry = Annotated[Timestamp, BeforeValidator(_end_of_day)]

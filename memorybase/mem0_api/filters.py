@@ -1,16 +1,14 @@
-"""Reads mem0's filter language.
+"""mem0's filter language: parsing a filter, and turning it into a condition for the database.
 
-A filter as a tree, and the tree as one condition for the database.
-
-Text and metadata may be sealed, and SQLite's LIKE ignores case, so some leaves can only be tested in Python.
-
-What each operator of mem0's filters means for each field.
+`parse_filter` makes a tree whose leaves are Django `Q`s where possible. Text and metadata may be encrypted,
+and SQLite's LIKE ignores case, so some leaves are `PythonCheck`s instead. `compile_condition` runs those on
+the rows that could match, and returns one `Q` for the whole tree.
 """
 
 import operator
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial, reduce
 from typing import Any
@@ -35,20 +33,35 @@ from memorybase.mem0_api.fields import (
 from memorybase.memories.models import Memory
 from memorybase.privacy.digests import metadata_facet, tag_facet
 
-EVERYTHING, NOTHING = ~Q(pk__in=[]), Q(pk__in=[])
+MAX_LEVELS = 10
+MAX_CONDITIONS = 100
+MAX_VALUES = 5_000
+
+_EVERYTHING, _NOTHING = ~Q(pk__in=[]), Q(pk__in=[])
+_ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
+    "gt": operator.gt,
+    "gte": operator.ge,
+    "lt": operator.lt,
+    "lte": operator.le,
+}
+_SEARCHES = ("contains", "icontains")
+_OPERATORS = ("eq", "ne", "in", "nin", *_ORDERINGS, *_SEARCHES)
+_OPPOSITES = {"ne": "eq", "nin": "in"}
 
 
 @dataclass(frozen=True)
 class PythonCheck:
-    """`holds` is called with the values of the columns."""
+    """A leaf that only Python can test. `test` is called with a row's values of the `columns`."""
 
     columns: tuple[str, ...]
-    holds: Callable[..., bool]
+    test: Callable[..., bool]
 
 
 @dataclass(frozen=True)
 class Group:
-    every: bool
+    """An AND of its members if `match_all` is set, and otherwise an OR."""
+
+    match_all: bool
     members: list["Node"]
 
 
@@ -61,33 +74,56 @@ Node = Q | PythonCheck | Group | Not
 Row = Mapping[str, Any]
 
 
-def _joined(conditions: Iterable[Q], *, every: bool) -> Q:
-    return reduce(operator.and_ if every else operator.or_, conditions)
+@dataclass(frozen=True)
+class Filter:
+    """A parsed filter: its tree, and what it says about ids, which decides what it is allowed to do."""
+
+    node: Node
+    # The id columns in which all matches have one known value, with those values.
+    pinned: Mapping[str, str] = field(default_factory=dict)
+    # It asks for some id, if only `*`, or for the shared memories.
+    names_id: bool = False
+    # Every match has one of the ids that it spells out.
+    confined: bool = False
+    # It looks at nothing but ids.
+    only_ids: bool = False
+    # It says nothing more than `pinned` does.
+    only_pinned: bool = False
 
 
-def _group(members: Iterable[Node], *, every: bool) -> Node:
-    """What the database can test becomes one leaf."""
-    nodes = list(members)
-    plain = [node for node in nodes if isinstance(node, Q)]
-    rest = [node for node in nodes if not isinstance(node, Q)]
-    nodes = [_joined(plain, every=every), *rest] if plain else list(rest)
-    if not nodes:
-        return EVERYTHING if every else NOTHING
-    return nodes[0] if len(nodes) == 1 else Group(every, nodes)
+def parse_filter(base_id: UUID, clauses: Mapping[str, object]) -> Filter:
+    """Parses the clauses into one filter that requires them all. Their keys are their paths, for errors."""
+    reader = _FilterParser(base_id)
+    return _combine((reader.clause(data, path, 1) for path, data in clauses.items()), match_all=True)
 
 
-def _negate(node: Node) -> Node:
-    return ~node if isinstance(node, Q) else Not(node)
+def compile_condition(node: Node, memories: QuerySet[Memory]) -> Q:
+    """Returns a condition that picks, among `memories`, just those that the node matches.
+
+    If the node has a Python check, this reads the memories that could match, once.
+    """
+    if isinstance(node, Q):
+        return node
+    leaves = list(_leaves(node))
+    columns = {column for leaf in leaves if isinstance(leaf, PythonCheck) for column in leaf.columns}
+    flags = {_column_name(q): Case(When(q, then=True), default=False) for q in leaves if isinstance(q, Q)}
+    rows = memories.filter(_bound(node, upper=True)).values("row", *columns, **flags)
+    found = [f"{row['row']:d}" for row in rows.iterator() if _evaluate(node, row)]
+    # The row numbers are written into the SQL, since there may be more than a database takes parameters.
+    return Q(row__in=RawSQL(",".join(found), [])) if found else _NOTHING
 
 
 def _bound(node: Node, *, upper: bool) -> Q:
-    """An upper bound holds wherever the node may, and a lower one only where it must."""
+    """Approximates a node by a condition that the database can test.
+
+    The upper bound matches at least the rows that the node does, and the lower bound at most those.
+    """
     if isinstance(node, PythonCheck):
-        return EVERYTHING if upper else NOTHING
+        return _EVERYTHING if upper else _NOTHING
     if isinstance(node, Not):
         return ~_bound(node.member, upper=not upper)
     if isinstance(node, Group):
-        return _joined((_bound(member, upper=upper) for member in node.members), every=node.every)
+        return _join((_bound(member, upper=upper) for member in node.members), match_all=node.match_all)
     return node
 
 
@@ -99,55 +135,54 @@ def _leaves(node: Node) -> Iterator[Q | PythonCheck]:
             yield from _leaves(member)
 
 
-def _flag(condition: Q) -> str:
+def _column_name(condition: Q) -> str:
+    """Names the annotation in which the database says whether a row meets one `Q` leaf."""
     return f"holds_{id(condition)}"
 
 
-def _holds(node: Node, row: Row) -> bool:
+def _evaluate(node: Node, row: Row) -> bool:
     if isinstance(node, PythonCheck):
-        return node.holds(*(row[column] for column in node.columns))
+        return node.test(*(row[column] for column in node.columns))
     if isinstance(node, Not):
-        return not _holds(node.member, row)
+        return not _evaluate(node.member, row)
     if isinstance(node, Group):
-        return (all if node.every else any)(_holds(member, row) for member in node.members)
-    return bool(row[_flag(node)])
+        results = (_evaluate(member, row) for member in node.members)
+        return all(results) if node.match_all else any(results)
+    return bool(row[_column_name(node)])
 
 
-def compile_condition(node: Node, memories: QuerySet[Memory]) -> Q:
-    """Among `memories`, it picks just those that the node holds for. They are read at most once."""
-    if isinstance(node, Q):
-        return node
-    leaves = list(_leaves(node))
-    columns = {column for leaf in leaves if isinstance(leaf, PythonCheck) for column in leaf.columns}
-    flags = {_flag(q): Case(When(q, then=True), default=False) for q in leaves if isinstance(q, Q)}
-    rows = memories.filter(_bound(node, upper=True)).values("row", *columns, **flags)
-    found = [f"{row['row']:d}" for row in rows.iterator() if _holds(node, row)]
-    # Written into the statement, since there may be more of them than a database takes parameters.
-    return Q(row__in=RawSQL(",".join(found), [])) if found else NOTHING
+def _join(conditions: Iterable[Q], *, match_all: bool) -> Q:
+    return reduce(operator.and_ if match_all else operator.or_, conditions)
 
 
-ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
-    "gt": operator.gt,
-    "gte": operator.ge,
-    "lt": operator.lt,
-    "lte": operator.le,
-}
-SEARCHES = ("contains", "icontains")
-OPERATORS = ("eq", "ne", "in", "nin", *ORDERINGS, *SEARCHES)
-_OPPOSITES = {"ne": "eq", "nin": "in"}
+def _group(members: Iterable[Node], *, match_all: bool) -> Node:
+    """Combines nodes with AND or OR. All that the database can test are merged into one leaf."""
+    nodes = list(members)
+    plain = [node for node in nodes if isinstance(node, Q)]
+    rest = [node for node in nodes if not isinstance(node, Q)]
+    nodes = [_join(plain, match_all=match_all), *rest] if plain else list(rest)
+    if not nodes:
+        return _EVERYTHING if match_all else _NOTHING
+    return nodes[0] if len(nodes) == 1 else Group(match_all, nodes)
+
+
+def _negate(node: Node) -> Node:
+    return ~node if isinstance(node, Q) else Not(node)
 
 
 class _Operand(Input):
+    """The types that a comparison's value is checked against, one at a time."""
+
     name: FilterId = ""
     text: Content = ""
     moment: Timestamp = datetime.fromtimestamp(0, UTC)
     pair: Metadata = {}
 
 
-def _has(text: object, part: str, how: str) -> bool:
+def _contains(text: object, part: str, op: str) -> bool:
     if not isinstance(text, str):
         return False
-    return part in text if how == "contains" else part.casefold() in text.casefold()
+    return part in text if op == "contains" else part.casefold() in text.casefold()
 
 
 def _is_number(value: object) -> bool:
@@ -156,185 +191,187 @@ def _is_number(value: object) -> bool:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One operator and its value. `path` says where it stands in the request."""
+    """One operator with its value. `path` is its place in the request, for errors.
+
+    Each `on_` method returns the node that applies it to one kind of field.
+    """
 
     base_id: UUID
     path: str
-    how: str
+    op: str
     value: Any
 
-    def of(self, compile_: Callable[["Comparison"], Node]) -> Node:
-        """`ne` and `nin` hold wherever their opposites do not, so also where the field is missing."""
-        if self.how in _OPPOSITES:
-            return _negate(compile_(Comparison(self.base_id, self.path, _OPPOSITES[self.how], self.value)))
-        return compile_(self)
+    def compile(self, on_field: Callable[["Comparison"], Node]) -> Node:
+        """Applies one of the `on_` methods.
 
-    def _allow(self, more: Collection[str]) -> None:
-        if self.how not in (allowed := [*_OPPOSITES.values(), *more]):
+        `ne` and `nin` match wherever their opposites do not, and so also where the field is missing.
+        """
+        if self.op in _OPPOSITES:
+            return _negate(on_field(replace(self, op=_OPPOSITES[self.op])))
+        return on_field(self)
+
+    def _require_operator(self, more: Collection[str]) -> None:
+        if self.op not in (allowed := [*_OPPOSITES.values(), *more]):
             raise Invalid.field(self.path, f"This field takes only {', '.join([*allowed, *_OPPOSITES])}.")
 
-    def _as(self, kind: str, value: object) -> Any:
+    def _parse_as(self, kind: str, value: object) -> Any:
         try:
             return getattr(parse(_Operand, {kind: value}), kind)
         except Invalid as error:
             raise Invalid.field(self.path, next(iter(error.fields.values()))[0]) from None
 
     @property
-    def _given(self) -> list[Any]:
-        if self.how != "in":
+    def _values(self) -> list[Any]:
+        if self.op != "in":
             return [self.value]
         if not isinstance(self.value, list):
             raise Invalid.field(self.path, "Must be a list.")
         return self.value
 
     def names(self) -> list[str]:
-        return [self._as("name", value) for value in self._given]
+        """Returns the value, or the values of an `in`, as ids or category names."""
+        return [self._parse_as("name", value) for value in self._values]
 
-    def id(self, column: str) -> Node:
-        self._allow(SEARCHES)
+    def on_id(self, column: str) -> Node:
+        self._require_operator(_SEARCHES)
         names = self.names()
-        if self.how in SEARCHES:
-            return PythonCheck((column,), lambda name: _has(name, names[0], self.how))
+        if self.op in _SEARCHES:
+            return PythonCheck((column,), lambda name: _contains(name, names[0], self.op))
         return Q((f"{column}__isnull", False)) if WILDCARD in names else Q((f"{column}__in", names))
 
-    def memory_id(self) -> Node:
-        self._allow(())
+    def on_memory_id(self) -> Node:
+        self._require_operator(())
         return Q(id__in=set(map(parse_uuid, self.names())) - {None})
 
-    def text(self) -> Node:
-        self._allow(SEARCHES)
-        texts = {self._as("text", value) for value in self._given}
-        if self.how in SEARCHES:
-            return PythonCheck(("content",), lambda text: _has(text, self.value, self.how))
+    def on_text(self) -> Node:
+        self._require_operator(_SEARCHES)
+        texts = {self._parse_as("text", value) for value in self._values}
+        if self.op in _SEARCHES:
+            return PythonCheck(("content",), lambda text: _contains(text, self.value, self.op))
         return PythonCheck(("content",), lambda text: WILDCARD in texts or text in texts)
 
-    def category(self) -> Node:
-        """A memory's categories are its category and its tags."""
-        self._allow(SEARCHES)
+    def on_category(self) -> Node:
+        """Matches a memory's category and its tags, which together are its categories to mem0."""
+        self._require_operator(_SEARCHES)
         names = set(self.names())
-        if len(names) == 1 and self.how not in SEARCHES and WILDCARD not in names:
+        if len(names) == 1 and self.op not in _SEARCHES and WILDCARD not in names:
             return Q(category__in=names) | Q(facets__contains=tag_facet(self.base_id, *names))
 
         def matches(name: str) -> bool:
-            if self.how in SEARCHES:
-                return _has(name, str(self.value), self.how)
+            if self.op in _SEARCHES:
+                return _contains(name, str(self.value), self.op)
             return name in names or WILDCARD in names
 
-        return PythonCheck(
-            ("category", "tags"), lambda one, tags: any(map(matches, filter(None, [one, *tags])))
-        )
+        def any_matches(category: str | None, tags: list[str]) -> bool:
+            return any(matches(name) for name in [category, *tags] if name)
 
-    def time(self, column: str) -> Node:
-        """A date stands for the whole of that day in UTC."""
-        self._allow(ORDERINGS)
-        if self.how == "eq" and self.value == WILDCARD:
+        return PythonCheck(("category", "tags"), any_matches)
+
+    def on_time(self, column: str) -> Node:
+        """Matches a time column. A bare date stands for the whole of that day in UTC."""
+        self._require_operator(_ORDERINGS)
+        if self.op == "eq" and self.value == WILDCARD:
             return Q((f"{column}__isnull", False))
-        spans = [self._span(column, value) for value in self._given]
-        if self.how in ORDERINGS:
+        spans = [self._span(column, value) for value in self._values]
+        if self.op in _ORDERINGS:
             [(start, end)] = spans
             edges = {"gt": ("gte", end), "gte": ("gte", start), "lt": ("lt", start), "lte": ("lt", end)}
-            lookup, edge = edges[self.how]
+            lookup, edge = edges[self.op]
             return Q((f"{column}__{lookup}", edge))
         if len(spans) > 1:
             return PythonCheck((column,), lambda at: at is not None and any(a <= at < b for a, b in spans))
-        return _group((Q((f"{column}__gte", a), (f"{column}__lt", b)) for a, b in spans), every=False)
+        return _group((Q((f"{column}__gte", a), (f"{column}__lt", b)) for a, b in spans), match_all=False)
 
     def _span(self, column: str, value: object) -> tuple[datetime, datetime]:
-        start: datetime = self._as("moment", value)
+        """Returns the start and the exclusive end of the time that a value stands for."""
+        start: datetime = self._parse_as("moment", value)
         if not parse_date(value):
             return start, start + MICROSECOND
         # The midnight at which a memory expires belongs to the day before.
-        start += MICROSECOND * (column == "expires_at")
+        if column == "expires_at":
+            start += MICROSECOND
         return start, start + DAY
 
-    def metadata(self, key: str) -> Node:
-        values = [self._as("pair", {key: value})[key] for value in self._given]
-        if self.how == "eq" and self.value not in (WILDCARD, None):
+    def on_metadata(self, key: str) -> Node:
+        values = [self._parse_as("pair", {key: value})[key] for value in self._values]
+        if self.op == "eq" and self.value not in (WILDCARD, None):
             return Q(facets__contains=metadata_facet(self.base_id, key, self.value))
-        if self.how in ORDERINGS and not (_is_number(self.value) or isinstance(self.value, str)):
+        if self.op in _ORDERINGS and not (_is_number(self.value) or isinstance(self.value, str)):
             raise Invalid.field(self.path, "Must be a number or a string.")
         facets = {metadata_facet(self.base_id, key, value) for value in values}
 
         def is_wanted(found: object) -> bool:
             return metadata_facet(self.base_id, key, found) in facets
 
-        return PythonCheck(("metadata",), lambda metadata: self._meets(metadata.get(key), is_wanted))
+        return PythonCheck(
+            ("metadata",), lambda metadata: self._metadata_matches(metadata.get(key), is_wanted)
+        )
 
-    def _meets(self, found: Any, is_wanted: Callable[[object], bool]) -> bool:
+    def _metadata_matches(self, found: Any, is_wanted: Callable[[object], bool]) -> bool:
+        """Tests what a memory's metadata has under the key. `is_wanted` tests for equality."""
         value = self.value
-        if self.how in ORDERINGS:
+        if self.op in _ORDERINGS:
             alike = isinstance(found, str) if isinstance(value, str) else _is_number(found)
-            return alike and ORDERINGS[self.how](found, value)
-        if self.how not in SEARCHES:
+            return alike and _ORDERINGS[self.op](found, value)
+        if self.op not in _SEARCHES:
             return found is not None if value == WILDCARD else is_wanted(found)
         if not isinstance(found, list):
-            return isinstance(value, str) and _has(found, value, self.how)
-        if self.how == "icontains" and isinstance(value, str):
+            return isinstance(value, str) and _contains(found, value, self.op)
+        if self.op == "icontains" and isinstance(value, str):
             return any(isinstance(item, str) and item.casefold() == value.casefold() for item in found)
         return any(map(is_wanted, found))
 
 
-MAX_LEVELS = 10
-MAX_CONDITIONS = 100
-MAX_VALUES = 5_000
-
-_TIMES = {
+_TIME_COLUMNS = {
     "created_at": "created_at",
     "timestamp": "created_at",
     "updated_at": "updated_at",
     "expiration_date": "expires_at",
 }
 _FIELDS: dict[str, Callable[[Comparison], Node]] = {
-    **{name: partial(Comparison.id, column=column) for name, column in ID_COLUMNS.items()},
-    **{name: partial(Comparison.time, column=column) for name, column in _TIMES.items()},
-    **dict.fromkeys(["text", "keywords", "keywords_search"], Comparison.text),
-    "categories": Comparison.category,
-    "memory_ids": Comparison.memory_id,
+    **{name: partial(Comparison.on_id, column=column) for name, column in ID_COLUMNS.items()},
+    **{name: partial(Comparison.on_time, column=column) for name, column in _TIME_COLUMNS.items()},
+    **dict.fromkeys(["text", "keywords", "keywords_search"], Comparison.on_text),
+    "categories": Comparison.on_category,
+    "memory_ids": Comparison.on_memory_id,
 }
-_UNKNOWN = (
+_UNKNOWN_FIELD = (
     f"A filter takes AND, OR, NOT, {', '.join(_FIELDS)}, shared and metadata. "
     'A key of your own goes inside that: {"metadata": {"key": "value"}}.'
 )
 
 
-@dataclass(frozen=True)
-class Filter:
-    """`pinned` has the columns of the ids that every match must have, with their values.
-
-    `names_id`: it asks for some id, if only `*`, or for what is shared. `confined`: every match has an id
-    that it spells out. `only_ids`: it looks at nothing else. `only_pinned`: nothing but the pinned ids.
-    """
-
-    node: Node
-    pinned: Mapping[str, str] = field(default_factory=dict)
-    names_id: bool = False
-    confined: bool = False
-    only_ids: bool = False
-    only_pinned: bool = False
-
-
-def _combined(filters: Iterable[Filter], *, every: bool) -> Filter:
+def _combine(filters: Iterable[Filter], *, match_all: bool) -> Filter:
+    """Combines filters with AND or OR."""
     parts = list(filters)
     pins = [pin for part in parts for pin in part.pinned.items()]
+    pins_agree = len(set(pins)) == len(dict(pins))
+    only_pinned = pins_agree and all(part.only_pinned for part in parts)
+    if match_all:
+        confined = any(part.confined for part in parts)
+    else:
+        pins = [pin for pin in pins if pins.count(pin) == len(parts)]
+        confined = all(part.confined for part in parts)
+        only_pinned = only_pinned and len(parts) == 1
     return Filter(
-        _group((part.node for part in parts), every=every),
-        pinned=dict(pin for pin in pins if every or pins.count(pin) == len(parts)),
+        _group((part.node for part in parts), match_all=match_all),
+        pinned=dict(pins),
         names_id=any(part.names_id for part in parts),
-        confined=(any if every else all)(part.confined for part in parts),
+        confined=confined,
         only_ids=all(part.only_ids for part in parts),
-        only_pinned=(every or len(parts) == 1)
-        and len(set(pins)) == len(dict(pins))
-        and all(part.only_pinned for part in parts),
+        only_pinned=only_pinned,
     )
 
 
 def snake_case(name: str) -> str:
-    """The npm client sends the keys of a filter as they were written."""
+    """Turns `userId` into `user_id`. The npm client sends the keys of a filter as they were written."""
     return re.sub("(?<=[a-z])(?=[A-Z])", "_", name[: limits.LABEL]).lower()
 
 
 @dataclass
 class _FilterParser:
+    """Parses one request's filter, and counts its conditions and values against the limits."""
+
     base_id: UUID
     conditions: int = 0
     values: int = 0
@@ -345,75 +382,75 @@ class _FilterParser:
         if level > MAX_LEVELS:
             raise Invalid.field("filters", f"Must be nested at most {MAX_LEVELS} levels deep.")
         entries = (self.entry(key, value, path, level) for key, value in data.items())
-        return _combined(entries, every=True)
+        return _combine(entries, match_all=True)
 
     def entry(self, key: str, value: object, path: str, level: int) -> Filter:
-        name, path = snake_case(key), _below(path, key)
+        name, path = snake_case(key), _join_path(path, key)
         if name in ("and", "or", "not"):
             return self.logic(name, value, path, level)
         if name == "metadata":
-            return Filter(_group(self.metadata(value, path), every=True))
+            return Filter(_group(self.metadata(value, path), match_all=True))
         if name == "shared":
             if not isinstance(value, bool):
                 raise Invalid.field(path, "Must be true or false.")
             return Filter(Q(shared=value), names_id=value)
         if name not in _FIELDS:
-            raise Invalid.field(path, _UNKNOWN)
+            raise Invalid.field(path, _UNKNOWN_FIELD)
         if not isinstance(value, dict):
             plain = "icontains" if name.startswith("keywords") else "eq"
-            return _leaf(name, self.comparison(path, "in" if isinstance(value, list) else plain, value))
-        return _combined((_leaf(name, each) for each in self.comparisons(value, path)), every=True)
+            return _comparison_filter(
+                name, self.comparison(path, "in" if isinstance(value, list) else plain, value)
+            )
+        return _combine(
+            (_comparison_filter(name, each) for each in self.comparisons(value, path)), match_all=True
+        )
 
     def logic(self, name: str, value: object, path: str, level: int) -> Filter:
         items = [value] if isinstance(value, dict) else value
         if not (isinstance(items, list) and items):
             raise Invalid.field(path, "Must be a list of one or more conditions.")
         parts = (self.clause(item, f"{path}.{at}", level + 1) for at, item in enumerate(items))
-        found = _combined(parts, every=name == "and")
+        found = _combine(parts, match_all=name == "and")
         return Filter(_negate(found.node), only_ids=found.only_ids) if name == "not" else found
 
     def metadata(self, pairs: object, path: str) -> Iterator[Node]:
         if not (isinstance(pairs, dict) and pairs):
             raise Invalid.field(path, 'Must be an object with a key, such as {"topic": "food"}.')
         for key, value in pairs.items():
-            if isinstance(value, dict) and any(f"${name}" in value for name in OPERATORS):
-                raise Invalid.field(_below(path, key), "Write operators without a $, such as gte.")
+            if isinstance(value, dict) and any(f"${name}" in value for name in _OPERATORS):
+                raise Invalid.field(_join_path(path, key), "Write operators without a $, such as gte.")
             # An object with no operator in it is a value, to be matched whole.
-            has_operator = isinstance(value, dict) and value.keys() & OPERATORS
-            for each in self.comparisons(value if has_operator else {"eq": value}, _below(path, key)):
-                yield each.of(partial(Comparison.metadata, key=key))
+            has_operator = isinstance(value, dict) and value.keys() & _OPERATORS
+            for each in self.comparisons(value if has_operator else {"eq": value}, _join_path(path, key)):
+                yield each.compile(partial(Comparison.on_metadata, key=key))
 
     def comparisons(self, operators: dict[str, Any], path: str) -> list[Comparison]:
-        if not operators or operators.keys() - OPERATORS:
-            raise Invalid.field(path, f"Must be a value, or an object of operators: {', '.join(OPERATORS)}.")
-        return [self.comparison(path, how, value) for how, value in operators.items()]
+        if not operators or operators.keys() - _OPERATORS:
+            raise Invalid.field(path, f"Must be a value, or an object of operators: {', '.join(_OPERATORS)}.")
+        return [self.comparison(path, op, value) for op, value in operators.items()]
 
-    def comparison(self, path: str, how: str, value: object) -> Comparison:
+    def comparison(self, path: str, op: str, value: object) -> Comparison:
         self.conditions += 1
         self.values += len(value) if isinstance(value, list) else 1
         if self.conditions > MAX_CONDITIONS or self.values > MAX_VALUES:
-            fault = f"Must have at most {MAX_CONDITIONS} conditions and {MAX_VALUES:,} values."
-            raise Invalid.field("filters", fault)
-        return Comparison(self.base_id, path, how, value)
+            detail = f"Must have at most {MAX_CONDITIONS} conditions and {MAX_VALUES:,} values."
+            raise Invalid.field("filters", detail)
+        return Comparison(self.base_id, path, op, value)
 
 
-def _below(path: str, key: str) -> str:
+def _join_path(path: str, key: str) -> str:
+    """Adds a key to the path that an error names. The key is the user's, so it is made safe to show."""
     return ".".join(filter(None, [path, key[: limits.LABEL].encode(errors="replace").decode()]))
 
 
-def _leaf(name: str, comparison: Comparison) -> Filter:
-    node, column = comparison.of(_FIELDS[name]), ID_COLUMNS.get(name)
-    if not (column or name == "memory_ids") or comparison.how not in ("eq", "in"):
-        return Filter(node, only_ids=column is not None and comparison.how in ("ne", "nin"))
+def _comparison_filter(name: str, comparison: Comparison) -> Filter:
+    """Returns the filter for one comparison on the field `name`."""
+    node, column = comparison.compile(_FIELDS[name]), ID_COLUMNS.get(name)
+    if not (column or name == "memory_ids") or comparison.op not in ("eq", "in"):
+        return Filter(node, only_ids=column is not None and comparison.op in ("ne", "nin"))
     names = set(comparison.names())
     exact = WILDCARD not in names
     pinned = {column: names.pop()} if column and exact and len(names) == 1 else {}
     return Filter(
         node, pinned, names_id=True, confined=exact, only_ids=column is not None, only_pinned=bool(pinned)
     )
-
-
-def parse_filter(base_id: UUID, clauses: Mapping[str, object]) -> Filter:
-    """The filter that all of the clauses make together. Each is known by its place in the request."""
-    reader = _FilterParser(base_id)
-    return _combined((reader.clause(data, path, 1) for path, data in clauses.items()), every=True)

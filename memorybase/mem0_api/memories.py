@@ -1,10 +1,7 @@
-"""The routes under /v1/ that read, change or delete memories by their ids.
+"""The views of mem0's API for memories: add, search, list, get, update, delete and feedback.
 
-mem0's `add`.
-
-mem0's `search` and `get_all`.
-
-mem0's `delete_all`, and its entities: the users, agents, apps and runs that have memories.
+The clients of different ages call the same operations by different routes, and expect slightly different
+answers. So each operation is a method of a base view, and the views with a version in their name adapt it.
 """
 
 from collections.abc import Sequence
@@ -12,13 +9,12 @@ from typing import Any
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import QuerySet
 from django.utils import timezone
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from memorybase.accounts import audit
-from memorybase.accounts.caller import Caller, require_active_base
+from memorybase.accounts.caller import require_active_base
 from memorybase.accounts.models import Action, Permission
 from memorybase.api.endpoint import wait_for_job
 from memorybase.capture.results import serialize_result
@@ -51,206 +47,198 @@ from memorybase.mem0_api.schemas import (
     serialize_mem0_memory,
 )
 from memorybase.memories.edit import Patch, delete_memories, patch_memories
-from memorybase.memories.models import Memory, MemoryBase, State, unexpired_q
+from memorybase.memories.models import Memory, State, unexpired_q
 from memorybase.memories.schemas import Draft, SearchFilters
 from memorybase.memories.write import remember
 from memorybase.privacy.disclosure import mark_shown
 from memorybase.privacy.policy import screen_value
 from memorybase.search.search import SearchRequest, recall
 
-# The clients cannot poll, so most callers would otherwise search before their add is stored.
+# How long an add waits for its job. The clients cannot poll, so most would otherwise search too early.
 WAIT_SECONDS = 8
+_PAGE_SIZE = 100
+_INSTRUCTION_ROLES = ("system", "developer")
+_ID_NAMES = ", ".join(ID_FIELDS)
+_NO_ID = f'Say whose memories you mean, with one of {_ID_NAMES}. {{"user_id": "*"}} stands for every user.'
 _NO_USER = (
     "With no user_id, no user's search finds these memories. Pass a user_id, or shared=True for all users."
 )
 _NO_TEXT = "Images and files are not read, and the messages have no text."
-_INSTRUCTING = ("system", "developer")
-
-
-def _labels(add: AddRequest) -> dict[str, Any]:
-    labels = {"metadata": add.metadata, "tags": add.categories, "expires_at": add.expiration_date}
-    return {name: value for name, value in {**labels, "shared": add.shared}.items() if value}
-
-
-def _store(base: MemoryBase, add: AddRequest, ids: dict[str, Any]) -> tuple[Event, list[str]]:
-    """Also gives a warning for each thing that a repeat could not change in the memory that it repeats."""
-    drafts = []
-    for at, message in enumerate(add.messages):
-        if len(message.content) > limits.CONTENT:
-            fault = f"With infer=false, it must have at most {limits.CONTENT} characters."
-            raise Invalid.field(f"messages.{at}.content", fault)
-        if message.role not in _INSTRUCTING and message.content.strip():
-            created_at = add.time_of(message)
-            drafts.append(Draft(content=message.content, created_at=created_at, **ids, **_labels(add)))
-    with transactions.keep_transaction_open(lambda: None):
-        stored = remember(base, drafts, by_session=True)
-        outcomes = [(str(each.memory.id), events.ADDED if each.created else events.KNOWN) for each in stored]
-        warnings = dict.fromkeys(warning for each in stored for warning in each.warnings)
-        return events.record_event(base, Event.Kind.ADD, ids, outcomes), list(warnings)
-
-
-def _instructions(base: MemoryBase, add: AddRequest, ids: dict[str, Any]) -> str | None:
-    """A call's instructions replace the project's. Those for agents hold where an add names no user."""
-    sources: list[AddRequest | Project] = [add, Project.of(base)]
-    choices = [source.custom_instructions for source in sources]
-    if ids["agent_id"] and not ids["user_id"]:
-        choices = [*(source.agent_custom_instructions for source in sources), *choices]
-    parts = [
-        next(filter(None, choices), None),
-        add.includes and f"Only keep {add.includes}",
-        add.excludes and f"Ignore {add.excludes}",
-    ]
-    return "\n\n".join(filter(None, parts)) or None
-
-
-def _capture(base: MemoryBase, add: AddRequest, ids: dict[str, Any]) -> Event:
-    messages = [m.model_copy(update={"created_at": add.time_of(m)}) for m in add.messages]
-    request = Mem0AddRequest(
-        messages=messages, instructions=_instructions(base, add, ids), **ids, **_labels(add)
-    )
-    with transaction.atomic():
-        job = start_capture(base, request)
-        event = Event.objects.create(id=job.id, base=base, kind=Event.Kind.ADD, job=job, **ids)
-    try:
-        event.job = wait_for_job(job, limits.WAIT_SECONDS if add.async_mode is False else WAIT_SECONDS)
-    except NotFound:
-        raise Conflict("Its ids, or the base, were deleted while this add ran.", code="add_deleted") from None
-    if cause := events.event_error(event):
-        # The clients raise on a status, and never look at an event's.
-        raise Unavailable(f"{cause} Nothing was stored. This is job {job.id}.", code="add_failed")
-    return event
-
-
-def _reply(event: Event, caller: Caller) -> Body:
-    reply = {"event_id": str(event.id), "status": "SUCCEEDED"}
-    if event.job and event.job.is_open:
-        return {**reply, "status": "PENDING", "message": f"Still working. Poll /v1/event/{event.id}/."}
-    result = (serialize_result(event.job, caller) if event.job else None) or {}
-    return {
-        **reply,
-        "message": "The messages were processed.",
-        "results": events.event_results(event, caller),
-        **{name: result[name] for name in ("skipped", "warnings") if result.get(name)},
-    }
 
 
 class AddEndpoint(Mem0Endpoint):
+    """mem0's `add`: captures memories from the messages, or with `infer=false` stores each as it is."""
+
     def add(self, add: AddRequest) -> Body:
         require_active_base(self.base)
-        ids = {column: getattr(add, name) for name, column in ID_FIELDS.items()}
         named = {"user_id": add.user_id, "agent_id": add.agent_id, "shared": bool(add.shared)}
-        whose = self.caller.apply_key_scope(parse(ShareableInput, named))
-        ids |= {"user_id": whose.user_id, "agent_id": whose.agent_id}
-        if not (any(ids.values()) or whose.shared):
-            raise Invalid.field(
-                "user_id", f"Say whose memory it is, with one or more of {', '.join(ID_FIELDS)}."
-            )
+        owner = self.caller.apply_key_scope(parse(ShareableInput, named))
+        ids = {column: getattr(add, name) for name, column in ID_FIELDS.items()}
+        ids |= {"user_id": owner.user_id, "agent_id": owner.agent_id}
+        if not (any(ids.values()) or owner.shared):
+            raise Invalid.field("user_id", f"Say whose memory it is, with one or more of {_ID_NAMES}.")
+
         if add.infer is False:
-            event, warnings = _store(self.base, add, ids)
+            event, warnings = self._store_verbatim(add, ids)
         else:
-            event, warnings = _capture(self.base, add, ids), []
-        if not (whose.user_id or whose.shared):
+            event, warnings = self._capture(add, ids), []
+        if not (owner.user_id or owner.shared):
             warnings.append(_NO_USER)
         if not any(message.content.strip() for message in add.messages):
             warnings.append(_NO_TEXT)
-        reply = _reply(event, self.caller)
-        return {**reply, "warnings": [*reply.get("warnings", []), *warnings]} if warnings else reply
 
-    def add_as_v1(self) -> Response:
-        """In the older route, each result tells of the event, and one stands in for those to come."""
-        reply = self.add(add := self.read(AddRequest))
-        event = {name: reply[name] for name in ("event_id", "status", "message")}
-        results = [{**result, **event} for result in reply.get("results", [{}])]
-        return Response(
-            results if add.output_format == "v1.0" else {**reply, "results": results, "relations": []}
-        )
+        reply: Body = {"event_id": str(event.id)}
+        if event.job and event.job.is_open:
+            reply |= {"status": "PENDING", "message": f"Still working. Poll /v1/event/{event.id}/."}
+        else:
+            result = (serialize_result(event.job, self.caller) if event.job else None) or {}
+            reply |= {"status": "SUCCEEDED", "message": "The messages were processed."}
+            reply["results"] = events.event_results(event, self.caller)
+            if result.get("skipped"):
+                reply["skipped"] = result["skipped"]
+            warnings = [*(result.get("warnings") or []), *warnings]
+        if warnings:
+            reply["warnings"] = warnings
+        return reply
+
+    def _store_verbatim(self, add: AddRequest, ids: dict[str, Any]) -> tuple[Event, list[str]]:
+        """Stores each message as a memory. The warnings say what a duplicate could not change."""
+        drafts = []
+        for position, message in enumerate(add.messages):
+            if len(message.content) > limits.CONTENT:
+                detail = f"With infer=false, it must have at most {limits.CONTENT} characters."
+                raise Invalid.field(f"messages.{position}.content", detail)
+            if message.role not in _INSTRUCTION_ROLES and message.content.strip():
+                created_at = add.message_time(message)
+                drafts.append(
+                    Draft(content=message.content, created_at=created_at, **ids, **add.memory_fields())
+                )
+        # The event commits together with the memories.
+        with transactions.keep_transaction_open(lambda: None):
+            stored = remember(self.base, drafts, by_session=True)
+            outcomes = [
+                (str(each.memory.id), events.ADDED if each.created else events.KNOWN) for each in stored
+            ]
+            warnings = dict.fromkeys(warning for each in stored for warning in each.warnings)
+            return events.record_event(self.base, Event.Kind.ADD, ids, outcomes), list(warnings)
+
+    def _capture(self, add: AddRequest, ids: dict[str, Any]) -> Event:
+        """Starts a capture job, and waits a while for it."""
+        messages = [each.model_copy(update={"created_at": add.message_time(each)}) for each in add.messages]
+        instructions = self._instructions(add, for_agent=bool(ids["agent_id"] and not ids["user_id"]))
+        request = Mem0AddRequest(messages=messages, instructions=instructions, **ids, **add.memory_fields())
+        with transaction.atomic():
+            job = start_capture(self.base, request)
+            event = Event.objects.create(id=job.id, base=self.base, kind=Event.Kind.ADD, job=job, **ids)
+        try:
+            event.job = wait_for_job(job, limits.WAIT_SECONDS if add.async_mode is False else WAIT_SECONDS)
+        except NotFound:
+            raise Conflict(
+                "Its ids, or the base, were deleted while this add ran.", code="add_deleted"
+            ) from None
+        if cause := events.event_error(event):
+            # The clients raise an error for an HTTP status, and never look at an event's.
+            raise Unavailable(f"{cause} Nothing was stored. This is job {job.id}.", code="add_failed")
+        return event
+
+    def _instructions(self, add: AddRequest, *, for_agent: bool) -> str | None:
+        """Returns what to tell the LLM. The call's instructions replace the project's.
+
+        In an add that names an agent and no user, those for agents come before either.
+        """
+        project = Project.for_base(self.base)
+        instructions = add.custom_instructions or project.custom_instructions
+        if for_agent:
+            instructions = add.agent_custom_instructions or project.agent_custom_instructions or instructions
+        parts = [instructions] if instructions else []
+        if add.includes:
+            parts.append(f"Only keep {add.includes}")
+        if add.excludes:
+            parts.append(f"Ignore {add.excludes}")
+        return "\n\n".join(parts) or None
 
 
 class AddV3(AddEndpoint):
     def post(self, request: Request) -> Response:
-        return Response(self.add(self.read(AddRequest)))
-
-
-_PAGE = 100
-_NO_ID = f'Say whose memories you mean, with one of {", ".join(ID_FIELDS)}. {{"user_id": "*"}} stands for every user.'
+        return Response(self.add(self.parse_request(AddRequest)))
 
 
 class LookupEndpoint(Mem0Endpoint):
-    needs = {"POST": Permission.READ}
+    """mem0's `search` and `get_all`. They only read, though most of their routes are POSTs."""
 
-    def lookup(self, lookup: LookupRequest, *, needs_id: bool = True) -> Filter:
-        """Forgetting an id must not show one customer's memories to another."""
+    required_permissions = {"POST": Permission.READ}
+
+    def _checked_filter(self, lookup: LookupRequest, *, needs_id: bool = True) -> Filter:
+        """Parses the filter. It must name an id, or forgetting one would show every user's memories."""
+        # Check `fields` against a blank memory, so that a wrong name is refused even if nothing is found.
         now = timezone.now()
-        select_fields(
-            lookup.fields, serialize_mem0_memory(Memory(created_at=now, updated_at=now)), known=["score"]
-        )
-        found = self.filter(lookup)
-        if needs_id and not (found.names_id or self.caller.user_id):
+        blank = serialize_mem0_memory(Memory(created_at=now, updated_at=now))
+        select_fields(lookup.fields, blank, known=["score"])
+        parsed = self.parse_filter(lookup)
+        if needs_id and not (parsed.names_id or self.caller.user_id):
             raise Invalid.field("filters", _NO_ID)
-        return found
+        return parsed
 
     def search(self, search: Mem0SearchRequest) -> list[Body]:
-        found = self.lookup(search)
-        user_id = found.pinned.get("user_id") or self.caller.user_id
+        parsed = self._checked_filter(search)
+        user_id = parsed.pinned.get("user_id") or self.caller.user_id
         request = SearchRequest(
             query=search.query,
             user_id=user_id,
             all_users=user_id is None,
-            filters=SearchFilters.model_validate(dict(found.pinned)),
+            filters=SearchFilters.model_validate(dict(parsed.pinned)),
             limit=search.top_k or search.limit,
             threshold=search.threshold,
             rerank=bool(search.rerank),
         )
-        matching = (
-            None
-            if found.only_pinned
-            else compile_condition(found.node, self.caller.memories(self.base).live())
-        )
-        now = search.local(search.reference_date)
-        hits = recall(self.caller, self.base, request, condition=matching, now=now).found.hits
+        condition = None
+        if not parsed.only_pinned:
+            condition = compile_condition(parsed.node, self.caller.memories(self.base).live())
+        now = search.localize(search.reference_date)
+        hits = recall(self.caller, self.base, request, condition=condition, now=now).found.hits
         return [
             select_fields(search.fields, {**serialize_mem0_memory(hit.memory), "score": hit.score})
             for hit in hits
         ]
 
-    def _listed(self, listing: ListRequest) -> QuerySet[Memory]:
+    def list_page(self, request: ListRequest, default_size: int) -> Body:
+        def serialize(memory: Memory) -> Body:
+            return select_fields(request.fields, serialize_mem0_memory(memory), known=["score"])
+
         # `mem0 list` with no id is an operator's look at the whole project.
-        found = self.lookup(listing, needs_id=listing.source != "CLI")
-        states = [State.ACTIVE, State.SUPERSEDED] if listing.latest_only is False else [State.ACTIVE]
+        parsed = self._checked_filter(request, needs_id=request.source != "CLI")
+        states = [State.ACTIVE, State.SUPERSEDED] if request.latest_only is False else [State.ACTIVE]
         memories = self.caller.memories(self.base).filter(state__in=states)
-        memories = memories if listing.show_expired else memories.filter(unexpired_q())
-        return memories.filter(compile_condition(found.node, memories)).order_by("-created_at", "-row")
-
-    def listing(self, listing: ListRequest, size: int) -> Body:
-        def show(memory: Memory) -> Body:
-            return select_fields(listing.fields, serialize_mem0_memory(memory), known=["score"])
-
-        return self.page(self._listed(listing), listing, listing.top_k or listing.limit or size, show)
+        if not request.show_expired:
+            memories = memories.filter(unexpired_q())
+        memories = memories.filter(compile_condition(parsed.node, memories)).order_by("-created_at", "-row")
+        return self.paginate(memories, request, request.top_k or request.limit or default_size, serialize)
 
     def list_as_v2(self) -> Response:
-        """The older routes give a bare list if no page is named. One that would be cut short gets pages."""
-        listing = self.read(ListRequest)
-        is_paged = listing.page or listing.page_size
-        page = self.listing(listing, _PAGE if is_paged else limits.PAGE)
-        return Response(
-            page if is_paged or page["next"] or listing.output_format == "v1.1" else page["results"]
-        )
+        """Lists as the older routes do: a bare list, unless a page is named or it would be cut short."""
+        request = self.parse_request(ListRequest)
+        is_paged = request.page or request.page_size
+        page = self.list_page(request, _PAGE_SIZE if is_paged else limits.PAGE)
+        if is_paged or page["next"] or request.output_format == "v1.1":
+            return Response(page)
+        return Response(page["results"])
 
 
 class SearchV3(LookupEndpoint):
     def post(self, request: Request) -> Response:
-        return Response({"results": self.search(self.read(Mem0SearchRequest))})
+        return Response({"results": self.search(self.parse_request(Mem0SearchRequest))})
 
 
 class SearchV2(LookupEndpoint):
     def post(self, request: Request) -> Response:
-        results = self.search(search := self.read(Mem0SearchRequest))
+        search = self.parse_request(Mem0SearchRequest)
+        results = self.search(search)
         return Response({"results": results} if search.output_format == "v1.1" else results)
 
 
 class ListV3(LookupEndpoint):
     def post(self, request: Request) -> Response:
-        return Response(self.listing(self.read(ListRequest), _PAGE))
+        return Response(self.list_page(self.parse_request(ListRequest), _PAGE_SIZE))
 
 
 class ListV2(LookupEndpoint):
@@ -259,95 +247,91 @@ class ListV2(LookupEndpoint):
 
 
 class BulkDeleteEndpoint(Mem0Endpoint):
-    def _forget(self, found: Filter) -> int:
-        if found.only_pinned and found.pinned and found.pinned.keys() <= ScopedInput.model_fields.keys():
-            return clear_long_term(self.base, self.caller.apply_key_scope(ScopedInput(**found.pinned)))
-        if found.only_ids:
-            # An add that is still queued would bring them back, and one that is over holds their text.
-            adds = self.base.events.filter(found.node, kind=Event.Kind.ADD, **self.caller.scope)
-            Job.objects.filter(event__in=adds).only("id").delete()
-            adds.delete()
-        # The count of a filter on text would tell a key what the memories hold that it may not read.
-        own = self.own_memories() if found.only_ids else self.own_memories().filter(self.caller.readable_q)
-        return delete_memories(self.base, own.filter(compile_condition(found.node, own)))
+    """What mem0's `delete_all` and the deletion of an entity share."""
 
-    def clear(self, found: Filter) -> Response:
-        """Memories of every state go, but never a shared one by a bound key."""
+    def delete_matching(self, parsed: Filter) -> Response:
+        """Deletes the memories that match, in any state. A bound key never deletes a shared one."""
         self.caller.require_writable(self.base)
-        count = self._forget(found)
-        event = events.record_event(self.base, Event.Kind.DELETE_ALL, {**found.pinned, **self.caller.scope})
+        pinned = parsed.pinned
+        if parsed.only_pinned and pinned and pinned.keys() <= ScopedInput.model_fields.keys():
+            # All of a user's or an agent's memories go, and with them whatever else quotes them.
+            count = clear_long_term(self.base, self.caller.apply_key_scope(ScopedInput(**pinned)))
+        else:
+            memories = self.own_memories()
+            if parsed.only_ids:
+                # A queued add would bring the memories back, and a finished one holds their text.
+                adds = self.base.events.filter(parsed.node, kind=Event.Kind.ADD, **self.caller.scope)
+                Job.objects.filter(event__in=adds).only("id").delete()
+                adds.delete()
+            else:
+                # With a filter on text, the count would tell a key about memories that it may not read.
+                memories = memories.filter(self.caller.readable_q)
+            count = delete_memories(self.base, memories.filter(compile_condition(parsed.node, memories)))
+        event = events.record_event(self.base, Event.Kind.DELETE_ALL, {**pinned, **self.caller.scope})
         message = f"Deleted {count} {'memory' if count == 1 else 'memories'}."
         return Response({"message": message, "event_id": str(event.id), "count": count})
 
-    def delete_all(self) -> Response:
-        selection = self.read(FilteredRequest)
-        found = self.filter(selection)
-        if not found.names_id:
-            fault = f"Nothing was deleted. Say whose memories to delete, with one or more of {', '.join(ID_FIELDS)}."
-            raise Invalid.field("user_id", fault)
-        if not (found.confined or self.caller.user_id):
-            self.caller.require(Permission.MANAGE)
-        # This is how mem0 says "the whole project", though no memory need have all four ids.
-        if all(getattr(selection, name) == WILDCARD for name in ID_FIELDS):
-            found = self.filter(selection.model_copy(update=dict.fromkeys(ID_FIELDS)))
-        return self.clear(found)
-
-
-def _patch(memory: Memory, update: UpdateRequest) -> Patch:
-    return Patch(memory, update.changes(), update.metadata or {}, by_session=True)
-
-
-def _describe_feedback(feedback: Feedback | None) -> dict[str, str | None]:
-    mark_shown(*filter(None, [feedback]))
-    return {
-        "feedback": feedback.rating if feedback else None,
-        "feedback_reason": (feedback.reason if feedback else None) or None,
-    }
-
 
 class MemoriesV1(AddEndpoint, LookupEndpoint, BulkDeleteEndpoint):
-    needs = {}
+    """`/v1/memories/`, which lists, adds and deletes in bulk."""
+
+    # Here a POST is an add, and so needs the write permission.
+    required_permissions = {}
 
     def get(self, request: Request) -> Response:
         return self.list_as_v2()
 
     def post(self, request: Request) -> Response:
-        return self.add_as_v1()
+        """Adds. Each result repeats the event's status, and an add that is pending has one with only that."""
+        add = self.parse_request(AddRequest)
+        reply = self.add(add)
+        event = {name: reply[name] for name in ("event_id", "status", "message")}
+        results = [{**result, **event} for result in reply.get("results", [{}])]
+        if add.output_format == "v1.0":
+            return Response(results)
+        return Response({**reply, "results": results, "relations": []})
 
     def delete(self, request: Request) -> Response:
-        return self.delete_all()
+        """mem0's `delete_all`. A filter that can reach ids which it does not spell out needs a manage key."""
+        selection = self.parse_request(FilteredRequest)
+        parsed = self.parse_filter(selection)
+        if not parsed.names_id:
+            detail = f"Nothing was deleted. Say whose memories to delete, with one or more of {_ID_NAMES}."
+            raise Invalid.field("user_id", detail)
+        if not (parsed.confined or self.caller.user_id):
+            self.caller.require(Permission.MANAGE)
+        # Four wildcards are how mem0 says "the whole project", including memories that lack some of the ids.
+        if all(getattr(selection, name) == WILDCARD for name in ID_FIELDS):
+            parsed = self.parse_filter(selection.model_copy(update=dict.fromkeys(ID_FIELDS)))
+        return self.delete_matching(parsed)
 
 
 class MemoryEndpoint(Mem0Endpoint):
-    def memory(self, memory_id: str) -> Memory:
+    """A view that finds memories by their ids."""
+
+    def get_memory(self, memory_id: str) -> Memory:
         return self.caller.memory(self.base, uuid_or_404(memory_id, "memory"))
 
-    def own(self, memory_id: str) -> Memory:
+    def get_writable_memory(self, memory_id: str) -> Memory:
         return self.caller.writable_memory(self.base, uuid_or_404(memory_id, "memory"))
-
-    def with_rows(self, rows: Sequence[int]) -> QuerySet[Memory]:
-        return self.base.memories.filter(row__in=rows)
 
 
 class MemoryDetail(MemoryEndpoint):
-    def _answer(self, memory: Memory) -> Response:
-        return Response(
-            {
-                **serialize_mem0_memory(memory),
-                **_describe_feedback(Feedback.objects.filter(memory=memory).first()),
-            }
-        )
+    def _respond(self, memory: Memory) -> Response:
+        feedback = Feedback.objects.filter(memory=memory).first()
+        return Response({**serialize_mem0_memory(memory), **_serialize_feedback(feedback)})
 
     def get(self, request: Request, memory_id: str) -> Response:
-        self.read(Mem0Request)
-        return self._answer(self.memory(memory_id))
+        self.parse_request(Mem0Request)
+        return self._respond(self.get_memory(memory_id))
 
     def put(self, request: Request, memory_id: str) -> Response:
-        update = self.read(UpdateRequest)
-        return self._answer(*patch_memories(self.base, [_patch(self.own(memory_id), update)]))
+        update = self.parse_request(UpdateRequest)
+        [memory] = patch_memories(self.base, [_to_patch(self.get_writable_memory(memory_id), update)])
+        return self._respond(memory)
 
-    def _replaced_by(self, memory: Memory) -> set[int]:
-        """The rows of the memories that it superseded, and of those that they did."""
+    def _superseded_rows(self, memory: Memory) -> set[int]:
+        """Returns the rows of the memories that this one superseded, directly or through others."""
         own = self.own_memories()
         rows, ids = {memory.row}, [memory.id]
         while ids:
@@ -357,57 +341,71 @@ class MemoryDetail(MemoryEndpoint):
         return rows - {memory.row}
 
     def delete(self, request: Request, memory_id: str) -> Response:
-        deletion, memory = self.read(DeleteRequest), self.own(memory_id)
-        linked = self._replaced_by(memory) if deletion.delete_linked else set()
-        delete_memories(self.base, self.with_rows([memory.row, *linked]))
+        deletion = self.parse_request(DeleteRequest)
+        memory = self.get_writable_memory(memory_id)
+        linked = self._superseded_rows(memory) if deletion.delete_linked else set()
+        delete_memories(self.base, self.base.memories.filter(row__in=[memory.row, *linked]))
         return Response({"message": "Memory deleted successfully!", "cascade_count": len(linked)})
 
 
 class MemoryHistory(MemoryEndpoint):
     def get(self, request: Request, memory_id: str) -> Response:
-        self.read(Mem0Request)
-        memory = self.memory(memory_id)
+        self.parse_request(Mem0Request)
+        memory = self.get_memory(memory_id)
         return Response(serialize_history(memory, self.caller.readable_versions_q(memory)))
 
 
 class MemoryBatch(MemoryEndpoint):
-    """All or none."""
+    """Updates or deletes several memories. If any of them cannot be changed, none is."""
 
-    def _all(self, items: Sequence[MemoryIdRequest]) -> list[Memory]:
+    def _get_all(self, items: Sequence[MemoryIdRequest]) -> list[Memory]:
         self.caller.require_writable(self.base)
         ids = {known for item in items if (known := parse_uuid(item.memory_id))}
         found = self.own_memories().filter(self.caller.readable_q, id__in=ids)
         by_id: dict[UUID | None, Memory] = {memory.id: memory for memory in found}
         memories = []
-        for at, item in enumerate(items):
+        for position, item in enumerate(items):
             try:
-                # Looking up one that is missing says why it is.
-                memories.append(by_id.get(parse_uuid(item.memory_id)) or self.own(item.memory_id))
+                # Looking up a missing one by itself raises the error that says why it is missing.
+                memories.append(
+                    by_id.get(parse_uuid(item.memory_id)) or self.get_writable_memory(item.memory_id)
+                )
             except (NotFound, Forbidden) as error:
-                raise type(error)(f"memories.{at}: {error.detail} Nothing was changed.") from None
+                raise type(error)(f"memories.{position}: {error.detail} Nothing was changed.") from None
         return memories
 
     def put(self, request: Request) -> Response:
-        updates = self.read(BatchUpdateRequest).memories
-        patch_memories(self.base, list(map(_patch, self._all(updates), updates)))
+        updates = self.parse_request(BatchUpdateRequest).memories
+        patch_memories(self.base, list(map(_to_patch, self._get_all(updates), updates)))
         return Response({"message": f"Successfully updated {len(updates)} memories"})
 
     def delete(self, request: Request) -> Response:
-        rows = [memory.row for memory in self._all(self.read(BatchDeleteRequest).memories)]
-        return Response(
-            {"message": f"Successfully deleted {delete_memories(self.base, self.with_rows(rows))} memories"}
-        )
+        memories = self._get_all(self.parse_request(BatchDeleteRequest).memories)
+        rows = [memory.row for memory in memories]
+        count = delete_memories(self.base, self.base.memories.filter(row__in=rows))
+        return Response({"message": f"Successfully deleted {count} memories"})
 
 
 class MemoryFeedback(MemoryEndpoint):
     def post(self, request: Request) -> Response:
-        """A memory keeps its latest feedback."""
-        rating = self.read(FeedbackRequest)
-        memory = self.own(rating.memory_id)
+        """Stores a rating of a memory, in place of any earlier one."""
+        rating = self.parse_request(FeedbackRequest)
+        memory = self.get_writable_memory(rating.memory_id)
         reason = screen_value(self.base.sensitive_data, rating.feedback_reason or "", "feedback_reason")
         with transaction.atomic():
             feedback, _ = Feedback.objects.update_or_create(
                 memory=memory, defaults={"rating": rating.feedback, "reason": reason}
             )
             audit.record(Action.FEEDBACK, self.base, targets=[memory.id], scopes=[memory])
-        return Response({"id": str(feedback.id), **_describe_feedback(feedback)})
+        return Response({"id": str(feedback.id), **_serialize_feedback(feedback)})
+
+
+def _to_patch(memory: Memory, update: UpdateRequest) -> Patch:
+    return Patch(memory, update.changes(), update.metadata or {}, by_session=True)
+
+
+def _serialize_feedback(feedback: Feedback | None) -> dict[str, str | None]:
+    if feedback is None:
+        return {"feedback": None, "feedback_reason": None}
+    mark_shown(feedback)
+    return {"feedback": feedback.rating, "feedback_reason": feedback.reason or None}

@@ -1,4 +1,4 @@
-"""What mem0's protocol keeps that the rest of Memorybase has no place for."""
+"""What mem0's API stores that the rest of Memorybase has no place for."""
 
 import uuid
 
@@ -12,20 +12,23 @@ from memorybase.privacy.user_text import UserTextModel
 
 
 class Project(models.Model):
-    """To mem0's clients, a base is a project."""
+    """The custom instructions of a base. To mem0's clients, a base is a project."""
 
     base = models.OneToOneField(MemoryBase, models.CASCADE, related_name="+")
     custom_instructions = models.TextField(null=True)
     agent_custom_instructions = models.TextField(null=True)
 
     @classmethod
-    def of(cls, base: MemoryBase) -> "Project":
-        """An unsaved one, if the base was never given instructions."""
+    def for_base(cls, base: MemoryBase) -> "Project":
+        """Returns the base's project, or an unsaved one if it was never given instructions."""
         return cls.objects.filter(base=base).first() or cls()
 
 
 class Event(models.Model):
-    """An add or a bulk deletion. It holds no text, so it shows nothing of a memory that was deleted."""
+    """An add or a bulk deletion, whose status a client can ask for.
+
+    It holds ids and no text, so it shows nothing of a memory that was deleted.
+    """
 
     class Kind(models.TextChoices):
         ADD = "ADD"
@@ -51,6 +54,8 @@ class Event(models.Model):
 
 
 class Feedback(UserTextModel):
+    """The latest rating that a client gave a memory."""
+
     class Rating(models.TextChoices):
         POSITIVE = "POSITIVE"
         NEGATIVE = "NEGATIVE"

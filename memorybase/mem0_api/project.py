@@ -1,4 +1,7 @@
-"""The ping, and the project that it names: the key's base."""
+"""The views of mem0's API for a project as a whole: the ping, its settings and its entities.
+
+The project is the key's base. Its entities are the users, agents, apps and runs that have memories in it.
+"""
 
 from datetime import datetime
 
@@ -23,20 +26,38 @@ from memorybase.memories.schemas import format_time
 
 _ORGANIZATION = "memorybase"
 _INSTRUCTIONS = ("custom_instructions", "agent_custom_instructions")
-# What mem0's other settings are here, for good.
-_FIXED = {"custom_categories": None, "retrieval_criteria": None, "enable_graph": False, "decay": False}
+# mem0's other project settings, which cannot be changed here.
+_FIXED_SETTINGS = {
+    "custom_categories": None,
+    "retrieval_criteria": None,
+    "enable_graph": False,
+    "decay": False,
+}
+
+_ENTITY_TYPES = {name.removesuffix("_id"): column for name, column in ID_FIELDS.items()}
+# The type of the entry that stops a client from deleting every entity. See `EntityList.get`.
+_GUARD_TYPE = "project"
+# The Python client cannot ask for a second page.
+_ENTITIES_PER_PAGE = 10_000
+_WOULD_DELETE_ALL = (
+    "Nothing was deleted: with an empty id or none, this would delete everything. "
+    "To empty the base, call delete_all with all four ids as `*`."
+)
 
 
 class Ping(Mem0Endpoint):
     def get(self, request: Request) -> Response:
-        """Given an email, mem0's command line would write the key to its config file."""
+        """Tells a client that its key works, and the id of its project.
+
+        There is no email: given one, mem0's command line would write the key to its config file.
+        """
         return Response(
             {"status": "ok", "org_id": _ORGANIZATION, "project_id": str(self.base.id), "user_email": None}
         )
 
 
 class ProjectDetail(Mem0Endpoint):
-    needs = {"PATCH": Permission.MANAGE}
+    required_permissions = {"PATCH": Permission.MANAGE}
 
     def _require_own(self, project_id: str) -> None:
         if project_id.lower() != str(self.base.id):
@@ -45,24 +66,24 @@ class ProjectDetail(Mem0Endpoint):
     def get(self, request: Request, project_id: str) -> Response:
         self._require_own(project_id)
         base = self.base
-        project = Project.of(base)
+        project = Project.for_base(base)
         body = {
             "id": str(base.id),
             "name": base.name,
             "description": base.description,
             **{name: getattr(project, name) for name in _INSTRUCTIONS},
-            **_FIXED,
+            **_FIXED_SETTINGS,
             "multilingual": base.embedding == "multilingual",
             "created_at": format_time(base.created_at),
             "updated_at": format_time(base.updated_at),
         }
-        return Response(select_fields(self.read(ProjectQuery).fields, body))
+        return Response(select_fields(self.parse_request(ProjectQuery).fields, body))
 
     def patch(self, request: Request, project_id: str) -> Response:
-        """An empty string removes instructions."""
+        """Changes the custom instructions. An empty string removes them."""
         self._require_own(project_id)
         self.caller.require_whole_base()
-        given = self.read(ProjectUpdateRequest).explicit_fields()
+        given = self.parse_request(ProjectUpdateRequest).explicit_fields()
         changes = {name: (given[name] or "").strip() or None for name in _INSTRUCTIONS if name in given}
         with transaction.atomic():
             Project.objects.update_or_create(base=self.base, defaults=changes)
@@ -73,14 +94,38 @@ class ProjectDetail(Mem0Endpoint):
         raise NotFound("A project is a base. Delete it in the dashboard.", code="not_offered")
 
 
-_ENTITY_TYPES = {name.removesuffix("_id"): column for name, column in ID_FIELDS.items()}
-_GUARD_TYPE = "project"
-# The Python client cannot ask for a second page.
-_ENTITIES_PER_PAGE = 10_000
-_WOULD_DELETE_ALL = (
-    "Nothing was deleted: with an empty id or none, this would delete everything. "
-    "To empty the base, call delete_all with all four ids as `*`."
-)
+class EntityList(Mem0Endpoint):
+    def _list_entities(self, kind: str) -> list[Body]:
+        column = _ENTITY_TYPES[kind]
+        named = self.own_memories().filter(self.caller.readable_q).exclude(Q((column, None))).values(column)
+        live = Count("row", filter=Q(state=State.ACTIVE) & unexpired_q())
+        rows = named.annotate(first=Min("created_at"), last=Max("updated_at"), total=live).order_by(column)
+        return [
+            self._serialize_entity(kind, row[column], row["first"], row["last"])
+            | {"total_memories": row["total"]}
+            for row in rows
+        ]
+
+    def _serialize_entity(self, kind: str, name: str, first: datetime, last: datetime) -> Body:
+        times = {"created_at": format_time(first), "updated_at": format_time(last)}
+        return {"id": name, "name": name, "type": kind, "owner": self.base.name, "metadata": {}, **times}
+
+    def get(self, request: Request) -> Response:
+        """Lists the entities, after a guard entry if the key may delete.
+
+        Given an empty id, the clients' `delete_users` deletes everything that this lists, in order, and
+        nothing tells those requests from any others. Deleting the guard is refused, so the client stops
+        there.
+        """
+        paged = self.parse_request(PagedRequest)
+        by_type = {kind: self._list_entities(kind) for kind in _ENTITY_TYPES}
+        entities = [entity for of_type in by_type.values() for entity in of_type]
+        page = self.paginate(entities, paged, _ENTITIES_PER_PAGE, dict)
+        if self.caller.has_permission(Permission.WRITE) and page["results"] and not page["previous"]:
+            base = self.base
+            guard = self._serialize_entity(_GUARD_TYPE, str(base.id), base.created_at, base.updated_at)
+            page["results"].insert(0, guard)
+        return Response({**page, **{f"total_{kind}s": len(each) for kind, each in by_type.items()}})
 
 
 class _EntityName(Input):
@@ -89,12 +134,16 @@ class _EntityName(Input):
 
 class EntityDetail(BulkDeleteEndpoint):
     def get(self, request: Request, kind: str, name: str) -> HttpResponse:
-        """A user's profile is at the same path, and an id may end in "/profile"."""
+        """Answers a request for a user's profile. It lands here because an id may end in "/profile" too."""
         return not_offered(request._request)
 
     def delete(self, request: Request, kind: str, name: str) -> Response:
-        """One that has no memories is no error: deleting a user may have emptied a run that is next."""
-        self.read(Mem0Request)
+        """Deletes an entity's memories.
+
+        Having none is no error: a client deletes entities in turn, and deleting a user may have emptied a
+        run.
+        """
+        self.parse_request(Mem0Request)
         if not request.path.endswith("/"):
             # The older Python client does not escape ids, so "ada#1" would arrive as "ada".
             raise Invalid.field(
@@ -106,38 +155,4 @@ class EntityDetail(BulkDeleteEndpoint):
             raise NotFound(f"There is no such type of entity. Use one of {', '.join(_ENTITY_TYPES)}.")
         ids = {_ENTITY_TYPES[kind]: parse(_EntityName, {"name": name}).name}
         self.caller.apply_key_scope(ScopedInput(user_id=ids.get("user_id"), agent_id=ids.get("agent_id")))
-        return self.clear(Filter(Q(**ids), pinned=ids, only_ids=True, only_pinned=True))
-
-
-class EntityList(Mem0Endpoint):
-    def _of_type(self, kind: str) -> list[Body]:
-        column = _ENTITY_TYPES[kind]
-        named = self.own_memories().filter(self.caller.readable_q).exclude(Q((column, None))).values(column)
-        live = Count("row", filter=Q(state=State.ACTIVE) & unexpired_q())
-        rows = named.annotate(first=Min("created_at"), last=Max("updated_at"), total=live).order_by(column)
-        return [
-            self._entity(kind, row[column], row["first"], row["last"]) | {"total_memories": row["total"]}
-            for row in rows
-        ]
-
-    def _entity(self, kind: str, name: str, first: datetime, last: datetime) -> Body:
-        times = {"created_at": format_time(first), "updated_at": format_time(last)}
-        return {"id": name, "name": name, "type": kind, "owner": self.base.name, "metadata": {}, **times}
-
-    def get(self, request: Request) -> Response:
-        """Given an empty id, the clients' `delete_users` deletes all that this lists, in order.
-
-        Nothing tells those requests from any others. So for a key that may delete, the list
-        opens with an entry whose deletion is refused, and the client stops there.
-        """
-        paged = self.read(PagedRequest)
-        by_type = {kind: self._of_type(kind) for kind in _ENTITY_TYPES}
-        page = self.page(
-            [entity for each in by_type.values() for entity in each], paged, _ENTITIES_PER_PAGE, dict
-        )
-        if self.caller.has_permission(Permission.WRITE) and page["results"] and not page["previous"]:
-            base = self.base
-            page["results"].insert(
-                0, self._entity(_GUARD_TYPE, str(base.id), base.created_at, base.updated_at)
-            )
-        return Response({**page, **{f"total_{kind}s": len(each) for kind, each in by_type.items()}})
+        return self.delete_matching(Filter(Q(**ids), pinned=ids, only_ids=True, only_pinned=True))

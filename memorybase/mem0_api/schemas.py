@@ -1,10 +1,8 @@
-"""What mem0's clients send. An option that cannot be honoured is refused, unless it asks for nothing.
+"""The requests that mem0's clients send, and memories in the form that they expect back.
 
-Memories and their history, as mem0's clients expect them.
+An option that we cannot honour is refused, so that nobody relies on it, unless its value is empty or false.
 """
 
-import ast
-import json
 from contextlib import suppress
 from datetime import UTC, datetime, time
 from typing import Annotated, Any, Literal, Self
@@ -14,6 +12,7 @@ from zoneinfo import ZoneInfo
 from django.db.models import Q
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
+from memorybase.api.parsers import parse_literal
 from memorybase.capture.schemas import ChatMessage
 from memorybase.core import limits
 from memorybase.core.errors import Invalid
@@ -38,7 +37,7 @@ from memorybase.memories.strategies import Prompt
 from memorybase.privacy.disclosure import mark_shown
 from memorybase.search.search import QueryText
 
-# The key names the project, and the rest say only who is calling.
+# The API key already says which project is meant, and the versions only describe the client.
 _IGNORED = {"org_id", "project_id", "org_name", "project_name", "version", "api_version"}
 _NO_GRAPH = "Memorybase has no graph memory."
 _NO_SCHEMA = "Say what to keep in custom_instructions instead."
@@ -58,19 +57,19 @@ _NOT_OFFERED = {
     "structured_data_schema": _NO_SCHEMA,
     "usecase_setting": _NO_SCHEMA,
 }
-_TIMES = ("timestamp", "observation_datetime", "observation_date", "reference_date")
-_LONGEST_LITERAL = 64 * limits.KIB
+_TIME_FIELDS = ("timestamp", "observation_datetime", "observation_date", "reference_date")
 
 
-def _from_url(value: object) -> object:
-    """In a URL, the Python client writes an object as Python does, and the npm client loses it."""
+def _parse_object(value: object) -> object:
+    """Reads an object that came as text in the URL.
+
+    The Python client writes it in Python's notation. The npm client writes "[object Object]", which loses it.
+    """
     if not isinstance(value, str):
         return value
-    if len(value) <= _LONGEST_LITERAL:
-        for read in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                if isinstance(found := read(value), dict):
-                    return json.loads(json.dumps(found))
+    with suppress(ValueError):
+        if isinstance(parsed := parse_literal(value), dict):
+            return parsed
     advice = " The npm client cannot send one here: pass userId and the like." if "[object" in value else ""
     raise ValueError(f"Must be a JSON object.{advice}")
 
@@ -83,23 +82,26 @@ def _as_messages(value: object) -> object:
     return [{"role": "user", "content": item} if isinstance(item, str) else item for item in _as_list(value)]
 
 
-def _in_capitals(value: object) -> object:
+def _upper(value: object) -> object:
     return value.upper() if isinstance(value, str) else value
 
 
-Object = Annotated[dict[str, Any], BeforeValidator(_from_url)]
+JsonObject = Annotated[dict[str, Any], BeforeValidator(_parse_object)]
 Names = Annotated[Tags, BeforeValidator(_as_list)]
 PageNumber = Annotated[int, Field(ge=1, lt=2**31)]
 PageSize = Annotated[int, Field(ge=1, le=limits.PAGE)]
 
 
 class Mem0Request(Input):
+    """The base of all requests: the options that any call may carry."""
+
     source: Label | None = None
     output_format: Literal["v1.0", "v1.1"] | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _without_idle_options(cls, data: object) -> object:
+    def _drop_unused_options(cls, data: object) -> object:
+        """Refuses the options that are not offered, and drops those that ask for nothing."""
         if not isinstance(data, dict):
             return data
         if refused := [name for name in _NOT_OFFERED if data.get(name) not in (None, False, "", [], {})]:
@@ -114,21 +116,23 @@ class Mem0Request(Input):
 
 
 class DatedRequest(Mem0Request):
+    """A request whose times are read in its `timezone`."""
+
     timezone: Zone | None = None
     temporal_reasoning: bool | None = Field(None, description="Dates are always read, whatever it says.")
 
-    @field_validator(*_TIMES, mode="before", check_fields=False)
+    @field_validator(*_TIME_FIELDS, mode="before", check_fields=False)
     @classmethod
-    def _in_its_zone(cls, value: object, info: ValidationInfo) -> object:
-        """A bare date is noon, which is the same day in most other zones. Today's date is now."""
+    def _apply_timezone(cls, value: object, info: ValidationInfo) -> object:
+        """Reads a bare date as noon, which is the same day in most other zones, and today's as now."""
         zone = info.data.get("timezone") or ZoneInfo("UTC")
         if info.field_name != "timestamp" and (day := parse_date(value)):
             now = datetime.now(zone)
             return now if day == now.date() else datetime.combine(day, time(12), zone)
         return with_default_zone(value, zone)
 
-    def local(self, moment: datetime | None) -> datetime | None:
-        """With a `timezone`, the moment as it is there, or else the present."""
+    def localize(self, moment: datetime | None) -> datetime | None:
+        """Converts a time to the request's `timezone`, if it has one. In that case None stands for now."""
         return (moment or datetime.now(UTC)).astimezone(self.timezone) if self.timezone else moment
 
 
@@ -152,14 +156,25 @@ class AddRequest(DatedRequest):
     includes: Prompt | None = None
     excludes: Prompt | None = None
 
-    def time_of(self, message: ChatMessage) -> datetime | None:
+    def message_time(self, message: ChatMessage) -> datetime | None:
+        """Returns when a message was said: its own time, or else the one that the request gives."""
         given = message.created_at or self.timestamp or self.observation_datetime or self.observation_date
-        return self.local(given)
+        return self.localize(given)
+
+    def memory_fields(self) -> dict[str, Any]:
+        """Returns the fields, by our names, that the request sets on every memory that it makes."""
+        fields = {
+            "metadata": self.metadata,
+            "tags": self.categories,
+            "expires_at": self.expiration_date,
+            "shared": self.shared,
+        }
+        return {name: value for name, value in fields.items() if value}
 
     @model_validator(mode="before")
     @classmethod
-    def _ids_out_of_filters(cls, data: object) -> object:
-        """The Python client's options put an add's ids there."""
+    def _take_ids_from_filters(cls, data: object) -> object:
+        """Moves ids out of `filters`, where the Python client's options put those of an add."""
         if not (isinstance(data, dict) and "filters" in data):
             return data
         data = dict(data)
@@ -176,31 +191,36 @@ class AddRequest(DatedRequest):
 
 
 class FilteredRequest(Mem0Request):
-    """Whatever is given beside `filters` narrows it. Their values are checked as the filter is read."""
+    """A request that picks memories. The fields beside `filters` narrow it further.
 
-    filters: Object | None = None
+    They take any type here, since their values are checked when the filter is parsed.
+    """
+
+    filters: JsonObject | None = None
     user_id: Any = None
     agent_id: Any = None
     app_id: Any = None
     run_id: Any = None
-    metadata: Object | None = None
+    metadata: JsonObject | None = None
     categories: Names | None = None
     keywords: Any = None
     start_date: Any = None
     end_date: Any = None
 
-    def filter(self, base_id: UUID) -> Filter:
+    def to_filter(self, base_id: UUID) -> Filter:
+        bounds = {"gte": self.start_date, "lte": self.end_date}
         beside = {name: getattr(self, name) for name in [*ID_FIELDS, "keywords"]}
-        beside |= {"metadata": self.metadata or None, "categories": self.categories or None}
-        span = {how: at for how, at in [("gte", self.start_date), ("lte", self.end_date)] if at is not None}
-        beside = {
-            name: value for name, value in {**beside, "created_at": span or None}.items() if value is not None
-        }
+        beside["metadata"] = self.metadata or None
+        beside["categories"] = self.categories or None
+        beside["created_at"] = {op: bound for op, bound in bounds.items() if bound is not None} or None
+        beside = {name: value for name, value in beside.items() if value is not None}
         clauses = {"filters": self.filters, "": beside}
         return parse_filter(base_id, {path: clause for path, clause in clauses.items() if clause})
 
 
 class LookupRequest(FilteredRequest):
+    """What a search and a list have in common."""
+
     fields: Names | None = None
     show_expired: bool | None = None
     latest_only: bool | None = None
@@ -217,7 +237,7 @@ class Mem0SearchRequest(LookupRequest, DatedRequest):
     keyword_search: bool | None = Field(None, description="Every search goes by keywords as well.")
 
     @model_validator(mode="after")
-    def _only_the_living(self) -> Self:
+    def _reject_show_expired(self) -> Self:
         if self.show_expired:
             raise Invalid.field("show_expired", "A search never finds an expired memory. A list can show it.")
         return self
@@ -240,13 +260,13 @@ class UpdateRequest(Mem0Request):
     expiration_date: Expiry | None = None
 
     @model_validator(mode="after")
-    def _changes_something(self) -> Self:
+    def _require_a_change(self) -> Self:
         if not self.changes() and self.metadata is None:
             raise ValueError("Give at least one of text, metadata, timestamp and expiration_date")
         return self
 
     def changes(self) -> dict[str, Any]:
-        """A null clears the expiry, and leaves any other field as it is."""
+        """Returns the columns to change, but for metadata. A null clears only the expiry."""
         given = {"content": self.text, "created_at": self.timestamp}
         expiry = {"expires_at": self.expiration_date} if "expiration_date" in self.model_fields_set else {}
         return {name: value for name, value in given.items() if value is not None} | expiry
@@ -273,8 +293,8 @@ class BatchDeleteRequest(Mem0Request):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_bare_ids(cls, data: object) -> object:
-        """mem0's reference has `memory_ids`, though its clients send `memories`."""
+    def _accept_memory_ids(cls, data: object) -> object:
+        """Accepts `memory_ids`, which mem0's reference describes, though its clients send `memories`."""
         if not (
             isinstance(data, dict) and "memories" not in data and isinstance(data.get("memory_ids"), list)
         ):
@@ -284,7 +304,7 @@ class BatchDeleteRequest(Mem0Request):
 
 
 class FeedbackRequest(MemoryIdRequest):
-    feedback: Annotated[Feedback.Rating, BeforeValidator(_in_capitals)] | None = None
+    feedback: Annotated[Feedback.Rating, BeforeValidator(_upper)] | None = None
     feedback_reason: Prompt | None = None
 
 
@@ -298,6 +318,7 @@ class ProjectUpdateRequest(Mem0Request):
 
 
 def serialize_ids(owner: object) -> dict[str, str | None]:
+    """Returns the user, agent, app and run ids of a memory or an event, by mem0's names."""
     return {name: getattr(owner, column) for name, column in ID_COLUMNS.items()}
 
 
@@ -322,9 +343,9 @@ def serialize_mem0_memory(memory: Memory) -> dict[str, Any]:
     }
 
 
-def serialize_history(memory: Memory, among: Q) -> list[dict[str, Any]]:
-    """Oldest first."""
-    versions = list_versions(memory, among)
+def serialize_history(memory: Memory, readable_q: Q) -> list[dict[str, Any]]:
+    """Returns the versions of a memory that match `readable_q` as mem0's history, oldest first."""
+    versions = list_versions(memory, readable_q)
     mark_shown(*versions)
     quoted = versions[0].source.get("messages") or []
     said = [{"role": message.get("role"), "content": message.get("content")} for message in quoted]

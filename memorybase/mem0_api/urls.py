@@ -1,4 +1,7 @@
-"""mem0's routes. A host that ends in a slash makes some clients start each path with two."""
+"""The routes of mem0's API.
+
+They allow any number of leading slashes, since some clients send two if their host setting ends in one.
+"""
 
 from django.urls import include, re_path
 
@@ -6,7 +9,8 @@ from memorybase.mem0_api import endpoint, events, memories, project
 
 app_name = "compat"
 
-# Ids arrive unescaped, and may be empty or hold a slash. `v1/memories//` must never be the bulk route.
+# Ids arrive unescaped, and may be empty or hold a slash. So `v1/memories//`, the path for an empty id, must
+# never match `v1/memories`, where a DELETE deletes in bulk.
 ROUTES = {
     "v3/memories/search": memories.SearchV3,
     "v3/memories/add": memories.AddV3,

@@ -26,7 +26,7 @@ from memorybase.core import deferred
 from memorybase.core.errors import Invalid
 from memorybase.core.inputs import Input, ScopedInput
 from memorybase.core.messages import Message
-from memorybase.engine import hosted
+from memorybase.engine.adapter import shared_search_deadline
 from memorybase.memories.models import Memory, MemoryBase, MemoryType
 from memorybase.privacy import disclosure
 from memorybase.privacy.redaction import safe_cut_position
@@ -189,7 +189,7 @@ class _ContextBuilder:
         if Layer.PERSISTENT in layers:
             preferences = self.preferences()
             if profile.ltm_max_results:
-                with hosted.one_deadline():
+                with shared_search_deadline():
                     hits = self.recall_memories(query, profile.ltm_max_results, explicit=bool(request.query))
         pieces = list(_long_term_pieces(hits, preferences))
         pieces += self.transcript_pieces(query, window, first_number, may_drop=bool(request.max_tokens))
