@@ -54,12 +54,13 @@ def unreachable_error(client: httpx.Client, error: httpx.RequestError) -> Unavai
         remedy = f"Start it with `memorybase serve`, or correct the address ({URL_VARIABLE})."
         return Unavailable(f"Cannot reach Memorybase at {_display_url(client)} ({cause}). {remedy}")
     return Unavailable(
-        f"Memorybase at {_display_url(client)} did not answer ({cause}). The call may have taken effect. Try again."
+        f"Memorybase at {_display_url(client)} did not answer ({cause}). "
+        "The call may have taken effect. Try again."
     )
 
 
 def unexpected_response_error(client: httpx.Client, response: httpx.Response) -> Unavailable:
-    """Returns the error for an answer that is not Memorybase's, such as a proxy's error page."""
+    """Returns the error for an answer that is not ours, such as a proxy's error page."""
     return Unavailable(
         f"{_display_url(client)} answered with status {response.status_code}, and not as Memorybase does. "
         f"Check the address ({URL_VARIABLE}), and that the server is running."

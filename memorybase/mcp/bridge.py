@@ -36,7 +36,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--key",
-        help=f"a key that is bound to a base (default: ${connection.KEY_VARIABLE}, which other users cannot see)",
+        help="a key that is bound to a base "
+        f"(default: ${connection.KEY_VARIABLE}, which other users cannot see)",
     )
     parser.add_argument(
         "--wait",
@@ -55,7 +56,7 @@ def _get_nested(message: object, *names: str) -> Any:
 
 
 def _encode_header(text: str) -> str:
-    """Encodes a value that an HTTP header could not hold as it is, in the way that MCP prescribes."""
+    """Encodes a value that an HTTP header cannot hold as it is, as MCP prescribes."""
     is_plain = text.isascii() and text.isprintable() and text == text.strip()
     return text if is_plain else f"=?base64?{base64.b64encode(text.encode(errors='replace')).decode()}?="
 

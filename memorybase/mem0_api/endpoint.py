@@ -82,7 +82,7 @@ class Mem0Endpoint(Endpoint):
         return parse_body(kind, {**given, **body}, from_text=True)
 
     def own_memories(self) -> QuerySet[Memory]:
-        """Returns the memories in the key's scope, in any state. For a bound key, shared ones are left out."""
+        """Returns the key's own memories, in any state. For a bound key, shared ones are left out."""
         return self.base.memories.filter(**self.caller.scope)
 
     def parse_filter(self, request: FilteredRequest) -> Filter:

@@ -1,3 +1,5 @@
+"""What the tests of the LangGraph store share."""
+
 USERS = ("memories", "*")
 
 

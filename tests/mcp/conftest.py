@@ -5,7 +5,6 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 
 from tests.support.mcp_client import over_http
-from tests.support.served import served  # noqa: F401
 
 
 class Assistant:
@@ -50,7 +49,7 @@ def enter():
 
 
 @pytest.fixture
-def assistant(served, enter):  # noqa: F811
+def assistant(served, enter):
     """Takes a key's permission and bounds."""
     return lambda *permission, **bounds: enter(
         over_http(f"{served.url}/mcp", served.key(*permission, **bounds))

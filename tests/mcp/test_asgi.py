@@ -82,7 +82,7 @@ def test_many_calls_at_once_each_get_their_own_answer(served, assistant):
 
 @pytest.fixture
 def ping(make_agent, base):
-    """Pings a door in this process, which has one thread."""
+    """Pings the MCP application in this process, which has one thread."""
     agent = make_agent(base=str(base.id))
 
     async def send():

@@ -1,3 +1,6 @@
+"""Checks that several of the session tests make."""
+
+
 def assert_a_chat_api_takes(messages):
     awaited = []
     for message in messages:

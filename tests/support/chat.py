@@ -1,3 +1,5 @@
+"""Builders of chat messages, and one session as an agent uses it."""
+
 from memorybase.jobs.worker import run_job
 from tests.support.agent import ok
 

@@ -1,3 +1,5 @@
+"""The MCP SDK's own client, connected over HTTP."""
+
 from contextlib import asynccontextmanager
 
 import httpx2

@@ -1,3 +1,5 @@
+"""Requests as mem0's clients send them, and where the real clients are installed."""
+
 import json
 import os
 import shutil
