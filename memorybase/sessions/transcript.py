@@ -38,7 +38,7 @@ from memorybase.core.messages import Message
 from memorybase.memories.models import MemoryBase, unexpired_q
 from memorybase.privacy.detect.repeats import NO_SECRETS, Secrets
 from memorybase.privacy.digests import metadata_facet
-from memorybase.privacy.policy import screen_value
+from memorybase.privacy.policy import screen_fields
 from memorybase.sessions.index import build_message_embeddings, embed_messages
 from memorybase.sessions.lifecycle import SessionRequest, lock_for_write
 from memorybase.sessions.models import DEFAULT_PRIORITY, MessageEmbedding, Session, SessionMessage
@@ -200,10 +200,10 @@ def append_and_lock(
     values = [getattr(message, name) for message in messages for name in _SCREENED_FIELDS]
     secrets |= find_session_secrets(base, session_id, values)
     for position, message in enumerate(messages):
-        for name in _SCREENED_FIELDS:
-            given = getattr(message, name)
-            clean = screen_value(base.sensitive_data, given, f"messages.{position}.{name}", secrets=secrets)
-            setattr(message, name, mark_altered(given, clean))
+        path = f"messages.{position}."
+        changed = screen_fields(base.sensitive_data, message, _SCREENED_FIELDS, path, secrets)
+        for name, clean in changed.items():
+            setattr(message, name, mark_altered(getattr(message, name), clean))
         message.note_secrets(secrets)
         message.facets = context_facets(base, message.context)
     embedded = embed_messages(base, messages)
