@@ -11,7 +11,8 @@ from typing import Any, Self
 from django.utils import translation
 from django.utils.translation import pgettext_lazy
 
-# The key that marks a message in stored JSON. No input may hold a NUL, so none of a user's objects has it.
+# The key that marks a message in stored JSON. An imported file could have the same key, so a key of a user's
+# that looks like it is stored with one more NUL before it.
 _STORED_AS = "\0message"
 
 # Each separator in English, and in the language of the page.
@@ -95,6 +96,10 @@ def _translate_parameter(value: Any) -> Any:
     return value.translated() if isinstance(value, Message) else value
 
 
+def _looks_like_ours(key: object) -> bool:
+    return isinstance(key, str) and key.startswith("\0") and key.lstrip("\0") == "message"
+
+
 def to_json(value: Any) -> Any:
     """Returns `value` with each message in it as an object, from which `from_json` makes it again."""
     if isinstance(value, _Joined):
@@ -102,7 +107,7 @@ def to_json(value: Any) -> Any:
     if isinstance(value, Message):
         return {_STORED_AS: value.code, "params": to_json(value.params)}
     if isinstance(value, dict):
-        return {key: to_json(item) for key, item in value.items()}
+        return {"\0" + key if _looks_like_ours(key) else key: to_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_json(item) for item in value]
     return value
@@ -116,7 +121,7 @@ def from_json(value: Any) -> Any:
         return value
     value = {key: from_json(item) for key, item in value.items()}
     if _STORED_AS not in value:
-        return value
+        return {key[1:] if _looks_like_ours(key) else key: item for key, item in value.items()}
     if "parts" in value:
         return _Joined(value[_STORED_AS], value["parts"])
     return Message(value[_STORED_AS], **value["params"])

@@ -43,6 +43,12 @@ def test_a_plain_string_is_looked_up_whole_or_stays():
     assert in_chinese(None) == in_chinese("") == ""
 
 
+@pytest.mark.parametrize("key", ["\0message", "\0\0message", "message", "\0"])
+def test_a_users_object_is_never_taken_for_a_stored_message(key):
+    record = {"row": [{key: "{x.__class__}", "params": {"x": 1}}]}
+    assert from_json(json.loads(json.dumps(to_json(record)))) == record
+
+
 def test_a_copy_is_still_translated():
     assert in_chinese(copy.deepcopy(Message("({error})", error=NO_BASE))) == "(该记忆库不存在。)"
 
