@@ -176,11 +176,7 @@ def _capture_traces(jobs: QuerySet[Job], request: SearchRequest) -> Iterator[Tra
     for job in _newest(jobs, _MAX_JOBS, "-created_at"):
         if job.state == Job.State.SUCCEEDED:
             skipped = job.result["skipped"] and resolve_result(job, Caller(job.account_id)).result["skipped"]
-            texts = [
-                (each["content"], Message("Capture skipped it. {reason}", reason=each["reason"]))
-                for each in skipped
-                if each["content"]
-            ]
+            texts = [(each["content"], _why_skipped(each["reason"])) for each in skipped if each["content"]]
         else:
             if job.is_open:
                 detail = Message("It is in a capture that has not run yet.")
@@ -192,6 +188,13 @@ def _capture_traces(jobs: QuerySet[Job], request: SearchRequest) -> Iterator[Tra
         elsewhere = "" if job.payload.get("shared") else _conversation_scope_mismatch(job, request)
         for text, why in texts:
             yield Trace(text, job, Stage.NEVER_CAPTURED, why, elsewhere=elsewhere)
+
+
+def _why_skipped(reason: str) -> Message:
+    # A strategy's reason is a plain sentence that the catalogue has. As a parameter it would stay English.
+    if not isinstance(reason, Message):
+        reason = Message(reason)
+    return Message("Capture skipped it. {reason}", reason=reason)
 
 
 def _why_not_transferred(message: SessionMessage) -> str:
