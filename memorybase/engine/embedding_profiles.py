@@ -1,8 +1,7 @@
-"""The encoder of a profile that the operator added: a model folder, or one of mem0's embedders.
+"""The embedding profiles that a base can choose: the built-in ones, and those that the operator adds.
 
-Every embedding profile that a base can choose: ours, and those that the operator added.
-
-Adds, calibrates and removes the operator's embedding profiles.
+An operator's profile is a folder with a model in it, or one of mem0's embedders. Its row keeps the vector
+of one fixed sentence, its `witness`, which later shows whether the model behind it is still the same.
 """
 
 import json
@@ -32,7 +31,7 @@ from memorybase.search.embeddings.profiles import BUILT_IN_PROFILES, Profile
 from memorybase.search.models import OperatorProfile
 from memorybase.search.score import Calibration
 
-_WITNESS = "Dana keeps 3 hives of bees behind the old mill, and prefers to be called after noon."
+_WITNESS_TEXT = "Dana keeps 3 hives of bees behind the old mill, and prefers to be called after noon."
 # The same model on another processor, or behind a service, varies a little.
 _SAME_MODEL_ABOVE = 0.98
 _CHECK_EVERY_SECONDS = 300
@@ -47,173 +46,25 @@ EMBEDDERS = {
     "openai": "text-embedding-3-small",
     "together": "intfloat/multilingual-e5-large-instruct",
 }
+# What an embedder takes in --config, besides its model, dimensions and address.
+_OTHER_OPTIONS = {
+    "aws_bedrock": ["aws_region"],
+    "azure_openai": ["azure_kwargs"],
+    "gemini": ["output_dimensionality"],
+}
 _GEMINI_DIMENSIONS = 768
 
 
-def _address_and_key(row: OperatorProfile) -> tuple[str, str]:
-    name, azure = row.embedder, row.config.get("azure_kwargs") or {}
-    if (variable := row.api_key_variable) and not from_environment(variable):
-        raise Unavailable(
-            Message("Set {variable} to the API key of the profile {name}.", variable=variable, name=row.name),
-            code="model_unavailable",
-        )
-    key = from_environment(variable) if variable else ""
-    if name not in EMBEDDERS:
-        return "", key
-    given = row.config.get(f"{name}_base_url") or azure.get("azure_endpoint") or ""
-    key_variables = PROVIDERS[name].key_variables
-    if name == "azure_openai":
-        given = given or from_environment("EMBEDDING_AZURE_ENDPOINT")
-        key = key or azure.get("api_key") or ""
-        key_variables = ("EMBEDDING_AZURE_OPENAI_API_KEY", "AZURE_OPENAI_API_KEY")
-    elif name == "openai":
-        given = given or from_environment("OPENAI_API_BASE")
-    # With None the provider's own variable is read, and with an empty name no key is sent.
-    if variable is None:
-        key = key or from_environment(*key_variables)
-    address = providers.resolve_address(name, given)
-    if name == "azure_openai" and not address:
-        raise Problem(
-            Message(
-                'Give the address in --config: {"azure_openai_base_url": "https://NAME.openai.azure.com"}'
-            )
-        )
-    if providers.lacks_key(name, address, key):
-        detail = Message(
-            "The profile {name} needs a key. Set {key_variables}.",
-            name=row.name,
-            key_variables=key_variables[0],
-        )
-        raise Unavailable(detail, code="model_unavailable")
-    return address, key
-
-
-def _from_mem0(row: OperatorProfile, address: str, key: str) -> Any:
-    """mem0's embedder, on our client. Its embedder for OpenAI serves every provider of that protocol."""
-    from mem0.utils.factory import EmbedderFactory
-
-    name, config = row.embedder, row.config
-    if name not in EMBEDDERS:
-        # A stored profile may name any embedder of mem0's, and its vectors are of use with no other.
-        return EmbedderFactory.create(name, config | ({"api_key": key} if key else {}), None)
-    region = config.get("aws_region")
-    client = providers.create_client(name, address, key, seconds=_TIMEOUT_SECONDS, region=region)
-    model = config.get("model") or EMBEDDERS[name]
-    dimensions = config.get("embedding_dims") if name in ("openai", "gemini") else None
-    if name == "azure_openai":
-        deployment = (config.get("azure_kwargs") or {}).get("azure_deployment")
-        if not (model := deployment or from_environment("EMBEDDING_AZURE_DEPLOYMENT") or model):
-            raise Problem(Message('Give the name of your deployment in --config: {"model": "NAME"}'))
-    elif name == "gemini":
-        dimensions = dimensions or config.get("output_dimensionality") or _GEMINI_DIMENSIONS
-    if name == "aws_bedrock":
-        options = {option: value for option, value in config.items() if option != "aws_bedrock_base_url"}
-        embedder = EmbedderFactory.create(name, options, None)
-        if "aws_secret_access_key" in config:
-            return embedder
-    elif name == "ollama":
-        embedder = build_ollama_embedder(client, str(model))
-    else:
-        options = {
-            "model": model,
-            "embedding_dims": dimensions,
-            "api_key": "none",
-            "openai_base_url": address,
-        }
-        embedder = EmbedderFactory.create("openai", options, None)
-    return replace_client(embedder, client)
-
-
-class OperatorEncoder:
-    """Refuses to work once the model is another than the one that made the stored vectors."""
-
-    def __init__(self, row: OperatorProfile) -> None:
-        self._row = row
-        self._model: Any = None
-        self._key = ""
-        self._checked_at = -np.inf
-
-    def query(self, text: str) -> Floats:
-        return self._checked(self._row.query_prefix + text, "search")
-
-    def passage(self, text: str) -> Floats:
-        return self._checked(self._row.passage_prefix + text, "add")
-
-    def witness(self) -> Floats:
-        return self._embed(_WITNESS, "add")
-
-    def _checked(self, text: str, action: str) -> Floats:
-        known = np.frombuffer(self._row.witness, "<f4")
-        vector = self._embed(text, action)
-        if vector.shape != known.shape or time.monotonic() > self._checked_at + _CHECK_EVERY_SECONDS:
-            if vector.shape != known.shape or self.witness() @ known < _SAME_MODEL_ABOVE:
-                raise Unavailable(
-                    Message(
-                        "The model behind the profile {name} is not the one that it was added with. Put that "
-                        "one back, or add the new model as another profile and move the base to it.",
-                        name=self._row.name,
-                    ),
-                    code="model_changed",
-                )
-            self._checked_at = time.monotonic()
-        return vector
-
-    def _embed(self, text: str, action: str) -> Floats:
-        try:
-            if self._model is None and self._row.embedder:
-                address, self._key = _address_and_key(self._row)
-                self._model = _from_mem0(self._row, address, self._key)
-            elif self._model is None:
-                self._model = FolderModel(self._row.folder)
-            vector = np.asarray(self._model.embed(text, action), np.float32)
-        except Problem:
-            raise
-        # Each provider has exceptions of its own.
-        except Exception as error:
-            raise self._failure(error, text) from error
-        if vector.ndim != 1 or not vector.any() or not np.isfinite(vector).all():
-            raise Unavailable(
-                Message("The model of the profile {name} gave no vector.", name=self._row.name),
-                code="model_unavailable",
-            )
-        return normalize(vector)
-
-    def _failure(self, error: Exception, text: str) -> Unavailable:
-        # mem0's embedder for Bedrock wraps the SDK's error in a bare one.
-        inner = error.__context__ if self._row.embedder == "aws_bedrock" else None
-        found = ProviderError.of(inner if hasattr(inner, "response") and inner else error, self._key)
-        cause = f"HTTP {found.status}: {found.message}" if found.status else found.message
-        # Whoever searches sees this, and it is logged. Only a refusal of the text itself would quote it.
-        if text != _WITNESS and self._model and found.status in (None, 400, 413, 422):
-            cause = f"HTTP {found.status}" if found.status else type(error).__name__
-        detail = Message(
-            "The model of the profile {name} failed ({cause}). Check its service, options and key.",
-            name=self._row.name,
-            cause=cause,
-        )
-        return Unavailable(detail, code="model_unavailable")
-
-
-_encoders: dict[UUID, OperatorEncoder] = {}
-
-
-def _from_row(row: OperatorProfile) -> Profile:
-    """The row is read for each use, so a running server takes a new calibration at once."""
-    return Profile(
-        row.name,
-        row.description,
-        lambda: _encoders.setdefault(row.id, OperatorEncoder(row)),
-        Calibration(**row.calibration),
-        english_only=row.english_only,
-        calibrated=row.calibrated,
-    )
+_encoders: dict[UUID, "OperatorEncoder"] = {}
 
 
 def list_profiles() -> list[Profile]:
+    """Returns the built-in profiles, and then the operator's."""
     return [*BUILT_IN_PROFILES.values(), *map(_from_row, OperatorProfile.objects.all())]
 
 
 def get_profile(name: str) -> Profile:
+    """Returns the profile with this name, or raises `Unavailable`."""
     if name in BUILT_IN_PROFILES:
         return BUILT_IN_PROFILES[name]
     if row := OperatorProfile.objects.filter(name=name).first():
@@ -223,11 +74,16 @@ def get_profile(name: str) -> Profile:
     )
 
 
-_OTHER_OPTIONS = {
-    "aws_bedrock": ["aws_region"],
-    "azure_openai": ["azure_kwargs"],
-    "gemini": ["output_dimensionality"],
-}
+def _from_row(row: OperatorProfile) -> Profile:
+    """Returns an operator's profile. Only its encoder is cached, so a new calibration applies at once."""
+    return Profile(
+        row.name,
+        row.description,
+        lambda: _encoders.setdefault(row.id, OperatorEncoder(row)),
+        Calibration(**row.calibration),
+        english_only=row.english_only,
+        calibrated=row.calibrated,
+    )
 
 
 def add_profile(row: OperatorProfile, folder: Path | None) -> None:
@@ -260,9 +116,9 @@ def add_profile(row: OperatorProfile, folder: Path | None) -> None:
         if unknown := sorted(row.config.keys() - known):
             raise Problem(
                 Message(
-                    "{embedder} takes no option {unknown}. It takes {known}.",
+                    "{embedder} takes no option {option}. It takes {known}.",
                     embedder=row.embedder,
-                    unknown=unknown[0],
+                    option=unknown[0],
                     known=", ".join(sorted(known)),
                 )
             )
@@ -281,6 +137,7 @@ def add_profile(row: OperatorProfile, folder: Path | None) -> None:
 
 
 def get_operator_profile(name: str) -> OperatorProfile:
+    """Returns the row of a profile that the operator added, in order to calibrate or remove it."""
     if name in BUILT_IN_PROFILES:
         raise Problem(
             Message(
@@ -294,19 +151,21 @@ def get_operator_profile(name: str) -> OperatorProfile:
     )
 
 
-def save_calibration(row: OperatorProfile, calibration: Calibration) -> None:
-    row.calibration, row.calibrated = asdict(calibration), True
+def save_calibration(row: OperatorProfile, measured: Calibration) -> None:
+    """Replaces the profile's guessed calibration with one that was measured."""
+    row.calibration, row.calibrated = asdict(measured), True
     row.save(update_fields=["calibration", "calibrated"])
 
 
 def remove_profile(row: OperatorProfile) -> None:
+    """Deletes a profile that no base uses, with its model's folder."""
     folder = row.folder
     with transaction.atomic():
-        if users := MemoryBase.objects.filter(Q(embedding=row.name) | Q(active_embedding=row.name)).count():
+        if count := MemoryBase.objects.filter(Q(embedding=row.name) | Q(active_embedding=row.name)).count():
             raise Conflict(
                 Message(
-                    "{users} base(s) use the profile {name}. Move them to another profile first.",
-                    users=users,
+                    "{count} base(s) use the profile {name}. Move them to another profile first.",
+                    count=count,
                     name=row.name,
                 )
             )
@@ -314,3 +173,155 @@ def remove_profile(row: OperatorProfile) -> None:
         Embedding.objects.filter(profile=row.name).delete()
         row.delete()
     shutil.rmtree(folder, ignore_errors=True)
+
+
+class OperatorEncoder:
+    """The encoder of an operator's profile. It loads the model, or connects, on first use.
+
+    It refuses to work once the model is another than the one that made the stored vectors.
+    """
+
+    def __init__(self, row: OperatorProfile) -> None:
+        self._row = row
+        self._model: Any = None
+        self._key = ""
+        self._checked_at = -np.inf
+
+    def query(self, text: str) -> Floats:
+        return self._embed_checked(self._row.query_prefix + text, "search")
+
+    def passage(self, text: str) -> Floats:
+        return self._embed_checked(self._row.passage_prefix + text, "add")
+
+    def witness(self) -> Floats:
+        """Returns the vector that the model gives the fixed sentence now."""
+        return self._embed(_WITNESS_TEXT, "add")
+
+    def _embed_checked(self, text: str, action: str) -> Floats:
+        """Embeds the text, and every few minutes checks the model against the stored witness."""
+        known = np.frombuffer(self._row.witness, "<f4")
+        vector = self._embed(text, action)
+        if vector.shape != known.shape or time.monotonic() > self._checked_at + _CHECK_EVERY_SECONDS:
+            if vector.shape != known.shape or self.witness() @ known < _SAME_MODEL_ABOVE:
+                raise Unavailable(
+                    Message(
+                        "The model behind the profile {name} is not the one that it was added with. Put that "
+                        "one back, or add the new model as another profile and move the base to it.",
+                        name=self._row.name,
+                    ),
+                    code="model_changed",
+                )
+            self._checked_at = time.monotonic()
+        return vector
+
+    def _embed(self, text: str, action: str) -> Floats:
+        try:
+            if self._model is None and self._row.embedder:
+                address, self._key = _address_and_key(self._row)
+                self._model = _build_embedder(self._row, address, self._key)
+            elif self._model is None:
+                self._model = FolderModel(self._row.folder)
+            vector = np.asarray(self._model.embed(text, action), np.float32)
+        except Problem:
+            raise
+        # Each provider has exceptions of its own.
+        except Exception as error:
+            raise self._to_error(error, text) from error
+        if vector.ndim != 1 or not vector.any() or not np.isfinite(vector).all():
+            raise Unavailable(
+                Message("The model of the profile {name} gave no vector.", name=self._row.name),
+                code="model_unavailable",
+            )
+        return normalize(vector)
+
+    def _to_error(self, error: Exception, text: str) -> Unavailable:
+        # mem0's embedder for Bedrock wraps the SDK's error in a bare one.
+        inner = error.__context__ if self._row.embedder == "aws_bedrock" else None
+        found = ProviderError.from_exception(
+            inner if hasattr(inner, "response") and inner else error, self._key
+        )
+        cause = f"HTTP {found.status}: {found.message}" if found.status else found.message
+        # Whoever searches sees this, and it is logged. Only a refusal of the text itself would quote it.
+        if text != _WITNESS_TEXT and self._model and found.status in (None, 400, 413, 422):
+            cause = f"HTTP {found.status}" if found.status else type(error).__name__
+        detail = Message(
+            "The model of the profile {name} failed ({cause}). Check its service, options and key.",
+            name=self._row.name,
+            cause=cause,
+        )
+        return Unavailable(detail, code="model_unavailable")
+
+
+def _address_and_key(row: OperatorProfile) -> tuple[str, str]:
+    """Returns where a profile's embedder is and the key for it, from its options or the environment."""
+    name, azure = row.embedder, row.config.get("azure_kwargs") or {}
+    if (variable := row.api_key_variable) and not from_environment(variable):
+        raise Unavailable(
+            Message("Set {variable} to the API key of the profile {name}.", variable=variable, name=row.name),
+            code="model_unavailable",
+        )
+    key = from_environment(variable) if variable else ""
+    if name not in EMBEDDERS:
+        return "", key
+    given = row.config.get(f"{name}_base_url") or azure.get("azure_endpoint") or ""
+    key_variables = PROVIDERS[name].key_variables
+    if name == "azure_openai":
+        given = given or from_environment("EMBEDDING_AZURE_ENDPOINT")
+        key = key or azure.get("api_key") or ""
+        key_variables = ("EMBEDDING_AZURE_OPENAI_API_KEY", "AZURE_OPENAI_API_KEY")
+    elif name == "openai":
+        given = given or from_environment("OPENAI_API_BASE")
+    # With None the provider's own variable is read, and with an empty name no key is sent.
+    if variable is None:
+        key = key or from_environment(*key_variables)
+    address = providers.resolve_address(name, given)
+    if name == "azure_openai" and not address:
+        raise Problem(
+            Message(
+                'Give the address in --config: {"azure_openai_base_url": "https://NAME.openai.azure.com"}'
+            )
+        )
+    if providers.lacks_key(name, address, key):
+        detail = Message(
+            "The profile {name} needs a key. Set {variable}.",
+            name=row.name,
+            variable=key_variables[0],
+        )
+        raise Unavailable(detail, code="model_unavailable")
+    return address, key
+
+
+def _build_embedder(row: OperatorProfile, address: str, key: str) -> Any:
+    """Returns mem0's embedder, on our client. The one for OpenAI serves every provider of that protocol."""
+    from mem0.utils.factory import EmbedderFactory
+
+    name, config = row.embedder, row.config
+    if name not in EMBEDDERS:
+        # A stored profile may name any embedder of mem0's, and its vectors are of use with no other.
+        return EmbedderFactory.create(name, config | ({"api_key": key} if key else {}), None)
+    region = config.get("aws_region")
+    client = providers.create_client(name, address, key, seconds=_TIMEOUT_SECONDS, region=region)
+    model = config.get("model") or EMBEDDERS[name]
+    dimensions = config.get("embedding_dims") if name in ("openai", "gemini") else None
+    if name == "azure_openai":
+        deployment = (config.get("azure_kwargs") or {}).get("azure_deployment")
+        if not (model := deployment or from_environment("EMBEDDING_AZURE_DEPLOYMENT") or model):
+            raise Problem(Message('Give the name of your deployment in --config: {"model": "NAME"}'))
+    elif name == "gemini":
+        dimensions = dimensions or config.get("output_dimensionality") or _GEMINI_DIMENSIONS
+    if name == "aws_bedrock":
+        options = {option: value for option, value in config.items() if option != "aws_bedrock_base_url"}
+        embedder = EmbedderFactory.create(name, options, None)
+        if "aws_secret_access_key" in config:
+            return embedder
+    elif name == "ollama":
+        embedder = build_ollama_embedder(client, str(model))
+    else:
+        options = {
+            "model": model,
+            "embedding_dims": dimensions,
+            "api_key": "none",
+            "openai_base_url": address,
+        }
+        embedder = EmbedderFactory.create("openai", options, None)
+    return replace_client(embedder, client)

@@ -23,7 +23,9 @@ OLLAMA_PORT = 11434
 
 @dataclass(frozen=True)
 class Provider:
-    """The variables are those that the provider's own tools, or mem0, read.
+    """How one provider is reached, and what its requests need.
+
+    The variables are those that the provider's own tools, or mem0, read from the environment.
 
     `api_path` is added to an address that lacks it. `reply_tokens` is sent only to a provider that needs a
     limit on the reply, or whose own is too low.
@@ -111,12 +113,12 @@ PROVIDERS = {
 
 
 def from_environment(*names: str) -> str:
-    """The value of the first of these variables that is set."""
+    """Returns the value of the first of these variables that is set."""
     return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
 
 
 def resolve_address(name: str, given: str) -> str:
-    """The root of the provider's API. It is empty if the provider has no address of its own."""
+    """Returns the root of the provider's API. It is empty if none is given and the provider has none."""
     provider = PROVIDERS[name]
     text = given or from_environment(*provider.address_variables) or provider.address
     if not text:
@@ -146,12 +148,12 @@ def resolve_address(name: str, given: str) -> str:
 
 
 def is_another_server(name: str | None, given_address: str | None) -> bool:
-    """Whether `openai` names someone else's server, which must not be sent the key for OpenAI."""
+    """Returns whether `openai` names someone else's server, which must not be sent the key for OpenAI."""
     return name == "openai" and bool(given_address) and urlsplit(given_address).hostname != "api.openai.com"
 
 
 def lacks_key(name: str, address: str, key: str) -> bool:
-    """Whether the provider's own service would refuse us. A server elsewhere may need no key."""
+    """Returns whether the provider's own service would refuse us. A server elsewhere may need no key."""
     provider = PROVIDERS[name]
     return provider.needs_key and not key and address == provider.address + provider.api_path
 
@@ -160,7 +162,8 @@ def is_local(address: str) -> bool:
     return urlsplit(address).hostname in (*_LOOPBACK, settings.LOCALHOST)
 
 
-def _optional(module: str, extra: str) -> Any:
+def _import_extra(module: str, extra: str) -> Any:
+    """Imports an SDK that only an extra of the package installs, or says how to install it."""
     try:
         return import_module(module)
     except ImportError:
@@ -174,12 +177,12 @@ def _optional(module: str, extra: str) -> Any:
 
 
 def create_client(name: str, address: str, key: str, *, seconds: float, region: str | None = None) -> Any:
-    """The SDK's client. Nothing is sent yet."""
+    """Returns the client of the provider's SDK, with a time limit of `seconds`. Nothing is sent yet."""
     protocol = PROVIDERS[name].protocol
     # A proxy from the environment could not reach a server on this machine.
     direct = is_local(address) and address.startswith("http://")
     if protocol == "bedrock":
-        boto3 = _optional("boto3", "bedrock")
+        boto3 = _import_extra("boto3", "bedrock")
         session = boto3.Session()
         config = import_module("botocore.config").Config(read_timeout=seconds, retries={"max_attempts": 0})
         region = region or from_environment("AWS_REGION") or session.region_name or "us-west-2"
@@ -188,7 +191,7 @@ def create_client(name: str, address: str, key: str, *, seconds: float, region: 
         return _ollama_client(address, key, seconds, direct=direct)
     credential: str | Callable[[], str] = key or "none"
     if name == "azure_openai" and not key:
-        identity = _optional("azure.identity", "azure")
+        identity = _import_extra("azure.identity", "azure")
         credential = identity.get_bearer_token_provider(identity.DefaultAzureCredential(), _AZURE_SCOPE)
     sdk = import_module(protocol)
     return (sdk.Anthropic if protocol == "anthropic" else sdk.OpenAI)(

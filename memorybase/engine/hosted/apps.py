@@ -1,3 +1,5 @@
+"""The app that owns the hosted engine's tables."""
+
 from django.apps import AppConfig
 
 

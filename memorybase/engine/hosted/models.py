@@ -1,4 +1,4 @@
-"""What we know of mem0's side. None of it holds a memory's text."""
+"""What we know of mem0's side of each hosted base. None of these tables holds a memory's text."""
 
 from django.db import models
 from django.utils import timezone
@@ -7,7 +7,7 @@ from memorybase.core import limits
 
 
 class Mirror(models.Model):
-    """A hosted base's standing with mem0. It outlives the base until mem0's copies are deleted too."""
+    """The state of one hosted base. It outlives the base until mem0's copies are deleted too."""
 
     base_id = models.UUIDField(primary_key=True)
     project_id = models.CharField(max_length=limits.LABEL, null=True, help_text="Pinned at first contact.")
@@ -22,7 +22,7 @@ class Mirror(models.Model):
 
 
 class Outgoing(models.Model):
-    """Says that a memory changed here. It commits with the change, and goes once mem0 has caught up."""
+    """A memory that waits to be sent. The row commits with the change, and goes once mem0 has caught up."""
 
     mirror = models.ForeignKey(Mirror, models.CASCADE, related_name="outgoing", db_index=False)
     row = models.BigIntegerField(db_index=True)
@@ -60,7 +60,7 @@ class Link(models.Model):
 
 
 class Trouble(models.Model):
-    """Something that is wrong with the service now, as any process last saw it."""
+    """A fault that the service has now, as any process last saw it. `service.record_fault` writes it."""
 
     code = models.CharField(max_length=32, primary_key=True)
     detail = models.TextField()

@@ -1,6 +1,9 @@
-"""Makes mem0's copy of one memory what the memory is now. Each step is safe to repeat after a crash.
+"""Sends what changed here to mem0: each base's changes in order, and the bases in turn.
 
-Sends what changed here to mem0: each base's changes in order, and the bases in turn.
+An `Outgoing` row names a memory, and not what happened to it. Sending one reads the memory as it is now, and
+makes mem0's copy match. So sending twice does no harm, and a change that commits meanwhile has a later row of
+its own. Only the holder of the base's lease sends. No transaction spans a request: the `Link` is saved before
+each request to say what is in doubt, and after it to say what is known, so a crash anywhere can be mended.
 """
 
 import logging
@@ -25,10 +28,169 @@ from memorybase.jobs.models import Job
 from memorybase.jobs.run import Interrupted, stopping
 from memorybase.memories.models import Erasure, Memory, State
 
+logger = logging.getLogger(__name__)
+
+# How long a base rests after an error that a retry would not mend, such as a refused key or a used quota.
+REST = timedelta(seconds=5)
+_CHANGES_PER_TURN = 20
+# Statuses that one odd memory can cause: an unreadable success, "too large" and a crash.
+_SUSPECT_STATUSES = (200, 413, 500)
+# After this many of those, the change itself is suspected.
+_SUSPECT_AFTER = 2
+_ROUND_SECONDS = 20
+# A capture's add may still be running there when its base is deleted.
+_KEEP_PURGING_FOR = timedelta(minutes=10)
+
+# Sending never takes more than one of the worker's threads.
+_sending = threading.Lock()
+
+
+def send() -> None:
+    """Sends until nothing waits, or the service fails. Beat calls it again every few seconds."""
+    if not _sending.acquire(blocking=False):
+        return
+    try:
+        reachable = _send_round()
+    finally:
+        _sending.release()
+    # The round is over, or a write came just as it ended and found the lock taken.
+    if reachable and _bases_with_work():
+        mirrors.wake_sender()
+
+
+def flush(base_id: UUID, *, wait: float, heartbeat: Callable[[], None]) -> None:
+    """Sends what waits for one base now, on this thread. Changes that come meanwhile may wait on."""
+    waiting = Outgoing.objects.filter(mirror_id=base_id, refusal=None)
+    newest = waiting.order_by("id").values_list("id", flat=True).last() or 0
+    with hold_lease(base_id, wait=wait, heartbeat=heartbeat) as remote:
+        while waiting.filter(id__lte=newest).exists():
+            _send_turn(remote)
+
+
+def _unwanted_links() -> QuerySet[Link]:
+    """Returns the links to what mem0 extracted for captures that have ended without keeping it."""
+    running = Job.objects.filter(id=OuterRef("marker"), state__in=Job.OPEN)
+    return Link.objects.filter(~Exists(running), loose=True)
+
+
+def _bases_with_work() -> list[UUID]:
+    """Returns the bases that have something to send or to purge, and are neither resting nor leased."""
+    now = timezone.now()
+    has_changes = Exists(Outgoing.objects.filter(mirror=OuterRef("base_id"), refusal=None))
+    has_unwanted = Exists(_unwanted_links().filter(mirror=OuterRef("base_id")))
+    to_send = Q(deleted_at=None) & (has_changes | has_unwanted)
+    to_purge = Q(deleted_at__isnull=False, due_at__lte=now)
+    free = Mirror.objects.filter(to_send | to_purge, rest_until__lte=now, held_until__lte=now)
+    return list(free.order_by("rest_until").values_list("base_id", flat=True))
+
+
+def _send_round() -> bool:
+    """Gives the bases turns for a while. Returns False if the service is down or the process is stopping."""
+    until = time.monotonic() + _ROUND_SECONDS
+    while time.monotonic() < until and (bases := _bases_with_work()):
+        for base_id in bases:
+            try:
+                with suppress(errors.Busy), hold_lease(base_id, heartbeat=_check_stopping) as remote:
+                    if remote.mirror.deleted_at:
+                        _purge(remote)
+                    else:
+                        _send_turn(remote)
+            except Interrupted:
+                return False
+            except ServiceError as error:
+                # The other bases go first next time, in case the error is this one's alone.
+                is_outage = isinstance(error, Outage) and error.remote_status not in _SUSPECT_STATUSES
+                rest_until = timezone.now() + (timedelta(0) if is_outage else REST)
+                Mirror.objects.filter(base_id=base_id).update(rest_until=rest_until)
+                if is_outage:
+                    return False
+    return True
+
+
+def _check_stopping() -> None:
+    if stopping.is_set():
+        raise Interrupted
+
+
+def _send_turn(remote: RemoteBase) -> None:
+    """Sends a base's oldest changes. If no more wait, it deletes what its captures did not keep."""
+    mirror, copies = remote.mirror, _CopyWriter(remote)
+    # Read before the queue. A capture that has ended by now has queued all that it kept, and sending those
+    # claims their links. So a link that is still loose once the queue is empty is one that nobody wants.
+    unwanted = list(_unwanted_links().filter(mirror=mirror).values_list("id", flat=True)[:_CHANGES_PER_TURN])
+    entries = list(mirror.outgoing.filter(refusal=None).order_by("id")[:_CHANGES_PER_TURN])
+    if entries and entries[0].failures >= _SUSPECT_AFTER and _test_suspect(copies, entries):
+        return
+    for entry in entries:
+        _send_one(copies, entry)
+    if entries and _was_cleared(mirror):
+        # Only a listing finds what mem0 synthesized from the rows that went.
+        mirrors.reconcile_soon(mirror.base_id)
+    if len(entries) < _CHANGES_PER_TURN:
+        for link in Link.objects.filter(id__in=unwanted, loose=True):
+            copies.drop(link)
+
+
+def _was_cleared(mirror: Mirror) -> bool:
+    """Returns whether a user's or an agent's memories were all deleted since the last reconcile."""
+    since = {"created_at__gt": mirror.reconciled_at} if mirror.reconciled_at else {}
+    return any(Erasure.objects.filter(base_id=mirror.base_id, **since).values_list("subjects", flat=True))
+
+
+def _test_suspect(copies: "_CopyWriter", entries: list[Outgoing]) -> bool:
+    """Finds out whether the first change keeps failing by its own fault, by sending another before it.
+
+    If that one works and the first still does not, the first is set aside. Returns False if no other waits.
+    """
+    others = [entry for entry in entries if entry.row != entries[0].row]
+    if others:
+        _send_one(copies, min(others, key=lambda entry: entry.failures))
+        _send_one(copies, entries[0], last_try=True)
+    return bool(others)
+
+
+def _send_one(copies: "_CopyWriter", entry: Outgoing, *, last_try: bool = False) -> None:
+    """Sends one change and takes it off the queue, or marks it as refused if mem0 will not take it."""
+    refusal = None
+    try:
+        copies.sync(entry.row)
+    except ServiceError as error:
+        suspect = error.remote_status in _SUSPECT_STATUSES
+        if not (isinstance(error, Rejected | EventFailed) or (suspect and last_try)):
+            Outgoing.objects.filter(id=entry.id).update(failures=min(entry.failures + suspect, 1_000))
+            raise
+        # One memory that mem0 will not take must not hold up the rest.
+        refusal = error.remote_status or error.status
+        logger.warning("A write of the base %s was not taken. %s", entry.mirror_id, error.detail)
+    with transaction.atomic():
+        Outgoing.objects.filter(row=entry.row, id__lt=entry.id).delete()
+        this = Outgoing.objects.filter(id=entry.id)
+        if refusal:
+            this.update(refusal=refusal)
+        else:
+            this.delete()
+        Mirror.objects.filter(base_id=entry.mirror_id).update(sent=F("sent") + 1)
+
+
+def _purge(remote: RemoteBase) -> None:
+    """Deletes the copies of a deleted base, and its `Mirror` once none is left or can still appear.
+
+    It goes by the ids that a checked listing gives. `delete_all` would trust mem0 to read our filter rightly.
+    """
+    mirror, now = remote.mirror, timezone.now()
+    assert mirror.deleted_at
+    left = [copy.id for page, _ in remote.list_copies() for copy in page] if mirror.project_id else []
+    remote.delete_many(left)
+    if left or (mirror.project_id and now < mirror.deleted_at + _KEEP_PURGING_FOR):
+        mirror.links.all().delete()
+        Mirror.objects.filter(base_id=mirror.base_id).update(due_at=now + mirrors.SOON)
+    else:
+        Mirror.objects.filter(base_id=mirror.base_id).delete()
+
 
 @dataclass(frozen=True)
-class CopyWriter:
-    """`remote` must come from a lease."""
+class _CopyWriter:
+    """Makes mem0's copy of a memory what the memory is now. `remote` must come from `hold_lease`."""
 
     remote: RemoteBase
 
@@ -36,20 +198,23 @@ class CopyWriter:
     def _links(self) -> QuerySet[Link]:
         return self.remote.mirror.links.all()
 
-    def converge(self, row: int) -> None:
-        """Only an active memory has a copy, so that mem0 finds nothing that was superseded or archived."""
+    def sync(self, row: int) -> None:
+        """Adds, updates or deletes the copy of the memory with this row number.
+
+        Only an active memory has a copy, so that mem0 finds nothing that was superseded or archived.
+        """
         memory = Memory.objects.filter(
             base_id=self.remote.mirror.base_id, row=row, state=State.ACTIVE
         ).first()
         link = self._links.filter(row=row).first()
         if link and link.remote_id is None:
-            self._settle_doubt(link)
+            self._resolve_unconfirmed_add(link)
         if memory is None:
             if link:
                 self.drop(link)
             return
         copy = Copy.from_memory(memory)
-        link = link or self._loose(memory, copy)
+        link = link or self._claim_loose_link(memory, copy)
         # Sharing a memory gives its copy another owner, which no update can.
         if link and (link.shared != memory.shared or not self._update(link, copy)):
             self.drop(link)
@@ -58,10 +223,11 @@ class CopyWriter:
             self._add(memory, copy)
 
     def drop(self, link: Link) -> None:
-        heirs = self._links.filter(remote_id=link.remote_id or "").exclude(row=None).exclude(id=link.id)
-        if rows := [row for row in heirs.values_list("row", flat=True) if row]:
+        """Deletes the link's copy, unless other memories share it. The link stays as a tombstone."""
+        sharers = self._links.filter(remote_id=link.remote_id or "").exclude(row=None).exclude(id=link.id)
+        if rows := [row for row in sharers.values_list("row", flat=True) if row]:
             # The copy may carry this memory's metadata, which should go with it.
-            heirs.update(details="")
+            sharers.update(details="")
             mirrors.queue_changes(link.mirror_id, rows)
         elif link.remote_id:
             # Nothing may come to share a copy that could be gone already.
@@ -69,7 +235,7 @@ class CopyWriter:
             self.remote.delete(link.remote_id)
         self._save(link, row=None, loose=False, wording="", details="")
 
-    def _is_shared(self, link: Link) -> bool:
+    def _has_sharers(self, link: Link) -> bool:
         return self._links.filter(remote_id=link.remote_id).exclude(row=None).exclude(id=link.id).exists()
 
     @staticmethod
@@ -77,26 +243,27 @@ class CopyWriter:
         vars(link).update(fields)
         link.save(update_fields=list(fields))
 
-    def _settle_doubt(self, link: Link) -> None:
+    def _resolve_unconfirmed_add(self, link: Link) -> None:
+        """Looks for the copy of an add that was sent, and whose reply never came."""
         if found := self.remote.find(link.wording, **{MARKER: str(link.marker)}):
             self._save(link, remote_id=found)
         else:
             mirrors.record_lost_reply(link.mirror_id)
 
-    def _loose(self, memory: Memory, copy: Copy) -> Link | None:
-        """The copy that mem0 made when it extracted this memory."""
+    def _claim_loose_link(self, memory: Memory, copy: Copy) -> Link | None:
+        """Ties the memory to the copy that mem0 made when it extracted it, if there is one."""
         link = self._links.filter(loose=True, wording=copy.wording).first()
         if link:
             self._save(link, row=memory.row, loose=False, marker=memory.id, shared=memory.shared)
         return link
 
     def _update(self, link: Link, copy: Copy) -> bool:
-        """False if the memory needs a new copy."""
+        """Brings the linked copy up to date. Returns False if the memory needs a new copy."""
         if link.remote_id is None:
             return False
         if (link.wording, link.details) == (copy.wording, copy.details):
             return True
-        if self._is_shared(link):
+        if self._has_sharers(link):
             return link.wording == copy.wording
         # If the reply is lost, nobody knows which of the two texts is there.
         self._save(link, wording="", details="")
@@ -107,6 +274,7 @@ class CopyWriter:
         return True
 
     def _add(self, memory: Memory, copy: Copy) -> None:
+        """Makes a copy for the memory, or shares that of a memory with the same owner and text."""
         link = Link(mirror=self.remote.mirror, row=memory.row, marker=memory.id, wording=copy.wording)
         link.shared = memory.shared
         if twin := self._links.filter(wording=copy.wording).exclude(row=None).exclude(remote_id=None).first():
@@ -117,149 +285,7 @@ class CopyWriter:
         link.save()
         try:
             self._save(link, remote_id=self.remote.add(copy))
-        except ServiceError as failure:
-            if not failure.maybe_applied:
+        except ServiceError as error:
+            if not error.maybe_applied:
                 link.delete()
             raise
-
-
-logger = logging.getLogger(__name__)
-
-# After a fault that trying again at once would not mend, such as a refused key or a used quota.
-REST = timedelta(seconds=5)
-_TURN = 20
-# Answers that one odd memory can cause: an unreadable success, "too large" and a crash.
-_MAYBE_ITS_OWN = (200, 413, 500)
-_SUSPECT_AFTER = 2
-_SHIFT_SECONDS = 20
-# A capture's add may still be running there when its base is deleted.
-_PURGED_FOR = timedelta(minutes=10)
-
-# Sending never takes more than one of the worker's threads.
-_sending = threading.Lock()
-
-
-def _unwanted() -> QuerySet[Link]:
-    """What mem0 extracted for captures that have ended without keeping it."""
-    running = Job.objects.filter(id=OuterRef("marker"), state__in=Job.OPEN)
-    return Link.objects.filter(~Exists(running), loose=True)
-
-
-def _with_work() -> list[UUID]:
-    now, here = timezone.now(), OuterRef("base_id")
-    waiting = Exists(Outgoing.objects.filter(mirror=here, refusal=None)) | Exists(
-        _unwanted().filter(mirror=here)
-    )
-    work = (Q(deleted_at=None) & waiting) | Q(deleted_at__isnull=False, due_at__lte=now)
-    free = Mirror.objects.filter(work, rest_until__lte=now, held_until__lte=now)
-    return list(free.order_by("rest_until").values_list("base_id", flat=True))
-
-
-def send() -> None:
-    """Until nothing waits, or the service fails. Beat calls it again every few seconds."""
-    if not _sending.acquire(blocking=False):
-        return
-    try:
-        reachable = _shift()
-    finally:
-        _sending.release()
-    # The shift is over, or a write came just as it ended and found the lock taken.
-    if reachable and _with_work():
-        mirrors.wake_sender()
-
-
-def flush(base_id: UUID, *, wait: float, heartbeat: Callable[[], None]) -> None:
-    """Sends what waits for one base now, on this thread. Changes that come meanwhile may wait on."""
-    waiting = Outgoing.objects.filter(mirror_id=base_id, refusal=None)
-    newest = waiting.order_by("id").values_list("id", flat=True).last() or 0
-    with hold_lease(base_id, wait=wait, heartbeat=heartbeat) as remote:
-        while waiting.filter(id__lte=newest).exists():
-            _take_turn(remote)
-
-
-def _shift() -> bool:
-    until = time.monotonic() + _SHIFT_SECONDS
-    while time.monotonic() < until and (bases := _with_work()):
-        for base_id in bases:
-            try:
-                with suppress(errors.Busy), hold_lease(base_id, heartbeat=_pulse) as remote:
-                    _purge(remote) if remote.mirror.deleted_at else _take_turn(remote)
-            except Interrupted:
-                return False
-            except ServiceError as failure:
-                # The other bases go first next time, in case the fault is this one's alone.
-                passing = isinstance(failure, Outage) and failure.remote_status not in _MAYBE_ITS_OWN
-                rest_until = timezone.now() + (timedelta(0) if passing else REST)
-                Mirror.objects.filter(base_id=base_id).update(rest_until=rest_until)
-                if passing:
-                    return False
-    return True
-
-
-def _pulse() -> None:
-    if stopping.is_set():
-        raise Interrupted
-
-
-def _take_turn(remote: RemoteBase) -> None:
-    mirror, converger = remote.mirror, CopyWriter(remote)
-    # Read first: a capture that has ended by now has queued all that it kept.
-    unwanted = list(_unwanted().filter(mirror=mirror).values_list("id", flat=True)[:_TURN])
-    entries = list(mirror.outgoing.filter(refusal=None).order_by("id")[:_TURN])
-    if entries and entries[0].failures >= _SUSPECT_AFTER and _try_another(converger, entries):
-        return
-    for entry in entries:
-        _send_one(converger, entry)
-    if entries and _was_cleared(mirror):
-        # Only a listing finds what mem0 synthesized from the rows that went.
-        mirrors.reconcile_soon(mirror.base_id)
-    if len(entries) < _TURN:
-        for link in Link.objects.filter(id__in=unwanted, loose=True):
-            converger.drop(link)
-
-
-def _was_cleared(mirror: Mirror) -> bool:
-    """Whether all of a user's or an agent's memories were deleted since the base was last reconciled."""
-    since = {"created_at__gt": mirror.reconciled_at} if mirror.reconciled_at else {}
-    return any(Erasure.objects.filter(base_id=mirror.base_id, **since).values_list("subjects", flat=True))
-
-
-def _try_another(converger: CopyWriter, entries: list[Outgoing]) -> bool:
-    """If the next write works and the first still does not, the first is to blame and is set aside."""
-    others = [entry for entry in entries if entry.row != entries[0].row]
-    if others:
-        _send_one(converger, min(others, key=lambda entry: entry.failures))
-        _send_one(converger, entries[0], last_try=True)
-    return bool(others)
-
-
-def _send_one(converger: CopyWriter, entry: Outgoing, *, last_try: bool = False) -> None:
-    refusal = None
-    try:
-        converger.converge(entry.row)
-    except ServiceError as failure:
-        suspect = failure.remote_status in _MAYBE_ITS_OWN
-        if not (isinstance(failure, Rejected | EventFailed) or (suspect and last_try)):
-            Outgoing.objects.filter(id=entry.id).update(failures=min(entry.failures + suspect, 1_000))
-            raise
-        # One memory that mem0 will not take must not hold up the rest.
-        refusal = failure.remote_status or failure.status
-        logger.warning("A write of the base %s was not taken. %s", entry.mirror_id, failure.detail)
-    with transaction.atomic():
-        Outgoing.objects.filter(row=entry.row, id__lt=entry.id).delete()
-        this = Outgoing.objects.filter(id=entry.id)
-        this.update(refusal=refusal) if refusal else this.delete()
-        Mirror.objects.filter(base_id=entry.mirror_id).update(sent=F("sent") + 1)
-
-
-def _purge(remote: RemoteBase) -> None:
-    """By the ids that a checked listing gives: `delete_all` would trust mem0 to read the filter as we do."""
-    mirror, now = remote.mirror, timezone.now()
-    assert mirror.deleted_at
-    left = [copy.id for page, _ in remote.list_copies() for copy in page] if mirror.project_id else []
-    remote.delete_many(left)
-    if left or (mirror.project_id and now < mirror.deleted_at + _PURGED_FOR):
-        mirror.links.all().delete()
-        Mirror.objects.filter(base_id=mirror.base_id).update(due_at=now + mirrors.SOON)
-    else:
-        Mirror.objects.filter(base_id=mirror.base_id).delete()
