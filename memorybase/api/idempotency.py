@@ -17,7 +17,7 @@ from functools import partial
 from uuid import UUID
 
 from django.db import IntegrityError
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.utils import timezone
 from rest_framework.response import Response
 
@@ -26,13 +26,8 @@ from memorybase.accounts.caller import Caller
 from memorybase.api.models import Reply
 from memorybase.core import limits, transactions
 from memorybase.core.errors import Conflict, Invalid, Problem
-from memorybase.core.inputs import ScopedInput
-from memorybase.erasure.tables import ErasureTable
 from memorybase.jobs.models import Job
-from memorybase.memories.models import MemoryBase
-from memorybase.memories.writer import Writer
 from memorybase.privacy import keys
-from memorybase.privacy.digests import subject_digests
 from memorybase.privacy.disclosure import mark_shown, references_intact, references_to, track_shown_rows
 
 HEADER = "Idempotency-Key"
@@ -63,20 +58,6 @@ class Erased(Problem):
 
     status = 410
     code = "erased"
-
-
-def _about(base: MemoryBase, whom: ScopedInput) -> QuerySet[Reply]:
-    theirs = Q(*(Q(subjects__contains=subject) for subject in subject_digests([whom])), base=base)
-    unknown = Q(Q(base=base) | Q(base=None), subjects=None, key__account_id=base.account_id)
-    return Reply.objects.filter(theirs | unknown, body__isnull=False)
-
-
-def _blank(writer: Writer, replies: QuerySet[Reply]) -> dict[str, int]:
-    """The row stays, or a late repeat of the request would store the text again."""
-    return {Reply._meta.label: replies.update(body=None)}
-
-
-HOLDING = ErasureTable(_about, long_term=True, remove=_blank)
 
 
 def delete_old_replies() -> None:

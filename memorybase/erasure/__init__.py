@@ -1,1 +1,1 @@
-"""Looks after what is stored: retention, erasure, and applying a base's `sensitive_data`."""
+"""Removes and rewrites what is stored: erasure, retention, upkeep and a base's `sensitive_data`."""

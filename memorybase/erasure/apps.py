@@ -1,3 +1,5 @@
+"""The app that owns upkeep's reports."""
+
 from django.apps import AppConfig
 
 

@@ -1,3 +1,5 @@
+"""The reports that runs of upkeep leave."""
+
 from django.db import models
 from django.utils import timezone
 

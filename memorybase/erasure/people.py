@@ -1,7 +1,4 @@
-"""What to say of a user or an agent that a base does not know.
-
-All that a base holds of one user, as one JSON document that they can read.
-"""
+"""Exports all that a base holds of one user, and answers for a user or an agent that it does not know."""
 
 import difflib
 import heapq
@@ -21,7 +18,7 @@ from memorybase.capture.results import serialize_result
 from memorybase.core import deferred
 from memorybase.core.errors import NotFound
 from memorybase.core.inputs import Input, Label, ScopedInput
-from memorybase.core.messages import Message
+from memorybase.core.messages import Message, joined
 from memorybase.core.spool import Spool
 from memorybase.erasure.tables import has_data
 from memorybase.memories.models import Memory, MemoryBase
@@ -31,71 +28,35 @@ from memorybase.portability.exports import Export, attachment_response, audit_ex
 from memorybase.portability.records import ExportFilters, Selection, json_line
 from memorybase.sessions.models import Session
 
-_SUGGESTED, _COMPARED = 3, 200
-_MOST_LOOKED_AT = 100_000
+# In looking for ids like a mistyped one: how many are read, compared closely and suggested.
+_MAX_READ = 100_000
+_MAX_COMPARED = 200
+_MAX_SUGGESTED = 3
+_MIN_LIKENESS = 0.6
 # A slip adds or drops only a few characters.
-_SLACK = 4
+_LENGTH_SLACK = 4
 
 
-class NoSuchPerson(NotFound):
-    """`field` is the id that seems mistyped, and `near` are ids like it that the caller may know of."""
-
-    def __init__(self, caller: Caller, base: MemoryBase, whom: ScopedInput) -> None:
-        self.field, self.near = "user_id" if whom.user_id else "agent_id", list[str]()
-        if (
-            whom.user_id
-            and whom.agent_id
-            and whom.user_id in _similar_ids(caller, base, "user_id", whom.user_id)
-        ):
-            self.field, detail = "agent_id", Message("This user has nothing with that agent in this base.")
-        else:
-            detail = (
-                Message("No such user in this base.")
-                if whom.user_id
-                else Message("No such agent in this base.")
-            )
-        typed = getattr(whom, self.field)
-        self.near = [each for each in _similar_ids(caller, base, self.field, typed) if each != typed]
-        self.cause = detail
-        if self.near:
-            detail += Message(" Did you mean {value}?", value=", ".join(f"“{each}”" for each in self.near))
-        super().__init__(detail, code="no_such_user" if self.field == "user_id" else "no_such_agent")
-
-
-def _similar_ids(caller: Caller, base: MemoryBase, field: str, typed: str) -> list[str]:
-    """The likeliest first. They come only from rows within the key's own user and agent."""
-    tables = (Memory.objects.filter(caller.readable_q), Session.objects.all())
-    ids = chain.from_iterable(
-        rows.filter(base=base, **caller.scope)
-        .alias(length=Length(field))
-        .filter(length__gte=len(typed.strip()) - _SLACK, length__lte=len(typed) + _SLACK)
-        .values_list(field, flat=True)
-        .distinct()[:_MOST_LOOKED_AT]
-        for rows in tables
-    )
-    wanted = typed.strip().casefold()
-
-    def shared_ends(candidate: str) -> int:
-        pair = [wanted, candidate.strip().casefold()]
-        return len(commonprefix(pair)) + len(commonprefix([text[::-1] for text in pair]))  # noqa: RUF071
-
-    # difflib is too slow for every id of a large base, and a slip leaves the two ends as they were.
-    likeness = {
-        each: difflib.SequenceMatcher(None, wanted, each.strip().casefold()).ratio()
-        for each in heapq.nlargest(_COMPARED, sorted(set(ids)), key=shared_ends)
-    }
-    ranked = sorted(likeness, key=lambda each: (each != typed, -likeness[each]))
-    return [each for each in ranked[:_SUGGESTED] if likeness[each] >= 0.6]
-
-
-Rows = Iterator[dict[str, Any]]
+_Rows = Iterator[dict[str, Any]]
 
 
 class Person(Input):
     user_id: Label
 
 
-def _queries(selection: Selection) -> Rows:
+def export_person(caller: Caller, base: MemoryBase, person: Person) -> StreamingHttpResponse:
+    """Returns a download of all that the base holds of a user, as one JSON document for them to read."""
+    caller.require_layers(*ALL_LAYERS)
+    scope = caller.apply_key_scope(ScopedInput(user_id=person.user_id))
+    if not has_data(base, scope):
+        raise NoSuchPerson(caller, base, scope)
+    selection = Selection(caller, base, ExportFilters(**scope.model_dump()))
+    deferred.flush()
+    audit_export(selection, "all of one user's data")
+    return attachment_response(Spool(partial(_write_document, selection)), "personal-data", "json")
+
+
+def _query_rows(selection: Selection) -> _Rows:
     queries = selection.base.queries.filter(selection.owned()).exclude(
         message__expires_at__lte=timezone.now()
     )
@@ -108,8 +69,8 @@ def _queries(selection: Selection) -> Rows:
         }
 
 
-def _captures(selection: Selection) -> Rows:
-    """One that has not succeeded still holds its conversation."""
+def _capture_rows(selection: Selection) -> _Rows:
+    """Yields the user's capture jobs. One that has not succeeded still holds its conversation."""
     jobs = selection.base.jobs.filter(selection.owned(), kind=start.KIND).order_by("created_at")
     for job in jobs.iterator(10):
         times = {"created_at": format_time(job.created_at), "finished_at": format_time(job.finished_at)}
@@ -122,15 +83,16 @@ def _captures(selection: Selection) -> Rows:
         }
 
 
-def _sections(selection: Selection) -> Iterator[tuple[str, Rows]]:
+def _sections(selection: Selection) -> Iterator[tuple[str, _Rows]]:
     for name, part in PARTS.items():
         if part is not AGENTS:
             yield name, (row.fields for row in part.dump(selection))
-    yield "queries", _queries(selection)
-    yield "captures", _captures(selection)
+    yield "queries", _query_rows(selection)
+    yield "captures", _capture_rows(selection)
 
 
-def _write(selection: Selection, file: IO[bytes]) -> None:
+def _write_document(selection: Selection, file: IO[bytes]) -> None:
+    """Writes the JSON a row at a time, so that a large export is never all in memory."""
     about = {
         "user_id": selection.filters.user_id,
         "base": selection.base.name,
@@ -145,23 +107,65 @@ def _write(selection: Selection, file: IO[bytes]) -> None:
     file.write(b"}\n")
 
 
-def require_person(caller: Caller, base: MemoryBase, whom: ScopedInput) -> None:
-    if not has_data(base, whom):
-        raise NoSuchPerson(caller, base, whom)
-
-
 def require_archived_user(export: Export) -> None:
-    """An archive of one user is how they are moved, so an empty one must not pass for all that they had."""
+    """Refuses to make an archive of one user whom the base does not know.
+
+    Such an archive is how a user is moved, so an empty one must not pass for all that they had.
+    """
     if export.base and export.format == "zip" and export.filters.user_id and not export.caller.user_id:
-        whom = ScopedInput(user_id=export.filters.user_id, agent_id=export.caller.agent_id)
-        require_person(export.caller, export.base, whom)
+        scope = ScopedInput(user_id=export.filters.user_id, agent_id=export.caller.agent_id)
+        if not has_data(export.base, scope):
+            raise NoSuchPerson(export.caller, export.base, scope)
 
 
-def export_person(caller: Caller, base: MemoryBase, person: Person) -> StreamingHttpResponse:
-    caller.require_layers(*ALL_LAYERS)
-    whom = caller.apply_key_scope(ScopedInput(user_id=person.user_id))
-    require_person(caller, base, whom)
-    selection = Selection(caller, base, ExportFilters(**whom.model_dump()))
-    deferred.flush()
-    audit_export(selection, "all of one user's data")
-    return attachment_response(Spool(partial(_write, selection)), "personal-data", "json")
+class NoSuchPerson(NotFound):
+    """The base has nothing of this user or agent.
+
+    `field` is the id that seems mistyped, and `near` are ids like it that the caller may know of. `cause` is
+    the detail without those suggestions.
+    """
+
+    def __init__(self, caller: Caller, base: MemoryBase, scope: ScopedInput) -> None:
+        user_id = scope.user_id
+        if not user_id:
+            self.field, self.cause = "agent_id", Message("No such agent in this base.")
+        elif scope.agent_id and user_id in _similar_ids(caller, base, "user_id", user_id):
+            self.field, self.cause = (
+                "agent_id",
+                Message("This user has nothing with that agent in this base."),
+            )
+        else:
+            self.field, self.cause = "user_id", Message("No such user in this base.")
+        typed = getattr(scope, self.field)
+        self.near = [each for each in _similar_ids(caller, base, self.field, typed) if each != typed]
+        detail = self.cause
+        if self.near:
+            ids = ", ".join(f"“{each}”" for each in self.near)
+            detail = joined([self.cause, Message("Did you mean {ids}?", ids=ids)])
+        super().__init__(detail, code="no_such_user" if self.field == "user_id" else "no_such_agent")
+
+
+def _similar_ids(caller: Caller, base: MemoryBase, field: str, typed: str) -> list[str]:
+    """Returns the base's ids that are like the typed one, best first, from rows that the caller may see."""
+    tables = (Memory.objects.filter(caller.readable_q), Session.objects.all())
+    ids = chain.from_iterable(
+        rows.filter(base=base, **caller.scope)
+        .alias(length=Length(field))
+        .filter(length__gte=len(typed.strip()) - _LENGTH_SLACK, length__lte=len(typed) + _LENGTH_SLACK)
+        .values_list(field, flat=True)
+        .distinct()[:_MAX_READ]
+        for rows in tables
+    )
+    wanted = typed.strip().casefold()
+
+    def shared_ends(candidate: str) -> int:
+        pair = [wanted, candidate.strip().casefold()]
+        return len(commonprefix(pair)) + len(commonprefix([text[::-1] for text in pair]))  # noqa: RUF071
+
+    # difflib is too slow for every id of a large base, and a slip leaves the two ends as they were.
+    likeness = {
+        each: difflib.SequenceMatcher(None, wanted, each.strip().casefold()).ratio()
+        for each in heapq.nlargest(_MAX_COMPARED, sorted(set(ids)), key=shared_ends)
+    }
+    ranked = sorted(likeness, key=lambda each: (each != typed, -likeness[each]))
+    return [each for each in ranked[:_MAX_SUGGESTED] if likeness[each] >= _MIN_LIKENESS]

@@ -1,4 +1,4 @@
-"""Applies a base's `sensitive_data` to what it holds already. Each batch is safe to repeat."""
+"""The job that applies a base's new `sensitive_data` setting to what the base holds already."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -30,7 +30,67 @@ from memorybase.sessions.transcript import context_facets
 _BATCH = 100
 
 
+def run_protect_job(run: JobRun) -> None:
+    """Redacts, encrypts or decrypts each of the base's rows as its setting asks. It is safe to repeat."""
+    base = run.job.base
+    assert base is not None
+    tables = [rows_in_base(model, base) for model in guarded_models()]
+    total = sum(rows.count() for rows in tables)
+    counts = Counter(checked=0, sealed=0, unsealed=0, redacted=0)
+    throttle = JobThrottle()
+    # The secrets are collected first, since redacting takes away the words that name them.
+    secrets = secrets_by_user(base) if barred_kinds(base.sensitive_data) else {}
+    for rows in tables:
+        ids = list(rows.values_list("pk", flat=True))
+        for chunk in batches(ids, _BATCH):
+            batch = rows.model._default_manager.filter(pk__in=chunk)
+            _protect_batch(run, base, with_parent(batch), secrets, counts, total)
+            throttle.rest()
+    # An erasure of nobody has every process drop the base's indexes, which may hold the old text.
+    with transaction.atomic():
+        changes.lock_base(base)
+        erasure = changes.begin_erasure(base.id)
+        changes.finish_erasure(erasure)
+    evict_erased(erasure)
+    scrubbed, warnings = scrub_files()
+    run.succeed({"sensitive_data": base.sensitive_data, **counts, "scrubbed": scrubbed, "warnings": warnings})
+
+
+def _protect_batch(
+    run: JobRun,
+    base: MemoryBase,
+    batch: QuerySet[Any],
+    secrets: dict[str | None, Secrets],
+    counts: Counter[str],
+    total: int,
+) -> None:
+    """Protects one batch of rows, which it reads twice.
+
+    Detecting and embedding are too slow to do under the base's lock. So they are first done on a copy that is
+    thrown away, which fills the detectors' cache and gives the texts to embed. The rows are then read again
+    under the lock, and only that reading is stored, so an edit in between is never overwritten.
+    """
+    texts = [_text_to_embed(row) for row in batch if _redact(row, base, secrets)]
+    classify_rows(list(batch), base.sensitive_data)
+    with writing(base, [text for text in texts if text]) as writer:
+        rows = list(batch.select_for_update())
+        before = {row.pk: (row.sensitivity, row.sealed) for row in rows}
+        # What was written since the first look has been screened by the new setting.
+        redacted = [row for row in rows if _redact(row, base, secrets)]
+        classify_rows(rows, base.sensitive_data)
+        rewrite_text(
+            [row for row in rows if before[row.pk] != (row.sensitivity, row.sealed) or row in redacted]
+        )
+        _replace_derived_data(writer, redacted)
+        counts.update(checked=len(rows), redacted=len(redacted))
+        counts.update(
+            "sealed" if row.sealed else "unsealed" for row in rows if row.sealed != before[row.pk][1]
+        )
+        run.progress(counts["checked"], max(total, counts["checked"]))
+
+
 def _redact(row: UserTextModel, base: MemoryBase, secrets: dict[str | None, Secrets]) -> bool:
+    """Redacts the row's text in memory, and returns whether any of it changed."""
     elsewhere = secrets.get(row.scope_row.user_id, NO_SECRETS)
     changed = row.redactions(barred_kinds(base.sensitive_data), elsewhere)
     for name, value in changed.items():
@@ -38,18 +98,16 @@ def _redact(row: UserTextModel, base: MemoryBase, secrets: dict[str | None, Secr
     return bool(changed)
 
 
-def _to_embed(row: UserTextModel) -> str:
-    return (
-        row.content
-        if isinstance(row, Memory)
-        else searchable_text(row)
-        if isinstance(row, SessionMessage)
-        else ""
-    )
+def _text_to_embed(row: UserTextModel) -> str:
+    if isinstance(row, Memory):
+        return row.content
+    if isinstance(row, SessionMessage):
+        return searchable_text(row)
+    return ""
 
 
-def _follow_redaction(writer: Writer, rows: Sequence[Any]) -> None:
-    """Vectors and digests of the old words would give them away."""
+def _replace_derived_data(writer: Writer, rows: Sequence[Any]) -> None:
+    """Makes the vectors and digests of redacted rows anew, since the old ones would give the words away."""
     for row in rows:
         if isinstance(row, Memory):
             writer.update(row, {})
@@ -64,61 +122,3 @@ def _follow_redaction(writer: Writer, rows: Sequence[Any]) -> None:
         elif isinstance(row, LoggedQuery) and row.miss:
             row.miss = query_digest(row.base_id, row.text)
             row.save(update_fields=["miss"])
-
-
-def _protect(
-    run: JobRun,
-    base: MemoryBase,
-    batch: QuerySet[Any],
-    secrets: dict[str | None, Secrets],
-    tally: Counter[str],
-    total: int,
-) -> None:
-    # The slow work comes first: what is found here is remembered for the second look, under the lock.
-    texts = [_to_embed(row) for row in batch if _redact(row, base, secrets)]
-    classify_rows(list(batch), base.sensitive_data)
-    with writing(base, [text for text in texts if text]) as writer:
-        rows = list(batch.select_for_update())
-        before = {row.pk: (row.sensitivity, row.sealed) for row in rows}
-        # What was written since the first look has been screened by the new setting.
-        redacted = [row for row in rows if _redact(row, base, secrets)]
-        classify_rows(rows, base.sensitive_data)
-        rewrite_text(
-            [row for row in rows if before[row.pk] != (row.sensitivity, row.sealed) or row in redacted]
-        )
-        _follow_redaction(writer, redacted)
-        tally.update(checked=len(rows), redacted=len(redacted))
-        tally.update(
-            "sealed" if row.sealed else "unsealed" for row in rows if row.sealed != before[row.pk][1]
-        )
-        run.progress(tally["checked"], max(total, tally["checked"]))
-
-
-def _tables(base: MemoryBase) -> list[QuerySet[Any]]:
-    """A job of no base, from before text was sealed, has no other occasion."""
-    models = guarded_models()
-    strays = [
-        rows_in_base(model, None).filter(sensitivity=None) for model in models if model.always_encrypted
-    ]
-    return [*(rows_in_base(model, base) for model in models), *strays]
-
-
-def run_protect_job(run: JobRun) -> None:
-    base = run.job.base
-    assert base is not None
-    tables, pace = _tables(base), JobThrottle()
-    tally, total = Counter(checked=0, sealed=0, unsealed=0, redacted=0), sum(rows.count() for rows in tables)
-    # First, since redacting takes away the words that name them.
-    secrets = secrets_by_user(base) if barred_kinds(base.sensitive_data) else {}
-    for rows in tables:
-        ids = list(rows.values_list("pk", flat=True))
-        for chunk in batches(ids, _BATCH):
-            batch = rows.model._default_manager.filter(pk__in=chunk)
-            _protect(run, base, with_parent(batch), secrets, tally, total)
-            pace.rest()
-    with transaction.atomic():
-        changes.lock_base(base)
-        changes.finish_erasure(erasure := changes.begin_erasure(base.id))
-    evict_erased(erasure)
-    scrubbed, warnings = scrub_files()
-    run.succeed({"sensitive_data": base.sensitive_data, **tally, "scrubbed": scrubbed, "warnings": warnings})

@@ -1,6 +1,7 @@
-"""Which of a base's rows its retention has made due. Each rule gives querysets, which may overlap.
+"""Applies a base's retention: deletes, archives or compresses the rows that are due.
 
-Applies a base's retention, a batch to a transaction, or counts what it would do.
+`RetentionRules` says which rows are due, and `_STEPS` what is done to them. `apply_retention` does it, and
+`preview_retention` only counts.
 """
 
 from collections import Counter, defaultdict
@@ -11,33 +12,46 @@ from typing import Any, Self
 from uuid import UUID
 
 from django.conf import settings
-from django.db.models import F, Q, QuerySet
+from django.db.models import BigIntegerField, F, Func, Model, Q, QuerySet, Sum
 from django.utils import timezone
 
 from memorybase.capture import start
 from memorybase.capture.models import LoggedQuery
 from memorybase.core.iterables import batches
-from memorybase.erasure.tables import delete_memories, delete_rows, rewrite_text, stored_bytes, with_parent
+from memorybase.erasure.tables import delete_memories, delete_rows, rewrite_text, with_parent
 from memorybase.jobs.models import Job
 from memorybase.memories.models import Memory, MemoryBase, MemoryVersion, State
 from memorybase.memories.throttle import JobThrottle
 from memorybase.memories.writer import Writer, writing
 from memorybase.portability.models import Pulled
-from memorybase.privacy.user_text import classify_rows
+from memorybase.privacy.user_text import classify_rows, user_fields
 from memorybase.sessions.lifecycle import delete_session
 from memorybase.sessions.models import Item, Session, SessionMessage
 
+BYTES_SAVED = "bytes_saved"
+
+# The rows that one rule has made due. The querysets are of one model, and may overlap.
 DueRows = list[QuerySet[Any]]
 
 
 def expired_jobs(now: datetime) -> QuerySet[Job]:
-    """A capture that failed holds the only copy of its conversation, and stays until someone dismisses it."""
+    """Returns the jobs that ended long enough ago to be deleted.
+
+    A capture that failed holds the only copy of its conversation, and stays until someone dismisses it.
+    """
     ended = Job.objects.filter(finished_at__lte=now - timedelta(days=settings.JOB_DAYS))
     return ended.exclude(kind=start.KIND, state=Job.State.FAILED, dry_run=False)
 
 
 @dataclass(frozen=True)
 class RetentionRules:
+    """Says which of a base's rows are due at the moment `now`. Each public method is one rule.
+
+    A limit can be set on the base, on a strategy and on a sensitivity. A strategy's replaces the base's for
+    its memories, and a sensitivity's applies besides. `strategies` holds each strategy's limits by its id.
+    In the private methods, `name` is a limit's name, and `path` leads from the rows to their memory.
+    """
+
     base: MemoryBase
     strategies: dict[UUID, dict[str, int]]
     now: datetime
@@ -46,13 +60,13 @@ class RetentionRules:
     def of(cls, base: MemoryBase, now: datetime) -> Self:
         return cls(base, dict(base.strategies.values_list("id", "retention")), now)
 
-    def _by_class(self, name: str, path: str = "") -> Iterator[tuple[Q, int]]:
+    def _limits_by_sensitivity(self, name: str, path: str = "") -> Iterator[tuple[Q, int]]:
         for sensitivity, retention in self.base.retention_by_sensitivity.items():
             if name in retention:
                 yield Q((f"{path}sensitivity", sensitivity)), retention[name]
 
     def _limits(self, name: str, path: str = "") -> Iterator[tuple[Q, int]]:
-        """Each limit with the memories that it holds for. A strategy's replaces the base's."""
+        """Yields each limit of this name, with the condition for the memories that it applies to."""
         own: defaultdict[int, list[UUID]] = defaultdict(list)
         for strategy_id, retention in self.strategies.items():
             if name in retention:
@@ -61,24 +75,28 @@ class RetentionRules:
         if name in self.base.retention:
             others = [strategy_id for ids in own.values() for strategy_id in ids]
             yield ~Q((f"{path}strategy__in", others)), self.base.retention[name]
-        yield from self._by_class(name, path)
+        yield from self._limits_by_sensitivity(name, path)
 
     def _ago(self, seconds: int) -> datetime:
         return self.now - timedelta(seconds=seconds)
 
-    def _aged(self, name: str, path: str = "") -> Iterator[Q]:
-        """A restatement sets `confirmed_at`. Any edit sets `updated_at`, so that has no say."""
-        for whose, seconds in self._limits(name, path):
-            created, confirmed = (
-                Q((f"{path}{at}__lte", self._ago(seconds))) for at in ("created_at", "confirmed_at")
-            )
-            yield whose & created & (confirmed | Q((f"{path}confirmed_at", None)))
+    def _past_limit(self, name: str, path: str = "") -> Iterator[Q]:
+        """Yields a condition for each limit, which the memories that are older than it meet.
+
+        A memory's age counts from when it was made or last restated, which sets `confirmed_at`. Any edit sets
+        `updated_at`, so that has no say.
+        """
+        for applies, seconds in self._limits(name, path):
+            cutoff = self._ago(seconds)
+            made_before = Q((f"{path}created_at__lte", cutoff))
+            not_restated = Q((f"{path}confirmed_at__lte", cutoff)) | Q((f"{path}confirmed_at", None))
+            yield applies & made_before & not_restated
 
     def _past_max_age(self, time: str) -> Iterator[Q]:
-        """For rows that no strategy made."""
+        """Yields the conditions for rows that no strategy made, whose age is in the column `time`."""
         general = [(Q(), self.base.retention["max_age"])] if "max_age" in self.base.retention else []
-        for whose, seconds in [*general, *self._by_class("max_age")]:
-            yield whose & Q((f"{time}__lte", self._ago(seconds)))
+        for applies, seconds in [*general, *self._limits_by_sensitivity("max_age")]:
+            yield applies & Q((f"{time}__lte", self._ago(seconds)))
 
     @property
     def _memories(self) -> QuerySet[Memory]:
@@ -92,22 +110,23 @@ class RetentionRules:
         return [] if self.base.keep_expired else [self._memories.filter(expires_at__lte=self.now)]
 
     def too_old(self) -> DueRows:
-        return [self._memories.filter(aged) for aged in self._aged("max_age")]
+        return [self._memories.filter(aged) for aged in self._past_limit("max_age")]
 
     def surplus_versions(self) -> DueRows:
-        """A version of a higher class than its memory has now goes by that class's age."""
-        counted = self._limits("max_versions", "memory__")
-        return [
-            *(
-                self._versions.filter(whose, version__lte=F("memory__version") - most)
-                for whose, most in counted
-            ),
-            *(self._versions_said_before(whose, seconds) for whose, seconds in self._by_class("max_age")),
+        """The versions beyond `max_versions`, and those too old for a sensitivity that their memory lost."""
+        by_count = [
+            self._versions.filter(applies, version__lte=F("memory__version") - limit)
+            for applies, limit in self._limits("max_versions", "memory__")
         ]
+        by_age = [
+            self._versions_worded_before(applies, seconds)
+            for applies, seconds in self._limits_by_sensitivity("max_age")
+        ]
+        return by_count + by_age
 
-    def _versions_said_before(self, whose: Q, seconds: int) -> QuerySet[MemoryVersion]:
-        """A version that only added a tag is as old as the one whose words it has."""
-        versions = self._versions.filter(whose).exclude(sensitivity=F("memory__sensitivity"))
+    def _versions_worded_before(self, applies: Q, seconds: int) -> QuerySet[MemoryVersion]:
+        """Returns the versions whose words are too old. One that only added a tag has earlier words."""
+        versions = self._versions.filter(applies).exclude(sensitivity=F("memory__sensitivity"))
         old = Q(updated_at__lte=self._ago(seconds))
         candidates = versions.filter(memory__in=versions.filter(old).values("memory"))
         due, last = [], None
@@ -121,14 +140,15 @@ class RetentionRules:
         return versions.filter(old | Q(pk__in=due))
 
     def to_archive(self) -> DueRows:
-        return [self._memories.filter(aged, state=State.ACTIVE) for aged in self._aged("archive_after")]
+        return [self._memories.filter(aged, state=State.ACTIVE) for aged in self._past_limit("archive_after")]
 
     def to_compress(self) -> DueRows:
-        return [self._memories.filter(aged, compressed=False) for aged in self._aged("compress_after")]
+        return [self._memories.filter(aged, compressed=False) for aged in self._past_limit("compress_after")]
 
     def versions_to_compress(self) -> DueRows:
         return [
-            self._versions.filter(aged, compressed=False) for aged in self._aged("compress_after", "memory__")
+            self._versions.filter(aged, compressed=False)
+            for aged in self._past_limit("compress_after", "memory__")
         ]
 
     def old_sessions(self) -> DueRows:
@@ -138,12 +158,12 @@ class RetentionRules:
         return [ended.filter(last_activity_at__lte=self._ago(self.base.retention["max_age"]))]
 
     def old_messages(self) -> DueRows:
-        """An active session keeps all but its expired ones, since they may not have been transferred yet."""
+        """The expired and the old messages. An active session keeps its old ones, for their transfer."""
         messages = SessionMessage.objects.filter(session__base_id=self.base.id)
-        at_rest = messages.exclude(session__state=Session.State.ACTIVE)
+        inactive = messages.exclude(session__state=Session.State.ACTIVE)
         return [
             messages.filter(expires_at__lte=self.now),
-            *map(at_rest.filter, self._past_max_age("created_at")),
+            *map(inactive.filter, self._past_max_age("created_at")),
         ]
 
     def expired_items(self) -> DueRows:
@@ -155,7 +175,7 @@ class RetentionRules:
         return [queries.filter(due) for due in [old, *self._past_max_age("created_at")]]
 
     def old_jobs(self) -> DueRows:
-        """A capture's result quotes its memories, and must not outlast them."""
+        """The expired jobs, and the captures whose result would outlast the memories that it quotes."""
         captures = Job.objects.filter(base_id=self.base.id, kind=start.KIND, state=Job.State.SUCCEEDED)
         ages = [retention["max_age"] for retention in self.strategies.values() if "max_age" in retention]
         by_strategy = [Q(finished_at__lte=self._ago(min(ages)))] if ages else []
@@ -163,9 +183,6 @@ class RetentionRules:
             expired_jobs(self.now).filter(base_id=self.base.id),
             *map(captures.filter, [*by_strategy, *self._past_max_age("finished_at")]),
         ]
-
-
-BYTES_SAVED = "bytes_saved"
 
 
 def _archive(writer: Writer, memories: QuerySet[Memory]) -> None:
@@ -194,11 +211,11 @@ def _delete_jobs(writer: Writer, jobs: QuerySet[Job]) -> None:
 
 @dataclass(frozen=True)
 class _Step:
-    """`figure` is what the report counts its rows as."""
+    """One rule, and what is done to its rows. `figure` is what the report counts them as."""
 
     figure: str
     due: Callable[[RetentionRules], DueRows]
-    act: Callable[[Writer, QuerySet[Any]], object]
+    action: Callable[[Writer, QuerySet[Any]], object]
     deletes: bool = True
 
     def ids(self, rules: RetentionRules, among: list[Any] | None = None) -> set[Any]:
@@ -223,35 +240,41 @@ STEP_COUNT = len(_STEPS)
 
 
 def empty_figures() -> Counter[str]:
+    """Returns a report's figures, all at zero."""
     return Counter(dict.fromkeys([*(step.figure for step in _STEPS), BYTES_SAVED], 0))
 
 
 def preview_retention(rules: RetentionRules) -> Counter[str]:
-    """What `apply` would do. Its `bytes_saved` leaves out what compressing would save."""
-    figures, gone = empty_figures(), dict[Any, set[Any]]()
+    """Counts what `apply_retention` would do. Its `bytes_saved` leaves out what compressing would save."""
+    figures = empty_figures()
+    # Nothing is really deleted, so later steps must be kept from counting these rows, or their children.
+    deleted: defaultdict[Any, set[Any]] = defaultdict(set)
     for step in _STEPS:
+        counted: set[Any] = set()
         for rows in step.due(rules):
             model = rows.model
             parent = model.parent and model._meta.get_field(model.parent).related_model
-            counted, doomed = gone.setdefault(step, set()), gone.setdefault(model, set())
             due = {
                 key
                 for key, parent_key in rows.values_list("pk", model.parent or "pk")
-                if not (key in counted or key in doomed or parent_key in gone.get(parent, ()))
+                if not (key in counted or key in deleted[model] or parent_key in deleted[parent])
             }
             counted |= due
             figures[step.figure] += len(due)
             if step.deletes:
-                doomed |= due
-                figures[BYTES_SAVED] += sum(
-                    stored_bytes(model.objects.filter(pk__in=ids)) for ids in batches(due)
-                )
+                deleted[model] |= due
+                for ids in batches(due):
+                    figures[BYTES_SAVED] += _stored_bytes(model.objects.filter(pk__in=ids))
     return figures
 
 
-def apply_retention(base: MemoryBase, figures: Counter[str], pulse: Callable[[int], None]) -> None:
-    """Adds to `figures` as it goes. `pulse` is given the step's number in each transaction, and may raise."""
-    now, pace = timezone.now(), JobThrottle()
+def apply_retention(base: MemoryBase, figures: Counter[str], heartbeat: Callable[[int], None]) -> None:
+    """Carries out every step, a batch to a transaction, and adds what it did to `figures` as it goes.
+
+    The due rows are listed with no lock, and each batch is checked again under the base's. `heartbeat` is
+    given the step's number in each transaction, and may raise to undo that batch and stop.
+    """
+    now, throttle = timezone.now(), JobThrottle()
     rules = RetentionRules.of(base, now)
     for number, step in enumerate(_STEPS):
         for batch in batches(sorted(step.ids(rules))):
@@ -259,9 +282,31 @@ def apply_retention(base: MemoryBase, figures: Counter[str], pulse: Callable[[in
                 # The policy may have been lifted meanwhile, or a memory restored.
                 ids = step.ids(RetentionRules.of(writer.base, now), among=batch)
                 rows = step.due(rules)[0].model.objects.filter(pk__in=ids)
-                before = stored_bytes(rows)
-                step.act(writer, rows)
-                pulse(number)
-                saved = before - stored_bytes(rows)
+                before = _stored_bytes(rows)
+                step.action(writer, rows)
+                heartbeat(number)
+                saved = before - _stored_bytes(rows)
             figures.update({step.figure: len(ids), BYTES_SAVED: saved})
-            pace.rest()
+            throttle.rest()
+
+
+class _ByteLength(Func):
+    template = "COALESCE(LENGTH(CAST(%(expressions)s AS BLOB)), 0)"
+    output_field = BigIntegerField()
+
+    def as_postgresql(self, compiler: Any, connection: Any) -> Any:
+        return self.as_sql(compiler, connection, template="COALESCE(OCTET_LENGTH(%(expressions)s), 0)")
+
+
+def _stored_bytes(rows: QuerySet[Any]) -> int:
+    """Returns the size of the rows' text and vectors, with that of the rows that are deleted with them."""
+    model: type[Model] = rows.model
+    names = [*user_fields(model), *(["vectors"] if hasattr(model, "vectors") else [])]
+    own = rows.aggregate(**{f"of_{name}": Sum(_ByteLength(name), default=0) for name in names})
+    children = [
+        relation.related_model._default_manager.filter(**{f"{relation.field.name}__in": rows})
+        for relation in model._meta.related_objects
+        if getattr(relation.related_model, "parent", None) == relation.field.name
+        or hasattr(relation.related_model, "vectors")
+    ]
+    return sum(own.values()) + sum(map(_stored_bytes, children))

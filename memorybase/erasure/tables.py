@@ -1,44 +1,172 @@
-"""The tables that hold users' text, and how their rows are found, measured, written again and deleted.
+"""The tables that hold users' data.
 
-Everywhere that a user or an agent leaves something in a base. A door adds its own when it is loaded.
+`TABLES` lists everywhere that a user or an agent leaves something in a base, and an erasure goes through it.
+A new table with a `user_id` belongs there, and a test fails until it is. The functions at the end find and
+rewrite the rows of the tables with users' text, for retention and for a change of `sensitive_data`.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from django.apps import apps
 from django.db import DEFAULT_DB_ALIAS, connections
-from django.db.models import BigIntegerField, Func, Model, Q, QuerySet, Sum
+from django.db.models import Model, Q, QuerySet
 
-from memorybase.capture import start
-from memorybase.capture.models import LoggedQuery
 from memorybase.core.inputs import ScopedInput
 from memorybase.jobs.models import Job
 from memorybase.memories import bulk
-from memorybase.memories.models import Memory, MemoryBase, MemoryVersion
+from memorybase.memories.models import Memory, MemoryBase
 from memorybase.memories.writer import Writer
 from memorybase.privacy.detect.repeats import Secrets, is_distinctive
+from memorybase.privacy.digests import subject_digests
 from memorybase.privacy.sensitivity import SensitiveKind, Sensitivity
 from memorybase.privacy.user_text import DERIVED_COLUMNS, UserTextModel, user_fields
-from memorybase.sessions.models import Action, Interaction, Item, Session, SessionMessage, ToolHabit
 
-# How many rows went, by model.
+# How many rows were deleted, by their model's label.
 DeletedCounts = Mapping[str, int]
+
+
+def scope_ids(scope: ScopedInput) -> dict[str, str]:
+    """Returns the `user_id` and the `agent_id`, leaving out one that was not given."""
+    return scope.model_dump(include=set(ScopedInput.model_fields), exclude_none=True)
+
+
+def rows_in_scope(model: type[Model], base: MemoryBase, scope: ScopedInput, via: str = "") -> QuerySet[Any]:
+    """Returns a model's rows of this user or agent. `via` names the parent that has the ids, if one does."""
+    prefix = f"{via}__" if via else ""
+    lookups = {"base": base, **scope_ids(scope)}
+    return model._default_manager.filter(**{prefix + name: value for name, value in lookups.items()})
+
+
+def jobs_naming(
+    jobs: QuerySet[Job], scope: ScopedInput, scopes_of: Callable[[Job], Iterable[dict[str, Any]]]
+) -> QuerySet[Job]:
+    """Returns those of the jobs whose payload names the user or agent.
+
+    It is for jobs that are filed under nobody. `scopes_of` reads the ids from a payload, which keeps them
+    until its job has succeeded.
+    """
+    wanted = scope_ids(scope).items()
+    jobs = jobs.exclude(state=Job.State.SUCCEEDED)
+    ids = [job.id for job in jobs if any(wanted <= named.items() for named in scopes_of(job))]
+    return jobs.filter(id__in=ids)
+
+
+def _bulk_jobs(base: MemoryBase, scope: ScopedInput) -> QuerySet[Job]:
+    return jobs_naming(base.jobs.filter(kind=bulk.KIND), scope, bulk.bulk_job_scopes)
+
+
+def _replies(base: MemoryBase, scope: ScopedInput) -> QuerySet[Any]:
+    """Returns the stored answers to idempotent requests that concerned the user or agent."""
+    concerned = [Q(subjects__contains=digest) for digest in subject_digests([scope])]
+    replies: QuerySet[Any] = apps.get_model("api.Reply").objects.all()
+    return replies.filter(*concerned, base=base, body__isnull=False)
+
+
+def _blank_replies(writer: Writer, replies: QuerySet[Any]) -> DeletedCounts:
+    """Removes the answers' text. The rows stay, or a late repeat of a request would store the text again."""
+    return {"api.Reply": replies.update(body=None)}
+
+
+def delete_rows(writer: Writer, rows: QuerySet[Any]) -> DeletedCounts:
+    return rows.only("pk").delete()[1]
+
+
+def delete_memories(writer: Writer, memories: QuerySet[Memory]) -> DeletedCounts:
+    return writer.delete(list(memories.values_list("row", flat=True)))
+
+
+@dataclass(frozen=True)
+class ErasureTable:
+    """A table that an erasure removes rows from, named by its model's label.
+
+    Its rows are found by their base and ids, or by those of the parent that `via` names, and must match
+    `only`. `find` replaces all that. With `long_term`, clearing long-term memory removes them too.
+    """
+
+    label: str
+    via: str = ""
+    only: Mapping[str, str] = field(default_factory=dict)
+    find: Callable[[MemoryBase, ScopedInput], QuerySet[Any]] | None = None
+    remove: Callable[[Writer, QuerySet[Any]], DeletedCounts] = delete_rows
+    long_term: bool = False
+
+    def rows(self, base: MemoryBase, scope: ScopedInput) -> QuerySet[Any]:
+        if self.find:
+            return self.find(base, scope)
+        return rows_in_scope(apps.get_model(self.label), base, scope, self.via).filter(**self.only)
+
+
+# In this order, nothing that is left can make more of what has gone: a session a job, or a job a memory.
+TABLES = [
+    ErasureTable("agent_sessions.SessionMessage", via="session"),
+    ErasureTable("agent_sessions.Session"),
+    ErasureTable("jobs.Job", only={"kind": "capture"}, long_term=True),
+    ErasureTable("jobs.Job", find=_bulk_jobs, long_term=True),
+    ErasureTable("agent_sessions.Interaction", long_term=True),
+    ErasureTable("agent_sessions.Item"),
+    ErasureTable("agent_sessions.ToolHabit"),
+    ErasureTable("memories.LoggedQuery", long_term=True),
+    # After those above, since deleting a memory also deletes the rows that quote it, without counting them.
+    ErasureTable("bases.Memory", remove=delete_memories, long_term=True),
+    ErasureTable("compat.Event", only={"kind": "ADD"}, long_term=True),
+    ErasureTable("compat.Event"),
+    ErasureTable("api.Reply", find=_replies, remove=_blank_replies, long_term=True),
+    ErasureTable("insight.Question", long_term=True),
+]
+
+# These are deleted with their parents, and listed only to be counted beforehand.
+_CHILD_TABLES = [
+    ErasureTable("bases.MemoryVersion", via="memory"),
+    ErasureTable("agent_sessions.Action", via="session"),
+]
+
+# What an erasure's receipt calls the rows of each model. The rows of any other are not counted.
+RECEIPT_NAMES = {
+    "bases.Memory": "memories",
+    "bases.MemoryVersion": "versions",
+    "bases.Embedding": "vectors",
+    "agent_sessions.MessageEmbedding": "vectors",
+    "agent_sessions.Session": "sessions",
+    "agent_sessions.SessionMessage": "messages",
+    "agent_sessions.Action": "working_memory",
+    "agent_sessions.Item": "working_memory",
+    "agent_sessions.Interaction": "working_memory",
+    "agent_sessions.ToolHabit": "working_memory",
+    "memories.LoggedQuery": "queries",
+    "jobs.Job": "jobs",
+    "api.Reply": "replies",
+    "insight.Question": "questions",
+}
+
+
+def count_erasable(base: MemoryBase, scope: ScopedInput) -> dict[str, int]:
+    """Counts what an erasure would find, by the names that its receipt uses. Zeros are left out."""
+    counts = Counter[str]()
+    for table in [*TABLES, *_CHILD_TABLES]:
+        if name := RECEIPT_NAMES.get(table.label):
+            counts[name] += table.rows(base, scope).count()
+    return {name: count for name, count in counts.items() if count}
+
+
+def has_data(base: MemoryBase, scope: ScopedInput) -> bool:
+    """Returns whether the base holds anything of the user or agent."""
+    return any(table.rows(base, scope).exists() for table in TABLES)
 
 
 def guarded_models() -> list[type[UserTextModel]]:
     return [model for model in apps.get_models() if issubclass(model, UserTextModel)]
 
 
-def rows_in_base(model: type[UserTextModel], base: MemoryBase | None) -> QuerySet[Any]:
+def rows_in_base(model: type[UserTextModel], base: MemoryBase) -> QuerySet[Any]:
     rows: QuerySet[Any] = model._default_manager.all()
     return rows.filter(**{f"{model.parent}__base" if model.parent else "base": base})
 
 
 def secrets_by_user(base: MemoryBase) -> dict[str | None, Secrets]:
-    """The distinctive secrets that each user's rows name, for finding them in that user's other rows."""
+    """Returns the distinctive secrets that each user's rows name, to find them in that user's other rows."""
     found: defaultdict[str | None, dict[str, SensitiveKind]] = defaultdict(dict)
     for model in guarded_models():
         plain = Q(sensitivity=Sensitivity.INTERNAL) & (Q(sealed=False) if model.secondary_fields else Q())
@@ -51,46 +179,17 @@ def secrets_by_user(base: MemoryBase) -> dict[str | None, Secrets]:
 
 
 def with_parent(rows: QuerySet[Any]) -> QuerySet[Any]:
-    """A row with a parent is sealed with the key of that one's base."""
+    """Prefetches the rows' parents, since a row is encrypted with the key of its parent's base."""
     return rows.prefetch_related(rows.model.parent) if rows.model.parent else rows
 
 
-def delete_rows(writer: Writer, rows: QuerySet[Any]) -> DeletedCounts:
-    return rows.only("pk").delete()[1]
-
-
-def delete_memories(writer: Writer, memories: QuerySet[Memory]) -> DeletedCounts:
-    return writer.delete(list(memories.values_list("row", flat=True)))
-
-
-class _Bytes(Func):
-    template = "COALESCE(LENGTH(CAST(%(expressions)s AS BLOB)), 0)"
-    output_field = BigIntegerField()
-
-    def as_postgresql(self, compiler: Any, connection: Any) -> Any:
-        return self.as_sql(compiler, connection, template="COALESCE(OCTET_LENGTH(%(expressions)s), 0)")
-
-
-def stored_bytes(rows: QuerySet[Any]) -> int:
-    """What their text and vectors take, with those of the rows that would be deleted with them."""
-    model: type[Model] = rows.model
-    names = [*user_fields(model), *(["vectors"] if hasattr(model, "vectors") else [])]
-    own = rows.aggregate(**{f"of_{name}": Sum(_Bytes(name), default=0) for name in names})
-    children = [
-        relation.related_model._default_manager.filter(**{f"{relation.field.name}__in": rows})
-        for relation in model._meta.related_objects
-        if getattr(relation.related_model, "parent", None) == relation.field.name
-        or hasattr(relation.related_model, "vectors")
-    ]
-    return sum(own.values()) + sum(map(stored_bytes, children))
-
-
 def rewrite_text(rows: Sequence[UserTextModel]) -> None:
-    """Writes the text of rows of one model as `guard` has planned it, and no other column."""
+    """Stores the text of rows of one model again, as `classify_rows` has planned, and no other column."""
     if not rows:
         return
     database, model = connections[DEFAULT_DB_ALIAS], type(rows[0])
-    columns = [field for field in model._meta.fields if field.name in (*user_fields(model), *DERIVED_COLUMNS)]
+    names = (*user_fields(model), *DERIVED_COLUMNS)
+    columns = [column for column in model._meta.fields if column.name in names]
     key, assignments = model._meta.pk, ", ".join(f'"{column.column}" = %s' for column in columns)
     values = [
         [column.get_db_prep_save(column.pre_save(row, False), database) for column in [*columns, key]]
@@ -100,83 +199,3 @@ def rewrite_text(rows: Sequence[UserTextModel]) -> None:
         cursor.executemany(
             f'UPDATE "{model._meta.db_table}" SET {assignments} WHERE "{key.column}" = %s', values
         )
-
-
-@dataclass(frozen=True)
-class ErasureTable:
-    """`remove` counts what went by model. With `long_term`, clearing long-term memory takes it too."""
-
-    rows: Callable[[MemoryBase, ScopedInput], QuerySet[Any]]
-    long_term: bool = False
-    remove: Callable[[Writer, QuerySet[Any]], DeletedCounts] = delete_rows
-
-
-def rows_by_scope(
-    model: type[Model], path: str = "", **only: Any
-) -> Callable[[MemoryBase, ScopedInput], QuerySet[Any]]:
-    def rows(base: MemoryBase, whom: ScopedInput) -> QuerySet[Any]:
-        lookups = {"base": base, **whom.model_dump(include=set(ScopedInput.model_fields), exclude_none=True)}
-        return model._default_manager.filter(
-            **{path + name: value for name, value in lookups.items()}, **only
-        )
-
-    return rows
-
-
-def jobs_naming(
-    scopes: Callable[[Job], Iterable[dict[str, Any]]], **only: Any
-) -> Callable[[MemoryBase, ScopedInput], QuerySet[Any]]:
-    """For jobs that are filed under nobody, whose payload has the id until they succeed."""
-
-    def rows(base: MemoryBase, whom: ScopedInput) -> QuerySet[Any]:
-        ids = whom.model_dump(include=set(ScopedInput.model_fields), exclude_none=True).items()
-        jobs = base.jobs.filter(**only).exclude(state=Job.State.SUCCEEDED)
-        return jobs.filter(
-            id__in=[job.id for job in jobs if any(ids <= each.items() for each in scopes(job))]
-        )
-
-    return rows
-
-
-# In this order, nothing that is left can make more of what has gone: a session a job, or a job a memory.
-TABLES = [
-    ErasureTable(rows_by_scope(SessionMessage, "session__")),
-    ErasureTable(rows_by_scope(Session)),
-    ErasureTable(rows_by_scope(Job, kind=start.KIND), long_term=True),
-    ErasureTable(jobs_naming(bulk.bulk_job_scopes, kind=bulk.KIND), long_term=True),
-    ErasureTable(rows_by_scope(Interaction), long_term=True),
-    ErasureTable(rows_by_scope(Item)),
-    ErasureTable(rows_by_scope(ToolHabit)),
-    ErasureTable(rows_by_scope(LoggedQuery), long_term=True),
-    # Last of these, since deleting a memory also deletes the rows that quote it, without counting them.
-    ErasureTable(rows_by_scope(Memory), long_term=True, remove=delete_memories),
-]
-
-# What a receipt calls the rows of each model.
-RECEIPT_NAMES = {
-    "bases.Memory": "memories",
-    "bases.MemoryVersion": "versions",
-    "bases.Embedding": "vectors",
-    "agent_sessions.MessageEmbedding": "vectors",
-    "agent_sessions.Session": "sessions",
-    "agent_sessions.SessionMessage": "messages",
-    **{f"agent_sessions.{name}": "working_memory" for name in ("Action", "Item", "Interaction", "ToolHabit")},
-    "memories.LoggedQuery": "queries",
-    "jobs.Job": "jobs",
-}
-
-
-def count_erasable(base: MemoryBase, whom: ScopedInput) -> dict[str, int]:
-    """What an erasure would find, by the names that its receipt uses."""
-    counts = Counter[str]()
-    # These go with their parents, so they are no holdings of their own.
-    children = rows_by_scope(MemoryVersion, "memory__"), rows_by_scope(Action, "session__")
-    for rows_of in (*(holding.rows for holding in TABLES), *children):
-        rows = rows_of(base, whom)
-        if figure := RECEIPT_NAMES.get(rows.model._meta.label):
-            counts[figure] += rows.count()
-    return dict(+counts)
-
-
-def has_data(base: MemoryBase, whom: ScopedInput) -> bool:
-    return any(holding.rows(base, whom).exists() for holding in TABLES)

@@ -1,3 +1,5 @@
+"""The Celery tasks of upkeep, which beat runs."""
+
 from celery import shared_task
 
 from memorybase.erasure import upkeep

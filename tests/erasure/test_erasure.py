@@ -89,7 +89,7 @@ def test_every_table_that_names_a_user_is_erased_or_has_a_reason(base):
     naming = {
         m._meta.label for m in apps.get_models() if "user_id" in [field.name for field in m._meta.fields]
     }
-    erased = {holding.rows(base, ScopedInput(user_id="ada")).model._meta.label for holding in TABLES}
+    erased = {table.rows(base, ScopedInput(user_id="ada")).model._meta.label for table in TABLES}
 
     # Keys are revoked, which has tests of its own.
     assert naming - erased == {"access.ApiKey"}

@@ -6,6 +6,7 @@ import pytest
 
 from memorybase.engine import adapter
 from memorybase.engine.hosted import engine, mirrors, sender, service
+from memorybase.engine.hosted.models import Trouble
 from tests.support.agent import ok
 from tests.support.hosted import answer, come_back, drain, go_down, standing
 from tests.support.visitor import Visitor, errors, words
@@ -264,3 +265,29 @@ def test_the_two_searches_of_a_context_share_one_deadline(api, base, mem0, monke
         ["Ada prefers email"],
         1,
     )
+
+
+def test_no_wait_between_attempts_runs_past_the_deadline(api, base, mem0, monkeypatch):
+    waits = []
+    monkeypatch.setattr(service.time, "sleep", waits.append)
+    monkeypatch.setattr(service, "FIRST_WAIT", 2 * engine.SEARCH_SECONDS)
+    go_down(mem0)
+
+    assert answer(api, base, "email")["degraded"]
+    assert (waits, len(mem0.made("search"))) == ([], 1)
+
+
+def test_a_recorded_fault_keeps_what_translating_it_needs(api, base, mem0):
+    mem0.key = "another"
+    api.post(f"bases/{base.id}/search/", {"query": "email"})
+
+    fault = service.recorded_fault()
+
+    assert (fault.cause.params, fault.remedy.code) == ({"status": 401}, "Correct MEM0_API_KEY, and restart.")
+
+
+def test_a_fault_that_was_recorded_as_plain_text_is_still_shown(api, base):
+    detail = "mem0 refused the API key (HTTP 401). Correct MEM0_API_KEY, and restart."
+    Trouble.objects.create(code="mem0_key_refused", detail=detail, operation="search")
+
+    assert standing(api, base)["fault"]["detail"] == detail
