@@ -122,7 +122,7 @@ def test_no_stale_copy_stays_in_a_page_that_was_split(api, base):
 @pytest.mark.only_on("sqlite")
 def test_a_file_too_large_to_rewrite_at_once_is_said_to_be_and_is_left_to_upkeep(api, base, monkeypatch):
     api.remember(base, "quince jelly", user_id="ada")
-    for name in ("IN_A_JOB", "SMALL"):
+    for name in ("MAX_BYTES_IN_JOB", "SMALL_DATABASE_BYTES"):
         monkeypatch.setattr(vacuum, name, 0)
 
     receipt = erase(api, base, user_id="ada")
