@@ -23,11 +23,11 @@ from memorybase.core.inputs import Id
 from memorybase.core.messages import Message, joined
 from memorybase.engine import embedding_profiles
 from memorybase.insight.traces import Stage, Trace, trace_memory, unsearchable_traces
-from memorybase.memories.models import Memory, MemoryBase, max_sensitivity_q
+from memorybase.memories.models import Memory, MemoryBase
 from memorybase.privacy.digests import user_digest
 from memorybase.privacy.policy import Handling, barred_kinds, blocked_reason, redact_barred
 from memorybase.privacy.redaction import kinds_in
-from memorybase.privacy.sensitivity import Sensitivity
+from memorybase.privacy.sensitivity import Sensitivity, max_sensitivity_q
 from memorybase.search.embeddings.profiles import Profile
 from memorybase.search.query import Hit
 from memorybase.search.search import QueryText, SearchRequest, build_query, search_memories

@@ -31,9 +31,9 @@ from memorybase.engine import embedding_profiles
 from memorybase.insight import questions
 from memorybase.insight.models import Question
 from memorybase.memories import changes
-from memorybase.memories.models import Memory, MemoryBase, max_sensitivity_q, unexpired_q
+from memorybase.memories.models import Memory, MemoryBase, unexpired_q
 from memorybase.privacy.digests import query_digest
-from memorybase.privacy.sensitivity import Sensitivity
+from memorybase.privacy.sensitivity import Sensitivity, max_sensitivity_q
 from memorybase.search.query import Hit
 from memorybase.search.search import SearchRequest, search_memories
 from memorybase.search.text import LIGHT_WEIGHT, extract_keywords, extract_terms, has_words

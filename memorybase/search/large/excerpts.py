@@ -135,6 +135,15 @@ def _force_index_scans(depth: int) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _force_index_order() -> Iterator[None]:
+    """Turns sorting off, so that the planner has to take the order of vectors from the HNSW index."""
+    with connection.cursor() as cursor:
+        cursor.execute("SET LOCAL enable_sort = off")
+        yield
+        cursor.execute("SET LOCAL enable_sort = DEFAULT")
+
+
 def _where(sql: str, *values: Any) -> RawSQL:
     return RawSQL(sql, values, BooleanField())
 
@@ -248,11 +257,8 @@ class _CandidateLookup:
         windows = windows.filter(_where(f"vector_dims(vector) = {size}"))
         if size <= scopes.MAX_HNSW_DIMENSIONS:
             indexed = RawSQL(f"vector::halfvec({size}) <#> %s::halfvec({size})", [self._vector])
-            # With sorting off, the planner has to take the order from the HNSW index.
-            with connection.cursor() as cursor:
-                cursor.execute("SET LOCAL enable_sort = off")
+            with _force_index_order():
                 rows = _first_rows(windows, indexed, self._depth)
-                cursor.execute("SET LOCAL enable_sort = DEFAULT")
         if len(rows) == self._depth:
             return rows
         # HNSW gives up after so many rows that fail the filters, so
