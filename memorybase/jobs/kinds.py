@@ -50,7 +50,7 @@ JOB_KINDS = {
     "preview": JobKind("memorybase.portability.imports.job.run_import"),
     "protect": JobKind("memorybase.erasure.protection.run_protect_job"),
     "reconcile": JobKind("memorybase.engine.hosted.reconcile.run_reconcile_job"),
-    "reembed": JobKind("memorybase.memories.reembed.reembed"),
+    "reembed": JobKind("memorybase.memories.reembed.run_reembed_job"),
     "undo": JobKind("memorybase.portability.imports.undo.run_undo"),
     "upkeep": JobKind("memorybase.erasure.upkeep.run_upkeep_job"),
 }

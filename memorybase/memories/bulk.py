@@ -1,7 +1,12 @@
-"""Changes many memories in a job, a batch to a transaction. After a restart it carries on where it was."""
+"""Tags, shares, moves, archives, restores or deletes many memories, in a job.
+
+Each batch is one transaction, which also stores the job's checkpoint. So after a restart the job carries on
+where it was, and no memory is changed or counted twice.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
@@ -20,13 +25,13 @@ from memorybase.core.iterables import batches
 from memorybase.core.messages import Message
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
-from memorybase.jobs.run import JobRun, handler
+from memorybase.jobs.run import JobRun
 from memorybase.memories import changes, edit, move
 from memorybase.memories.models import Memory, MemoryBase, State
 from memorybase.memories.move import BatchOutcome
 from memorybase.memories.schemas import ListFilters
 from memorybase.memories.throttle import JobThrottle
-from memorybase.memories.write import screen_fields
+from memorybase.memories.write import merge_tags, screen_fields
 from memorybase.memories.writer import Writer, writing
 
 KIND = "bulk"
@@ -34,7 +39,7 @@ KIND = "bulk"
 BulkAction = Literal["tag", "untag", "share", "unshare", "move", "archive", "restore", "delete"]
 
 _BATCH = 100
-_REDACTED_IDS = 100
+_MAX_REDACTED_IDS = 100
 
 
 class BulkRequest(Input):
@@ -52,14 +57,15 @@ class BulkRequest(Input):
     dry_run: bool = Field(False, description="Count what would happen, and change nothing.")
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _fields_fit_the_action(self) -> Self:
         if (self.ids is None) == (self.filters is None):
             raise Invalid.field("ids", Message("Name the memories with either ids or filters."))
-        # A list passes over a null. Here that would reach every user, where those with none were meant.
-        for name, value in self.filters.explicit_fields().items() if self.filters else ():
+        # A list ignores a null filter. Here that would reach every user, where those with none were meant.
+        given = self.filters.explicit_fields() if self.filters else {}
+        for name, value in given.items():
             if value is None:
-                fault = "Must not be null. For the memories with no user, filter by no_user: true."
-                raise Invalid.field(f"filters.{name}", fault)
+                error = Message("Must not be null. For the memories with no user, filter by no_user: true.")
+                raise Invalid.field(f"filters.{name}", error)
         if bool(self.tags) != (self.action in ("tag", "untag")):
             raise Invalid.field(
                 "tags", Message("To tag or untag, name at least one tag. No other action takes any.")
@@ -74,7 +80,10 @@ class BulkRequest(Input):
 
 
 class AsOf(Input):
-    """The moment at which someone was told how many memories a change would reach. It reaches no others."""
+    """The moment at which someone was told how many memories a change would reach.
+
+    The change then leaves alone whatever was stored, edited or expired after this moment.
+    """
 
     last_row: Annotated[int, Field(ge=0, lt=2**63)]
     revision: Annotated[int, Field(ge=0, lt=2**62)]
@@ -87,25 +96,28 @@ class AsOf(Input):
         return cls(last_row=last_row, revision=revision, at=timezone.now())
 
     def condition(self, filters: ListFilters | None) -> Q:
-        """Leaves out what was stored later, and in a list of expired memories what expired later."""
-        return Q(row__lte=self.last_row) & (
-            Q(expires_at__lte=self.at) if filters and filters.expired else Q()
-        )
+        """Leaves out what was stored later, and from a list of expired memories what expired later."""
+        condition = Q(row__lte=self.last_row)
+        if filters and filters.expired:
+            condition &= Q(expires_at__lte=self.at)
+        return condition
 
 
 def select_memories(
     base: MemoryBase, ids: Sequence[UUID] | None, filters: ListFilters | None
 ) -> QuerySet[Memory]:
-    return (
-        base.memories.filter(filters.condition(base.id))
-        if filters
-        else base.memories.filter(id__in=ids or [])
-    )
+    """Returns the memories that a bulk request names, by its filters or else by its ids."""
+    if filters:
+        return base.memories.filter(filters.condition(base.id))
+    return base.memories.filter(id__in=ids or [])
 
 
 @transactions.idempotent_atomic()
 def start_bulk(caller: Caller, base: MemoryBase, request: BulkRequest, as_of: AsOf | None = None) -> Job:
-    """With `as_of`, a memory that was edited since is skipped: it may not have been among those counted."""
+    """Checks a bulk request and queues its job.
+
+    With `as_of`, a memory that was edited since is skipped: it may not have been among those counted.
+    """
     caller.require_all_text()
     if request.to and request.to.base:
         caller.base(request.to.base)
@@ -114,15 +126,16 @@ def start_bulk(caller: Caller, base: MemoryBase, request: BulkRequest, as_of: As
         request = request.model_copy(update={"filters": archived})
     memories = select_memories(base, request.ids, request.filters)
     if request.ids and (unknown := set(request.ids) - set(memories.values_list("id", flat=True))):
-        raise Invalid.field("ids", Message("The base has no memory {unknown}.", unknown=min(unknown)))
+        raise Invalid.field("ids", Message("The base has no memory {id}.", id=min(unknown)))
     screened = screen_fields(base, {"tags": request.tags}) if request.action == "tag" else {}
-    # What is written later was not what the caller saw, and a moved memory must not be met again.
     payload = {
         "request": request.model_dump(mode="json", exclude_unset=True) | screened,
+        # The job stops at this row: the caller did not see later ones, and a move makes new rows.
         "last_row": AsOf.now(base).last_row,
         "dry_run": request.dry_run,
-        **({"as_of": as_of.model_dump(mode="json")} if as_of else {}),
     }
+    if as_of:
+        payload["as_of"] = as_of.model_dump(mode="json")
     job = queue.enqueue(KIND, account_id=base.account_id, base_id=base.id, payload=payload)
     if not request.dry_run:
         audit.record(Action.BULK, base, job_id=job.id, detail=request.action)
@@ -130,107 +143,117 @@ def start_bulk(caller: Caller, base: MemoryBase, request: BulkRequest, as_of: As
 
 
 def bulk_job_scopes(job: Job) -> list[dict[str, Any]]:
-    """Whose memories it changes, and whom in the same base it gives them to."""
-    filters, to = (job.payload["request"].get(part) or {} for part in ("filters", "to"))
-    return [filters] if to.get("base") not in (None, str(job.base_id)) else [filters, to]
+    """Returns the scopes of its base that a job names: its filters, and where it moves the memories."""
+    request = job.payload["request"]
+    filters, to = request.get("filters") or {}, request.get("to") or {}
+    stays_in_base = to.get("base") in (None, str(job.base_id))
+    return [filters, to] if stays_in_base else [filters]
 
 
-def _wanted(request: BulkRequest, memory: Memory) -> dict[str, Any]:
-    match request.action:
-        case "tag":
-            tags = [*memory.tags, *(tag for tag in dict.fromkeys(request.tags) if tag not in memory.tags)]
-            if len(tags) > limits.TAGS:
-                raise Conflict(
-                    Message("It would have more than {tags} tags.", tags=limits.TAGS), code="too_many_tags"
-                )
-            return {"tags": tags}
-        case "untag":
-            return {"tags": [tag for tag in memory.tags if tag not in request.tags]}
-        case "share" | "unshare":
-            if memory.user_id:
-                raise Conflict(Message("It belongs to a user."), code="has_user")
-            return {"shared": request.action == "share"}
-    if memory.is_expired:
-        raise Conflict(Message("Its expiry has passed, so no search would find it."), code="expired")
-    return {"state": State.ACTIVE}
-
-
-def _change(writer: Writer, request: BulkRequest, memory: Memory) -> bool:
-    if request.action == "archive":
-        # A superseded one is out of search already, and must go on saying what replaced it.
-        if is_active := memory.state == State.ACTIVE:
-            writer.update(memory, {"state": State.ARCHIVED})
-        return is_active
-    version = memory.version
-    return (
-        edit.apply_patch(writer, memory, edit.Patch(memory, _wanted(request, memory), {})).version > version
-    )
-
-
-def _in_place(writer: Writer, request: BulkRequest, batch: QuerySet[Memory]) -> BatchOutcome:
-    outcomes = BatchOutcome()
-    if request.action == "delete":
-        writer.delete(rows := list(batch.values_list("row", flat=True)), asked=True)
-        outcomes.counts["changed"] = len(rows)
-        return outcomes
-    for memory in batch.order_by("row"):
-        try:
-            outcomes.counts["changed" if _change(writer, request, memory) else "unchanged"] += 1
-        except Conflict as conflict:
-            outcomes.counts[conflict.code] += 1
-    return outcomes
-
-
-def _run_batch(
-    base: MemoryBase, request: BulkRequest, batch: QuerySet[Memory], commit: Callable[[BatchOutcome], None]
-) -> None:
-    if request.to and request.dry_run:
-        commit(move.preview_move(base, batch, request.to, redact=request.redact))
-    elif request.to:
-        move.move_memories(base, batch, request.to, commit, redact=request.redact)
-    elif request.dry_run:
-        # It is done and rolled back, so it meets the same refusals.
-        with transaction.atomic():
-            with writing(base) as writer:
-                outcomes = _in_place(writer, request, batch)
-            transaction.set_rollback(True)
-        commit(outcomes)
-    else:
-        with writing(base) as writer:
-            commit(_in_place(writer, request, batch))
-
-
-@handler(KIND, long=True)
 def run_bulk_job(run: JobRun) -> None:
+    """Applies the action to the memories in the order of their rows, from the checkpoint on."""
     base, payload = run.job.base, run.job.payload
     assert base is not None
-    request, reached = (
-        parse(BulkRequest, payload["request"]),
-        run.job.checkpoint or {"row": 0, "outcomes": {}},
-    )
+    request = parse(BulkRequest, payload["request"])
+    reached = run.job.checkpoint or {"row": 0, "outcomes": {}}
     memories = select_memories(base, request.ids, request.filters).filter(row__lte=payload["last_row"])
-    edited = set[int]()
+    edited: set[int] = set()
     if "as_of" in payload:
         as_of = parse(AsOf, payload["as_of"])
         memories = memories.filter(as_of.condition(request.filters))
         edited.update(changes.rows_changed_between(base.id, as_of.revision, AsOf.now(base).revision))
     rows = list(memories.filter(row__gt=reached["row"]).order_by("row").values_list("row", flat=True))
-    counts, pace = Counter[str](reached["outcomes"]), JobThrottle()
-    lost = reached.get("lost", {"redacted": 0, "redacted_ids": []})
+    counts = Counter[str](reached["outcomes"])
+    redacted = reached.get("lost", {"redacted": 0, "redacted_ids": []})
     total = counts.total() + len(rows)
-    for chunk in batches(rows, _BATCH):
 
-        def commit(more: BatchOutcome, chunk: Sequence[int] = chunk) -> None:
-            counts.update(more.counts + Counter(edited_meanwhile=len(edited.intersection(chunk))))
-            lost["redacted"] += len(more.redacted)
-            lost["redacted_ids"] = [*lost["redacted_ids"], *map(str, more.redacted)][:_REDACTED_IDS]
-            checkpoint = {"row": chunk[-1], "outcomes": dict(counts), "lost": lost}
-            run.progress(counts.total(), total, checkpoint=checkpoint)
+    def save_progress(batch: Sequence[int], outcome: BatchOutcome) -> None:
+        counts.update(outcome.counts + Counter(edited_meanwhile=len(edited.intersection(batch))))
+        ids = [*redacted["redacted_ids"], *map(str, outcome.redacted)]
+        redacted["redacted"] += len(outcome.redacted)
+        redacted["redacted_ids"] = ids[:_MAX_REDACTED_IDS]
+        checkpoint = {"row": batch[-1], "outcomes": dict(counts), "lost": redacted}
+        run.progress(counts.total(), total, checkpoint=checkpoint)
 
-        # The filter is asked again under the lock, since a memory may have been edited meanwhile.
-        _run_batch(base, request, memories.filter(row__in=set(chunk) - edited), commit)
-        pace.rest()
-    result = {"action": request.action, **{name: counts.pop(name, 0) for name in ("changed", "unchanged")}}
-    run.succeed(
-        {**result, "skipped": counts.total(), "reasons": dict(counts), **(lost if request.to else {})}
-    )
+    throttle = JobThrottle()
+    for batch in batches(rows, _BATCH):
+        # A query and not a list, so that the filters are applied again under the lock.
+        selected = memories.filter(row__in=set(batch) - edited)
+        _run_batch(base, request, selected, partial(save_progress, batch))
+        throttle.rest()
+
+    changed, unchanged = counts.pop("changed", 0), counts.pop("unchanged", 0)
+    result = {
+        "action": request.action,
+        "changed": changed,
+        "unchanged": unchanged,
+        "skipped": counts.total(),
+        "reasons": dict(counts),
+    }
+    run.succeed(result | redacted if request.to else result)
+
+
+def _run_batch(
+    base: MemoryBase, request: BulkRequest, batch: QuerySet[Memory], commit: Callable[[BatchOutcome], None]
+) -> None:
+    """Applies the action to a batch. `commit` gets the outcome, in the transaction that makes the changes."""
+    if request.to and request.dry_run:
+        commit(move.preview_move(base, batch, request.to, redact=request.redact))
+    elif request.to:
+        move.move_memories(base, batch, request.to, commit, redact=request.redact)
+    elif request.dry_run:
+        # It is done and rolled back, so that it meets the same refusals as a real run.
+        with transaction.atomic():
+            with writing(base) as writer:
+                outcome = _change_batch(writer, request, batch)
+            transaction.set_rollback(True)
+        commit(outcome)
+    else:
+        with writing(base) as writer:
+            commit(_change_batch(writer, request, batch))
+
+
+def _change_batch(writer: Writer, request: BulkRequest, batch: QuerySet[Memory]) -> BatchOutcome:
+    """Applies any action but a move. A memory that cannot take it is counted under the conflict's code."""
+    outcome = BatchOutcome()
+    if request.action == "delete":
+        rows = list(batch.values_list("row", flat=True))
+        writer.delete(rows, asked=True)
+        outcome.counts["changed"] = len(rows)
+        return outcome
+    for memory in batch.order_by("row"):
+        try:
+            outcome.counts["changed" if _change_memory(writer, request, memory) else "unchanged"] += 1
+        except Conflict as conflict:
+            outcome.counts[conflict.code] += 1
+    return outcome
+
+
+def _change_memory(writer: Writer, request: BulkRequest, memory: Memory) -> bool:
+    """Applies the action to one memory, and says whether that changed it."""
+    fields: dict[str, Any]
+    match request.action:
+        case "archive":
+            # A superseded one is out of search already, and must go on saying what replaced it.
+            if memory.state != State.ACTIVE:
+                return False
+            writer.update(memory, {"state": State.ARCHIVED})
+            return True
+        case "tag":
+            fields = {"tags": merge_tags(memory.tags, request.tags)}
+            if len(fields["tags"]) > limits.TAGS:
+                detail = Message("It would have more than {limit} tags.", limit=limits.TAGS)
+                raise Conflict(detail, code="too_many_tags")
+        case "untag":
+            fields = {"tags": [tag for tag in memory.tags if tag not in request.tags]}
+        case "share" | "unshare":
+            if memory.user_id:
+                raise Conflict(Message("It belongs to a user."), code="has_user")
+            fields = {"shared": request.action == "share"}
+        case "restore":
+            if memory.is_expired:
+                raise Conflict(Message("Its expiry has passed, so no search would find it."), code="expired")
+            fields = {"state": State.ACTIVE}
+    version = memory.version
+    edit.apply_patch(writer, memory, edit.Patch(memory, fields, {}))
+    return memory.version > version

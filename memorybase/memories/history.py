@@ -1,8 +1,10 @@
-"""What changed between two versions of a memory."""
+"""A memory's versions, and what changed between two of them.
+
+Where a function takes `among`, that condition limits the earlier versions to those that the caller may read.
+"""
 
 import re
 from difflib import SequenceMatcher
-from itertools import takewhile
 from typing import Annotated, Any, Literal
 
 from django.db.models import Q
@@ -20,15 +22,18 @@ Version = Memory | MemoryVersion
 # Chinese and Japanese have no spaces, so each of their characters is a word.
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|\s+|.", re.DOTALL)
 _SENTENCE = re.compile(r".+?(?:[.!?。！？\n]\s*|\Z)", re.DOTALL)
-# Matching takes more than linear time, so longer stretches are matched by sentence, or not at all.
-_MOST_PIECES = 600
+# Matching takes more than linear time, so a text with more words is matched by sentence, or not at all.
+_MAX_PIECES = 600
 
 
 class VersionQuery(Input):
+    """The two versions to compare."""
+
     old: Annotated[int, Field(ge=1, lt=2**31)] | None = Field(None, description="By default the one before.")
     new: Annotated[int, Field(ge=1, lt=2**31)] | None = Field(None, description="By default the current one.")
 
 
+# A run of text that a new version kept, removed or added.
 class Stretch(TypedDict):
     change: Literal["kept", "removed", "added"]
     text: str
@@ -46,89 +51,33 @@ class Difference(TypedDict):
     fields: dict[str, Changed]
 
 
+def list_versions(memory: Memory, among: Q | None = None) -> list[Version]:
+    """Returns every version, oldest first. The last is the memory as it is."""
+    return [*memory.versions.filter(among or Q(), version__lt=memory.version).order_by("version"), memory]
+
+
+def get_version(memory: Memory, number: int, among: Q | None, *, field: str) -> Version:
+    """Returns the version with this number, or raises an error about the request's `field`."""
+    if number == memory.version:
+        return memory
+    if version := memory.versions.filter(among or Q(), version=number).first():
+        return version
+    raise Invalid.field(
+        field, Message("This memory has no version {number}. Its history lists those it has.", number=number)
+    )
+
+
 def get_version_pair(memory: Memory, wanted: VersionQuery, among: Q | None = None) -> tuple[Version, Version]:
-    """By default the current version, and the one before it. A first version is paired with itself."""
-    earlier = memory.versions.filter(among or Q())
-
-    def numbered(name: str, number: int) -> Version:
-        if found := memory if number == memory.version else earlier.filter(version=number).first():
-            return found
-        raise Invalid.field(
-            name,
-            Message("This memory has no version {number}. Its history lists those it has.", number=number),
-        )
-
-    later = numbered("new", wanted.new or memory.version)
+    """Returns the old and the new version that a query asks for. A first version is paired with itself."""
+    new = get_version(memory, wanted.new or memory.version, among, field="new")
     if wanted.old:
-        return numbered("old", wanted.old), later
-    return earlier.filter(version__lt=later.version).order_by("version").last() or later, later
-
-
-def _replaced(old: str, new: str) -> list[Stretch]:
-    return [{"change": "removed", "text": old}, {"change": "added", "text": new}]
-
-
-def _matched(old: list[str], new: list[str], *, refine: bool) -> list[Stretch]:
-    found: list[Stretch] = []
-    for kind, a, b, c, d in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        before, after = "".join(old[a:b]), "".join(new[c:d])
-        if kind == "equal":
-            found.append({"change": "kept", "text": before})
-        else:
-            found += _by_word(before, after, or_by_sentence=False) if refine else _replaced(before, after)
-    return found
-
-
-def _words(text: str) -> list[str]:
-    """Each with the space after it, or every space would match every other."""
-    words: list[str] = []
-    for word in _WORD.findall(text):
-        if word.isspace() and words:
-            words[-1] += word
-        else:
-            words.append(word)
-    return words
-
-
-def _shared(one: list[str], other: list[str]) -> int:
-    return sum(1 for _ in takewhile(lambda words: words[0] == words[1], zip(one, other, strict=False)))
-
-
-def _by_word(old: str, new: str, *, or_by_sentence: bool) -> list[Stretch]:
-    before, after = _words(old), _words(new)
-    head = _shared(before, after)
-    tail = _shared(before[head:][::-1], after[head:][::-1])
-    start, end = "".join(before[:head]), "".join(before[len(before) - tail :])
-    before, after = before[head : len(before) - tail], after[head : len(after) - tail]
-    old, new = "".join(before), "".join(after)
-    sentences = [_SENTENCE.findall(text) for text in (old, new)]
-    if max(len(before), len(after)) <= _MOST_PIECES:
-        middle = _matched(before, after, refine=False)
-    elif or_by_sentence and max(map(len, sentences)) <= _MOST_PIECES:
-        middle = _matched(sentences[0], sentences[1], refine=True)
-    else:
-        middle = _replaced(old, new)
-    return [{"change": "kept", "text": start}, *middle, {"change": "kept", "text": end}]
-
-
-def diff_text(old: str, new: str) -> list[Stretch]:
-    """The kept and removed ones spell `old`, and the kept and added ones `new`."""
-    joined: list[Stretch] = []
-    for stretch in _by_word(old, new, or_by_sentence=True):
-        if joined and joined[-1]["change"] == stretch["change"]:
-            joined[-1]["text"] += stretch["text"]
-        elif stretch["text"]:
-            joined.append(stretch)
-    return joined
-
-
-def changed_fields(old: Version, new: Version) -> dict[str, Changed]:
-    names = [name for name in EditableFields.model_fields if name != "content"]
-    values = {name: Changed(old=getattr(old, name), new=getattr(new, name)) for name in names}
-    return {name: change for name, change in values.items() if change["old"] != change["new"]}
+        return get_version(memory, wanted.old, among, field="old"), new
+    previous = memory.versions.filter(among or Q(), version__lt=new.version).order_by("version").last()
+    return previous or new, new
 
 
 def serialize_difference(old: Version, new: Version) -> Difference:
+    """Returns what changed between two versions, as JSON."""
     before: dict[str, Any] = {**serialize_version(old)}
     after: dict[str, Any] = {**serialize_version(new)}
     return {
@@ -139,6 +88,70 @@ def serialize_difference(old: Version, new: Version) -> Difference:
     }
 
 
-def list_versions(memory: Memory, among: Q | None = None) -> list[Memory | MemoryVersion]:
-    """Every version, oldest first. The last is the memory as it is."""
-    return [*memory.versions.filter(among or Q(), version__lt=memory.version).order_by("version"), memory]
+def changed_fields(old: Version, new: Version) -> dict[str, Changed]:
+    """Returns both values of each editable field that differs, apart from the content."""
+    names = [name for name in EditableFields.model_fields if name != "content"]
+    values = {name: Changed(old=getattr(old, name), new=getattr(new, name)) for name in names}
+    return {name: change for name, change in values.items() if change["old"] != change["new"]}
+
+
+def diff_text(old: str, new: str) -> list[Stretch]:
+    """Compares two texts by word. Kept and removed stretches spell `old`, and kept and added ones `new`."""
+    joined: list[Stretch] = []
+    for stretch in _diff_words(old, new, or_by_sentence=True):
+        if joined and joined[-1]["change"] == stretch["change"]:
+            joined[-1]["text"] += stretch["text"]
+        elif stretch["text"]:
+            joined.append(stretch)
+    return joined
+
+
+def _diff_words(old: str, new: str, *, or_by_sentence: bool) -> list[Stretch]:
+    """Sets aside the words that both texts start and end with, and compares the rest as finely as it can."""
+    before, after = _split_words(old), _split_words(new)
+    head = _common_prefix_length(before, after)
+    tail = _common_prefix_length(before[head:][::-1], after[head:][::-1])
+    start, end = "".join(before[:head]), "".join(before[len(before) - tail :])
+    before, after = before[head : len(before) - tail], after[head : len(after) - tail]
+    old, new = "".join(before), "".join(after)
+    sentences = [_SENTENCE.findall(text) for text in (old, new)]
+    if max(len(before), len(after)) <= _MAX_PIECES:
+        middle = _diff_pieces(before, after, then_by_word=False)
+    elif or_by_sentence and max(map(len, sentences)) <= _MAX_PIECES:
+        middle = _diff_pieces(sentences[0], sentences[1], then_by_word=True)
+    else:
+        middle = [{"change": "removed", "text": old}, {"change": "added", "text": new}]
+    return [{"change": "kept", "text": start}, *middle, {"change": "kept", "text": end}]
+
+
+def _diff_pieces(old: list[str], new: list[str], *, then_by_word: bool) -> list[Stretch]:
+    """Compares two lists of words, or of sentences."""
+    stretches: list[Stretch] = []
+    matcher = SequenceMatcher(None, old, new, autojunk=False)
+    for kind, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        before, after = "".join(old[old_start:old_end]), "".join(new[new_start:new_end])
+        if kind == "equal":
+            stretches.append({"change": "kept", "text": before})
+        elif then_by_word:
+            stretches += _diff_words(before, after, or_by_sentence=False)
+        else:
+            stretches += [{"change": "removed", "text": before}, {"change": "added", "text": after}]
+    return stretches
+
+
+def _split_words(text: str) -> list[str]:
+    """Returns each word with the space after it. On their own, every space would match every other."""
+    words: list[str] = []
+    for word in _WORD.findall(text):
+        if word.isspace() and words:
+            words[-1] += word
+        else:
+            words.append(word)
+    return words
+
+
+def _common_prefix_length(one: list[str], other: list[str]) -> int:
+    for position, (word, other_word) in enumerate(zip(one, other, strict=False)):
+        if word != other_word:
+            return position
+    return min(len(one), len(other))

@@ -1,3 +1,8 @@
+"""The tables of bases and memories, with their versions, vectors, change log and erasures.
+
+The app's label is `bases`, so each table's name starts with `bases_`.
+"""
+
 import uuid
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -7,6 +12,8 @@ from django.conf import settings
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 
 from memorybase.core import limits
 from memorybase.privacy.fields import UserJSONField, UserTextField
@@ -20,9 +27,11 @@ _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class MemoryBase(RecallConfig):
+    """A base: one account's collection of memories, with the settings that govern them."""
+
     class Status(models.TextChoices):
-        ACTIVE = "active"
-        INACTIVE = "inactive"
+        ACTIVE = "active", pgettext_lazy("base", "Active")
+        INACTIVE = "inactive", _("Inactive")
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     account = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="bases")
@@ -58,22 +67,22 @@ class MemoryBase(RecallConfig):
 
 
 class MemoryType(models.TextChoices):
-    FACT = "fact"
-    SUMMARY = "summary"
-    TURN = "turn"
-    USER_PREFERENCE = "user-preference"
-    KNOWLEDGE_BASE = "knowledge-base"
-    DECISION_HISTORY = "decision-history"
-    SKILL_LEARNING = "skill-learning"
-    RELATIONSHIP_DATA = "relationship-data"
-    GOAL_TRACKING = "goal-tracking"
-    CUSTOM = "custom"
+    FACT = "fact", _("Fact")
+    SUMMARY = "summary", _("Summary")
+    TURN = "turn", _("Turn")
+    USER_PREFERENCE = "user-preference", _("User Preference")
+    KNOWLEDGE_BASE = "knowledge-base", _("Knowledge Base")
+    DECISION_HISTORY = "decision-history", _("Decision History")
+    SKILL_LEARNING = "skill-learning", _("Skill Learning")
+    RELATIONSHIP_DATA = "relationship-data", _("Relationship Data")
+    GOAL_TRACKING = "goal-tracking", _("Goal Tracking")
+    CUSTOM = "custom", _("Custom")
 
 
 class State(models.TextChoices):
-    ACTIVE = "active"
-    SUPERSEDED = "superseded"
-    ARCHIVED = "archived"
+    ACTIVE = "active", _("Active")
+    SUPERSEDED = "superseded", _("Superseded")
+    ARCHIVED = "archived", _("Archived")
 
 
 # The column of a base that counts its memories in each state.
@@ -81,11 +90,12 @@ COUNT_COLUMNS: dict[str, str] = {state: f"{state}_count" for state in State.valu
 
 
 def unexpired_q(now: datetime | None = None) -> Q:
+    """Matches the rows whose `expires_at` has not passed."""
     return Q(expires_at=None) | Q(expires_at__gt=now or timezone.now())
 
 
 def expires_sooner(one: datetime | None, other: datetime | None) -> bool:
-    """None is never."""
+    """Says whether one expiry comes before the other. None stands for never."""
     return one is not None and (other is None or one < other)
 
 
@@ -97,21 +107,23 @@ def max_sensitivity_q(most: str, path: str = "") -> Q:
 
 
 def visible_to_user_q(user_id: str | None) -> Q:
-    """A user's own memories and the shared ones. With no user named, all those that have no user."""
-    return Q(user_id=user_id) | Q(user_id=None, shared=True) if user_id else Q(user_id=None)
+    """Matches a user's own memories and the shared ones. With no user named, all those that have no user."""
+    if not user_id:
+        return Q(user_id=None)
+    return Q(user_id=user_id) | Q(user_id=None, shared=True)
 
 
 class MemoryQuerySet(UserTextQuerySet["Memory"]):
     def live(self) -> "MemoryQuerySet":
-        """The memories that a search can find."""
+        """Keeps the memories that a search can find: those that are active and unexpired."""
         return self.filter(unexpired_q(), state=State.ACTIVE)
 
     def seen_by_agent(self, agent_id: str | None) -> "MemoryQuerySet":
-        """Its own, and those of no agent. With no agent named, all of them."""
+        """Keeps an agent's own memories, and those of no agent. With no agent named, it keeps all."""
         return self.filter(Q(agent_id=agent_id) | Q(agent_id=None)) if agent_id else self
 
     def seen_by(self, user_id: str | None, agent_id: str | None, *, all_users: bool) -> "MemoryQuerySet":
-        """Those that a search in this scope would see."""
+        """Keeps the memories that a search by this user and agent would see."""
         memories = self.seen_by_agent(agent_id)
         return memories if all_users else memories.filter(visible_to_user_q(user_id))
 
@@ -140,9 +152,11 @@ VERSIONED_FIELDS = tuple(field.name for field in Versioned._meta.fields)
 
 
 class MemoryText(Versioned, UserTextModel):
+    """What a memory and its versions have in common: how their text is classified and redacted."""
+
     compressed = models.BooleanField(default=False, help_text="Its text is, wherever that saves space.")
 
-    # A quote from the conversation may hold more than the memory does.
+    # A quote from the conversation may hold more than the memory does, and must not raise its sensitivity.
     secondary_fields = ("source",)
 
     class Meta:
@@ -153,7 +167,10 @@ class MemoryText(Versioned, UserTextModel):
         return [message.get("content") for message in self.source.get("messages") or []]
 
     def keep_secrets(self) -> None:
-        """Before words are cut from its quotes, which may be all that shows a value to be a secret."""
+        """Copies the secrets that its quotes reveal into its `secrets` column.
+
+        Call it before words are cut from the quotes, which may be all that shows a value to be a secret.
+        """
         self.note_secrets(secrets_in(self._quotes))
 
     def kinds(self) -> frozenset[SensitiveKind]:
@@ -166,6 +183,8 @@ class MemoryText(Versioned, UserTextModel):
 
 
 class Memory(MemoryText):
+    """One thing that is remembered, in its current version. Callers know it by `id`, and indexes by `row`."""
+
     row = models.BigAutoField(primary_key=True, help_text="Rises in the order written, and is never reused.")
     id = models.UUIDField(default=uuid.uuid4, help_text="Unique within a base, so an import can keep it.")
     base = models.ForeignKey(MemoryBase, models.CASCADE, related_name="memories")
@@ -218,9 +237,9 @@ class Memory(MemoryText):
 
     @property
     def stated_at(self) -> datetime:
-        """When it was last known to be true, which is what supersession goes by.
+        """When it was last known to be true. Of two memories that conflict, the later supersedes the other.
 
-        A time in the future says nothing of that, and would outrank whatever is said until then.
+        A time in the future is ignored, since it would outrank whatever is said until then.
         """
         now = timezone.now()
         past = [moment for moment in (self.created_at, self.confirmed_at) if moment and moment <= now]
@@ -228,7 +247,7 @@ class Memory(MemoryText):
 
     @staticmethod
     def shared_by_default(source: Mapping[str, Any]) -> bool:
-        """Whether a memory with no user is shared, if it comes from a file that has no `shared` field."""
+        """Says whether a memory with no user is shared, if it comes from a file with no `shared` field."""
         return source.get("kind") != "capture"
 
     @property
@@ -275,7 +294,7 @@ class Change(models.Model):
 
 
 class Erasure(models.Model):
-    """Says that text was removed for good. It names people only by their marks, and outlives its base."""
+    """Says that text was removed for good. It names people only by digests, and outlives its base."""
 
     base_id = models.UUIDField(db_index=True)
     subjects = models.JSONField(help_text="The marks that a row must all have, to be one of those erased.")
@@ -286,5 +305,5 @@ class Erasure(models.Model):
 
 
 def has_users(base: MemoryBase) -> bool:
-    """If it has, a request that names no user may just have forgotten to."""
+    """Says whether any memory has a user. If so, a request that names none may just have forgotten to."""
     return Memory.objects.filter(base_id=base.id, user_id__gt="").exists()

@@ -1,6 +1,7 @@
-"""Moves memories to another base, user or agent, with their ids, versions and figures.
+"""Moves a batch of memories to another base, user or agent, with their ids, versions and recall counts.
 
-Every index and mem0's service know a memory by its row, and take its scope as fixed. So it gets a new row.
+Every search index, and mem0's service, knows a memory by its row and takes its scope as fixed. So a move
+deletes the row and inserts a copy.
 """
 
 import copy
@@ -20,14 +21,15 @@ from memorybase.capture.models import Review
 from memorybase.core.errors import Invalid, NotFound
 from memorybase.core.inputs import Id, Input, Label
 from memorybase.core.messages import Message
-from memorybase.memories import changes, quotes
+from memorybase.memories import changes
 from memorybase.memories.models import Embedding, Memory, MemoryBase, State
+from memorybase.memories.quotes import restrict_source
 from memorybase.memories.write import DuplicateFinder, truncate_to_limit
 from memorybase.memories.writer import TextVectors, Writer, embed_texts, writing
 from memorybase.privacy.digests import set_digests
 from memorybase.privacy.policy import Handling, barred_kinds
 from memorybase.privacy.user_text import UserTextModel
-from memorybase.search.embeddings import encoders
+from memorybase.search.embeddings.encoders import unpack_vectors
 
 _SCOPE = ("user_id", "agent_id", "shared")
 
@@ -49,165 +51,40 @@ class Destination(Input):
         return self
 
     def scope(self) -> dict[str, Any]:
-        """The fields that a moved memory gets."""
+        """Returns the fields that a moved memory gets."""
         fields = self.model_dump(include=set(_SCOPE), exclude_unset=True)
         if self.shared:
-            return fields | {"user_id": None}
-        return fields | {"shared": False} if "user_id" in fields else fields
+            fields["user_id"] = None
+        elif "user_id" in fields:
+            fields["shared"] = False
+        return fields
 
-    def in_words(self) -> list[str]:
-        """For the audit log, which names no user or agent."""
+    def audit_phrases(self) -> list[str]:
+        """Describes the new scope for the audit log, which names no user or agent."""
         scope = self.scope()
-        words = [
+        phrases = [
             f"to another {name}" if scope[f"{name}_id"] else f"to no {name}"
             for name in ("user", "agent")
             if f"{name}_id" in scope
         ]
         if "shared" in scope and not self.user_id:
-            words.append("shared" if self.shared else "not shared")
-        return words
+            phrases.append("shared" if self.shared else "not shared")
+        return phrases
 
 
 @dataclass
 class BatchOutcome:
-    """How many of a batch were `changed`, `unchanged` or skipped for each reason, and which lost text."""
+    """How many of a batch were `changed`, `unchanged` or skipped for each reason, and which were redacted."""
 
     counts: Counter[str] = field(default_factory=Counter)
     redacted: list[uuid.UUID] = field(default_factory=list)
 
 
-def _children(memory: Memory) -> list[UserTextModel]:
-    """Its versions, and whatever else holds text about it."""
-    models: list[tuple[Any, str]] = [
-        (each.related_model, each.field.name) for each in Memory._meta.related_objects
-    ]
-    return [
-        child
-        for model, name in models
-        if getattr(model, "parent", None) == name
-        for child in model.objects.filter(**{name: memory})
-    ]
-
-
-def _screen(target: MemoryBase, row: UserTextModel) -> None:
-    for name, value in row.redactions(barred_kinds(target.sensitive_data)).items():
-        setattr(row, name, truncate_to_limit(name, value))
-
-
-def _moved(memory: Memory, target: MemoryBase, to: Destination) -> Memory:
-    """An unsaved copy, as it is to be."""
-    moved = copy.copy(memory)
-    vars(moved).update(to.scope(), row=None)
-    moved.base, moved._state.adding = target, True
-    if (moved.user_id, moved.shared) != (memory.user_id, memory.shared):
-        # Its conversation is not handed over with it.
-        moved.keep_secrets()
-        source = moved.source
-        moved.source = (
-            {**source, "messages": None} if moved.shared else quotes.narrow_source(source, moved.content)
-        )
-    _screen(target, moved)
-    return set_digests(moved)
-
-
-def _vectors(target: MemoryBase, memories: Sequence[Memory], to: Destination) -> TextVectors:
-    """Those that the memories have, where the text and the profile stay the same."""
-    texts = {memory.row: _moved(memory, target, to).content for memory in memories}
-    same = [memory.row for memory in memories if texts[memory.row] == memory.content]
-    held = list(Embedding.objects.filter(memory__in=same, profile=target.active_embedding))
-    vectors = {
-        texts[row.memory_id]: encoders.unpack_vectors(row.vectors, row.windows).astype("float32")
-        for row in held
-    }
-    made = embed_texts(
-        target, target.active_embedding, (text for text in texts.values() if text not in vectors)
-    )
-    unreadable = {texts[row.memory_id] for row in held if not row.trusted}
-    return TextVectors(made.profile, vectors | made.vectors, unreadable | made.unreadable)
-
-
-def _obstacle(
-    memory: Memory, moved: Memory, target: MemoryBase, known: DuplicateFinder, taken: set[uuid.UUID]
-) -> str | None:
-    if target.sensitive_data == Handling.BLOCK and memory.kinds() & barred_kinds(target.sensitive_data):
-        return "sensitive_data"
-    if moved.id in taken:
-        return "id_in_use"
-    # It is its own match if only `shared` changes.
-    rival = known.match(moved)
-    if rival and rival.row != memory.row and (moved.key or moved.state == State.ACTIVE):
-        return "key_in_use" if rival.key and moved.key else "duplicate"
-    return None
-
-
-def _plan(
-    target: MemoryBase,
-    batch: QuerySet[Memory],
-    to: Destination,
-    redact: bool,
-    embedded: TextVectors | None = None,
-) -> tuple[BatchOutcome, list[tuple[Memory, Memory]]]:
-    """What would become of the batch, and each memory that can go with its unsaved copy."""
-    pairs = [
-        (memory, _moved(memory, target, to)) for memory in batch.select_related("strategy").order_by("row")
-    ]
-    known = DuplicateFinder(target, [moved for _, moved in pairs], by_session=False)
-    rivals = target.memories.filter(id__in=[memory.id for memory, _ in pairs if memory.base_id != target.id])
-    taken, kinds = set(rivals.values_list("id", flat=True)), barred_kinds(target.sensitive_data)
-    outcomes, going = BatchOutcome(), list[tuple[Memory, Memory]]()
-    for memory, moved in pairs:
-        loses_text = bool(kinds) and any(row.redactions(kinds) for row in [memory, *_children(memory)])
-        if all(getattr(moved, name) == getattr(memory, name) for name in ("base_id", *_SCOPE)):
-            outcomes.counts["unchanged"] += 1
-        elif obstacle := _obstacle(memory, moved, target, known, taken):
-            outcomes.counts[obstacle] += 1
-        elif loses_text and not redact:
-            outcomes.counts["would_be_redacted"] += 1
-        elif embedded and moved.content not in embedded.vectors:
-            outcomes.counts["edited_meanwhile"] += 1
-        else:
-            outcomes.counts["changed"] += 1
-            outcomes.redacted += [memory.id] if loses_text else []
-            known.add(moved)
-            going.append((memory, moved))
-    return outcomes, going
-
-
-def _transfer(leaving: Writer, arriving: Writer, going: list[tuple[Memory, Memory]], to: Destination) -> None:
-    source, target = leaving.base, arriving.base
-    twins = {(strategy.type, strategy.prompt): strategy for strategy in target.strategies.all()}
-    for memory, moved in going:
-        if source is not target and memory.strategy:
-            moved.strategy = twins.get((memory.strategy.type, memory.strategy.prompt))
-    new = {memory.row: moved for memory, moved in going}
-    children = [(child, moved) for memory, moved in going for child in _children(memory)]
-    reviews = list(Review.objects.filter(old__in=list(new), new__in=list(new)))
-    leaving.delete(list(new), moving=True)
-    arriving.insert(list(new.values()))
-    for child, moved in children:
-        setattr(child, str(child.parent), moved)
-        _screen(target, child)
-        child.save(force_insert=True)
-    for review in reviews:
-        review.base, review.old, review.new = target, new[review.old_id], new[review.new_id]
-    Review.objects.bulk_create(reviews)
-    if source is target:
-        leaving.log_as(Action.MEMORY_MOVE, ", ".join(to.in_words()))
-    else:
-        leaving.log_as(Action.MEMORY_MOVE, ", ".join([f"to the base {target.id}", *to.in_words()]))
-        arriving.log_as(Action.MEMORY_MOVE, ", ".join([f"from the base {source.id}", *to.in_words()]))
-
-
-def _current(base: MemoryBase, to: Destination) -> dict[uuid.UUID, MemoryBase]:
-    current = {each.id: each for each in MemoryBase.objects.filter(id__in=[base.id, to.base or base.id])}
-    if not current.keys() >= {base.id, to.base or base.id}:
-        raise NotFound(Message("The base that the memories were to move to was deleted."))
-    return current
-
-
 def preview_move(base: MemoryBase, batch: QuerySet[Memory], to: Destination, *, redact: bool) -> BatchOutcome:
-    """What `move` would do. It takes no lock, and embeds nothing."""
-    return _plan(_current(base, to)[to.base or base.id], batch, to, redact)[0]
+    """Returns what `move_memories` would do. It takes no lock, and embeds nothing."""
+    _, target = _load_bases(base, to)
+    outcome, _ = _plan_move(target, batch, to, redact)
+    return outcome
 
 
 def move_memories(
@@ -218,22 +95,150 @@ def move_memories(
     *,
     redact: bool,
 ) -> None:
-    """`commit` is told what became of them, inside the one transaction.
+    """Moves those of the batch that can go, and calls `commit` with the outcome in the same transaction.
 
     A moved memory has no other copy, so one that the other base would redact moves only with `redact`.
+
+    The vectors are made before any lock is taken. Then both bases are locked in the order of their ids, or
+    two moves in opposite directions would wait for each other. If the target's profile or `sensitive_data`
+    changed meanwhile, the vectors may be of the wrong model or text, and the move starts again.
     """
     while True:
-        current = _current(base, to)
-        source, target = current[base.id], current[to.base or base.id]
-        embedded = _vectors(target, list(batch.all()), to)
+        source, target = _load_bases(base, to)
+        embedded = _vectors_for_move(target, list(batch.all()), to)
         with transaction.atomic(), ExitStack() as writers:
-            # In one order, or two moves in opposite directions would wait for each other.
-            locked = {base_id: changes.lock_base(current[base_id]) for base_id in sorted(current)}[target.id]
-            if (locked.active_embedding, locked.sensitive_data) != (embedded.profile, target.sensitive_data):
+            in_order = sorted({source, target}, key=lambda each: each.id)
+            locked = {each.id: changes.lock_base(each) for each in in_order}[target.id]
+            if locked.active_embedding != embedded.profile or locked.sensitive_data != target.sensitive_data:
                 continue
             arriving = writers.enter_context(writing(target, ready=embedded))
             leaving = arriving if source is target else writers.enter_context(writing(source))
-            outcomes, going = _plan(arriving.base, batch.all(), to, redact, embedded)
-            _transfer(leaving, arriving, going, to)
-            commit(outcomes)
+            outcome, moves = _plan_move(arriving.base, batch.all(), to, redact, embedded)
+            _replace_rows(leaving, arriving, moves, to)
+            commit(outcome)
         return
+
+
+def _load_bases(base: MemoryBase, to: Destination) -> tuple[MemoryBase, MemoryBase]:
+    """Returns the source and the target as they are now. In a move within a base they are one object."""
+    target_id = to.base or base.id
+    current = {each.id: each for each in MemoryBase.objects.filter(id__in=[base.id, target_id])}
+    if base.id not in current or target_id not in current:
+        raise NotFound(Message("The base that the memories were to move to was deleted."))
+    return current[base.id], current[target_id]
+
+
+def _vectors_for_move(target: MemoryBase, memories: Sequence[Memory], to: Destination) -> TextVectors:
+    """Returns the vectors of the moved copies. Stored ones are reused if the text and the profile stay."""
+    profile = target.active_embedding
+    texts = {memory.row: _moved_copy(memory, target, to).content for memory in memories}
+    same_text = [memory.row for memory in memories if texts[memory.row] == memory.content]
+    stored = list(Embedding.objects.filter(memory__in=same_text, profile=profile))
+    vectors = {
+        texts[row.memory_id]: unpack_vectors(row.vectors, row.windows).astype("float32") for row in stored
+    }
+    unreadable = {texts[row.memory_id] for row in stored if not row.trusted}
+    made = embed_texts(target, profile, (text for text in texts.values() if text not in vectors))
+    return TextVectors(profile, vectors | made.vectors, unreadable | made.unreadable)
+
+
+def _plan_move(
+    target: MemoryBase,
+    batch: QuerySet[Memory],
+    to: Destination,
+    redact: bool,
+    embedded: TextVectors | None = None,
+) -> tuple[BatchOutcome, list[tuple[Memory, Memory]]]:
+    """Returns what would become of the batch, and each memory that can go, paired with its unsaved copy."""
+    memories = list(batch.select_related("strategy").order_by("row"))
+    copies = [_moved_copy(memory, target, to) for memory in memories]
+    duplicates = DuplicateFinder(target, copies, by_session=False)
+    arriving_ids = [memory.id for memory in memories if memory.base_id != target.id]
+    ids_in_use = set(target.memories.filter(id__in=arriving_ids).values_list("id", flat=True))
+    barred = barred_kinds(target.sensitive_data)
+    outcome = BatchOutcome()
+    moves = []
+    for memory, moved in zip(memories, copies, strict=True):
+        loses_text = bool(barred) and any(row.redactions(barred) for row in [memory, *_child_rows(memory)])
+        # A memory is its own match if only `shared` changes.
+        twin = duplicates.match(moved)
+        if all(getattr(moved, name) == getattr(memory, name) for name in ("base_id", *_SCOPE)):
+            verdict = "unchanged"
+        elif target.sensitive_data == Handling.BLOCK and memory.kinds() & barred:
+            verdict = "sensitive_data"
+        elif moved.id in ids_in_use:
+            verdict = "id_in_use"
+        elif twin and twin.row != memory.row and (moved.key or moved.state == State.ACTIVE):
+            verdict = "key_in_use" if twin.key and moved.key else "duplicate"
+        elif loses_text and not redact:
+            verdict = "would_be_redacted"
+        elif embedded and moved.content not in embedded.vectors:
+            verdict = "edited_meanwhile"
+        else:
+            verdict = "changed"
+            if loses_text:
+                outcome.redacted.append(memory.id)
+            duplicates.add(moved)
+            moves.append((memory, moved))
+        outcome.counts[verdict] += 1
+    return outcome, moves
+
+
+def _replace_rows(
+    leaving: Writer, arriving: Writer, moves: list[tuple[Memory, Memory]], to: Destination
+) -> None:
+    """Deletes each memory and inserts its copy, with its versions and the reviews among those that move."""
+    source, target = leaving.base, arriving.base
+    strategies = {(strategy.type, strategy.prompt): strategy for strategy in target.strategies.all()}
+    for memory, moved in moves:
+        if source is not target and memory.strategy:
+            moved.strategy = strategies.get((memory.strategy.type, memory.strategy.prompt))
+    copies = {memory.row: moved for memory, moved in moves}
+    children = [(child, moved) for memory, moved in moves for child in _child_rows(memory)]
+    reviews = list(Review.objects.filter(old__in=list(copies), new__in=list(copies)))
+
+    leaving.delete(list(copies), moving=True)
+    arriving.insert(list(copies.values()))
+    for child, moved in children:
+        setattr(child, str(child.parent), moved)
+        _redact_for(target, child)
+        child.save(force_insert=True)
+    for review in reviews:
+        review.base, review.old, review.new = target, copies[review.old_id], copies[review.new_id]
+    Review.objects.bulk_create(reviews)
+
+    phrases = to.audit_phrases()
+    if source is target:
+        leaving.log_as(Action.MEMORY_MOVE, ", ".join(phrases))
+    else:
+        leaving.log_as(Action.MEMORY_MOVE, ", ".join([f"to the base {target.id}", *phrases]))
+        arriving.log_as(Action.MEMORY_MOVE, ", ".join([f"from the base {source.id}", *phrases]))
+
+
+def _moved_copy(memory: Memory, target: MemoryBase, to: Destination) -> Memory:
+    """Returns an unsaved copy of the memory, as it will be after the move."""
+    moved = copy.copy(memory)
+    vars(moved).update(to.scope(), row=None)
+    moved.base, moved._state.adding = target, True
+    if moved.user_id != memory.user_id or moved.shared != memory.shared:
+        # Its conversation is not handed over with it.
+        moved.keep_secrets()
+        moved.source = restrict_source(moved)
+    _redact_for(target, moved)
+    return set_digests(moved)
+
+
+def _redact_for(target: MemoryBase, row: UserTextModel) -> None:
+    """Redacts from a row what the target's `sensitive_data` does not allow."""
+    for name, value in row.redactions(barred_kinds(target.sensitive_data)).items():
+        setattr(row, name, truncate_to_limit(name, value))
+
+
+def _child_rows(memory: Memory) -> list[UserTextModel]:
+    """Returns the memory's versions, and any other rows of text whose model names it as their `parent`."""
+    children: list[UserTextModel] = []
+    for relation in Memory._meta.related_objects:
+        model: Any = relation.related_model
+        if getattr(model, "parent", None) == relation.field.name:
+            children += model.objects.filter(**{relation.field.name: memory})
+    return children

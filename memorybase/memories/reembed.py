@@ -1,4 +1,11 @@
-"""Moves a base to another embedding profile. Searches use the old vectors until the last new one is made."""
+"""Moves a base to another embedding profile, in a job.
+
+`base.embedding` is the profile that was chosen, and `base.active_embedding` the one that searches and writes
+use. The job adds vectors of the chosen profile beside the old ones, while agents go on writing with the old
+one. So it makes pass after pass, and switches only when it sees, under the base's lock, that no memory lacks
+a new vector. A write that embedded with the old profile and gets the lock afterwards embeds again: see
+`writer.writing`. The old vectors are deleted last.
+"""
 
 from collections.abc import Callable
 
@@ -10,7 +17,7 @@ from memorybase.core.iterables import batches
 from memorybase.engine import embedding_profiles
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
-from memorybase.jobs.run import JobRun, handler
+from memorybase.jobs.run import JobRun
 from memorybase.memories import changes
 from memorybase.memories.models import Embedding, Memory, MemoryBase
 from memorybase.memories.writer import embed_texts
@@ -18,21 +25,27 @@ from memorybase.search.index import index_cache
 from memorybase.search.large import scopes
 
 KIND = "reembed"
-# Whatever else has vectors of a base's profile. Each is given the base, and a function to call now and then.
-AFTER_SWITCH: list[Callable[[MemoryBase, Callable[[], None]], None]] = []
+
+# Sent after the switch, for whatever else has vectors of the base's profile. Its arguments are `base`, and a
+# `heartbeat` function that a slow receiver must call now and then.
 base_reembedded = Signal()
+AFTER_SWITCH: list[Callable[[MemoryBase, Callable[[], None]], None]] = []
+
 _BATCH = 50
 _DELETE_BATCH = 2_000
 
 
 def reembedding_job(base: MemoryBase) -> Job | None:
-    """The job that is moving the base to its chosen profile, or that stopped before it had."""
+    """Returns the job that is moving the base to its chosen profile, or that stopped before it had."""
     job = base.jobs.filter(kind=KIND).order_by("-created_at").first()
     return job if job and (job.is_open or base.embedding != base.active_embedding) else None
 
 
 def start_reembedding(locked: MemoryBase) -> None:
-    """Call it once the chosen profile is saved. It also fetches a new model ahead of the first write."""
+    """Queues the job if one is needed, in place of any for another profile. Save the chosen profile first.
+
+    An empty base switches at once, but gets a job if its model must be downloaded before the first write.
+    """
     running = list(locked.jobs.filter(kind=KIND, state__in=Job.OPEN))
     if any(job.payload["profile"] == locked.embedding for job in running):
         return
@@ -51,29 +64,38 @@ def start_reembedding(locked: MemoryBase) -> None:
         )
 
 
-def _without_vectors(base: MemoryBase, profile: str) -> QuerySet[Memory]:
-    embedded = Embedding.objects.filter(memory=OuterRef("row"), profile=profile)
-    return Memory.objects.filter(~Exists(embedded), base=base).only("content").order_by("row")
-
-
-@handler(KIND, long=True)
-def reembed(run: JobRun) -> None:
+def run_reembed_job(run: JobRun) -> None:
+    """Embeds every memory in the chosen profile, switches the base to it, and deletes the old vectors."""
     base = run.job.base
     assert base is not None
     # A retried job serves the profile that is chosen now.
     profile = base.embedding
     run.update(payload={"profile": profile})
     embedding_profiles.get_profile(profile).encoder.query("ready")
+    has_vectors = Exists(Embedding.objects.filter(memory=OuterRef("row"), profile=profile))
+    pending = Memory.objects.filter(~has_vectors, base=base).only("content").order_by("row")
     total = base.memories.count()
-    done = total - _without_vectors(base, profile).count()
-    # Each pass takes what was written or reworded during the one before.
-    while not _switch(run, base, profile):
+    done = total - pending.count()
+
+    while not _switch_if_complete(run, base, profile, pending):
         after = 0
-        while batch := list(_without_vectors(base, profile).filter(row__gt=after)[:_BATCH]):
+        while batch := list(pending.filter(row__gt=after)[:_BATCH]):
             done, after = done + len(batch), batch[-1].row
             total = max(total, done)
-            _embed_batch(run, base, profile, batch, progress=(done, total))
-    _drop_other_vectors(run, base, profile)
+            embedded = embed_texts(base, profile, [memory.content for memory in batch])
+            with transaction.atomic():
+                changes.lock_base(base)
+                # One that was reworded meanwhile is left for the next pass.
+                current = pending.filter(row__in=[memory.row for memory in batch])
+                embedded.store([memory for memory in current if memory.content in embedded.vectors])
+                run.progress(done, total)
+
+    old_vectors = Embedding.objects.filter(memory__base=base).exclude(profile=profile)
+    for ids in batches(list(old_vectors.values_list("id", flat=True)), _DELETE_BATCH):
+        with transaction.atomic():
+            # This raises if another change of profile cancelled the job: that may need these vectors again.
+            run.update()
+            Embedding.objects.filter(id__in=ids).delete()
     scopes.delete_retired(base)
     index_cache.drop(base.id)
     base.active_embedding = profile
@@ -83,34 +105,14 @@ def reembed(run: JobRun) -> None:
     run.succeed({"embedding": profile, "memories": total})
 
 
-def _embed_batch(
-    run: JobRun, base: MemoryBase, profile: str, batch: list[Memory], *, progress: tuple[int, int]
-) -> None:
-    embedded = embed_texts(base, profile, [memory.content for memory in batch])
-    with transaction.atomic():
-        changes.lock_base(base)
-        current = _without_vectors(base, profile).filter(row__in=[memory.row for memory in batch])
-        embedded.store([memory for memory in current if memory.content in embedded.vectors])
-        run.progress(*progress)
-
-
 @transaction.atomic
-def _switch(run: JobRun, base: MemoryBase, profile: str) -> bool:
+def _switch_if_complete(run: JobRun, base: MemoryBase, profile: str, pending: QuerySet[Memory]) -> bool:
+    """Makes the profile the active one, unless some memory still lacks its vectors."""
     locked = changes.lock_base(base)
     run.update()
-    if _without_vectors(base, profile).exists():
+    if pending.exists():
         return False
     locked.active_embedding = profile
     locked.save(update_fields=["active_embedding"])
     scopes.retire_other_profiles(locked)
     return True
-
-
-def _drop_other_vectors(run: JobRun, base: MemoryBase, profile: str) -> None:
-    others = Embedding.objects.filter(memory__base=base).exclude(profile=profile)
-    ids = list(others.values_list("id", flat=True))
-    for batch in batches(ids, _DELETE_BATCH):
-        with transaction.atomic():
-            # A change of profile cancels this job, and may need these vectors again.
-            run.update()
-            Embedding.objects.filter(id__in=batch).delete()

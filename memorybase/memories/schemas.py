@@ -1,8 +1,6 @@
-"""The filters of a list and of a search. All of them match exactly.
+"""A memory as input and as output: drafts, filters, retention settings, and the JSON that answers show.
 
-How long memories are kept, as a base, a strategy or a class of sensitivity sets it.
-
-A memory as JSON. The API, job results and exports all show it this way.
+The names and docstrings of these classes are part of the OpenAPI schema.
 """
 
 from datetime import UTC, datetime
@@ -31,16 +29,41 @@ from memorybase.core.inputs import (
 from memorybase.memories.models import Memory, MemoryType, MemoryVersion, State, unexpired_q
 from memorybase.privacy.digests import metadata_facet, tag_facet
 from memorybase.privacy.disclosure import mark_shown
-from memorybase.privacy.sensitivity import Sensitivity
+from memorybase.privacy.sensitivity import SensitivityChoice
 
 TypeChoice = Annotated[MemoryType, Field(strict=False)]
 StateChoice = Annotated[State, Field(strict=False)]
 
-SensitivityChoice = Annotated[Sensitivity, Field(strict=False)]
 _MAX_METADATA_KEYS = 50
 
 
+class EditableFields(Input):
+    """The fields of a memory that a write sets and an edit can change."""
+
+    content: Content
+    type: TypeChoice = MemoryType.FACT
+    category: Label | None = None
+    tags: Tags = []
+    importance: Proportion = 0.5
+    metadata: Metadata = {}
+    expires_at: Time | None = None
+
+
+# One memory as a caller writes it.
+class Draft(EditableFields, ShareableInput):
+    session_id: Label | None = None
+    app_id: Label | None = Field(None, description="The same content under another app is another memory.")
+    key: Label | None = Field(None, description="Writing the same key in the same scope makes a new version.")
+    created_at: Time | None = None
+
+
+class Batch(Input):
+    memories: Annotated[list[Draft], Field(min_length=1, max_length=limits.BATCH)]
+
+
 class Filters(ScopedInput):
+    """The filters that a list and a search have in common. All of them match exactly."""
+
     session_id: Label | None = None
     app_id: Label | None = None
     type: TypeChoice | None = None
@@ -56,6 +79,7 @@ class Filters(ScopedInput):
     no_user: bool | None = Field(None, description="True for the memories with no user, shared or not.")
 
     def condition(self, base_id: UUID) -> Q:
+        """Returns the filters as a condition on `Memory`."""
         lookups = {
             "user_id": self.user_id,
             "user_id__isnull": self.no_user,
@@ -81,11 +105,8 @@ class ListFilters(Filters):
     expired: bool = Field(False, description="List the memories that have expired, instead of the others.")
 
     def condition(self, base_id: UUID) -> Q:
-        return (
-            super().condition(base_id)
-            & Q(state=self.state)
-            & (~unexpired_q() if self.expired else unexpired_q())
-        )
+        expiry = ~unexpired_q() if self.expired else unexpired_q()
+        return super().condition(base_id) & Q(state=self.state) & expiry
 
 
 class SearchFilters(Filters):
@@ -99,7 +120,7 @@ class SearchFilters(Filters):
         return super().condition(base_id) & Q(*(("facets__contains", facet) for facet in facets))
 
 
-# Null has always stood for no policy.
+# Null stands for no policy.
 _NULL_AS_EMPTY = BeforeValidator(lambda value: {} if value is None else value)
 
 
@@ -114,6 +135,7 @@ class Retention(Input):
     archive_after: Seconds | None = Field(None, description="Take it out of search at this age.")
 
     def stored(self) -> dict[str, Any]:
+        """Returns the rules that are set, as their JSON column holds them."""
         return self.model_dump(exclude_none=True)
 
 
@@ -179,7 +201,7 @@ class MemoryBody(VersionBody):
 
 
 def plain_source(kind: str) -> SourceBody:
-    """The source of a memory that was stored as written."""
+    """Returns the `source` of a memory that was stored as written, and not extracted."""
     return {"kind": kind, "extractor": None, "messages": None}
 
 
@@ -188,10 +210,12 @@ def format_time(moment: datetime) -> str: ...
 @overload
 def format_time(moment: datetime | None) -> str | None: ...
 def format_time(moment: datetime | None) -> str | None:
+    """Returns a time in ISO 8601 and UTC, as every answer and export gives it."""
     return moment.astimezone(UTC).isoformat().replace("+00:00", "Z") if moment else None
 
 
 def serialize_version(version: Memory | MemoryVersion) -> VersionBody:
+    """Returns a version as JSON, and notes for the audit log that its text was shown."""
     fairness.give_way()
     mark_shown(version)
     return {
@@ -211,6 +235,7 @@ def serialize_version(version: Memory | MemoryVersion) -> VersionBody:
 
 
 def serialize_memory(memory: Memory) -> MemoryBody:
+    """Returns a memory as JSON. The API, job results and exports all show it this way."""
     return {
         "id": str(memory.id),
         **serialize_version(memory),
@@ -228,24 +253,3 @@ def serialize_memory(memory: Memory) -> MemoryBody:
         "recall_count": memory.recall_count,
         "last_recalled_at": format_time(memory.last_recalled_at),
     }
-
-
-class EditableFields(Input):
-    content: Content
-    type: TypeChoice = MemoryType.FACT
-    category: Label | None = None
-    tags: Tags = []
-    importance: Proportion = 0.5
-    metadata: Metadata = {}
-    expires_at: Time | None = None
-
-
-class Draft(EditableFields, ShareableInput):
-    session_id: Label | None = None
-    app_id: Label | None = Field(None, description="The same content under another app is another memory.")
-    key: Label | None = Field(None, description="Writing the same key in the same scope makes a new version.")
-    created_at: Time | None = None
-
-
-class Batch(Input):
-    memories: Annotated[list[Draft], Field(min_length=1, max_length=limits.BATCH)]

@@ -1,4 +1,4 @@
-"""Adds, changes and replaces a base's strategies."""
+"""Adds, edits and deletes a base's strategies. The top-level `strategies` package has their model."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -51,7 +51,52 @@ DEFAULT_STRATEGIES = [
 ]
 
 
-def _save(strategy: MemoryStrategy, fields: dict[str, Any], *, path: str = "") -> MemoryStrategy:
+@transactions.idempotent_atomic()
+def add_strategy(base: MemoryBase, request: StrategyRequest) -> MemoryStrategy:
+    strategy = _save_strategy(MemoryStrategy(base=changes.lock_base(base)), dict(request))
+    audit.record(Action.STRATEGY_CREATE, base, targets=[strategy.id], detail=strategy.type)
+    return strategy
+
+
+@transaction.atomic
+def edit_strategy(base: MemoryBase, strategy: MemoryStrategy, edit: StrategyEdit) -> MemoryStrategy:
+    fields = edit.explicit_fields()
+    audit.record(Action.STRATEGY_UPDATE, base, targets=[strategy.id], detail=", ".join(sorted(fields)))
+    current = get_or_404(changes.lock_base(base).strategies.all(), "strategy", id=strategy.id)
+    return _save_strategy(current, fields)
+
+
+@transaction.atomic
+def delete_strategy(base: MemoryBase, strategy: MemoryStrategy) -> None:
+    """Deletes a strategy. Its memories stay, and the base's config governs them from now on."""
+    changes.lock_base(base).strategies.filter(id=strategy.id).delete()
+    audit.record(Action.STRATEGY_DELETE, base, targets=[strategy.id], detail=strategy.type)
+
+
+def replace_strategies(locked: MemoryBase, requests: Sequence[ListedStrategy]) -> None:
+    """Makes the base's strategies those of the list, and deletes the others.
+
+    An item that names no id takes over a stored strategy of the same type and prompt, if any is left, so that
+    the strategy keeps its memories.
+    """
+    left = {strategy.id: strategy for strategy in locked.strategies.all()}
+    named = {request.id for request in requests}
+    for position, request in enumerate(requests):
+        path = f"strategies.{position}."
+        if request.id and request.id not in left:
+            raise Invalid.field(
+                f"{path}id", Message("The base has no such strategy, or the list names it twice.")
+            )
+        wanted = (request.type, request.prompt or None)
+        alike = (s.id for s in left.values() if s.id not in named and (s.type, s.prompt) == wanted)
+        reused_id = request.id or next(alike, None)
+        strategy = left.pop(reused_id) if reused_id else MemoryStrategy(base=locked)
+        _save_strategy(strategy, dict(request), path=path)
+    MemoryStrategy.objects.filter(id__in=left).delete()
+
+
+def _save_strategy(strategy: MemoryStrategy, fields: dict[str, Any], *, path: str = "") -> MemoryStrategy:
+    """Sets a request's fields on a strategy, checks its prompt, and saves it. Errors start with `path`."""
     if "config" in fields:
         fields = {**fields, **fields["config"].model_dump()}
     if "retention" in fields:
@@ -70,45 +115,3 @@ def _save(strategy: MemoryStrategy, fields: dict[str, Any], *, path: str = "") -
         strategy.prompt = None
     strategy.save()
     return strategy
-
-
-@transactions.idempotent_atomic()
-def add_strategy(base: MemoryBase, request: StrategyRequest) -> MemoryStrategy:
-    strategy = _save(MemoryStrategy(base=changes.lock_base(base)), dict(request))
-    audit.record(Action.STRATEGY_CREATE, base, targets=[strategy.id], detail=strategy.type)
-    return strategy
-
-
-@transaction.atomic
-def edit_strategy(base: MemoryBase, strategy: MemoryStrategy, edit: StrategyEdit) -> MemoryStrategy:
-    audit.record(
-        Action.STRATEGY_UPDATE, base, targets=[strategy.id], detail=", ".join(sorted(edit.explicit_fields()))
-    )
-    return _save(
-        get_or_404(changes.lock_base(base).strategies.all(), "strategy", id=strategy.id),
-        edit.explicit_fields(),
-    )
-
-
-@transaction.atomic
-def delete_strategy(base: MemoryBase, strategy: MemoryStrategy) -> None:
-    """Its memories stay, and the base's config governs them from now on."""
-    changes.lock_base(base).strategies.filter(id=strategy.id).delete()
-    audit.record(Action.STRATEGY_DELETE, base, targets=[strategy.id], detail=strategy.type)
-
-
-def replace_strategies(locked: MemoryBase, requests: Sequence[ListedStrategy]) -> None:
-    """One that names no id takes over a strategy of the same type and prompt, if any is left."""
-    left = {strategy.id: strategy for strategy in locked.strategies.all()}
-    named = {request.id for request in requests}
-    for position, request in enumerate(requests):
-        path = f"strategies.{position}."
-        if request.id and request.id not in left:
-            raise Invalid.field(
-                f"{path}id", Message("The base has no such strategy, or the list names it twice.")
-            )
-        wanted = (request.type, request.prompt or None)
-        twins = (s.id for s in left.values() if s.id not in named and (s.type, s.prompt) == wanted)
-        kept = request.id or next(twins, None)
-        _save(left.pop(kept) if kept else MemoryStrategy(base=locked), dict(request), path=path)
-    MemoryStrategy.objects.filter(id__in=left).delete()

@@ -1,3 +1,5 @@
+"""The periodic task that keeps the change log short."""
+
 from celery import shared_task
 
 from memorybase.memories import changes

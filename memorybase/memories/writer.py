@@ -1,4 +1,11 @@
-"""The one way that memories change: embed first, then a short transaction under the base's lock."""
+"""The one way that memories change: embed the new texts, then write in a short transaction.
+
+    with writing(base, ["Ada likes tea"]) as writer:
+        writer.insert(memories)
+
+When the block ends, the same transaction stores the audit entries, the base's counts and the change log, from
+which every process brings its search index up to date.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from django.db import DEFAULT_DB_ALIAS
 from django.db.models import Q
 from django.utils import timezone
 
@@ -13,21 +21,22 @@ from memorybase.accounts import audit
 from memorybase.accounts.models import Action
 from memorybase.capture.models import Review
 from memorybase.core import transactions
+from memorybase.core.bulk import bulk_insert
+from memorybase.core.iterables import batches
 from memorybase.engine import embedding_profiles
 from memorybase.engine.adapter import engine_for
-from memorybase.engine.hosted import mirrors
 from memorybase.memories import changes, quotes
 from memorybase.memories.models import VERSIONED_FIELDS, Embedding, Memory, MemoryBase, MemoryVersion, State
 from memorybase.privacy.digests import set_digests
 from memorybase.privacy.policy import require_no_stricter_handling
-from memorybase.search.embeddings import encoders
-from memorybase.search.embeddings.encoders import Floats
+from memorybase.privacy.user_text import classify_rows
+from memorybase.search.embeddings.encoders import Floats, pack_vectors
 from memorybase.search.embeddings.profiles import Profile
 
 
 @dataclass(frozen=True)
 class TextVectors:
-    """The vectors of some texts in one profile."""
+    """The vectors of some texts in one profile. `unreadable` are the texts in a language that it lacks."""
 
     profile: str
     vectors: dict[str, Floats]
@@ -38,22 +47,22 @@ class TextVectors:
         return cls(profile.name, vectors, {text for text in vectors if not profile.can_read(text)})
 
     def columns(self, text: str) -> dict[str, Any]:
-        """A text's vectors, as a row holds them."""
-        vectors, trusted = self.vectors[text], text not in self.unreadable
+        """Returns a text's vectors as the fields of an `Embedding`."""
         return {
             "profile": self.profile,
-            "windows": len(vectors),
-            "trusted": trusted,
-            "vectors": encoders.pack_vectors(vectors),
+            "windows": len(self.vectors[text]),
+            "trusted": text not in self.unreadable,
+            "vectors": pack_vectors(self.vectors[text]),
         }
 
-    def store(self, memories: Iterable[Memory]) -> None:
-        Embedding.objects.bulk_create(
-            Embedding(memory=memory, **self.columns(memory.content)) for memory in memories
-        )
+    def store(self, memories: Sequence[Memory]) -> None:
+        """Inserts an `Embedding` for each of these saved memories."""
+        if memories:
+            bulk_insert(*(Embedding(memory_id=each.row, **self.columns(each.content)) for each in memories))
 
 
 def embed_texts(base: MemoryBase, profile_name: str, texts: Iterable[str]) -> TextVectors:
+    """Embeds each distinct text through the base's engine. It is slow, so call it outside any transaction."""
     distinct = list(dict.fromkeys(texts))
     if not distinct:
         return TextVectors(profile_name, {}, set())
@@ -79,66 +88,65 @@ def advance_version(memory: Memory, fields: Mapping[str, Any]) -> MemoryVersion:
 
 
 class Writer:
-    """It can store only texts that `writing` was given. `base` is locked and current."""
+    """Inserts, changes and deletes the memories of a base that is locked. `writing` makes it.
+
+    `base` is the base's current row. Only the texts that `writing` was given can be stored, since only they
+    have vectors in `embedded`. `changed` collects the rows for the change log.
+    """
 
     def __init__(self, base: MemoryBase, embedded: TextVectors) -> None:
         self.base = base
         self.embedded = embedded
         self.changed: set[int] = set()
-        self.deeds: defaultdict[Action, list[Memory]] = defaultdict(list)
-        self.by_state: Counter[str] = Counter()
-
-    def note(self, action: Action, memories: Sequence[Memory]) -> None:
-        self.changed.update(memory.row for memory in memories)
-        (self.by_state.subtract if action == Action.MEMORY_DELETE else self.by_state.update)(
-            memory.state for memory in memories
-        )
-        if memories:
-            self.deeds[action] += memories
-
-    def log_as(self, action: Action, detail: str) -> None:
-        """Logs what was done so far as one action. A move, for one, is a delete and an insert."""
-        memories = [memory for done in self.deeds.values() for memory in done]
-        self.deeds.clear()
-        if memories:
-            targets = dict.fromkeys(memory.id for memory in memories)
-            audit.record(action, self.base, targets=targets, scopes=memories, detail=detail)
+        self._to_audit: defaultdict[Action, list[Memory]] = defaultdict(list)
+        self._count_deltas: Counter[str] = Counter()
 
     def insert(self, memories: Sequence[Memory]) -> None:
-        """The memories must be stamped, as `remember.build` leaves them."""
-        Memory.objects.bulk_create(memories)
+        """Inserts new memories with their vectors. Their digests must be set, as `build_memory` does."""
+        if not memories:
+            return
+        # Not `bulk_create`, which takes longer to build its SQL than to run it, and would slow imports down.
+        classify_rows(memories, self.base.sensitive_data)
+        bulk_insert(*memories)
+        for batch in batches(memories):
+            inserted = self.base.memories.filter(id__in=[memory.id for memory in batch])
+            # Rows are numbered in the order of insertion.
+            for memory, row in zip(batch, sorted(inserted.values_list("row", flat=True)), strict=True):
+                memory.row = row
+                memory._state.adding, memory._state.db = False, DEFAULT_DB_ALIAS
         self.embedded.store(memories)
         self.note(Action.MEMORY_CREATE, memories)
 
     def revise(self, memory: Memory, fields: Mapping[str, Any]) -> None:
-        """Makes a new version of `memory`, which must have been read under this lock."""
-        self.save_advanced([advance_version(memory, fields)])
+        """Saves a new version of `memory`, which must have been read under this lock."""
+        self.save_versions([advance_version(memory, fields)])
 
-    def save_advanced(self, earlier: Sequence[MemoryVersion]) -> None:
-        """Saves what `advance` returned, and each of the memories once, however many versions it gained."""
+    def save_versions(self, earlier: Sequence[MemoryVersion]) -> None:
+        """Saves what `advance_version` returned, and each memory once, however many versions it gained."""
         MemoryVersion.objects.bulk_create(earlier)
         stored_text = {version.memory: version.content for version in reversed(earlier)}
         for memory in stored_text:
             self.update(memory, {})
         if reworded := [memory for memory, text in stored_text.items() if memory.content != text]:
-            # A doubt, and what was decided about it, was about the words that are gone.
+            # A review, and what was decided in it, was about the words that are gone.
             Review.objects.filter(Q(old__in=reworded) | Q(new__in=reworded)).delete()
             Embedding.objects.filter(memory__in=reworded).delete()
             self.embedded.store(reworded)
 
     def update(self, memory: Memory, fields: Mapping[str, Any]) -> None:
-        """Changes fields that are no part of a version, such as the state."""
+        """Sets the fields and saves the memory, with no new version. That suits a change of state."""
         for name, value in fields.items():
             setattr(memory, name, value)
-        # The caller may have changed its state already, so the row says what it was.
-        self.by_state.subtract(Memory.objects.filter(row=memory.row).values_list("state", flat=True))
+        # The caller may have changed `memory.state` already, so only the row says what it was.
+        self._count_deltas.subtract(Memory.objects.filter(row=memory.row).values_list("state", flat=True))
         set_digests(memory).save()
         self.note(Action.MEMORY_UPDATE, [memory])
 
     def delete(self, rows: Sequence[int], *, asked: bool = False, moving: bool = False) -> dict[str, int]:
-        """Counts what went, by model. Copies of their words go too, unless they are only `moving`.
+        """Deletes memories, and returns how many rows of each model went.
 
-        `asked` says that someone wants these very memories gone, where retention only finds them old.
+        Copies of their words go too, unless they are only `moving`. `asked` says that someone wants these
+        very memories gone, whereas retention only finds them old.
         """
         memories = Memory.objects.filter(base=self.base, row__in=rows)
         found = list(memories.defer("tags", "metadata", "facets"))
@@ -147,14 +155,44 @@ class Writer:
         self.note(Action.MEMORY_DELETE, found)
         return memories.only("row").delete()[1]
 
+    def log_as(self, action: Action, detail: str) -> None:
+        """Audits all that was done so far as one action. A move, for example, is a delete and an insert."""
+        memories = [memory for done in self._to_audit.values() for memory in done]
+        self._to_audit.clear()
+        if memories:
+            targets = dict.fromkeys(memory.id for memory in memories)
+            audit.record(action, self.base, targets=targets, scopes=memories, detail=detail)
+
+    def note(self, action: Action, memories: Sequence[Memory]) -> None:
+        """Keeps what was done to these memories, for `finish` to record."""
+        for memory in memories:
+            self.changed.add(memory.row)
+            self._count_deltas[memory.state] += -1 if action == Action.MEMORY_DELETE else 1
+            self._to_audit[action].append(memory)
+
+    def finish(self) -> None:
+        """Records what was done: in the audit log, the counts and the change log. `writing` calls it."""
+        for action, memories in self._to_audit.items():
+            targets = dict.fromkeys(memory.id for memory in memories)
+            audit.record(action, self.base, targets=targets, scopes=memories)
+        if self.changed:
+            changes.record_changes(self.base, self.changed, self._count_deltas)
+            engine_for(self.base).on_memories_changed(self.changed)
+
 
 @contextmanager
 def writing(
     base: MemoryBase, texts: Sequence[str] = (), *, ready: TextVectors | None = None
 ) -> Iterator[Writer]:
-    """Never enter this in a transaction: embedding is slow, and SQLite has one write lock for everyone.
+    """Embeds the texts, locks the base in a transaction, and yields a `Writer`.
 
-    `ready` holds the vectors of the texts, if the caller has made them already.
+    `ready` holds the vectors of the texts, if the caller has made them already. Never have it embed inside a
+    transaction: embedding is slow, and SQLite has one write lock for everyone.
+
+    The base is not locked while the texts are embedded, so two things may change meanwhile. A re-embedding
+    may end, and a base never mixes the vectors of two models: then the texts are embedded again. Or
+    `sensitive_data` may become stricter than the setting that the caller screened the texts by: then the
+    write is refused.
     """
     while True:
         profile = base.active_embedding
@@ -162,19 +200,12 @@ def writing(
         with transactions.idempotent_atomic():
             locked = changes.lock_base(base)
             base.active_embedding = locked.active_embedding
-            # Re-embedding may have ended meanwhile, and a base never mixes the vectors of two models.
             if locked.active_embedding != embedded.profile:
                 continue
             if embedded.vectors:
                 require_no_stricter_handling(base.sensitive_data, locked.sensitive_data)
             writer = Writer(locked, embedded)
             yield writer
-            for action, memories in writer.deeds.items():
-                audit.record(action, locked, targets=dict.fromkeys(m.id for m in memories), scopes=memories)
-            if writer.changed:
-                changes.add_to_counts(locked, writer.by_state)
-                changes.record_changes(locked, writer.changed)
-                if locked.is_hosted:
-                    mirrors.queue_changes(locked.id, writer.changed)
+            writer.finish()
         base.revision = locked.revision
         return
