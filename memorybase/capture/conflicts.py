@@ -1,8 +1,12 @@
-"""The memories that one capture touches, held in memory until it is known what becomes of each.
+"""Decides what each candidate does to the stored memories: it confirms one, supersedes one, or is just added.
 
-Decides what each candidate does to its scope: it confirms, is added, supersedes, or raises a doubt.
+Memories are compared statement by statement. A statement that some memory already says confirms that memory.
+The rest become a new memory, which is compared with its rivals: the memories on the same topics. Of two that
+conflict, the one said later supersedes the other. Where that is unsure or unsafe, both stay and the pair goes
+to the Review list.
 
-Nothing here writes to the database, so a dry run and a real one decide alike.
+All of this happens on a `WorkingSet` of objects, and only its `save` writes to the database. So a dry run and
+a real one decide alike.
 """
 
 import copy
@@ -13,6 +17,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 from uuid import UUID
+
+from django.utils.translation import gettext_noop
 
 from memorybase.capture.extract import Candidate
 from memorybase.capture.models import Decision, Review
@@ -31,320 +37,363 @@ from strategies.statements.shapes import Relation, Statement
 
 # When something was said: the message's time, then its position in this conversation.
 Moment = tuple[datetime, int]
-BEFORE_THIS_CONVERSATION = -1
+_BEFORE_THIS_CONVERSATION = -1
+
+_MAX_REVIEWS_PER_MEMORY = 3
+
+# Why a statement was skipped.
+_KNOWN = Message("It is already remembered.")
+_OUTDATED = Message("It is already remembered, and something said later superseded it.")
+# Why a pair needs a review. These are stored in `Review.reason`.
+_UNSURE = gettext_noop("The newer memory may replace the older one, or both may be true.")
+_PARTLY_OUTDATED = gettext_noop("The newer memory makes a part of the older one out of date.")
+_EXPIRES_FIRST = gettext_noop("The newer memory contradicts the older one, but expires before it.")
+_HAS_KEY = gettext_noop("The newer memory contradicts one that an application keeps under a key.")
+_IS_SHARED = gettext_noop("The newer memory is not shared, and contradicts one that every user sees.")
 
 
 @dataclass(eq=False)
 class Entry:
-    """`was` is the state that it is stored in, and None for a new memory.
-
-    One that is `apart` is another session's: it can be contradicted, but stands for nothing said here.
-    """
+    """A memory in a working set, with its statements and what the capture has done to it so far."""
 
     memory: Memory
     parts: list[Statement]
     said: Moment
-    was: str | None = None
+    # The state that it has in the database, or None for a new memory.
+    stored_state: str | None = None
+    # Another session's memory can be contradicted, but nothing said here counts as a repeat of it.
+    in_other_session: bool = False
     confirmed: bool = False
     changed: bool = False
-    apart: bool = False
-    new_labels: dict[str, Any] = field(default_factory=dict)
+    new_tags_and_metadata: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_stored(self) -> bool:
+        return self.stored_state is not None
 
     @property
     def is_active(self) -> bool:
         return self.memory.state == State.ACTIVE
 
-    def covers(self, part: Statement) -> bool:
-        return any(part.reading.gist in own.covers for own in self.parts)
+    def set_state(self, state: State, superseded_by: UUID | None = None) -> None:
+        self.memory.state = state
+        self.memory.superseded_by = superseded_by
+        self.changed = True
 
-    def supersede(self, successor: UUID | None) -> None:
-        self.memory.state, self.memory.superseded_by, self.changed = State.SUPERSEDED, successor, True
+    def confirm(self, repeat: Memory, moment: Moment) -> list[str]:
+        """Records that `repeat` said it again, and takes on its later expiry, its tags and its metadata.
 
-    def revive(self) -> None:
-        self.memory.state, self.memory.superseded_by, self.changed = State.ACTIVE, None, True
-
-    def keep_until(self, expiry: datetime | None) -> None:
-        if expires_sooner(self.memory.expires_at, expiry):
-            self.memory.expires_at, self.changed = expiry, True
-
-    def label_as(self, repeat: Memory) -> list[str]:
-        """Takes on the tags and the metadata of a capture that restates it, and says what it could not."""
-        fields, warnings = merge_duplicate(self.memory, repeat, named=())
-        self.new_labels = {name: fields[name] for name in fields.keys() & {"tags", "metadata"}}
-        return warnings
-
-    def confirm(self, moment: Moment) -> None:
-        """One capture counts once, and a message that is captured again does not count."""
+        One capture counts as one confirmation, and a message that is captured again as none. It returns a
+        warning for each thing that it could not take on.
+        """
         memory, at = self.memory, moment[0]
-        if self.was and not self.confirmed and at not in (memory.created_at, memory.confirmed_at):
+        if self.is_stored and not self.confirmed and at not in (memory.created_at, memory.confirmed_at):
             memory.confirmations += 1
             self.confirmed = self.changed = True
         if at > self.said[0]:
-            memory.confirmed_at, self.changed = at, True
+            memory.confirmed_at = at
+            self.changed = True
         self.said = max(self.said, moment)
+        if expires_sooner(memory.expires_at, repeat.expires_at):
+            memory.expires_at = repeat.expires_at
+            self.changed = True
+        fields, warnings = merge_duplicate(memory, repeat, named=())
+        self.new_tags_and_metadata = {name: fields[name] for name in fields.keys() & {"tags", "metadata"}}
+        return warnings
 
 
 def copy_with_statements(memory: Memory, parts: list[Statement]) -> Memory:
-    """A new memory like this one that holds only `parts`."""
-    rest = copy.copy(memory)
-    rest.pk, rest._state.adding, rest.id, rest.version = None, True, uuid.uuid4(), 1
-    rest.content, rest.state, rest.superseded_by = text_of(parts), State.ACTIVE, None
-    rest.keep_secrets()
-    rest.source = quotes.narrow_source(memory.source, rest.content)
-    rest.key, rest.recall_count, rest.last_recalled_at = None, 0, None
-    return set_digests(rest).classify(rest.base_id, None)
+    """Returns a new, active memory like this one, that says only these of its statements."""
+    new = copy.copy(memory)
+    new.pk, new._state.adding = None, True
+    new.id, new.version, new.key = uuid.uuid4(), 1, None
+    new.state, new.superseded_by = State.ACTIVE, None
+    new.recall_count, new.last_recalled_at = 0, None
+    new.content = text_of(parts)
+    new.keep_secrets()
+    new.source = quotes.narrow_source(memory.source, new.content)
+    return set_digests(new).classify(new.base_id, None)
 
 
 class WorkingSet:
+    """The memories that one capture touches, stored and new, and the reviews that it opens.
+
+    It starts with the stored memories in `rows`, and those that superseded them.
+    """
+
     def __init__(self, scope: CaptureScope, rows: Collection[int]) -> None:
         self.scope = scope
         self.entries: dict[UUID, Entry] = {}
         self.reviews: list[Review] = []
         self._by_key: defaultdict[str, list[Entry]] = defaultdict(list)
         self._by_text: dict[str, Entry] = {}
-        self._reviewed: dict[frozenset[UUID], str | None] = {}
+        # For each pair that has a review, its decision, or None while it is open.
+        self._decisions: dict[frozenset[UUID], str | None] = {}
         for batch in batches(sorted(rows)):
-            self._load(scope.widest.memories().filter(row__in=batch).order_by("row"))
+            self._load(scope.across_sessions.memories().filter(row__in=batch).order_by("row"))
         successors = {key for entry in self.entries.values() if (key := entry.memory.superseded_by)}
         for ids in batches(successors - self.entries.keys()):
-            self._load(scope.widest.memories().filter(id__in=ids))
+            self._load(scope.across_sessions.memories().filter(id__in=ids))
 
     def _load(self, memories: Iterable[Memory]) -> None:
         rows = []
         for memory in memories:
-            self.add(memory, (memory.stated_at, BEFORE_THIS_CONVERSATION)).was = memory.state
+            entry = self.add(memory, (memory.stated_at, _BEFORE_THIS_CONVERSATION))
+            entry.stored_state = memory.state
             rows.append(memory.row)
-        for old, new, decision in Review.objects.filter(new__in=rows).values_list(
-            "old__id", "new__id", "decision"
-        ):
-            self._reviewed[frozenset((old, new))] = decision
+        reviews = Review.objects.filter(new__in=rows)
+        for old, new, decision in reviews.values_list("old__id", "new__id", "decision"):
+            self._decisions[frozenset((old, new))] = decision
 
     def add(self, memory: Memory, said: Moment) -> Entry:
-        entry = self.entries[memory.id] = Entry(memory, self.scope.parts(memory.content), said)
-        entry.apart = any(getattr(memory, name) != value for name, value in self.scope.within.items())
+        entry = Entry(memory, self.scope.split(memory.content), said)
+        columns = self.scope.narrowed_by
+        entry.in_other_session = any(getattr(memory, name) != value for name, value in columns.items())
+        self.entries[memory.id] = entry
         for key in statement_keys(entry.parts):
             self._by_key[key].append(entry)
-        if not entry.apart and (entry.is_active or memory.content not in self._by_text):
+        if not entry.in_other_session and (entry.is_active or memory.content not in self._by_text):
             self._by_text[memory.content] = entry
         return entry
+
+    @property
+    def new_memories(self) -> list[Memory]:
+        return [entry.memory for entry in self.entries.values() if not entry.is_stored]
 
     def with_text(self, text: str) -> Entry | None:
         return self._by_text.get(text)
 
-    def holder(self, part: Statement) -> Entry | None:
-        """The memory that already says this: an active one if there is one, and then the shortest."""
-        holders = self._saying(part)[-MAX_RIVALS:]
-        return min(holders, key=lambda entry: (not entry.is_active, len(entry.parts)), default=None)
+    def all_saying(self, part: Statement) -> list[Entry]:
+        """Returns the memories that a statement repeats, stored ones first.
 
-    def was_stored(self, part: Statement) -> bool:
-        return any(entry.was for entry in self._saying(part)[:1])
-
-    def _saying(self, part: Statement) -> list[Entry]:
+        One with a key never counts, since its next version would take the statement away.
+        """
         entries = self._by_key.get(part.reading.gist, [])
-        # One with a key stands for nothing said here, since its next version would take that away.
-        return [entry for entry in entries if not (entry.apart or entry.memory.key)]
+        return [entry for entry in entries if not entry.in_other_session and not entry.memory.key]
+
+    def best_saying(self, part: Statement) -> Entry | None:
+        """Returns the memory that a statement confirms: an active one if there is one, and the shortest."""
+        newest = self.all_saying(part)[-MAX_RIVALS:]
+        return min(newest, key=lambda entry: (not entry.is_active, len(entry.parts)), default=None)
 
     def rivals(self, parts: Iterable[Statement]) -> list[Entry]:
-        """The newest first."""
-        topics = (topic for part in parts for topic in part.topics)
-        found = (
-            entry for topic in topics for entry in self._by_key.get(topic, [])[: -2 * MAX_RIVALS - 1 : -1]
-        )
+        """Returns the memories on the same topics as these statements, each topic's newest first."""
+        found: list[Entry] = []
+        for part in parts:
+            for topic in part.topics:
+                found += reversed(self._by_key.get(topic, [])[-2 * MAX_RIVALS :])
         return list(dict.fromkeys(found))
 
     def both_are_kept(self, one: Entry, other: Entry) -> bool:
-        return self._reviewed.get(frozenset((one.memory.id, other.memory.id))) == Decision.KEEP_BOTH
+        """Says whether a person decided that these two are both true."""
+        return self._decisions.get(frozenset((one.memory.id, other.memory.id))) == Decision.KEEP_BOTH
 
-    def doubt(self, old: Entry, new: Entry, reason: str) -> None:
+    def open_review(self, old: Entry, new: Entry, reason: str) -> None:
+        """Adds a review of the pair, unless one is open. A decided pair can open again, once restated."""
         pair = frozenset((old.memory.id, new.memory.id))
-        # A pair that was decided for one of the two is open again once the other has been said anew.
-        if self._reviewed.get(pair, Decision.KEEP_NEW) is not None:
-            self._reviewed[pair] = None
-            self.reviews.append(
-                Review(base_id=self.scope.base.id, old=old.memory, new=new.memory, reason=reason)
-            )
+        if pair in self._decisions and self._decisions[pair] is None:
+            return
+        self._decisions[pair] = None
+        self.reviews.append(Review(base_id=self.scope.base.id, old=old.memory, new=new.memory, reason=reason))
 
-    @property
-    def new(self) -> list[Memory]:
-        return [entry.memory for entry in self.entries.values() if entry.was is None]
-
-    def commit(self, writer: Writer) -> None:
+    def save(self, writer: Writer) -> None:
+        """Stores the new memories with their marks, the changes to the others, and the reviews."""
         # A strategy may have been deleted while the job ran.
         strategies = set(writer.base.strategies.values_list("id", flat=True))
         for entry in self.entries.values():
             if entry.memory.strategy_id not in strategies:
                 entry.memory.strategy_id = None
-        writer.insert(self.new)
-        self.scope.mark(self.new)
+        writer.insert(self.new_memories)
+        self.scope.index(self.new_memories)
         for entry in self.entries.values():
-            if entry.was and entry.new_labels:
-                writer.revise(entry.memory, entry.new_labels)
-            elif entry.was and entry.changed:
+            if entry.is_stored and entry.new_tags_and_metadata:
+                writer.revise(entry.memory, entry.new_tags_and_metadata)
+            elif entry.is_stored and entry.changed:
                 writer.update(entry.memory, {})
         Review.objects.bulk_create(self.reviews)
 
 
-_MOST_DOUBTS = 3
-_KNOWN = Message("It is already remembered.")
-_OUTDATED = Message("It is already remembered, and something said later superseded it.")
-_UNSURE = Message("The newer memory may replace the older one, or both may be true.")
-_HOLDS_MORE = Message("The newer memory makes a part of the older one out of date.")
-_PASSING = Message("The newer memory contradicts the older one, but expires before it.")
-_KEYED = Message("The newer memory contradicts one that an application keeps under a key.")
-_SHARED = Message("The newer memory is not shared, and contradicts one that every user sees.")
-
-
 @dataclass
 class ConflictResolver:
-    """`verdicts` are an LLM's, and overrule the rules for the pairs that it saw.
+    """Works candidates into a working set, in the order in which they were said.
 
-    `mentioned` are the stored memories that `skipped` repeats.
+    `verdicts` are an LLM's, and overrule the built-in rules for the pairs that it saw. `skipped` collects the
+    statements that were known already, and `mentioned` the ids of the stored memories that they repeat.
     """
 
-    ledger: WorkingSet
+    working_set: WorkingSet
     embed: Embed
     verdicts: Mapping[str, Mapping[str, Relation]]
     skipped: list[Skipped] = field(default_factory=list)
     mentioned: set[UUID] = field(default_factory=set)
     warnings: set[str] = field(default_factory=set)
 
-    def settle(self, candidates: Iterable[Candidate]) -> None:
-        # Summaries go last, so that a fact is a memory of its own before a summary can hold it.
-        for candidate in sorted(
-            candidates, key=lambda c: (c.memory.type == MemoryType.SUMMARY, c.memory.created_at, c.position)
-        ):
-            self._take(candidate)
-        self._tidy()
+    def resolve(self, candidates: Iterable[Candidate]) -> None:
+        def order(candidate: Candidate) -> tuple[bool, datetime, int]:
+            # Summaries go last, so that a fact is a memory of its own before a summary can hold it.
+            memory = candidate.memory
+            return memory.type == MemoryType.SUMMARY, memory.created_at, candidate.position
 
-    def _take(self, candidate: Candidate) -> None:
-        memory, moment = candidate.memory, (candidate.memory.created_at, candidate.position)
-        parts = self.ledger.scope.parts(memory.content)
+        for candidate in sorted(candidates, key=order):
+            self._add_candidate(candidate)
+        self._drop_transient()
+
+    def _add_candidate(self, candidate: Candidate) -> None:
+        """Confirms the memories that say some of its statements, and adds the rest as a new memory."""
+        memory = candidate.memory
+        parts = self.working_set.scope.split(memory.content)
         judged = {
             entry: verdict
             for text, verdict in self.verdicts.get(memory.content, {}).items()
-            if (entry := self.ledger.with_text(text))
+            if (entry := self.working_set.with_text(text))
         }
-        twins = [
+        same = [
             entry for entry, verdict in judged.items() if verdict is Relation.SAME and not entry.memory.key
         ]
-        twin = max(twins, key=lambda entry: entry.is_active, default=None)
-        fresh: dict[str, Statement] = {}
+        judged_same = max(same, key=lambda entry: entry.is_active, default=None)
+        unknown: dict[str, Statement] = {}
         for part in parts:
-            holder = self.ledger.holder(part) or twin
-            if not (holder and self._restate(holder, part, candidate, judged)):
-                fresh.setdefault(part.reading.gist, part)
-        if fresh:
-            rest = list(fresh.values())
-            entry = self.ledger.add(
-                copy.copy(memory) if len(rest) == len(parts) else copy_with_statements(memory, rest), moment
-            )
-            self._contest(entry, entry.parts, judged, hearsay=candidate.hearsay)
+            known = self.working_set.best_saying(part) or judged_same
+            if known is None or not self._restate(known, part, candidate, judged):
+                unknown.setdefault(part.reading.gist, part)
+        if not unknown:
+            return
+        if len(unknown) == len(parts):
+            # A copy, so that the candidate is unchanged if conflicts must be resolved again.
+            new = copy.copy(memory)
+        else:
+            new = copy_with_statements(memory, list(unknown.values()))
+        entry = self.working_set.add(new, (memory.created_at, candidate.position))
+        self._compare_with_rivals(entry, entry.parts, judged, hearsay=candidate.hearsay)
 
     def _restate(
-        self, holder: Entry, part: Statement, candidate: Candidate, judged: Mapping[Entry, Relation]
+        self, known: Entry, part: Statement, candidate: Candidate, judged: Mapping[Entry, Relation]
     ) -> bool:
-        """Whether the holder can stand for the statement. Said again, a superseded memory comes back."""
+        """Confirms the memory that already says a statement, and reactivates it if it was superseded.
+
+        It returns False if the statement needs a memory of its own after all. That is so when the superseded
+        memory says other things too, which must not come back with it.
+        """
         moment = (candidate.memory.created_at, candidate.position)
-        was_active = holder.is_active
+        was_active = known.is_active
         # A summary has the time of its last message, which says nothing of when each fact in it was true.
-        retold = candidate.hearsay or (candidate.memory.type == MemoryType.SUMMARY and not was_active)
-        if not retold:
-            returns = not was_active and self._is_latest(holder, moment)
-            if returns and len(holder.parts) > 1:
+        is_retold = candidate.hearsay or (candidate.memory.type == MemoryType.SUMMARY and not was_active)
+        if not is_retold:
+            comes_back = not was_active and self._outranks_successor(known, moment)
+            if comes_back and len(known.parts) > 1:
                 return False
-            holder.confirm(moment)
-            holder.keep_until(candidate.memory.expires_at)
-            self.warnings.update(holder.label_as(candidate.memory))
-            if returns:
-                holder.revive()
-            if holder.is_active and holder.said == moment:
-                self._contest(holder, [part], judged)
-        if holder.was:
-            self.mentioned.add(holder.memory.id)
-        if was_active and holder.was:
-            self.skipped.append(Skipped(part.text, _KNOWN))
-        elif not holder.is_active and holder.was:
-            self.skipped.append(Skipped(part.text, _OUTDATED))
+            self.warnings.update(known.confirm(candidate.memory, moment))
+            if comes_back:
+                known.set_state(State.ACTIVE)
+            if known.is_active and known.said == moment:
+                self._compare_with_rivals(known, [part], judged)
+        if known.is_stored:
+            self.mentioned.add(known.memory.id)
+            if was_active:
+                self.skipped.append(Skipped(part.text, _KNOWN))
+            elif not known.is_active:
+                self.skipped.append(Skipped(part.text, _OUTDATED))
         return True
 
-    def _is_latest(self, superseded: Entry, moment: Moment) -> bool:
-        if superseded.was == State.SUPERSEDED and moment[0] <= superseded.memory.stated_at:
+    def _outranks_successor(self, superseded: Entry, moment: Moment) -> bool:
+        """Says whether a superseded memory, said again at this moment, is later than what replaced it."""
+        if superseded.stored_state == State.SUPERSEDED and moment[0] <= superseded.memory.stated_at:
             return False
-        successor = self.ledger.entries.get(superseded.memory.superseded_by or superseded.memory.id)
+        successor = self.working_set.entries.get(superseded.memory.superseded_by or superseded.memory.id)
         return successor is None or moment >= successor.said
 
-    def _contest(
+    def _compare_with_rivals(
         self, entry: Entry, parts: list[Statement], judged: Mapping[Entry, Relation], *, hearsay: bool = False
     ) -> None:
+        """Compares statements of a memory with its rivals. Of two in conflict, the earlier gives way."""
         doubts: list[tuple[Entry, Entry, str]] = []
-        for rival in dict.fromkeys([*judged, *self.ledger.rivals(parts)]):
-            if (
-                rival is entry
-                or not (rival.is_active and entry.is_active)
-                or self.ledger.both_are_kept(entry, rival)
-            ):
+        for rival in dict.fromkeys([*judged, *self.working_set.rivals(parts)]):
+            both_active = rival.is_active and entry.is_active
+            if rival is entry or not both_active or self.working_set.both_are_kept(entry, rival):
                 continue
-            old, new = (rival, entry) if entry.said >= rival.said else (entry, rival)
-            ours, theirs = (rival.parts, parts) if old is rival else (parts, rival.parts)
-            by_rule, outdated = self._by_rule(ours, theirs)
+            if entry.said >= rival.said:
+                old, new = rival, entry
+                by_rule, outdated = self._relation_by_rule(rival.parts, parts)
+            else:
+                old, new = entry, rival
+                by_rule, outdated = self._relation_by_rule(parts, rival.parts)
             verdict = judged.get(rival, by_rule)
             if verdict is Relation.DOUBTFUL or (verdict is Relation.REPLACES and hearsay and new is entry):
                 doubts.append((old, new, _UNSURE))
-            elif verdict is Relation.REPLACES and (objection := self._replace(old, new, outdated)):
+            elif verdict is Relation.REPLACES and (objection := self._supersede(old, new, outdated)):
                 doubts.append((old, new, objection))
         for number, (old, new, reason) in enumerate(doubts):
-            # A series of readings would flood the list, but no summary may go out of date unnoticed.
-            if number < _MOST_DOUBTS or old.memory.type == MemoryType.SUMMARY:
-                self.ledger.doubt(old, new, reason)
+            # A series of measurements would flood the list, but no summary may go out of date unnoticed.
+            if number < _MAX_REVIEWS_PER_MEMORY or old.memory.type == MemoryType.SUMMARY:
+                self.working_set.open_review(old, new, reason)
 
-    def _by_rule(self, older: list[Statement], newer: list[Statement]) -> tuple[Relation, list[Statement]]:
-        """The strongest bearing of any newer statement on any older one, and the older that are outdated."""
+    def _relation_by_rule(
+        self, older: list[Statement], newer: list[Statement]
+    ) -> tuple[Relation, list[Statement]]:
+        """Returns the strongest relation of a newer statement to an older one, and the outdated ones."""
         found = {part: {relation(part, later, self.embed) for later in newer} for part in older}
         if outdated := [part for part, kinds in found.items() if Relation.REPLACES in kinds]:
             return Relation.REPLACES, outdated
         doubtful = any(Relation.DOUBTFUL in kinds for kinds in found.values())
         return Relation.DOUBTFUL if doubtful else Relation.UNRELATED, []
 
-    def _replace(self, old: Entry, new: Entry, outdated: list[Statement]) -> str | None:
-        """Supersedes `old`, and carries on what is still true in it. Or says why a person must decide."""
+    def _supersede(self, old: Entry, new: Entry, outdated: list[Statement]) -> str | None:
+        """Supersedes `old`, and keeps what is still true in it as a new memory.
+
+        If a person must decide instead, it changes nothing and returns the reason. `outdated` is empty when
+        only the LLM saw the conflict.
+        """
         if old.memory.key:
-            return _KEYED
-        if old.memory.shared and not new.memory.shared and has_users(self.ledger.scope.base):
-            return _SHARED
+            return _HAS_KEY
+        if old.memory.shared and not new.memory.shared and has_users(self.working_set.scope.base):
+            return _IS_SHARED
         if expires_sooner(new.memory.expires_at, old.memory.expires_at):
-            return _PASSING
+            return _EXPIRES_FIRST
         if not outdated and (len(old.parts) > 1 or old.memory.type == MemoryType.SUMMARY):
-            return _HOLDS_MORE
+            return _PARTLY_OUTDATED
         # Confirming one statement moves the whole memory's time, so the others may be older than they look.
         if len(new.parts) > 1 and new.memory.created_at < old.said[0]:
             return _UNSURE
-        old.supersede(new.memory.id)
-        rest = [part for part in old.parts if outdated and part not in outdated and not self._is_held(part)]
-        if rest:
-            remainder = self.ledger.add(copy_with_statements(old.memory, rest), old.said)
-            self._contest(remainder, remainder.parts, {})
+        old.set_state(State.SUPERSEDED, new.memory.id)
+        still_true = []
+        for part in old.parts:
+            if outdated and part not in outdated:
+                elsewhere = self.working_set.best_saying(part)
+                if elsewhere is None or not elsewhere.is_active:
+                    still_true.append(part)
+        if still_true:
+            remainder = self.working_set.add(copy_with_statements(old.memory, still_true), old.said)
+            self._compare_with_rivals(remainder, remainder.parts, {})
         return None
 
-    def _is_held(self, part: Statement) -> bool:
-        holder = self.ledger.holder(part)
-        return holder is not None and holder.is_active
+    def _drop_transient(self) -> None:
+        """Drops the new memories that are superseded already, and say only what stored ones do.
 
-    def _tidy(self) -> None:
-        """A conversation that is captured again can pass through states that it does not end in."""
-        ledger = self.ledger
-        passing = {
+        A conversation that is captured again passes through states that it does not end in, and these would
+        otherwise be stored anew each time. Reviews of memories that are no longer active go too.
+        """
+        working_set = self.working_set
+
+        def is_in_database(part: Statement) -> bool:
+            entries = working_set.all_saying(part)
+            return bool(entries) and entries[0].is_stored
+
+        successors = {
             key: entry.memory.superseded_by
-            for key, entry in ledger.entries.items()
-            if not entry.was and not entry.is_active and all(map(ledger.was_stored, entry.parts))
+            for key, entry in working_set.entries.items()
+            if not entry.is_stored and not entry.is_active and all(map(is_in_database, entry.parts))
         }
-        for key in passing:
-            entry = ledger.entries.pop(key)
+        for key in successors:
+            entry = working_set.entries.pop(key)
             self.skipped.append(Skipped(entry.memory.content, _OUTDATED))
-            holders = filter(None, map(ledger.holder, entry.parts))
-            self.mentioned.update(holder.memory.id for holder in holders if holder.was)
-        for entry in ledger.entries.values():
-            while entry.memory.superseded_by in passing:
-                entry.supersede(passing[entry.memory.superseded_by])
-        ledger.reviews = [
-            review for review in ledger.reviews if review.old.state == review.new.state == State.ACTIVE
+            for known in map(working_set.best_saying, entry.parts):
+                if known and known.is_stored:
+                    self.mentioned.add(known.memory.id)
+        for entry in working_set.entries.values():
+            while entry.memory.superseded_by in successors:
+                entry.set_state(State.SUPERSEDED, successors[entry.memory.superseded_by])
+        working_set.reviews = [
+            review
+            for review in working_set.reviews
+            if review.old.state == State.ACTIVE and review.new.state == State.ACTIVE
         ]

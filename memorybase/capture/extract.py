@@ -1,19 +1,16 @@
-"""Runs the strategies on a conversation, by their built-in extractors or through the LLM.
+"""Runs a base's strategies on a conversation, and turns what they keep into unsaved memories.
 
-What an add in mem0's protocol changes about a capture: its caller expects a plain statement to be kept.
-
-What a session's transfer policy changes about a capture.
-
-Turns what the strategies kept into memories to be, without the assistant's echoes of older ones.
+The built-in extractors run here, and `capture.llm` has the same step with an LLM. An add in mem0's protocol
+and the end of a session each choose their strategies in their own way, and keep some more.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 from uuid import UUID
 
-from memorybase.capture.schemas import CaptureRequest, Mem0AddRequest, TransferRequest
+from memorybase.capture.schemas import CaptureRequest, Mem0AddRequest, TransferRequest, TrialRequest
 from memorybase.capture.start import find_request_secrets
 from memorybase.capture.statement_index import CaptureScope, similar_memories
 from memorybase.core import limits
@@ -29,7 +26,7 @@ from memorybase.privacy.policy import Handling, barred_kinds, blocked_reason, re
 from memorybase.privacy.redaction import kinds_in
 from memorybase.search.text import extract_terms
 from strategies import extractors
-from strategies.conversation import SPOKEN, Brief, Embed, Extraction, Kept, Skipped, Utterance
+from strategies.conversation import SPOKEN, Brief, Embed, Kept, Skipped, Utterance
 from strategies.explicit import asked_to_remember
 from strategies.extractors import statements
 from strategies.extractors.kinds import ECHO
@@ -39,35 +36,54 @@ from strategies.statements.echoes import is_echo
 from strategies.statements.parting import text_of
 from strategies.statements.shapes import ASSISTANT, Statement
 
+# Takes the steps that are done, and their total.
+ProgressCallback = Callable[[int, int], None]
+
 # The most particular first: a sentence belongs to the first strategy that keeps it.
-_ORDER = (
+_RUN_ORDER = (
     StrategyType.CUSTOM_PROMPT,
     StrategyType.USER_PREFERENCES,
     StrategyType.FACTS,
     StrategyType.SUMMARIZATION,
 )
-# Of several reasons to skip a sentence, that of the strategy which would keep the most tells the most.
-_BEST_REASONS = (
+# A skipped sentence is shown with one reason. That of the strategy which keeps the most tells the most.
+_REASON_ORDER = (
     StrategyType.FACTS,
     StrategyType.USER_PREFERENCES,
     StrategyType.SUMMARIZATION,
     StrategyType.CUSTOM_PROMPT,
 )
+# The strategies that a session's `facts_only` policy runs.
+_FACT_STRATEGIES = (StrategyType.USER_PREFERENCES, StrategyType.FACTS)
+_MEMORY_TYPES: dict[str, MemoryType] = {
+    StrategyType.CUSTOM_PROMPT: MemoryType.CUSTOM,
+    StrategyType.USER_PREFERENCES: MemoryType.USER_PREFERENCE,
+    StrategyType.FACTS: MemoryType.FACT,
+    StrategyType.SUMMARIZATION: MemoryType.SUMMARY,
+}
+_MAX_QUOTED_MESSAGES = 8
+_MAX_QUOTE_LENGTH = 1_000
+# What the assistant says is compared with this many similar memories, and this many superseded ones.
+_ECHO_SIMILAR = 5
+_ECHO_SUPERSEDED = 200
 
 
 @dataclass(frozen=True)
 class StrategySpec:
-    """One that is only being tried has no `id`. `as_told` stands for no strategy, and never uses an LLM."""
+    """A strategy to run. It has no `id` if the base does not have it, as in a trial.
+
+    `verbatim` marks text that was kept as it was written, by no strategy and no LLM.
+    """
 
     type: str
     prompt: str | None = None
     id: UUID | None = None
-    as_told: bool = False
+    verbatim: bool = False
 
 
 @dataclass
 class Extracted:
-    """`embedded` holds the vectors that were made on the way."""
+    """What the strategies kept and skipped. `embedded` holds any vectors that were made on the way."""
 
     kept: list[tuple[StrategySpec, Kept]] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
@@ -75,173 +91,174 @@ class Extracted:
     by_mem0: bool = False
 
 
-ProgressCallback = Callable[[int, int], None]
+def choose_strategies(base: MemoryBase, request: CaptureRequest) -> list[StrategySpec]:
+    """Returns the enabled strategies of the base, or those that a trial brings with it."""
+    if not isinstance(request, TrialRequest):
+        return [
+            StrategySpec(each.type, each.prompt, each.id) for each in base.strategies.filter(enabled=True)
+        ]
+    return [
+        StrategySpec(each.type, each.prompt if each.type == StrategyType.CUSTOM_PROMPT else None)
+        for each in request.strategies
+        if each.enabled
+    ]
 
 
 def sort_strategies(strategies: Iterable[StrategySpec]) -> list[StrategySpec]:
-    return sorted(strategies, key=lambda strategy: _ORDER.index(StrategyType(strategy.type)))
+    """Returns the strategies in the order in which they must run."""
+    return sorted(strategies, key=lambda strategy: _RUN_ORDER.index(StrategyType(strategy.type)))
 
 
 def extract_built_in(
-    strategies: Sequence[StrategySpec], said: Sequence[Utterance], embed: Embed, advance: ProgressCallback
+    strategies: Sequence[StrategySpec], said: Sequence[Utterance], embed: Embed, on_progress: ProgressCallback
 ) -> Extracted:
-    harvest = Extracted()
-    skipped: dict[str, list[Skipped]] = {kind: [] for kind in _BEST_REASONS}
-    for done, strategy in enumerate(sort_strategies(strategies)):
-        advance(done, len(strategies))
-        taken = [kept for _, kept in harvest.kept]
+    """Runs each strategy's built-in extractor, in the order given. Each is told what those before it kept."""
+    extracted = Extracted()
+    skipped: dict[str, list[Skipped]] = {kind: [] for kind in _REASON_ORDER}
+    for done, strategy in enumerate(strategies):
+        on_progress(done, len(strategies))
+        taken = [kept for _, kept in extracted.kept]
         found = extractors.extract(strategy.type, Brief(said, embed, strategy.prompt, taken))
-        harvest.kept += [(strategy, kept) for kept in found.kept]
+        extracted.kept += [(strategy, kept) for kept in found.kept]
         skipped[strategy.type] += found.skipped
-    harvest.skipped = [item for items in skipped.values() for item in items]
-    return harvest
+    extracted.skipped = [item for items in skipped.values() for item in items]
+    return extracted
 
 
-def skipped_messages(said: Sequence[Utterance], harvest: Extracted, nothing: str) -> list[Skipped]:
-    used = {position for _, kept in harvest.kept for position in kept.messages}
-    unheard = Message("Only the user's and the assistant's messages are read.")
+def skipped_messages(
+    said: Sequence[Utterance], kept: Sequence[tuple[StrategySpec, Kept]], reason: str
+) -> list[Skipped]:
+    """Lists the messages that nothing was kept from. It serves an LLM and mem0, which give no reasons."""
+    used = {position for _, each in kept for position in each.messages}
+    not_read = Message("Only the user's and the assistant's messages are read.")
     return [
-        Skipped(utterance.text, nothing if utterance.role in SPOKEN else unheard)
+        Skipped(utterance.text, reason if utterance.role in SPOKEN else not_read)
         for position, utterance in enumerate(said)
         if position not in used and utterance.text.strip()
     ]
-
-
-def _strategies(base: MemoryBase, instructions: str | None) -> list[StrategySpec]:
-    """A base that says nothing on which facts to keep, by a strategy or by switching one off, keeps all.
-
-    One with no strategy switched on keeps nothing.
-    """
-    own = list(base.strategies.all())
-    strategies = [
-        StrategySpec(
-            strategy.type, "\n".join(filter(None, [strategy.prompt, instructions])) or None, strategy.id
-        )
-        for strategy in own
-        if strategy.enabled
-    ]
-    if strategies and not {strategy.type for strategy in own} & {
-        StrategyType.FACTS,
-        StrategyType.CUSTOM_PROMPT,
-    }:
-        strategies.append(StrategySpec(StrategyType.FACTS, instructions))
-    return strategies
-
-
-def _gleaners(
-    request: Mem0AddRequest, said: Sequence[Utterance], embed: Embed, *, keeps_facts: bool
-) -> Iterator[Callable[[Brief], Extraction]]:
-    """The built-in extractors of what an LLM would have kept as well."""
-    roles = [utterance.role for utterance in said if utterance.role in SPOKEN and utterance.text.strip()]
-    if request.instructions and subject_of(request.instructions, embed).wanted:
-        yield statements.on_subject
-    if keeps_facts and roles == ["user"]:
-        yield statements.notes
-    if keeps_facts and "assistant" in roles and request.agent_id and not request.user_id:
-        yield statements.of_assistant
 
 
 def extract_for_mem0_add(
     base: MemoryBase,
     request: Mem0AddRequest,
     said: Sequence[Utterance],
-    run: Callable[[list[StrategySpec]], Extracted],
+    extract: Callable[[list[StrategySpec]], Extracted],
     embed: Embed,
 ) -> Extracted:
-    strategies = _strategies(base, request.instructions)
-    harvest = run(strategies)
-    if llm.is_configured() or harvest.by_mem0 or not strategies:
-        return harvest
-    facts = next((strategy for strategy in strategies if strategy.type == StrategyType.FACTS), None)
-    for glean in _gleaners(request, said, embed, keeps_facts=facts is not None):
-        taken = [kept for _, kept in harvest.kept]
-        found = glean(Brief(said, embed, request.instructions, taken, rules=request.instructions))
-        harvest.kept += [(facts or StrategySpec(StrategyType.FACTS), kept) for kept in found.kept]
-    return harvest
+    """Extracts for an add in mem0's protocol, whose caller expects any plain statement to be kept.
 
-
-_OF_FACTS_ONLY = (StrategyType.USER_PREFERENCES, StrategyType.FACTS)
-
-
-def missing_fact_strategies(own: Sequence[MemoryStrategy]) -> list[StrategySpec]:
-    """What `facts_only` runs in place of the strategies that a base lacks.
-
-    One that is switched off is not lacking, and a base with none switched on is meant to capture nothing.
+    So a base keeps facts too, unless it says which to keep: by a custom prompt, or by a facts strategy, even
+    one that is switched off. A base with no strategy switched on still keeps nothing.
     """
-    lacking = [kind for kind in _OF_FACTS_ONLY if all(strategy.type != kind for strategy in own)]
-    return [StrategySpec(kind) for kind in lacking] if any(strategy.enabled for strategy in own) else []
+    instructions = request.instructions
+    own = list(base.strategies.all())
+    strategies = [
+        StrategySpec(each.type, "\n".join(filter(None, [each.prompt, instructions])) or None, each.id)
+        for each in own
+        if each.enabled
+    ]
+    says_which_facts = any(each.type in (StrategyType.FACTS, StrategyType.CUSTOM_PROMPT) for each in own)
+    if strategies and not says_which_facts:
+        strategies.append(StrategySpec(StrategyType.FACTS, instructions))
+    extracted = extract(strategies)
+    if llm.is_configured() or extracted.by_mem0 or not strategies:
+        return extracted
+
+    # With no LLM, more built-in extractors keep what one would have kept as well.
+    facts = next((strategy for strategy in strategies if strategy.type == StrategyType.FACTS), None)
+    roles = [utterance.role for utterance in said if utterance.role in SPOKEN and utterance.text.strip()]
+    more_extractors = []
+    if instructions and subject_of(instructions, embed).wanted:
+        more_extractors.append(statements.on_subject)
+    if facts and roles == ["user"]:
+        more_extractors.append(statements.notes)
+    if facts and "assistant" in roles and request.agent_id and not request.user_id:
+        more_extractors.append(statements.of_assistant)
+    for extractor in more_extractors:
+        taken = [kept for _, kept in extracted.kept]
+        found = extractor(Brief(said, embed, instructions, taken, rules=instructions))
+        extracted.kept += [(facts or StrategySpec(StrategyType.FACTS), kept) for kept in found.kept]
+    return extracted
 
 
 def extract_for_transfer(
     base: MemoryBase,
     request: TransferRequest,
     said: Sequence[Utterance],
-    run: Callable[[list[StrategySpec] | None], Extracted],
+    extract: Callable[[list[StrategySpec]], Extracted],
 ) -> Extracted:
-    """`said` holds the messages, then what was saved. `run` takes None for the base's strategies."""
-    spoken, as_told = len(request.messages), StrategySpec(StrategyType.FACTS, as_told=True)
+    """Extracts from a session that ended, as its transfer policy asks.
+
+    `said` holds the session's messages, and then the texts that it saved, which are kept under any policy.
+    """
+    message_count = len(request.messages)
+    verbatim = StrategySpec(StrategyType.FACTS, verbatim=True)
     if request.policy == Policy.EXPLICIT_ONLY:
-        found = asked_to_remember(said[:spoken])
+        found = asked_to_remember(said[:message_count])
         asked = [replace(kept, text=kept.text[: limits.CONTENT]) for kept in found.kept]
-        harvest = Extracted([(as_told, kept) for kept in asked], found.skipped)
-    elif request.saved and not spoken:
-        harvest = Extracted()
+        extracted = Extracted([(verbatim, kept) for kept in asked], found.skipped)
+    elif request.saved and not message_count:
+        extracted = Extracted()
     elif request.policy == Policy.FACTS_ONLY:
         own = list(base.strategies.all())
-        chosen = [
-            StrategySpec(each.type, id=each.id)
-            for each in own
-            if each.enabled and each.type in _OF_FACTS_ONLY
-        ]
-        harvest = run([*chosen, *missing_fact_strategies(own)])
+        enabled = [each for each in own if each.enabled and each.type in _FACT_STRATEGIES]
+        chosen = [StrategySpec(each.type, id=each.id) for each in enabled]
+        extracted = extract([*chosen, *missing_fact_strategies(own)])
     else:
-        harvest = run(None)
-    harvest.kept += [(as_told, Kept(said[at].text, (at,))) for at in range(spoken, len(said))]
-    return harvest
+        extracted = extract(choose_strategies(base, request))
+    for position in range(message_count, len(said)):
+        extracted.kept.append((verbatim, Kept(said[position].text, (position,))))
+    return extracted
 
 
-def screen_extracted(handling: str, harvest: Extracted) -> None:
-    """An LLM may put together what no single message held, or spell out a number that was in words."""
-    kept, harvest.kept = harvest.kept, []
-    for strategy, found in kept:
-        kinds = kinds_in(found.text) & barred_kinds(handling)
-        text = truncate_to_limit("content", redact_barred(handling, found.text))
+def missing_fact_strategies(own: Sequence[MemoryStrategy]) -> list[StrategySpec]:
+    """Returns the default strategies that `facts_only` runs in place of those that a base lacks.
+
+    One that is switched off is not lacking, and a base with none switched on is meant to capture nothing.
+    """
+    if not any(strategy.enabled for strategy in own):
+        return []
+    own_types = {strategy.type for strategy in own}
+    return [StrategySpec(kind) for kind in _FACT_STRATEGIES if kind not in own_types]
+
+
+def screen_extracted(handling: str, extracted: Extracted) -> None:
+    """Redacts or skips the kept texts that hold what the base's `sensitive_data` does not allow.
+
+    The messages were screened already. But an LLM may put together what no single message held, or write in
+    digits a number that was in words.
+    """
+    allowed = []
+    for strategy, kept in extracted.kept:
+        kinds = kinds_in(kept.text) & barred_kinds(handling)
+        text = truncate_to_limit("content", redact_barred(handling, kept.text))
         if kinds and handling == Handling.BLOCK:
-            harvest.skipped.insert(0, Skipped(text, blocked_reason(kinds)))
+            extracted.skipped.insert(0, Skipped(text, blocked_reason(kinds)))
         else:
-            harvest.kept.append((strategy, replace(found, text=text) if kinds else found))
-
-
-_TYPES: dict[str, MemoryType] = {
-    StrategyType.CUSTOM_PROMPT: MemoryType.CUSTOM,
-    StrategyType.USER_PREFERENCES: MemoryType.USER_PREFERENCE,
-    StrategyType.FACTS: MemoryType.FACT,
-    StrategyType.SUMMARIZATION: MemoryType.SUMMARY,
-}
-_MOST_QUOTED = 8
-_QUOTE = 1_000
-_RECALLED = 5
-_RETIRED = 200
+            allowed.append((strategy, replace(kept, text=text) if kinds else kept))
+    extracted.kept = allowed
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """`position` orders messages of one time. `hearsay` is the assistant's word, which overrules nobody's."""
+    """An unsaved memory that a capture may store.
+
+    `position` is that of its last message, and orders messages of the same time. `hearsay` means that only
+    the assistant said it, and then it supersedes nothing.
+    """
 
     memory: Memory
     position: int
     hearsay: bool = False
 
 
-def _quote(utterance: Utterance, kept: str) -> dict[str, Any]:
-    text = quotes.quote_around(utterance.text, kept, _QUOTE)
-    named = {"name": utterance.name} if utterance.name else {}
-    return {"role": utterance.role, **named, "content": text, "created_at": format_time(utterance.at)}
-
-
 @dataclass
 class CandidateBuilder:
-    """`model` names the LLM, if one did the extracting. `echoed` are the memories that `echoes` repeat."""
+    """Builds candidates from what was kept, and leaves out echoes.
+
+    An echo is a statement in which the assistant repeats a memory that it recalled. `echoes` collects those,
+    and `echoed` the ids of the memories that they repeat. `model` names the LLM, if one did the extracting.
+    """
 
     scope: CaptureScope
     request: CaptureRequest
@@ -251,59 +268,74 @@ class CandidateBuilder:
     echoes: list[Skipped] = field(default_factory=list)
     echoed: set[UUID] = field(default_factory=set)
 
-    def draft(self, strategy: StrategySpec, kept: Kept) -> Candidate | None:
+    def build(self, strategy: StrategySpec, kept: Kept) -> Candidate | None:
+        """Returns the candidate for a kept text, or None if all of it is an echo."""
         sources = [self.said[position] for position in kept.messages]
-        parts = self.scope.parts(kept.text)
-        relayed = [part for part in parts if self._is_assistants(part, sources)]
-        echoed = [part for part in relayed if self._is_echo(part)]
-        self.echoes += [Skipped(part.text, ECHO) for part in echoed]
-        if len(echoed) == len(parts):
+        parts = self.scope.split(kept.text)
+        hearsay = [part for part in parts if self._is_hearsay(part, sources)]
+        echoes = [part for part in hearsay if self._is_echo(part)]
+        self.echoes += [Skipped(part.text, ECHO) for part in echoes]
+        if len(echoes) == len(parts):
             return None
-        text = text_of([part for part in parts if part not in echoed]) if echoed else kept.text
-        model = None if strategy.as_told else self.model
+        text = text_of([part for part in parts if part not in echoes]) if echoes else kept.text
+
+        quoted: list[dict[str, Any]] = [
+            {
+                "role": utterance.role,
+                **({"name": utterance.name} if utterance.name else {}),
+                "content": quotes.quote_around(utterance.text, text, _MAX_QUOTE_LENGTH),
+                "created_at": format_time(utterance.at),
+            }
+            for utterance in sources[:_MAX_QUOTED_MESSAGES]
+        ]
         source: SourceBody = {
             "kind": "capture",
-            "extractor": "built-in" if strategy.as_told else self.extractor,
-            "messages": [_quote(utterance, text) for utterance in sources[:_MOST_QUOTED]],
+            "extractor": "built-in" if strategy.verbatim else self.extractor,
+            "messages": quoted,
             "strategy_type": strategy.type,
         }
-        if model:
-            source["model"] = model
-        given = self.request.labels
-        at = max(utterance.at for utterance in sources)
-        draft = Draft.model_construct(content=text, type=_TYPES[strategy.type], created_at=at, **given)
-        memory = build_memory(
-            self.scope.base, draft, source=quotes.narrow_source(source, text), strategy_id=strategy.id
+        if self.model and not strategy.verbatim:
+            source["model"] = self.model
+        draft = Draft.model_construct(
+            content=text,
+            type=_MEMORY_TYPES[strategy.type],
+            created_at=max(utterance.at for utterance in sources),
+            **self.request.memory_fields,
         )
+        base = self.scope.base
+        memory = build_memory(base, draft, source=quotes.narrow_source(source, text), strategy_id=strategy.id)
         memory.note_secrets(self._secrets)
-        # A dry run shows its class too.
-        memory.classify(memory.base_id, self.scope.base.sensitive_data)
-        return Candidate(memory, max(kept.messages), hearsay=len(relayed) == len(parts))
-
-    @cached_property
-    def _secrets(self) -> Secrets:
-        return find_request_secrets(self.request)
+        # Saving would classify it, but a dry run shows its sensitivity too.
+        memory.classify(memory.base_id, base.sensitive_data)
+        return Candidate(memory, max(kept.messages), hearsay=len(hearsay) == len(parts))
 
     @staticmethod
-    def _is_assistants(part: Statement, sources: Sequence[Utterance]) -> bool:
-        """A named speaker in the assistant's role may be a person who tells of their own life."""
+    def _is_hearsay(part: Statement, sources: Sequence[Utterance]) -> bool:
+        """Says whether a statement is only the assistant's word.
+
+        It is not if a named speaker in the assistant's role, who may be a person, tells of their own life.
+        """
         speakers = {(source.name or ASSISTANT).lower() for source in sources if source.role == "assistant"}
-        by_them = part.label.lower() in speakers or all(source.role == "assistant" for source in sources)
-        return by_them and not (part.reading.who in speakers - {ASSISTANT} and part.reading.personal)
+        by_assistant = part.label.lower() in speakers or all(source.role == "assistant" for source in sources)
+        about_own_life = part.reading.who in speakers - {ASSISTANT} and part.reading.personal
+        return by_assistant and not about_own_life
 
     def _is_echo(self, part: Statement) -> bool:
-        recalled = [
-            (m.id, m.content) for m in similar_memories(self.scope, part.text, _RECALLED, exact=False)
-        ]
-        recalled += self._retired
-        if not is_echo(part, (each for _, text in recalled for each in self.scope.parts(text))):
+        """Says whether a statement repeats a memory, and if so notes the memories that it may repeat."""
+        similar = similar_memories(self.scope, part.text, _ECHO_SIMILAR, exact=False)
+        recalled = [(memory.id, memory.content) for memory in similar] + self._superseded
+        if not is_echo(part, (each for _, text in recalled for each in self.scope.split(text))):
             return False
         words = set(extract_terms(part.text))
         self.echoed.update(key for key, text in recalled if not words.isdisjoint(extract_terms(text)))
         return True
 
     @cached_property
-    def _retired(self) -> list[tuple[UUID, str]]:
-        """An assistant may have recalled a memory before it was superseded."""
-        memories = self.scope.memories().filter(state=State.SUPERSEDED).order_by("-row")[:_RETIRED]
-        return list(memories.values_list("id", "content"))
+    def _superseded(self) -> list[tuple[UUID, str]]:
+        """The ids and texts of the newest superseded memories, which it may have recalled while active."""
+        memories = self.scope.memories().filter(state=State.SUPERSEDED).order_by("-row")
+        return list(memories[:_ECHO_SUPERSEDED].values_list("id", "content"))
+
+    @cached_property
+    def _secrets(self) -> Secrets:
+        return find_request_secrets(self.request)

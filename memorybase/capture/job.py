@@ -1,4 +1,10 @@
-"""The capture job: the slow work first, then one short transaction."""
+"""The capture job. `_Capture.run_steps` has its steps in order:
+
+1. Extract: the strategies pick what is worth keeping, through mem0's service, an LLM or built-in extractors.
+2. Build an unsaved memory, a candidate, from each thing that was kept.
+3. Resolve conflicts: each candidate confirms, supersedes or joins the stored memories, or goes to review.
+4. Embed the new memories, and store everything with the job's result in one short transaction.
+"""
 
 import time
 from collections.abc import Sequence
@@ -8,7 +14,6 @@ from datetime import timedelta
 from functools import lru_cache
 from itertools import count
 from typing import Any
-from uuid import UUID
 
 from django.db import transaction
 
@@ -18,37 +23,33 @@ from memorybase.capture.extract import (
     CandidateBuilder,
     Extracted,
     StrategySpec,
+    choose_strategies,
     extract_built_in,
     extract_for_mem0_add,
     extract_for_transfer,
     screen_extracted,
+    skipped_messages,
+    sort_strategies,
 )
 from memorybase.capture.llm import ConflictJudge, extract_with_llm
 from memorybase.capture.models import TokenUsage
 from memorybase.capture.results import build_result, drop_kept_from_skipped, serialize_usage
-from memorybase.capture.schemas import (
-    CaptureRequest,
-    Mem0AddRequest,
-    TransferRequest,
-    TrialRequest,
-    parse_job_payload,
-)
-from memorybase.capture.start import KIND, redact_request
+from memorybase.capture.schemas import Mem0AddRequest, TransferRequest, TrialRequest, parse_job_payload
+from memorybase.capture.start import redact_request
 from memorybase.capture.statement_index import CaptureScope, refresh_base, statement_keys
 from memorybase.core.errors import NotFound
 from memorybase.core.messages import Message
 from memorybase.engine import llm
-from memorybase.engine.hosted.errors import EventFailed, Misconfigured, Rejected, ServiceError
-from memorybase.engine.hosted.extraction import extract_with_mem0
+from memorybase.engine.adapter import engine_for
+from memorybase.engine.local import CaptureInput
 from memorybase.jobs.models import Job
-from memorybase.jobs.run import JobRun, handler
+from memorybase.jobs.run import JobRun
 from memorybase.memories import changes
-from memorybase.memories.models import MemoryBase, has_users
+from memorybase.memories.models import Memory, MemoryBase, has_users
 from memorybase.memories.writer import TextVectors, embed_texts, writing
 from memorybase.search.embeddings import profiles
 from memorybase.search.embeddings.encoders import Floats
-from strategies.conversation import Skipped, Utterance
-from strategies.models import StrategyType
+from strategies.conversation import Skipped
 
 _NO_TEXT = Message("The conversation has no messages with text.")
 _NO_STRATEGY = Message("The base has no enabled strategy. Add or enable one.")
@@ -58,184 +59,208 @@ _IN_THE_FUTURE = Message(
 _NO_USER = Message(
     "This names no user, so no user finds its memories, and every search that names none does."
 )
-_CLOCKS_DIFFER = timedelta(minutes=5)
-_PULSE_SECONDS = 1
+# A client's clock may be this far ahead of ours without a warning.
+_CLOCK_SKEW = timedelta(minutes=5)
+_HEARTBEAT_SECONDS = 1
 # Each takes 1.5 KB, and its text is a sentence.
-_MOST_VECTORS = 10_000
-# After this many, the rules alone weigh what others wrote meanwhile, or a busy scope could starve a job.
-_MOST_JUDGINGS = 3
+_MAX_CACHED_VECTORS = 10_000
+# After this many, the rules alone judge what others wrote meanwhile, or a busy scope could starve a job.
+_MAX_LLM_ROUNDS = 3
 
 
-def _strategies(base: MemoryBase, request: CaptureRequest) -> list[StrategySpec]:
-    if isinstance(request, TrialRequest):
-        tried = [strategy for strategy in request.strategies if strategy.enabled]
-        return [
-            StrategySpec(s.type, s.prompt if s.type == StrategyType.CUSTOM_PROMPT else None) for s in tried
-        ]
-    return [StrategySpec(s.type, s.prompt, s.id) for s in base.strategies.filter(enabled=True)]
+def run_capture_job(run: JobRun) -> None:
+    """Runs a capture, and records the tokens that it spent, whatever became of it."""
+    capture = _Capture(run)
+    try:
+        capture.run_steps()
+    finally:
+        if run.job.base and (usage := capture.token_usage()):
+            with suppress(NotFound), transaction.atomic():
+                changes.lock_base(run.job.base)
+                TokenUsage.objects.bulk_create(usage)
+
+
+def may_be_slow(job: Job) -> bool:
+    """Says whether a capture waits for an LLM or for mem0's service.
+
+    Such jobs have a lane of their own, so that they cannot hold up the captures that need neither.
+    """
+    return llm.is_configured() or bool(job.base and engine_for(job.base).is_remote)
 
 
 class _Capture:
+    """One attempt at a capture job."""
+
     def __init__(self, run: JobRun) -> None:
         job = run.job
         self.run = run
         self.base = job.base or MemoryBase(active_embedding=profiles.FAST.name)
         # The setting may have changed while the job waited.
         self.request = redact_request(self.base.sensitive_data, parse_job_payload(job.payload))
-        self.scope = CaptureScope(self.base, job.user_id, job.agent_id, self.request.within)
-        self.said = [message.utterance(job.created_at) for message in self.request.sources]
-        self.llm = llm.Llm(self.report) if llm.is_configured() else None
-        self.extractor = "llm" if self.llm else "built-in"
-        self.embed = lru_cache(_MOST_VECTORS)(self._embed)
+        self.scope = CaptureScope(self.base, job.user_id, job.agent_id, self.request.scope_columns)
+        self.said = [message.to_utterance(job.created_at) for message in self.request.all_messages]
+        self.llm = llm.Llm(self._report_progress) if llm.is_configured() else None
         self.judge: ConflictJudge | None = None
+        # The built-in rules compare sentences with the fast model, whatever the base's profile is.
+        self.embed_sentence = lru_cache(_MAX_CACHED_VECTORS)(self._embed_sentence)
         self.warnings: list[str] = []
-        if any(m.created_at and m.created_at > job.created_at + _CLOCKS_DIFFER for m in self.request.sources):
+        latest = job.created_at + _CLOCK_SKEW
+        if any(message.created_at and message.created_at > latest for message in self.request.all_messages):
             self.warnings.append(_IN_THE_FUTURE)
-        self._echoed: set[UUID] = set()
-        self._progress, self._heard = (0, 1), 0.0
+        self._progress = (0, 1)
+        self._reported_at = 0.0
 
-    def report(self) -> None:
-        """Reporting progress is also how a job learns that it was cancelled."""
-        self.run.progress(*self._progress)
-        self._heard = time.monotonic()
+    def run_steps(self) -> None:
+        """Extracts, resolves conflicts, and stores the outcome.
 
-    def pulse(self) -> None:
-        if time.monotonic() - self._heard >= _PULSE_SECONDS:
-            self.report()
+        Resolving may call an LLM, so it is done before the base's lock is taken, and the base's revision is
+        noted first. If the revision is the same under the lock, nobody wrote meanwhile and the outcome holds.
+        If not, the rules resolve again under the lock. But when another write touched this very scope and an
+        LLM is judging, the lock is given up and the LLM is asked about the new pairs. Resolving again can
+        also split an old memory, whose remainder has no vectors: that too means another round.
+        """
+        request = self.request
+        extracted = self._extract_for_request()
+        screen_extracted(self.base.sensitive_data, extracted)
 
-    def advance(self, done: int, total: int) -> None:
-        # Storing is the last step.
-        self._progress = (done, total + 1)
-        self.pulse()
-
-    def _embed(self, text: str) -> Floats:
-        self.pulse()
-        return profiles.FAST.encoder.passage(text)
-
-    def harvest(self) -> Extracted:
-        if isinstance(self.request, Mem0AddRequest):
-            return extract_for_mem0_add(self.base, self.request, self.said, self._extract, self.embed)
-        if not isinstance(self.request, TransferRequest):
-            return self._extract()
-        if reason := self.request.reason:
-            self.warnings.append(reason)
-            return Extracted(skipped=[Skipped("", reason)])
-        return extract_for_transfer(self.base, self.request, self.said, self._extract)
-
-    def _extract(self, strategies: list[StrategySpec] | None = None) -> Extracted:
-        strategies = _strategies(self.base, self.request) if strategies is None else strategies
-        said = self.said[: len(self.request.messages)]
-        texts = [utterance.text for utterance in said if utterance.text.strip()]
-        if not (texts and strategies):
-            self.warnings.append(_NO_STRATEGY if texts else _NO_TEXT)
-            return Extracted(skipped=[Skipped(text, self.warnings[0]) for text in texts or [""]])
-        if self.base.is_hosted and not self.request.dry_run and (harvest := self._by_mem0(strategies, said)):
-            return harvest
-        if self.llm:
-            return extract_with_llm(strategies, said, self.scope, self.llm, self.advance)
-        return extract_built_in(strategies, said, self.embed, self.advance)
-
-    def _by_mem0(self, strategies: list[StrategySpec], said: Sequence[Utterance]) -> Extracted | None:
-        """None in an outage, when the conversation is extracted here so that it can be found at once."""
-        try:
-            return extract_with_mem0(
-                strategies, said, self.scope, self.run, advance=self.advance, pulse=self.pulse
-            )
-        except (Misconfigured, Rejected, EventFailed):
-            raise
-        except ServiceError as failure:
-            self.warnings.append(
-                f"{failure.detail} The memories were extracted here, and will be sent later."
-            )
-            return None
-
-    def candidates(self, harvest: Extracted) -> tuple[list[Candidate], list[Skipped]]:
-        model = self.llm.model if self.llm and self.extractor == "llm" and harvest.kept else None
-        drafter = CandidateBuilder(self.scope, self.request, self.said, self.extractor, model)
+        extractor, model = "built-in", None
+        if extracted.by_mem0:
+            extractor = "mem0"
+        elif self.llm:
+            extractor = "llm"
+            model = self.llm.model if extracted.kept else None
+        builder = CandidateBuilder(self.scope, request, self.said, extractor, model)
         candidates = []
-        for strategy, kept in harvest.kept:
-            self.pulse()
-            if candidate := drafter.draft(strategy, kept):
+        for strategy, kept in extracted.kept:
+            self._heartbeat()
+            if candidate := builder.build(strategy, kept):
                 candidates.append(candidate)
-        self._echoed = drafter.echoed
-        return candidates, [
-            *drafter.echoes,
-            *drop_kept_from_skipped(harvest.skipped, (kept.text for _, kept in harvest.kept)),
-        ]
+        skipped = drop_kept_from_skipped(extracted.skipped, (kept.text for _, kept in extracted.kept))
 
-    def settle(self, candidates: Sequence[Candidate]) -> ConflictResolver:
-        keys = statement_keys(
-            part for candidate in candidates for part in self.scope.parts(candidate.memory.content)
-        )
-        rows = self.scope.holders(keys) | (self.judge.rows if self.judge else set())
-        if self.scope.widest != self.scope:
-            rows |= self.scope.widest.holders(keys)
-        if self.request.dry_run and candidates:
-            rows |= self.scope.unmarked_holders(keys)
-        settlement = ConflictResolver(
-            WorkingSet(self.scope, rows), self.embed, self.judge.verdicts if self.judge else {}
-        )
-        settlement.settle(candidates)
-        return settlement
-
-    def work(self) -> None:
-        harvest = self.harvest()
-        screen_extracted(self.base.sensitive_data, harvest)
-        self.extractor = "mem0" if harvest.by_mem0 else self.extractor
-        candidates, skipped = self.candidates(harvest)
-        # mem0's door has a warning of its own.
-        is_meant = (
-            self.request.user_id
-            or self.request.shared
-            or isinstance(self.request, Mem0AddRequest | TrialRequest)
-        )
-        if candidates and not is_meant and has_users(self.scope.base):
+        # mem0's protocol has a warning of its own for this, and a trial needs no user.
+        needs_user = not (request.shared or isinstance(request, Mem0AddRequest | TrialRequest))
+        if candidates and needs_user and not request.user_id and has_users(self.base):
             self.warnings.append(_NO_USER)
-        if self.llm and harvest.embedded:
-            self.judge = ConflictJudge(self.scope, self.llm, harvest.embedded)
-        embedded = harvest.embedded
-        for attempt in count(1):
+        if self.llm and extracted.embedded:
+            self.judge = ConflictJudge(self.scope, self.llm, extracted.embedded)
+
+        will_store = bool(candidates) and not request.dry_run
+        embedded = extracted.embedded
+        for round_number in count(1):
             refresh_base(self.base)
             revision = self.base.revision
-            settlement = self._prepare(candidates)
-            if self.request.dry_run or not candidates:
-                self.run.succeed(self.result(settlement, skipped))
+            if will_store:
+                self.scope.across_sessions.catch_up(self.run.update)
+            if self.judge:
+                self.judge.ask_about([candidate.memory.content for candidate in candidates])
+            resolver = self._resolve(candidates)
+            if not will_store:
+                self.run.succeed(self._result(resolver, builder, skipped))
                 return
-            embedded = self._with_vectors(settlement, embedded)
+            embedded = self._embed_memories(resolver.working_set.new_memories, embedded)
             with writing(self.base, list(embedded.vectors), ready=embedded) as writer:
                 if writer.base.revision != revision:
                     written = self.scope.changed_since(revision)
-                    if self.judge and attempt < _MOST_JUDGINGS and written.exists():
+                    if self.judge and round_number < _MAX_LLM_ROUNDS and written.exists():
                         continue
-                    for batch in self.scope.unmarked(written):
-                        self.scope.mark(batch)
-                    settlement = self.settle(candidates)
-                # Settling again can leave a new remainder of some memory, which is embedded outside the lock.
-                if all(memory.content in writer.embedded.vectors for memory in settlement.ledger.new):
-                    settlement.ledger.commit(writer)
-                    self.run.succeed(self.result(settlement, skipped))
+                    for batch in self.scope.unindexed(written):
+                        self.scope.index(batch)
+                    resolver = self._resolve(candidates)
+                new_memories = resolver.working_set.new_memories
+                if all(memory.content in writer.embedded.vectors for memory in new_memories):
+                    resolver.working_set.save(writer)
+                    self.run.succeed(self._result(resolver, builder, skipped))
                     return
 
-    def _prepare(self, candidates: Sequence[Candidate]) -> ConflictResolver:
-        """Settles them before the lock is taken. That holds unless someone writes to the base meanwhile."""
-        if candidates and not self.request.dry_run:
-            self.scope.widest.catch_up(self.run.update)
+    def _extract_for_request(self) -> Extracted:
+        """Extracts as the kind of request asks."""
+        request = self.request
+        if isinstance(request, Mem0AddRequest):
+            return extract_for_mem0_add(self.base, request, self.said, self._extract, self.embed_sentence)
+        if not isinstance(request, TransferRequest):
+            return self._extract(choose_strategies(self.base, request))
+        if request.reason:
+            self.warnings.append(request.reason)
+            return Extracted(skipped=[Skipped("", request.reason)])
+        return extract_for_transfer(self.base, request, self.said, self._extract)
+
+    def _extract(self, strategies: list[StrategySpec]) -> Extracted:
+        """Runs the strategies on the messages: by the base's engine if it can, else by an LLM or built in."""
+        said = self.said[: len(self.request.messages)]
+        texts = [utterance.text for utterance in said if utterance.text.strip()]
+        if not texts or not strategies:
+            reason = _NO_STRATEGY if texts else _NO_TEXT
+            self.warnings.append(reason)
+            return Extracted(skipped=[Skipped(text, reason) for text in texts or [""]])
+        strategies = sort_strategies(strategies)
+        if not self.request.dry_run:
+            conversation = CaptureInput(
+                run=self.run,
+                utterances=said,
+                user_id=self.scope.user_id,
+                shared=self.request.shared,
+                known=self.scope.memories(),
+                on_progress=self._set_progress,
+                heartbeat=self._heartbeat,
+                warn=self.warnings.append,
+            )
+            # None from a local base, and from a hosted one during an outage.
+            kept = engine_for(self.base).extract(strategies, conversation)
+            if kept is not None:
+                skipped = skipped_messages(said, kept, Message("mem0 found nothing new to keep in it."))
+                return Extracted(kept, skipped, by_mem0=True)
+        if self.llm:
+            return extract_with_llm(strategies, said, self.scope, self.llm, self._set_progress)
+        return extract_built_in(strategies, said, self.embed_sentence, self._set_progress)
+
+    def _resolve(self, candidates: Sequence[Candidate]) -> ConflictResolver:
+        """Loads the stored memories that the candidates may bear on, and decides what becomes of each."""
+        scope = self.scope
+        keys = statement_keys(part for each in candidates for part in scope.split(each.memory.content))
+        rows = scope.rows_with(keys)
         if self.judge:
-            self.judge.weigh([candidate.memory.content for candidate in candidates])
-        return self.settle(candidates)
+            rows |= self.judge.rows
+        if scope.across_sessions != scope:
+            rows |= scope.across_sessions.rows_with(keys)
+        if self.request.dry_run and candidates:
+            rows |= scope.unindexed_rows_with(keys)
+        verdicts = self.judge.verdicts if self.judge else {}
+        resolver = ConflictResolver(WorkingSet(scope, rows), self.embed_sentence, verdicts)
+        resolver.resolve(candidates)
+        return resolver
 
-    def _with_vectors(self, settlement: ConflictResolver, ready: TextVectors | None) -> TextVectors:
+    def _embed_memories(self, memories: Sequence[Memory], ready: TextVectors | None) -> TextVectors:
+        """Adds the vectors that `ready` lacks, one memory at a time so that the job can be cancelled."""
         profile = self.base.active_embedding
-        found = ready if ready and ready.profile == profile else TextVectors(profile, {}, set())
-        for memory in settlement.ledger.new:
-            self.pulse()
-            if memory.content not in found.vectors:
+        embedded = ready if ready and ready.profile == profile else TextVectors(profile, {}, set())
+        for memory in memories:
+            self._heartbeat()
+            if memory.content not in embedded.vectors:
                 more = embed_texts(self.base, profile, [memory.content])
-                found.vectors.update(more.vectors)
-                found.unreadable.update(more.unreadable)
-        return found
+                embedded.vectors.update(more.vectors)
+                embedded.unreadable.update(more.unreadable)
+        return embedded
 
-    def usage(self) -> list[TokenUsage]:
+    def _result(
+        self, resolver: ConflictResolver, builder: CandidateBuilder, skipped: list[Skipped]
+    ) -> dict[str, Any]:
+        """Returns the job's result, as it is stored."""
+        request = self.request
+        warnings = [*self.warnings, *sorted(resolver.warnings)]
+        if self.judge and self.judge.warning:
+            warnings.append(self.judge.warning)
+        return {
+            **build_result(resolver.working_set, [*resolver.skipped, *builder.echoes, *skipped], request),
+            "mentions": sorted(map(str, resolver.mentioned | builder.echoed)),
+            "quotes": request.quotes if isinstance(request, TransferRequest) else {},
+            "extractor": builder.extractor,
+            "tokens": serialize_usage(self.token_usage()),
+            "dry_run": request.dry_run,
+            "warnings": warnings,
+        }
+
+    def token_usage(self) -> list[TokenUsage]:
+        """Returns unsaved rows for what the LLM has spent so far, on each strategy and on judging."""
         if self.llm is None:
             return []
         return [
@@ -249,36 +274,21 @@ class _Capture:
             for purpose, spent in self.llm.spent.items()
         ]
 
-    def result(self, settlement: ConflictResolver, skipped: list[Skipped]) -> dict[str, Any]:
-        request = self.request
-        return {
-            **build_result(settlement.ledger, [*settlement.skipped, *skipped], request),
-            "mentions": sorted(map(str, {*settlement.mentioned, *self._echoed})),
-            "quotes": request.quotes if isinstance(request, TransferRequest) else {},
-            "extractor": self.extractor,
-            "tokens": serialize_usage(self.usage()),
-            "dry_run": self.request.dry_run,
-            "warnings": [
-                *self.warnings,
-                *sorted(settlement.warnings),
-                *filter(None, [self.judge and self.judge.warning]),
-            ],
-        }
+    def _embed_sentence(self, text: str) -> Floats:
+        self._heartbeat()
+        return profiles.FAST.encoder.passage(text)
 
+    def _set_progress(self, done: int, total: int) -> None:
+        # One more step follows extraction: storing.
+        self._progress = (done, total + 1)
+        self._heartbeat()
 
-def _may_be_slow(job: Job) -> bool:
-    """An LLM or mem0's service must not hold every worker thread, nor hold up captures that need neither."""
-    return llm.is_configured() or bool(job.base and job.base.is_hosted)
+    def _heartbeat(self) -> None:
+        """Reports progress, unless that was done within the last second."""
+        if time.monotonic() - self._reported_at >= _HEARTBEAT_SECONDS:
+            self._report_progress()
 
-
-@handler(KIND, long=_may_be_slow)
-def run_capture_job(run: JobRun) -> None:
-    attempt = _Capture(run)
-    try:
-        attempt.work()
-    finally:
-        # The tokens were spent whatever became of the job.
-        if run.job.base and (usage := attempt.usage()):
-            with suppress(NotFound), transaction.atomic():
-                changes.lock_base(run.job.base)
-                TokenUsage.objects.bulk_create(usage)
+    def _report_progress(self) -> None:
+        """Saves the job's progress. This raises if the job was cancelled, which is how it learns of that."""
+        self.run.progress(*self._progress)
+        self._reported_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""Asks the LLM how each new memory bears on those nearest to it."""
+"""The two things that a capture asks of an LLM: what to keep, and how each new memory bears on others."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,6 @@ from memorybase.capture.extract import (
     ProgressCallback,
     StrategySpec,
     skipped_messages,
-    sort_strategies,
 )
 from memorybase.capture.models import TokenUsage
 from memorybase.capture.statement_index import CaptureScope, similar_memories, statement_keys
@@ -30,40 +29,67 @@ from strategies.pieces import Part, split_conversation, trace_sources
 from strategies.statements.relations import may_merge
 from strategies.statements.shapes import Relation
 
+# A new text, and an older one.
 Pair = tuple[str, str]
 
-_STORED = 5
+# An extraction is shown this many stored memories, and this many messages from before its piece.
+_KNOWN_TEXTS = 10
+_EARLIER_MESSAGES = 2
+# A new text is paired with this many stored memories from each way of finding them.
+_STORED_RIVALS = 5
+# It is also paired with its peers: the nearest few among the texts just before it in the same capture.
 _PEERS = 3
 _PEER_WINDOW = 200
-_MOST_PAIRS = 40
-_LONGEST = 2_000
+_MAX_PAIRS_PER_CALL = 40
+_MAX_PAIR_LENGTH = 2_000
 
 
-def _verdicts(count: int, items: list[Any]) -> list[Relation]:
-    try:
-        given = {int(item["pair"]): Relation(item["verdict"].lower()) for item in items}
-        return [given[number] for number in range(count)]
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
-        raise BadReply(Message("does not give each pair a verdict")) from None
+def extract_with_llm(
+    strategies: Sequence[StrategySpec],
+    said: Sequence[Utterance],
+    scope: CaptureScope,
+    llm: Llm,
+    on_progress: ProgressCallback,
+) -> Extracted:
+    """Cuts the conversation into pieces that fit a prompt, and runs the strategies on each in turn."""
+    profile = embedding_profiles.get_profile(scope.base.active_embedding)
 
+    def known_texts(piece: Sequence[Part], taken: list[str], vector: Floats) -> list[str]:
+        """Returns what the LLM must not extract again: similar memories, and what other strategies kept."""
+        text = " ".join(part.utterance.text for part in piece)
+        same_profile = scope.base.active_embedding == profile.name
+        stored = similar_memories(scope, text, _KNOWN_TEXTS, vector=vector if same_profile else None)
+        return [*(memory.content for memory in stored), *taken]
 
-def _calls(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
-    call: list[Pair] = []
-    size = 0
-    for pair in pairs:
-        weight = len("".join(pair).encode())
-        if call and (len(call) == _MOST_PAIRS or size + weight > settings.LLM_PIECE_BYTES):
-            yield call
-            call, size = [], 0
-        call.append(pair)
-        size += weight
-    if call:
-        yield call
+    kept = []
+    vectors = {}
+    pieces = split_conversation(said, settings.LLM_PIECE_BYTES)
+    for number, piece in enumerate(pieces):
+        earlier = pieces[number - 1][-_EARLIER_MESSAGES:] if number else []
+        taken: list[str] = []
+        for done, strategy in enumerate(strategies, start=number * len(strategies)):
+            on_progress(done, len(pieces) * len(strategies))
+            task = extraction.ExtractionTask(
+                utterances=[part.utterance for part in piece],
+                earlier=[part.utterance for part in earlier],
+                instructions=prompts.instructions(strategy.type, strategy.prompt),
+                neighbours=partial(known_texts, piece, taken),
+                purpose=strategy,
+            )
+            for fact in extraction.extract_facts(scope.base, profile, llm, task):
+                kept.append((strategy, trace_sources(fact.text, fact.role, piece)))
+                vectors[fact.text] = fact.vectors
+                taken.append(fact.text)
+    skipped = skipped_messages(said, kept, Message("The LLM found nothing to keep in it."))
+    return Extracted(kept, skipped, TextVectors.of(profile, vectors))
 
 
 @dataclass
 class ConflictJudge:
-    """`verdicts` go from a new text to an older one. `rows` are the stored memories that were weighed."""
+    """Asks the LLM whether each new text repeats, replaces or is unrelated to the texts nearest to it.
+
+    `verdicts[new][old]` is its answer for a pair. `rows` are the stored memories that were compared.
+    """
 
     scope: CaptureScope
     llm: Llm
@@ -72,105 +98,86 @@ class ConflictJudge:
     rows: set[int] = field(default_factory=set)
     warning: str | None = None
 
-    def weigh(self, texts: Sequence[str]) -> None:
-        """Call it again after others wrote to the scope: it asks only about pairs that are new."""
+    def ask_about(self, texts: Sequence[str]) -> None:
+        """Gets verdicts on these texts. Called again after others wrote, it asks only about the new pairs."""
         if self.warning:
             return
         texts = list(dict.fromkeys(texts))
         pairs = [
             (text, other)
-            for at, text in enumerate(texts)
-            for other in self._rivals(text, texts[max(0, at - _PEER_WINDOW) : at])
-            if other not in self.verdicts.get(text, ()) and len(text + other) <= _LONGEST
+            for position, text in enumerate(texts)
+            for other in self._find_rivals(text, texts[max(0, position - _PEER_WINDOW) : position])
+            if other not in self.verdicts.get(text, ()) and len(text + other) <= _MAX_PAIR_LENGTH
         ]
         try:
-            for call in _calls(pairs):
-                self._ask(call)
+            for batch in _batch_pairs(pairs):
+                self._ask(batch)
         except BadReply:
             # A small model may extract well and judge badly, and what it extracted is still worth keeping.
             self.warning = Message(
                 "The LLM gave no usable verdicts on repeats and contradictions, so the built-in rules judged."
             )
 
-    def _rivals(self, text: str, earlier: Sequence[str]) -> list[str]:
-        memories, parts = self.scope.memories(), self.scope.parts(text)
-        marked = list(
-            memories.filter(row__in=self.scope.holders(statement_keys(parts))).order_by("state", "-row")
+    def _find_rivals(self, text: str, earlier: Sequence[str]) -> list[str]:
+        """Returns the texts to compare a new one with. There are none if active memories say all of it."""
+        scope, parts = self.scope, self.scope.split(text)
+        memories = scope.memories()
+        indexed = list(
+            memories.filter(row__in=scope.rows_with(statement_keys(parts))).order_by("state", "-row")
         )
-        active = [memory for memory in marked if memory.state == State.ACTIVE]
-        held = {key for memory in active for part in self.scope.parts(memory.content) for key in part.covers}
-        if all(part.reading.gist in held for part in parts):
+        active = [memory for memory in indexed if memory.state == State.ACTIVE]
+        known = {key for memory in active for part in scope.split(memory.content) for key in part.covers}
+        if all(part.reading.gist in known for part in parts):
             return []
-        stored = [*marked[:_STORED], *similar_memories(self.scope, text, _STORED)]
-        # A conversation that is captured again may be worded anew, its superseded facts too.
-        stored += memories.filter(superseded_by__in=[memory.id for memory in stored]).order_by("-row")[
-            :_STORED
-        ]
+        stored = [*indexed[:_STORED_RIVALS], *similar_memories(scope, text, _STORED_RIVALS)]
+        # A conversation that is captured again may be worded anew, and so may its superseded facts.
+        superseded = memories.filter(superseded_by__in=[memory.id for memory in stored])
+        stored += superseded.order_by("-row")[:_STORED_RIVALS]
         self.rows.update(memory.row for memory in stored)
-        others = [*(memory.content for memory in stored), *self._nearest(text, earlier)]
-        return [other for other in dict.fromkeys(others) if other != text]
 
-    def _nearest(self, text: str, earlier: Sequence[str]) -> list[str]:
+        rivals = [memory.content for memory in stored]
         vectors = self.embedded.vectors
-        if text not in vectors:
-            return []
-        known = [other for other in earlier if other in vectors]
-        return sorted(known, key=lambda other: -float(vectors[other][0] @ vectors[text][0]))[:_PEERS]
+        if text in vectors:
+            peers = [other for other in earlier if other in vectors]
+            peers.sort(key=lambda other: -float(vectors[other][0] @ vectors[text][0]))
+            rivals += peers[:_PEERS]
+        return [other for other in dict.fromkeys(rivals) if other != text]
 
     def _ask(self, pairs: list[Pair]) -> None:
+        """Makes one call, and records its verdicts."""
+
+        def read_verdicts(items: list[Any]) -> list[Relation]:
+            try:
+                given = {int(item["pair"]): Relation(item["verdict"].lower()) for item in items}
+                return [given[number] for number in range(len(pairs))]
+            except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
+                raise BadReply(Message("does not give each pair a verdict")) from None
+
         listed = [{"pair": number, "a": text, "b": other} for number, (text, other) in enumerate(pairs)]
-        found = self.llm.ask(
+        verdicts = self.llm.ask(
             prompts.JUDGE_SYSTEM,
             json.dumps(listed, ensure_ascii=False),
             field="verdicts",
-            read=partial(_verdicts, len(pairs)),
+            read=read_verdicts,
             purpose=TokenUsage.JUDGING,
         )
-        for (text, other), verdict in zip(pairs, found, strict=True):
-            if verdict is not Relation.SAME or may_merge(text, other):
-                self.verdicts.setdefault(text, {})[other] = verdict
-            else:
-                self.verdicts.setdefault(text, {})[other] = Relation.UNRELATED
+        for (text, other), verdict in zip(pairs, verdicts, strict=True):
+            # A wrong merge loses a fact, so the rules can veto one.
+            is_vetoed = verdict is Relation.SAME and not may_merge(text, other)
+            self.verdicts.setdefault(text, {})[other] = Relation.UNRELATED if is_vetoed else verdict
 
 
-_KNOWN_TEXTS = 10
-_EARLIER_MESSAGES = 2
-
-
-def _known_texts(
-    scope: CaptureScope, profile: str, piece: Sequence[Part], taken: list[str], vector: Floats
-) -> list[str]:
-    text = " ".join(part.utterance.text for part in piece)
-    current = scope.base.active_embedding == profile
-    stored = similar_memories(scope, text, _KNOWN_TEXTS, vector=vector if current else None)
-    return [*(memory.content for memory in stored), *taken]
-
-
-def extract_with_llm(
-    strategies: Sequence[StrategySpec],
-    said: Sequence[Utterance],
-    scope: CaptureScope,
-    llm: Llm,
-    advance: ProgressCallback,
-) -> Extracted:
-    profile = embedding_profiles.get_profile(scope.base.active_embedding)
-    harvest, vectors = Extracted(), {}
-    cut = split_conversation(said, settings.LLM_PIECE_BYTES)
-    for number, piece in enumerate(cut):
-        taken: list[str] = []
-        for done, strategy in enumerate(sort_strategies(strategies), start=number * len(strategies)):
-            advance(done, len(cut) * len(strategies))
-            task = extraction.ExtractionTask(
-                utterances=[part.utterance for part in piece],
-                earlier=[part.utterance for part in cut[number - 1][-_EARLIER_MESSAGES:]] if number else [],
-                instructions=prompts.instructions(strategy.type, strategy.prompt),
-                neighbours=partial(_known_texts, scope, profile.name, piece, taken),
-                purpose=strategy,
-            )
-            for found in extraction.extract_facts(scope.base, profile, llm, task):
-                harvest.kept.append((strategy, trace_sources(found.text, found.role, piece)))
-                vectors[found.text] = found.vectors
-                taken.append(found.text)
-    harvest.skipped = skipped_messages(said, harvest, Message("The LLM found nothing to keep in it."))
-    harvest.embedded = TextVectors.of(profile, vectors)
-    return harvest
+def _batch_pairs(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
+    """Splits the pairs into batches that each fit one prompt."""
+    batch: list[Pair] = []
+    batch_bytes = 0
+    for pair in pairs:
+        pair_bytes = len("".join(pair).encode())
+        is_full = len(batch) == _MAX_PAIRS_PER_CALL or batch_bytes + pair_bytes > settings.LLM_PIECE_BYTES
+        if batch and is_full:
+            yield batch
+            batch, batch_bytes = [], 0
+        batch.append(pair)
+        batch_bytes += pair_bytes
+    if batch:
+        yield batch

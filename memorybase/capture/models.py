@@ -1,6 +1,12 @@
+"""The tables of capture (the statement index, reviews and token usage) and the log of searches.
+
+The app's label is `memories`, so each table's name starts with `memories_`.
+"""
+
 import uuid
 
 from django.db import models
+from django.utils.translation import gettext_lazy as _
 
 from memorybase.core import limits
 from memorybase.memories.models import Memory, MemoryBase
@@ -9,7 +15,7 @@ from memorybase.privacy.user_text import UserTextModel
 
 
 class Mark(models.Model):
-    """A digest of something that a memory states, by which capture finds its repeats and its rivals."""
+    """An entry of the statement index: the digest of something that a memory says, or is about."""
 
     memory = models.ForeignKey(Memory, models.CASCADE, related_name="marks")
     digest = models.BigIntegerField(db_index=True)
@@ -18,9 +24,9 @@ class Mark(models.Model):
 
 
 class Decision(models.TextChoices):
-    KEEP_BOTH = "keep-both", "Keep both"
-    KEEP_NEW = "keep-new", "Keep new"
-    KEEP_OLD = "keep-old", "Keep old"
+    KEEP_BOTH = "keep-both", _("Keep both")
+    KEEP_NEW = "keep-new", _("Keep new")
+    KEEP_OLD = "keep-old", _("Keep old")
 
 
 class Review(models.Model):
@@ -78,7 +84,7 @@ class LoggedQuery(UserTextModel):
         help_text="If the text is a copy of a message, it is deleted with that.",
     )
 
-    # A keyword that found a sealed memory is a piece of it.
+    # A keyword that found an encrypted memory is a piece of it.
     always_encrypted = True
 
     class Meta:

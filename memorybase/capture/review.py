@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import takewhile
-from operator import eq
 from typing import Annotated
 
 from django.db.models import Q, QuerySet
@@ -20,20 +19,21 @@ from memorybase.capture.models import Decision, Review
 from memorybase.core.errors import Conflict
 from memorybase.core.inputs import Input
 from memorybase.core.messages import Message
-from memorybase.memories.models import Memory, MemoryBase, State, max_sensitivity_q
+from memorybase.memories.models import Memory, MemoryBase, State
 from memorybase.memories.write import upsert_memories
 from memorybase.memories.writer import writing
+from memorybase.privacy.sensitivity import max_sensitivity_q
 from memorybase.search.embeddings import profiles
 from memorybase.search.text import extract_terms
 from strategies.statements.parting import statements, text_of
 from strategies.statements.relations import relation
 from strategies.statements.shapes import Relation, Statement
 
-_JOINT = re.compile(r"[,;]? (?:and|but|because) |[,;] | (?=with (?:my|our|his|her|their) )")
+_CLAUSE_BREAK = re.compile(r"[,;]? (?:and|but|because) |[,;] | (?=with (?:my|our|his|her|their) )")
 _DETERMINER = re.compile(r"(?:the|my|our|his|her|their) ", re.IGNORECASE)
 _VERB = re.compile(r"(?:am|is|are|was|were|has|have|had|(?:live|work|like|love|hate|prefer|need|take)s?) ")
 _ARTICLE = re.compile(r"(?:an?|one|two|three|\d+) ")
-# These go on about the matter in doubt, and would be out of date with it.
+# A clause that starts like this goes on about the disputed matter, and would be out of date with it.
 _DEPENDENT = re.compile(r"(?:in|at|on|near|since|for|which|who|where|both|aged|it|they|he|she)\b")
 
 
@@ -41,7 +41,20 @@ class Verdict(Input):
     decision: Annotated[Decision, Field(strict=False)]
 
 
-def _is_open() -> Q:
+def readable_reviews(caller: Caller, base: MemoryBase) -> QuerySet[Review]:
+    """Returns the reviews that the caller may read, open or not. A bound key sees only its own scope's."""
+    own = {f"new__{name}": bound for name, bound in caller.scope.items()}
+    readable = [max_sensitivity_q(caller.max_sensitivity, f"{side}__") for side in ("old", "new")]
+    return Review.objects.filter(*readable, base=base, **own).select_related("old", "new")
+
+
+def open_reviews(caller: Caller, base: MemoryBase) -> QuerySet[Review]:
+    """Returns those of the caller's reviews that wait for a decision."""
+    return readable_reviews(caller, base).filter(_open_q())
+
+
+def _open_q() -> Q:
+    """Matches the undecided reviews whose memories are both still active and unexpired."""
     condition = Q(decision=None)
     for side in ("old", "new"):
         unexpired = Q((f"{side}__expires_at", None)) | Q((f"{side}__expires_at__gt", timezone.now()))
@@ -49,100 +62,86 @@ def _is_open() -> Q:
     return condition
 
 
-def readable_reviews(caller: Caller, base: MemoryBase) -> QuerySet[Review]:
-    """Open or not. A bound key sees only those of its own user or agent."""
-    own = {f"new__{name}": bound for name, bound in caller.scope.items()}
-    cleared = [max_sensitivity_q(caller.max_sensitivity, f"{side}__") for side in ("old", "new")]
-    return Review.objects.filter(*cleared, base=base, **own).select_related("old", "new")
-
-
-def open_reviews(caller: Caller, base: MemoryBase) -> QuerySet[Review]:
-    return readable_reviews(caller, base).filter(_is_open())
-
-
-def _sides(review: Review, decision: Decision) -> tuple[Memory, Memory]:
-    """The memory that is kept, and the other."""
-    return (review.new, review.old) if decision == Decision.KEEP_NEW else (review.old, review.new)
-
-
-def _clauses(statement: Statement, kept: str) -> Iterator[Statement]:
-    """The clauses of a disputed statement that can stand alone, and have no word of the kept memory."""
-    clauses = list(filter(None, _JOINT.split(statement.text)))
-    if len(clauses) < 2:
-        return
-    words = clauses[0].split()
-    subject = words[: 2 if _DETERMINER.match(clauses[0]) else 1]
-    same = takewhile(lambda pair: eq(*pair), zip(words, kept.split(), strict=False))
-    opening = [word for word, _ in same]
-    lead: list[str] | None
-    for clause in clauses:
-        if not set(extract_terms(clause)).isdisjoint(extract_terms(kept)) or _DEPENDENT.match(clause):
-            continue
-        if clause is clauses[0]:
-            # The first clause is the matter in doubt, in other words, unless the kept memory's are elsewhere.
-            lead = (
-                []
-                if len(words) > 2 and not set(extract_terms(statement.text)).isdisjoint(extract_terms(kept))
-                else None
-            )
-        elif _VERB.match(clause):
-            lead = subject
-        elif clause.startswith("with "):
-            lead = words[: len(subject) + 1]
-        elif _ARTICLE.match(clause):
-            lead = opening or None
-        else:
-            lead = [] if len(clause.split()) > 2 else None
-        if lead is not None:
-            text = " ".join([*lead, clause])
-            yield replace(statement, text=text[0].upper() + text[1:])
-
-
-def _undisputed(review: Review, decision: Decision) -> list[Statement]:
-    """What the memory that is not kept says beside the matter in doubt."""
-    if decision == Decision.KEEP_BOTH:
-        return []
-    kept, other = _sides(review, decision)
-    rivals, parts = statements(kept.content), statements(other.content)
-    embed = cache(profiles.FAST.encoder.passage)
-
-    def is_disputed(part: Statement) -> bool:
-        pairs = ((part, rival) if other == review.old else (rival, part) for rival in rivals)
-        return any(relation(*pair, embed) is not Relation.UNRELATED for pair in pairs)
-
-    # Where an LLM raised the doubt, the rules may see none. It was about the part nearest in meaning.
-    disputed = list(filter(is_disputed, parts)) or [
-        max(parts, key=lambda part: float(embed(part.text) @ embed(kept.content)))
-    ]
-    return [each for part in parts for each in (_clauses(part, kept.content) if part in disputed else [part])]
-
-
 def decide_review(base: MemoryBase, review: Review, decision: Decision) -> Review:
-    """The memory that is not kept is superseded by the other, so it can be brought back.
+    """Records a decision. The memory that is not kept is superseded by the other, so it can be brought back.
 
-    Whatever else it says goes on as a memory of its own.
+    Whatever it says beside the disputed matter goes on as a memory of its own.
     """
-    rest = _undisputed(review, decision)
+    rest = [] if decision == Decision.KEEP_BOTH else _undisputed_statements(review, decision)
     with writing(base, [text_of(rest)] if rest else []) as writer:
         current = Review.objects.filter(base=base).select_related("old", "new")
-        # A rewording of either side deletes the pair, so one that is still here has the words that were read.
+        # Rewording either memory deletes the review, so if it is still here, `rest` is of the present words.
         review = get_or_404(current, "review", id=review.id)
-        if not current.filter(_is_open(), id=review.id).exists():
-            raise Conflict(
-                Message("This pair is settled already. Read the list again."), code="review_closed"
-            )
+        if not current.filter(_open_q(), id=review.id).exists():
+            detail = Message("This pair is settled already. Read the list again.")
+            raise Conflict(detail, code="review_closed")
         if decision != Decision.KEEP_BOTH:
-            kept, other = _sides(review, decision)
+            kept, other = _kept_and_other(review, decision)
             if rest:
                 upsert_memories(writer, [copy_with_statements(other, rest)])
             writer.update(other, {"state": State.SUPERSEDED, "superseded_by": kept.id})
         review.decision = decision
         review.save(update_fields=["decision"])
-        audit.record(
-            Action.REVIEW_DECIDE,
-            base,
-            targets=[review.old.id, review.new.id],
-            scopes=[review.new],
-            detail=decision,
-        )
+        targets = [review.old.id, review.new.id]
+        audit.record(Action.REVIEW_DECIDE, base, targets=targets, scopes=[review.new], detail=decision)
     return review
+
+
+def _kept_and_other(review: Review, decision: Decision) -> tuple[Memory, Memory]:
+    return (review.new, review.old) if decision == Decision.KEEP_NEW else (review.old, review.new)
+
+
+def _undisputed_statements(review: Review, decision: Decision) -> list[Statement]:
+    """Returns what the memory that is not kept says beside the disputed matter."""
+    kept, other = _kept_and_other(review, decision)
+    rivals, parts = statements(kept.content), statements(other.content)
+    embed = cache(profiles.FAST.encoder.passage)
+
+    def is_disputed(part: Statement) -> bool:
+        pairs = ((part, rival) if other == review.old else (rival, part) for rival in rivals)
+        return any(relation(older, newer, embed) is not Relation.UNRELATED for older, newer in pairs)
+
+    disputed = [part for part in parts if is_disputed(part)]
+    if not disputed:
+        # An LLM saw a conflict that the rules do not. It was about the statement nearest in meaning.
+        disputed = [max(parts, key=lambda part: float(embed(part.text) @ embed(kept.content)))]
+    undisputed: list[Statement] = []
+    for part in parts:
+        undisputed += _independent_clauses(part, kept.content) if part in disputed else [part]
+    return undisputed
+
+
+def _independent_clauses(statement: Statement, kept: str) -> Iterator[Statement]:
+    """Yields the clauses of a disputed statement that can stand alone, and have no word of the kept memory.
+
+    A clause that lacks a subject borrows the opening words of the first one. So if "I live in Rome and have a
+    dog" gives way to "I live in Oslo", "I have a dog" is left.
+    """
+    clauses = list(filter(None, _CLAUSE_BREAK.split(statement.text)))
+    if len(clauses) < 2:
+        return
+    kept_terms = set(extract_terms(kept))
+    words = clauses[0].split()
+    subject = words[: 2 if _DETERMINER.match(clauses[0]) else 1]
+    same = takewhile(lambda pair: pair[0] == pair[1], zip(words, kept.split(), strict=False))
+    common_opening = [word for word, _ in same]
+    # The words to put before a clause, or None if it cannot stand alone.
+    lead: list[str] | None
+    for clause in clauses:
+        if kept_terms.intersection(extract_terms(clause)) or _DEPENDENT.match(clause):
+            continue
+        if clause is clauses[0]:
+            # The first clause is the disputed matter in other words, unless the kept words are in another.
+            is_elsewhere = kept_terms.intersection(extract_terms(statement.text))
+            lead = [] if len(words) > 2 and is_elsewhere else None
+        elif _VERB.match(clause):
+            lead = subject
+        elif clause.startswith("with "):
+            lead = words[: len(subject) + 1]
+        elif _ARTICLE.match(clause):
+            lead = common_opening or None
+        else:
+            lead = [] if len(clause.split()) > 2 else None
+        if lead is not None:
+            text = " ".join([*lead, clause])
+            yield replace(statement, text=text[0].upper() + text[1:])

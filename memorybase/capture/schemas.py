@@ -1,4 +1,4 @@
-"""A message in OpenAI's chat shape. What a provider adds to that shape is ignored."""
+"""What a capture takes: chat messages in OpenAI's shape, and the four kinds of request that carry them."""
 
 import json
 import re
@@ -34,6 +34,7 @@ from memorybase.privacy.disclosure import References
 from strategies.conversation import Utterance
 from strategies.models import StrategyType
 
+# The speaker's label at the start of a pasted line.
 _TURN = re.compile(r"^[ \t]*([^\W\d_][\w.' -]{0,39})[:：](?!//)[ \t]*", re.MULTILINE)
 _ROLES = {
     "user": "user",
@@ -44,12 +45,12 @@ _ROLES = {
     "system": "system",
 }
 _ROLES |= dict.fromkeys(["assistant", "ai", "agent", "bot", "助手"], "assistant")
-_LONGEST_NAME = 3
+_MAX_NAME_WORDS = 3
 TEXT_PARTS = ("text", "input_text", "output_text")
 
 
-def _text_of(content: Any) -> Any:
-    """Joins the text parts of a list, or reads one part. Images, audio and files hold no text to keep."""
+def _content_text(content: Any) -> Any:
+    """Returns the text of a content, which may be a part or a list of parts. Media parts have none."""
     if isinstance(content, dict):
         content = [content]
     if not isinstance(content, list):
@@ -68,49 +69,33 @@ MessageText = Annotated[
     str,
     Field(max_length=limits.MESSAGE),
     AfterValidator(validate_storable),
-    BeforeValidator(_text_of, json_schema_input_type=str | list[dict[str, Any]] | dict[str, Any] | None),
+    BeforeValidator(_content_text, json_schema_input_type=str | list[dict[str, Any]] | dict[str, Any] | None),
 ]
 
 
-def _in_its_own_zone(value: object, check: ValidatorFunctionWrapHandler) -> datetime:
-    """What "yesterday" means in a message depends on the speaker's date, not on UTC's."""
+def _keep_time_zone(value: object, check: ValidatorFunctionWrapHandler) -> datetime:
+    """Validates a time and leaves it in its own zone, since "yesterday" depends on the speaker's date."""
     moment: datetime = check(value)
     given = datetime.fromisoformat(value) if isinstance(value, str) else value
     return moment.astimezone(given.tzinfo) if isinstance(given, datetime) and given.tzinfo else moment
 
 
 class ChatMessage(Input):
+    # Providers add fields of their own to a message.
     model_config = ConfigDict(extra="ignore")
 
     role: Literal["user", "assistant", "system", "developer", "tool", "function"]
     content: MessageText = ""
     name: Label | None = None
-    created_at: Annotated[Time, WrapValidator(_in_its_own_zone)] | None = None
+    created_at: Annotated[Time, WrapValidator(_keep_time_zone)] | None = None
 
-    def utterance(self, received_at: datetime) -> Utterance:
-        """Nothing is said after it arrives, and a time in the future would outrank all that is said later."""
+    def to_utterance(self, received_at: datetime) -> Utterance:
+        """Returns the message as strategies read it.
+
+        Its time is at most `received_at`, since a time in the future would outrank all that is said later.
+        """
         role = "tool" if self.role == "function" else self.role
         return Utterance(role, self.content, min(self.created_at or received_at, received_at), self.name)
-
-
-def parse_pasted_conversation(text: str) -> Any:
-    """A pasted conversation, as the `messages` of a request: JSON, or turns that start "User:" or "Ada:"."""
-    with suppress(ValueError, RecursionError):
-        data = json.loads(text)
-        if isinstance(data, list | dict):
-            return data.get("messages", [data]) if isinstance(data, dict) else data
-    labels = list(_TURN.finditer(text))
-    # Where the turns name roles, any other label, such as "Note:", is part of a message.
-    turns = [label for label in labels if label[1].lower() in _ROLES] or [
-        label for label in labels if label[1].istitle() and len(label[1].split()) <= _LONGEST_NAME
-    ]
-    ends = [turn.start() for turn in turns] + [len(text)]
-    messages = [{"role": "user", "content": text[: ends[0]].strip()}]
-    for turn, end in zip(turns, ends[1:], strict=True):
-        role = _ROLES.get(turn[1].lower())
-        speaker = {"role": role} if role else {"role": "user", "name": turn[1]}
-        messages.append({**speaker, "content": text[turn.end() : end].strip()})
-    return [message for message in messages if message["content"]]
 
 
 class CaptureRequest(ShareableInput):
@@ -122,18 +107,18 @@ class CaptureRequest(ShareableInput):
     dry_run: bool = Field(False, description="Say what would be kept and skipped, and store nothing.")
 
     @property
-    def sources(self) -> list[ChatMessage]:
-        """All that a memory may come from."""
+    def all_messages(self) -> list[ChatMessage]:
+        """Every message that a memory may come from."""
         return self.messages
 
     @property
-    def within(self) -> dict[str, str | bool | None]:
-        """What a memory must have in common with it, beside the scope, to be repeated or contradicted."""
+    def scope_columns(self) -> dict[str, str | bool | None]:
+        """The columns, beside the user and the agent, that a memory must share to be compared with it."""
         return {"app_id": self.app_id, "shared": True} if self.shared else {"app_id": self.app_id}
 
     @property
-    def labels(self) -> dict[str, Any]:
-        """What goes on each new memory."""
+    def memory_fields(self) -> dict[str, Any]:
+        """The fields that each new memory gets from the request."""
         names = ("user_id", "agent_id", "session_id", "app_id", "tags", "metadata", "shared")
         return {name: getattr(self, name) for name in names}
 
@@ -145,12 +130,12 @@ class Mem0AddRequest(CaptureRequest):
     expires_at: Time | None = None
 
     @property
-    def within(self) -> dict[str, str | bool | None]:
-        return {**super().within, "session_id": self.session_id}
+    def scope_columns(self) -> dict[str, str | bool | None]:
+        return {**super().scope_columns, "session_id": self.session_id}
 
     @property
-    def labels(self) -> dict[str, Any]:
-        return {**super().labels, "expires_at": self.expires_at}
+    def memory_fields(self) -> dict[str, Any]:
+        return {**super().memory_fields, "expires_at": self.expires_at}
 
 
 class TransferRequest(CaptureRequest):
@@ -163,7 +148,7 @@ class TransferRequest(CaptureRequest):
     quotes: References = Field({}, description="The result shows what was skipped only while these last.")
 
     @property
-    def sources(self) -> list[ChatMessage]:
+    def all_messages(self) -> list[ChatMessage]:
         return [*self.messages, *self.saved]
 
 
@@ -183,8 +168,31 @@ class TrialRequest(CaptureRequest):
 
 
 def parse_job_payload(payload: dict[str, Any]) -> CaptureRequest:
+    """Reads a request back from its job. A field that only one kind of request has tells which it is."""
     if "policy" in payload:
         return parse(TransferRequest, payload)
     if "instructions" in payload:
         return parse(Mem0AddRequest, payload)
     return parse(TrialRequest if "strategies" in payload else CaptureRequest, payload)
+
+
+def parse_pasted_conversation(text: str) -> Any:
+    """Reads pasted text as the `messages` of a request. It is JSON, or turns that start "User:" or "Ada:"."""
+    with suppress(ValueError, RecursionError):
+        data = json.loads(text)
+        if isinstance(data, dict):
+            return data.get("messages", [data])
+        if isinstance(data, list):
+            return data
+    labels = list(_TURN.finditer(text))
+    # Where the turns name roles, any other label, such as "Note:", is part of a message.
+    turns = [label for label in labels if label[1].lower() in _ROLES]
+    if not turns:
+        turns = [label for label in labels if label[1].istitle() and len(label[1].split()) <= _MAX_NAME_WORDS]
+    ends = [turn.start() for turn in turns] + [len(text)]
+    messages = [{"role": "user", "content": text[: ends[0]].strip()}]
+    for turn, end in zip(turns, ends[1:], strict=True):
+        role = _ROLES.get(turn[1].lower())
+        speaker = {"role": role} if role else {"role": "user", "name": turn[1]}
+        messages.append({**speaker, "content": text[turn.end() : end].strip()})
+    return [message for message in messages if message["content"]]

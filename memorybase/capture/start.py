@@ -1,7 +1,4 @@
-"""Applies a base's `sensitive_data` to a capture: to the conversation, and to what was extracted from it.
-
-Starts a capture: the request is screened, and stored as a job.
-"""
+"""Starts a capture: screens the conversation by the base's `sensitive_data`, and stores it as a job."""
 
 from typing import Any
 
@@ -17,72 +14,70 @@ from memorybase.privacy.detect.repeats import Secrets
 from memorybase.privacy.policy import Handling, barred_kinds, redact_barred, screen_value
 from memorybase.privacy.redaction import secrets_in
 
-
-def find_request_secrets(request: CaptureRequest) -> Secrets:
-    """A strategy may keep the sentence that repeats a secret, and drop the one that named it."""
-    return secrets_in([[message.content for message in request.sources], request.tags, request.metadata])
-
-
-def refuse_blocked(handling: str, request: CaptureRequest) -> None:
-    """What a session hands over was stored already, and nobody is there to hear a refusal."""
-    if handling == Handling.BLOCK and not isinstance(request, TransferRequest):
-        for position, message in enumerate(request.messages):
-            screen_value(handling, message.content, f"messages.{position}.content")
-        for name in ("tags", "metadata"):
-            screen_value(handling, getattr(request, name), name)
-
-
-def redact_request(handling: str, request: CaptureRequest) -> CaptureRequest:
-    if not barred_kinds(handling):
-        return request
-
-    secrets = find_request_secrets(request)
-
-    def clean(message: ChatMessage) -> ChatMessage:
-        content = redact_barred(handling, message.content, secrets=secrets)
-        return message.model_copy(update={"content": content[: limits.MESSAGE]})
-
-    changed: dict[str, Any] = {
-        "messages": [clean(message) for message in request.messages],
-        **{
-            name: truncate_to_limit(name, redact_barred(handling, getattr(request, name), secrets=secrets))
-            for name in ("tags", "metadata")
-        },
-    }
-    if isinstance(request, TransferRequest):
-        changed["saved"] = [clean(message) for message in request.saved]
-    return request.model_copy(update=changed)
-
-
 KIND = "capture"
+
+
+def start_capture(base: MemoryBase, request: CaptureRequest) -> Job:
+    """Queues the capture of a conversation, and returns its job."""
+    return _start(base.account_id, base, request)
+
+
+def start_trial(account_id: int, base: MemoryBase | None, request: TrialRequest) -> Job:
+    """Queues a dry run of the request's own strategies.
+
+    With a `base`, the result also shows what would be confirmed and superseded in it.
+    """
+    return _start(account_id, base, request.model_copy(update={"dry_run": True}))
 
 
 def _start(account_id: int, base: MemoryBase | None, request: CaptureRequest) -> Job:
     if base:
-        refuse_blocked(base.sensitive_data, request)
-        request = redact_request(base.sensitive_data, request)
+        handling = base.sensitive_data
+        # A session's messages were stored already and nobody would hear a refusal, so they are only redacted.
+        if handling == Handling.BLOCK and not isinstance(request, TransferRequest):
+            for position, message in enumerate(request.messages):
+                screen_value(handling, message.content, f"messages.{position}.content")
+            screen_value(handling, request.tags, "tags")
+            screen_value(handling, request.metadata, "metadata")
+        request = redact_request(handling, request)
     with transactions.idempotent_atomic():
-        job = _enqueue(account_id, base, request)
+        job = enqueue(
+            KIND,
+            account_id=account_id,
+            base_id=base.id if base else None,
+            payload=request.model_dump(mode="json"),
+            user_id=request.user_id,
+            agent_id=request.agent_id,
+        )
         if not request.dry_run:
             audit.record(Action.CAPTURE, base, job_id=job.id, scopes=[request])
     return job
 
 
-def _enqueue(account_id: int, base: MemoryBase | None, request: CaptureRequest) -> Job:
-    return enqueue(
-        KIND,
-        account_id=account_id,
-        base_id=base.id if base else None,
-        payload=request.model_dump(mode="json"),
-        user_id=request.user_id,
-        agent_id=request.agent_id,
-    )
+def redact_request(handling: str, request: CaptureRequest) -> CaptureRequest:
+    """Returns the request without the kinds of sensitive data that `handling` does not allow."""
+    if not barred_kinds(handling):
+        return request
+    secrets = find_request_secrets(request)
+
+    def redact_message(message: ChatMessage) -> ChatMessage:
+        content = redact_barred(handling, message.content, secrets=secrets)
+        return message.model_copy(update={"content": content[: limits.MESSAGE]})
+
+    changed: dict[str, Any] = {
+        "messages": [redact_message(message) for message in request.messages],
+        "tags": truncate_to_limit("tags", redact_barred(handling, request.tags, secrets=secrets)),
+        "metadata": redact_barred(handling, request.metadata, secrets=secrets),
+    }
+    if isinstance(request, TransferRequest):
+        changed["saved"] = [redact_message(message) for message in request.saved]
+    return request.model_copy(update=changed)
 
 
-def start_capture(base: MemoryBase, request: CaptureRequest) -> Job:
-    return _start(base.account_id, base, request)
+def find_request_secrets(request: CaptureRequest) -> Secrets:
+    """Returns the secrets anywhere in the request.
 
-
-def start_trial(account_id: int, base: MemoryBase | None, request: TrialRequest) -> Job:
-    """With a `base`, the result also shows what would be confirmed and superseded in it."""
-    return _start(account_id, base, request.model_copy(update={"dry_run": True}))
+    Each memory needs them all: a strategy may keep a sentence that repeats a secret, and drop the one that
+    showed it to be one.
+    """
+    return secrets_in([[message.content for message in request.all_messages], request.tags, request.metadata])

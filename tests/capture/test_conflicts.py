@@ -292,6 +292,16 @@ def test_a_move_that_is_kept_leaves_what_was_said_beside_the_old_home(api, base,
     assert api.listed(base, "order=oldest") == [LISBON, *stays]
 
 
+def test_a_time_in_the_future_is_not_given_as_the_reason_that_nothing_ran(make_base, capture):
+    base = make_base(strategies=[], embedding="fast")
+
+    result = capture(
+        base, {"role": "user", "content": "I moved to Paris.", "created_at": "2062-05-01T12:00:00Z"}
+    )
+
+    assert "no enabled strategy" in result["skipped"][0]["reason"]
+
+
 @pytest.mark.parametrize("way", ["capture", "write", "import"])
 def test_a_time_in_the_future_cannot_outrank_the_present(api, facts_base, capture, way):
     paris = {"content": "I moved to Paris.", "created_at": "2062-05-01T12:00:00Z"}

@@ -89,7 +89,7 @@ def test_a_capture_whose_reply_is_lost_is_sent_once(api, base, mem0, capture, fa
 
 
 def test_an_interrupted_capture_goes_back_to_its_event(api, base, mem0, monkeypatch):
-    monkeypatch.setattr("memorybase.capture.job._PULSE_SECONDS", 0)
+    monkeypatch.setattr("memorybase.capture.job._HEARTBEAT_SECONDS", 0)
     mem0.fault = lambda call: stopping.set() if call.name == "event" else None
     try:
         job = run_job(api, f"bases/{base.id}/capture/", {"messages": [said("I work at Initech")]})
