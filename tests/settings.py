@@ -12,7 +12,7 @@ for name in list(os.environ):
     if ours or name in ("DATABASE_URL", "REDIS_URL"):
         del os.environ[name]
 if os.environ.get("TEST_DATABASE") == "postgresql":
-    from tests.databases import cluster
+    from tests.support.databases import cluster
 
     os.environ["DATABASE_URL"] = cluster().url()
 os.environ["MEMORYBASE_ENV_FILE"] = os.devnull

@@ -367,7 +367,7 @@ def _check_llm(*, thorough: bool) -> Finding:
         name = model.model
         kept = extraction.extract_sample(model) if thorough else []
     except LlmError as error:
-        return Finding(Level.FAULT, error.cause, f"{error.remedy[0].upper()}{error.remedy[1:]}.")
+        return Finding(Level.FAULT, error.cause, error.remedy_sentence)
     except Problem as problem:
         return Finding(Level.FAULT, problem.detail, Message("Check the MEMORYBASE_LLM_ settings."))
     if kept:

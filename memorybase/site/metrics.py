@@ -118,10 +118,8 @@ class _CallerCollector(Collector):
         self._caller = caller
 
     def collect(self) -> Iterator[Metric]:
-        bases, found = (
-            list(self._caller.bases().order_by("created_at")),
-            totals.search_totals(self._caller.bases()),
-        )
+        bases = list(self._caller.bases().order_by("created_at"))
+        found = totals.search_totals(self._caller.bases())
         figures = {base.id: found[base.id] for base in bases}
         yield from _base_metrics(bases)
         yield from _search_counters(figures)

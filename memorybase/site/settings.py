@@ -300,5 +300,7 @@ LOGGING = {
         "django.security.DisallowedHost": {"filters": [logs.explain_refused_host]},
         # mem0 logs the text of memories, and its failures reach us as exceptions.
         "mem0": {"level": "CRITICAL"},
+        # It would log every retry. Whoever retries logs the outcome.
+        "stamina": {"level": "ERROR"},
     },
 }
