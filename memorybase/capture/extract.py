@@ -10,6 +10,8 @@ from functools import cached_property
 from typing import Any
 from uuid import UUID
 
+from django.utils.translation import gettext_noop
+
 from memorybase.capture.schemas import CaptureRequest, Mem0AddRequest, TransferRequest, TrialRequest
 from memorybase.capture.start import find_request_secrets
 from memorybase.capture.statement_index import CaptureScope, similar_memories
@@ -35,6 +37,9 @@ from strategies.models import MemoryStrategy, Policy, StrategyType
 from strategies.statements.echoes import is_echo
 from strategies.statements.parting import text_of
 from strategies.statements.shapes import ASSISTANT, Statement
+
+# The name of the built-in extractors, in a memory's `source` and in a job's result.
+BUILT_IN = gettext_noop("built-in")
 
 # Takes the steps that are done, and their total.
 ProgressCallback = Callable[[int, int], None]
@@ -290,7 +295,7 @@ class CandidateBuilder:
         ]
         source: SourceBody = {
             "kind": "capture",
-            "extractor": "built-in" if strategy.verbatim else self.extractor,
+            "extractor": BUILT_IN if strategy.verbatim else self.extractor,
             "messages": quoted,
             "strategy_type": strategy.type,
         }

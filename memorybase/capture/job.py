@@ -19,6 +19,7 @@ from django.db import transaction
 
 from memorybase.capture.conflicts import ConflictResolver, WorkingSet
 from memorybase.capture.extract import (
+    BUILT_IN,
     Candidate,
     CandidateBuilder,
     Extracted,
@@ -123,7 +124,7 @@ class _Capture:
         extracted = self._extract_for_request()
         screen_extracted(self.base.sensitive_data, extracted)
 
-        extractor, model = "built-in", None
+        extractor, model = BUILT_IN, None
         if extracted.by_mem0:
             extractor = "mem0"
         elif self.llm:

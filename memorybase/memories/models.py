@@ -19,7 +19,7 @@ from memorybase.core import limits
 from memorybase.privacy.fields import UserJSONField, UserTextField
 from memorybase.privacy.policy import Handling
 from memorybase.privacy.redaction import inherited_values, redact_inherited_values, secrets_in
-from memorybase.privacy.sensitivity import SensitiveKind, Sensitivity, sensitivities_up_to
+from memorybase.privacy.sensitivity import SensitiveKind
 from memorybase.privacy.user_text import UserTextModel, UserTextQuerySet, secrets_field
 from strategies.models import RecallConfig
 
@@ -99,20 +99,6 @@ def expires_sooner(one: datetime | None, other: datetime | None) -> bool:
     return one is not None and (other is None or one < other)
 
 
-def max_sensitivity_q(most: str, path: str = "") -> Q:
-    """The rows of this class or a lower one. One that is not classified yet may be of any."""
-    return (
-        Q() if most == Sensitivity.CONFIDENTIAL else Q((f"{path}sensitivity__in", sensitivities_up_to(most)))
-    )
-
-
-def visible_to_user_q(user_id: str | None) -> Q:
-    """Matches a user's own memories and the shared ones. With no user named, all those that have no user."""
-    if not user_id:
-        return Q(user_id=None)
-    return Q(user_id=user_id) | Q(user_id=None, shared=True)
-
-
 class MemoryQuerySet(UserTextQuerySet["Memory"]):
     def live(self) -> "MemoryQuerySet":
         """Keeps the memories that a search can find: those that are active and unexpired."""
@@ -123,9 +109,16 @@ class MemoryQuerySet(UserTextQuerySet["Memory"]):
         return self.filter(Q(agent_id=agent_id) | Q(agent_id=None)) if agent_id else self
 
     def seen_by(self, user_id: str | None, agent_id: str | None, *, all_users: bool) -> "MemoryQuerySet":
-        """Keeps the memories that a search by this user and agent would see."""
+        """Keeps the memories that a search by this user and agent would see.
+
+        A user sees their own and the shared ones. With no user named, it is all those that have no user.
+        """
         memories = self.seen_by_agent(agent_id)
-        return memories if all_users else memories.filter(visible_to_user_q(user_id))
+        if all_users:
+            return memories
+        if not user_id:
+            return memories.filter(user_id=None)
+        return memories.filter(Q(user_id=user_id) | Q(user_id=None, shared=True))
 
 
 class Versioned(models.Model):

@@ -7,8 +7,6 @@ a new vector. A write that embedded with the old profile and gets the lock after
 `writer.writing`. The old vectors are deleted last.
 """
 
-from collections.abc import Callable
-
 from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 from django.dispatch import Signal
@@ -29,7 +27,6 @@ KIND = "reembed"
 # Sent after the switch, for whatever else has vectors of the base's profile. Its arguments are `base`, and a
 # `heartbeat` function that a slow receiver must call now and then.
 base_reembedded = Signal()
-AFTER_SWITCH: list[Callable[[MemoryBase, Callable[[], None]], None]] = []
 
 _BATCH = 50
 _DELETE_BATCH = 2_000
@@ -99,8 +96,6 @@ def run_reembed_job(run: JobRun) -> None:
     scopes.delete_retired(base)
     index_cache.drop(base.id)
     base.active_embedding = profile
-    for follow in AFTER_SWITCH:
-        follow(base, lambda: run.progress(done, total))
     base_reembedded.send(MemoryBase, base=base, heartbeat=lambda: run.progress(done, total))
     run.succeed({"embedding": profile, "memories": total})
 
