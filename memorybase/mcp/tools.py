@@ -119,10 +119,8 @@ def save_memory(caller: Caller, base: MemoryBase, arguments: schemas.SaveArgumen
     self-contained statement a call. The same text is never stored twice. To correct a memory, use
     update_memory."""
     stored = transfer.save_from_agent(caller, base, _parse_as(Draft, arguments), source="mcp")
-    saved = cast(
-        schemas.SaveResult,
-        {**schemas.compact_result(serialize_memory(stored.memory)), "created": stored.created},
-    )
+    memory = schemas.compact_result(serialize_memory(stored.memory))
+    saved = cast(schemas.SaveResult, {**memory, "created": stored.created})
     if stored.warnings:
         saved["warnings"] = list(stored.warnings)
     return saved
@@ -139,9 +137,8 @@ def search_memory(
     request = _parse_as(LayeredSearch, arguments, filters=filters or None)
     body = answer_search(caller, base, request)
     found = {name: value for name, value in body.items() if value}
-    return cast(
-        schemas.SearchResult, found | {"results": [schemas.compact_result(hit) for hit in body["results"]]}
-    )
+    found["results"] = [schemas.compact_result(hit) for hit in body["results"]]
+    return cast(schemas.SearchResult, found)
 
 
 @_tool("List memories", "read")
@@ -153,6 +150,7 @@ def list_memories(caller: Caller, base: MemoryBase, arguments: schemas.ListArgum
         base, _parse_as(ScopedInput, arguments), all_users=arguments.all_users
     )
     memories = memories.filter(filters.condition(base.id))
+    # A cursor is "p" and the row number of the last memory on the page before.
     rest = memories.filter(row__lt=int(arguments.cursor[1:])) if arguments.cursor else memories
     rows = list(rest.order_by("-row")[: arguments.limit + 1])
     listed: schemas.ListResult = {
@@ -211,6 +209,7 @@ def get_context(
 def _session_context(
     caller: Caller, base: MemoryBase, session_id: str, arguments: schemas.ContextArguments
 ) -> schemas.ContextResult:
+    """The answer of `get_context` when it names a session."""
     caller.require_layers(Layer.CONTEXTUAL)
     session = lifecycle.get_session_or_404(caller, base, session_id)
     lifecycle.require_same_scope(session, caller.apply_key_scope(_parse_as(ScopedInput, arguments)))

@@ -93,8 +93,8 @@ class Filter:
 
 def parse_filter(base_id: UUID, clauses: Mapping[str, object]) -> Filter:
     """Parses the clauses into one filter that requires them all. Their keys are their paths, for errors."""
-    reader = _FilterParser(base_id)
-    return _combine((reader.clause(data, path, 1) for path, data in clauses.items()), match_all=True)
+    parser = _FilterParser(base_id)
+    return _combine((parser.clause(data, path, 1) for path, data in clauses.items()), match_all=True)
 
 
 def compile_condition(node: Node, memories: QuerySet[Memory]) -> Q:
@@ -160,7 +160,8 @@ def _group(members: Iterable[Node], *, match_all: bool) -> Node:
     nodes = list(members)
     plain = [node for node in nodes if isinstance(node, Q)]
     rest = [node for node in nodes if not isinstance(node, Q)]
-    nodes = [_join(plain, match_all=match_all), *rest] if plain else list(rest)
+    nodes = [_join(plain, match_all=match_all)] if plain else []
+    nodes += rest
     if not nodes:
         return _EVERYTHING if match_all else _NOTHING
     return nodes[0] if len(nodes) == 1 else Group(match_all, nodes)
@@ -279,8 +280,14 @@ class Comparison:
             lookup, edge = edges[self.op]
             return Q((f"{column}__{lookup}", edge))
         if len(spans) > 1:
-            return PythonCheck((column,), lambda at: at is not None and any(a <= at < b for a, b in spans))
-        return _group((Q((f"{column}__gte", a), (f"{column}__lt", b)) for a, b in spans), match_all=False)
+
+            def in_any_span(moment: datetime | None) -> bool:
+                return moment is not None and any(start <= moment < end for start, end in spans)
+
+            return PythonCheck((column,), in_any_span)
+        # One span, or none for an empty list.
+        conditions = (Q((f"{column}__gte", start), (f"{column}__lt", end)) for start, end in spans)
+        return _group(conditions, match_all=False)
 
     def _span(self, column: str, value: object) -> tuple[datetime, datetime]:
         """Returns the start and the exclusive end of the time that a value stands for."""
@@ -377,6 +384,7 @@ class _FilterParser:
     values: int = 0
 
     def clause(self, data: object, path: str, level: int) -> Filter:
+        """Parses an object, all of whose entries must match. `level` is how deeply it is nested."""
         if not (isinstance(data, dict) and data):
             raise Invalid.field(path, 'Must be an object with a condition, such as {"user_id": "ada"}.')
         if level > MAX_LEVELS:
@@ -385,6 +393,7 @@ class _FilterParser:
         return _combine(entries, match_all=True)
 
     def entry(self, key: str, value: object, path: str, level: int) -> Filter:
+        """Parses one key of a clause: AND, OR or NOT, or a field with its condition."""
         name, path = snake_case(key), _join_path(path, key)
         if name in ("and", "or", "not"):
             return self.logic(name, value, path, level)
@@ -396,16 +405,20 @@ class _FilterParser:
             return Filter(Q(shared=value), names_id=value)
         if name not in _FIELDS:
             raise Invalid.field(path, _UNKNOWN_FIELD)
-        if not isinstance(value, dict):
-            plain = "icontains" if name.startswith("keywords") else "eq"
-            return _comparison_filter(
-                name, self.comparison(path, "in" if isinstance(value, list) else plain, value)
-            )
-        return _combine(
-            (_comparison_filter(name, each) for each in self.comparisons(value, path)), match_all=True
-        )
+        if isinstance(value, dict):
+            comparisons = self.comparisons(value, path)
+            return _combine((_comparison_filter(name, each) for each in comparisons), match_all=True)
+        # A bare value implies its operator.
+        if isinstance(value, list):
+            op = "in"
+        elif name.startswith("keywords"):
+            op = "icontains"
+        else:
+            op = "eq"
+        return _comparison_filter(name, self.comparison(path, op, value))
 
     def logic(self, name: str, value: object, path: str, level: int) -> Filter:
+        """Parses an AND, an OR or a NOT. A NOT matches where none of its clauses does."""
         items = [value] if isinstance(value, dict) else value
         if not (isinstance(items, list) and items):
             raise Invalid.field(path, "Must be a list of one or more conditions.")
@@ -445,9 +458,13 @@ def _join_path(path: str, key: str) -> str:
 
 def _comparison_filter(name: str, comparison: Comparison) -> Filter:
     """Returns the filter for one comparison on the field `name`."""
-    node, column = comparison.compile(_FIELDS[name]), ID_COLUMNS.get(name)
-    if not (column or name == "memory_ids") or comparison.op not in ("eq", "in"):
-        return Filter(node, only_ids=column is not None and comparison.op in ("ne", "nin"))
+    node = comparison.compile(_FIELDS[name])
+    column = ID_COLUMNS.get(name)
+    if column and comparison.op in ("ne", "nin"):
+        return Filter(node, only_ids=True)
+    is_id_field = column is not None or name == "memory_ids"
+    if not is_id_field or comparison.op not in ("eq", "in"):
+        return Filter(node)
     names = set(comparison.names())
     exact = WILDCARD not in names
     pinned = {column: names.pop()} if column and exact and len(names) == 1 else {}
