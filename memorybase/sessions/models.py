@@ -17,9 +17,8 @@ from memorybase.sessions.providers import mark_altered
 from strategies.models import Policy
 
 
+# How long a part of working memory lasts: until its task ends, its session ends, or its agent goes.
 class Lifetime(models.TextChoices):
-    """How long a part of working memory lasts: until its task ends, its session ends, or its agent goes."""
-
     TASK = "task"
     SESSION = "session"
     AGENT = "agent"
