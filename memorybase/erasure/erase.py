@@ -265,7 +265,7 @@ def scrub_files() -> tuple[bool, list[str]]:
 
     Returns whether no file in the data folder holds the text now, and a warning for each that still may.
     """
-    warnings = [] if vacuum.scrub_from_job() else [_NOT_SCRUBBED[connection.vendor]]
+    warnings: list[str] = [] if vacuum.scrub_from_job() else [_NOT_SCRUBBED[connection.vendor]]
     if expiry_dates := snapshots.list_snapshots():
         warnings.append(
             Message(

@@ -100,7 +100,7 @@ def _redact(row: UserTextModel, base: MemoryBase, secrets: dict[str | None, Secr
 
 def _text_to_embed(row: UserTextModel) -> str:
     if isinstance(row, Memory):
-        return row.content
+        return str(row.content)
     if isinstance(row, SessionMessage):
         return searchable_text(row)
     return ""

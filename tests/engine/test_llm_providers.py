@@ -18,7 +18,7 @@ from memorybase.engine.llm import Llm, check_configuration, connection_from_sett
 from memorybase.engine.providers import PROVIDERS
 from memorybase.search.embeddings import profiles
 from memorybase.search.models import OperatorProfile
-from memorybase.site.doctor import check_llm
+from memorybase.site.doctor import _check_llm
 from tests.engine.provider_server import KEY, KEYLESS, MODEL, RETIRED, SAMPLING, ProviderServer, Refused
 from tests.support.conversations import texts
 from tests.support.llm_server import facts
@@ -342,14 +342,14 @@ def test_a_wrong_setting_is_named_without_a_call(provider, settings, monkeypatch
 
 def test_the_doctor_makes_a_real_extraction(provider):
     server = provider("openai")
-    assert KEPT[0] in check_llm(thorough=True).detail
+    assert KEPT[0] in _check_llm(thorough=True).detail
 
     server.reply = facts()
-    assert check_llm(thorough=True).level == "warning"
+    assert _check_llm(thorough=True).level == "warning"
 
     # A short call would fit.
     server.context = 4_096
-    found = check_llm(thorough=True)
+    found = _check_llm(thorough=True)
     assert found.level == "fault" and "over the context length" in found.detail
     assert len(server.requests) == 3
 

@@ -12,9 +12,3 @@ from django.conf import settings
 
 def is_offered() -> bool:
     return bool(settings.MEM0_API_KEY)
-
-
-def one_deadline() -> Any:
-    from memorybase.engine.adapter import shared_search_deadline
-
-    return shared_search_deadline()

@@ -140,13 +140,3 @@ def _to_message(utterance: Utterance) -> dict[str, str]:
     """Returns a message for mem0, with the speaker's name in its text. mem0 takes a `name` for an id."""
     text = f"{utterance.name}: {utterance.text}" if utterance.name else utterance.text
     return {"role": utterance.role, "content": text}
-
-
-def extract_with_mem0(strategies: Any, said: Any, scope: Any, run: Any, *, advance: Any, pulse: Any) -> Any:
-    from memorybase.capture.extract import Extracted, skipped_messages, sort_strategies
-
-    shared = bool(scope.columns.get("shared"))
-    capture = CaptureInput(run, said, scope.user_id, shared, scope.memories(), advance, pulse, print)
-    found = Extracted(extract_on_service(scope.base.id, sort_strategies(strategies), capture), by_mem0=True)
-    found.skipped = skipped_messages(said, found, "mem0 found nothing new to keep in it.")
-    return found

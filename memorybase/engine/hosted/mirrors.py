@@ -116,22 +116,3 @@ def probe_service() -> None:
     if Trouble.objects.exists() or not service.get_service().known_project():
         with suppress(ServiceError):
             service.get_service().ping(service.deadline_after(PING_SECONDS))
-
-
-def check_offered() -> None:
-    from memorybase.engine.adapter import engine_for
-    from memorybase.memories.models import MemoryBase
-
-    engine_for(MemoryBase(engine="hosted")).check_available()
-
-
-def create(base_id: UUID) -> None:
-    project_id = service.get_service().known_project()
-    Mirror.objects.create(base_id=base_id, project_id=project_id, due_at=timezone.now() + RECONCILE_EVERY)
-
-
-def retire(base_id: UUID) -> None:
-    now = timezone.now()
-    Outgoing.objects.filter(mirror_id=base_id).delete()
-    Mirror.objects.filter(base_id=base_id).update(deleted_at=now, due_at=now)
-    wake_sender()

@@ -16,10 +16,9 @@ from django.db import transaction
 from django.db.models import Exists, F, OuterRef
 from django.utils import timezone
 
-from memorybase.core.errors import Conflict, Invalid
+from memorybase.core.errors import Invalid
 from memorybase.core.inputs import parse
 from memorybase.core.iterables import batches
-from memorybase.core.messages import Message
 from memorybase.engine.hosted import errors, mirrors, service
 from memorybase.engine.hosted.copies import (
     LABEL_NAMES,
@@ -33,7 +32,6 @@ from memorybase.engine.hosted.copies import (
 from memorybase.engine.hosted.errors import OtherProject, ServiceError
 from memorybase.engine.hosted.models import Link, Mirror
 from memorybase.engine.hosted.remote import RemoteBase, hold_lease
-from memorybase.jobs import queue
 from memorybase.jobs.models import Job
 from memorybase.jobs.run import JobRun
 from memorybase.memories.changes import ErasedScopes
@@ -43,7 +41,6 @@ from memorybase.memories.schemas import Draft, plain_source
 from memorybase.memories.write import build_memory, find_by_keys, screen_draft, upsert_memories
 from memorybase.memories.writer import writing
 
-KIND = "reconcile"
 _JOB_WAIT_SECONDS = 120
 _EXPORT_WAITS_SECONDS = 3
 
@@ -270,16 +267,3 @@ def refresh_for_export(base: MemoryBase) -> None:
     if base.is_hosted:
         with suppress(ServiceError, errors.Busy):
             reconcile(base, wait=_EXPORT_WAITS_SECONDS)
-
-
-def require_hosted(base: MemoryBase) -> None:
-    if not base.is_hosted:
-        raise Conflict(
-            Message("This is for a base with the hosted engine, and this base's is local."), code="not_hosted"
-        )
-
-
-def start_reconcile(base: MemoryBase, *, move: bool = False) -> Job:
-    require_hosted(base)
-    running = None if move else base.jobs.filter(kind=KIND, state__in=Job.OPEN).first()
-    return running or queue.enqueue(KIND, account_id=base.account_id, base_id=base.id, payload={"move": move})

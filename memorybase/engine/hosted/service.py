@@ -242,7 +242,7 @@ def _retry(
     maybe_applied = False
     step = FIRST_WAIT
 
-    def backoff(error: Exception) -> bool | float:
+    def backoff(error: BaseException) -> bool | float:
         """Returns the seconds to wait, or False to give up. No wait runs past the deadline."""
         nonlocal maybe_applied, step
         if not isinstance(error, ServiceError):
