@@ -1,6 +1,6 @@
-"""Writes memories as JSON, JSON Lines or CSV while they are read, so that any number takes little memory.
+"""Exports memories as JSON, JSON Lines, CSV or an archive.
 
-Exports. Each is one snapshot, streamed, so that any size takes little memory.
+An export reads one snapshot of the database, and is streamed, so that any size takes little memory.
 """
 
 import json
@@ -19,14 +19,14 @@ from memorybase.accounts.caller import Caller, get_or_404
 from memorybase.accounts.models import Action
 from memorybase.core import limits
 from memorybase.core.spool import Spool
-from memorybase.engine.hosted.reconcile import refresh_for_export
+from memorybase.engine.sync import sync_before_export
 from memorybase.memories.models import MemoryBase
 from memorybase.portability.archive.files import write_archive
 from memorybase.portability.readers.names import OWN_FIELDS
 from memorybase.portability.readers.spreadsheets import escape_formula
 from memorybase.portability.records import ExportFilters, Selection, json_line, serialize_record
 
-Rows = Iterable[Mapping[str, Any]]
+_Rows = Iterable[Mapping[str, Any]]
 
 _CHUNK = 64 * limits.KIB
 _indented = json.JSONEncoder(ensure_ascii=False, indent=2).encode
@@ -34,10 +34,12 @@ _indented = json.JSONEncoder(ensure_ascii=False, indent=2).encode
 
 @dataclass(frozen=True)
 class FormatWriter:
-    content_type: str
-    pieces: Callable[[Rows], Iterator[str]]
+    """Writes memories in one text format. `pieces` yields the text, and `write` gathers it into chunks."""
 
-    def write(self, rows: Rows) -> Iterator[bytes]:
+    content_type: str
+    pieces: Callable[[_Rows], Iterator[str]]
+
+    def write(self, rows: _Rows) -> Iterator[bytes]:
         chunk = bytearray()
         for piece in self.pieces(rows):
             chunk += piece.encode()
@@ -47,7 +49,7 @@ class FormatWriter:
         yield bytes(chunk)
 
 
-def _json_pieces(rows: Rows) -> Iterator[str]:
+def _json_pieces(rows: _Rows) -> Iterator[str]:
     yield "["
     separator = "\n  "
     for row in rows:
@@ -56,14 +58,15 @@ def _json_pieces(rows: Rows) -> Iterator[str]:
     yield "\n]\n"
 
 
-def _jsonl_pieces(rows: Rows) -> Iterator[str]:
+def _jsonl_pieces(rows: _Rows) -> Iterator[str]:
     for row in rows:
-        # Many programs end a line at these too.
+        # Many programs end a line at these characters too, so they are escaped.
         line = json_line(row).replace("\x85", r"\u0085")
         yield line.replace("\u2028", r"\u2028").replace("\u2029", r"\u2029") + "\n"
 
 
 def _is_plain_tag(tag: str) -> bool:
+    """Whether a tag can be read back from a list with commas. If not, the cell holds JSON."""
     return tag == tag.strip() and "," not in tag and not tag.startswith("[")
 
 
@@ -76,11 +79,11 @@ def _csv_cell(column: str, value: Any) -> str:
     return '"' + text.replace('"', '""') + '"'
 
 
-def _csv_pieces(rows: Rows) -> Iterator[str]:
+def _csv_pieces(rows: _Rows) -> Iterator[str]:
     rest = iter(rows)
     first = next(rest, None)
     columns = [*OWN_FIELDS, "base"] if first and "base" in first else OWN_FIELDS
-    # Without the mark, Excel reads the file in the system's code page.
+    # Without the byte order mark, Excel reads the file in the system's code page.
     yield "\ufeff" + ",".join(columns) + "\r\n"
     for row in chain([first] if first else [], rest):
         yield ",".join([_csv_cell(column, row.get(column)) for column in columns]) + "\r\n"
@@ -100,7 +103,7 @@ CONTENT_TYPES = {name: writer.content_type for name, writer in WRITERS.items()} 
 
 @dataclass(frozen=True)
 class Export:
-    """With no `base`, it takes all of the caller's. `tick` is called for each memory."""
+    """One export. With no `base`, it takes all of the caller's. `tick` is called for each memory."""
 
     caller: Caller
     base: MemoryBase | None
@@ -110,7 +113,7 @@ class Export:
 
     def selections(self) -> list[Selection]:
         bases = self.caller.bases().order_by("created_at", "id")
-        # It is read again, since its settings belong to the snapshot too.
+        # The base is read again, since its settings belong to the snapshot too.
         chosen = [get_or_404(bases, "base", id=self.base.id)] if self.base else bases
         return [Selection(self.caller, base, self.filters) for base in chosen]
 
@@ -128,8 +131,9 @@ class Export:
             file.writelines(WRITERS[self.format].write(self._rows()))
 
     def chunks(self) -> Spool:
+        """Logs the export, and starts to write it. Returns its bytes as they come."""
         for selection in self.selections():
-            refresh_for_export(selection.base)
+            sync_before_export(selection.base)
             audit_export(selection, self.format)
         return Spool(self._write)
 
@@ -139,12 +143,13 @@ class Export:
 
 
 def audit_export(selection: Selection, what: str) -> None:
+    """Logs an export, and that encrypted text was read if it holds any."""
     base, scopes = selection.base, (selection.caller, selection.filters)
-    count, sealed = selection.memories.count(), selection.memories.filter(sealed=True).count()
+    count, encrypted = selection.memories.count(), selection.memories.filter(sealed=True).count()
     with transaction.atomic():
         audit.record(Action.EXPORT, base, scopes=scopes, count=count, detail=what)
-        if sealed:
-            audit.record(Action.SEALED_READ, base, scopes=scopes, count=sealed, detail="export")
+        if encrypted:
+            audit.record(Action.SEALED_READ, base, scopes=scopes, count=encrypted, detail="export")
 
 
 def attachment_response(chunks: Iterator[bytes], name: str, format: ExportFormat) -> StreamingHttpResponse:

@@ -1,4 +1,4 @@
-"""Reads test questions from JSON, JSON Lines or CSV. A file is taken whole, or not at all."""
+"""Imports test questions from JSON, JSON Lines or CSV. A file is taken whole, or not at all."""
 
 import csv
 import io
@@ -13,16 +13,17 @@ from typing_extensions import TypedDict
 from memorybase.core import limits
 from memorybase.core.errors import Invalid, TooLarge
 from memorybase.core.inputs import parse
-from memorybase.core.messages import Message
+from memorybase.core.messages import Message, joined
 from memorybase.insight import questions
 from memorybase.insight.models import Question
 from memorybase.memories.models import MemoryBase
 from memorybase.portability.readers.base import UnreadableFile
 from memorybase.portability.readers.source import TextSource
 
-Placed = Iterator[tuple[str, object]]
+# Each row with its position in the file.
+_PlacedRows = Iterator[tuple[str, object]]
 
-# In small letters, without spaces, dashes or a number at the end.
+# What files call each field: in lower case, without spaces, dashes or a number at the end.
 _SPELLINGS = {
     "query": "query queries question questions 问题 查询",
     "expected": "expected answer answers expectedanswer expectedanswers expectedtext groundtruth 答案 预期",
@@ -35,11 +36,11 @@ _NAMES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling 
 # What the API adds to a question, so that its list can be imported elsewhere.
 _IGNORED = {"id", "created_at", "sensitivity"}
 _SEPARATORS = ",;\t|"
-_STATED = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
+_STATED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
 _JSON = re.compile(r'\s*+(?:\Z|\{|\[\s*+[\[\]{"])')
 _TITLE_ROWS = 10
-_MOST_NAMED = 20
-_MOST_ROWS = limits.QUESTIONS * 4
+_MAX_IGNORED_NAMES = 20
+_MAX_ROWS = limits.QUESTIONS * 4
 _NO_HEADER = Message("Give JSON, JSON Lines, or CSV whose first row names the columns: query and expected.")
 
 
@@ -51,17 +52,13 @@ class Imported(TypedDict):
     encoding: str
 
 
-def _source_of(chunks: Iterable[bytes], encoding: str | None) -> TextSource:
+def _open_text(chunks: Iterable[bytes], encoding: str | None) -> TextSource:
     data = bytearray()
     for chunk in chunks:
         data += chunk
         if len(data) > limits.BODY_BYTES:
-            raise TooLarge(
-                Message(
-                    "A file of questions must be at most {body_bytes} MiB.",
-                    body_bytes=limits.BODY_BYTES // limits.MIB,
-                )
-            )
+            limit = limits.BODY_BYTES // limits.MIB
+            raise TooLarge(Message("A file of questions must be at most {limit} MiB.", limit=limit))
     if data.startswith((b"PK\x03\x04", b"\x1f\x8b")):
         raise UnreadableFile(
             Message("The file is a workbook or an archive. Save the questions as CSV or JSON.")
@@ -69,11 +66,11 @@ def _source_of(chunks: Iterable[bytes], encoding: str | None) -> TextSource:
     return TextSource.of(lambda: nullcontext(io.BytesIO(data)), encoding)
 
 
-def _name(given: str) -> str | None:
+def _field_of(given: str) -> str | None:
     return _NAMES.get(re.sub(r"[\s_-]+", "", given.lower()).rstrip("0123456789"))
 
 
-def _json_rows(text: str) -> Placed:
+def _json_rows(text: str) -> _PlacedRows:
     decoder, values, at = json.JSONDecoder(), list[Any](), 0
     while found := re.compile(r"\S").search(text, at):
         try:
@@ -83,26 +80,26 @@ def _json_rows(text: str) -> Placed:
         if isinstance(value, dict):
             value = value.get("questions", value.get("results", value))
         values += value if isinstance(value, list) else [value]
-        if len(values) > _MOST_ROWS:
+        if len(values) > _MAX_ROWS:
             break
     return (
         (Message("question {number}", number=number), value) for number, value in enumerate(values, start=1)
     )
 
 
-def _header(text: str, separator: str) -> int | None:
-    """The number of the row that names the columns."""
+def _find_header(text: str, separator: str) -> int | None:
+    """Returns the number of the row that names the columns, if this separator gives one."""
     rows = csv.reader(io.StringIO(text[: limits.MIB], newline=""), delimiter=separator, skipinitialspace=True)
     numbered = zip(range(1, _TITLE_ROWS), rows, strict=False)
-    return next((number for number, cells in numbered if "query" in map(_name, cells)), None)
+    return next((number for number, cells in numbered if "query" in map(_field_of, cells)), None)
 
 
-def _csv_rows(text: str) -> Placed:
-    stated = _STATED.match(text)
+def _csv_rows(text: str) -> _PlacedRows:
+    stated = _STATED_SEPARATOR.match(text)
     tried = stated[1] if stated and stated[1] in _SEPARATORS else _SEPARATORS
-    found = [(separator, top) for separator in tried if (top := _header(text, separator))]
+    found = [(separator, top) for separator in tried if (top := _find_header(text, separator))]
     if not found:
-        raise UnreadableFile(Message("The file has no column of queries. {no_header}", no_header=_NO_HEADER))
+        raise UnreadableFile(joined([Message("The file has no column of queries."), _NO_HEADER]))
     (separator, top), names = found[0], list[str]()
     rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
     for number, cells in enumerate(rows, start=1):
@@ -121,15 +118,18 @@ def _csv_rows(text: str) -> Placed:
             )
 
 
-def _request(row: object, ignored: set[str]) -> questions.QuestionRequest:
-    """`row` is an object, or a tuple of named cells, several of which may be `expected`."""
+def _parse_question(row: object, ignored: set[str]) -> questions.QuestionRequest:
+    """Validates a row: an object, or a tuple of named cells of which several may be `expected`.
+
+    The names that are no field of a question are added to `ignored`.
+    """
     if not isinstance(row, dict | tuple):
         return parse(questions.QuestionRequest, row)
     fields: dict[str, Any] = {}
     for given, value in row.items() if isinstance(row, dict) else row:
         values = [each for each in (value if isinstance(value, list) else [value]) if each not in (None, "")]
         values = [str(each) if type(each) in (int, float) else each for each in values]
-        if (name := _name(given)) is None:
+        if (name := _field_of(given)) is None:
             ignored.update([given.strip()[: limits.LABEL]] if values and given not in _IGNORED else [])
         elif name == "memory_ids":
             fields.setdefault(name, []).extend(re.findall(r"[\w-]+", " ".join(map(str, values))))
@@ -143,29 +143,33 @@ def _request(row: object, ignored: set[str]) -> questions.QuestionRequest:
 def read_questions(
     base: MemoryBase, chunks: Iterable[bytes], encoding: str | None = None
 ) -> tuple[list[Question], list[str], str]:
-    """Unsaved questions, whose memories need not exist yet, the columns passed over, and the encoding."""
-    source = _source_of(chunks, encoding)
+    """Returns a file's unsaved questions, the columns that it ignored, and the encoding.
+
+    The memories that the questions name need not exist yet.
+    """
+    source = _open_text(chunks, encoding)
     text, found, ignored = "".join(source.chunks()), list[Question](), set[str]()
     try:
         for place, row in _json_rows(text) if _JSON.match(text) else _csv_rows(text):
-            if len(found) == _MOST_ROWS:
-                raise TooLarge(
-                    Message("The file has more than {most_rows:,} rows. Split it.", most_rows=_MOST_ROWS)
-                )
+            if len(found) == _MAX_ROWS:
+                raise TooLarge(Message("The file has more than {limit:,} rows. Split it.", limit=_MAX_ROWS))
             try:
-                found.append(questions.build_question(base, _request(row, ignored)))
+                found.append(questions.build_question(base, _parse_question(row, ignored)))
             except Invalid as invalid:
-                raise Invalid.field("file", f"In {place}, {invalid.detail}") from None
+                raise Invalid.field(
+                    "file", Message("In {position}, {cause}", position=place, cause=invalid.detail)
+                ) from None
     except csv.Error as error:
         raise UnreadableFile(
             Message("The file is not valid CSV ({error}). Check its quotes.", error=error)
         ) from None
     if not found:
-        raise UnreadableFile(Message("The file has no questions. {no_header}", no_header=_NO_HEADER))
-    return found, sorted(ignored)[:_MOST_NAMED], source.encoding
+        raise UnreadableFile(joined([Message("The file has no questions."), _NO_HEADER]))
+    return found, sorted(ignored)[:_MAX_IGNORED_NAMES], source.encoding
 
 
 def import_questions(base: MemoryBase, chunks: Iterable[bytes], encoding: str | None = None) -> Imported:
+    """Saves a file's questions. One that the base has already gains the answers that it lacked."""
     found, ignored, encoding = read_questions(base, chunks, encoding)
     results = questions.save_questions(base, found)
     new = {saved.question.id for saved in results if saved.created}

@@ -1,7 +1,4 @@
-"""A memory as an export holds it.
-
-Which of a base's rows an export takes.
-"""
+"""A memory as exports write it and imports read it, and the selection of the rows that an export takes."""
 
 import hashlib
 import json
@@ -23,8 +20,14 @@ from memorybase.memories.schemas import Draft, Filters, StateChoice, serialize_m
 from memorybase.memories.write import build_memory
 from strategies.models import MemoryStrategy, StrategyType
 
+_UUID_LENGTH = 36
+
+json_line = json.JSONEncoder(ensure_ascii=False).encode
+
 
 class RecordSource(Input):
+    """Where an exported memory came from."""
+
     kind: Label
     extractor: Label | None = None
     messages: list[Metadata] | None = None
@@ -38,6 +41,8 @@ class RecordSource(Input):
 
 
 class MemoryRecord(Draft):
+    """A memory as an export holds it: a draft, and what only the server sets otherwise."""
+
     id: Id | None = None
     strategy: Id | None = None
     source: RecordSource = RecordSource(kind="import")
@@ -54,30 +59,36 @@ class MemoryRecord(Draft):
 
 
 def serialize_record(memory: Memory) -> dict[str, Any]:
-    """As the API shows it, and with the secrets that keep it confidential, if it repeats any."""
+    """Returns the memory as the API shows it, with the secrets that keep it confidential, if any."""
     return {**serialize_memory(memory), **({"secrets": memory.secrets} if memory.secrets else {})}
 
 
 def _strategy_for(
-    record: MemoryRecord, strategies: list[MemoryStrategy], twins: dict[UUID, UUID]
+    record: MemoryRecord, strategies: list[MemoryStrategy], strategy_map: dict[UUID, UUID]
 ) -> UUID | None:
-    """The strategy that captured it, or in another base its twin or the one of the same built-in type."""
+    """Finds the strategy that captured the record: itself, its match in this base, or one of its type."""
     if record.strategy is None:
         return None
-    kind = record.source.strategy_type
-    same = [strategy for strategy in strategies if strategy.id == twins.get(record.strategy, record.strategy)]
-    alike = [strategy for strategy in strategies if strategy.type == kind != StrategyType.CUSTOM_PROMPT]
-    return next((strategy.id for strategy in same + alike), None)
+    wanted = strategy_map.get(record.strategy, record.strategy)
+    if any(strategy.id == wanted for strategy in strategies):
+        return wanted
+    # Two custom prompts have nothing in common but their type.
+    if record.source.strategy_type == StrategyType.CUSTOM_PROMPT:
+        return None
+    return next(
+        (strategy.id for strategy in strategies if strategy.type == record.source.strategy_type), None
+    )
 
 
 def build_memory_from_record(
-    base: MemoryBase, record: MemoryRecord, strategies: list[MemoryStrategy], twins: dict[UUID, UUID]
+    base: MemoryBase, record: MemoryRecord, strategies: list[MemoryStrategy], strategy_map: dict[UUID, UUID]
 ) -> Memory:
+    """Builds the unsaved memory. `strategy_map` maps an archive's strategies to the base's."""
     given: dict[str, Any] = {"id": record.id, "updated_at": record.updated_at or record.created_at}
     return build_memory(
         base,
         record,
-        strategy_id=_strategy_for(record, strategies, twins),
+        strategy_id=_strategy_for(record, strategies, strategy_map),
         source=record.source.model_dump(),
         secrets=record.secrets,
         state=record.state,
@@ -101,7 +112,7 @@ _Ids = Annotated[
 
 
 class ExportFilters(Filters):
-    """Those of the list of memories, but with none an export takes every memory."""
+    """The filters of the list of memories. With none set, an export takes every memory."""
 
     state: StateChoice | None = None
     expired: bool | None = Field(None, description="Only the memories that have expired, or only the others.")
@@ -115,6 +126,8 @@ class ExportFilters(Filters):
 
 @dataclass(frozen=True)
 class Selection:
+    """What one export takes of one base."""
+
     caller: Caller
     base: MemoryBase
     filters: ExportFilters
@@ -127,7 +140,10 @@ class Selection:
         return engine_for(self.base).export(self.memories)
 
     def owned(self, path: str = "", names: tuple[str, ...] = ("user_id", "agent_id")) -> Q:
-        """For rows that are no memories, whose scope is at `path`. No other filter can match them."""
+        """Returns the condition for rows that are not memories, and whose scope is at `path`.
+
+        Only the filters by user and agent can match such rows, so any other filter selects none.
+        """
         given = self.filters.model_dump(exclude_none=True)
         if given.keys() - {"user_id", "agent_id"}:
             return Q(pk__in=[])
@@ -135,20 +151,15 @@ class Selection:
         return Q(*((path + name, value) for name, value in bounds if name in names))
 
 
-json_line = json.JSONEncoder(ensure_ascii=False).encode
-
-
-_UUID_LENGTH = 36
-
-
 def derive_id(*parts: object) -> UUID:
+    """Returns a UUID that depends on nothing but `parts`, so that each import of a row gives the same."""
     return UUID(
         bytes=hashlib.blake2b(json.dumps(parts, default=str).encode(), digest_size=16).digest(), version=4
     )
 
 
 def id_from_source(source_id: str) -> UUID:
-    """A UUID is kept, so that whatever knew the memory by it still does."""
+    """Turns another product's id into ours. A UUID is kept, so that whatever knew it still does."""
     if len(source_id) == _UUID_LENGTH:
         with suppress(ValueError):
             return UUID(source_id)

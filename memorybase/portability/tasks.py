@@ -1,3 +1,5 @@
+"""The periodic task that deletes what old imports and previews left."""
+
 from datetime import timedelta
 
 from celery import shared_task

@@ -1,4 +1,4 @@
-"""Files that wait in the data folder for their import job, sealed."""
+"""Keeps uploaded files in the data folder, encrypted, until their import job has read them."""
 
 import os
 import time
@@ -30,23 +30,20 @@ def upload_path(name: str) -> Path:
 
 def check_upload_size(size: int) -> None:
     if size > limits.UPLOAD_BYTES:
-        raise TooLarge(
-            Message(
-                "The file is over the limit of {upload_bytes} GiB. Split it.",
-                upload_bytes=limits.UPLOAD_BYTES // limits.GIB,
-            )
-        )
+        limit = limits.UPLOAD_BYTES // limits.GIB
+        raise TooLarge(Message("The file is over the limit of {limit} GiB. Split it.", limit=limit))
 
 
 def _within_limit(chunks: Iterable[bytes]) -> Iterator[bytes]:
     size = 0
     for chunk in chunks:
-        check_upload_size(size := size + len(chunk))
+        size += len(chunk)
+        check_upload_size(size)
         yield chunk
 
 
 def save_upload(chunks: Iterable[bytes]) -> str:
-    """Returns the name that the file is kept under."""
+    """Encrypts a file into the upload folder, and returns the name that it is kept under."""
     path = upload_path(uuid.uuid4().hex)
     try:
         path.touch(mode=0o600)
@@ -61,15 +58,16 @@ def save_upload(chunks: Iterable[bytes]) -> str:
         raise
     except OSError as error:
         path.unlink(missing_ok=True)
-        detail = Message(
-            "The file could not be saved in the data folder: {strerror}.", strerror=error.strerror
-        )
+        detail = Message("The file could not be saved in the data folder: {cause}.", cause=error.strerror)
         raise outages.as_unavailable(error) or Unavailable(detail) from error
     return path.name
 
 
 class UnnamedFileUploadHandler(FileUploadHandler):
-    """Django's handler gives a large upload a name in the folder, where a crash would leave it unsealed."""
+    """Receives an upload into a file that has no name.
+
+    Django's own handler gives a large upload a name in the folder, where a crash would leave it unencrypted.
+    """
 
     def new_file(self, *arguments: Any, **options: Any) -> None:
         super().new_file(*arguments, **options)
@@ -84,7 +82,7 @@ class UnnamedFileUploadHandler(FileUploadHandler):
 
 
 def discard_uploads(jobs: QuerySet[Job]) -> int:
-    """Deletes the files of those jobs, and says how many there were."""
+    """Deletes the files of those jobs, and returns how many there were."""
     names = [job.payload.get("upload") for job in jobs.only("payload")]
     paths = [path for name in names if name and (path := upload_path(name)).exists()]
     for path in paths:
@@ -93,7 +91,11 @@ def discard_uploads(jobs: QuerySet[Job]) -> int:
 
 
 def prune_upload_files(*, in_use: set[str], retriable: set[str]) -> None:
-    """A stopped import's file stays for a day. One with no job is being received, or lost its base."""
+    """Deletes the files that no job needs.
+
+    The file of a stopped import stays for a day, so that it can be retried. One with no job stays for a few
+    minutes: it is still being received, or its base was deleted.
+    """
     for path in Path(settings.UPLOAD_DIR).iterdir():
         kept = KEPT_SECONDS if path.name in retriable else _ARRIVING_SECONDS
         with suppress(FileNotFoundError):

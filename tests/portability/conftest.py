@@ -5,7 +5,6 @@ from memorybase.jobs.run import Interrupted, JobRun
 from memorybase.jobs.worker import run_job
 from memorybase.mem0_api.models import Feedback, Project
 from memorybase.portability.imports import job
-from tests.dashboard.conftest import visitor  # noqa: F401
 from tests.support.agent import ok
 
 
@@ -28,7 +27,7 @@ def _fill_session(api, path, user):
 
 
 @pytest.fixture
-def full(api, make_base, run_capture):  # noqa: F811
+def full(api, make_base, run_capture):
     """A base with something in every part of an archive, for the users ada and bob."""
     prompts = [{"type": "custom-prompt", "prompt": "Deliveries", "enabled": False}] * 2
     strategies = [{"type": "facts", "config": {"max_memories": 3}}, *prompts]
@@ -61,8 +60,8 @@ def full(api, make_base, run_capture):  # noqa: F811
 @pytest.fixture
 def cut_off(monkeypatch):
     """Works on a job in batches of two, and stops it in the transaction that would pass `after` rows."""
-    monkeypatch.setattr(job, "_ROWS", 2)
-    monkeypatch.setattr(job, "_ROWS_WHEN_CROWDED", 2)
+    monkeypatch.setattr(job, "_BATCH_ROWS", 2)
+    monkeypatch.setattr(job, "_BATCH_ROWS_DURING_SEARCHES", 2)
 
     def work(job_id, after):
         def progress(run, done, total, **more):

@@ -1,19 +1,16 @@
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.dashboard.test_browser import pytestmark  # noqa: F401
 from tests.support.browser import (
-    CHROMIUM,  # noqa: F401
-    press,  # noqa: F401
-    set_up,  # noqa: F401
-    watched,  # noqa: F401
-)
-from tests.support.server import (
-    make_server,  # noqa: F401
-    server,  # noqa: F401
+    CHROMIUM,
+    press,
+    set_up,
+    watched,
 )
 
 
-def test_west_of_utc_the_preview_and_the_list_show_the_day_that_the_file_gave(server):  # noqa: F811
+@pytest.mark.skipif(not CHROMIUM, reason="It needs Chromium on the PATH")
+def test_west_of_utc_the_preview_and_the_list_show_the_day_that_the_file_gave(server):
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM)

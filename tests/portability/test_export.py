@@ -133,7 +133,7 @@ def test_an_export_that_fails_midway_never_looks_complete(paused, monkeypatch):
     chunks, go_on, ticks = paused("jsonl")
     until(lambda: len(ticks) == 2)
 
-    monkeypatch.setattr(local, "fetch", lambda *_: 1 / 0)
+    monkeypatch.setattr(local, "build_memory", lambda *_: 1 / 0)
     go_on.set()
 
     with pytest.raises(ZeroDivisionError):

@@ -8,7 +8,6 @@ import pytest
 from memorybase.jobs.models import Job
 from memorybase.jobs.worker import run_job
 from memorybase.memories.models import Memory, MemoryVersion
-from tests.conftest import mem0  # noqa: F401
 from tests.portability.helpers import edited, exported, imported, lines, members
 from tests.support.agent import ok
 
@@ -131,7 +130,7 @@ def test_an_export_is_filtered_by_sharing_and_by_a_whole_day(api, base):
     ]
 
 
-def test_a_pull_shares_the_rows_with_no_user_if_its_dialog_says_so(visitor, base, mem0):  # noqa: F811
+def test_a_pull_shares_the_rows_with_no_user_if_its_dialog_says_so(visitor, base, mem0):
     mem0.store("An agent's", agent_id="sales")
     mem0.store("Hers", user_id="ada")
 

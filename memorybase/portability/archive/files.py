@@ -1,17 +1,15 @@
-"""Our own zip. It has a manifest, and for each base a folder with its settings and a file for each part.
+"""Writes and reads the zip of an archive.
 
-A new part or column needs no new `VERSION`: that is for a change that an older reader would get wrong.
-
-Writes an archive into a stream.
-
-Reads an archive. Anyone may have made it, so nothing in it is believed unchecked.
+It has `manifest.json`, and for each base a folder `base-<number>/`. That holds `base.json` with the settings,
+`<part>.jsonl` for each part that has rows, and `<part>.vectors` for those with vectors. Anyone may have made
+an archive, so the reader validates all of it.
 """
 
 import json
 import shutil
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from io import BytesIO
 from itertools import chain
@@ -26,21 +24,22 @@ from memorybase.core.messages import Message
 from memorybase.core.spool import scratch_file
 from memorybase.portability.archive import vectors
 from memorybase.portability.archive.base import Part
-from memorybase.portability.archive.parts import MEMORIES, PARTS
+from memorybase.portability.archive.parts import PARTS
 from memorybase.portability.archive.settings import ArchivedSettings, serialize_settings
-from memorybase.portability.imports.rows import FileEntry
+from memorybase.portability.imports.rows import MEMORIES_PART, FileEntry
 from memorybase.portability.readers.base import UnreadableFile
 from memorybase.portability.readers.source import open_member
 from memorybase.portability.records import Selection, json_line
 
-FORMAT = "memorybase-archive"
-VERSION = 1
-MANIFEST = "manifest.json"
-SETTINGS = "base.json"
+_FORMAT = "memorybase-archive"
+# A new part or column needs no new version. That is for a change that an older reader would get wrong.
+_VERSION = 1
+_MANIFEST = "manifest.json"
+_SETTINGS = "base.json"
 
-
-def _base_folder(number: int) -> str:
-    return f"base-{number}/"
+_MAX_LINE_BYTES = 2 * limits.BODY_BYTES
+_MAX_BLANK_LINES = 100
+_NOT_JSON = (ValueError, RecursionError)
 
 
 def _open_new_member(zipped: zipfile.ZipFile, name: str, *, level: int = 6) -> IO[bytes]:
@@ -56,47 +55,44 @@ def _write_json(zipped: zipfile.ZipFile, name: str, value: object) -> None:
 def _write_part(
     zipped: zipfile.ZipFile, stem: str, part: Part, selection: Selection, tick: Callable[[], object]
 ) -> int:
+    """Writes one part's files, unless it has no rows. Returns the number of rows."""
     rows = part.dump(selection)
     first, count = next(rows, None), 0
     if first is None:
         return 0
-    # A zip is written one member at a time.
-    with scratch_file() as waiting:
+    # A zip is written one member at a time, so the vectors wait in a scratch file.
+    with scratch_file() as spooled:
         with _open_new_member(zipped, f"{stem}.jsonl") as lines:
             for row in chain([first], rows):
                 lines.write(json_line(row.fields).encode() + b"\n")
                 if part.has_vectors:
-                    waiting.write(vectors.pack_frame(row.text, row.vectors))
-                if part is MEMORIES:
+                    spooled.write(vectors.pack_frame(row.text, row.vectors))
+                if part.name == MEMORIES_PART:
                     tick()
                 count += 1
-        if waiting.tell():
-            waiting.seek(0)
+        if spooled.tell():
+            spooled.seek(0)
             # Vectors hardly shrink, and trying would take most of the time.
             with _open_new_member(zipped, f"{stem}.vectors", level=0) as file:
-                shutil.copyfileobj(waiting, file, limits.MIB)
+                shutil.copyfileobj(spooled, file, limits.MIB)
     return count
 
 
 def write_archive(file: IO[bytes], selections: Sequence[Selection], tick: Callable[[], object]) -> None:
+    """Writes an archive of the selected bases into a stream. `tick` is called for each memory."""
     bases = []
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as zipped:
         for number, selection in enumerate(selections, start=1):
-            folder = _base_folder(number)
-            _write_json(zipped, folder + SETTINGS, serialize_settings(selection.base))
+            folder = f"base-{number}/"
+            _write_json(zipped, folder + _SETTINGS, serialize_settings(selection.base))
             counts = {
                 name: count
                 for name, part in PARTS.items()
                 if (count := _write_part(zipped, folder + name, part, selection, tick))
             }
             bases.append({"name": selection.base.name, "rows": counts})
-        manifest = {"format": FORMAT, "version": VERSION, "bases": bases}
-        _write_json(zipped, MANIFEST, manifest)
-
-
-_LONGEST_LINE = 2 * limits.BODY_BYTES
-_MOST_BLANK_LINES = 100
-_NOT_JSON = (ValueError, RecursionError)
+        manifest = {"format": _FORMAT, "version": _VERSION, "bases": bases}
+        _write_json(zipped, _MANIFEST, manifest)
 
 
 class _ManifestBase(Input):
@@ -111,7 +107,7 @@ class _Manifest(Input):
     bases: list[_ManifestBase]
 
 
-def _damaged(name: str, cause: str) -> UnreadableFile:
+def _damaged_error(name: str, cause: str) -> UnreadableFile:
     return UnreadableFile(
         Message(
             "The archive is damaged, so nothing was imported. Export it again. {name}: {cause}",
@@ -127,26 +123,29 @@ def _read_json(zipped: zipfile.ZipFile, name: str) -> Any:
 
 
 class ArchiveReader:
-    """`root` is the folder of the manifest. An archive that was unpacked and packed again has one."""
+    """An open archive. Its methods take the index of one of its bases, from 0.
+
+    `root` is the manifest's folder in the zip. An archive that was unpacked and packed again has one.
+    """
 
     def __init__(self, zipped: zipfile.ZipFile, root: str, manifest: dict[str, Any]) -> None:
         version = manifest.get("version")
-        if isinstance(version, int) and version > VERSION:
+        if isinstance(version, int) and version > _VERSION:
             raise UnreadableFile(
                 Message(
                     "The archive has format version {version}, and this Memorybase reads up to version "
-                    "{version2}. Upgrade it, or export as JSON instead.",
+                    "{supported}. Upgrade it, or export as JSON instead.",
                     version=version,
-                    version2=VERSION,
+                    supported=_VERSION,
                 ),
                 code="newer_format",
             )
-        if version != VERSION:
-            raise _damaged(MANIFEST, Message("It has no format version."))
+        if version != _VERSION:
+            raise _damaged_error(_MANIFEST, Message("It has no format version."))
         try:
             self._bases = parse(_Manifest, manifest).bases
         except Invalid as invalid:
-            raise _damaged(MANIFEST, invalid.detail) from None
+            raise _damaged_error(_MANIFEST, invalid.detail) from None
         self._zipped, self._root, self._names = zipped, root, set(zipped.namelist())
         self.base_count = len(self._bases)
 
@@ -157,91 +156,78 @@ class ArchiveReader:
             for name in unknown
         ]
 
-    def _name(self, index: int, file: str) -> str:
-        return self._root + _base_folder(index + 1) + file
-
-    def _required(self, index: int, file: str) -> str:
-        if (name := self._name(index, file)) not in self._names:
-            raise _damaged(name, Message("It is missing."))
+    def _member_name(self, index: int, file: str, *, required: bool = True) -> str:
+        name = f"{self._root}base-{index + 1}/{file}"
+        if required and name not in self._names:
+            raise _damaged_error(name, Message("It is missing."))
         return name
 
     def settings(self, index: int) -> ArchivedSettings:
-        name = self._required(index, SETTINGS)
+        name = self._member_name(index, _SETTINGS)
         try:
             return ArchivedSettings.read(_read_json(self._zipped, name))
         except _NOT_JSON:
-            raise _damaged(name, Message("It is not valid JSON.")) from None
+            raise _damaged_error(name, Message("It is not valid JSON.")) from None
         except Invalid as invalid:
-            raise _damaged(name, invalid.detail) from None
+            raise _damaged_error(name, invalid.detail) from None
 
     def entries(self, index: int) -> Iterator[FileEntry]:
         for part in PARTS:
             if part in self._bases[index].rows:
-                yield from self._entries_of(index, part)
+                yield from self._part_entries(index, part)
 
-    def _entries_of(self, index: int, part: str) -> Iterator[FileEntry]:
-        name, beside = self._required(index, f"{part}.jsonl"), self._name(index, f"{part}.vectors")
+    def _part_entries(self, index: int, part: str) -> Iterator[FileEntry]:
+        name = self._member_name(index, f"{part}.jsonl")
+        vectors_name = self._member_name(index, f"{part}.vectors", required=False)
         with ExitStack() as files:
-            packed = (
-                files.enter_context(open_member(self._zipped, beside)) if beside in self._names else BytesIO()
-            )
+            packed: IO[bytes] = BytesIO()
+            if vectors_name in self._names:
+                packed = files.enter_context(open_member(self._zipped, vectors_name))
             frames = vectors.read_frames(packed)
             for number, line in _numbered_lines(files.enter_context(open_member(self._zipped, name)), name):
-                entry = _parse_entry(
-                    part,
-                    Message("{root}, line {number}", root=name.removeprefix(self._root), number=number),
-                    line,
-                )
+                position = Message("{name}, line {number}", name=name.removeprefix(self._root), number=number)
+                try:
+                    fields = json.loads(line)
+                except _NOT_JSON:
+                    error = Message("The line is not valid JSON.")
+                    entry = FileEntry.of(part, position, line.decode(errors="replace"), error=error)
+                else:
+                    entry = FileEntry.of(part, position, fields)
+                    entry.predates_sharing = isinstance(fields, dict) and "shared" not in fields
                 entry.frame, entry.size = next(frames, b""), len(line)
                 yield entry
-            # Damage shows in the checksum, at the member's end.
+            # Damage shows only in the checksum, which is compared at the member's end.
             while packed.read(limits.MIB):
                 pass
 
 
 def _numbered_lines(file: IO[bytes], name: str) -> Iterator[tuple[int, bytes]]:
+    """Yields the lines that are not blank. It refuses what only a damaged or hostile archive would have."""
     blank = 0
-    for number, line in enumerate(iter(partial(file.readline, _LONGEST_LINE), b""), start=1):
-        if len(line) == _LONGEST_LINE:
-            raise _damaged(
-                name,
-                Message(
-                    "Line {number} is over {longest_line} MiB.",
-                    number=number,
-                    longest_line=_LONGEST_LINE // limits.MIB,
-                ),
+    for number, line in enumerate(iter(partial(file.readline, _MAX_LINE_BYTES), b""), start=1):
+        if len(line) == _MAX_LINE_BYTES:
+            limit = _MAX_LINE_BYTES // limits.MIB
+            raise _damaged_error(
+                name, Message("Line {number} is over {limit} MiB.", number=number, limit=limit)
             )
         blank = blank + 1 if line.isspace() else 0
-        if blank > _MOST_BLANK_LINES:
-            raise _damaged(
-                name,
-                Message(
-                    "It has over {most_blank_lines} blank lines in a row.", most_blank_lines=_MOST_BLANK_LINES
-                ),
-            )
+        if blank > _MAX_BLANK_LINES:
+            cause = Message("It has over {limit} blank lines in a row.", limit=_MAX_BLANK_LINES)
+            raise _damaged_error(name, cause)
         if not blank:
             yield number, line
 
 
-def _parse_entry(part: str, position: str, line: bytes) -> FileEntry:
-    try:
-        fields = json.loads(line)
-    except _NOT_JSON:
-        return FileEntry.of(
-            part, position, line.decode(errors="replace"), fault=Message("The line is not valid JSON.")
-        )
-    entry = FileEntry.of(part, position, fields)
-    entry.predates_sharing = isinstance(fields, dict) and "shared" not in fields
-    return entry
-
-
 def find_archive(zipped: zipfile.ZipFile) -> ArchiveReader | None:
-    """None for a zip that is not ours."""
-    names = [name for name in zipped.namelist() if name.rpartition("/")[2] == MANIFEST]
-    for name in sorted(names, key=len)[:1]:
-        manifest = None
-        with suppress(*_NOT_JSON):
-            manifest = _read_json(zipped, name)
-        if isinstance(manifest, dict) and manifest.get("format") == FORMAT:
-            return ArchiveReader(zipped, name.removesuffix(MANIFEST), manifest)
+    """Opens the zip as an archive, or returns None if Memorybase did not write it."""
+    names = [name for name in zipped.namelist() if name.rpartition("/")[2] == _MANIFEST]
+    if not names:
+        return None
+    name = min(names, key=len)
+    try:
+        manifest = _read_json(zipped, name)
+    except _NOT_JSON:
+        return None
+    if isinstance(manifest, dict) and manifest.get("format") == _FORMAT:
+        return ArchiveReader(zipped, name.removesuffix(_MANIFEST), manifest)
     return None

@@ -1,12 +1,7 @@
-"""What a base knows about its memories' past: their earlier versions, and the doubts between them.
+"""Every part of a base that an archive holds. `PARTS`, at the end, is the list.
 
-Agents' profiles, sessions, their messages and working memory.
-
-Test questions, as a part of a base's archive.
-
-What the protocol keeps of a base, as parts of the base's archive.
-
-Every part of a base, each after those that it points to. A door adds its own when it is loaded.
+To add a table, subclass `TablePart` here and list it. A test fails for a table of a base that is neither
+listed nor left out for a reason.
 """
 
 import zlib
@@ -14,6 +9,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
+from django.apps import apps
 from django.db import transaction
 from django.db.models import F, Q, QuerySet
 from pydantic import AfterValidator, Field, TypeAdapter, field_serializer
@@ -39,16 +35,14 @@ from memorybase.core.iterables import batches
 from memorybase.core.messages import Message
 from memorybase.insight.models import Question
 from memorybase.insight.questions import QuestionRequest, question_identity
-from memorybase.mem0_api.models import Feedback, Project
 from memorybase.memories import changes
 from memorybase.memories.models import MemoryBase, MemoryVersion
 from memorybase.memories.schemas import EditableFields
 from memorybase.memories.strategies import Prompt
 from memorybase.memories.writer import Writer
-from memorybase.portability.archive.base import Part, TablePart
-from memorybase.portability.archive.columns import LongText
+from memorybase.portability.archive.base import LongText, Part, TablePart
 from memorybase.portability.archive.memories import MemoriesPart
-from memorybase.portability.imports.rows import ImportContext
+from memorybase.portability.imports.rows import MEMORIES_PART, ImportContext
 from memorybase.portability.records import RecordSource, Selection
 from memorybase.search.index import index_cache
 from memorybase.sessions import models
@@ -59,6 +53,8 @@ from memorybase.sessions.models import MessageEmbedding, Session, SessionMessage
 from memorybase.sessions.providers import Reasoning, Signature
 from memorybase.sessions.transcript import MessageContext, Role, context_facets
 from memorybase.sessions.working_memory import Working
+
+# The memories' past: their earlier versions, and the reviews of conflicts between them
 
 
 class _VersionRow(EditableFields):
@@ -73,12 +69,12 @@ class _Versions(TablePart):
         caller = selection.caller
         # Sharing a memory does not share its past.
         seen = Q(shared=True) | Q(memory__shared=False) if caller.user_id else Q()
-        return self.rows.filter(seen, caller.readable_q, memory__in=selection.memories)
+        return self.objects.filter(seen, caller.readable_q, memory__in=selection.memories)
 
     def complete(self, row: MemoryVersion, base: MemoryBase) -> None:
         if row.version >= row.memory.version:
             raise Invalid.field("version", Message("Must be below the memory's own version."))
-        # In an archive from before there was `shared`, a version says nothing of it.
+        # The first release had no `shared`, so the versions in its archives follow their memory.
         if not isinstance(row.shared, bool):
             row.shared = row.memory.shared
 
@@ -91,7 +87,7 @@ class _ReviewRow(Input):
 class _Reviews(TablePart):
     def selected(self, selection: Selection) -> QuerySet[Review]:
         memories = selection.memories
-        reviews = self.rows.filter(base=selection.base, old__in=memories, new__in=memories)
+        reviews = self.objects.filter(base=selection.base, old__in=memories, new__in=memories)
         return reviews.order_by("created_at", "old_id", "new_id")
 
     def complete(self, row: Review, base: MemoryBase) -> None:
@@ -99,19 +95,12 @@ class _Reviews(TablePart):
             raise Invalid.field("new", Message("Must be another memory of the same scope."))
 
 
-VERSIONS = _Versions(
-    "versions", MemoryVersion, _VersionRow, {"memory": MemoriesPart.name}, ("memory_id", "version")
-)
-REVIEWS = _Reviews(
-    "reviews", Review, _ReviewRow, dict.fromkeys(["old", "new"], MemoriesPart.name), ("old_id", "new_id")
-)
+# Agents' profiles, and sessions with what they hold
 
 
-_SESSIONS = "sessions"
-_IN_A_SESSION = {"session": _SESSIONS}
 # A session's row holds working memory, and means little without its messages.
-_LAYERS = {Layer.CONTEXTUAL, Layer.EPHEMERAL}
-Params = Annotated[dict[str, Any], AfterValidator(validate_json_value)]
+_SESSION_LAYERS = {Layer.CONTEXTUAL, Layer.EPHEMERAL}
+_Params = Annotated[dict[str, Any], AfterValidator(validate_json_value)]
 
 
 class _AgentRow(ProfileRequest):
@@ -120,24 +109,24 @@ class _AgentRow(ProfileRequest):
 
 class _Agents(TablePart):
     def selected(self, selection: Selection) -> QuerySet[Any]:
-        return self.rows.filter(selection.owned(names=("agent_id",)), base=selection.base)
+        return self.objects.filter(selection.owned(names=("agent_id",)), base=selection.base)
 
-    def permit(self, caller: Caller, record: _AgentRow) -> None:
+    def check_permission(self, caller: Caller, record: _AgentRow) -> None:
         caller.apply_key_scope(ScopedInput(agent_id=record.agent_id))
         caller.require_whole_agent()
 
 
 class _ShortTermPart(TablePart):
-    """`path` leads to the row that has the base and the scope."""
+    """A part of short-term memory. `path` leads from its rows to the one with the base and the scope."""
 
     path = ""
 
     def selected(self, selection: Selection) -> QuerySet[Any]:
-        rows = self.rows.filter(selection.owned(self.path), Q((f"{self.path}base", selection.base)))
-        return rows if selection.caller.layers >= _LAYERS else rows.none()
+        rows = self.objects.filter(selection.owned(self.path), Q((f"{self.path}base", selection.base)))
+        return rows if selection.caller.layers >= _SESSION_LAYERS else rows.none()
 
-    def permit(self, caller: Caller, record: Any) -> None:
-        caller.require_layers(*_LAYERS)
+    def check_permission(self, caller: Caller, record: Any) -> None:
+        caller.require_layers(*_SESSION_LAYERS)
 
 
 class _Working(Working):
@@ -146,6 +135,7 @@ class _Working(Working):
 
 
 def _validate_working(given: dict[str, Any]) -> dict[str, Any]:
+    """Validates working memory, and returns only the fields that were given."""
     checked = _Working.model_validate(given).model_dump()
     return {name: checked[name] for name in given if checked[name] is not None}
 
@@ -157,31 +147,34 @@ class _SessionRow(SessionRequest):
 
 
 class _Sessions(_ShortTermPart):
-    why_kept = Message("An agent has used it since the import.")
+    kept_reason = Message("An agent has used it since the import.")
 
     def complete(self, row: Session, base: MemoryBase) -> None:
         if row.transferred > row.last_number:
             raise Invalid.field("transferred", Message("Must be at most last_number."))
 
     def differs(self, row: Session) -> bool:
-        return self.rows.filter(base_id=row.base_id, id=row.id, last_number__lt=row.last_number).exists()
+        return self.objects.filter(base_id=row.base_id, id=row.id, last_number__lt=row.last_number).exists()
 
-    def mark(self, row: Session) -> int:
+    def change_mark(self, row: Session) -> int:
         return zlib.crc32(f"{row.last_activity_at.timestamp()} {row.last_number}".encode())
 
-    def finish(self, landing: ImportContext) -> None:
-        """Only now may they go idle, or a session would be transferred with half of its messages."""
-        added = landing.added(self.name)
+    def finish(self, context: ImportContext) -> None:
+        """Schedules when the imported sessions go idle.
+
+        It waits for the end of the import, or a session would be transferred with half of its messages.
+        """
+        added = context.added_keys(self.name)
         for rows in batches(added):
             with transaction.atomic():
-                changes.lock_base(landing.base)
-                waiting = self.rows.filter(row__in=rows, state=Session.State.ACTIVE, idle_at=None)
+                changes.lock_base(context.base)
+                waiting = self.objects.filter(row__in=rows, state=Session.State.ACTIVE, idle_at=None)
                 for agent_id in set(waiting.values_list("agent_id", flat=True)):
-                    if timeout := get_agent_profile(landing.base.id, agent_id).idle_timeout:
+                    if timeout := get_agent_profile(context.base.id, agent_id).idle_timeout:
                         idle_at = F("last_activity_at") + timedelta(seconds=timeout)
                         waiting.filter(agent_id=agent_id).update(idle_at=idle_at)
         if added:
-            index_cache.drop(landing.base.id, lambda part: getattr(part, "row", None) in added)
+            index_cache.drop(context.base.id, lambda part: getattr(part, "row", None) in added)
 
     def remove(self, writer: Writer, rows: Sequence[Session]) -> None:
         for session in rows:
@@ -224,16 +217,18 @@ class _MessageRow(Input):
 
 
 class _SessionChildren(_ShortTermPart):
+    """A part whose rows have their base and scope only through their session."""
+
     path = "session__"
 
 
 class _Messages(_SessionChildren):
     has_vectors = True
 
-    def text(self, row: SessionMessage) -> str:
+    def text_to_embed(self, row: SessionMessage) -> str:
         return searchable_text(row)
 
-    def vectors_of(self, rows: Sequence[SessionMessage], profile: str) -> dict[int, bytes]:
+    def stored_vectors(self, rows: Sequence[SessionMessage], profile: str) -> dict[int, bytes]:
         embeddings = MessageEmbedding.objects.filter(message__in=rows, profile=profile)
         return {key: bytes(packed) for key, packed in embeddings.values_list("message_id", "vectors")}
 
@@ -248,7 +243,7 @@ class _Messages(_SessionChildren):
 
 class _ActionRow(Input):
     session: Label
-    params: Params = {}
+    params: _Params = {}
 
 
 class _ScopedRow(ScopedInput):
@@ -256,62 +251,30 @@ class _ScopedRow(ScopedInput):
 
 
 class _HabitRow(_ScopedRow):
-    params: Params
+    params: _Params
 
 
-_OWNER = ("user_id", "agent_id", "session_id")
-
-AGENTS = _Agents("agents", models.AgentProfile, _AgentRow, known_by=("agent_id",))
-SESSIONS = _Sessions(
-    _SESSIONS,
-    Session,
-    _SessionRow,
-    known_by=("id",),
-    left_out={
-        "idle_at": "It follows from the last activity and the agent's timeout.",
-        "transfer_job": "Jobs are left out.",
-        "secret_digests": "They are made with this installation's key.",
-    },
-)
-MESSAGES = _Messages(
-    "messages",
-    SessionMessage,
-    _MessageRow,
-    _IN_A_SESSION,
-    ("session_id", "number"),
-    {"facets": "Digests of the context, made with the base's id."},
-)
-ACTIONS = _SessionChildren("actions", models.Action, _ActionRow, _IN_A_SESSION)
-STORAGE = _ShortTermPart("storage", models.Item, _ScopedRow, _IN_A_SESSION, ("key", *_OWNER))
-INTERACTIONS = _ShortTermPart(
-    "interactions", models.Interaction, _ScopedRow, _IN_A_SESSION, ("created_at", *_OWNER)
-)
-HABITS = _ShortTermPart("habits", models.ToolHabit, _HabitRow, _IN_A_SESSION, ("tool", *_OWNER))
+# Test questions
 
 
 class _Questions(TablePart):
     def selected(self, selection: Selection) -> QuerySet[Any]:
         if selection.caller.layers != ALL_LAYERS:
-            return self.rows.none()
-        return self.rows.filter(selection.owned(), selection.caller.readable_q, base=selection.base)
+            return self.objects.none()
+        return self.objects.filter(selection.owned(), selection.caller.readable_q, base=selection.base)
 
-    def permit(self, caller: Caller, record: Any) -> None:
+    def check_permission(self, caller: Caller, record: Any) -> None:
         if record.all_users:
             caller.require_whole_base()
 
-    def recognise(self, rows: Sequence[Any], base: MemoryBase) -> None:
+    def match_stored(self, rows: Sequence[Any], base: MemoryBase) -> None:
+        """A question that asks the same in the same scope takes the id of the stored one."""
         known = {question_identity(question): question.id for question in base.questions.all()}
         for row in rows:
             row.id = known.get(question_identity(row), row.id)
 
 
-QUESTIONS = _Questions(
-    "questions",
-    Question,
-    QuestionRequest,
-    known_by=("id",),
-    left_out={"version": "It ties a question to its runs, which an archive does not have."},
-)
+# What mem0's protocol keeps: a project's custom instructions, and feedback on memories
 
 
 class _InstructionsRow(Input):
@@ -323,13 +286,13 @@ class _Projects(TablePart):
     def selected(self, selection: Selection) -> QuerySet[Any]:
         caller = selection.caller
         whole = not (caller.scope or selection.filters.explicit_fields()) and caller.layers == ALL_LAYERS
-        return self.rows.filter(base=selection.base) if whole else self.rows.none()
+        return self.objects.filter(base=selection.base) if whole else self.objects.none()
 
-    def permit(self, caller: Caller, record: Any) -> None:
+    def check_permission(self, caller: Caller, record: Any) -> None:
         caller.require_whole_base()
 
-    def label(self, row: Project) -> str:
-        return "The custom instructions"
+    def name_of(self, key: int) -> str | None:
+        return "The custom instructions" if self.objects.filter(pk=key).exists() else None
 
 
 class _FeedbackRow(Input):
@@ -338,26 +301,54 @@ class _FeedbackRow(Input):
 
 class _Feedback(TablePart):
     def selected(self, selection: Selection) -> QuerySet[Any]:
-        return self.rows.filter(memory__in=selection.memories).order_by("memory_id")
+        return self.objects.filter(memory__in=selection.memories).order_by("memory_id")
 
 
-TABLES = [
-    _Projects("instructions", Project, _InstructionsRow, known_by=("base_id",)),
-    _Feedback("feedback", Feedback, _FeedbackRow, {"memory": MemoriesPart.name}, ("memory_id",)),
+_IN_A_SESSION = {"session": "sessions"}
+_OWNER = ("user_id", "agent_id", "session_id")
+
+# Each part comes after those that it points to. Archives are written and imported in this order.
+_PARTS: list[Part] = [
+    MemoriesPart(),
+    _Versions("versions", MemoryVersion, _VersionRow, {"memory": MEMORIES_PART}, ("memory_id", "version")),
+    _Reviews(
+        "reviews", Review, _ReviewRow, {"old": MEMORIES_PART, "new": MEMORIES_PART}, ("old_id", "new_id")
+    ),
+    AGENTS := _Agents("agents", models.AgentProfile, _AgentRow, unique_by=("agent_id",)),
+    _Sessions(
+        "sessions",
+        Session,
+        _SessionRow,
+        unique_by=("id",),
+        left_out={
+            "idle_at": "It follows from the last activity and the agent's timeout.",
+            "transfer_job": "Jobs are left out.",
+            "secret_digests": "They are made with this installation's key.",
+        },
+    ),
+    MESSAGES := _Messages(
+        "messages",
+        SessionMessage,
+        _MessageRow,
+        _IN_A_SESSION,
+        unique_by=("session_id", "number"),
+        left_out={"facets": "Digests of the context, made with the base's id."},
+    ),
+    _SessionChildren("actions", models.Action, _ActionRow, _IN_A_SESSION),
+    _ShortTermPart("storage", models.Item, _ScopedRow, _IN_A_SESSION, ("key", *_OWNER)),
+    _ShortTermPart("interactions", models.Interaction, _ScopedRow, _IN_A_SESSION, ("created_at", *_OWNER)),
+    _ShortTermPart("habits", models.ToolHabit, _HabitRow, _IN_A_SESSION, ("tool", *_OWNER)),
+    _Questions(
+        "questions",
+        Question,
+        QuestionRequest,
+        unique_by=("id",),
+        left_out={"version": "It ties a question to its runs, which an archive does not have."},
+    ),
+    # These two models belong to an interface, which is a layer above, so they are named by their labels.
+    _Projects("instructions", apps.get_model("compat.Project"), _InstructionsRow, unique_by=("base_id",)),
+    _Feedback(
+        "feedback", apps.get_model("compat.Feedback"), _FeedbackRow, {"memory": MEMORIES_PART}, ("memory_id",)
+    ),
 ]
-
-
-MEMORIES = MemoriesPart()
-_IN_ORDER: list[Part] = [
-    MEMORIES,
-    VERSIONS,
-    REVIEWS,
-    AGENTS,
-    SESSIONS,
-    MESSAGES,
-    ACTIONS,
-    STORAGE,
-    INTERACTIONS,
-    HABITS,
-]
-PARTS = {part.name: part for part in _IN_ORDER}
+PARTS = {part.name: part for part in _PARTS}

@@ -1,6 +1,7 @@
-"""Vectors that travel in an archive. One that is in any doubt is made again.
+"""Packs vectors into an archive, and reuses them at an import, which saves embedding the text again.
 
-A file of them has a frame for each row: the length of the vectors, a checksum of their text, and the vectors.
+A `.vectors` file has a frame for each row of its part: the length of the vectors in bytes, a checksum of
+their text, and the vectors. Any vector that is in doubt is made again.
 """
 
 import struct
@@ -33,7 +34,7 @@ def pack_frame(text: str, packed: bytes) -> bytes:
 
 
 def read_frames(file: IO[bytes]) -> Iterator[bytes]:
-    """Each without its length."""
+    """Yields each frame without its length. It stops at a length that no frame can have."""
     while len(head := file.read(_NUMBER.size)) == _NUMBER.size:
         (length,) = _NUMBER.unpack(head)
         if length > _MAX_FRAME_BYTES:
@@ -42,21 +43,22 @@ def read_frames(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def _unpack_frame(text: str, frame: bytes) -> Floats | None:
+    """Returns a frame's vectors, or None if they cannot be those of this text."""
     packed, count = frame[_NUMBER.size :], len(split_windows(text))
     if not packed or not frame.startswith(_checksum(text)) or len(packed) % (2 * count):
         return None
     vectors = encoders.unpack_vectors(packed, count).astype(np.float32)
-    # NaN and infinity fail this too.
-    return (
-        vectors if all(0.96 < square < 1.04 for square in np.einsum("ij,ij->i", vectors, vectors)) else None
-    )
+    # Each must have a length of about 1. NaN and infinity fail this too.
+    squares = np.einsum("ij,ij->i", vectors, vectors)
+    return vectors if all(0.96 < square < 1.04 for square in squares) else None
 
 
-def _reusable_vectors(base: MemoryBase, profile: str, carried: Mapping[str, bytes]) -> dict[str, Floats]:
-    """One text is embedded all the same: a profile's name does not prove its model."""
-    found = {
-        text: rows for text, frame in carried.items() if (rows := _unpack_frame(text, frame)) is not None
-    }
+def _reusable_vectors(base: MemoryBase, profile: str, frames: Mapping[str, bytes]) -> dict[str, Floats]:
+    """Returns the archived vectors that this server's profile would have made too.
+
+    One text is embedded all the same and compared, since a profile's name does not prove its model.
+    """
+    found = {text: rows for text, frame in frames.items() if (rows := _unpack_frame(text, frame)) is not None}
     if not found:
         return {}
     sample = min(found, key=len)
@@ -66,11 +68,14 @@ def _reusable_vectors(base: MemoryBase, profile: str, carried: Mapping[str, byte
     return {text: rows for text, rows in found.items() if rows.shape[1] == ours.shape[1]}
 
 
-def reuse_or_embed(base: MemoryBase, carried: Mapping[str, bytes], made_by: str | None) -> TextVectors:
-    """The vectors of all the texts. `carried` has each one's frame, which the profile `made_by` made."""
+def reuse_or_embed(base: MemoryBase, frames: Mapping[str, bytes], made_by: str | None) -> TextVectors:
+    """Returns the vectors of all the texts, and embeds those whose frames cannot be used.
+
+    `frames` maps each text to its frame, which may be empty. `made_by` is the profile that made the frames.
+    """
     name = base.active_embedding
-    kept = _reusable_vectors(base, name, carried) if made_by == name else {}
-    fresh = embed_texts(base, name, [text for text in carried if text not in kept])
+    kept = _reusable_vectors(base, name, frames) if made_by == name else {}
+    fresh = embed_texts(base, name, [text for text in frames if text not in kept])
     profile = embedding_profiles.get_profile(name)
     unreadable = {text for text in kept if not profile.can_read(text)}
     return TextVectors(name, kept | fresh.vectors, unreadable | fresh.unreadable)

@@ -1,0 +1,1 @@
+"""Backups of a whole server, and the snapshots of SQLite that are taken before an upgrade."""

@@ -1,6 +1,6 @@
-"""Tells each base's audit log that the base was backed up, or restored.
+"""Writes a backup from one snapshot of the database.
 
-Writes a backup from one snapshot. It migrates nothing, so it can be taken ahead of an upgrade.
+It migrates nothing, so it can be taken before an upgrade.
 """
 
 import json
@@ -28,18 +28,18 @@ from memorybase.privacy import keys
 from memorybase.privacy.models import DataKey
 from memorybase.search.models import OperatorProfile
 
+_json_line = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
 
 @transaction.atomic
 def audit_all_bases(action: Action, detail: str) -> None:
+    """Tells each base's audit log that the base was backed up, or restored."""
     bases = list(MemoryBase.objects.all())
     for base in bases:
         count = sum(getattr(base, column) for column in COUNT_COLUMNS.values())
         audit.record(action, base, count=count, detail=detail)
     if not bases:
         audit.record(action, detail=detail)
-
-
-_json_line = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def require_data_to_back_up() -> None:
@@ -65,6 +65,7 @@ def _write_table(archive: ZipFile, model: type[Model], tick: Callable[[], object
 
 
 def _write_profiles(archive: ZipFile, profiles: Iterable[OperatorProfile]) -> list[str]:
+    """Writes the model files of the operator's embedding profiles, and returns their names."""
     names = []
     for path in sorted(path for profile in profiles for path in profile.folder.rglob("*")):
         name = path.relative_to(Path(settings.DATA_DIR)).as_posix()
@@ -75,14 +76,14 @@ def _write_profiles(archive: ZipFile, profiles: Iterable[OperatorProfile]) -> li
 
 
 def write_backup(file: IO[bytes], *, with_key: bool, tick: Callable[[], object] = lambda: None) -> Manifest:
-    """`file` need not be seekable. `tick` is called for each row."""
+    """Writes a backup, and returns its manifest. `file` need not be seekable. `tick` is called per row."""
     with read_snapshot():
         began, migrations = timezone.now(), sorted(database.applied_migrations())
         models = tables.backed_up_models(migrations)
-        key = DataKey.objects.only("wrapped").first() if DataKey._meta.db_table in models else None
-        # At once, since a rotation would take away the key that this snapshot needs.
+        key = DataKey.objects.only("wrapped").first()
+        # It is read at once, since a rotation would take away the key that this snapshot needs.
         secret = keys.master_secret_for(key) if key and with_key else None
-        profiles = OperatorProfile.objects.only("id") if OperatorProfile._meta.db_table in models else ()
+        profiles = OperatorProfile.objects.only("id")
         with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
             contents = Manifest(
                 format=manifest.FORMAT,
@@ -95,6 +96,6 @@ def write_backup(file: IO[bytes], *, with_key: bool, tick: Callable[[], object] 
                 encryption_key=secret,
                 secret_key=settings.SECRET_KEY if with_key else None,
             )
-            # Last, so that a backup which failed on its way into a pipe is never taken for a whole one.
+            # It comes last, so that a backup which failed on its way into a pipe never looks whole.
             archive.writestr(manifest.MANIFEST_NAME, contents.model_dump_json(indent=1))
     return contents

@@ -1,4 +1,7 @@
-"""What a backup holds. It is a zip of this manifest, JSON Lines for each table, and profiles' models."""
+"""A backup's manifest, which says what it holds.
+
+A backup is a zip of the manifest, a file of JSON Lines for each table, and the models of embedding profiles.
+"""
 
 from datetime import datetime
 from typing import Annotated
@@ -9,7 +12,7 @@ MANIFEST_NAME = "memorybase-backup.json"
 # Every later version reads every earlier format. The tables' shapes are told by `migrations`, not by this.
 FORMAT = 1
 
-# No part of it starts with a dot, so it cannot lead out of the data folder.
+# The path of a profile's file. No part of it starts with a dot, so it cannot lead out of the data folder.
 ProfileFile = Annotated[str, Field(pattern=r"^profiles/[0-9a-f]{32}(/[^./\\][^/\\]*)+$")]
 
 
@@ -25,14 +28,14 @@ class TableInfo(BaseModel):
 
 
 class KeyWitness(BaseModel):
-    """A wrapped data key, by which a master key is tried before anything is changed."""
+    """A wrapped data key, on which a master key can be tried before anything is changed."""
 
     id: str
     wrapped: Annotated[str, Field(pattern=r"^([0-9a-f]{2})+$")]
 
 
 class ManifestFormat(BaseModel):
-    """The one field that every format has."""
+    """The one field that the manifest has in every format."""
 
     format: int
 

@@ -1,8 +1,8 @@
-"""Opens a backup, and makes sure that all of it is there and that this version can restore it.
+"""Restores a backup into an empty data folder and database.
 
-The data folder and the database that a restore goes into: empty before, and again if it fails.
-
-Loads a backup into the tables as they were when it was made, and then migrates them on.
+`open_backup` makes sure that all of it is there, and that this version can restore it. `restore_backup`
+creates the tables as they were when the backup was made, loads them, and then migrates them on. If it fails,
+it leaves the folder and the database empty again.
 """
 
 import json
@@ -28,7 +28,7 @@ from memorybase.accounts.models import Action
 from memorybase.core import database, keyfiles
 from memorybase.core.errors import Conflict, Problem
 from memorybase.core.messages import Message
-from memorybase.engine.hosted import remote
+from memorybase.engine.adapter import release_leases
 from memorybase.jobs.models import Job
 from memorybase.portability.backup import create, manifest, tables
 from memorybase.portability.backup.manifest import KeyWitness, Manifest, ManifestFormat, TableInfo
@@ -41,14 +41,16 @@ _UNREADABLE = (BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeEr
 
 
 class DamagedBackup(Problem):
-    def __init__(self, fault: str) -> None:
+    def __init__(self, cause: str) -> None:
         super().__init__(
-            Message("The backup is damaged: {fault}. Use another copy. Nothing was changed.", fault=fault)
+            Message("The backup is damaged: {cause}. Use another copy. Nothing was changed.", cause=cause)
         )
 
 
 @dataclass(frozen=True)
 class Backup:
+    """A backup that has been checked. `models` are those of its migrations, by table name."""
+
     archive: ZipFile
     manifest: Manifest
     models: dict[str, type[Model]]
@@ -56,6 +58,9 @@ class Backup:
     def rows(self, table: TableInfo) -> Iterator[tables.TableRow]:
         with self.archive.open(table.member) as member:
             yield from map(json.loads, member)
+
+
+# Opening a backup
 
 
 def _open_zip(file: IO[bytes]) -> ZipFile:
@@ -92,7 +97,7 @@ def _read_manifest(archive: ZipFile) -> Manifest:
 
 
 def _verify_checksum(archive: ZipFile, name: str) -> None:
-    """Each member has a checksum, which is compared at its end."""
+    """Reads a member to its end, which is where zipfile compares its checksum."""
     try:
         with archive.open(name) as member:
             while member.read(2**20):
@@ -104,9 +109,10 @@ def _verify_checksum(archive: ZipFile, name: str) -> None:
 
 
 def open_backup(file: IO[bytes]) -> Backup:
+    """Opens a backup, and checks its version, its tables and every checksum."""
     archive = _open_zip(file)
     contents = _read_manifest(archive)
-    database.require_known_migrations(contents.migrations, "The backup")
+    database.require_known_migrations(contents.migrations, Message("The backup"))
     models = tables.backed_up_models(contents.migrations)
     expected = {name: sorted(tables.columns_of(model)) for name, model in models.items()}
     # A table that a later version has dropped may have been a derived one, so the backup need not have each.
@@ -128,15 +134,20 @@ def _key_fits(secret: str, witness: KeyWitness) -> bool:
 
 
 def _key_to_install(contents: Manifest) -> str | None:
-    """None if the right master key is here already, or none is needed. A key that is here always stays."""
+    """Returns the backup's master key if it must be installed, and raises if no key fits.
+
+    It returns None if the right key is here already, or none is needed. A key that is here is never replaced.
+    """
     if contents.witness is None:
         return None
-    if here := settings.ENCRYPTION_KEY or keyfiles.read(keys.master_key_file()):
-        if _key_fits(here, contents.witness):
+    if present := settings.ENCRYPTION_KEY or keyfiles.read(keys.master_key_file()):
+        if _key_fits(present, contents.witness):
             return None
         place = keys.MASTER_KEY_VARIABLE if settings.ENCRYPTION_KEY else keys.master_key_file()
         remedy = (
-            "Remove it, to use the key in the backup" if contents.encryption_key else Message("Correct it")
+            Message("Remove it, to use the key in the backup")
+            if contents.encryption_key
+            else Message("Correct it")
         )
         raise keys.WrongKey(
             Message(
@@ -149,15 +160,18 @@ def _key_to_install(contents: Manifest) -> str | None:
     if contents.encryption_key is None:
         raise keys.WrongKey(
             Message(
-                "The backup was made without its encryption key. Set {master_key_variable} to that "
-                "key, or put it in {keys}. Nothing was changed.",
-                master_key_variable=keys.MASTER_KEY_VARIABLE,
-                keys=keys.master_key_file(),
+                "The backup was made without its encryption key. Set {variable} to that "
+                "key, or put it in {path}. Nothing was changed.",
+                variable=keys.MASTER_KEY_VARIABLE,
+                path=keys.master_key_file(),
             )
         )
     if not _key_fits(contents.encryption_key, contents.witness):
         raise DamagedBackup(Message("its encryption key does not open its data"))
     return contents.encryption_key
+
+
+# The data folder and the database that it goes into
 
 
 # What any command makes as it starts, what an operator prepares, and what a file system brings.
@@ -174,6 +188,7 @@ def _is_blank(path: Path) -> bool:
 
 
 def _unexpected_files(allowed: Collection[Path]) -> list[str]:
+    """Returns the names in the data folder that hold something, and that are not allowed there."""
     password = os.environ.get("MEMORYBASE_DATABASE_PASSWORD_FILE")
     given = [*allowed, *_sqlite_files(), keys.master_key_file(), Path(settings.MODEL_DIR)]
     ours = [path.resolve() for path in [*given, *([Path(password)] if password else [])]]
@@ -186,29 +201,32 @@ def _unexpected_files(allowed: Collection[Path]) -> list[str]:
 
 
 def _require_empty(source: Path, files: Collection[Path]) -> None:
-    """What a restore that was cut off has left does not count. `files` are those that this one brings."""
+    """Refuses a database or a data folder that is in use.
+
+    What a restore left when it was cut off does not count. `files` are those that this backup brings.
+    """
     tables = connection.introspection.table_names()
     if tables and database.RESTORING_TABLE not in tables:
         remedy = (
-            "Set MEMORYBASE_DATA_DIR to a new folder, and DATABASE_URL, if it is set, to a new file"
+            Message("Set MEMORYBASE_DATA_DIR to a new folder, and DATABASE_URL, if it is set, to a new file")
             if connection.vendor == "sqlite"
-            else "Create a new database, and set DATABASE_URL to it"
+            else Message("Create a new database, and set DATABASE_URL to it")
         )
         raise Conflict(
             Message(
-                "The database {NAME} is not empty, and a restore never overwrites. {remedy}. Restore "
+                "The database {name} is not empty, and a restore never overwrites. {remedy}. Restore "
                 "before the first `memorybase serve`. Nothing was changed.",
-                NAME=connection.settings_dict["NAME"],
+                name=connection.settings_dict["NAME"],
                 remedy=remedy,
             )
         )
-    if strangers := _unexpected_files([source, *(files if tables else ())]):
+    if unexpected := _unexpected_files([source, *(files if tables else ())]):
         raise Conflict(
             Message(
-                "The data folder {data_dir} is not empty: it holds {strangers}. Set "
+                "The data folder {data_dir} is not empty: it holds {names}. Set "
                 "MEMORYBASE_DATA_DIR to a new folder. Nothing was changed.",
                 data_dir=settings.DATA_DIR,
-                strangers=", ".join(strangers[:5]),
+                names=", ".join(unexpected[:5]),
             )
         )
 
@@ -233,7 +251,11 @@ def _empty_database() -> None:
 
 @contextmanager
 def _all_or_nothing(files: Collection[Path]) -> Iterator[None]:
-    """After `require_empty`. Migrations cannot share one transaction, so a failure is cleared away."""
+    """Empties the database, and empties it again and deletes `files` if the restore fails.
+
+    Migrations cannot share one transaction, so a failure is cleared away by hand. A marker table stands for
+    as long as the restore runs, so one that was killed is known by it. Call `_require_empty` first.
+    """
     _empty_database()
     try:
         _execute(f"CREATE TABLE {database.RESTORING_TABLE} (unused integer)")
@@ -249,19 +271,22 @@ def _all_or_nothing(files: Collection[Path]) -> Iterator[None]:
         raise
 
 
-Tick = Callable[[], object]
+# Loading it
 
 
-def _ticking(rows: Iterable[tables.TableRow], tick: Tick) -> Iterator[tables.TableRow]:
+_Tick = Callable[[], object]
+
+
+def _with_ticks(rows: Iterable[tables.TableRow], tick: _Tick) -> Iterator[tables.TableRow]:
     for row in rows:
         tick()
         yield row
 
 
-def _load_table(backup: Backup, table: TableInfo, tick: Tick) -> None:
+def _load_table(backup: Backup, table: TableInfo, tick: _Tick) -> None:
     model = backup.models[table.name]
     try:
-        count = tables.write_rows(model, table.columns, _ticking(backup.rows(table), tick))
+        count = tables.write_rows(model, table.columns, _with_ticks(backup.rows(table), tick))
     except DataError as error:
         raise Problem(
             Message(
@@ -286,7 +311,7 @@ def _load_table(backup: Backup, table: TableInfo, tick: Tick) -> None:
         tables.set_last_number(model, table.last_number)
 
 
-def _load_tables(backup: Backup, tick: Tick) -> None:
+def _load_tables(backup: Backup, tick: _Tick) -> None:
     try:
         # Foreign keys are checked at the commit, so the tables may come in any order.
         with transaction.atomic():
@@ -310,8 +335,8 @@ def _unpack(backup: Backup, name: str, path: Path) -> None:
 
 
 def _release_jobs() -> None:
-    """Whoever held it is not here, and nor are the files that waited for their import."""
-    detail = "A backup leaves out files that wait for their import. Import the file again."
+    """Requeues the jobs of the old server's workers, and fails the imports whose files are not here."""
+    detail = Message("A backup leaves out files that wait for their import. Import the file again.")
     for job in Job.objects.filter(state__in=Job.OPEN, kind__in=[start.IMPORT_KIND, start.PREVIEW_KIND]):
         if not job.payload.get("pull"):
             Job.objects.filter(id=job.id).update(
@@ -323,11 +348,11 @@ def _release_jobs() -> None:
     Job.objects.filter(state=Job.State.RUNNING).update(
         state=Job.State.QUEUED, claim=None, attempts=Greatest(F("attempts") - 1, 0)
     )
-    remote.release_all_leases()
+    release_leases()
 
 
 def _replace_secret_key(secret: str) -> None:
-    """The one that is there was made as this command started."""
+    """Installs the backup's secret key, over the one that was made as this command started."""
     draft = Path(settings.DATA_DIR) / "secret_key.next"
     try:
         keyfiles.create(draft, secret)
@@ -336,16 +361,16 @@ def _replace_secret_key(secret: str) -> None:
         draft.unlink(missing_ok=True)
 
 
-def restore_backup(backup: Backup, source: Path, *, migrate_on: Callable[[], None], tick: Tick) -> None:
-    """Call it under the lock for migrations. `source` is the backup's own path."""
+def restore_backup(backup: Backup, source: Path, *, migrate_on: Callable[[], None], tick: _Tick) -> None:
+    """Restores a backup, whose own path is `source`. Call it under the lock for migrations."""
     contents = backup.manifest
     files = {name: Path(settings.DATA_DIR) / name for name in contents.files}
     _require_empty(source, files.values())
     key = _key_to_install(contents)
     database.check_postgresql_setup()
-    # The migrations of a backup from before text was sealed make a key.
-    made = [] if keys.master_key_file().exists() else [keys.master_key_file()]
-    with _all_or_nothing([*files.values(), *made]):
+    # If the restore fails, it must not leave a key file that was not there before.
+    new_key_file = [] if keys.master_key_file().exists() else [keys.master_key_file()]
+    with _all_or_nothing([*files.values(), *new_key_file]):
         if key:
             keyfiles.create(keys.master_key_file(), key)
         for name, path in files.items():

@@ -1,7 +1,7 @@
-"""Copies of a SQLite database from before its migrations: the way back from an upgrade.
+"""Copies of a SQLite database from before its migrations, by which an upgrade can be rolled back.
 
-A copy is encrypted with the master key itself, so it opens whatever has become of the database. Its name
-says on which day it is deleted.
+A copy is encrypted with the master key itself, so it can be decrypted whatever has become of the database.
+Its name says on which day it is deleted.
 """
 
 import os
@@ -38,14 +38,14 @@ def snapshot_folder() -> Path:
 
 
 def list_snapshots() -> dict[Path, date]:
-    """Each with the last day on which it is kept, the oldest first."""
+    """Returns each snapshot with the last day on which it is kept, the oldest first."""
     names = {path: _NAME.fullmatch(path.name) for path in sorted(snapshot_folder().glob("memorybase-*"))}
     return {path: date.fromisoformat(name["until"]) for path, name in names.items() if name}
 
 
 @contextmanager
 def _draft(path: Path) -> Iterator[Path]:
-    """An empty file that only its owner can read, and that is gone afterwards."""
+    """Creates an empty file that only its owner can read, and deletes it afterwards."""
     try:
         path.unlink(missing_ok=True)
         path.touch(mode=0o600)
@@ -62,10 +62,10 @@ def _explain_write_errors() -> Iterator[None]:
         cause = getattr(error, "strerror", None) or error
         raise Unavailable(
             Message(
-                "Cannot write an encrypted copy of the database into {snapshot_folder} ({cause}). "
+                "Cannot write an encrypted copy of the database into {folder} ({cause}). "
                 "Free twice as much disk space as the database takes, and start again. Nothing was "
                 "changed.",
-                snapshot_folder=snapshot_folder(),
+                folder=snapshot_folder(),
                 cause=cause,
             )
         ) from error
@@ -86,7 +86,7 @@ def _encrypt(plain: Path, stem: str) -> Path:
 
 @_explain_write_errors()
 def take_snapshot(level: int) -> Path | None:
-    """`level` is how many migrations the database has had. Call it under the lock for migrations."""
+    """Copies a SQLite database that has had `level` migrations. Call it under the lock for migrations."""
     if connection.vendor != "sqlite" or not level:
         return None
     snapshot_folder().mkdir(mode=0o700, exist_ok=True)
@@ -105,7 +105,7 @@ def take_snapshot(level: int) -> Path | None:
 
 @_explain_write_errors()
 def encrypt_plain_ones() -> None:
-    """Those that an earlier version left, and the draft of one that was cut off. Call it under that lock."""
+    """Encrypts the first release's snapshots, and deletes drafts. Call it under the lock for migrations."""
     for draft in snapshot_folder().glob("draft*"):
         draft.unlink()
     for plain in snapshot_folder().glob("memorybase-*.sqlite3"):
@@ -115,19 +115,22 @@ def encrypt_plain_ones() -> None:
 
 
 def unknown_files() -> list[Path]:
-    """Whatever else is in the folder, such as a copy that someone renamed. It never expires."""
+    """Returns whatever else is in the folder, such as a copy that someone renamed. That never expires."""
     return sorted(set(snapshot_folder().glob("*")) - list_snapshots().keys())
 
 
 def delete_expired_snapshots() -> None:
-    """Only once the database is up to date: while an upgrade still fails, its way back is needed."""
+    """Deletes the snapshots past their last day.
+
+    Call it only once the database is up to date. While an upgrade still fails, its snapshot is needed.
+    """
     for path, last_day in list_snapshots().items():
         if last_day < timezone.now().date():
             path.unlink(missing_ok=True)
 
 
 def decrypt_snapshot(path: Path, target: Path) -> None:
-    """Writes the database that the copy holds. It uses no database, and leaves nothing if it fails."""
+    """Writes the database that a snapshot holds. It needs no database, and leaves nothing if it fails."""
     with _draft(target.with_name(f"{target.name}.draft")) as draft:
         for secret in keys.available_master_secrets():
             with suppress(DamagedText), encryption.open_decrypted(path, keys.derive_cipher(secret)) as source:
@@ -138,10 +141,10 @@ def decrypt_snapshot(path: Path, target: Path) -> None:
             raise Problem(
                 Message(
                     "Cannot open {path}: it is damaged, or was made with another encryption key. If the "
-                    "key was rotated since, set {master_key_variable} to the old one. Nothing was "
+                    "key was rotated since, set {variable} to the old one. Nothing was "
                     "changed.",
                     path=path,
-                    master_key_variable=keys.MASTER_KEY_VARIABLE,
+                    variable=keys.MASTER_KEY_VARIABLE,
                 )
             )
         with closing(sqlite3.connect(draft)) as database, database:

@@ -1,4 +1,7 @@
-"""Tables' rows in a form that neither database has a say in. Sealed text passes through unopened."""
+"""Reads and writes tables' rows in a form that is the same for SQLite and PostgreSQL.
+
+It uses plain SQL, so encrypted text passes through without being decrypted.
+"""
 
 import base64
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -32,7 +35,8 @@ def _to_database_time(text: str) -> Any:
     return connection.ops.adapt_datetimefield_value(datetime.fromisoformat(text))
 
 
-# Each type's way out and way back in. Both databases take a UUID as hex, and give and take JSON as text.
+# For each type, how a value goes into a backup and how it comes back. Both databases take a UUID as hex, and
+# give and take JSON as text.
 _CONVERTERS: dict[str, tuple[Convert, Convert]] = {
     "UUIDField": (lambda value: value.hex if isinstance(value, UUID) else value, str),
     "DateTimeField": (_in_utc, _to_database_time),
@@ -43,16 +47,17 @@ _UNCONVERTED_TYPES = ("CharField", "TextField", "JSONField", "FloatField", "Inte
 
 
 def _is_backed_up(model: type[Model]) -> bool:
-    ends = [field.related_model for field in model._meta.fields if field.is_relation]
-    related = [end for end in ends if isinstance(end, type)]
+    """Whether a backup has this table. It lacks the excluded ones, and those that point to them."""
+    targets = [field.related_model for field in model._meta.fields if field.is_relation]
+    related = [each for each in targets if isinstance(each, type)]
     return not any(
-        end._meta.app_label in _EXCLUDED_APPS or end._meta.label in _EXCLUDED_MODELS
-        for end in [model, *related]
+        each._meta.app_label in _EXCLUDED_APPS or each._meta.label in _EXCLUDED_MODELS
+        for each in [model, *related]
     )
 
 
 def backed_up_models(migrations: Iterable[database.MigrationName]) -> dict[str, type[Model]]:
-    """By their tables' names, as they are after those migrations."""
+    """Returns the models that a backup holds, as they are after those migrations, by table name."""
     # A migration's model has the fields of the real one, but none of its other attributes.
     derived = {model._meta.label for model in apps.get_models() if getattr(model, "is_derived", False)}
     return {
@@ -66,8 +71,8 @@ def columns_of(model: type[Model]) -> dict[str, "Field[Any, Any]"]:
     return {str(field.column): field for field in model._meta.concrete_fields}
 
 
-def _type_of(field: Any) -> str:
-    kind = _type_of(field.target_field) if field.is_relation else str(field.get_internal_type())
+def _column_type(field: Any) -> str:
+    kind = _column_type(field.target_field) if field.is_relation else str(field.get_internal_type())
     if kind not in _CONVERTERS and not kind.endswith(_UNCONVERTED_TYPES):
         raise TypeError(f"A backup has no form for {field}, which is a {kind}.")
     return kind
@@ -76,12 +81,14 @@ def _type_of(field: Any) -> str:
 def _convert_rows(
     rows: Iterable[Sequence[Any]], model: type[Model], columns: Sequence[str], *, outward: bool
 ) -> Iterator[TableRow]:
-    kinds = [_type_of(columns_of(model)[column]) for column in columns]
-    steps = [(at, _CONVERTERS[kind][not outward]) for at, kind in enumerate(kinds) if kind in _CONVERTERS]
+    kinds = [_column_type(columns_of(model)[column]) for column in columns]
+    steps = [
+        (index, _CONVERTERS[kind][not outward]) for index, kind in enumerate(kinds) if kind in _CONVERTERS
+    ]
     for row in map(list, rows):
-        for at, convert in steps:
-            if row[at] is not None:
-                row[at] = convert(row[at])
+        for index, convert in steps:
+            if row[index] is not None:
+                row[index] = convert(row[index])
         yield row
 
 
@@ -90,7 +97,7 @@ def _column_list(columns: Iterable[str]) -> str:
 
 
 def read_rows(model: type[Model]) -> Iterator[TableRow]:
-    """In the order of `columns_of`. Call it in a transaction."""
+    """Yields a table's rows, with their values in the order of `columns_of`. Call it in a transaction."""
     columns = list(columns_of(model))
     with connection.chunked_cursor() as cursor:
         cursor.execute(f'SELECT {_column_list(columns)} FROM "{model._meta.db_table}"')
@@ -99,7 +106,7 @@ def read_rows(model: type[Model]) -> Iterator[TableRow]:
 
 
 def write_rows(model: type[Model], columns: Sequence[str], rows: Iterable[TableRow]) -> int:
-    """Says how many rows the table has then."""
+    """Replaces a table's rows, and returns how many it has then."""
     table, stored = model._meta.db_table, _convert_rows(rows, model, columns, outward=False)
     with connection.cursor() as cursor, connection.wrap_database_errors:
         # A migration may have put rows of its own there.
@@ -119,7 +126,10 @@ def write_rows(model: type[Model], columns: Sequence[str], rows: Iterable[TableR
 
 
 def last_number(model: type[Model]) -> int | None:
-    """It may be that of a row that is gone, which other tables still name."""
+    """Returns the highest primary key that the table ever gave out.
+
+    That row may be gone while other tables still name it, so a restored table must not give it out again.
+    """
     table, key = model._meta.db_table, model._meta.pk
     if not isinstance(key, AutoField):
         return None
@@ -136,6 +146,7 @@ def last_number(model: type[Model]) -> int | None:
 
 
 def set_last_number(model: type[Model], number: int) -> None:
+    """Makes the table give out primary keys from after `number`."""
     table = model._meta.db_table
     with connection.cursor() as cursor:
         if connection.vendor == "postgresql":

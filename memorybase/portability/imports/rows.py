@@ -1,3 +1,8 @@
+"""The forms that a row takes in an import, and what the job knows of the base that it goes into.
+
+A row is read as a `FileEntry`, validated into an `ImportRow`, and then given a `Verdict`.
+"""
+
 import json
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -17,37 +22,47 @@ MEMORIES_PART = "memories"
 
 @dataclass(slots=True)
 class FileEntry:
-    """A row of a file, not yet checked. `frame` holds the vectors that came with it."""
+    """A row of a file, not yet validated.
+
+    `position` says where the file has it, and `raw` is the row as it stands there. `fields` is the same under
+    our names, unless the reader found an `error`. `frame` holds the vectors that came with it in an archive.
+    `predates_sharing` marks a row that the first release exported, when memories had no `shared`.
+    """
 
     part: str
     position: str
     raw: object
     fields: object = None
     source_id: str | None = None
-    fault: str | None = None
+    error: str | None = None
     frame: bytes = b""
     size: int = 0
     predates_sharing: bool = False
 
     @classmethod
-    def of(cls, part: str, position: str, fields: object, *, fault: str | None = None) -> "FileEntry":
-        return cls(part, position, fields, fields, fault=fault)
+    def of(cls, part: str, position: str, fields: object, *, error: str | None = None) -> "FileEntry":
+        """Makes the entry of a row that already has our names."""
+        return cls(part, position, fields, fields, error=error)
 
     @property
     def as_rejected(self) -> object:
-        """The rejected rows can be imported again, and there a message must not pass for a memory."""
+        """The row as the download of rejected rows holds it.
+
+        That file can be imported again, so a row of another part is wrapped, or it would pass for a memory.
+        """
         if self.part == MEMORIES_PART or self.raw is not self.fields:
             return self.raw
         return {"part_of_archive": self.part, "as_json": json.dumps(self.raw, default=str)}
 
-    def sound(self) -> "FileEntry":
-        """Itself, unless its reader found a fault in it."""
-        if self.fault or not isinstance(self.fields, dict):
-            raise Invalid.field("row", self.fault or Message("Must be a JSON object."))
-        return self
+    def require_readable(self) -> None:
+        """Raises `Invalid` if the reader found an error in the row, or the row is no object."""
+        if self.error or not isinstance(self.fields, dict):
+            raise Invalid.field("row", self.error or Message("Must be a JSON object."))
 
 
 class Verdict(Enum):
+    """What becomes of a valid row. Only a new one is stored."""
+
     NEW = auto()
     KNOWN = auto()
     # Known by its id or key, but the base's row says something else.
@@ -62,14 +77,31 @@ class Verdict(Enum):
     ERASED = auto()
 
 
+@dataclass(frozen=True, slots=True)
+class RowIdentity:
+    """What the file said of a memory that helps to find its duplicates.
+
+    `own_id` is true if the row had an id of ours. The other two are for a turn with no id: `repeat` counts it
+    as the file's first, second or later turn with these words, and `dated` is true if it had a time.
+    """
+
+    own_id: bool = False
+    repeat: int = 0
+    dated: bool = False
+
+
 @dataclass(slots=True)
 class ImportRow:
-    """A checked row, unsaved. `text` is what to embed, and `clue` what its part needs to `sift` it."""
+    """A validated row. `instance` is its unsaved model, and `text` is what to embed.
+
+    A memory has an `identity`. A row of another part may have `parent_ids`, by the name of each foreign key.
+    """
 
     entry: FileEntry
-    row: Any
+    instance: Any
     text: str = ""
-    clue: Any = None
+    identity: RowIdentity = RowIdentity()
+    parent_ids: dict[str, Any] = field(default_factory=dict)
     verdict: Verdict | Problem = Verdict.NEW
 
 
@@ -77,26 +109,28 @@ class ImportRow:
 class ImportContext:
     """One base, while one job imports into it.
 
-    `older` is the newest memory from before the import. `twins` maps an archive's strategies to the base's.
+    `last_old_row` is the highest `Memory.row` from before the import. `strategy_map` maps the ids of an
+    archive's strategies to those of the base's.
     """
 
     job: Job
     caller: Caller
     base: MemoryBase
     dry_run: bool
-    older: int
+    last_old_row: int
     strategies: list[MemoryStrategy] = field(default_factory=list)
-    twins: dict[UUID, UUID] = field(default_factory=dict)
+    strategy_map: dict[UUID, UUID] = field(default_factory=dict)
     _added: dict[str, set[int]] = field(default_factory=dict)
 
-    def added(self, part: str) -> set[int]:
-        """The primary keys of what the import has added to a part."""
+    def added_keys(self, part: str) -> set[int]:
+        """Returns the primary keys of the rows that the import has added to a part, in any attempt."""
         if part not in self._added:
             receipts = Receipt.objects.filter(job=self.job, base_id=self.base.id, part=part)
             self._added[part] = {key for receipt in receipts.iterator(20) for key, _ in receipt.rows}
         return self._added[part]
 
-    def note(self, part: str, rows: list[tuple[int, int]]) -> None:
+    def save_receipt(self, part: str, rows: list[tuple[int, int]]) -> None:
+        """Records the primary key and the change mark of each row that was just added."""
         if rows:
             Receipt.objects.create(job=self.job, base=self.base, part=part, rows=rows)
         if part in self._added:

@@ -1,4 +1,4 @@
-"""Starts imports, and the previews that the dashboard shows first."""
+"""Starts imports, pulls of a mem0 project, and the previews that the dashboard shows before an import."""
 
 import uuid
 from collections.abc import Iterable
@@ -16,8 +16,7 @@ from memorybase.core import limits, transactions
 from memorybase.core.errors import Conflict
 from memorybase.core.inputs import Input, Label, ShareableInput
 from memorybase.core.messages import Message
-from memorybase.engine import hosted
-from memorybase.engine.hosted.errors import NoKey
+from memorybase.engine.adapter import require_mem0_key
 from memorybase.jobs.models import Job
 from memorybase.jobs.queue import enqueue
 from memorybase.memories.models import MemoryBase
@@ -55,6 +54,7 @@ class NewBaseOptions(FileOptions):
 def _enqueue(
     kind: str, caller: Caller, base: MemoryBase | None, options: Options, file: dict[str, Any]
 ) -> Job:
+    """Queues the job. `file` is the part of its payload that names the upload."""
     payload = {
         **file,
         "name": getattr(options, "name", None),
@@ -81,7 +81,7 @@ def start_import(
     filename: str = "",
     kind: str = IMPORT_KIND,
 ) -> Job:
-    """With no `base`, the job makes one, or as many as an archive holds."""
+    """Keeps the file, and queues its job. With no `base`, the job creates one, or all of an archive's."""
     caller.apply_key_scope(ShareableInput(shared=options.shared))
     if base is None:
         caller.require_whole_account()
@@ -90,18 +90,20 @@ def start_import(
 
 
 def start_pull(caller: Caller, base: MemoryBase, options: Options) -> Job:
-    """An import of the operator's mem0 project, which may hold anyone's memories."""
+    """Queues an import of the operator's mem0 project.
+
+    That may hold anyone's memories, so few may pull it.
+    """
     caller.require_whole_base()
     require_administrator(caller.account_id, Message("pull a mem0 project"))
-    if not hosted.is_offered():
-        raise Conflict(NoKey().detail, code=NoKey.code)
+    require_mem0_key()
     return _enqueue(
         IMPORT_KIND, caller, base, options, {"upload": uuid.uuid4().hex, "stem": "", "pull": True}
     )
 
 
 def _is_preview_outdated(preview: Job) -> bool:
-    """Whether reading its file again could show text that has since been deleted or redacted."""
+    """Whether reading the preview's file again could show text that was since deleted or redacted."""
     if not preview.result:
         # It has no rows to go by, so any import since may have been of the same file.
         later = Job.objects.filter(
@@ -127,11 +129,11 @@ def start_from_preview(caller: Caller, preview: Job, base: MemoryBase | None, op
 
 
 def caller_of_job(job: Job) -> Caller:
-    """Who started the job, with the bounds of their key."""
+    """Returns the caller who started the job, with the bounds of their key. An undo names no layers."""
     layers = frozenset(job.payload.get("layers", ALL_LAYERS))
     return Caller(job.account_id, user_id=job.user_id, agent_id=job.agent_id, layers=layers)
 
 
 def require_job_layers(caller: Caller, job: Job) -> None:
-    """What an import added or rejected may be of any layer that its own key had."""
+    """Refuses a caller who lacks a layer of the import's key, since its rows may be of any of those."""
     caller.require_layers(*caller_of_job(job).layers)

@@ -1,4 +1,4 @@
-"""Takes back what an import added, but for what has been changed or used since."""
+"""Undoes an import: removes what it added, except what has been changed or used since."""
 
 from dataclasses import asdict, dataclass, field
 from itertools import chain
@@ -11,24 +11,35 @@ from memorybase.accounts.caller import Caller, get_or_404
 from memorybase.accounts.models import Action, ApiKey
 from memorybase.core import transactions
 from memorybase.core.errors import Conflict
-from memorybase.core.messages import Message
+from memorybase.core.messages import Message, listed
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
-from memorybase.jobs.run import JobRun, handler
+from memorybase.jobs.run import JobRun
 from memorybase.memories import changes, reembed
 from memorybase.memories.bases import delete_base
 from memorybase.memories.models import MemoryBase
 from memorybase.memories.throttle import JobThrottle
 from memorybase.memories.writer import writing
-from memorybase.portability.archive.parts import MEMORIES, PARTS
+from memorybase.portability.archive.parts import PARTS
 from memorybase.portability.imports import start
+from memorybase.portability.imports.rows import MEMORIES_PART
 from memorybase.portability.records import ExportFilters, Selection
 
 UNDO_KIND = "undo"
-_KEPT_LISTED = 100
+_MAX_LISTED_REASONS = 100
+# The names of the parts as words that a page can translate. Each is equal to its English.
+_PART_WORDS: dict[str, str] = {
+    word: word
+    for word in (
+        *(Message("memories"), Message("versions"), Message("reviews"), Message("agents")),
+        *(Message("sessions"), Message("messages"), Message("actions"), Message("storage")),
+        *(Message("interactions"), Message("habits")),
+    )
+}
 
 
 def undo_refusal(job: Job) -> Conflict | None:
+    """Returns the reason why the job cannot be undone, or None if it can."""
     if job.kind != start.IMPORT_KIND:
         return Conflict(Message("Only an import can be undone."), code="not_undoable")
     if job.is_open:
@@ -37,7 +48,7 @@ def undo_refusal(job: Job) -> Conflict | None:
         )
     if job.undone_by_id:
         return Conflict(
-            Message("The import was undone already, by job {undone_by_id}.", undone_by_id=job.undone_by_id),
+            Message("The import was undone already, by job {job_id}.", job_id=job.undone_by_id),
             code="undone",
         )
     if not (job.payload.get("made") or job.receipts.exists()):
@@ -47,7 +58,7 @@ def undo_refusal(job: Job) -> Conflict | None:
 
 @transactions.idempotent_atomic()
 def start_undo(caller: Caller, job: Job) -> Job:
-    """Asking again for an undo that was stopped carries it on."""
+    """Queues the undo of an import. Asking again for an undo that was stopped carries it on."""
     job = get_or_404(Job.objects.select_for_update(), "job", id=job.id)
     start.require_job_layers(caller, job)
     if job.undone_by and job.undone_by.state in (Job.State.FAILED, Job.State.CANCELLED):
@@ -69,7 +80,11 @@ def start_undo(caller: Caller, job: Job) -> Job:
 
 @dataclass
 class _UndoReport:
-    """`removed` counts memories, and `others` the rest. `reasons` has the first of those that were kept."""
+    """An undo's checkpoint, which becomes its result.
+
+    `removed` counts memories, and `others` the rows of each other part. `reasons` lists the first that were
+    kept.
+    """
 
     removed: int = 0
     others: dict[str, int] = field(default_factory=dict)
@@ -78,38 +93,43 @@ class _UndoReport:
     reasons: list[dict[str, Any]] = field(default_factory=list)
 
     def count(self, part: str, removed: int) -> None:
-        if part == MEMORIES.name:
+        if part == MEMORIES_PART:
             self.removed += removed
         elif removed:
             self.others[part] = self.others.get(part, 0) + removed
 
     def keep(self, part: str, reason: str, **which: object) -> None:
-        """A name may be a user's text, so `which` is the primary key of the `row`, or a base's `id`."""
+        """Counts something that stays. `which` is the primary key of the `row`, or a base's `id`.
+
+        A row's name may be a user's text, so it is looked up only when the job is shown.
+        """
         self.kept += 1
-        if len(self.reasons) < _KEPT_LISTED:
+        if len(self.reasons) < _MAX_LISTED_REASONS:
             self.reasons.append({"part": part, **which, "reason": reason})
 
 
-def _remove_rows(run: JobRun, imported: Job, outcome: _UndoReport) -> None:
+def _remove_rows(run: JobRun, imported: Job, report: _UndoReport) -> None:
+    """Undoes the import's receipts, the newest first, each in one transaction with the checkpoint."""
     receipts = imported.receipts.order_by("-id")
-    done, pace = run.job.done, JobThrottle()
+    done, throttle = run.job.done, JobThrottle()
     total = done + sum(len(receipt.rows) for receipt in receipts.iterator(20))
     while receipt := receipts.first():
         with writing(receipt.base) as writer:
-            undone = PARTS[receipt.part].undo(writer, dict(receipt.rows), imported.created_at)
-            outcome.count(receipt.part, undone.removed)
-            for key, reason in undone.kept.items():
-                outcome.keep(receipt.part, reason, row=key)
+            result = PARTS[receipt.part].undo(writer, dict(receipt.rows), imported.created_at)
+            report.count(receipt.part, result.removed)
+            for key, reason in result.kept.items():
+                report.keep(receipt.part, reason, row=key)
             receipt.delete()
             done += len(receipt.rows)
-            run.progress(done, total, checkpoint=asdict(outcome))
-        pace.rest()
+            run.progress(done, total, checkpoint=asdict(report))
+        throttle.rest()
 
 
 def _why_base_stays(base: MemoryBase) -> str | None:
     everything = Selection(Caller(base.account_id), base, ExportFilters())
-    if holding := [name for name, part in PARTS.items() if part.selected(everything).exists()]:
-        return Message("It is not empty: it has {holding}.", holding=", ".join(holding))
+    if names := [name for name, part in PARTS.items() if part.selected(everything).exists()]:
+        parts = listed(_PART_WORDS.get(name, name) for name in names)
+        return Message("It is not empty: it has {parts}.", parts=parts)
     if ApiKey.objects.filter(base=base).exists():
         return Message("A key is bound to it.")
     if base.jobs.filter(state__in=Job.OPEN).exclude(kind__in=[UNDO_KIND, reembed.KIND]).exists():
@@ -117,30 +137,26 @@ def _why_base_stays(base: MemoryBase) -> str | None:
     return None
 
 
-def _detach(job: Job) -> None:
-    """Otherwise the job would go with its base. Saving seals its text anew, since the base's key does go."""
-    job.base = None
-    job.save()
-    for row in chain(job.rejections.iterator(1), job.excerpts.all()):
-        row.save()
-
-
-def _remove_bases(imported: Job, undo: Job, outcome: _UndoReport) -> None:
+def _remove_bases(imported: Job, undo: Job, report: _UndoReport) -> None:
+    """Deletes the bases that the import created, unless they have been put to use."""
     for base in MemoryBase.objects.filter(id__in=imported.payload.get("made", [])):
         if reason := _why_base_stays(changes.lock_base(base)):
-            outcome.keep("bases", reason, id=str(base.id))
-        else:
-            for job in Job.objects.filter(id__in=[imported.id, undo.id], base=base):
-                _detach(job)
-            outcome.removed_bases.append(str(base.id))
-            delete_base(base)
+            report.keep("bases", reason, id=str(base.id))
+            continue
+        # The two jobs must outlive the base. Its encryption key goes too, so saving encrypts their text anew.
+        for job in Job.objects.filter(id__in=[imported.id, undo.id], base=base):
+            job.base = None
+            job.save()
+            for row in chain(job.rejections.iterator(1), job.excerpts.all()):
+                row.save()
+        report.removed_bases.append(str(base.id))
+        delete_base(base)
 
 
-@handler(UNDO_KIND, long=True)
 def run_undo(run: JobRun) -> None:
     imported = get_or_404(Job.objects.all(), "import", id=run.job.payload["import"])
-    outcome = _UndoReport(**(run.job.checkpoint or {}))
-    _remove_rows(run, imported, outcome)
+    report = _UndoReport(**(run.job.checkpoint or {}))
+    _remove_rows(run, imported, report)
     with transaction.atomic():
-        _remove_bases(imported, run.job, outcome)
-        run.succeed({"import": str(imported.id), **asdict(outcome)})
+        _remove_bases(imported, run.job, report)
+        run.succeed({"import": str(imported.id), **asdict(report)})

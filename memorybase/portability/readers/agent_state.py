@@ -1,6 +1,7 @@
-"""Fits a dump's short-term and working memory into a session. What does not fit goes into its storage.
+"""Reads the dumped state of an agent. Its knowledge becomes memories, and the rest becomes one session.
 
-An agent's dumped state. Its knowledge becomes memories, and the rest one session.
+Whatever does not fit a session's messages, actions or working memory goes into its storage, so nothing is
+lost.
 """
 
 import re
@@ -12,7 +13,6 @@ from pydantic import BaseModel, ValidationError
 
 from memorybase.core import limits
 from memorybase.core.messages import Message
-from memorybase.portability.readers import names, registry
 from memorybase.portability.readers.base import BadRow, ReadContext, Row, short_hash, too_large_error
 from memorybase.portability.readers.fields import (
     Item,
@@ -28,7 +28,7 @@ from memorybase.portability.readers.fields import (
 )
 from memorybase.portability.readers.json_stream import BrokenValue, JsonDocument
 from memorybase.portability.readers.key_values import named_facts
-from memorybase.portability.readers.names import field_of, normalize_name
+from memorybase.portability.readers.names import OWNER_ID_NAMES, field_of, normalize_name, warn_of_owner_names
 from memorybase.sessions.lifecycle import SessionRequest
 from memorybase.sessions.transcript import NewMessage
 from memorybase.sessions.turns import ToolUse
@@ -36,7 +36,7 @@ from memorybase.sessions.working_memory import Working
 
 # What a session holds, besides its id and scope.
 SESSION_CONTENTS = frozenset(("messages", "working", "storage", "actions"))
-_UNNAMED = "import-"
+_UNNAMED_PREFIX = "import-"
 _ROLES = {"user": "user", "human": "user", "agent": "assistant", "assistant": "assistant", "ai": "assistant"}
 _ROLES |= {"system": "system", "bot": "assistant"}
 _SPEAKER = re.compile(rf"({'|'.join(_ROLES)}): ?", re.IGNORECASE)
@@ -44,11 +44,14 @@ _STATUS = {"completed": "done", "complete": "done", "inprogress": "in_progress",
 _STATUS |= {"error": "failed", "todo": "pending"} | {
     name: name for name in ("pending", "done", "failed", "skipped")
 }
-_WORKING = {normalize_name(name): name for name in Working.model_fields} | {"plan": "plan_steps"}
-_TIME = ("timestamp", "createdat", "at", "time", "date")
+_WORKING_FIELDS = {normalize_name(name): name for name in Working.model_fields} | {"plan": "plan_steps"}
+_TIME_NAMES = ("timestamp", "createdat", "at", "time", "date")
 
 
-def _fits(model: type[BaseModel], value: Item) -> bool:
+# The session
+
+
+def _is_valid(model: type[BaseModel], value: Item) -> bool:
     try:
         model.model_validate(value)
     except ValidationError:
@@ -57,24 +60,24 @@ def _fits(model: type[BaseModel], value: Item) -> bool:
 
 
 def _pop(item: Item, *names: str, kind: Any = object) -> Any:
-    """Removes and gives the first of the named members that is of the kind."""
+    """Removes and returns the first of the named members whose value is of this kind."""
     found = {normalize_name(name): name for name, value in item.items() if isinstance(value, kind)}
     return next((item.pop(found[name]) for name in names if name in found), None)
 
 
-def _take_time(item: Item, position: str, this: ReadContext) -> str | None:
-    for name in [name for name in item if normalize_name(name) in _TIME and item[name]]:
+def _pop_time(item: Item, position: str, context: ReadContext) -> str | None:
+    for name in [name for name in item if normalize_name(name) in _TIME_NAMES and item[name]]:
         with suppress(BadRow):
-            time = this.time(name, item[name], position)
+            time = context.read_time(name, item[name], position)
             del item[name]
             return time
     return None
 
 
-def _read_message(entry: Any, position: str, this: ReadContext) -> tuple[Item | None, Any]:
-    """This and `_action` give what fits, and what is left over."""
+def _read_message(entry: Any, position: str, context: ReadContext) -> tuple[Item | None, Any]:
+    """Returns the entry as a message, or None if it is none, and what is left over of it."""
     rest = dict(entry) if isinstance(entry, dict) else {"content": entry}
-    time, content = _take_time(rest, position, this), _pop(rest, "content", "text", "message")
+    time, content = _pop_time(rest, position, context), _pop(rest, "content", "text", "message")
     role = _pop(rest, "role", "speaker", "sender", kind=str)
     if not role and isinstance(content, str) and (speaker := _SPEAKER.match(content)):
         role, content = speaker[1], content[speaker.end() :]
@@ -82,15 +85,16 @@ def _read_message(entry: Any, position: str, this: ReadContext) -> tuple[Item | 
     role = _ROLES.get(role.lower(), role.lower()) if role else "assistant"
     message = {"role": role, "content": content, **({"created_at": time} if time else {})}
     message |= {name: rest.pop(name) for name in list(rest) if name in NewMessage.model_fields}
-    is_said = not is_absent(content) or "tool_calls" in message
-    return (message, rest) if is_said and _fits(NewMessage, message) else (None, entry)
+    has_content = not is_absent(content) or "tool_calls" in message
+    return (message, rest) if has_content and _is_valid(NewMessage, message) else (None, entry)
 
 
-def _read_action(entry: Any, position: str, this: ReadContext) -> tuple[Item | None, Any]:
+def _read_action(entry: Any, position: str, context: ReadContext) -> tuple[Item | None, Any]:
+    """Returns the entry as a tool's use, or None if it is none, and what is left over of it."""
     rest = dict(entry) if isinstance(entry, dict) else {"action": entry}
     if inner := _pop(rest, "action", kind=dict):
         rest = merge_items(inner, rest)
-    time, ok = _take_time(rest, position, this), _pop(rest, "ok", "success", kind=bool)
+    time, ok = _pop_time(rest, position, context), _pop(rest, "ok", "success", kind=bool)
     action = {
         "tool": _pop(rest, "tool", "toolid", "toolname", "action", "name", "type", kind=str),
         "params": _pop(rest, "params", "parameters", "args", "arguments", "input", kind=dict) or {},
@@ -98,11 +102,11 @@ def _read_action(entry: Any, position: str, this: ReadContext) -> tuple[Item | N
         "ok": not rest.get("error") if ok is None else ok,
     }
     rest.pop("result", None)
-    return ({**action, "at": time}, rest) if _fits(ToolUse, action) else (None, entry)
+    return ({**action, "at": time}, rest) if _is_valid(ToolUse, action) else (None, entry)
 
 
 def _read_plan_step(step: Any, number: int) -> tuple[Any, bool]:
-    """And whether that is all it said."""
+    """Returns a step as working memory holds it, and whether that is all the step said."""
     if not isinstance(step, dict):
         return step, True
     rest = {name: value for name, value in step.items() if (name, value) != ("step", number)}
@@ -114,10 +118,11 @@ def _read_plan_step(step: Any, number: int) -> tuple[Any, bool]:
 
 
 def _read_working_memory(given: Item, storage: Item) -> Item:
+    """Returns the working memory. Other names become variables, or else go into `storage`."""
     working: Item = {}
     unknown: Item = {}
     for name, value in given.items():
-        field, fitted = _WORKING.get(normalize_name(name)), value
+        field, fitted = _WORKING_FIELDS.get(normalize_name(name)), value
         if field == "plan_steps" and isinstance(value, list):
             steps = [_read_plan_step(step, number) for number, step in enumerate(value, start=1)]
             fitted = [step for step, _ in steps]
@@ -125,14 +130,14 @@ def _read_working_memory(given: Item, storage: Item) -> Item:
                 add_unique(storage, f"working.{name}", value)
         if is_absent(value):
             continue
-        if field and field not in working and _fits(Working, {field: fitted}):
+        if field and field not in working and _is_valid(Working, {field: fitted}):
             working[field] = fitted
         else:
             unknown[name] = value
     variables = dict(working.get("variables", {}))
     for name, value in unknown.items():
         add_unique(variables, name, value)
-    if unknown and _fits(Working, {"variables": variables}):
+    if unknown and _is_valid(Working, {"variables": variables}):
         working["variables"] = variables
     elif unknown:
         for name, value in unknown.items():
@@ -140,11 +145,12 @@ def _read_working_memory(given: Item, storage: Item) -> Item:
     return working
 
 
-def _build_session(dump: Item, this: ReadContext) -> Item:
+def _build_session(dump: Item, context: ReadContext) -> Item:
+    """Returns the session of a dump. Without an id of its own it is named by a hash of its contents."""
     rest = dict(dump)
-    if isinstance(context := rest.get("context"), dict):
+    if isinstance(conversation := rest.get("context"), dict):
         del rest["context"]
-        inner = dict(context)
+        inner = dict(conversation)
         listed = _pop(inner, "messages", "conversation", "conversationhistory", "history", kind=list)
         rest = merge_items({**rest, "context": listed}, inner)
     scope = {field: _pop(rest, normalize_name(field), kind=str | int) for field in ("user_id", "agent_id")}
@@ -153,47 +159,52 @@ def _build_session(dump: Item, this: ReadContext) -> Item:
     for part, name, read in (("messages", "context", _read_message), ("actions", "history", _read_action)):
         session[part] = []
         for number, entry in enumerate(_pop(rest, name, kind=list) or [], start=1):
-            fitted, left = read(entry, f"{name}.{number}", this)
+            fitted, left = read(entry, f"{name}.{number}", context)
             session[part] += [fitted] if fitted else []
             if not is_absent(left):
                 add_unique(storage, f"{name}.{number}", left)
     session["working"] = _read_working_memory(_pop(rest, "working", kind=dict) or {}, storage)
     named = next((value for name, value in rest.items() if normalize_name(name) == "sessionid"), None)
-    is_usable = isinstance(named, str) and _fits(SessionRequest, {"id": named})
+    is_usable = isinstance(named, str) and _is_valid(SessionRequest, {"id": named})
     for name, value in rest.items():
         if not is_absent(value) and not (is_usable and value is named):
             add_unique(storage, name, value)
     session["storage"] = storage
-    return {"id": named if is_usable else _UNNAMED + short_hash(session), **session}
+    return {"id": named if is_usable else _UNNAMED_PREFIX + short_hash(session), **session}
+
+
+# The knowledge, and the dump as a whole
 
 
 _STATE_PARTS = ("context", "knowledge", "working", "history", "storage")
 _KNOWLEDGE_TYPES = {"userpreferences": "user-preference", "pastinteractions": "summary"}
-_WHEN = ("date", "timestamp")
+_DATE_NAMES = ("date", "timestamp")
 
 
-def _state_root(document: JsonDocument) -> tuple[str, ...] | None:
-    for trail, state in [((), document.top), *(((name,), part) for name, part in document.top.items())]:
+def find_state_root(document: JsonDocument) -> tuple[str, ...] | None:
+    """Returns the path of the agent's state in a document, or None if it has none."""
+    for path, state in [((), document.top), *(((name,), part) for name, part in document.top.items())]:
         if isinstance(state, dict):
             knowledge = state.get("knowledge")
             is_marked = isinstance(knowledge, dict) and any(
                 normalize_name(name) in _KNOWLEDGE_TYPES for name in knowledge
             )
             if is_marked or (sum(part in state for part in _STATE_PARTS) >= 4 and "working" in state):
-                return trail
+                return path
     return None
 
 
 def _speakers(item: Item) -> list[str]:
-    """In an interaction, "user" and "agent" hold what the two said."""
+    """Returns the names such as "user" and "agent", which in an interaction hold what the two said."""
     return [
-        n
-        for n in item
-        if field_of(n) in names.OWNER_ID_NAMES.values() and normalize_name(n) not in names.OWNER_ID_NAMES
+        name
+        for name in item
+        if field_of(name) in OWNER_ID_NAMES.values() and normalize_name(name) not in OWNER_ID_NAMES
     ]
 
 
 def _with_text(item: Item) -> Item:
+    """Gives an entry of knowledge a text, made of its fields, if it has none."""
     if has_text(item) and not (
         _speakers(item) and normalize_name(field_names_in(item)["content"][0]) == "message"
     ):
@@ -201,18 +212,19 @@ def _with_text(item: Item) -> Item:
     kept = {
         name: value
         for name, value in item.items()
-        if name in _WHEN or normalize_name(name) in names.OWNER_ID_NAMES
+        if name in _DATE_NAMES or normalize_name(name) in OWNER_ID_NAMES
     }
     return {"text": as_pairs(without(item, *kept)), **kept}
 
 
 def _without_speakers(item: Item) -> Item:
+    """Moves what the speakers said into the metadata, so that it is not taken for their ids."""
     speakers = _speakers(item)
     return merge_items(without(item, *speakers), {"metadata": {name: item[name] for name in speakers}})
 
 
 def _knowledge_rows(
-    document: JsonDocument, root: tuple[str, ...], scope: Item, this: ReadContext
+    document: JsonDocument, root: tuple[str, ...], scope: Item, context: ReadContext
 ) -> Iterator[Row]:
     knowledge = (document.top[root[0]] if root else document.top).get("knowledge")
     is_grouped = isinstance(knowledge, dict)
@@ -222,56 +234,51 @@ def _knowledge_rows(
         else []
     )
     for query in [*((group, ...) for group in groups), (...,) if is_grouped else ()]:
-        for trail, value in document.find((*root, "knowledge", *query)):
-            if len(query) == 1 and trail[-1] in groups:
+        for path, value in document.find((*root, "knowledge", *query)):
+            if len(query) == 1 and path[-1] in groups:
                 continue
-            position = ".".join(str(n + 1 if isinstance(n, int) else n)[:60] for n in trail[len(root) :])
+            position = ".".join(
+                str(name + 1 if isinstance(name, int) else name)[:60] for name in path[len(root) :]
+            )
             if isinstance(value, BrokenValue):
-                yield Row(position, None, fault=value.cause)
+                yield Row(position, None, error=value.cause)
                 continue
             kind = _KNOWLEDGE_TYPES[normalize_name(str(query[0]))] if len(query) == 2 else "knowledge-base"
-            if isinstance(trail[-1], int) and isinstance(value, dict):
+            if isinstance(path[-1], int) and isinstance(value, dict):
                 value = _with_text(value)
-            for item in named_facts(trail[-1] if query and isinstance(trail[-1], str) else "", value):
-                own = {
-                    names.OWNER_ID_NAMES.get(normalize_name(name))
-                    for name in item
-                    if not is_absent(item[name])
-                }
+            for item in named_facts(path[-1] if query and isinstance(path[-1], str) else "", value):
+                own = {OWNER_ID_NAMES.get(normalize_name(name)) for name in item if not is_absent(item[name])}
                 known = {"type": kind, **without(scope, *filter(None, own))}
-                yield memory_row(merge_items(known, _without_speakers(item)), position, this)
+                yield memory_row(merge_items(known, _without_speakers(item)), position, context)
 
 
 def _state_without_knowledge(document: JsonDocument, root: tuple[str, ...]) -> Item:
-    """A session is one row, so it is held whole. Its long parts are read piece by piece."""
-    state = {trail[-1]: value for trail, value in document.find((*root, ...)) if trail[-1] != "knowledge"}
+    """Reads the rest of the state whole, since a session is one row. Long parts are read in pieces."""
+    state = {path[-1]: value for path, value in document.find((*root, ...)) if path[-1] != "knowledge"}
     size = 0
     for name in [name for name, value in state.items() if isinstance(value, BrokenValue)]:
         pieces = {}
-        for trail, value in document.find((*root, name, ...)):
+        for path, value in document.find((*root, name, ...)):
             size += len(as_text(value)) if not isinstance(value, BrokenValue) else limits.BODY_BYTES + 1
             if size > limits.BODY_BYTES:
                 raise too_large_error(
                     Message(
-                        "The dump's {name} is over the limit of {body_bytes} MiB.",
+                        "The dump's {name} is over the limit of {limit} MiB.",
                         name=name[:60],
-                        body_bytes=limits.BODY_BYTES // limits.MIB,
+                        limit=limits.BODY_BYTES // limits.MIB,
                     )
                 )
-            pieces[trail[-1]] = value
+            pieces[path[-1]] = value
         state[name] = list(pieces.values()) if 0 in pieces else pieces
     return merge_items(state, without(document.top, *root)) if root else state
 
 
-@registry.documents.register(
-    "agent-state", Message("An agent's state"), when=lambda file: _state_root(file) is not None
-)
-def read_agent_state(document: JsonDocument, position: str, this: ReadContext) -> Iterator[Row]:
-    root = _state_root(document) or ()
-    session = _build_session(_state_without_knowledge(document, root), this)
+def read_agent_state(document: JsonDocument, context: ReadContext) -> Iterator[Row]:
+    root = find_state_root(document) or ()
+    session = _build_session(_state_without_knowledge(document, root), context)
     scope = {name: session[name] for name in ("user_id", "agent_id") if session[name]}
     if "user_id" not in scope:
-        names.warn_of_owner_names(this, session["storage"])
-    yield from _knowledge_rows(document, root, scope, this)
+        warn_of_owner_names(context, session["storage"])
+    yield from _knowledge_rows(document, root, scope, context)
     if any(session[part] for part in SESSION_CONTENTS):
         yield Row(Message("the session"), session, kind="session", fields=session)

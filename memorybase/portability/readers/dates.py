@@ -1,4 +1,4 @@
-"""Reads times as people and programs write them. One with no zone is in UTC."""
+"""Parses times as people and programs write them. A time with no zone is in UTC."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ from typing import Literal
 DateOrder = Literal["day-first", "month-first"]
 
 
-# Given the spelling and the orders in which it is a date, it answers with the order to use.
+# It is given a date's spelling and the orders in which that is a valid date, and returns the order to use.
 OrderChooser = Callable[[str, list[DateOrder]], DateOrder]
 
 _MONTH_NAMES = (
@@ -52,15 +52,17 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d|\d{8}(?:T|$)")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FIRST_SPREADSHEET_DAY = datetime(1899, 12, 30, tzinfo=UTC)
 _MAX_LENGTH = 100
-# From 1927 and from 1980, to 2100 and to 2286. Other numbers are more likely years, counts or spans.
-_SHEET_DAYS, _EPOCH_SECONDS = (10_000, 73_051), (315_532_800, 10**10)
+# The numbers that are read as times: a spreadsheet's days from 1927 to 2100, and seconds since the epoch from
+# 1980 to 2286. Others are more likely years, counts or spans.
+_SHEET_DAYS = (10_000, 73_051)
+_EPOCH_SECONDS = (315_532_800, 10**10)
 _DIGITS = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:(\d\d)(\d\d)(?:(\d\d)(\d{3})?)?)?")
 _UNSET = re.compile(r"0(\.0+)?|-1(\.0+)?|false|never|(0000-00-00|0001-01-01)([t ]00:00.*)?")
 _THREE_PAIRS = re.compile(r"\s*(\d\d)([-/.])(\d\d)\2(\d\d)(?!\d)")
 
 
 def _from_digits(digits: str) -> datetime | None:
-    """20240301 or 20240301093000. As epoch times, these would be in the 1970s or in 2611."""
+    """Parses 20240301 or 20240301093000. As times since the epoch, these would be in the 1970s or 2611."""
     if found := _DIGITS.fullmatch(digits):
         year, month, day, hour, minute, second, milli = map(int, found.groups("0"))
         with suppress(ValueError):
@@ -69,6 +71,7 @@ def _from_digits(digits: str) -> datetime | None:
 
 
 def _from_number(number: float, *, in_sheet: bool) -> datetime:
+    """Parses a spreadsheet's day, or the seconds, milli-, micro- or nanoseconds since the epoch."""
     if moment := _from_digits(str(number).removesuffix(".0")):
         return moment
     if in_sheet and _SHEET_DAYS[0] <= number < _SHEET_DAYS[1]:
@@ -80,7 +83,7 @@ def _from_number(number: float, *, in_sheet: bool) -> datetime:
 
 
 def _time_of_day(clock: re.Match[str]) -> timedelta:
-    """Counted from midnight in UTC."""
+    """Returns the time since midnight in UTC."""
     hour, minute, second = int(clock["h"]), int(clock["m"] or 0), float((clock["s"] or "0").replace(",", "."))
     if hour > 23 or minute > 59 or second >= 61:
         raise ValueError
@@ -94,7 +97,9 @@ def _time_of_day(clock: re.Match[str]) -> timedelta:
 def _make_date(year: str, month: str | int, day: str) -> datetime:
     if len(year) not in (2, 4):
         raise ValueError
-    century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
+    century = 0
+    if len(year) == 2:
+        century = 2000 if int(year) < 69 else 1900
     return datetime(century + int(year), int(month), int(day), tzinfo=UTC)
 
 
@@ -137,7 +142,7 @@ def _from_text(text: str, choose: OrderChooser, *, in_sheet: bool) -> datetime:
 
 
 def parse_time(value: object, choose: OrderChooser, *, in_sheet: bool = False) -> str | None:
-    """In ISO 8601, or None if it is no time."""
+    """Returns the value as an ISO 8601 time, or None if it is no time. It takes MongoDB's `$date` too."""
     if isinstance(value, dict) and len(value) == 1:
         value = value.get("$date")
     with suppress(ValueError, OverflowError):
@@ -149,12 +154,12 @@ def parse_time(value: object, choose: OrderChooser, *, in_sheet: bool = False) -
 
 
 def is_unset(value: object) -> bool:
-    """As programs write "never" or "not known" where a time must stand."""
+    """Whether the value is how a program writes "never" or "not known" where a time must stand."""
     return isinstance(value, str | int | float) and bool(_UNSET.fullmatch(str(value).strip().lower()))
 
 
 def year_first_mark(value: object) -> str | None:
-    """What separates the parts of a date such as 24-03-15, whose year may be at either end."""
+    """Returns the separator of a date such as 24-03-15, whose year may be at either end. Else None."""
     if isinstance(value, str) and (found := _THREE_PAIRS.match(value)) and found[1] != found[4]:
         with suppress(ValueError):
             _make_date(found[1], found[3], found[4])

@@ -1,6 +1,7 @@
-"""Turns an object with any names into a memory's fields. What has no field goes into the metadata.
+"""Turns one object of a file, an `Item`, into the fields of a memory.
 
-Rows of Memorybase's own exports. Nothing in them is trimmed or reinterpreted.
+`memory_row` takes an item with any names, and puts what has no field into the metadata. `own_export_row`
+takes a row of Memorybase's own exports, in which nothing is trimmed or reinterpreted.
 """
 
 import json
@@ -15,8 +16,7 @@ from pydantic import ValidationError
 
 from memorybase.core import limits
 from memorybase.core.messages import Message
-from memorybase.portability.readers import names
-from memorybase.portability.readers.base import BadRow, ReadContext, Row, short_hash
+from memorybase.portability.readers.base import BadRow, ReadContext, Row, field_error, short_hash
 from memorybase.portability.readers.dates import is_unset
 from memorybase.portability.readers.json_stream import JSON_DECODER
 from memorybase.portability.readers.names import (
@@ -25,33 +25,36 @@ from memorybase.portability.readers.names import (
     TIME_FIELDS,
     group_names_by_field,
     normalize_name,
+    warn_of_owner_names,
 )
 from memorybase.portability.records import MemoryRecord
 
 Item = dict[str, Any]
 
 NO_DATE = frozenset(("unknown", "undated", "no date", "date unknown", "n/a", "none", "null", "nat", "-", "?"))
-_OWN_NAMES = frozenset(OWN_FIELDS)
+_OWN_FIELD_SET = frozenset(OWN_FIELDS)
 _BETWEEN_TAGS = re.compile("[,;，；、]")
 # A UUID, a hash or the like: no other file has it for another memory.
 _UNIQUE_ID = re.compile(r"(?=.*\d)[\w:-]{16,}")
 # A spreadsheet saves true and false in its own language.
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1", "wahr", "vrai", "verdadero", "是"), True)
 _BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0", "falsch", "faux", "falso", "否"), False)
-# Only so many characters of names are worth remembering how they sort.
-_SHORT_NAMES = 1000
-_LONG_VECTOR = 64
+# The grouping of an item's names is cached only if they have no more characters than this.
+_MAX_CACHED_NAMES = 1000
+_MIN_VECTOR_LENGTH = 64
 
-_sorted_names = lru_cache(maxsize=256)(group_names_by_field)
+_cached_grouping = lru_cache(maxsize=256)(group_names_by_field)
 
 
 def is_absent(value: object) -> bool:
+    """Whether a value says nothing: null, blank text, or an empty list or object."""
     if isinstance(value, str):
         return not value or value.isspace()
     return value is None or value == [] or value == {}
 
 
 def as_text(value: object) -> str:
+    """Returns any value as text: a flat list with commas, and anything else that is no string as JSON."""
     if isinstance(value, list) and not any(isinstance(part, list | dict) for part in value):
         return ", ".join(as_text(part) for part in value if not is_absent(part))
     # Exports of fixed width pad text with NULs.
@@ -59,17 +62,18 @@ def as_text(value: object) -> str:
 
 
 def as_boolean(value: object) -> object:
-    """True or false as files and spreadsheets spell them. Any other value is given back as it is."""
+    """Reads true or false as files and spreadsheets spell them. Any other value is returned as it is."""
     spelling = str(value).strip().lower().removesuffix(".0")
     return _BOOLEANS.get(spelling, value) if isinstance(value, str | int | float) else value
 
 
 def as_pairs(item: Mapping[str, Any]) -> str:
+    """Returns an item as the text "name: value; name: value"."""
     return "; ".join(f"{name}: {as_text(value)}" for name, value in item.items() if not is_absent(value))
 
 
 def decode_json_cell(value: Any) -> Any:
-    """A cell may hold a JSON array or object."""
+    """Decodes a cell that holds a JSON array or object. Any other value is returned as it is."""
     if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
         try:
             return JSON_DECODER.decode(value)
@@ -83,12 +87,13 @@ def without(item: Item, *names: str) -> Item:
 
 
 def add_unique(metadata: Item, name: str, value: object) -> None:
-    """Nothing that is there is overwritten."""
+    """Adds a value without overwriting another: a name that is taken gains underscores."""
     while metadata.setdefault(name, value) != value and metadata[name] is not value:
         name += "_"
 
 
 def merge_items(first: Item, second: Item) -> Item:
+    """Joins two items without losing a value. The first keeps its names, and absent values are dropped."""
     both = {name: value for name, value in first.items() if not is_absent(value)}
     for name, value in second.items():
         if not is_absent(value):
@@ -97,16 +102,23 @@ def merge_items(first: Item, second: Item) -> Item:
 
 
 def field_names_in(item: Item) -> dict[str, list[str]]:
-    return _sorted_names(tuple(item)) if sum(map(len, item)) <= _SHORT_NAMES else group_names_by_field(item)
+    """Returns, for each field of a memory, the item's names that may hold it, best first."""
+    return (
+        _cached_grouping(tuple(item))
+        if sum(map(len, item)) <= _MAX_CACHED_NAMES
+        else group_names_by_field(item)
+    )
 
 
 def has_text(item: object) -> bool:
-    names = field_names_in(item).get("content", ()) if isinstance(item, dict) else ()
-    return isinstance(item, dict) and any(isinstance(item[name], str) for name in names)
+    """Whether this is an object with a string that could be a memory's text."""
+    if not isinstance(item, dict):
+        return False
+    return any(isinstance(item[name], str) for name in field_names_in(item).get("content", ()))
 
 
 def _text_of_parts(value: object) -> str:
-    """As chat APIs write content: {"text": "..."}, or a list of such parts."""
+    """Reads content as chat APIs write it: {"text": "..."}, or a list of such parts."""
     parts = value if isinstance(value, list) else [value]
     texts = [
         part.get("text") if isinstance(part, dict) and part.keys() <= {"type", "text"} else None
@@ -115,7 +127,7 @@ def _text_of_parts(value: object) -> str:
     return "\n".join(map(as_text, texts)) if all(isinstance(text, str) for text in texts) else ""
 
 
-def _fits(field: str, value: object) -> bool:
+def _is_valid(field: str, value: object) -> bool:
     try:
         MemoryRecord.model_validate({"content": "x", field: value})
     except ValidationError:
@@ -137,25 +149,30 @@ def _split_tags(value: object, *, split: bool = True) -> Iterator[str]:
 
 
 class _FieldMapper:
-    """Takes the fields out of `rest`, one by one."""
+    """Takes a memory's fields out of an item, one by one. `rest` is what has not been taken yet.
 
-    def __init__(self, item: Item, position: str, this: ReadContext) -> None:
-        self.names, self.position, self.this = field_names_in(item), position, this
+    A comparison of a value with itself finds NaN, which is how pandas writes a gap.
+    """
+
+    def __init__(self, item: Item, position: str, context: ReadContext) -> None:
+        self.names, self.position, self.context = field_names_in(item), position, context
         self.rest = {name: value for name, value in item.items() if not is_absent(value)}
-        self.in_our_names = "content" in item and _OWN_NAMES.issuperset(item)
+        self.in_our_names = "content" in item and _OWN_FIELD_SET.issuperset(item)
         self.metadata: Item = {}
-        for name in self.offered("metadata"):
+        for name in self.names_for("metadata"):
             if isinstance(metadata := decode_json_cell(self.rest[name]), dict):
                 self.metadata = merge_items(self.metadata, metadata) if self.metadata else dict(metadata)
                 del self.rest[name]
 
-    def offered(self, field: str) -> list[str]:
+    def names_for(self, field: str) -> list[str]:
+        """Returns the names still in `rest` that may hold the field, best first."""
         return [name for name in self.names[field] if name in self.rest] if field in self.names else []
 
-    def label(self, field: str) -> str | None:
+    def take_label(self, field: str) -> str | None:
+        """Takes a short text, such as an id. An owner may also be an object that has the id."""
         if field not in self.names:
             return None
-        for name in self.offered(field):
+        for name in self.names_for(field):
             value = self.rest[name]
             if isinstance(value, str | int | float) and not isinstance(value, bool):
                 del self.rest[name]
@@ -167,18 +184,19 @@ class _FieldMapper:
                 return as_text(inner)
             if field in SCOPE_FIELDS:
                 # Without its owner, a memory would be hidden from them, or shared with everyone.
-                raise BadRow(f"{name}: Must be a string or a number.")
+                raise field_error(name, Message("Must be a string or a number."))
         return None
 
-    def inner(self, *names: str) -> Any:
+    def in_metadata(self, *names: str) -> Any:
+        """Returns the first value that the metadata has under one of these names."""
         if not self.metadata:
             return None
         found = (value for name, value in self.metadata.items() if normalize_name(name) in names)
         return next((value for value in found if not is_absent(value)), None)
 
-    def content(self) -> str:
-        for name in self.offered("content"):
-            if normalize_name(name) == "value" and (key := self.label("key")):
+    def take_content(self) -> str:
+        for name in self.names_for("content"):
+            if normalize_name(name) == "value" and (key := self.take_label("key")):
                 return f"{key}: {as_text(self.rest.pop(name))}"
             if isinstance(self.rest[name], str):
                 return as_text(self.rest.pop(name))
@@ -186,90 +204,98 @@ class _FieldMapper:
                 del self.rest[name]
                 return text
         if names := self.names.get("content"):
-            raise BadRow(f"{names[0]}: Must {'be text' if self.offered('content') else 'not be empty'}.")
+            is_empty = not self.names_for("content")
+            raise field_error(
+                names[0], Message("Must not be empty.") if is_empty else Message("Must be text.")
+            )
         found = ", ".join(name[:40] for name in list(self.rest)[:10]) or "nothing"
-        raise BadRow(Message("It has no field called content, memory or text. It has: {found}.", found=found))
+        raise BadRow(Message("It has no field called content, memory or text. It has: {names}.", names=found))
 
-    def _moment(self, name: str, value: object) -> str | None:
-        """A number may be a count or a span of seconds, which is no reason to lose the memory."""
+    def _read_time(self, name: str, value: object) -> str | None:
+        """Reads a time. A number that is none may be a count or a span, and does not reject the row."""
         try:
-            return self.this.time(name, value, self.position)
+            return self.context.read_time(name, value, self.position)
         except BadRow:
             if not isinstance(value, int | float):
                 raise
-        self.this.warn(
-            Message(
-                "Numbers under {name!r} that are no dates, and went into the metadata: {{count}}.",
-                name=name[:40],
+        self.context.warn_with_count(
+            lambda count: Message(
+                "Numbers under {field} that are no dates, and went into the metadata: {count:,}.",
+                field=repr(name[:40]),
+                count=count,
             )
         )
         return None
 
-    def time(self, field: str) -> str | None:
-        for name in self.offered(field):
+    def take_time(self, field: str) -> str | None:
+        """Takes a time. A date and a time of day may stand in two columns."""
+        for name in self.names_for(field):
             value = self.rest.pop(name)
             if isinstance(value, str) and normalize_name(name) == "date":
-                clock = next((n for n in self.offered(field) if normalize_name(n) == "time"), None)
+                clock = next((n for n in self.names_for(field) if normalize_name(n) == "time"), None)
                 value += f" {self.rest.pop(clock)}" if clock else ""
             if value != value or (isinstance(value, str) and value.strip().lower() in NO_DATE):
                 continue
-            if not is_unset(value) and (time := self._moment(name, value)):
+            if not is_unset(value) and (time := self._read_time(name, value)):
                 return time
             add_unique(self.metadata, name.strip(), value)
-        if field == "created_at" and (value := self.inner("createdat", "timestamp")):
+        if field == "created_at" and (value := self.in_metadata("createdat", "timestamp")):
             with suppress(BadRow):
-                return self.this.time(field, value, self.position)
+                return self.context.read_time(field, value, self.position)
         return None
 
-    def fitting(self, field: str) -> Any:
-        """Another product's `type` or `state` may mean anything."""
-        for name in self.offered(field):
+    def take_if_valid(self, field: str) -> Any:
+        """Takes a field only if it is valid here, since another product's `type` may mean anything."""
+        for name in self.names_for(field):
             value = as_boolean(self.rest[name]) if field == "shared" else self.rest[name]
             if isinstance(value, str):
                 value = value.strip().lower()
                 with suppress(ValueError):
                     value = float(value.replace(",", ".")) if field == "importance" else value
-            if (value != value and field != "shared") or _fits(field, value):
+            if (value != value and field != "shared") or _is_valid(field, value):
                 del self.rest[name]
                 return value
         return None
 
-    def tags(self, category: str | None) -> list[str]:
-        tags = [tag for name in self.offered("tags") for tag in _split_tags(self.rest.pop(name))]
-        tags += [*_split_tags(category, split=False), *_split_tags(self.inner("tags"))]
-        tags += [tag for name in self.offered("category") for tag in _split_tags(self.rest.pop(name))]
+    def take_tags(self, category: str | None) -> list[str]:
+        tags = [tag for name in self.names_for("tags") for tag in _split_tags(self.rest.pop(name))]
+        tags += [*_split_tags(category, split=False), *_split_tags(self.in_metadata("tags"))]
+        tags += [tag for name in self.names_for("category") for tag in _split_tags(self.rest.pop(name))]
         tags = list(dict.fromkeys(tags))
         if len(tags) > limits.TAGS:
             add_unique(self.metadata, "more_tags", tags[limits.TAGS :])
         return tags[: limits.TAGS]
 
-    def fields(self) -> Item:
-        fields: Item = {"content": self.content(), "category": self.label("category")}
-        fields["tags"] = self.tags(fields["category"]) or None
+    def take_fields(self) -> Item:
+        fields: Item = {"content": self.take_content(), "category": self.take_label("category")}
+        fields["tags"] = self.take_tags(fields["category"]) or None
         for field in SCOPE_FIELDS:
-            fields[field] = self.label(field)
-            if not fields[field] and (inner := self.inner(field.replace("_", ""))):
+            fields[field] = self.take_label(field)
+            if not fields[field] and (inner := self.in_metadata(field.replace("_", ""))):
                 fields[field] = as_text(inner) if isinstance(inner, str | int) else None
-        fields["created_at"] = self.time("created_at")
+        fields["created_at"] = self.take_time("created_at")
         for field in self.names:
             if field in ("updated_at", "expires_at"):
-                fields[field] = self.time(field)
+                fields[field] = self.take_time(field)
             elif field in ("type", "state", "importance", "shared"):
-                fields[field] = self.fitting(field)
+                fields[field] = self.take_if_valid(field)
         if self.in_our_names:
-            ours = [name for name, value in self.rest.items() if _fits(name, value)]
+            ours = [name for name, value in self.rest.items() if _is_valid(name, value)]
             fields |= {name: self.rest.pop(name) for name in ours}
-        for name in self.offered("vector"):
-            if isinstance(vector := decode_json_cell(self.rest[name]), list) and len(vector) >= _LONG_VECTOR:
+        for name in self.names_for("vector"):
+            if (
+                isinstance(vector := decode_json_cell(self.rest[name]), list)
+                and len(vector) >= _MIN_VECTOR_LENGTH
+            ):
                 del self.rest[name]
-                self.this.warn(
+                self.context.warn(
                     Message("The file's vectors were left out. The base makes its own from the text.")
                 )
         return {field: value for field, value in fields.items() if value is not None}
 
 
 def _replace_non_finite(value: Any) -> Any:
-    """Python writes NaN and Infinity into JSON, which has neither."""
+    """Replaces NaN and Infinity, which Python writes into JSON although JSON has neither."""
     if isinstance(value, dict):
         return {
             name: part if isinstance(part, str) else _replace_non_finite(part) for name, part in value.items()
@@ -282,6 +308,7 @@ def _replace_non_finite(value: Any) -> Any:
 
 
 def _source_id(given: str, fields: Item, product: str | None) -> str:
+    """Returns what identifies the row across files, from the id that this file gives it."""
     if _UNIQUE_ID.fullmatch(given[: limits.LABEL]):
         return given if len(given) <= limits.LABEL // 2 else short_hash(given)
     # Row numbers and short names come again in other files, for other memories.
@@ -292,52 +319,59 @@ def _source_id(given: str, fields: Item, product: str | None) -> str:
 
 
 def memory_row(
-    item: Item, position: str, this: ReadContext, *, raw: object = None, product: str | None = None
+    item: Item, position: str, context: ReadContext, *, raw: object = None, product: str | None = None
 ) -> Row:
-    """`raw` is for an item that is not as the file has it. A `product` keeps its ids apart from others'."""
+    """Reads an item with any names as one memory.
+
+    `raw` is the row as the file has it, if the caller has reshaped it. `product` keeps the ids of one product
+    apart from those of others.
+    """
     raw = item if raw is None else raw
     try:
-        mapping = _FieldMapper(item, position, this)
-        fields = mapping.fields()
-        given = mapping.label("id")
+        mapper = _FieldMapper(item, position, context)
+        fields = mapper.take_fields()
+        given = mapper.take_label("id")
         if "user_id" not in fields:
-            names.warn_of_owner_names(this, [*mapping.rest, *mapping.metadata])
-        for name, value in [*mapping.rest.items(), ("source_id", given)]:
+            warn_of_owner_names(context, [*mapper.rest, *mapper.metadata])
+        for name, value in [*mapper.rest.items(), ("source_id", given)]:
             # NaN is how pandas writes a gap.
             if value is not None and value == value:
-                add_unique(mapping.metadata, name.strip(), value)
-        if mapping.metadata:
-            fields["metadata"] = _replace_non_finite(mapping.metadata)
-    except BadRow as fault:
-        return Row(position, raw, fault=str(fault))
+                add_unique(mapper.metadata, name.strip(), value)
+        if mapper.metadata:
+            fields["metadata"] = _replace_non_finite(mapper.metadata)
+    except BadRow as error:
+        return Row(position, raw, error=error.detail)
     except RecursionError:
-        return Row(position, None, fault=Message("It is nested too deeply."))
+        return Row(position, None, error=Message("It is nested too deeply."))
     return Row(position, raw, fields=fields, source_id=_source_id(given, fields, product) if given else None)
 
 
-_OWN_FIELD_SET = frozenset(OWN_FIELDS)
-_BY_BARE_NAME = {normalize_name(name): name for name in (*OWN_FIELDS, "base")}
+# Our own exports
+
+_OWN_COLUMNS = {normalize_name(name): name for name in (*OWN_FIELDS, "base")}
 _EXPORT_MARKS = frozenset(("content", "source", "version", "confirmations"))
 _IN_EVERY_EXPORT = _OWN_FIELD_SET - {"recall_count", "last_recalled_at", "shared", "secrets"}
 _NUMBERS = {"importance": float, "version": int, "confirmations": int, "recall_count": int}
 
 
 def is_own_export(item: Item) -> bool:
+    """Whether the item is a row of one of our own exports."""
     return item.keys() >= _EXPORT_MARKS
 
 
 def _predates_sharing(names: Collection[str]) -> bool:
-    """Whether these are the fields of an export from before there was `shared`: all of its others."""
+    """Whether these are the fields of an export of the first release, which had no `shared`."""
     return "shared" not in names and _IN_EVERY_EXPORT.issubset(names)
 
 
 def own_export_columns(header: list[str]) -> list[str] | None:
-    columns = [_BY_BARE_NAME.get(normalize_name(name), name) for name in header]
+    """Returns a header's names as our fields, or None if it is not that of our own export."""
+    columns = [_OWN_COLUMNS.get(normalize_name(name), name) for name in header]
     return columns if _EXPORT_MARKS.issubset(columns) else None
 
 
 def _normalize_own_fields(fields: Item) -> None:
-    """A spreadsheet or a script may have respelled the numbers and the keywords."""
+    """Restores the numbers and the keywords, which a spreadsheet or a script may have respelled."""
     for name, kind in _NUMBERS.items():
         value = fields.get(name)
         if value is None:
@@ -355,8 +389,11 @@ def _normalize_own_fields(fields: Item) -> None:
             fields[name] = value.strip().lower()
 
 
-def own_export_row(item: Item, position: str, this: ReadContext, columns: list[str] | None = None) -> Row:
-    """`columns` are those of its table, since the item has only the cells that are filled."""
+def own_export_row(item: Item, position: str, context: ReadContext, columns: list[str] | None = None) -> Row:
+    """Reads a row of our own export. A field that someone added goes into the metadata.
+
+    `columns` are those of its table, since the item has only the cells that are filled.
+    """
     fields = dict(item)
     fields.pop("base", None)
     _normalize_own_fields(fields)
@@ -367,9 +404,10 @@ def own_export_row(item: Item, position: str, this: ReadContext, columns: list[s
                 add_unique(fields["metadata"], name, value)
     for name in TIME_FIELDS:
         value = fields.get(name)
+        # A time as we wrote it, such as 2026-03-01T09:30:00Z, needs no parsing here.
         if value and not (isinstance(value, str) and value[-1] == "Z" and value[4:11:3] == "--T"):
             try:
-                fields[name] = this.time(name, value, position)
-            except BadRow as fault:
-                return Row(position, item, fault=str(fault))
+                fields[name] = context.read_time(name, value, position)
+            except BadRow as error:
+                return Row(position, item, error=error.detail)
     return Row(position, item, fields=fields, predates_sharing=_predates_sharing(columns or item))

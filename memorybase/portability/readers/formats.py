@@ -1,57 +1,107 @@
-"""Reads the memories of a file, whatever wrote it. The format is told from the content."""
+"""Tells a file's format from its content, and opens it with the right reader."""
 
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 from memorybase.core.messages import Message
-from memorybase.portability.readers import json_lists, products, spreadsheets, text
-from memorybase.portability.readers.base import ParsedFile, RowReader, UnreadableFile, build_parsed_file
+from memorybase.portability.readers.base import (
+    FileReader,
+    ReadContext,
+    Row,
+    ScratchStore,
+    UnreadableFile,
+    short_hash,
+)
 from memorybase.portability.readers.dates import DateOrder
+from memorybase.portability.readers.json_lists import json_reader
 from memorybase.portability.readers.json_stream import join_json_parts, open_json, open_json_strings
 from memorybase.portability.readers.source import TextSource, open_text_sources, unread_members, zip_members
-
-products.load()
-
-
-def _structured_reader(source: TextSource) -> tuple[str, str, RowReader] | None:
-    if document := open_json(source):
-        return json_lists.json_reader(document)
-    if table := spreadsheets.csv_reader(source):
-        return table
-    return json_lists.json_reader(document) if (document := open_json_strings(source)) else None
+from memorybase.portability.readers.spreadsheets import WORKBOOK_MEMBER, csv_reader, workbook_reader
+from memorybase.portability.readers.text import only_code_block, text_reader
 
 
-def _choose_reader(sources: list[TextSource]) -> tuple[str, str, RowReader]:
-    if len(sources) > 1:
-        return json_lists.json_reader(join_json_parts(sources))
-    source = sources[0]
-    if not source.head:
-        raise UnreadableFile(Message("The file is empty."))
-    fenced = text.only_code_block(source)
-    return _structured_reader(source) or (fenced and _structured_reader(fenced)) or text.text_reader(source)
+class ParsedFile:
+    """A file whose format is known, and whose rows can be read again and again.
+
+    `warnings` is complete once `rows()` has been read to its end. A workbook has no `encoding`.
+    """
+
+    def __init__(
+        self, reader: FileReader, date_order: DateOrder | None, encoding: str | None, warnings: list[str]
+    ) -> None:
+        self.format, self.title, self.encoding = reader.format, reader.title, encoding
+        self.warnings = self._warnings_at_opening = warnings
+        self._reader, self._date_order = reader, date_order
+        self._orders: set[DateOrder] | None = None
+
+    def rows(self) -> Iterator[Row]:
+        context = ReadContext(self._date_order, self._find_orders)
+        with closing(ScratchStore()) as contents_by_id:
+            for row in self._reader.rows(context):
+                if row.source_id and row.fields:
+                    # A second memory under one id must not be taken for the first.
+                    content = short_hash(*map(row.fields.get, ("content", "user_id", "agent_id")))
+                    if contents_by_id.setdefault(short_hash(row.source_id), content) != content:
+                        row.source_id += f":{content}"
+                yield row
+        self.warnings = self._warnings_at_opening + context.warnings()
+
+    def _find_orders(self) -> set[DateOrder]:
+        """Returns the orders of day and month that the file's dates show. The first call reads all of it."""
+        if self._orders is None:
+            context = ReadContext()
+            for _ in self._reader.rows(context):
+                pass
+            self._orders = context.orders_seen
+        return self._orders
 
 
 def open_file(path: Path, *, date_order: DateOrder | None = None, encoding: str | None = None) -> ParsedFile:
+    """Opens any file of memories except our own archive, or raises `UnreadableFile`."""
     members = zip_members(path)
-    if members and spreadsheets.WORKBOOK_MEMBER in members:
-        return build_parsed_file(*spreadsheets.workbook_reader(path), order=date_order, known_warnings=[])
+    if members and WORKBOOK_MEMBER in members:
+        return ParsedFile(workbook_reader(path), date_order, None, [])
     sources = open_text_sources(path, members, encoding)
-    names = sorted({source.encoding for source in sources})
-    warnings = [
+    encodings = sorted({source.encoding for source in sources})
+    warnings: list[str] = [
         Message(
-            "The file is not UTF-8, and was read as {name}. If its letters look wrong, name its encoding.",
-            name=name,
+            "The file is not UTF-8, and was read as {encoding}. "
+            "If its letters look wrong, name its encoding.",
+            encoding=name,
         )
-        for name in names
+        for name in encodings
         if not (encoding or name.startswith("utf"))
     ]
     if members and (others := unread_members(members)):
-        listed = ", ".join(name[:60] for name in others[:5]) + (" and more" if others[5:] else "")
+        names = ", ".join(name[:60] for name in others[:5]) + (" and more" if others[5:] else "")
         warnings.append(
             Message(
-                "The archive's other files were not read: {listed}. Import each that holds memories.",
-                listed=listed,
+                "The archive's other files were not read: {names}. Import each that holds memories.",
+                names=names,
             )
         )
-    reading = build_parsed_file(*_choose_reader(sources), order=date_order, known_warnings=warnings)
-    reading.encoding = ", ".join(names)
-    return reading
+    return ParsedFile(_choose_reader(sources), date_order, ", ".join(encodings), warnings)
+
+
+def _choose_reader(sources: list[TextSource]) -> FileReader:
+    if len(sources) > 1:
+        return json_reader(join_json_parts(sources))
+    source = sources[0]
+    if not source.head:
+        raise UnreadableFile(Message("The file is empty."))
+    code_block = only_code_block(source)
+    return (
+        _structured_reader(source) or (code_block and _structured_reader(code_block)) or text_reader(source)
+    )
+
+
+def _structured_reader(source: TextSource) -> FileReader | None:
+    """Returns the reader for JSON or CSV, or None if the text is neither."""
+    if document := open_json(source):
+        return json_reader(document)
+    if reader := csv_reader(source):
+        return reader
+    if document := open_json_strings(source):
+        return json_reader(document)
+    return None

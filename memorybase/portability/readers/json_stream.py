@@ -1,9 +1,8 @@
-"""Walks through JSON of any length, holding one value at a time.
+"""Reads JSON and JSON Lines of any length, holding one value at a time.
 
-It is built on the standard library's decoder. ijson's turns a lone surrogate into `?` without a word, and
-gives up on the whole file at one large number.
-
-A JSON or JSON Lines file: a small outline to recognise it by, and its values as streams.
+`open_json` gives a `JsonDocument`: a small outline by which to recognise the file, and a way to stream the
+values at a path. It is built on the standard library's decoder. ijson's turns a lone surrogate into `?`
+without a word, and gives up on the whole file at one large number.
 """
 
 import json
@@ -14,7 +13,13 @@ from itertools import islice
 from typing import Any
 
 from memorybase.core.messages import Message
-from memorybase.portability.readers.base import UnreadableFile, cut_off_error, unrecognised_error
+from memorybase.portability.readers.base import (
+    UnreadableFile,
+    cut_off_error,
+    line_position,
+    row_position,
+    unrecognised_error,
+)
 from memorybase.portability.readers.source import MAX_ROW, TOO_LONG, TextSource
 
 # Editors leave raw tabs and line breaks in strings.
@@ -32,19 +37,25 @@ _MAX_DEPTH = 32
 
 
 def _explain_json_error(error: json.JSONDecodeError) -> str:
-    """The slips of people who write JSON by hand, or print it from Python, get their own words."""
+    """Words a syntax error, with our own words for the slips of people who write JSON by hand."""
     found = error.doc[error.pos : error.pos + 1]
     if found in ("]", "}") and error.doc[max(0, error.pos - 200) : error.pos].rstrip().endswith(","):
-        return Message("a comma comes before '{found}'", found=found)
+        return _trailing_comma(found)
     # Python 3.13 points at the comma itself.
     if "trailing comma" in error.msg:
-        return "a comma comes before ']'" if "array" in error.msg else "a comma comes before '}'"
+        return _trailing_comma("]" if "array" in error.msg else "}")
     if found in ("'", "“", "”"):
-        return Message('text is quoted with {found} instead of "', found=found)
+        return Message('text is quoted with {quote} instead of "', quote=found)
     return Message("there is a comment") if found == "/" else error.msg.lower().removesuffix(" at")
 
 
+def _trailing_comma(closer: str) -> str:
+    return Message("a comma comes before '{closer}'", closer=closer)
+
+
 class JsonCursor:
+    """A position in a stream of JSON text, which moves only forward and keeps only the text ahead."""
+
     def __init__(self, chunks: Iterator[str]) -> None:
         self._chunks = chunks
         self._text, self._at, self._lines_passed, self._passed = "", 0, 0, 0
@@ -65,7 +76,8 @@ class JsonCursor:
         self._text, self._at, self._passed = "".join(parts), 0, self.offset
         return True
 
-    def fault(self, cause: str, at: int | None = None) -> UnreadableFile:
+    def error(self, cause: str, at: int | None = None) -> UnreadableFile:
+        """Returns the error that refuses the file, with the line of the cursor or of index `at`."""
         line = self._lines_passed + self._text.count("\n", 0, self._at if at is None else at) + 1
         return UnreadableFile(
             Message(
@@ -76,7 +88,7 @@ class JsonCursor:
         )
 
     def peek(self) -> str:
-        """The next character that is not white space, or "" at the end."""
+        """Returns the next character that is not white space, or "" at the end."""
         while not (found := _NOT_SPACE.search(self._text, self._at)):
             self._at = len(self._text)
             if not self._read_more():
@@ -89,29 +101,33 @@ class JsonCursor:
         self._at += matches
         return matches
 
-    def value(self, most: int = MAX_ROW) -> Any:
-        """The next value. If it is longer than `most`, `TOO_BIG`, and the cursor stays before it."""
+    def value(self, max_length: int = MAX_ROW) -> Any:
+        """Reads the next value. If that is longer than `max_length`, it returns `_TOO_BIG` and stays."""
         self.peek()
         while True:
             try:
                 value, end = JSON_DECODER.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 at_end = len(self._text) - error.pos <= _LONGEST_TOKEN or error.msg.startswith("Unterminated")
-                if at_end and len(self._text) - self._at > most:
+                if at_end and len(self._text) - self._at > max_length:
                     return _TOO_BIG
                 if not at_end or not self._read_more():
-                    raise self.fault(_explain_json_error(error), error.pos) from None
+                    raise self.error(_explain_json_error(error), error.pos) from None
             except (RecursionError, ValueError):
-                raise self.fault("a value is nested too deeply, or a number is too long,") from None
+                raise self.error(Message("a value is nested too deeply, or a number is too long,")) from None
             else:
-                if end - self._at > most and isinstance(value, str | list | dict):
+                if end - self._at > max_length and isinstance(value, str | list | dict):
                     return _TOO_BIG
+                # A number at the very end of the text may go on in the next chunk.
                 if len(self._text) - end > len("e+") or not self._read_more():
                     self._at = end
                     return value
 
     def children(self) -> Iterator[str | int]:
-        """Enters an array or object. After each index or name, the caller must read or skip its value."""
+        """Enters an array or object, and yields each index or name.
+
+        The caller must read or skip its value.
+        """
         closer = "]" if self.peek() == "[" else "}"
         self._at += 1
         if self._take(closer):
@@ -123,17 +139,17 @@ class JsonCursor:
             if not self._take(","):
                 break
             if self.peek() == closer:
-                raise self.fault(Message("a comma comes before '{closer}'", closer=closer))
+                raise self.error(_trailing_comma(closer))
         if not self._take(closer):
-            raise self.fault(f"expecting ',' or '{closer}'")
+            raise self.error(Message("expecting ',' or '{closer}'", closer=closer))
 
     def _name(self) -> str:
         if self.peek() != '"' or not isinstance(name := self.value(), str) or not self._take(":"):
-            raise self.fault(Message("expecting a name in double quotes and a colon"))
+            raise self.error(Message("expecting a name in double quotes and a colon"))
         return name
 
     def string(self) -> Iterator[str]:
-        """A string of any length, in pieces."""
+        """Reads a string of any length, in pieces."""
         self._take('"')
         while True:
             whole = _WHOLE_CHARACTERS.match(self._text, self._at)
@@ -141,17 +157,18 @@ class JsonCursor:
             try:
                 yield JSON_DECODER.decode(f'"{piece}"')
             except json.JSONDecodeError:
-                raise self.fault(Message("a string has an invalid escape")) from None
+                raise self.error(Message("a string has an invalid escape")) from None
             self._at += len(piece)
             if self._text.startswith('"', self._at):
                 self._at += 1
                 return
             if not self._read_more():
-                raise self.fault(Message("a string does not end"))
+                raise self.error(Message("a string does not end"))
 
     def skip(self, depth: int = 0) -> None:
+        """Passes over the next value, however long it is."""
         if depth > _MAX_DEPTH:
-            raise self.fault(Message("a value is nested too deeply"))
+            raise self.error(Message("a value is nested too deeply"))
         if self.value(MAX_ROW // 8) is not _TOO_BIG:
             return
         is_string = self.peek() == '"'
@@ -162,9 +179,9 @@ class JsonCursor:
 
 # Names and indexes that lead to a value. In a query, `...` stands for each of them.
 JsonPath = tuple[Any, ...]
-Match = tuple[JsonPath, Any]
+_Match = tuple[JsonPath, Any]
 
-_SAMPLES, _MEMBERS, _LEVELS = 20, 200, 4
+_OUTLINE_ITEMS, _OUTLINE_MEMBERS, _OUTLINE_LEVELS = 20, 200, 4
 # Text may start with a bracket too: "[2026-03-01] - Likes tea", "[[Wiki link]]".
 _JSON = re.compile(r"""\s*(\{|\[\s*([{"'\]]|\[(?![^\W\d])|\Z|(-?[\d.]+|true|false|null)\s*(,|\]\s*\Z)))""")
 _COMMENTED = re.compile(r"\s*+(?>(?://[^\n]*+|/\*.*?\*/)\s*+)++[\[{]", re.DOTALL)
@@ -173,19 +190,20 @@ _ENCODED_TWICE = re.compile(r'\s*"(?>\s|\\[nrt])*+[\[{](?>\s|\\[nrt]|[\[{])*+\\"
 
 @dataclass
 class BrokenValue:
-    """In place of a value that cannot be read."""
+    """Stands in for a value that cannot be read. `text` is its line, if it had one."""
 
     cause: str
     text: str | None = None
 
 
-def _descend(value: Any, query: JsonPath, trail: JsonPath) -> Iterator[Match]:
+def _descend(value: Any, query: JsonPath, path: JsonPath) -> Iterator[_Match]:
+    """Yields the matches of a query in a value that is in memory."""
     if not query or isinstance(value, BrokenValue):
-        yield trail, value
+        yield path, value
     elif isinstance(value, dict | list):
         for name, child in value.items() if isinstance(value, dict) else enumerate(value):
             if query[0] is ... or query[0] == name:
-                yield from _descend(child, query[1:], (*trail, name))
+                yield from _descend(child, query[1:], (*path, name))
 
 
 def _read_value(cursor: JsonCursor) -> Any:
@@ -195,9 +213,10 @@ def _read_value(cursor: JsonCursor) -> Any:
     return BrokenValue(TOO_LONG)
 
 
-def _walk(cursor: JsonCursor, query: JsonPath, trail: JsonPath) -> Iterator[Match]:
+def _walk(cursor: JsonCursor, query: JsonPath, path: JsonPath) -> Iterator[_Match]:
+    """Yields the matches of a query in the cursor's next value, which may be too long to hold."""
     if not query:
-        yield trail, _read_value(cursor)
+        yield path, _read_value(cursor)
     elif cursor.peek() not in ("[", "{"):
         cursor.skip()
     else:
@@ -206,15 +225,15 @@ def _walk(cursor: JsonCursor, query: JsonPath, trail: JsonPath) -> Iterator[Matc
             if query[0] is not ... and query[0] != name:
                 cursor.skip()
             elif not rest:
-                yield (*trail, name), _read_value(cursor)
+                yield (*path, name), _read_value(cursor)
             elif (value := cursor.value(MAX_ROW // 8)) is not _TOO_BIG:
-                yield from _descend(value, rest, (*trail, name))
+                yield from _descend(value, rest, (*path, name))
             else:
-                yield from _walk(cursor, rest, (*trail, name))
+                yield from _walk(cursor, rest, (*path, name))
 
 
 class _Outliner:
-    """Keeps small values whole, and the start of large ones, until it holds about one row's worth."""
+    """Builds a document's outline: small values whole, and the start of large ones, up to one row's size."""
 
     def __init__(self, cursor: JsonCursor) -> None:
         self._cursor, self._room = cursor, MAX_ROW
@@ -225,12 +244,12 @@ class _Outliner:
             self._room -= cursor.offset - start
             return value
         opener = cursor.peek()
-        if opener == '"' or level == _LEVELS or (level and self._room <= 0):
+        if opener == '"' or level == _OUTLINE_LEVELS or (level and self._room <= 0):
             cursor.skip()
             return {'"': "…", "[": [], "{": {}}.get(opener)
         kept: dict[Any, Any] = {}
         for name in cursor.children():
-            if len(kept) < (_SAMPLES if opener == "[" else _MEMBERS):
+            if len(kept) < (_OUTLINE_ITEMS if opener == "[" else _OUTLINE_MEMBERS):
                 kept[name] = self.outline(level + 1)
             elif level == 0 and opener == "[":
                 break
@@ -241,39 +260,50 @@ class _Outliner:
 
 @dataclass
 class JsonDocument:
-    """`find` reads the file to its end, so it raises if the file is cut off. `unit` names its top rows."""
+    """A JSON or JSON Lines file.
+
+    `outline` is the start of it, shortened. `find` yields the path and the value of each match of a query. It
+    reads the file to its end, so it raises if the file is cut off. JSON Lines count as one array.
+    """
 
     outline: Any
-    find: Callable[[JsonPath], Iterator[Match]]
-    unit: str = "row"
+    find: Callable[[JsonPath], Iterator[_Match]]
+    is_lines: bool = False
+
+    def position(self, number: int) -> str:
+        """Words the position of one of its top rows."""
+        return line_position(number) if self.is_lines else row_position(number)
 
     @property
     def top(self) -> dict[str, Any]:
+        """The outline if the document is one object, and else an empty one."""
         return self.outline if isinstance(self.outline, dict) else {}
 
     @property
     def samples(self) -> list[Any]:
-        return self.outline[:_SAMPLES] if isinstance(self.outline, list) else [self.outline]
+        """The first of its top rows."""
+        return self.outline[:_OUTLINE_ITEMS] if isinstance(self.outline, list) else [self.outline]
 
 
 def parse_json_line(line: str) -> Any:
+    """Returns the line's value, or a `BrokenValue`."""
     if len(line) > MAX_ROW:
         return BrokenValue(TOO_LONG)
     try:
         return JSON_DECODER.decode(line)
     except json.JSONDecodeError as error:
-        cause = Message("{error} at column {pos}", error=_explain_json_error(error), pos=error.pos + 1)
+        cause = Message("{cause} at column {column}", cause=_explain_json_error(error), column=error.pos + 1)
     except (RecursionError, ValueError):
         cause = Message("a value is nested too deeply, or a number is too long")
     return BrokenValue(Message("It is not valid JSON: {cause}.", cause=cause), line.strip())
 
 
 def _jsonl_document(source: TextSource) -> JsonDocument:
-    def find(query: JsonPath) -> Iterator[Match]:
+    def find(query: JsonPath) -> Iterator[_Match]:
         for index, line in enumerate(source.lines()):
             if line.isspace() or not line:
                 continue
-            # Files that were joined keep their marks.
+            # Files that were joined keep their byte order marks.
             value = parse_json_line(line.lstrip("\ufeff"))
             if (
                 isinstance(value, BrokenValue)
@@ -281,15 +311,15 @@ def _jsonl_document(source: TextSource) -> JsonDocument:
                 and line[-1] not in "\r\n"
                 and _is_cut_off(value.text)
             ):
-                raise cut_off_error(Message("line {index} ends in the middle of its JSON", index=index + 1))
+                raise cut_off_error(Message("line {number} ends in the middle of its JSON", number=index + 1))
             yield from _descend(value, query[1:], (index,))
 
-    return JsonDocument([parse_json_line(line) for line in _first_lines(source)], find, unit="line")
+    return JsonDocument([parse_json_line(line) for line in _first_lines(source)], find, is_lines=True)
 
 
 def _first_lines(source: TextSource) -> list[str]:
     lines: list[str] = []
-    for line in islice(filter(str.strip, source.lines()), _SAMPLES):
+    for line in islice(filter(str.strip, source.lines()), _OUTLINE_ITEMS):
         lines.append(line.rstrip())
         if sum(map(len, lines)) > MAX_ROW:
             break
@@ -297,6 +327,7 @@ def _first_lines(source: TextSource) -> list[str]:
 
 
 def _is_cut_off(text: str) -> bool:
+    """Whether a line is the start of valid JSON, as opposed to JSON with a mistake."""
     try:
         JSON_DECODER.decode(text)
     except json.JSONDecodeError as error:
@@ -309,6 +340,7 @@ def _is_cut_off(text: str) -> bool:
 
 
 def _is_json_lines(source: TextSource, opener: str) -> bool:
+    """Whether the file has a value on each line, and these begin with `opener`."""
     if not source.head.lstrip().startswith(opener):
         return False
     lines = _first_lines(source)
@@ -319,13 +351,13 @@ def _is_json_lines(source: TextSource, opener: str) -> bool:
 
 
 def _json_document(chunks: Callable[[], Iterator[str]]) -> JsonDocument:
-    def find(query: JsonPath) -> Iterator[Match]:
+    def find(query: JsonPath) -> Iterator[_Match]:
         cursor = JsonCursor(chunks())
         yield from _walk(cursor, query, ())
         if cursor.peek():
-            raise cursor.fault(Message("more text follows the end"))
+            raise cursor.error(Message("more text follows the end"))
 
-    def find_in_series(query: JsonPath) -> Iterator[Match]:
+    def find_in_series(query: JsonPath) -> Iterator[_Match]:
         cursor, index = JsonCursor(chunks()), 0
         while cursor.peek():
             yield from _walk(cursor, query[1:], (index,))
@@ -340,18 +372,20 @@ def _json_document(chunks: Callable[[], Iterator[str]]) -> JsonDocument:
 
 
 def _inner_text(source: TextSource) -> Iterator[str]:
+    """Yields the text of a file that is one JSON string, as when JSON was encoded twice."""
     cursor = JsonCursor(source.chunks())
     yield from cursor.string()
     if cursor.peek():
-        raise cursor.fault(Message("more text follows the end"))
+        raise cursor.error(Message("more text follows the end"))
 
 
 def open_json_strings(source: TextSource) -> JsonDocument | None:
-    """JSON Lines of strings. Ask only once the file is known to be no table of quoted cells."""
+    """Opens JSON Lines of strings. Call it only once the file is known to be no table of quoted cells."""
     return _jsonl_document(source) if _is_json_lines(source, '"') else None
 
 
 def open_json(source: TextSource) -> JsonDocument | None:
+    """Opens JSON, or JSON Lines of objects. Returns None if the text is neither."""
     if _ENCODED_TWICE.match(source.head):
         return _json_document(lambda: _inner_text(source))
     if _COMMENTED.match(source.head):
@@ -371,15 +405,15 @@ def _open_part(source: TextSource) -> JsonDocument:
 
 
 def join_json_parts(sources: list[TextSource]) -> JsonDocument:
-    """The parts of a split export, as one array."""
+    """Opens the parts of a split export as one array."""
 
-    def find(query: JsonPath) -> Iterator[Match]:
+    def find(query: JsonPath) -> Iterator[_Match]:
         passed = 0
         for part in map(_open_part, sources):
             is_array, last = isinstance(part.outline, list), 0
-            for trail, value in part.find(query if is_array else query[1:]):
-                last = trail[0] if is_array else 0
-                yield (passed + last, *trail[is_array:]), value
+            for path, value in part.find(query if is_array else query[1:]):
+                last = path[0] if is_array else 0
+                yield (passed + last, *path[is_array:]), value
             passed += last + 1
 
     return JsonDocument(next((part.samples for part in map(_open_part, sources) if part.samples), []), find)

@@ -1,6 +1,7 @@
-"""What files call the fields of a memory.
+"""What files call the fields of a memory, and how they say whose it is.
 
-Whose a memory is. One that loses its owner is hidden from them, so a doubt is always told.
+Names are compared after `normalize_name`. A memory that loses its owner is hidden from them, so any doubt
+about an owner becomes a warning.
 """
 
 import re
@@ -13,21 +14,12 @@ from typing import Any
 from memorybase.core.messages import Message
 from memorybase.portability.readers.base import ReadContext
 
-# In the order of a CSV export's columns.
+# The fields of our own exports, in the order of a CSV export's columns.
 OWN_FIELDS = (
     *("content", "user_id", "agent_id", "session_id", "app_id", "tags", "type", "category", "importance"),
     *("key", "state", "created_at", "updated_at", "expires_at", "metadata", "id", "version", "source"),
-    *(
-        "strategy",
-        "sensitivity",
-        "superseded_by",
-        "confirmations",
-        "confirmed_at",
-        "recall_count",
-        "last_recalled_at",
-        "shared",
-        "secrets",
-    ),
+    *("strategy", "sensitivity", "superseded_by", "confirmations", "confirmed_at", "recall_count"),
+    *("last_recalled_at", "shared", "secrets"),
 )
 TIME_FIELDS = ("created_at", "updated_at", "expires_at", "confirmed_at", "last_recalled_at")
 SCOPE_FIELDS = ("user_id", "agent_id", "session_id", "app_id")
@@ -35,7 +27,7 @@ SCOPE_FIELDS = ("user_id", "agent_id", "session_id", "app_id")
 TEXT_NAMES = ("content", "memory", "text")
 
 # Of two names for one field, the earlier wins.
-_NAMES = {
+_NAMES_BY_FIELD = {
     "content": "content memory text memorytext memorycontent fact pagecontent observation note memories "
     "facts notes 内容 记忆 文本 inhalt erinnerung notiz contenu texte souvenir contenido texto memoria",
     "vague_content": "summary statement preference body description document entry message data value",
@@ -60,7 +52,9 @@ _NAMES = {
     "key": "key",
     "vector": "embedding embeddings vector",
 }
-_FIELDS = {name: (field, rank) for field, names in _NAMES.items() for rank, name in enumerate(names.split())}
+_FIELD_BY_NAME = {
+    name: (field, rank) for field, names in _NAMES_BY_FIELD.items() for rank, name in enumerate(names.split())
+}
 _NOISE = re.compile(r"\(utc\)|[\W_]")
 
 # The members of a JSON object that hold its memories.
@@ -78,23 +72,18 @@ PAGE_LINK_NAMES = frozenset(
 )
 TOTAL_NAMES = frozenset(("count", "total", "totalcount", "totalitems", "totalresults"))
 # What a listing says of itself.
-ENVELOPE_NAMES = (
-    PAGE_LINK_NAMES | TOTAL_NAMES | {"page", "pages", "size", "pagesize", "limit", "offset", "pagination"}
+ENVELOPE_NAMES = frozenset(
+    (
+        *PAGE_LINK_NAMES,
+        *TOTAL_NAMES,
+        *("page", "pages", "size", "pagesize", "limit", "offset", "pagination", "version", "status"),
+        *("success", "ok", "exportedat", "exportdate", "generatedat", "responsemetadata"),
+    )
 )
-ENVELOPE_NAMES |= {
-    "version",
-    "status",
-    "success",
-    "ok",
-    "exportedat",
-    "exportdate",
-    "generatedat",
-    "responsemetadata",
-}
 
 
 def normalize_name(name: str) -> str:
-    """ "User ID", "userId" and "user_id" are one name."""
+    """Reduces a name to its letters and digits, so that "User ID", "userId" and "user_id" are one."""
     return _normalize(name[:100])
 
 
@@ -104,13 +93,18 @@ def _normalize(name: str) -> str:
 
 
 def field_of(name: str) -> str | None:
-    return _FIELDS.get(normalize_name(name), (None,))[0]
+    """Returns the field of a memory that this name stands for, if any."""
+    return _FIELD_BY_NAME.get(normalize_name(name), (None,))[0]
 
 
 def group_names_by_field(names: Iterable[str]) -> dict[str, list[str]]:
-    """The names that may hold each field, best first."""
+    """Returns, for each field, those of the names that may hold it, best first."""
     names = list(names)
-    known = sorted((_FIELDS[normalize_name(name)], name) for name in names if normalize_name(name) in _FIELDS)
+    known = sorted(
+        (_FIELD_BY_NAME[normalize_name(name)], name)
+        for name in names
+        if normalize_name(name) in _FIELD_BY_NAME
+    )
     fields: dict[str, list[str]] = {}
     for (field, _), name in known:
         fields.setdefault(field, []).append(name)
@@ -118,6 +112,9 @@ def group_names_by_field(names: Iterable[str]) -> dict[str, list[str]]:
     if (vague := fields.pop("vague_content", None)) and 2 * len(known) > len(names):
         fields.setdefault("content", vague)
     return fields
+
+
+# Owners
 
 
 OWNER_ID_NAMES = {"userid": "user_id", "agentid": "agent_id"}
@@ -132,20 +129,21 @@ _LIKE_AN_OWNER = re.compile(
 
 
 def is_owner_group(name: str) -> bool:
-    """Whether the names under this one are those of owners."""
+    """Whether the names under this one are those of owners, as under "users"."""
     return normalize_name(name) in _OWNER_GROUPS
 
 
-def owners_in_path(path: Sequence[str], kinds: frozenset[str]) -> dict[str, str]:
-    """As in users.ada.memories. `kinds` are names that say what is kept, not for whom."""
+def owners_in_path(path: Sequence[str]) -> dict[str, str]:
+    """Returns the owners that a path names, such as the user "ada" in users.ada.memories."""
     return {
         _OWNER_GROUPS[normalize_name(group)]: name
         for group, name in pairwise(path)
-        if is_owner_group(group) and not is_owner_group(name) and normalize_name(name) not in kinds
+        if is_owner_group(group) and not is_owner_group(name) and normalize_name(name) not in KIND_NAMES
     }
 
 
 def owners_in_metadata(item: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the `user_id` and `agent_id` that an item has in its metadata."""
     parts = (part for name, part in item.items() if field_of(name) == "metadata" and isinstance(part, dict))
     return {
         OWNER_ID_NAMES[normalize_name(name)]: value
@@ -160,8 +158,8 @@ def _may_name_an_owner(name: str) -> bool:
     return field_of(name) == "user_id" or bool(_LIKE_AN_OWNER.fullmatch(name))
 
 
-def warn_of_no_owner(this: ReadContext, doubt: str) -> None:
-    this.warn(
+def warn_of_no_owner(context: ReadContext, doubt: str) -> None:
+    context.warn(
         Message(
             "Some memories have no user, and equal ones count once. If {doubt}, give each its user_id.",
             doubt=doubt,
@@ -169,11 +167,11 @@ def warn_of_no_owner(this: ReadContext, doubt: str) -> None:
     )
 
 
-def warn_of_owner_lists(this: ReadContext) -> None:
-    warn_of_no_owner(this, Message("the names of the file's lists are those of users"))
+def warn_of_owner_lists(context: ReadContext) -> None:
+    warn_of_no_owner(context, Message("the names of the file's lists are those of users"))
 
 
-def warn_of_owner_names(this: ReadContext, names: Iterable[str]) -> None:
-    """For the other names of a memory that has no user."""
+def warn_of_owner_names(context: ReadContext, names: Iterable[str]) -> None:
+    """Warns if one of the other names of a memory with no user looks like its owner's field."""
     if name := next((name for name in names if _may_name_an_owner(normalize_name(name))), None):
-        warn_of_no_owner(this, Message("{name!r} says whose they are", name=name[:40]))
+        warn_of_no_owner(context, Message("{field} says whose they are", field=repr(name[:40])))

@@ -1,8 +1,7 @@
-"""Unpacks zip and gzip files as streams, and stops at the limit whatever their headers claim.
+"""Gives the text of an upload, decrypted, unpacked and decoded, as a stream that can be opened again.
 
-Names the encoding of a file's text. chardet tells it, unless the user has.
-
-A file's text, unpacked and decoded, as a stream that can be opened again.
+Zip and gzip files are unpacked as streams, and only up to a limit, whatever their headers claim. chardet
+detects the encoding, unless the user has named it.
 """
 
 import codecs
@@ -12,7 +11,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
@@ -35,6 +34,9 @@ from memorybase.privacy.encryption import open_decrypted, open_decrypted_raw
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
+# Zip and gzip
+
+
 MAX_UNPACKED_BYTES = 4 * limits.GIB
 # zipfile holds its whole table of contents in memory, at about ten times this.
 _DIRECTORY_BYTES = 8 * limits.MIB
@@ -43,11 +45,9 @@ UNPACK_ERRORS = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, Uni
 
 
 def _archive_too_large() -> UnreadableFile:
+    limit = MAX_UNPACKED_BYTES // limits.GIB
     return too_large_error(
-        Message(
-            "The archive unpacks to more than the limit of {max_unpacked_bytes} GiB. Split it.",
-            max_unpacked_bytes=MAX_UNPACKED_BYTES // limits.GIB,
-        )
+        Message("The archive unpacks to more than the limit of {limit} GiB. Split it.", limit=limit)
     )
 
 
@@ -58,12 +58,15 @@ def _archive_damaged(cause: object) -> UnreadableFile:
 
 
 class _BoundedReader(io.RawIOBase):
-    """`is_hopeless` is told how much was unpacked so far, and may give up before the limit is reached."""
+    """Reads an unpacked stream, and refuses it at the limit.
+
+    `will_pass_limit` is told how much was unpacked so far, and may give up before the limit is reached.
+    """
 
     def __init__(
-        self, packed: IO[bytes] | gzip.GzipFile, is_hopeless: Callable[[int], bool] | None = None
+        self, packed: IO[bytes] | gzip.GzipFile, will_pass_limit: Callable[[int], bool] | None = None
     ) -> None:
-        self._packed, self._is_hopeless, self._given = packed, is_hopeless, 0
+        self._packed, self._will_pass_limit, self._unpacked = packed, will_pass_limit, 0
 
     def readable(self) -> bool:
         return True
@@ -74,15 +77,20 @@ class _BoundedReader(io.RawIOBase):
             data = self._packed.read(len(view))
         except UNPACK_ERRORS as error:
             raise _archive_damaged(error) from None
-        self._given += len(data)
-        if self._given > MAX_UNPACKED_BYTES or (self._is_hopeless and self._is_hopeless(self._given)):
+        self._unpacked += len(data)
+        if self._unpacked > MAX_UNPACKED_BYTES or (
+            self._will_pass_limit and self._will_pass_limit(self._unpacked)
+        ):
             raise _archive_too_large()
         view[: len(data)] = data
         return len(data)
 
 
 class _DirectoryLimitedReader(io.BufferedReader):
-    """zipfile reads the table of contents in one call, and everything else in small pieces."""
+    """Refuses a zip whose table of contents is too large to hold.
+
+    zipfile reads that table in one call, and everything else in small pieces.
+    """
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size is not None and size > _DIRECTORY_BYTES:
@@ -94,7 +102,10 @@ class _DirectoryLimitedReader(io.BufferedReader):
 
 @contextmanager
 def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
-    """zipfile gives no more of a member than its header states, so the stated sizes bound the real ones."""
+    """Opens an uploaded zip, unless its members state more bytes than the limit.
+
+    zipfile gives no more of a member than its header states, so the stated sizes bound the real ones.
+    """
     with _DirectoryLimitedReader(open_decrypted_raw(path)) as file:
         try:
             archive = zipfile.ZipFile(file)
@@ -118,7 +129,7 @@ def require_readable_member(member: zipfile.ZipInfo) -> None:
 
 @contextmanager
 def open_member(archive: zipfile.ZipFile, name: str) -> Iterator[IO[bytes]]:
-    """Damage that shows while it is read is raised as `Unreadable`. An absent member is a `KeyError`."""
+    """Opens a file in a zip. Damage raises `UnreadableFile` as it shows, and an absent name `KeyError`."""
     member = archive.getinfo(name)
     require_readable_member(member)
     try:
@@ -131,21 +142,24 @@ def open_member(archive: zipfile.ZipFile, name: str) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _open_gzip(packed: IO[bytes]) -> Iterator[IO[bytes]]:
-    """A gzip file states no size that can be trusted, so a bomb is known by the rate at which it grows."""
+    """Opens a gzip stream. It states no size to trust, so a bomb is known by the rate at which it grows."""
     size = 0
     if packed.seekable():
         size = packed.seek(0, io.SEEK_END)
         packed.seek(0)
 
-    def is_hopeless(given: int) -> bool:
-        rate = given / packed.tell() if size and given > _TRIAL_BYTES else 0
+    def will_pass_limit(unpacked: int) -> bool:
+        rate = unpacked / packed.tell() if size and unpacked > _TRIAL_BYTES else 0
         return rate > _BOMB_RATE and rate * size > MAX_UNPACKED_BYTES
 
     with (
         gzip.GzipFile(fileobj=packed) as raw,
-        io.BufferedReader(_BoundedReader(raw, is_hopeless), 64 * limits.KIB) as file,
+        io.BufferedReader(_BoundedReader(raw, will_pass_limit), 64 * limits.KIB) as file,
     ):
         yield file
+
+
+# Encodings
 
 
 # What spreadsheets and editors save, by the names that results use. Any other has to be asked for.
@@ -160,7 +174,7 @@ _BLOCK = 1024
 
 
 def canonical_encoding(name: str) -> str:
-    """One name for each encoding, whichever of its spellings is given."""
+    """Returns the one name of an encoding, whichever of its spellings is given."""
     try:
         # Unlike `lookup`, this refuses a codec that gives no text, such as zlib.
         codec = codecs.lookup(io.TextIOWrapper(io.BytesIO(), name).encoding).name
@@ -180,7 +194,7 @@ class TextEncoding(Input):
 
 
 def _detect_encoding(file: IO[bytes]) -> str:
-    """The file's encoding, by chardet.
+    """Detects the file's encoding with chardet.
 
     chardet reads 200 KB at most, and the first accent may come later. So its sample starts where plain ASCII
     ends. A NUL ends it too, since UTF-16 has those. The empty sample of an ASCII file gives UTF-8.
@@ -189,9 +203,8 @@ def _detect_encoding(file: IO[bytes]) -> str:
     while block and block.isascii() and b"\0" not in block:
         block = file.read(_BLOCK)
     sample = block + file.read(chardet.DEFAULT_MAX_BYTES)
-    found = chardet.detect(sample, include_encodings=[*COMMON_ENCODINGS, "utf-8-sig"], compat_names=False)[
-        "encoding"
-    ]
+    candidates = [*COMMON_ENCODINGS, "utf-8-sig"]
+    found = chardet.detect(sample, include_encodings=candidates, compat_names=False)["encoding"]
     if found is None:
         raise unrecognised_error(
             Message("The file is binary, not text. Import JSON, JSON Lines, CSV, Markdown or text.")
@@ -199,11 +212,14 @@ def _detect_encoding(file: IO[bytes]) -> str:
     return canonical_encoding(found)
 
 
+# Text
+
+
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 # The most that is held at once, in characters: one row, line or JSON value.
 MAX_ROW = 2 * limits.MIB
-TOO_LONG = Message("It is longer than the limit of {max_row:,} characters.", max_row=MAX_ROW)
+TOO_LONG = Message("It is longer than the limit of {limit:,} characters.", limit=MAX_ROW)
 _CHUNK = 256 * limits.KIB
 
 # In a product's archive, the files that may hold its memories. The first pattern that matches wins.
@@ -218,8 +234,11 @@ _MAY_HOLD_MEMORIES = re.compile(r".*\.(jsonl?|ndjson|csv|tsv|txt|md|xlsx|af|zip)
 _COMPANION_FILES = re.compile(
     r"(.*/)?(memories\.jsonl\.gz|(users?|projects|message_feedback|model_comparisons|(shared_)?conversations)\.json)"
 )
-_OFFICE = {"word/document.xml": Message("a Word document"), "content.xml": Message("an OpenDocument file")}
-_OFFICE |= {
+_OFFICE_MEMBERS = {
+    "word/document.xml": Message("a Word document"),
+    "content.xml": Message("an OpenDocument file"),
+}
+_OFFICE_MEMBERS |= {
     "ppt/presentation.xml": Message("a presentation"),
     "Index/Document.iwa": Message("a Numbers or Pages file"),
 }
@@ -238,12 +257,17 @@ _NOT_TEXT = {
 
 @dataclass
 class TextSource:
+    """A text of any length. `opener` opens its bytes anew for each pass."""
+
     opener: Opener
     encoding: str
 
     @classmethod
     def of(cls, opener: Opener, encoding: str | None) -> "TextSource":
-        """With no `encoding`, it is detected."""
+        """Makes a source, unless the bytes are of a kind that holds no text.
+
+        It detects a missing `encoding`.
+        """
         with opener() as file:
             start = file.read(limits.KIB)
         for signature, kind in _NOT_TEXT.items():
@@ -253,18 +277,18 @@ class TextSource:
             return cls(opener, encoding or _detect_encoding(file))
 
     @classmethod
-    def of_text(cls, text: str) -> "TextSource":
+    def from_text(cls, text: str) -> "TextSource":
         return cls(lambda: nullcontext(io.BytesIO(text.encode())), "utf-8")
 
     @contextmanager
-    def _text(self) -> Iterator[IO[str]]:
+    def _open_text(self) -> Iterator[IO[str]]:
         try:
             with self.opener() as file, io.TextIOWrapper(file, self.encoding, newline="") as text:
                 yield text
         except UnicodeError:
-            raise self._undecodable() from None
+            raise self._decoding_error() from None
 
-    def _undecodable(self) -> UnreadableFile:
+    def _decoding_error(self) -> UnreadableFile:
         """Reads the file again, to name the line whose bytes are not of its encoding."""
         decoder, line = codecs.getincrementaldecoder(self.encoding)(), 1
         try:
@@ -285,13 +309,13 @@ class TextSource:
         )
 
     def chunks(self) -> Iterator[str]:
-        with self._text() as text:
+        with self._open_text() as text:
             yield text.read(_CHUNK).lstrip("\ufeff")
             yield from iter(partial(text.read, _CHUNK), "")
 
     def lines(self) -> Iterator[str]:
-        """With their ends. Of a line that is longer than `ROW`, only one character more is given."""
-        with self._text() as text:
+        """Yields the lines with their ends. A line over `MAX_ROW` is cut one character past that."""
+        with self._open_text() as text:
             read = partial(text.readline, MAX_ROW + 1)
             for number, line in enumerate(iter(read, "")):
                 yield line if number or len(line) > MAX_ROW else line.lstrip("\ufeff")
@@ -299,46 +323,41 @@ class TextSource:
                     line = read()
 
     def short_lines(self) -> Iterator[str]:
+        """Yields the lines with their ends, and refuses the file if one is over `MAX_ROW`."""
         for number, line in enumerate(self.lines(), start=1):
             if len(line) > MAX_ROW:
                 raise too_large_error(
                     Message(
-                        "Line {number} is longer than the limit of {max_row:,} characters.",
+                        "Line {number} is longer than the limit of {limit:,} characters.",
                         number=number,
-                        max_row=MAX_ROW,
+                        limit=MAX_ROW,
                     )
                 )
             yield line
 
     @cached_property
     def head(self) -> str:
-        """The start, with plain line ends. It is empty only if the file is blank."""
+        """The start of the text, with plain line ends. It is empty only if the file is blank."""
         chunk = next((chunk for chunk in self.chunks() if chunk and not chunk.isspace()), "")
         return chunk.replace("\r\n", "\n").replace("\r", "\n").lstrip("\n")
 
 
 @contextmanager
 def _open_unpacked(path: Path, member: str | None) -> Iterator[IO[bytes]]:
-    with _open_packed(path, member) as file:
-        if isinstance(file, io.BufferedReader) and file.peek(2)[:2] == b"\x1f\x8b":
-            with _open_gzip(file) as inner:
-                yield inner
+    """Opens the upload, or one member of it. Either may be packed with gzip."""
+    with ExitStack() as stack:
+        file: IO[bytes]
+        if member is None:
+            file = stack.enter_context(open_decrypted(path))
         else:
-            yield file
-
-
-@contextmanager
-def _open_packed(path: Path, member: str | None) -> Iterator[IO[bytes]]:
-    if member is None:
-        with open_decrypted(path) as file:
-            yield file
-    else:
-        with open_zip(path) as archive, open_member(archive, member) as inner:
-            yield inner
+            file = stack.enter_context(open_member(stack.enter_context(open_zip(path)), member))
+        if isinstance(file, io.BufferedReader) and file.peek(2)[:2] == b"\x1f\x8b":
+            file = stack.enter_context(_open_gzip(file))
+        yield file
 
 
 def zip_members(path: Path) -> list[str] | None:
-    """The files in a zip, or None if it is no zip."""
+    """Returns the names of the files in a zip, without hidden ones. None if the upload is no zip."""
     with open_decrypted(path) as file:
         if file.read(4) not in (b"PK\x03\x04", b"PK\x05\x06"):
             return None
@@ -350,7 +369,8 @@ def zip_members(path: Path) -> list[str] | None:
 
 
 def _choose_members(members: list[str]) -> list[str]:
-    for name, kind in _OFFICE.items():
+    """Returns the files of a zip that hold its memories, or refuses it."""
+    for name, kind in _OFFICE_MEMBERS.items():
         if name in members:
             raise unrecognised_error(Message("The file is {kind}. Save it as CSV or plain text.", kind=kind))
     for pattern in _MEMORY_FILES:
@@ -358,8 +378,8 @@ def _choose_members(members: list[str]) -> list[str]:
             if len(wanted) > limits.BATCH:
                 raise too_large_error(
                     Message(
-                        "The archive has its memories in more than {batch:,} files. Split it.",
-                        batch=limits.BATCH,
+                        "The archive has its memories in more than {limit:,} files. Split it.",
+                        limit=limits.BATCH,
                     )
                 )
             return wanted
@@ -368,10 +388,10 @@ def _choose_members(members: list[str]) -> list[str]:
     listed = ", ".join(name[:60] for name in members[:5])
     raise unrecognised_error(
         Message(
-            "The archive holds {count} files ({listed}), and is no known product's export. "
+            "The archive holds {count} files ({names}), and is no known product's export. "
             "Unpack it, and import each file that holds memories.",
             count=len(members),
-            listed=listed,
+            names=listed,
         )
         if members
         else Message("The archive is empty.")
@@ -379,13 +399,13 @@ def _choose_members(members: list[str]) -> list[str]:
 
 
 def unread_members(members: list[str]) -> list[str]:
-    """The files of a zip that are passed over, though they may hold memories."""
+    """Returns the files of a zip that are passed over, though they may hold memories."""
     chosen = set(_choose_members(members))
     others = (name for name in members if name not in chosen and not _COMPANION_FILES.fullmatch(name))
     return [name for name in others if _MAY_HOLD_MEMORIES.fullmatch(name)]
 
 
 def open_text_sources(path: Path, members: list[str] | None, encoding: str | None) -> list[TextSource]:
-    """There are several where an export was split into parts."""
+    """Returns the upload's text. There are several sources where an export was split into parts."""
     chosen = [None] if members is None else _choose_members(members)
     return [TextSource.of(partial(_open_unpacked, path, member), encoding) for member in chosen]

@@ -1,10 +1,7 @@
-"""Keeps text from running as a formula in a spreadsheet, in a way that can be undone exactly.
+"""Reads tables: CSV with any separator, and Excel workbooks.
 
-Tables: where the header is, and what the rows under it say. CSV and workbooks share it.
-
-CSV, with whichever separator it was saved.
-
-Excel workbooks. Each sheet that has a column of memories is read as a table.
+Both find their header in the same way, under any title. The escaping of formulas in our own CSV exports is
+here too, beside its inverse.
 """
 
 import csv
@@ -22,13 +19,13 @@ from typing import Any
 
 from memorybase.core import limits
 from memorybase.core.messages import Message
-from memorybase.portability.readers import source
 from memorybase.portability.readers.base import (
+    FileReader,
     ReadContext,
     Row,
-    RowReader,
     UnreadableFile,
     cut_off_error,
+    row_position,
     too_large_error,
     unrecognised_error,
 )
@@ -40,9 +37,18 @@ from memorybase.portability.readers.fields import (
     own_export_row,
 )
 from memorybase.portability.readers.names import TEXT_NAMES, field_of, group_names_by_field, normalize_name
-from memorybase.portability.readers.source import MAX_ROW, TextSource
+from memorybase.portability.readers.source import (
+    MAX_ROW,
+    UNPACK_ERRORS,
+    TextSource,
+    open_zip,
+    require_readable_member,
+)
 from memorybase.portability.readers.text import BULLET, FENCE, HEADING, split_date
 from memorybase.privacy.encryption import open_decrypted
+
+# Formulas. An apostrophe keeps text from running as one, in a way that can be undone exactly
+
 
 _SIGN = "[=+\\-@＝＋－＠]"
 _AT_START = (r"\A", rf"""(?=['\t\r\n]|[\s']*+{_SIGN})""")
@@ -56,7 +62,7 @@ _ANY_BREAK = re.compile("[;\t\r\n]")
 
 
 def escape_formula(text: str, *, first: bool) -> str:
-    """`first` is for the cell that opens its row."""
+    """Keeps a spreadsheet from running a cell as a formula. `first` is for the first cell of a row."""
     if _ANY_RISK.match(text) or text[:1].isspace() or (not first and _ANY_BREAK.search(text)):
         return _RISK[first].sub("'", text)
     return text
@@ -67,7 +73,7 @@ def _unescape_formula(cell: str, *, first: bool) -> str:
 
 
 def _own_item_from_cells(columns: list[str], cells: list[str]) -> Item:
-    """A cell that cannot be converted stays text, and is then rejected under its column's name."""
+    """Reads a row of our own CSV. A cell that cannot be converted stays text, and is rejected later."""
     item: dict[str, Any] = {
         name: _unescape_formula(cell, first=name == "content") if "'" in cell else cell
         for name, cell in zip(columns, cells, strict=False)
@@ -81,41 +87,52 @@ def _own_item_from_cells(columns: list[str], cells: list[str]) -> Item:
     return item
 
 
-# With its number, as a spreadsheet shows it.
-Cells = tuple[int, list[str]]
+# Tables of either kind
+
+
+# A row's number, as a spreadsheet shows it, and its cells.
+_Cells = tuple[int, list[str]]
 
 _SEARCHED_ROWS = 30
-_LONGEST_NAME = 80
+_MAX_NAME_LENGTH = 80
 _NO_NAME = re.compile(r"[:={\[]")
-# They name a column of text, but are also what a column of kinds holds.
+# These words name a column of text, but are also what a column of kinds holds.
 _KIND_WORDS = ("fact", "note", "observation")
 
 
 @dataclass(frozen=True)
-class Header:
+class _Header:
+    """A row that may be the header. `known_fields` counts the fields of a memory that it names.
+
+    `rows_above` counts the rows of several cells that come before it.
+    """
+
     number: int
     cells: list[str]
-    known: int
-    passed_over: int = 0
+    known_fields: int
+    rows_above: int = 0
 
     @property
     def width(self) -> int:
         return len(_filled(self.cells))
 
     @property
-    def is_plain(self) -> bool:
+    def names_text_plainly(self) -> bool:
         return any(normalize_name(cell) in TEXT_NAMES for cell in self.cells)
 
     @property
     def is_convincing(self) -> bool:
-        """The row "Lives in Oslo, fact, user" is not, though most of its cells are names."""
-        return self.known == self.width or (self.known > 2 and 2 * self.known > self.width)
+        """Whether it names enough fields. The row "Lives in Oslo, fact, user" does not."""
+        return self.known_fields == self.width or (
+            self.known_fields > 2 and 2 * self.known_fields > self.width
+        )
 
     @property
     def names(self) -> list[str]:
+        """A distinct name for each column, also for one whose cell is empty or repeats another."""
         names: dict[str, None] = {}
         for column, cell in enumerate(self.cells, start=1):
-            name = cell.strip() or Message("column {column}", column=column)
+            name = cell.strip() or f"column {column}"
             names[f"{name} ({column})" if name in names else name] = None
         return list(names)
 
@@ -130,33 +147,39 @@ def _filled(cells: list[str]) -> list[str]:
 
 def _header_fields(cells: list[str]) -> dict[str, list[str]]:
     names = _filled(cells)
-    is_short = all(len(name) <= _LONGEST_NAME for name in names)
+    is_short = all(len(name) <= _MAX_NAME_LENGTH for name in names)
     return group_names_by_field(name for name in names if is_short and not _NO_NAME.search(name))
 
 
-def _is_a_memory(cells: list[str], text: str, below: list[Cells]) -> bool:
-    """As "Lives in Oslo, fact" is, above "Runs daily, habit"."""
+def _is_a_memory(cells: list[str], text: str, below: list[_Cells]) -> bool:
+    """Whether a row only looks like a header, as "Lives in Oslo, fact" does above "Runs daily, habit"."""
     column = [cell.strip() for cell in cells].index(text)
     has_phrase = any(cell[0].isupper() and " " in cell and not field_of(cell) for cell in _filled(cells))
     are_kinds = (re.fullmatch(r"[a-z_-]*", "".join(row[column : column + 1]).strip()) for _, row in below)
     return text in _KIND_WORDS and has_phrase and all(are_kinds)
 
 
-def _was_a_title(earlier: Header, later: Header) -> bool:
+def _was_a_title(earlier: _Header, later: _Header) -> bool:
+    """Whether a later row is so much the better header that the earlier one was only a title."""
     if later.is_convincing:
-        is_better = later.width > earlier.width or (later.is_plain and not earlier.is_plain)
+        is_better = later.width > earlier.width or (
+            later.names_text_plainly and not earlier.names_text_plainly
+        )
     else:
-        is_better = len(later.cells) > len(earlier.cells) and later.is_plain
-    return is_better and later.known > earlier.known
+        is_better = len(later.cells) > len(earlier.cells) and later.names_text_plainly
+    return is_better and later.known_fields > earlier.known_fields
 
 
-def _find_header(rows: list[Cells]) -> Header | None:
-    """The first row of several cells that names the text. The rows under it may say "fact" and "user" too."""
+def _find_header(rows: list[_Cells]) -> _Header | None:
+    """Finds the first row of several cells that names a column of text, or else such a cell alone.
+
+    The first wins because the rows under it may say "fact" and "user" too.
+    """
     found = lone = None
     above: list[int] = []
     for index, (number, cells) in enumerate(rows):
         fields = _header_fields(cells)
-        header = Header(number, cells, len(fields), len(above))
+        header = _Header(number, cells, len(fields), len(above))
         if "content" not in fields or _is_a_memory(cells, fields["content"][0], rows[index + 1 :]):
             # A word "Memories" above names of other fields is a title.
             lone = None if len(fields) > 1 else lone
@@ -171,7 +194,7 @@ def _find_header(rows: list[Cells]) -> Header | None:
     return found or lone
 
 
-def _no_header_error(rows: list[Cells]) -> UnreadableFile:
+def _no_header_error(rows: list[_Cells]) -> UnreadableFile:
     cells = max(
         (cells for _, cells in rows), key=lambda cells: sum(bool(field_of(c)) for c in cells), default=[]
     )
@@ -179,29 +202,40 @@ def _no_header_error(rows: list[Cells]) -> UnreadableFile:
     return unrecognised_error(
         Message(
             "The file is a table, but none of its columns is called content, memory or text "
-            "(found: {listed}). Give that name to the column with the memories.",
-            listed=listed,
+            "(found: {names}). Give that name to the column with the memories.",
+            names=listed,
         )
     )
 
 
-def _rejected_row(header: Header, cells: list[str], position: str, cause: str) -> Row:
+def _rejected_row(header: _Header, cells: list[str], position: str, cause: str) -> Row:
     names = header.names
     more = {"more cells": cells[len(names) :]} if len(cells) > len(names) else {}
-    return Row(position, {**dict(zip(names, cells, strict=False)), **more}, fault=cause)
+    return Row(position, {**dict(zip(names, cells, strict=False)), **more}, error=cause)
+
+
+def _header_warning(number: int, sheet: str | None) -> str:
+    if sheet is None:
+        return Message(
+            "Row {number} was taken for the header, and the rows above it were left out.", number=number
+        )
+    return Message(
+        "Row {number} of {sheet} was taken for the header, and the rows above it were left out.",
+        number=number,
+        sheet=sheet,
+    )
 
 
 def _table_rows(
-    header: Header, rows: Iterable[Cells | Row], this: ReadContext, *, where: str = ""
+    header: _Header, rows: Iterable[_Cells | Row], context: ReadContext, *, sheet: str | None = None
 ) -> Iterator[Row]:
-    this.in_sheet = True
+    """Reads the rows under the header. `sheet` is the table's name, in a workbook that has several."""
+    context.in_sheet = True
     names = header.names
     own, width, first = own_export_columns(names), len(names), normalize_name(header.cells[0])
     others = header.cells[1:]
-    if header.passed_over:
-        this.warn(
-            f"Row {header.number}{where} was taken for the header, and the rows above it were left out."
-        )
+    if header.rows_above:
+        context.warn(_header_warning(header.number, sheet))
     for row in rows:
         if isinstance(row, Row):
             yield row
@@ -212,7 +246,7 @@ def _table_rows(
         # Tables that were joined repeat their header.
         if width > 1 and cells[1:] == others and normalize_name(cells[0]) == first:
             continue
-        position = f"row {number}{where}"
+        position = row_position(number, sheet)
         if len(cells) > width and not _is_empty(cells[width:]):
             cause = Message(
                 "It has {count} cells, and the header {width}. Put quotes around text with separators.",
@@ -221,17 +255,22 @@ def _table_rows(
             )
             yield _rejected_row(header, cells, position, cause)
         elif own:
-            yield own_export_row(_own_item_from_cells(own, cells), position, this, own)
+            yield own_export_row(_own_item_from_cells(own, cells), position, context, own)
         else:
             plain = (cell.replace("\r\n", "\n").replace("\r", "\n").strip() for cell in cells)
-            yield memory_row(dict.fromkeys(names, "") | dict(zip(names, plain, strict=False)), position, this)
+            yield memory_row(
+                dict.fromkeys(names, "") | dict(zip(names, plain, strict=False)), position, context
+            )
+
+
+# CSV
 
 
 _TITLE_ROWS = 5
 _SEPARATORS = ",;\t|"
 _STATED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
 _MARKDOWN_TABLE = re.compile(r"^\|? ?:?-{2,}:? ?\|", re.MULTILINE)
-# It follows the last line. Only a quote that is never closed takes it into a cell.
+# This mark follows the last line. Only a quote that is never closed takes it into a cell.
 _END = "\udfff"
 
 # The limit is the process's, and by default less than a long memory's row.
@@ -242,7 +281,7 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW))
 class _CsvTable:
     source: TextSource
     separator: str
-    header: Header
+    header: _Header
 
     @property
     def is_own(self) -> bool:
@@ -250,7 +289,7 @@ class _CsvTable:
 
 
 class _LineFeed:
-    """The lines for `csv.reader`, which by itself would let a row grow without end."""
+    """Feeds lines to `csv.reader`, and limits the length of a row, which that would let grow without end."""
 
     def __init__(self, source: TextSource) -> None:
         self._lines = source.lines()
@@ -265,44 +304,50 @@ class _LineFeed:
             if self._size > MAX_ROW:
                 raise too_large_error(
                     Message(
-                        "Row {rows} is longer than {max_row:,} characters. Is a quote not closed?",
-                        rows=self._rows + 1,
-                        max_row=MAX_ROW,
+                        "Row {number} is longer than {limit:,} characters. Is a quote not closed?",
+                        number=self._rows + 1,
+                        limit=MAX_ROW,
                     )
                 )
             yield line
         yield _END
 
     def take(self) -> list[str]:
-        """The lines of the row that was just read."""
-        lines, self._row, self._size, self._rows = self._row, [], 0, self._rows + 1
+        """Returns the lines of the row that was just read, and starts the next."""
+        lines, self._row = self._row, []
+        self._size = 0
+        self._rows += 1
         return lines
 
-    def give_back(self, lines: list[str]) -> None:
+    def unread(self, lines: list[str]) -> None:
         self._again += reversed(lines)
 
 
 class _QuoteChecker:
-    """`csv.reader` drops a quote that closes in the middle of a cell, and joins the lines up to it."""
+    """Finds a quote that closes in the middle of a cell, and reads such a line as it was meant.
+
+    `csv.reader` would drop that quote, and join the lines up to it.
+    """
 
     def __init__(self, separator: str, *, is_spaced: bool) -> None:
         mark, lead = re.escape(separator), " *+" if is_spaced else ""
         inside, plain = '(?>[^"]++|"")*+', rf"[^{mark}\r\n]*+"
         cell = f'(?:{lead}"{inside}" *+|(?!{lead}"){plain})'
-        self._sound = re.compile(rf"{cell}(?>{mark}{cell})*+[\r\n]*+")
+        self._well_formed = re.compile(rf"{cell}(?>{mark}{cell})*+[\r\n]*+")
         self._cell = re.compile(f'(?:{lead}"({inside})" *+|({plain})){mark}')
         self._separator = separator
 
-    def are_sound(self, text: str) -> bool:
-        return '"' not in text or bool(self._sound.fullmatch(text))
+    def are_well_formed(self, text: str) -> bool:
+        return '"' not in text or bool(self._well_formed.fullmatch(text))
 
     def as_written(self, line: str) -> list[str]:
-        """Quotes that do not enclose a whole cell are part of its text."""
+        """Splits a line into cells. Quotes that do not enclose a whole cell are part of its text."""
         cells = self._cell.findall(line.rstrip("\r\n") + self._separator)
         return [quoted.replace('""', '"') or plain for quoted, plain in cells]
 
 
-def _csv_cells(table: _CsvTable, this: ReadContext) -> Iterator[Cells | Row]:
+def _csv_cells(table: _CsvTable, context: ReadContext) -> Iterator[_Cells | Row]:
+    """Yields the cells of each row under the header, or a rejected `Row` where its quotes are broken."""
     feed, header, width = _LineFeed(table.source), table.header, len(table.header.cells)
     # In our own cells, a space at the start is part of the text.
     is_spaced = not table.is_own or f"{table.separator} " in table.source.head.partition("\n")[0]
@@ -317,14 +362,14 @@ def _csv_cells(table: _CsvTable, this: ReadContext) -> Iterator[Cells | Row]:
             return
         if number <= header.number:
             continue
-        if not (is_sound := quotes.are_sound("".join(lines))):
+        if not (is_well_formed := quotes.are_well_formed("".join(lines))):
             cells = quotes.as_written(lines[0])
             if len(lines) > 1:
-                feed.give_back(lines[1:])
+                feed.unread(lines[1:])
                 cause = Message(
                     "A quote opens a cell, and does not close at its end. Remove or double the quote."
                 )
-                yield _rejected_row(header, cells, Message("row {number}", number=number), cause)
+                yield _rejected_row(header, cells, row_position(number), cause)
                 continue
         if len(cells) < width and not _is_empty(cells) and not _is_empty(header.cells[len(cells) :]):
             if lines[-1][-1] not in "\r\n":
@@ -337,37 +382,44 @@ def _csv_cells(table: _CsvTable, this: ReadContext) -> Iterator[Cells | Row]:
                         width=width,
                     )
                 )
-            this.warn(
-                Message("Rows with fewer cells than the header, whose last fields were left empty: {count}.")
+            context.warn_with_count(
+                lambda count: Message(
+                    "Rows with fewer cells than the header, whose last fields were left empty: {count:,}.",
+                    count=count,
+                )
             )
         # With one column there is nothing to separate, so its commas are text.
         is_split = width == 1 and len(cells) > 1 and not _is_empty(cells[1:])
-        yield number, lines[:1] if is_split and (lines[0][0] != '"' or not is_sound) else cells
+        yield number, lines[:1] if is_split and (lines[0][0] != '"' or not is_well_formed) else cells
 
 
-def _csv_rows(table: _CsvTable, this: ReadContext) -> Iterator[Row]:
-    return _table_rows(table.header, _csv_cells(table, this), this)
+def _csv_rows(table: _CsvTable, context: ReadContext) -> Iterator[Row]:
+    return _table_rows(table.header, _csv_cells(table, context), context)
 
 
-def _first_csv_rows(source: TextSource, separator: str) -> list[Cells]:
+def _first_csv_rows(source: TextSource, separator: str) -> list[_Cells]:
     lines = io.StringIO(next(source.chunks()), newline="")
     rows = enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), start=1)
     return list(islice((row for row in rows if not _is_empty(row[1])), _SEARCHED_ROWS))
 
 
 def _is_a_list(lines: list[str]) -> bool:
+    """Whether the lines are notes, with bullets, headings, code blocks or dates."""
     marks = (BULLET, HEADING, FENCE)
     return any(any(mark.match(line) for mark in marks) or "date" in split_date(line) for line in lines)
 
 
-def _is_plausible_table(table: _CsvTable, rows: list[Cells]) -> bool:
-    """Notes may have a line that is just "Memories", or "Text, user and date are all I keep"."""
+def _is_plausible_table(table: _CsvTable, rows: list[_Cells]) -> bool:
+    """Whether the header really heads a table.
+
+    Notes may have a line that is just "Memories", or "Text, user and date are all I keep".
+    """
     header, lines = table.header, table.source.head.split("\n")[:_SEARCHED_ROWS]
     above = [number for number, _ in rows if number < header.number]
     below = [len(cells) for number, cells in rows if number > header.number]
     if any(FENCE.match(line) for line in lines[: header.number]):
         return False
-    if header.known > 1:
+    if header.known_fields > 1:
         return not above or 2 * sum(width > 1 for width in below) >= len(below)
     if len(header.cells) > 1:
         return len(above) <= _TITLE_ROWS and 2 * below.count(len(header.cells)) >= len(below)
@@ -376,8 +428,8 @@ def _is_plausible_table(table: _CsvTable, rows: list[Cells]) -> bool:
     return is_on_top and not _is_a_list(lines)
 
 
-def _is_a_grid(source: TextSource, separator: str, rows: list[Cells]) -> bool:
-    """Sentences have commas too, but a space follows theirs."""
+def _is_a_grid(source: TextSource, separator: str, rows: list[_Cells]) -> bool:
+    """Whether the text is a table, with a header or not. Sentences have commas too, but a space follows."""
     lines = source.head.split("\n")[:_SEARCHED_ROWS]
     widths = [len(cells) for _, cells in rows]
     width = max(widths, key=widths.count, default=0)
@@ -388,8 +440,8 @@ def _is_a_grid(source: TextSource, separator: str, rows: list[Cells]) -> bool:
     return is_even and tight >= 0.7 * len(widths) and not _is_a_list(lines)
 
 
-def csv_reader(source: TextSource) -> tuple[str, str, RowReader] | None:
-    """None if it is no table."""
+def csv_reader(source: TextSource) -> FileReader | None:
+    """Finds the separator and the header. Returns None if the text is no table."""
     stated = _STATED_SEPARATOR.match(source.head)
     separators = stated[1] if stated and stated[1] not in '"\n ' else _SEPARATORS
     if _MARKDOWN_TABLE.search(source.head):
@@ -399,13 +451,18 @@ def csv_reader(source: TextSource) -> tuple[str, str, RowReader] | None:
         _CsvTable(source, sep, header) for sep, rows in starts.items() if (header := _find_header(rows))
     ]
     tables = [table for table in tables if _is_plausible_table(table, starts[table.separator])]
-    table = max(tables, key=lambda table: (table.header.known, len(table.header.cells)), default=None)
+    table = max(tables, key=lambda table: (table.header.known_fields, len(table.header.cells)), default=None)
     grids = [rows for separator, rows in starts.items() if _is_a_grid(source, separator, rows)]
     if grids and (not table or len(table.header.cells) == 1):
         raise _no_header_error(grids[0])
     if not table:
         return None
-    return "csv", "Memorybase (CSV)" if table.is_own else "Spreadsheet (CSV)", partial(_csv_rows, table)
+    return FileReader(
+        "csv", "Memorybase (CSV)" if table.is_own else "Spreadsheet (CSV)", partial(_csv_rows, table)
+    )
+
+
+# Workbooks. Each sheet that has a column of memories is read as a table
 
 
 WORKBOOK_MEMBER = "xl/workbook.xml"
@@ -420,7 +477,7 @@ def _cell_text(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _sheet_cells(sheet: Any) -> Iterator[Cells]:
+def _sheet_cells(sheet: Any) -> Iterator[_Cells]:
     # Some programs state a sheet's size wrongly.
     sheet.reset_dimensions()
     for number, values in enumerate(islice(sheet.iter_rows(values_only=True), _ROWS_IN_A_SHEET), start=1):
@@ -428,19 +485,21 @@ def _sheet_cells(sheet: Any) -> Iterator[Cells]:
             yield number, cells
 
 
-def _sheet_rows(sheets: list[Any], this: ReadContext) -> Iterator[Row]:
-    unread: list[Cells] = []
+def _sheet_rows(sheets: list[Any], context: ReadContext) -> Iterator[Row]:
+    unread: list[_Cells] = []
     is_found = False
     for sheet in sheets:
         rows = _sheet_cells(sheet)
         start = list(islice(rows, _SEARCHED_ROWS))
         if header := _find_header(start):
-            is_found, where = True, f" of {sheet.title}" if len(sheets) > 1 else ""
+            is_found = True
             # A sheet's rows end at their last value, so a cell past the header only lacks a name.
             header.cells.extend([""] * (max(len(cells) for _, cells in start) - len(header.cells)))
-            yield from _table_rows(header, chain(start, rows), this, where=where)
+            yield from _table_rows(
+                header, chain(start, rows), context, sheet=sheet.title if len(sheets) > 1 else None
+            )
         elif start:
-            this.warn(
+            context.warn(
                 Message(
                     "The sheet {title} has no column called content, memory or text, and was left out.",
                     title=sheet.title,
@@ -451,8 +510,8 @@ def _sheet_rows(sheets: list[Any], this: ReadContext) -> Iterator[Row]:
         raise _no_header_error(unread)
 
 
-def _workbook_rows(path: Path, this: ReadContext) -> Iterator[Row]:
-    # It takes a fifth of a second to import, and most servers never see a workbook.
+def _workbook_rows(path: Path, context: ReadContext) -> Iterator[Row]:
+    # openpyxl takes a fifth of a second to import, and most servers never see a workbook.
     import openpyxl
 
     try:
@@ -460,23 +519,23 @@ def _workbook_rows(path: Path, this: ReadContext) -> Iterator[Row]:
             with warnings.catch_warnings(action="ignore"):
                 workbook = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
             with closing(workbook):
-                yield from _sheet_rows(workbook.worksheets, this)
-    except (*source.UNPACK_ERRORS, LookupError, ValueError, TypeError, SyntaxError, OSError) as error:
+                yield from _sheet_rows(workbook.worksheets, context)
+    except (*UNPACK_ERRORS, LookupError, ValueError, TypeError, SyntaxError, OSError) as error:
         raise UnreadableFile(
             Message("The workbook is damaged ({error}). Save it as CSV.", error=str(error)[:100])
         ) from None
 
 
-def workbook_reader(path: Path) -> tuple[str, str, RowReader]:
-    with source.open_zip(path) as archive:
+def workbook_reader(path: Path) -> FileReader:
+    with open_zip(path) as archive:
         parts = [member for member in archive.infolist() if not member.filename.startswith("xl/media/")]
         if sum(member.file_size for member in parts) > _MAX_WORKBOOK_BYTES:
             raise too_large_error(
                 Message(
-                    "The workbook unpacks to over {max_workbook_bytes} MiB. Save it as CSV.",
-                    max_workbook_bytes=_MAX_WORKBOOK_BYTES // limits.MIB,
+                    "The workbook unpacks to over {limit} MiB. Save it as CSV.",
+                    limit=_MAX_WORKBOOK_BYTES // limits.MIB,
                 )
             )
         for member in parts:
-            source.require_readable_member(member)
-    return "xlsx", Message("Excel workbook"), partial(_workbook_rows, path)
+            require_readable_member(member)
+    return FileReader("xlsx", Message("Excel workbook"), partial(_workbook_rows, path))

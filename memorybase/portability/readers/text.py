@@ -1,25 +1,30 @@
-"""Splits plain text or Markdown into notes: its bullets, and its lines or paragraphs.
+"""Reads plain text and Markdown, in which each bullet, line or paragraph is a memory.
 
-Any text could be split into lines. This keeps code, settings and data from being imported as memories.
-
-Files of plain text or Markdown: which of their lines hold memories.
+Any text could be split into lines, so code, settings and data are recognised and refused.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice, pairwise
 
 from memorybase.core import limits
 from memorybase.core.messages import Message
-from memorybase.portability.readers.base import ReadContext, Row, RowReader, cut_off_error, unrecognised_error
+from memorybase.portability.readers.base import (
+    FileReader,
+    ReadContext,
+    Row,
+    cut_off_error,
+    line_position,
+    unrecognised_error,
+)
 from memorybase.portability.readers.dates import is_date
 from memorybase.portability.readers.fields import NO_DATE, Item, as_pairs, has_text, memory_row
 from memorybase.portability.readers.source import TextSource
 
-Lines = Iterable[tuple[int, str]]
-Note = tuple[int, Item]
+_Lines = Iterable[tuple[int, str]]
+_Note = tuple[int, Item]
 
 FENCE = re.compile(r" {0,8}(?:```|~~~)[`~]*+ *+([\w+#-]*+)[^`]*$")
 BULLET = re.compile(r"\s*+(?:[-*+–•◦▪·](?:\s++|$)|[•◦▪]|\d{1,4}[.)]\s++|\d{1,4}、)")
@@ -39,11 +44,14 @@ _LEFT_HANGING = re.compile(
 # A list may skip a few numbers, or start past its first. No list starts at 1984.
 _HIGHEST_START, _WIDEST_GAP = 99, 10
 _WRAPPED_AT = range(50, 131)
-_LONGEST_BLOCK = 200
+_MAX_BLOCK_LINES = 200
+
+
+# Splitting text into notes
 
 
 def split_date(text: str) -> Item:
-    """ "[2026-03-01] - Likes tea" has a date. "[urgent] Call back" has none."""
+    """Splits a leading date off a note. "[2026-03-01] - Likes tea" has one, and "[urgent] Call" none."""
     if found := _DATED.match(text):
         date = (found[1] or found[2]).strip()
         if date.lower() in NO_DATE or is_date(date):
@@ -52,7 +60,7 @@ def split_date(text: str) -> Item:
 
 
 def _is_wrapped(lines: list[str]) -> bool:
-    """Whether they are one paragraph that an editor broke, rather than one note each."""
+    """Whether the lines are one paragraph that an editor broke, rather than one note each."""
     if not all(len(line) in _WRAPPED_AT for line in lines[:-1]):
         return False
     goes_on = [
@@ -69,14 +77,16 @@ def _table_cells(line: str) -> list[str]:
 
 @dataclass
 class _NoteSplitter:
-    """`block` is the bullet or the run of lines that may still go on.
+    """Takes a text line by line, and yields its notes, each with the heading that it is under.
 
-    `stressed` is a line in bold or italics, which is a heading only if something comes under it.
+    `block` is the bullet or the run of lines that may still go on. `emphasized` is a line in bold or italics,
+    which is a heading only if something comes under it. `columns` are those of the Markdown table that is
+    being read.
     """
 
     paragraphs: bool
-    warn: Callable[[str], None]
-    stressed: Note | None = None
+    context: ReadContext
+    emphasized: _Note | None = None
     item_number: int = 0
     section: str = ""
     block: list[tuple[int, str]] = field(default_factory=list)
@@ -84,7 +94,8 @@ class _NoteSplitter:
     size: int = 0
     columns: list[str] = field(default_factory=list)
 
-    def flush(self) -> Iterator[Note]:
+    def flush(self) -> Iterator[_Note]:
+        """Ends the block, and yields it as one note or as one for each line."""
         block, self.block, self.size = self.block, [], 0
         lines = [line for _, line in block]
         if len(block) > 1 and (self.is_bullet or self.paragraphs or _is_wrapped(lines)):
@@ -93,29 +104,31 @@ class _NoteSplitter:
             if text and (item := split_date(text))["text"]:
                 yield number, item | {"section": self.section} if self.section else item
 
-    def finish(self) -> Iterator[Note]:
+    def finish(self) -> Iterator[_Note]:
         yield from self.flush()
-        if self.stressed:
-            yield self.stressed
-        self.stressed = None
+        if self.emphasized:
+            yield self.emphasized
+        self.emphasized = None
 
-    def _stress(self, number: int, text: str) -> Iterator[Note]:
+    def _emphasize(self, number: int, text: str) -> Iterator[_Note]:
         yield from self.finish()
-        self.stressed = number, {"text": text, "section": self.section}
+        self.emphasized = number, {"text": text, "section": self.section}
         if _ENDS_A_SENTENCE.search(text.rstrip("_")):
             yield from self.finish()
 
-    def _come_under(self) -> None:
-        if self.stressed:
-            self.section, self.stressed = self.stressed[1]["text"].strip("*_ "), None
-            self.warn(
-                Message(
-                    "Lines in bold or italics that were taken for headings: {count}. Put a dash before "
-                    "one that is a memory."
+    def _confirm_heading(self) -> None:
+        if self.emphasized:
+            self.section, self.emphasized = self.emphasized[1]["text"].strip("*_ "), None
+            self.context.warn_with_count(
+                lambda count: Message(
+                    "Lines in bold or italics that were taken for headings: {count:,}. "
+                    "Put a dash before one that is a memory.",
+                    count=count,
                 )
             )
 
-    def _bullet(self, line: str) -> re.Match[str] | None:
+    def _match_bullet(self, line: str) -> re.Match[str] | None:
+        """Matches a line's bullet. A number far beyond the list's last is part of the text."""
         bullet = BULLET.match(line)
         if bullet and (numbered := _NUMBERED.match(line)):
             number = int(numbered[1])
@@ -125,11 +138,11 @@ class _NoteSplitter:
             self.item_number = max(number, self.item_number)
         return bullet
 
-    def _heading(self, title: str) -> Iterator[Note]:
+    def _heading(self, title: str) -> Iterator[_Note]:
         yield from self.finish()
         self.section = title.strip("#*_:： ")[: limits.LABEL]
 
-    def take(self, number: int, line: str) -> Iterator[Note]:
+    def add_line(self, number: int, line: str) -> Iterator[_Note]:
         text = line.strip()
         last = self.block[-1][1] if self.block else ""
         if "|" not in text:
@@ -149,23 +162,23 @@ class _NoteSplitter:
                 yield from self.flush()
         elif heading := HEADING.match(line):
             if heading[2] and not self.paragraphs and not text.rstrip("*_").endswith((":", "：")):
-                yield from self._stress(number, text)
+                yield from self._emphasize(number, text)
             else:
                 yield from self._heading(heading[1] or heading[2] or "")
         elif not self.block and _TITLE.fullmatch(text):
             yield from self._heading(text)
         else:
-            yield from self._text(number, line, last)
+            yield from self._add_text(number, line, last)
 
-    def _text(self, number: int, line: str, last: str) -> Iterator[Note]:
-        self._come_under()
-        bullet = self._bullet(line)
+    def _add_text(self, number: int, line: str, last: str) -> Iterator[_Note]:
+        self._confirm_heading()
+        bullet = self._match_bullet(line)
         text = line[bullet.end() if bullet else 0 :].strip()
         is_dated = "date" in split_date(text)
         if (bullet or is_dated) and last.endswith((":", "：")) and len(last) <= limits.LABEL:
             yield from self._heading(self.block.pop()[1])
         continues = not self.is_bullet or line[0].isspace() or text[:1].islower()
-        is_full = len(self.block) >= _LONGEST_BLOCK or self.size > limits.CONTENT
+        is_full = len(self.block) >= _MAX_BLOCK_LINES or self.size > limits.CONTENT
         if bullet or is_dated or not continues or is_full or not self.block:
             yield from self.flush()
             self.is_bullet = bool(bullet) or is_dated
@@ -174,19 +187,21 @@ class _NoteSplitter:
             self.size += len(text)
 
 
-def _visible_lines(lines: Lines, warn: Callable[[str], None]) -> Iterator[tuple[int, str]]:
-    """Blanks out code blocks, comments and front matter."""
+def _visible_lines(lines: _Lines, context: ReadContext) -> Iterator[tuple[int, str]]:
+    """Yields the lines, with code blocks, comments and front matter blanked out."""
     closer, previous = "", ""
     for index, (number, line) in enumerate(lines):
         line = line.rstrip()
         start = line.lstrip()
         if closer:
-            closer = (
-                "" if (line.endswith(closer) if closer == "-->" else start.startswith(closer)) else closer
-            )
+            is_closed = line.endswith(closer) if closer == "-->" else start.startswith(closer)
+            if is_closed:
+                closer = ""
             line = ""
         elif FENCE.match(line):
-            warn("Code blocks that were left out: {count}.")
+            context.warn_with_count(
+                lambda count: Message("Code blocks that were left out: {count:,}.", count=count)
+            )
             closer, line = start[:3], ""
         elif start.startswith("<!--") and (line.endswith("-->") or "-->" not in line):
             closer, line = "" if line.endswith("-->") else "-->", ""
@@ -195,17 +210,23 @@ def _visible_lines(lines: Lines, warn: Callable[[str], None]) -> Iterator[tuple[
         previous = line
         yield number, line[2:] if line[:2] in (">", "> ") else line
     if closer:
-        warn(
-            "A code block, comment or front matter is never closed, so the text after its start was left out."
+        context.warn(
+            Message(
+                "A code block, comment or front matter is never closed, "
+                "so the text after its start was left out."
+            )
         )
 
 
-def split_notes(lines: Lines, warn: Callable[[str], None], *, paragraphs: bool = False) -> Iterator[Note]:
-    """Each with its line number. With `paragraphs`, only an empty line ends a note that is no bullet."""
-    splitter = _NoteSplitter(paragraphs, warn)
-    for number, line in _visible_lines(lines, warn):
-        yield from splitter.take(number, line)
+def split_notes(lines: _Lines, context: ReadContext, *, paragraphs: bool = False) -> Iterator[_Note]:
+    """Yields each note with its line number. With `paragraphs`, only an empty line or a bullet ends one."""
+    splitter = _NoteSplitter(paragraphs, context)
+    for number, line in _visible_lines(lines, context):
+        yield from splitter.add_line(number, line)
     yield from splitter.finish()
+
+
+# Refusing what is not prose
 
 
 _MARKUP = re.compile(r"\s*<(!doctype|\?xml|\?php|html|head|body|svg|script|meta|table)\b", re.IGNORECASE)
@@ -246,48 +267,56 @@ def _is_code(line: str) -> bool:
     return bool(_CODE.match(line)) or len(_SYMBOL.findall(words)) > max(2, len(words) / 15)
 
 
-def _require_prose(lines: Lines) -> None:
-    shown = _visible_lines(islice(lines, _SEARCHED_LINES), warn=lambda _: None)
-    said = ((n, line[:_SAMPLE_WIDTH]) for n, line in shown if line.strip(" -=*_") and not HEADING.match(line))
-    sample = list(islice(said, _SAMPLE_LINES))
+def _require_prose(lines: _Lines) -> None:
+    """Refuses a text in which too many of the first lines look like code or data."""
+    shown = _visible_lines(islice(lines, _SEARCHED_LINES), ReadContext())
+    prose = (
+        (n, line[:_SAMPLE_WIDTH]) for n, line in shown if line.strip(" -=*_") and not HEADING.match(line)
+    )
+    sample = list(islice(prose, _SAMPLE_LINES))
     code = [(number, line) for number, line in sample if _is_code(line)]
     if len(code) > _SHARE_OF_CODE * len(sample):
         number, line = code[0]
         raise unrecognised_error(
             Message(
                 "The file looks like source code, settings or data, not memories: line {number} is "
-                "{line!r}. If it is notes, start each with '- '.",
+                "{text}. If it is notes, start each with '- '.",
                 number=number,
-                line=line.strip()[:60],
+                text=repr(line.strip()[:60]),
             )
         )
+
+
+# Choosing the lines of a file that hold memories
 
 
 _GEMINI = re.compile(r"#{1,6}\s+Gemini\s+Added\s+Memories\s*$", re.IGNORECASE)
 _TOP_HEADING = re.compile(r"##?[^\S\r\n]")
 _PROSE_FENCES = ("", "text", "txt", "plaintext", "plain", "markdown", "md")
-_CHATTER_LINES = 8
+_MAX_LINES_AROUND_BLOCK = 8
 
 
 def only_code_block(source: TextSource) -> TextSource | None:
-    """What is inside a short file's only code block, if there is little around it."""
+    """Returns the inside of a short file's only code block, if there is little around it."""
     lines = source.head.split("\n")
     fences = [index for index, line in enumerate(lines) if FENCE.match(line)]
-    if len(fences) != 2 or sum(1 for _ in zip(source.chunks(), "..", strict=False)) > 1:
+    if len(fences) != 2 or len(list(islice(source.chunks(), 2))) > 1:
         return None
     outside = [line for line in lines[: fences[0]] + lines[fences[1] + 1 :] if line.strip()]
-    if len(outside) > _CHATTER_LINES or any(BULLET.match(line) or line[0] == "#" for line in outside):
+    if len(outside) > _MAX_LINES_AROUND_BLOCK or any(
+        BULLET.match(line) or line[0] == "#" for line in outside
+    ):
         return None
     # Empty lines keep the positions right.
-    return TextSource.of_text("\n" * (fences[0] + 1) + "\n".join(lines[fences[0] + 1 : fences[1]]) + "\n")
+    return TextSource.from_text("\n" * (fences[0] + 1) + "\n".join(lines[fences[0] + 1 : fences[1]]) + "\n")
 
 
-def _numbered_lines(source: TextSource) -> Lines:
+def _numbered_lines(source: TextSource) -> _Lines:
     return enumerate(source.short_lines(), start=1)
 
 
-def _with_fences(lines: Lines) -> Iterator[tuple[int, str, str | None]]:
-    """Each line that is no fence, with the language of the code block that it is in."""
+def _with_fences(lines: _Lines) -> Iterator[tuple[int, str, str | None]]:
+    """Yields each line with the language of the code block that it is in. Fences come as empty lines."""
     language: str | None = None
     for number, line in lines:
         if ("```" in line or "~~~" in line) and (fence := FENCE.match(line.rstrip())):
@@ -299,6 +328,8 @@ def _with_fences(lines: Lines) -> Iterator[tuple[int, str, str | None]]:
 
 @dataclass
 class _Layout:
+    """What a scan of a text found. It counts the lines outside code blocks, and inside those of prose."""
+
     has_gemini_section: bool = False
     is_markdown: bool = False
     outside: int = 0
@@ -308,36 +339,38 @@ class _Layout:
     is_open: bool = False
 
     @property
-    def is_an_answer(self) -> bool:
-        """An assistant's list in a code block, with a few words around it."""
-        is_alone = self.outside <= _CHATTER_LINES and not self.bullets_outside and not self.is_markdown
+    def is_assistant_answer(self) -> bool:
+        """Whether the text is an assistant's list in a code block, with a few words around it."""
+        is_alone = (
+            self.outside <= _MAX_LINES_AROUND_BLOCK and not self.bullets_outside and not self.is_markdown
+        )
         return bool(self.inside) and (is_alone or self.dated_inside > self.bullets_outside)
 
 
 def _scan_layout(source: TextSource) -> _Layout:
-    survey = _Layout()
+    layout = _Layout()
     for _, line, language in _with_fences(_numbered_lines(source)):
-        survey.is_open = language is not None
+        layout.is_open = language is not None
         if not line or line.isspace():
             continue
         if language is None:
-            survey.outside += 1
-            survey.bullets_outside += bool(BULLET.match(line))
-            survey.is_markdown |= line[0] == "#" and bool(HEADING.match(line))
-            survey.has_gemini_section |= bool(_GEMINI.match(line))
+            layout.outside += 1
+            layout.bullets_outside += bool(BULLET.match(line))
+            layout.is_markdown |= line[0] == "#" and bool(HEADING.match(line))
+            layout.has_gemini_section |= bool(_GEMINI.match(line))
         elif language in _PROSE_FENCES:
-            survey.inside += 1
-            survey.dated_inside += "date" in split_date(line.lstrip("-* "))
-    return survey
+            layout.inside += 1
+            layout.dated_inside += "date" in split_date(line.lstrip("-* "))
+    return layout
 
 
-def _code_block_lines(source: TextSource) -> Lines:
+def _code_block_lines(source: TextSource) -> _Lines:
     return (
         (n, line if kind in _PROSE_FENCES else "") for n, line, kind in _with_fences(_numbered_lines(source))
     )
 
 
-def _gemini_section(source: TextSource) -> Lines:
+def _gemini_section(source: TextSource) -> _Lines:
     is_inside = False
     for number, line in _numbered_lines(source):
         if _TOP_HEADING.match(line) or _GEMINI.match(line):
@@ -347,9 +380,9 @@ def _gemini_section(source: TextSource) -> Lines:
             yield number, line
 
 
-def _note_rows(source: TextSource, name: str, this: ReadContext) -> Iterator[Row]:
-    for number, item in split_notes(_LINES_BY_FORMAT[name](source), this.warn):
-        yield memory_row(item, Message("line {number}", number=number), this)
+def _note_rows(source: TextSource, name: str, context: ReadContext) -> Iterator[Row]:
+    for number, item in split_notes(_LINES_BY_FORMAT[name](source), context):
+        yield memory_row(item, line_position(number), context)
 
 
 _LINES_BY_FORMAT = {
@@ -361,22 +394,24 @@ _LINES_BY_FORMAT = {
 _TITLES = {
     "gemini": Message("Gemini's added memories"),
     "saved-memories": Message("An assistant's list of memories"),
+    "markdown": "Markdown",
+    "text": Message("Plain text"),
 }
-_TITLES |= {"markdown": "Markdown", "text": Message("Plain text")}
 
 
-def text_reader(source: TextSource) -> tuple[str, str, RowReader]:
+def text_reader(source: TextSource) -> FileReader:
+    """Chooses which lines of a text to read, or raises `UnreadableFile` if it is not prose."""
     _require_no_program(source.head)
-    survey = _scan_layout(source)
-    if survey.has_gemini_section:
+    layout = _scan_layout(source)
+    if layout.has_gemini_section:
         name = "gemini"
-    elif survey.is_an_answer:
+    elif layout.is_assistant_answer:
         name = "saved-memories"
-        if survey.is_open:
+        if layout.is_open:
             raise cut_off_error(
                 Message("its code block is never closed. If nothing is missing, add a last line of ```")
             )
     else:
-        name = "markdown" if survey.is_markdown else "text"
+        name = "markdown" if layout.is_markdown else "text"
     _require_prose(_LINES_BY_FORMAT[name](source))
-    return name, _TITLES[name], partial(_note_rows, source, name)
+    return FileReader(name, _TITLES[name], partial(_note_rows, source, name))

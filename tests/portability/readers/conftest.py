@@ -24,7 +24,7 @@ class Read:
 
     @property
     def faults(self):
-        return [(row.position, row.fault) for row in self.rows if row.fault]
+        return [(row.position, row.error) for row in self.rows if row.error]
 
     def each(self, *names):
         """One value for each memory, or one tuple."""

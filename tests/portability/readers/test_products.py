@@ -255,8 +255,8 @@ def test_rejected_rows_can_be_corrected_and_imported_again(read):
     first = read([{**MEM0, "created_at": "soon"}])
     table = read("Memory,User,Date\nSwims,ada,someday\n")
     broken = read('{"text": "Fine"}\n{"text": Runs}\n{"text": "Fine too"}\n')
-    rows = [row for result in (first, table, broken) for row in result.rows if row.fault]
-    download = lines(*({"position": row.position, "cause": row.fault, "row": row.raw} for row in rows))
+    rows = [row for result in (first, table, broken) for row in result.rows if row.error]
+    download = lines(*({"position": row.position, "cause": row.error, "row": row.raw} for row in rows))
 
     again = read(download.replace("soon", "2026-01-02").replace("someday", "").replace("Runs", r"\"Runs\""))
 

@@ -10,9 +10,8 @@ import pytest
 from memorybase.portability.readers import source
 from memorybase.portability.readers.base import UnreadableFile
 from memorybase.portability.readers.formats import open_file
-from tests.portability.readers import samples as readers_samples
 from tests.portability.readers.helpers import as_bytes, briefly, lines, zipped
-from tests.portability.readers.samples import CLEAN
+from tests.portability.readers.samples import BLOCKS, CHATS, CLAUDE, CLEAN, DUMP, ENTITY, MEM0, RELATION
 
 NOISE = random.Random(1).randbytes(4000)
 
@@ -117,11 +116,11 @@ def _damaged(value, chance):
 
 
 def test_a_damaged_file_gives_rows_or_a_cause_and_never_a_crash(tmp_path):
-    chance, path, p = random.Random(6), tmp_path / "damaged", readers_samples
-    samples = [{"results": [p.MEM0], "count": 2}, [p.ENTITY, p.RELATION], p.CHATS, [p.CLAUDE], p.DUMP]
-    samples += [{"agents": [{"name": "a", "block_ids": ["block-0"]}], "blocks": p.BLOCKS}]
+    chance, path = random.Random(6), tmp_path / "damaged"
+    samples = [{"results": [MEM0], "count": 2}, [ENTITY, RELATION], CHATS, [CLAUDE], DUMP]
+    samples += [{"agents": [{"name": "a", "block_ids": ["block-0"]}], "blocks": BLOCKS}]
     files = [json.dumps(_damaged(chance.choice(samples), chance)).encode() for _ in range(600)]
-    for sample in [*samples, CLEAN, zipped({"a.json": p.CHATS})] * 50:
+    for sample in [*samples, CLEAN, zipped({"a.json": CHATS})] * 50:
         data = bytearray(as_bytes(sample))
         data[chance.randrange(len(data))] = chance.randrange(256)
         files.append(bytes(data))
@@ -129,4 +128,4 @@ def test_a_damaged_file_gives_rows_or_a_cause_and_never_a_crash(tmp_path):
     for data in files:
         path.write_bytes(data)
         with suppress(UnreadableFile):
-            assert all((row.fields is None) != (row.fault is None) for row in open_file(path).rows())
+            assert all((row.fields is None) != (row.error is None) for row in open_file(path).rows())
