@@ -1,3 +1,5 @@
+"""The app of mem0's API. Its label is `compat`, by which its tables and migrations are stored."""
+
 from django.apps import AppConfig
 
 
