@@ -39,7 +39,7 @@ STEPS: dict[TimeRange, tuple[timedelta, ...]] = {
 }
 
 SUCCESS_ABOVE = 0.5
-LOG_KEPT = timedelta(days=35)
+_KEEP_LOG_FOR = timedelta(days=35)
 
 _BATCH = 5_000
 _COUNTS = {
@@ -128,13 +128,6 @@ def build_retrieval(
     )
 
 
-def log_attempt(base_id: UUID, **facts: Any) -> UUID:
-    """Saves an `attempt`, and returns its id."""
-    row = build_retrieval(base_id, **facts)
-    row.save()
-    return row.id
-
-
 def fold(now: datetime) -> None:
     """Counts each search of a closed bucket into that bucket's row and the totals, exactly once.
 
@@ -161,7 +154,7 @@ def fold(now: datetime) -> None:
 
 def prune(now: datetime) -> None:
     """Deletes the old part of the log, once it has been folded."""
-    Retrieval.objects.filter(folded=True, bucket__lt=now - LOG_KEPT).delete()
+    Retrieval.objects.filter(folded=True, bucket__lt=now - _KEEP_LOG_FOR).delete()
 
 
 def _grouped_counts(

@@ -22,7 +22,7 @@ class RecallBody(RecallFigures):
     buckets: list[BucketBody]
 
 
-def serialize_counts(counts: RecallCounts) -> RecallFigures:
+def _serialize_counts(counts: RecallCounts) -> RecallFigures:
     return {
         "recall_rate": counts.rate,
         "total_retrievals": counts.total,
@@ -33,9 +33,9 @@ def serialize_counts(counts: RecallCounts) -> RecallFigures:
 
 def serialize_recall(buckets: dict[datetime, RecallCounts]) -> RecallBody:
     return {
-        **serialize_counts(sum(buckets.values(), RecallCounts())),
+        **_serialize_counts(sum(buckets.values(), RecallCounts())),
         "buckets": [
-            {"timestamp": f"{start:%Y-%m-%dT%H:%M:%SZ}", **serialize_counts(counts)}
+            {"timestamp": f"{start:%Y-%m-%dT%H:%M:%SZ}", **_serialize_counts(counts)}
             for start, counts in buckets.items()
         ],
     }

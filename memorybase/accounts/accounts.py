@@ -27,7 +27,7 @@ from memorybase.core.errors import Conflict, Forbidden, Invalid
 from memorybase.core.inputs import Input, Label
 from memorybase.core.messages import Message
 
-SETUP_LINK_LIFETIME = timedelta(hours=1)
+_SETUP_LINK_LIFETIME = timedelta(hours=1)
 # The account that holds the sample base until someone can sign in.
 DEMO_OWNER = "demo-owner"
 
@@ -55,7 +55,7 @@ def create_setup_token() -> str:
     transactions.lock_until_commit("accounts")
     SetupLink.objects.all().delete()
     token = secrets.token_hex(16)
-    SetupLink.objects.create(digest=digest_secret(token), expires_at=timezone.now() + SETUP_LINK_LIFETIME)
+    SetupLink.objects.create(digest=digest_secret(token), expires_at=timezone.now() + _SETUP_LINK_LIFETIME)
     return token
 
 

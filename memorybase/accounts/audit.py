@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -106,11 +106,14 @@ def _insert_read(entry: AuditEntry, scope: HasScope) -> None:
     _insert(entry)
 
 
-def record_reads(rows: Sequence[UserTextModel]) -> None:
-    """Logs that these encrypted rows are being shown. Call it before the answer leaves.
+@contextmanager
+def log_encrypted_reads() -> Iterator[None]:
+    """Logs the encrypted rows that the block shows. Each interface wraps its work in this.
 
-    If the read can be logged neither now nor later, it raises `Unavailable`, so that the text is not shown.
+    If the read can be logged neither now nor later, it raises `Unavailable`, so that the answer never leaves.
     """
+    with disclosure.track_encrypted_reads() as rows:
+        yield
     by_session: defaultdict[tuple[UUID | None, str | None], list[UserTextModel]] = defaultdict(list)
     for row in rows:
         by_session[row.scope_row.base_id, row.parent_session_id].append(row)
@@ -133,14 +136,6 @@ def record_reads(rows: Sequence[UserTextModel]) -> None:
                 "The audit log cannot be written, so encrypted text is not shown. Try again later."
             )
             raise Unavailable(detail, code="audit_unavailable", retry_after=30)
-
-
-@contextmanager
-def log_encrypted_reads() -> Iterator[None]:
-    """Logs the encrypted rows that the block shows. Each interface wraps its work in this."""
-    with disclosure.track_encrypted_reads() as shown:
-        yield
-    record_reads(shown)
 
 
 def record_refusal(problem: Problem) -> None:

@@ -28,7 +28,7 @@ MAX_BYTES = 32 * limits.MIB
 # What a waiting write takes, apart from the text and ids that its caller counts.
 _OVERHEAD_BYTES = 4 * limits.KIB
 _WRITES_PER_TRANSACTION = 50
-_RETRY_SECONDS = 0.5
+_PAUSE_SECONDS = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +111,7 @@ class _Backlog:
                 is_empty = not self.writes
                 self._changed.notify_all()
             if not is_done:
-                time.sleep(_RETRY_SECONDS)
+                time.sleep(_PAUSE_SECONDS)
         connection.close()
 
     def _write(self, batch: list[_PendingWrite]) -> bool:

@@ -28,7 +28,7 @@ from memorybase.jobs.kinds import JOB_KINDS
 from memorybase.jobs.lanes import Lane
 from memorybase.jobs.models import Job
 from memorybase.jobs.queue import JOB_PRIORITY, try_send_task, wake_worker
-from memorybase.jobs.run import HANDLERS, ClaimLost, Interrupted, JobRun, current_job, stopping
+from memorybase.jobs.run import ClaimLost, Interrupted, JobRun, current_job, stopping
 from memorybase.privacy.policy import HandlingChanged
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 MAX_ATTEMPTS = 5
 HEARTBEAT = timedelta(seconds=5)
 STALE_AFTER = timedelta(seconds=45)
-RESEND_AFTER = timedelta(seconds=8)
+_RESEND_AFTER = timedelta(seconds=8)
 WRITE_AGAIN_AFTER = timedelta(seconds=1)
 _RESENT_PER_OWNER = 50
 # The columns that decide a job's lane and its turn.
@@ -48,11 +48,11 @@ def run_job(job_id: str) -> Lane | None:
     job = Job.objects.filter(id=job_id, state=Job.State.QUEUED).only(*_QUEUE_FIELDS).first()
     if job is None or stopping.is_set():
         return None
-    if (handler := HANDLERS.get(job.kind) or JOB_KINDS.get(job.kind)) is None:
+    if (kind := JOB_KINDS.get(job.kind)) is None:
         # During an upgrade, a newer web process may queue what only a newer worker can do.
         outages.warn_throttled(f"kind {job.kind}", "Jobs of the kind %s wait for a newer worker.", job.kind)
         return None
-    lane = handler.lane(job)
+    lane = kind.lane(job)
     with lane.try_enter(job.owner) as entered:
         if entered and (run := claim(job_id)):
             token = current_job.set(run.job)
@@ -78,7 +78,7 @@ def run_job_and_backlog(job_id: str) -> None:
 def _next_job_id(lane: Lane) -> str | None:
     """Returns the oldest queued job in this lane of the owner whose turn it is."""
     # A job that met an outage is left for the sweeper, or it would use up its attempts at once.
-    has_just_failed = Q(attempts__gt=0, seen_at__gt=timezone.now() - RESEND_AFTER)
+    has_just_failed = Q(attempts__gt=0, seen_at__gt=timezone.now() - _RESEND_AFTER)
     queued = Job.objects.filter(state=Job.State.QUEUED, kind__in=list(JOB_KINDS)).exclude(has_just_failed)
     # For each owner, the values that select its oldest group of jobs in this lane.
     groups: dict[Hashable, dict[str, Any]] = {}
@@ -87,7 +87,7 @@ def _next_job_id(lane: Lane) -> str | None:
         job = Job(**values)
         # Finding a job's lane may read its base, which may have just been deleted.
         with suppress(ObjectDoesNotExist):
-            if job.owner not in groups and (HANDLERS.get(job.kind) or JOB_KINDS[job.kind]).lane(job) is lane:
+            if job.owner not in groups and JOB_KINDS[job.kind].lane(job) is lane:
                 groups[job.owner] = values
     for owner in lane.owners_in_turn(groups):
         oldest_first = queued.filter(**groups[owner]).order_by("created_at")
@@ -142,7 +142,7 @@ def _requeue_after_outage(run: JobRun, cause: Unavailable) -> None:
     Otherwise the sweeper would take the silence for a worker's death.
     """
 
-    def should_retry(error: Exception) -> bool:
+    def should_retry(error: BaseException) -> bool:
         return isinstance(error, Error) and bool(outages.as_unavailable(error)) and not stopping.is_set()
 
     for attempt in stamina.retry_context(
@@ -203,7 +203,7 @@ def sweep() -> None:
 
 
 def _untaken_jobs(swept_at: datetime) -> QuerySet[Job]:
-    return Job.objects.filter(state=Job.State.QUEUED, seen_at__lt=swept_at - RESEND_AFTER)
+    return Job.objects.filter(state=Job.State.QUEUED, seen_at__lt=swept_at - _RESEND_AFTER)
 
 
 def resend(swept_at: datetime) -> None:
@@ -216,8 +216,8 @@ def resend(swept_at: datetime) -> None:
     due = list(waiting.order_by("seen_at", "created_at").select_related("base").only(*_QUEUE_FIELDS)[:1000])
     waiting.filter(id__in=[job.id for job in due]).update(seen_at=timezone.now())
     for job in due:
-        if handler := HANDLERS.get(job.kind) or JOB_KINDS.get(job.kind):
-            place = handler.lane(job), job.owner
+        if kind := JOB_KINDS.get(job.kind):
+            place = kind.lane(job), job.owner
             sent[place] += 1
             if sent[place] > _RESENT_PER_OWNER:
                 continue

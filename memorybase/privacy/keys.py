@@ -27,7 +27,7 @@ from memorybase.privacy.models import DataKey
 
 MASTER_KEY_VARIABLE = "MEMORYBASE_ENCRYPTION_KEY"
 KEY_ID_LENGTH = 16
-KEY_BYTES = 32
+_KEY_BYTES = 32
 _NONCE_BYTES = 12
 _TAG_BYTES = 16
 CIPHER_OVERHEAD = _NONCE_BYTES + _TAG_BYTES
@@ -71,10 +71,10 @@ def derive_cipher(secret: str) -> Cipher:
     """Returns the cipher for a master key."""
     # An operator may have chosen a phrase, so guessing is made slow.
     data = secret.encode(errors="surrogateescape")
-    return Cipher(hashlib.scrypt(data, salt=b"memorybase master key", n=2**14, r=8, p=1, dklen=KEY_BYTES))
+    return Cipher(hashlib.scrypt(data, salt=b"memorybase master key", n=2**14, r=8, p=1, dklen=_KEY_BYTES))
 
 
-def initial_master_cipher() -> Cipher:
+def _initial_master_cipher() -> Cipher:
     """Returns the master key for a database that has no keys yet. Only here is one ever generated."""
     return derive_cipher(settings.ENCRYPTION_KEY or keyfiles.read_or_create(master_key_file()))
 
@@ -92,7 +92,7 @@ def unwrap_key(master: Cipher, key: DataKey) -> bytes:
     return master.decrypt(bytes(key.wrapped), key.id.encode())
 
 
-def wrap_key(master: Cipher, key_id: str, secret: bytes) -> bytes:
+def _wrap_key(master: Cipher, key_id: str, secret: bytes) -> bytes:
     return master.encrypt(secret, key_id.encode())
 
 
@@ -148,7 +148,7 @@ def _load_key(row: DataKey) -> Key:
 
 def _new_key_columns(wrapper: Cipher) -> dict[str, object]:
     key_id = secrets.token_hex(KEY_ID_LENGTH // 2)
-    return {"id": key_id, "wrapped": wrap_key(wrapper, key_id, os.urandom(KEY_BYTES))}
+    return {"id": key_id, "wrapped": _wrap_key(wrapper, key_id, os.urandom(_KEY_BYTES))}
 
 
 def lock_server_key() -> DataKey:
@@ -160,7 +160,7 @@ def lock_server_key() -> DataKey:
     locked = DataKey.objects.select_for_update()
     return (
         locked.filter(of_server=True).first()
-        or locked.get_or_create(of_server=True, defaults=_new_key_columns(initial_master_cipher()))[0]
+        or locked.get_or_create(of_server=True, defaults=_new_key_columns(_initial_master_cipher()))[0]
     )
 
 
@@ -224,7 +224,7 @@ def check_master_key() -> None:
 def master_cipher() -> Cipher:
     """Returns the master key that the database has, or will have once it is migrated."""
     row = _any_key_row()
-    return derive_cipher(master_secret_for(row)) if row else initial_master_cipher()
+    return derive_cipher(master_secret_for(row)) if row else _initial_master_cipher()
 
 
 def finish_rotation() -> None:
@@ -256,7 +256,7 @@ def rotate_master_key(secret: str) -> int:
             keyfiles.create(next_master_key_file(), secret)
         rows = list(DataKey.objects.all())
         for row in rows:
-            row.wrapped = wrap_key(new, row.id, unwrap_key(old, row))
+            row.wrapped = _wrap_key(new, row.id, unwrap_key(old, row))
             row.save(update_fields=["wrapped"])
     finish_rotation()
     return len(rows)

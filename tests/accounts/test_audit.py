@@ -66,7 +66,7 @@ def test_a_jobs_writes_name_the_job_that_a_key_started(api, base):
     ]
 
 
-def test_each_answer_with_sealed_text_is_logged_and_the_log_holds_no_text(api, base):
+def test_each_answer_with_encrypted_text_is_logged_and_the_log_holds_no_text(api, base):
     routes = fill(api, base, CARD, user="lovelace")
 
     for route in [*routes, ("GET", f"bases/{base.id}/person.json?user_id=lovelace", None)]:
@@ -84,7 +84,7 @@ def test_each_answer_with_sealed_text_is_logged_and_the_log_holds_no_text(api, b
     assert not any(text in stored for text in (CARD, "harbour", "billing", "lovelace"))
 
 
-def test_an_answer_with_no_sealed_text_is_no_read(api, base):
+def test_an_answer_with_no_encrypted_text_is_no_read(api, base):
     memory = api.remember(base, CARD, user_id="bo")
     for route in fill(api, base, "quince jelly"):
         if not route[1].endswith(("memories/", "export.json")):
@@ -96,7 +96,7 @@ def test_an_answer_with_no_sealed_text_is_no_read(api, base):
     assert [entry["targets"] for entry in log(api, "category=read")] == [[memory["id"]]]
 
 
-def test_sealed_text_is_not_shown_if_its_read_cannot_be_logged(api, base, monkeypatch):
+def test_encrypted_text_is_not_shown_if_its_read_cannot_be_logged(api, base, monkeypatch):
     api.remember(base, CARD)
 
     def full(entry):
@@ -155,7 +155,7 @@ def test_it_has_its_own_retention(api, base, settings):
         assert len(log(api)) == left
 
 
-def test_mcp_is_logged_and_veiled_as_rest_is(served):
+def test_mcp_is_logged_and_redacted_as_rest_is(served):
     def call(key, tool, **arguments):
         body = {
             "jsonrpc": "2.0",

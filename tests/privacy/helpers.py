@@ -2,7 +2,7 @@ from memorybase.erasure.tables import guarded_models
 
 
 def is_held(text):
-    """Sealed or not."""
+    """Encrypted or not."""
     return any(text in str(list(model.objects.values())) for model in guarded_models())
 
 

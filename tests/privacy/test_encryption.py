@@ -1,4 +1,4 @@
-"""Sealed text is in no stored byte, and reads and is found as before."""
+"""Encrypted text is in no stored byte, and reads and is found as before."""
 
 import io
 
@@ -52,7 +52,7 @@ def test_each_version_and_message_has_a_class_of_its_own(api, base):
 @pytest.mark.parametrize(
     ("handling", "text"), [("encrypt", CARD), ("encrypt", "type 2 diabetes"), ("encrypt-all", "quince jelly")]
 )
-def test_sealed_text_is_stored_nowhere_and_is_shown_as_it_was_written(api, base, handling, text):
+def test_encrypted_text_is_stored_nowhere_and_is_shown_as_it_was_written(api, base, handling, text):
     if handling != "encrypt":
         change_handling(api, base, handling)
 
@@ -71,7 +71,7 @@ def test_text_that_is_not_sensitive_stays_readable_in_the_database(api, base):
     assert is_stored("quince jelly")
 
 
-def test_sealed_text_is_found_by_meaning_by_keyword_and_by_filter(api, make_base):
+def test_encrypted_text_is_found_by_meaning_by_keyword_and_by_filter(api, make_base):
     base = make_base(sensitive_data="encrypt-all")
     wanted = "The insulin for Ada's diabetes is under reference ZX-4471"
     api.remember(base, wanted, tags=["care"], metadata={"contact": EMAIL})
@@ -84,19 +84,19 @@ def test_sealed_text_is_found_by_meaning_by_keyword_and_by_filter(api, make_base
     assert api.remember(base, wanted)["version"] == 1 and len(api.listed(base)) == 3
 
 
-def test_a_keyword_that_found_a_sealed_memory_is_not_logged_in_the_plain(api, base):
+def test_a_keyword_that_found_an_encrypted_memory_is_not_logged_in_the_plain(api, base):
     api.remember(base, f"The zebrafish account is paid with {CARD}")
 
     assert api.found(base, "zebrafish") and not is_stored("zebrafish")
 
 
-def test_a_guess_at_sealed_metadata_cannot_be_tested_without_the_key(api, base):
+def test_a_guess_at_encrypted_metadata_cannot_be_tested_without_the_key(api, base):
     api.remember(base, "Her phone", metadata={"phone": "+1 415 555 2671"})
 
     assert not is_stored(_digest(base.id, 8, "phone", "+1 415 555 2671"))
 
 
-def test_a_quote_is_sealed_for_what_it_holds_and_leaves_the_memorys_class_alone(api, base):
+def test_a_quote_is_encrypted_for_what_it_holds_and_leaves_the_memorys_class_alone(api, base):
     said = [{"role": "user", "content": f"I love sailing. You can write to {EMAIL} about the invoice."}]
     row = {"content": "I love sailing.", "source": {"kind": "capture", "messages": said}}
     finish(api, api.upload(f"bases/{base.id}/import/", [row | {"version": 1, "confirmations": 0}]))
@@ -136,7 +136,7 @@ def test_a_key_whose_transaction_was_rolled_back_is_not_used_again(api, base):
         f"{PACKED_PREFIX}z",
     ],
 )
-def test_text_that_looks_sealed_is_kept_as_it_is(api, base, text):
+def test_text_that_looks_encrypted_is_kept_as_it_is(api, base, text):
     api.remember(base, f"{text} hello")
     session = f"bases/{base.id}/sessions/s/"
     ok(api.post(f"{session}begin/", {"input": "Hello"}))
@@ -157,7 +157,7 @@ def test_a_value_that_was_tampered_with_is_an_error_and_not_text(api, base):
     assert (response.status_code, response.json()["code"]) == (503, "damaged_text")
 
 
-def test_no_way_of_writing_a_row_skips_the_sealing(api, base):
+def test_no_way_of_writing_a_row_skips_the_encryption(api, base):
     api.remember(base, "Ada likes tea")
 
     Memory.objects.update(content=CARD)
@@ -176,7 +176,7 @@ def test_every_column_of_users_text_is_in_a_guarded_model():
     assert with_text and [model for model in with_text if not issubclass(model, UserTextModel)] == []
 
 
-def test_a_sealed_file_reads_from_any_position(base, tmp_path):
+def test_an_encrypted_file_reads_from_any_position(base, tmp_path):
     path, data = tmp_path / "file", bytes(range(251)) * 800
 
     @settings(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -198,7 +198,7 @@ def test_a_sealed_file_reads_from_any_position(base, tmp_path):
         file.read()
 
 
-def test_an_upload_from_before_files_were_sealed_is_still_imported(api, base, tmp_path):
+def test_an_upload_that_is_not_encrypted_is_still_imported(api, base, tmp_path):
     job = ok(api.upload(f"bases/{base.id}/import/", [{"content": "New"}]))
     (path,) = tmp_path.iterdir()
     path.write_text('[{"content": "As it was uploaded"}]')

@@ -131,7 +131,7 @@ def test_block_rejects_an_imports_rows_and_an_llms_facts_and_keeps_the_rest(api,
     assert api.listed(base) == ["Ada keeps bees", "Fine"] and not is_held(CARD)
 
 
-def test_encrypt_all_seals_what_is_stored_and_encrypt_opens_it_again(api, base):
+def test_encrypt_all_encrypts_what_is_stored_and_encrypt_decrypts_it_again(api, base):
     routes = fill(api, base, "quince jelly")
     before = api.export(base.id)
     effect = ok(api.post(f"bases/{base.id}/preview/", {"sensitive_data": "encrypt-all"}))["sensitive_data"]
@@ -193,7 +193,7 @@ def test_null_leaves_the_setting_as_it_is_and_a_copy_takes_it_along(api):
     )
 
 
-def test_a_secret_that_an_llm_repeats_without_its_label_is_sealed_and_later_redacted(api, base, llm):
+def test_a_secret_that_an_llm_repeats_without_its_label_is_encrypted_and_later_redacted(api, base, llm):
     llm.script = [facts("Ada logs in to the bank with Zq1pass")]
 
     result = finish(api, api.post(f"bases/{base.id}/capture/", {"messages": user("My password is Zq1pass")}))

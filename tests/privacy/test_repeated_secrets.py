@@ -91,7 +91,7 @@ def send(api, base, way):
 
 
 @pytest.mark.parametrize("way", WAYS_IN)
-def test_a_row_that_only_repeats_it_is_sealed_and_stays_so_until_it_is_redacted(api, base, way):
+def test_a_row_that_only_repeats_it_is_encrypted_and_stays_so_until_it_is_redacted(api, base, way):
     send(api, base, way)
     for memory in api.export(base.id):
         one = f"bases/{base.id}/memories/{memory['id']}/"
