@@ -4,11 +4,3 @@ A write commits here first, with an `Outgoing` row, and `sender` then makes mem0
 searches there, `extraction` captures there, and `reconcile` mends whatever has come to differ. Below them,
 `remote` is one base's part of the mem0 project, and `service` is the connection.
 """
-
-from typing import Any
-
-from django.conf import settings
-
-
-def is_offered() -> bool:
-    return bool(settings.MEM0_API_KEY)

@@ -19,7 +19,7 @@ from django.utils import timezone
 from memorybase.core.errors import Invalid
 from memorybase.core.inputs import parse
 from memorybase.core.iterables import batches
-from memorybase.engine.hosted import errors, mirrors, service
+from memorybase.engine.hosted import mirrors, service
 from memorybase.engine.hosted.copies import (
     LABEL_NAMES,
     LABELS,
@@ -42,7 +42,6 @@ from memorybase.memories.write import build_memory, find_by_keys, screen_draft, 
 from memorybase.memories.writer import writing
 
 _JOB_WAIT_SECONDS = 120
-_EXPORT_WAITS_SECONDS = 3
 
 
 @dataclass
@@ -260,10 +259,3 @@ def _to_draft(base: MemoryBase, copy: Copy) -> Draft | None:
         }
         return screen_draft(base, parse(Draft, fields))
     return None
-
-
-def refresh_for_export(base: MemoryBase) -> None:
-    """An export reads the mirror, once that has what mem0 has. In an outage it is read as it stands."""
-    if base.is_hosted:
-        with suppress(ServiceError, errors.Busy):
-            reconcile(base, wait=_EXPORT_WAITS_SECONDS)

@@ -375,7 +375,3 @@ def hold_lease(
         yield RemoteBase(mine.get(), renew)
     finally:
         mine.update(holder=None, held_until=timezone.now())
-
-
-def release_all_leases() -> None:
-    Mirror.objects.exclude(holder=None).update(holder=None, held_until=timezone.now())
