@@ -115,7 +115,7 @@ class Writer:
                 memory.row = row
                 memory._state.adding, memory._state.db = False, DEFAULT_DB_ALIAS
         self.embedded.store(memories)
-        self.note(Action.MEMORY_CREATE, memories)
+        self._note(Action.MEMORY_CREATE, memories)
 
     def revise(self, memory: Memory, fields: Mapping[str, Any]) -> None:
         """Saves a new version of `memory`, which must have been read under this lock."""
@@ -140,7 +140,7 @@ class Writer:
         # The caller may have changed `memory.state` already, so only the row says what it was.
         self._count_deltas.subtract(Memory.objects.filter(row=memory.row).values_list("state", flat=True))
         set_digests(memory).save()
-        self.note(Action.MEMORY_UPDATE, [memory])
+        self._note(Action.MEMORY_UPDATE, [memory])
 
     def delete(self, rows: Sequence[int], *, asked: bool = False, moving: bool = False) -> dict[str, int]:
         """Deletes memories, and returns how many rows of each model went.
@@ -152,7 +152,7 @@ class Writer:
         found = list(memories.defer("tags", "metadata", "facets"))
         if not moving:
             quotes.remove_copies(self.base, found, asked=asked)
-        self.note(Action.MEMORY_DELETE, found)
+        self._note(Action.MEMORY_DELETE, found)
         return memories.only("row").delete()[1]
 
     def log_as(self, action: Action, detail: str) -> None:
@@ -163,7 +163,7 @@ class Writer:
             targets = dict.fromkeys(memory.id for memory in memories)
             audit.record(action, self.base, targets=targets, scopes=memories, detail=detail)
 
-    def note(self, action: Action, memories: Sequence[Memory]) -> None:
+    def _note(self, action: Action, memories: Sequence[Memory]) -> None:
         """Keeps what was done to these memories, for `finish` to record."""
         for memory in memories:
             self.changed.add(memory.row)
