@@ -1,3 +1,5 @@
+"""The method and the route of each of the API's operations."""
+
 from memorybase.api.urls import ROUTES
 
 OPERATIONS = [

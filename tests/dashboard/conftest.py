@@ -16,12 +16,6 @@ from tests.dashboard.tour import list_stops
 from tests.support.agent import ok
 from tests.support.browser import CHROMIUM
 from tests.support.traces import finish
-from tests.support.visitor import Visitor
-
-
-@pytest.fixture
-def visitor(owner):
-    return Visitor(owner)
 
 
 @pytest.fixture

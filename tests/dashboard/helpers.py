@@ -1,10 +1,12 @@
+"""The dashboard's routes, and text with markup to show on them."""
+
 from urllib.parse import quote
 
-from memorybase.site.urls import dashboard_patterns as urlpatterns
+from memorybase.site.urls import dashboard_patterns
 from tests.support.agent import ok
 
 PUBLIC = {"appearance", "login", "logout", "setup"}
-PRIVATE = [route for route in urlpatterns if route.name not in PUBLIC]
+PRIVATE = [route for route in dashboard_patterns if route.name not in PUBLIC]
 MARKUP = "<img src=x onerror=owned>"
 
 

@@ -12,9 +12,7 @@ from playwright.sync_api import expect
 
 from memorybase.accounts import accounts
 from memorybase.accounts.models import Account
-from tests.dashboard.tour import (
-    Stop,
-)
+from tests.dashboard.tour import Stop
 from tests.support.browser import CHROMIUM, sign_in, watched
 from tests.support.visitor import url
 

@@ -265,7 +265,7 @@ def preview_then_redact(page):
     expect(page.locator("#handling .facts dd")).to_have_text(["0", "0", "1"])
 
 
-def test_sealed_text_is_revealed_and_a_setting_is_previewed_before_it_is_saved(page, server):
+def test_encrypted_text_is_revealed_and_a_setting_is_previewed_before_it_is_saved(page, server):
     set_up(page, server.setup_link)
     press(page, "Create your first base")
     page.get_by_role("dialog").get_by_label("Name").fill("Support")

@@ -227,7 +227,7 @@ def test_asking_why_starts_from_a_miss(visitor, api, base, stocked):
     assert errors(visitor.post(url("diagnose", base.id), form)) == {"expected": "Must not be blank."}
 
 
-def test_sealed_text_is_masked_in_each_new_place(visitor, api, base):
+def test_encrypted_text_is_masked_in_each_new_place(visitor, api, base):
     memory = api.remember(base, f"Pays with {CARD}")["id"]
     ok(api.patch(f"bases/{base.id}/memories/{memory}/", {"content": "Pays in cash"}))
     kept = api.remember(base, f"The card is {CARD}")["id"]

@@ -143,6 +143,15 @@ def test_a_list_inside_an_error_is_translated(reader, make_base):
     assert re.search("其中含有银行卡号[、和]密码，而此记忆库会拦截机密文本。", refused.text)
 
 
+def test_buttons_replace_the_advice_about_dates_in_both_languages(reader, owner):
+    for client, question in ((Visitor(owner), "03/04/2026' (row 2)"), (reader, "可能日在前")):
+        client.submit("import", pasted="content,date\nLikes tea,03/04/2026")
+        job = Job.objects.latest("created_at")
+        run_job(job.id)
+        text = words(client.read("preview", job.id))
+        assert question in text and "date_order" not in text
+
+
 def test_a_stored_error_is_chinese_on_the_page_and_english_for_agents(reader, api, base):
     job_id = ok(api.upload(f"bases/{base.id}/import/", []))["id"]
     run_job(job_id)

@@ -1,4 +1,4 @@
-"""Sealed text is in no page until it is clicked, and each click is in the audit log."""
+"""Encrypted text is in no page until it is clicked, and each click is in the audit log."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from memorybase.dashboard import masking
 from memorybase.jobs.worker import run_job
 from memorybase.portability.imports.start import PREVIEW_KIND, Options, start_import
 from memorybase.privacy import encryption, keys
-from memorybase.site.urls import dashboard_patterns as urlpatterns
+from memorybase.site.urls import dashboard_patterns
 from tests.support.agent import ok
 from tests.support.traces import change_handling, finish
 from tests.support.visitor import Visitor, url, words
@@ -97,7 +97,7 @@ def fill_insight(api, base, secret):
 
 
 @pytest.mark.parametrize(("handling", "ending"), [("encrypt", "@example.com"), ("encrypt-all", "")])
-def test_no_page_holds_sealed_text_until_it_is_clicked(
+def test_no_page_holds_encrypted_text_until_it_is_clicked(
     visitor, owner, make_base, api, run_capture, handling, ending
 ):
     def secret(place):
@@ -114,7 +114,7 @@ def test_no_page_holds_sealed_text_until_it_is_clicked(
     reads().delete()
 
     pages = {}
-    for route in urlpatterns:
+    for route in dashboard_patterns:
         if route.name not in FORMS | DOWNLOADS:
             given = ids | ({"job_id": preview_id} if route.name == "preview" else {})
             path = reverse(f"dashboard:{route.name}", kwargs={n: given[n] for n in route.pattern.converters})
@@ -154,7 +154,7 @@ def test_no_page_holds_sealed_text_until_it_is_clicked(
         assert shown[name] >= set(expected.split()), name
 
 
-def test_plain_text_shows_at_once_though_its_source_is_sealed(visitor, base, api):
+def test_plain_text_shows_at_once_though_its_source_is_encrypted(visitor, base, api):
     api.remember(base, "Ada likes tea")
     base.memories.update(source={"extractor": "llm", "messages": [{"role": "user", "content": EMAIL}]})
     page = visitor.read("base", base.id)
@@ -164,7 +164,7 @@ def test_plain_text_shows_at_once_though_its_source_is_sealed(visitor, base, api
     assert not reads().exists()
 
 
-def test_text_is_masked_before_the_job_has_sealed_or_classified_it(visitor, base, api):
+def test_text_is_masked_before_the_job_has_encrypted_or_classified_it(visitor, base, api):
     api.remember(base, "Ada likes tea")
     base.memories.update(sensitivity=None)
     assert "Not classified yet · Show" in words(visitor.read("base", base.id))
@@ -192,7 +192,7 @@ def test_a_reveal_is_logged_with_its_memory_or_session_and_escapes_markup(visito
     assert ok(api.get("audit/?user_id=ada&action=sealed.read"))["count"] == 2
 
 
-def test_a_form_with_sealed_text_logs_the_read(visitor, base, api):
+def test_a_form_with_encrypted_text_logs_the_read(visitor, base, api):
     memory = api.remember(base, EMAIL)
     ok(api.put(f"bases/{base.id}/agents/bot/", {"system_prompt": EMAIL}))
     reads().delete()

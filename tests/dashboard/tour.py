@@ -11,7 +11,7 @@ from memorybase.core.messages import Message
 from memorybase.jobs.models import Job
 from memorybase.jobs.worker import run_job
 from memorybase.portability.imports.start import PREVIEW_KIND, Options, start_import
-from memorybase.site.urls import dashboard_patterns as urlpatterns
+from memorybase.site.urls import dashboard_patterns
 from tests.support.agent import ok
 from tests.support.visitor import Visitor, url
 
@@ -141,7 +141,7 @@ def list_stops(owner, outsider, make_base, make_agent):
     ids |= {"job_id": jobs["preview"], "evaluation_id": base.evaluations.get().id}
 
     visitor, found = Visitor(owner), []
-    for route in urlpatterns:
+    for route in dashboard_patterns:
         if route.name not in ("login", "setup", "job"):
             query = {"all": "true"} if route.name.endswith("-many") else {}
             query |= {"limit": 1, "threshold": 0} if route.name == "apply-run" else {}

@@ -1,8 +1,12 @@
+"""What the tests in Chromium share."""
+
 import shutil
 from contextlib import contextmanager
 
 from tests.support.agent import PASSWORD
 from tests.support.visitor import url
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 
 
 def sign_in(page):
@@ -15,18 +19,15 @@ def sign_in(page):
     page.wait_for_load_state()
 
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-
-
 @contextmanager
 def watched(page):
     """Fails afterwards if the console had an error."""
-    faults = []
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on("pageerror", lambda error: faults.append(str(error)))
+    errors = []
+    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+    page.on("pageerror", lambda error: errors.append(str(error)))
     yield
     # htmx logs both for a refresh that a newer one, or the next page, cut short. A real failure logs more.
-    assert [fault for fault in faults if not fault.startswith(("htmx:sendAbort", "htmx:afterRequest"))] == []
+    assert [error for error in errors if not error.startswith(("htmx:sendAbort", "htmx:afterRequest"))] == []
 
 
 def press(scope, name):

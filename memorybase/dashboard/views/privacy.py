@@ -150,7 +150,7 @@ def upkeep_run(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRespo
 
 @dialog_view
 def person_erase(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
-    """Asks whom to erase, shows what the base holds of them, and starts the erasure once that is confirmed."""
+    """Asks whom to erase, shows what the base holds of them, and starts the erasure once confirmed."""
     base, data = caller.base(base_id), post_data(request)
     # The button of a suggested id is named after the field that it fills.
     if data and (field := next((name for name in EraseForm.base_fields if f"near-{name}" in data), None)):
