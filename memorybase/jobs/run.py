@@ -1,7 +1,6 @@
 """`JobRun`, through which a job's function reports its progress and its outcome."""
 
 import threading
-from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,6 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from memorybase.core.errors import ErrorBody
-from memorybase.jobs import lanes
 from memorybase.jobs.models import Job
 from memorybase.privacy.redaction import redact
 from memorybase.privacy.sensitivity import ALL_KINDS, SensitiveKind
@@ -77,33 +75,3 @@ class JobRun:
 
     def _end(self, state: str, **changes: Any) -> None:
         self.update(state=state, claim=None, finished_at=timezone.now(), **changes)
-
-
-JobFunction = Callable[[JobRun], None]
-
-
-@dataclass(frozen=True)
-class Handler:
-    work: JobFunction
-    long: bool | Callable[[Job], bool]
-
-    def lane(self, job: Job) -> lanes.Lane:
-        if callable(self.long):
-            return lanes.REMOTE if self.long(job) else lanes.QUICK
-        return lanes.BULK if self.long else lanes.QUICK
-
-
-HANDLERS: dict[str, Handler] = {}
-
-
-def handler(kind: str, *, long: bool | Callable[[Job], bool] = False) -> Callable[[JobFunction], JobFunction]:
-    """Registers the work for a kind of job. It ends by calling `Run.succeed`, or by raising a `Problem`.
-
-    `long` is True for bulk work, or a function that tells whether a job waits for an outside service.
-    """
-
-    def register(work: JobFunction) -> JobFunction:
-        HANDLERS[kind] = Handler(work, long)
-        return work
-
-    return register
