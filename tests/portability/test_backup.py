@@ -21,7 +21,7 @@ from memorybase.core.database import RESTORING_TABLE
 from memorybase.core.errors import Problem
 from memorybase.jobs.worker import claim
 from memorybase.memories.models import Memory
-from memorybase.portability.backup import create, manifest, restore, tables
+from memorybase.portability.backup import create, manifest, restore
 from memorybase.privacy import keys
 from memorybase.search.models import OperatorProfile
 from tests.support.agent import PASSWORD, ok
@@ -187,7 +187,7 @@ def test_a_backup_is_one_moment_and_holds_up_no_writer(base, api, tmp_path):
 
 
 def test_every_table_travels_or_is_left_on_purpose(transactional_db):
-    models = tables.backed_up_models(database.applied_migrations())
+    models = manifest.backed_up_models(database.applied_migrations())
     left = set(connection.introspection.table_names()) - models.keys()
 
     assert {name for name in left if not name.startswith(("auth_", "axes_", "django_"))} == {

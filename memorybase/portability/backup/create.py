@@ -22,7 +22,7 @@ from memorybase.core.errors import Conflict
 from memorybase.core.messages import Message
 from memorybase.core.transactions import read_snapshot
 from memorybase.memories.models import COUNT_COLUMNS, MemoryBase
-from memorybase.portability.backup import manifest, tables
+from memorybase.portability.backup import manifest
 from memorybase.portability.backup.manifest import KeyWitness, Manifest, TableInfo
 from memorybase.privacy import keys
 from memorybase.privacy.models import DataKey
@@ -56,12 +56,12 @@ def require_data_to_back_up() -> None:
 def _write_table(archive: ZipFile, model: type[Model], tick: Callable[[], object]) -> TableInfo:
     name, count = model._meta.db_table, 0
     with archive.open(manifest.table_member(name), "w", force_zip64=True) as member:
-        for row in tables.read_rows(model):
+        for row in manifest.read_rows(model):
             member.write(f"{_json_line(row)}\n".encode())
             count += 1
             tick()
-    columns = list(tables.columns_of(model))
-    return TableInfo(name=name, columns=columns, rows=count, last_number=tables.last_number(model))
+    columns = list(manifest.columns_of(model))
+    return TableInfo(name=name, columns=columns, rows=count, last_number=manifest.last_number(model))
 
 
 def _write_profiles(archive: ZipFile, profiles: Iterable[OperatorProfile]) -> list[str]:
@@ -79,7 +79,7 @@ def write_backup(file: IO[bytes], *, with_key: bool, tick: Callable[[], object] 
     """Writes a backup, and returns its manifest. `file` need not be seekable. `tick` is called per row."""
     with read_snapshot():
         began, migrations = timezone.now(), sorted(database.applied_migrations())
-        models = tables.backed_up_models(migrations)
+        models = manifest.backed_up_models(migrations)
         key = DataKey.objects.only("wrapped").first()
         # It is read at once, since a rotation would take away the key that this snapshot needs.
         secret = keys.master_secret_for(key) if key and with_key else None

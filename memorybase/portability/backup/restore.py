@@ -30,7 +30,7 @@ from memorybase.core.errors import Conflict, Problem
 from memorybase.core.messages import Message
 from memorybase.engine.adapter import release_leases
 from memorybase.jobs.models import Job
-from memorybase.portability.backup import create, manifest, tables
+from memorybase.portability.backup import create, manifest
 from memorybase.portability.backup.manifest import KeyWitness, Manifest, ManifestFormat, TableInfo
 from memorybase.portability.imports import start
 from memorybase.privacy import keys
@@ -55,7 +55,7 @@ class Backup:
     manifest: Manifest
     models: dict[str, type[Model]]
 
-    def rows(self, table: TableInfo) -> Iterator[tables.TableRow]:
+    def rows(self, table: TableInfo) -> Iterator[manifest.TableRow]:
         with self.archive.open(table.member) as member:
             yield from map(json.loads, member)
 
@@ -113,8 +113,8 @@ def open_backup(file: IO[bytes]) -> Backup:
     archive = _open_zip(file)
     contents = _read_manifest(archive)
     database.require_known_migrations(contents.migrations, Message("The backup"))
-    models = tables.backed_up_models(contents.migrations)
-    expected = {name: sorted(tables.columns_of(model)) for name, model in models.items()}
+    models = manifest.backed_up_models(contents.migrations)
+    expected = {name: sorted(manifest.columns_of(model)) for name, model in models.items()}
     # A table that a later version has dropped may have been a derived one, so the backup need not have each.
     if any(sorted(table.columns) != expected.get(table.name) for table in contents.tables):
         raise DamagedBackup(Message("its tables are not those of its migrations"))
@@ -277,7 +277,7 @@ def _all_or_nothing(files: Collection[Path]) -> Iterator[None]:
 _Tick = Callable[[], object]
 
 
-def _with_ticks(rows: Iterable[tables.TableRow], tick: _Tick) -> Iterator[tables.TableRow]:
+def _with_ticks(rows: Iterable[manifest.TableRow], tick: _Tick) -> Iterator[manifest.TableRow]:
     for row in rows:
         tick()
         yield row
@@ -286,7 +286,7 @@ def _with_ticks(rows: Iterable[tables.TableRow], tick: _Tick) -> Iterator[tables
 def _load_table(backup: Backup, table: TableInfo, tick: _Tick) -> None:
     model = backup.models[table.name]
     try:
-        count = tables.write_rows(model, table.columns, _with_ticks(backup.rows(table), tick))
+        count = manifest.write_rows(model, table.columns, _with_ticks(backup.rows(table), tick))
     except DataError as error:
         raise Problem(
             Message(
@@ -308,7 +308,7 @@ def _load_table(backup: Backup, table: TableInfo, tick: _Tick) -> None:
             )
         )
     if table.last_number:
-        tables.set_last_number(model, table.last_number)
+        manifest.set_last_number(model, table.last_number)
 
 
 def _load_tables(backup: Backup, tick: _Tick) -> None:

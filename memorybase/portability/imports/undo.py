@@ -48,8 +48,7 @@ def undo_refusal(job: Job) -> Conflict | None:
         )
     if job.undone_by_id:
         return Conflict(
-            Message("The import was undone already, by job {job_id}.", job_id=job.undone_by_id),
-            code="undone",
+            Message("The import was undone already, by job {job_id}.", job_id=job.undone_by_id), code="undone"
         )
     if not (job.payload.get("made") or job.receipts.exists()):
         return Conflict(Message("The import added nothing that can be undone."), code="not_undoable")
