@@ -31,7 +31,7 @@ from memorybase.core.messages import Message
 from memorybase.engine.adapter import release_leases
 from memorybase.jobs.models import Job
 from memorybase.portability.backup import create, manifest
-from memorybase.portability.backup.manifest import KeyWitness, Manifest, ManifestFormat, TableInfo
+from memorybase.portability.backup.manifest import KeyWitness, Manifest, ManifestFormat, TableInfo, TableRow
 from memorybase.portability.imports import start
 from memorybase.privacy import keys
 from memorybase.privacy.models import DataKey
@@ -55,7 +55,7 @@ class Backup:
     manifest: Manifest
     models: dict[str, type[Model]]
 
-    def rows(self, table: TableInfo) -> Iterator[manifest.TableRow]:
+    def rows(self, table: TableInfo) -> Iterator[TableRow]:
         with self.archive.open(table.member) as member:
             yield from map(json.loads, member)
 
@@ -277,7 +277,7 @@ def _all_or_nothing(files: Collection[Path]) -> Iterator[None]:
 _Tick = Callable[[], object]
 
 
-def _with_ticks(rows: Iterable[manifest.TableRow], tick: _Tick) -> Iterator[manifest.TableRow]:
+def _with_ticks(rows: Iterable[TableRow], tick: _Tick) -> Iterator[TableRow]:
     for row in rows:
         tick()
         yield row
