@@ -102,7 +102,7 @@ def _jobs(api, base):
     }
     error = {
         "code": "llm_timeout",
-        "detail": Message("The LLM did not answer within {llm_timeout} s.", llm_timeout=120),
+        "detail": Message("The LLM did not answer within {seconds} s.", seconds=120),
     }
     Job.objects.filter(id=jobs["failed"]).update(state="failed", error=error)
     return jobs | {"preview": preview.id}

@@ -27,8 +27,8 @@ from metrics.rounding import round_half_up
 from strategies.models import MemoryStrategy
 
 register = template.Library()
-register.filter(working_memory.as_text)
-register.filter(quote_id)
+register.filter("as_text", working_memory.as_text)
+register.filter("quote_id", quote_id)
 
 # Of the stylesheet's numbered tones, this one is grey, and bases take those before it.
 _GREY = 5

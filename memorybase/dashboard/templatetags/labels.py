@@ -22,7 +22,7 @@ from memorybase.memories.models import MemoryType
 from strategies.models import StrategyType
 
 register = template.Library()
-register.filter(translate)
+register.filter("translate", translate)
 register.filter("duration", format_duration)
 
 _LABELS = {
