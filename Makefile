@@ -5,11 +5,12 @@ RECENT := import sys; sys.exit(sys.version_info < (3, 11))
 PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11 python; do \
 	$$name -c '$(RECENT)' 2>/dev/null && echo $$name && exit; done; echo python3)
 
-.PHONY: help install install-dev run test test-postgres lint bench messages
+.PHONY: help install install-dev run test test-quick test-postgres lint bench messages
 
 help:
 	@echo 'make run     start Memorybase; flags go in ARGS, as in: make run ARGS="--demo --port 8080"'
 	@echo 'make test    run the tests'
+	@echo 'make test-quick   run the fast ones, which need no server or browser, in under two minutes'
 	@echo 'make test-postgres   run those that touch storage again, on a PostgreSQL with pgvector from the PATH'
 	@echo 'make lint    check style, types, imports and migrations'
 	@echo 'make bench   measure search'
@@ -22,6 +23,9 @@ run: install
 
 test: install-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+test-quick: install-dev
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not (server or browser or slow)" $(ARGS)
 
 test-postgres: install-dev
 	TEST_DATABASE=postgresql $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)

@@ -2,6 +2,7 @@
 
 pytest_plugins = [
     "tests.support.databases",
+    "tests.support.markers",
     "tests.support.no_skips",
     "tests.support.speedups",
     "tests.support.server",

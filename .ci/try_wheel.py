@@ -42,7 +42,7 @@ def fetch_pages(server: Server) -> None:
 
 
 def read_in_chinese(server: Server) -> None:
-    """One sentence from each of the two catalogues, which the wheel must carry compiled."""
+    """Reads a sentence of a page and one of an error. The wheel must carry their catalogue compiled."""
     with httpx.Client(headers={"Accept-Language": "zh-CN"}) as browser:
         page = browser.get(link := str(server.setup_link)).text
         assert '<html lang="zh-hans"' in page and "欢迎使用 Memorybase" in page, page

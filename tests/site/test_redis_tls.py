@@ -14,7 +14,7 @@ from kombu.exceptions import OperationalError
 
 from memorybase.core import errors
 from memorybase.site import environment
-from memorybase.site.doctor import require_redis
+from memorybase.site.doctor import Level, ping_redis
 from tests.support.remote import until
 
 
@@ -54,7 +54,9 @@ def cache(url):
 
 
 def doctor(url):
-    require_redis()
+    finding = ping_redis()
+    if finding.level == Level.FAULT:
+        raise errors.Unavailable(finding.detail)
 
 
 @pytest.mark.parametrize("client", [broker, cache, doctor])

@@ -21,6 +21,8 @@ _forks.set_forkserver_preload([__name__, "tests.support.preload"])
 
 
 def _become(command, env, folder, output, errors):
+    # The fork server passes over an ImportError, which would only make every test slower.
+    assert "tests.support.preload" in sys.modules, "An import in tests/support/preload.py fails."
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(env)
