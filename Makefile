@@ -25,7 +25,7 @@ test: install-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 test-quick: install-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not (server or browser or slow)" $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not (server or browser or slow or hypothesis)" $(ARGS)
 
 test-postgres: install-dev
 	TEST_DATABASE=postgresql $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)

@@ -1,7 +1,7 @@
-"""Marks each test by the fixtures that it uses. `make test-quick` runs the tests that get none of the marks.
+"""Marks each test by the fixtures that it uses. `make test-quick` runs those that get no mark here.
 
 A fixture counts however it is reached, also through another fixture. A test that is slow for a reason of its
-own can be given `@pytest.mark.slow` by hand.
+own can carry `@pytest.mark.slow`. Hypothesis marks its tests itself, and they are left out too.
 """
 
 import pytest
@@ -14,8 +14,15 @@ _MARKERS = {
     ),
     "browser": ("it drives Chromium", {"browse", "page"}),
     "slow": (
-        "it renders pages, holds conversations, waits for a worker or fills a whole base",
-        {"visitor", "chat", "worker", "full", "paths", "planted", "stock"},
+        "its kind of test is slow on average",
+        {
+            # They render pages, hold conversations, wait for a worker or keep mem0's service in step.
+            *("visitor", "chat", "worker", "mem0"),
+            # They fill a whole base.
+            *("full", "paths", "planted", "stock"),
+            # Most tests with files of their own run programs, or compact the database.
+            "tmp_path",
+        },
     ),
 }
 
