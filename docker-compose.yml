@@ -36,7 +36,7 @@ services:
     command:
       - python
       - -c
-      - import pathlib, sys; from memorybase.core import keyfiles; keyfiles.secret(pathlib.Path(sys.argv[1]))
+      - import pathlib, sys; from memorybase.core import keyfiles; keyfiles.read_or_create(pathlib.Path(sys.argv[1]))
       - /secrets/database_password
     volumes:
       - secrets:/secrets
