@@ -2,27 +2,19 @@
 
 Errors, warnings and findings are made far from the page that shows them, and a job's are shown days later.
 Agents, logs and commands always get English. So a `Message` is an English string that also keeps its gettext
-id and its parameters, and `translate` looks the id up at the moment that a page shows it.
+id and its parameters, and the dashboard's `translate` looks the id up at the moment that a page shows it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
-from django.utils import translation
-from django.utils.translation import pgettext_lazy
+from django.utils.translation import gettext
 
 # The key that marks a message in stored JSON. An imported file could have the same key, so a key of a user's
 # that looks like it is stored with one more NUL before it.
 _STORED_AS = "\0message"
 
-# Each separator in English, and in the language of the page.
-_SEPARATORS = {
-    " ": pgettext_lazy("between sentences", " "),
-    ", ": pgettext_lazy("between the items of a list", ", "),
-    " and ": pgettext_lazy("before the last item of a list", " and "),
-    " or ": pgettext_lazy("before the last choice of a list", " or "),
-    "; ": pgettext_lazy("between clauses", "; "),
-}
+Gettext = Callable[[str], str]
 
 
 class Message(str):
@@ -48,9 +40,9 @@ class Message(str):
     def __reduce__(self) -> tuple[Any, ...]:
         return from_json, (to_json(self),)
 
-    def translated(self) -> str:
-        template = translation.gettext(self.code)
-        params = {name: _translate_parameter(value) for name, value in self.params.items()}
+    def translated(self, gettext: Gettext) -> str:
+        template = gettext(self.code)
+        params = {name: _translate_parameter(value, gettext) for name, value in self.params.items()}
         return template.format_map(params) if params else template
 
 
@@ -62,10 +54,19 @@ class _Joined(Message):
         message.code, message.params = separator, {"parts": parts}
         return message
 
-    def translated(self) -> str:
-        # gettext takes an empty translation for a missing one, so the catalogue writes nothing as U+200B.
-        separator = str(_SEPARATORS[self.code]).replace("\u200b", "")
-        return separator.join(map(_translate_parameter, self.params["parts"]))
+    def translated(self, gettext: Gettext) -> str:
+        separator = gettext(_SEPARATORS[self.code].code).format(first="", second="")
+        return separator.join(_translate_parameter(part, gettext) for part in self.params["parts"])
+
+
+# Each separator, with the entry in the catalogue that gives it in another language.
+_SEPARATORS = {
+    " ": Message("{first} {second}"),
+    ", ": Message("{first}, {second}"),
+    " and ": Message("{first} and {second}"),
+    " or ": Message("{first} or {second}"),
+    "; ": Message("{first}; {second}"),
+}
 
 
 def joined(parts: Iterable[str], separator: str = " ") -> Message:
@@ -88,12 +89,12 @@ def translate(text: object) -> str:
     marked with `gettext_noop`. What the catalogue lacks stays English.
     """
     if isinstance(text, Message):
-        return text.translated()
-    return translation.gettext(str(text)) if text else ""
+        return text.translated(gettext)
+    return gettext(str(text)) if text else ""
 
 
-def _translate_parameter(value: Any) -> Any:
-    return value.translated() if isinstance(value, Message) else value
+def _translate_parameter(value: Any, gettext: Gettext) -> Any:
+    return value.translated(gettext) if isinstance(value, Message) else value
 
 
 def _looks_like_ours(key: object) -> bool:

@@ -13,7 +13,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from memorybase.core.errors import Unavailable
-from memorybase.core.messages import Message
+from memorybase.core.messages import Gettext, Message
 from memorybase.engine import providers
 
 _LONGEST_WAIT_SECONDS = 60
@@ -62,8 +62,8 @@ class _Capitalized(Message):
     def __reduce__(self) -> tuple[Any, ...]:
         return _Capitalized, (Message(self.code, **self.params),)
 
-    def translated(self) -> str:
-        text = super().translated()
+    def translated(self, gettext: Gettext) -> str:
+        text = super().translated(gettext)
         return text[0].upper() + text[1:]
 
 

@@ -39,4 +39,4 @@ def test_an_llms_remedy_reads_as_a_clause_and_as_a_sentence():
         "The messages are kept: check its server or raise MEMORYBASE_LLM_TIMEOUT, then retry the job."
     )
     assert error.remedy_sentence == "Check its server or raise MEMORYBASE_LLM_TIMEOUT."
-    assert error.remedy_sentence.translated() == error.remedy_sentence
+    assert error.remedy_sentence.translated(str) == error.remedy_sentence
