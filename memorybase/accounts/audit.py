@@ -79,7 +79,7 @@ def _build_entry(
     return AuditEntry(
         action=action,
         account_id=base.account_id if base else account_id or context.account_id,
-        door=context.door,
+        door=context.interface,
         actor=context.actor,
         key_id=context.key_id,
         address=context.address,

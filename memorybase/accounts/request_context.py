@@ -19,7 +19,7 @@ class RequestContext:
     request has concerned so far.
     """
 
-    door: str
+    interface: str
     address: str | None = None
     route: str = ""
     base_id: UUID | None = None

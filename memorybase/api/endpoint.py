@@ -73,7 +73,7 @@ class Endpoint(APIView):
         The log is written after DRF has handled the view's own errors, so a failure to write it is handled
         here.
         """
-        request_context.get_request_context().door = self.interface
+        request_context.get_request_context().interface = self.interface
         try:
             with audit.log_encrypted_reads():
                 response = super().dispatch(request, *arguments, **ids)

@@ -8,12 +8,7 @@ from typing import Any
 
 from django.conf import settings
 
-from memorybase.capture.extract import (
-    Extracted,
-    ProgressCallback,
-    StrategySpec,
-    skipped_messages,
-)
+from memorybase.capture.extract import Extracted, ProgressCallback, StrategySpec, skipped_messages
 from memorybase.capture.models import TokenUsage
 from memorybase.capture.statement_index import CaptureScope, similar_memories, statement_keys
 from memorybase.core.messages import Message

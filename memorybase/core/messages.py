@@ -8,8 +8,6 @@ id and its parameters, and the dashboard's `translate` looks the id up at the mo
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
-from django.utils.translation import gettext
-
 # The key that marks a message in stored JSON. An imported file could have the same key, so a key of a user's
 # that looks like it is stored with one more NUL before it.
 _STORED_AS = "\0message"
@@ -80,17 +78,6 @@ def listed(items: Iterable[str], last: str = ", ") -> Message:
     """Joins the items of a list with commas. With `last=" and "` it reads "a, b and c"."""
     items = list(items)
     return joined([joined(items[:-1], ", "), *items[-1:]], last)
-
-
-def translate(text: object) -> str:
-    """Returns a message in the active language.
-
-    A plain string is looked up whole. That serves a fixed sentence from a text column, and one that was
-    marked with `gettext_noop`. What the catalogue lacks stays English.
-    """
-    if isinstance(text, Message):
-        return text.translated(gettext)
-    return gettext(str(text)) if text else ""
 
 
 def _translate_parameter(value: Any, gettext: Gettext) -> Any:

@@ -23,8 +23,7 @@ from memorybase.accounts import audit, request_context
 from memorybase.accounts.caller import Caller
 from memorybase.accounts.models import Account
 from memorybase.core.errors import Problem
-from memorybase.core.messages import translate
-from memorybase.dashboard.shortcuts import redirect_page
+from memorybase.dashboard.shortcuts import redirect_page, translate
 
 View = Callable[..., HttpResponseBase]
 # The heading of an error page is the phrase of its status. These lines put them in the catalogue.

@@ -11,10 +11,12 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
 from django.urls import reverse
+from django.utils.translation import gettext
 from django_htmx.http import HttpResponseClientRedirect, trigger_client_event
 from django_htmx.middleware import HtmxDetails
 
 from memorybase.core.inputs import Input, parse
+from memorybase.core.messages import Message
 from memorybase.memories import changes
 from memorybase.memories.models import MemoryBase
 
@@ -103,3 +105,14 @@ def finish_in_place(request: HttpRequest, message: str, url: str, *, warn: bool 
         return finish_and_redirect(request, message, url)
     detail = {"message": message, "warn": warn, "target": "body"}
     return trigger_client_event(HttpResponse(status=204), "done", detail)
+
+
+def translate(text: object) -> str:
+    """Returns a message in the active language.
+
+    A plain string is looked up whole. That serves a fixed sentence from a text column, and one that was
+    marked with `gettext_noop`. What the catalogue lacks stays English.
+    """
+    if isinstance(text, Message):
+        return text.translated(gettext)
+    return gettext(str(text)) if text else ""

@@ -13,8 +13,7 @@ from django.utils import timezone
 
 from memorybase.core.errors import Conflict
 from memorybase.engine.embedding_profiles import get_profile
-from memorybase.engine.hosted import engine as hosted_engine
-from memorybase.engine.hosted import mirrors, remote, service
+from memorybase.engine.hosted import engine, mirrors, remote, service
 from memorybase.engine.hosted.copies import belongs_to_a_base
 from memorybase.engine.hosted.errors import NoKey
 from memorybase.engine.hosted.models import Mirror
@@ -26,7 +25,7 @@ from memorybase.search.embeddings.profiles import BUILT_IN_PROFILES, ENGLISH
 
 def engine_for(base: MemoryBase) -> LocalEngine:
     """Returns the engine that the base was made with. It is cheap, so callers need not keep it."""
-    return hosted_engine.HostedEngine(base) if base.is_hosted else LocalEngine(base)
+    return engine.HostedEngine(base) if base.is_hosted else LocalEngine(base)
 
 
 def warm_up() -> None:
@@ -47,11 +46,11 @@ def release_leases() -> None:
 @contextmanager
 def shared_search_deadline() -> Iterator[None]:
     """Makes the searches in the block, together, wait for mem0's service no longer than one would."""
-    token = hosted_engine.shared_deadline.set(service.deadline_after(hosted_engine.SEARCH_SECONDS))
+    token = engine.shared_deadline.set(service.deadline_after(engine.SEARCH_SECONDS))
     try:
         yield
     finally:
-        hosted_engine.shared_deadline.reset(token)
+        engine.shared_deadline.reset(token)
 
 
 def offers_hosted() -> bool:

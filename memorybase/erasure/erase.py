@@ -370,7 +370,9 @@ def _erase_rejected_rows(imports: QuerySet[Job], scope: ScopedInput) -> int:
                 continue
             lines = batch.lines.split("\n")[:-1]
             kept = (
-                [] if batch.job_id in their_imports else [line for line in lines if not may_be_theirs(line)]
+                []
+                if batch.job_id in their_imports
+                else [line for line in lines if not may_be_theirs(Rejections.as_downloaded(line))]
             )
             if len(kept) == len(lines):
                 continue

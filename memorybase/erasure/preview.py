@@ -9,7 +9,7 @@ from django.utils import timezone
 from typing_extensions import TypedDict
 
 from memorybase.erasure.retention import RetentionRules, preview_retention
-from memorybase.erasure.tables import guarded_models, rows_in_base, secrets_by_user, with_parent
+from memorybase.erasure.tables import rows_in_base, secrets_by_user, user_text_models, with_parent
 from memorybase.memories.bases import BaseEdit, edit_base
 from memorybase.memories.models import Memory, MemoryBase
 from memorybase.memories.schemas import IdText
@@ -62,7 +62,7 @@ def preview_base_edit(base: MemoryBase, edit: BaseEdit) -> Preview:
     The edit is made and rolled back, so it is checked and understood exactly as saving it would be.
     """
     with transaction.atomic():
-        rules = RetentionRules.of(edit_base(base, edit), timezone.now())
+        rules = RetentionRules.for_base(edit_base(base, edit), timezone.now())
         transaction.set_rollback(True)
     handling = rules.base.sensitive_data
     return {
@@ -73,7 +73,7 @@ def preview_base_edit(base: MemoryBase, edit: BaseEdit) -> Preview:
 
 def _preview_handling(base: MemoryBase, handling: str) -> HandlingPreview:
     secrets = secrets_by_user(base) if barred_kinds(handling) else {}
-    effects = {model: _count_effect(model, base, handling, secrets) for model in guarded_models()}
+    effects = {model: _count_effect(model, base, handling, secrets) for model in user_text_models()}
     samples = base.memories.filter(_barred_sensitivity_q(handling)).order_by("-row")[:_SAMPLES]
     return {
         "to": handling,

@@ -10,7 +10,13 @@ from django.db.models import QuerySet
 from memorybase.capture.models import LoggedQuery
 from memorybase.core.iterables import batches
 from memorybase.erasure.erase import scrub_files
-from memorybase.erasure.tables import guarded_models, rewrite_text, rows_in_base, secrets_by_user, with_parent
+from memorybase.erasure.tables import (
+    rewrite_text,
+    rows_in_base,
+    secrets_by_user,
+    user_text_models,
+    with_parent,
+)
 from memorybase.jobs.run import JobRun
 from memorybase.memories import changes
 from memorybase.memories.models import Memory, MemoryBase, Versioned
@@ -34,7 +40,7 @@ def run_protect_job(run: JobRun) -> None:
     """Redacts, encrypts or decrypts each of the base's rows as its setting asks. It is safe to repeat."""
     base = run.job.base
     assert base is not None
-    tables = [rows_in_base(model, base) for model in guarded_models()]
+    tables = [rows_in_base(model, base) for model in user_text_models()]
     total = sum(rows.count() for rows in tables)
     counts = Counter(checked=0, sealed=0, unsealed=0, redacted=0)
     throttle = JobThrottle()

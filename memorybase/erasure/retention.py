@@ -57,7 +57,7 @@ class RetentionRules:
     now: datetime
 
     @classmethod
-    def of(cls, base: MemoryBase, now: datetime) -> Self:
+    def for_base(cls, base: MemoryBase, now: datetime) -> Self:
         return cls(base, dict(base.strategies.values_list("id", "retention")), now)
 
     def _limits_by_sensitivity(self, name: str, path: str = "") -> Iterator[tuple[Q, int]]:
@@ -275,12 +275,12 @@ def apply_retention(base: MemoryBase, figures: Counter[str], heartbeat: Callable
     given the step's number in each transaction, and may raise to undo that batch and stop.
     """
     now, throttle = timezone.now(), JobThrottle()
-    rules = RetentionRules.of(base, now)
+    rules = RetentionRules.for_base(base, now)
     for number, step in enumerate(_STEPS):
         for batch in batches(sorted(step.ids(rules))):
             with writing(base) as writer:
                 # The policy may have been lifted meanwhile, or a memory restored.
-                ids = step.ids(RetentionRules.of(writer.base, now), among=batch)
+                ids = step.ids(RetentionRules.for_base(writer.base, now), among=batch)
                 rows = step.due(rules)[0].model.objects.filter(pk__in=ids)
                 before = _stored_bytes(rows)
                 step.action(writer, rows)

@@ -156,7 +156,7 @@ def has_data(base: MemoryBase, scope: ScopedInput) -> bool:
     return any(table.rows(base, scope).exists() for table in TABLES)
 
 
-def guarded_models() -> list[type[UserTextModel]]:
+def user_text_models() -> list[type[UserTextModel]]:
     return [model for model in apps.get_models() if issubclass(model, UserTextModel)]
 
 
@@ -168,7 +168,7 @@ def rows_in_base(model: type[UserTextModel], base: MemoryBase) -> QuerySet[Any]:
 def secrets_by_user(base: MemoryBase) -> dict[str | None, Secrets]:
     """Returns the distinctive secrets that each user's rows name, to find them in that user's other rows."""
     found: defaultdict[str | None, dict[str, SensitiveKind]] = defaultdict(dict)
-    for model in guarded_models():
+    for model in user_text_models():
         plain = Q(sensitivity=Sensitivity.INTERNAL) & (Q(sealed=False) if model.secondary_fields else Q())
         for row in with_parent(rows_in_base(model, base).exclude(plain)).iterator(100):
             values = row.known_secrets().values

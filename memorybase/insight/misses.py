@@ -157,7 +157,7 @@ class Miss:
         return self.example.retrieval_id
 
     @property
-    def mark(self) -> str:
+    def digest(self) -> str:
         """The digest of its commonest wording. Unlike `id`, it stays the same as more searches miss."""
         return str(self.example.miss)
 

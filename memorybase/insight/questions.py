@@ -12,13 +12,7 @@ from memorybase.accounts.caller import get_or_404
 from memorybase.accounts.models import Action
 from memorybase.core import limits, transactions
 from memorybase.core.errors import Conflict, Invalid
-from memorybase.core.inputs import (
-    Id,
-    Input,
-    ScopedInput,
-    parse,
-    require_no_user_if_all_users,
-)
+from memorybase.core.inputs import Id, Input, ScopedInput, parse, require_no_user_if_all_users
 from memorybase.core.iterables import batches
 from memorybase.core.messages import Message
 from memorybase.insight.models import Question

@@ -181,7 +181,7 @@ def _save_settings(base: MemoryBase, fields: dict[str, Any]) -> list[str]:
     if "config" in fields:
         columns |= fields["config"].model_dump()
     for name in fields.keys() & {"retention", "retention_by_sensitivity"}:
-        columns[name] = fields[name].stored()
+        columns[name] = fields[name].as_json()
     columns["description"] = columns.get("description", base.description) or ""
     columns["sensitive_data"] = columns.get("sensitive_data") or base.sensitive_data
     changed = sorted(name for name, value in columns.items() if getattr(base, name) != value)

@@ -134,7 +134,7 @@ class Retention(Input):
     compress_after: Seconds | None = Field(None, description="Store it compressed from this age.")
     archive_after: Seconds | None = Field(None, description="Take it out of search at this age.")
 
-    def stored(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, Any]:
         """Returns the rules that are set, as their JSON column holds them."""
         return self.model_dump(exclude_none=True)
 
@@ -149,7 +149,7 @@ class ClassRetention(Input):
     restricted: OptionalRetention = Retention()
     internal: OptionalRetention = Retention()
 
-    def stored(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, Any]:
         return {name: rules for name, rules in self.model_dump(exclude_none=True).items() if rules}
 
 

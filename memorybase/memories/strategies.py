@@ -100,7 +100,7 @@ def _save_strategy(strategy: MemoryStrategy, fields: dict[str, Any], *, path: st
     if "config" in fields:
         fields = {**fields, **fields["config"].model_dump()}
     if "retention" in fields:
-        fields = {**fields, "retention": fields["retention"].stored()}
+        fields = {**fields, "retention": fields["retention"].as_json()}
     for name in fields.keys() - {"id", "config"}:
         setattr(strategy, name, fields[name])
     has_prompt = bool(strategy.prompt and strategy.prompt.strip())

@@ -32,7 +32,7 @@ from memorybase.api.authentication import authenticate_header
 from memorybase.api.errors import as_problem, problem_headers
 from memorybase.core import fairness, limits, request_ids
 from memorybase.core.errors import Problem, Unavailable
-from memorybase.mcp import asgi as mcp
+from memorybase.mcp import asgi
 
 # A body may pause for this long, and must otherwise keep up this speed on average.
 MAX_PAUSE_SECONDS = 30
@@ -73,7 +73,7 @@ def _identify(request: Request) -> str | None:
 
 def _size_check(request: Request) -> Callable[[int], None]:
     """Returns the function that refuses a size past the limit for this kind of request."""
-    if request.scope["path"] in mcp.PATHS:
+    if request.scope["path"] in asgi.PATHS:
         return partial(parsers.check_body_size, most=limits.MCP_BODY_BYTES)
     is_form = request.headers.get("content-type", "").lower().startswith("multipart/form-data")
     return parsers.check_form_size if is_form else parsers.check_body_size
@@ -220,8 +220,8 @@ class BufferBodyMiddleware:
     async def _refuse(self, request: Request, problem: Problem, send: Send) -> None:
         """Sends and logs an error, in the format of the interface that the request was for."""
         response: Response
-        if request.scope["path"] in mcp.PATHS:
-            response = mcp.error_response(problem)
+        if request.scope["path"] in asgi.PATHS:
+            response = asgi.error_response(problem)
         elif "authorization" in request.headers or "/api/" in request.scope["path"]:
             response = JSONResponse(problem.body(), problem.status, problem_headers(problem))
         else:

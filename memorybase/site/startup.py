@@ -44,7 +44,7 @@ def prepare_to_migrate() -> None:
     database.check_schema()
     database.require_no_data_in_other_database()
     keys.check_master_key()
-    snapshots.encrypt_plain_ones()
+    snapshots.encrypt_plain_snapshots()
     if not database.has_pending_migrations():
         return
     database.check_postgresql_setup()

@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from django.urls import include, path, re_path
 from django.views.decorators.csrf import csrf_exempt
 
-from memorybase.dashboard import urls as dashboard_urls
+from memorybase.dashboard import urls
 from memorybase.site import views
 
 
@@ -21,7 +21,7 @@ def _refuse_nul(request: HttpRequest) -> NoReturn:
 
 
 # The System page is in the dashboard's namespace, but its view is here, where the doctor is.
-dashboard_patterns = [*dashboard_urls.urlpatterns, path("system/", views.system_page, name="system")]
+dashboard_patterns = [*urls.urlpatterns, path("system/", views.system_page, name="system")]
 urlpatterns = [
     re_path(r"\x00", _refuse_nul),
     # Before our own API, since a few of mem0's routes are under /api/v1/.

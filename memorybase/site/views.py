@@ -43,7 +43,7 @@ def healthz(request: HttpRequest) -> JsonResponse:
 @require_safe
 def metrics(request: HttpRequest) -> HttpResponse:
     """Gives Prometheus the metrics of what the request's key may see."""
-    request_context.get_request_context().door = Interface.API
+    request_context.get_request_context().interface = Interface.API
     try:
         text = render_metrics(authenticate_and_count(request.headers.get("Authorization", "")))
     except (Problem, Error) as error:

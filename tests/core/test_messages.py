@@ -6,7 +6,8 @@ import json
 import pytest
 from django.utils import translation
 
-from memorybase.core.messages import Message, from_json, joined, listed, to_json, translate
+from memorybase.core.messages import Message, from_json, joined, listed, to_json
+from memorybase.dashboard.shortcuts import translate
 from memorybase.jobs.models import Job
 
 NO_BASE = Message("There is no such base.")

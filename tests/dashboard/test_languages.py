@@ -19,7 +19,8 @@ from memorybase.accounts.models import Action, ActionCategory, AuditEntry, Inter
 from memorybase.capture.models import Decision
 from memorybase.core.errors import Problem
 from memorybase.core.inputs import parse
-from memorybase.core.messages import Message, joined, translate
+from memorybase.core.messages import Message, joined
+from memorybase.dashboard.shortcuts import translate
 from memorybase.engine.embedding_profiles import get_profile
 from memorybase.insight.traces import Stage
 from memorybase.jobs.models import Job

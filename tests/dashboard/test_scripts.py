@@ -7,12 +7,7 @@ from playwright.sync_api import expect
 
 from memorybase.accounts.models import AuditEntry
 from memorybase.dashboard.views import memories
-from tests.support.browser import (
-    CHROMIUM,
-    press,
-    sign_in,
-    watched,
-)
+from tests.support.browser import CHROMIUM, press, sign_in, watched
 from tests.support.traces import CARD
 from tests.support.visitor import url
 

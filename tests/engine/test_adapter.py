@@ -11,7 +11,7 @@ from memorybase.engine.llm_errors import timeout_error
 LOCAL_BOOKKEEPING = """
 import sys, django
 django.setup()
-from memorybase.engine import adapter, sync
+from memorybase.engine import adapter; from memorybase.engine import sync
 from memorybase.memories.models import MemoryBase
 adapter.engine_for(MemoryBase()).on_memories_changed([1])
 sync.sync_before_export(MemoryBase())

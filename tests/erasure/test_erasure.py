@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from memorybase.accounts.models import ApiKey
 from memorybase.core.inputs import ScopedInput
-from memorybase.erasure.tables import TABLES, guarded_models
+from memorybase.erasure.tables import TABLES, user_text_models
 from memorybase.erasure.upkeep import run_server_upkeep, sweep
 from memorybase.jobs.worker import run_job
 from memorybase.memories import changes
@@ -32,7 +32,7 @@ ON_SQLITE = connection.vendor == "sqlite"
 
 def is_anywhere(text):
     """In the bytes, or sealed in any row."""
-    return is_stored(text) or any(text in str(list(model.objects.values())) for model in guarded_models())
+    return is_stored(text) or any(text in str(list(model.objects.values())) for model in user_text_models())
 
 
 def erase(api, base, **whom):

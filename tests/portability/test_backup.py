@@ -21,7 +21,8 @@ from memorybase.core.database import RESTORING_TABLE
 from memorybase.core.errors import Problem
 from memorybase.jobs.worker import claim
 from memorybase.memories.models import Memory
-from memorybase.portability.backup import create, manifest, restore
+from memorybase.portability.backup import create, restore
+from memorybase.portability.backup.format import MANIFEST_NAME, Manifest, backed_up_models, table_member
 from memorybase.privacy import keys
 from memorybase.search.models import OperatorProfile
 from tests.support.agent import PASSWORD, ok
@@ -60,7 +61,7 @@ def on_sqlite(make_server):
 
 def manifest_of(path):
     with ZipFile(path) as archive:
-        return json.loads(archive.read(manifest.MANIFEST_NAME))
+        return json.loads(archive.read(MANIFEST_NAME))
 
 
 def rows_in(path):
@@ -73,7 +74,7 @@ def rows_in(path):
         return {
             table["name"]: sorted(
                 json.dumps([cell(value) for value in json.loads(line)], sort_keys=True)
-                for line in archive.open(manifest.table_member(table["name"]))
+                for line in archive.open(table_member(table["name"]))
             )
             for table in manifest_of(path)["tables"]
             if table["name"] not in CHANGED
@@ -89,7 +90,7 @@ def rewritten(path, name, change):
 
 
 def with_manifest(path, **fields):
-    return rewritten(path, manifest.MANIFEST_NAME, lambda text: json.dumps(json.loads(text) | fields))
+    return rewritten(path, MANIFEST_NAME, lambda text: json.dumps(json.loads(text) | fields))
 
 
 def is_untouched(server):
@@ -187,7 +188,7 @@ def test_a_backup_is_one_moment_and_holds_up_no_writer(base, api, tmp_path):
 
 
 def test_every_table_travels_or_is_left_on_purpose(transactional_db):
-    models = manifest.backed_up_models(database.applied_migrations())
+    models = backed_up_models(database.applied_migrations())
     left = set(connection.introspection.table_names()) - models.keys()
 
     assert {name for name in left if not name.startswith(("auth_", "axes_", "django_"))} == {
@@ -254,7 +255,7 @@ def test_a_file_that_cannot_be_restored_is_named_for_what_it_is(base, api, back_
 
 def test_without_its_key_a_backup_needs_the_right_one(base, back_up, settings, tmp_path):
     secret = keys.master_key_file().read_text()
-    contents = manifest.Manifest(**manifest_of(back_up("--without-key")))
+    contents = Manifest(**manifest_of(back_up("--without-key")))
     settings.DATA_DIR = tmp_path
 
     with pytest.raises(Problem, match="made without its encryption key"):

@@ -1,12 +1,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.browser import (
-    CHROMIUM,
-    press,
-    set_up,
-    watched,
-)
+from tests.support.browser import CHROMIUM, press, set_up, watched
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="It needs Chromium on the PATH")

@@ -1,9 +1,9 @@
-from memorybase.erasure.tables import guarded_models
+from memorybase.erasure.tables import user_text_models
 
 
 def is_held(text):
     """Encrypted or not."""
-    return any(text in str(list(model.objects.values())) for model in guarded_models())
+    return any(text in str(list(model.objects.values())) for model in user_text_models())
 
 
 def user(text):

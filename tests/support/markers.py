@@ -4,8 +4,6 @@ A fixture counts however it is reached, also through another fixture. A test tha
 own can carry `@pytest.mark.slow`. Hypothesis marks its tests itself, and they are left out too.
 """
 
-import pytest
-
 # Each marker: what it means, and the fixtures that bring it.
 _MARKERS = {
     "server": (

@@ -120,7 +120,7 @@ def _list_misses(
 ) -> Page[MissBody]:
     caller.require_all_text()
     return paginate_list(
-        request, query, misses.list_misses(caller.select_bases(base), query), _serialize_miss, key="mark"
+        request, query, misses.list_misses(caller.select_bases(base), query), _serialize_miss, key="digest"
     )
 
 

@@ -150,7 +150,7 @@ class StrategyForm(ConfigForm):
 
 
 def _unsaved_strategy(listed: ListedStrategy) -> MemoryStrategy:
-    retention = listed.retention.stored() if listed.retention else {}
+    retention = listed.retention.as_json() if listed.retention else {}
     return MemoryStrategy(
         type=listed.type,
         prompt=listed.prompt,

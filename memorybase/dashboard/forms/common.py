@@ -20,7 +20,7 @@ from django.utils.translation import gettext_lazy as _
 from django_stubs_ext import StrOrPromise
 
 from memorybase.core.errors import Invalid, NotFound, Problem
-from memorybase.core.messages import translate
+from memorybase.dashboard.shortcuts import translate
 
 _LINE_END = re.compile(r"(\r\n|\r|\n)")
 # White space, and the zero-width characters and direction marks that come along with pasted text.

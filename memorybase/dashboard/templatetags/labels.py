@@ -15,8 +15,8 @@ from django.utils.translation import gettext_lazy as _
 
 from memorybase.accounts.models import ACTION_CATEGORIES, Layer
 from memorybase.core import limits
-from memorybase.core.messages import translate
 from memorybase.dashboard.durations import format_duration
+from memorybase.dashboard.shortcuts import translate
 from memorybase.jobs.models import Job
 from memorybase.memories.models import MemoryType
 from strategies.models import StrategyType

@@ -32,13 +32,7 @@ from memorybase.dashboard.snippets import KEY_VARIABLE, build_examples
 from memorybase.engine.adapter import engine_for
 from memorybase.erasure.erase import erase_base
 from memorybase.memories import changes
-from memorybase.memories.bases import (
-    BaseEdit,
-    copied_settings,
-    create_base,
-    edit_base,
-    template_settings,
-)
+from memorybase.memories.bases import BaseEdit, copied_settings, create_base, edit_base, template_settings
 from memorybase.memories.models import MemoryBase, State
 from memorybase.portability.imports.start import Options, start_pull
 from memorybase.privacy.policy import Handling

@@ -19,7 +19,7 @@ from django.utils.translation import ngettext
 from memorybase.accounts.caller import Caller, get_or_404
 from memorybase.core.errors import Invalid, NotFound, Problem
 from memorybase.core.inputs import Id, Input, parse
-from memorybase.core.messages import Message, translate
+from memorybase.core.messages import Message
 from memorybase.dashboard import masking, status
 from memorybase.dashboard.decorators import action_view, dialog_view, page_view
 from memorybase.dashboard.durations import format_duration
@@ -29,7 +29,7 @@ from memorybase.dashboard.forms.insight import (
     QuestionFileForm,
     QuestionForm,
 )
-from memorybase.dashboard.shortcuts import finish_in_place, paginate, post_data
+from memorybase.dashboard.shortcuts import finish_in_place, paginate, post_data, translate
 from memorybase.insight import evaluation, misses, questions
 from memorybase.insight.diagnosis import Diagnosis, diagnose, diagnose_deleted
 from memorybase.insight.misses import SearchReplay

@@ -16,7 +16,7 @@ from django_stubs_ext import StrOrPromise
 from memorybase.accounts.caller import Caller, get_or_404
 from memorybase.core.errors import Invalid
 from memorybase.core.inputs import Id, Input, parse
-from memorybase.core.messages import Message, translate
+from memorybase.core.messages import Message
 from memorybase.dashboard import masking, status
 from memorybase.dashboard.decorators import action_view, dialog_view, page_view
 from memorybase.dashboard.forms.common import unquote_id
@@ -29,7 +29,14 @@ from memorybase.dashboard.forms.memories import (
     Selection,
     TagForm,
 )
-from memorybase.dashboard.shortcuts import base_url, finish_in_place, paginate, parse_query, post_data
+from memorybase.dashboard.shortcuts import (
+    base_url,
+    finish_in_place,
+    paginate,
+    parse_query,
+    post_data,
+    translate,
+)
 from memorybase.erasure.retention import RetentionRules
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job

@@ -19,13 +19,12 @@ from django_htmx.middleware import HtmxDetails
 
 from memorybase.accounts.caller import Caller
 from memorybase.core.inputs import parse
-from memorybase.core.messages import translate
 from memorybase.dashboard import masking, status
 from memorybase.dashboard.decorators import action_view, dialog_view, page_view
 from memorybase.dashboard.forms.bases import HANDLING_DESCRIPTIONS
 from memorybase.dashboard.forms.common import quote_id, unquote_id
 from memorybase.dashboard.forms.privacy import EraseForm, HandlingForm, RetentionForm
-from memorybase.dashboard.shortcuts import counts_have_grown, finish_in_place, paginate, post_data
+from memorybase.dashboard.shortcuts import counts_have_grown, finish_in_place, paginate, post_data, translate
 from memorybase.erasure import erase, upkeep
 from memorybase.erasure.erase import require_known_id, start_erasure
 from memorybase.erasure.people import NoSuchPerson, Person, export_person

@@ -99,7 +99,7 @@ class ArchivedSettings:
         by_class = self.request.retention_by_sensitivity
         base = MemoryBase(
             retention=stored.get("retention", {}),
-            retention_by_sensitivity=by_class.stored() if by_class else {},
+            retention_by_sensitivity=by_class.as_json() if by_class else {},
             keep_expired=self.request.keep_expired,
         )
         return base, [

@@ -22,8 +22,18 @@ from memorybase.core.errors import Conflict
 from memorybase.core.messages import Message
 from memorybase.core.transactions import read_snapshot
 from memorybase.memories.models import COUNT_COLUMNS, MemoryBase
-from memorybase.portability.backup import manifest
-from memorybase.portability.backup.manifest import KeyWitness, Manifest, TableInfo
+from memorybase.portability.backup.format import (
+    FORMAT,
+    MANIFEST_NAME,
+    KeyWitness,
+    Manifest,
+    TableInfo,
+    backed_up_models,
+    columns_of,
+    last_number,
+    read_rows,
+    table_member,
+)
 from memorybase.privacy import keys
 from memorybase.privacy.models import DataKey
 from memorybase.search.models import OperatorProfile
@@ -55,13 +65,13 @@ def require_data_to_back_up() -> None:
 
 def _write_table(archive: ZipFile, model: type[Model], tick: Callable[[], object]) -> TableInfo:
     name, count = model._meta.db_table, 0
-    with archive.open(manifest.table_member(name), "w", force_zip64=True) as member:
-        for row in manifest.read_rows(model):
+    with archive.open(table_member(name), "w", force_zip64=True) as member:
+        for row in read_rows(model):
             member.write(f"{_json_line(row)}\n".encode())
             count += 1
             tick()
-    columns = list(manifest.columns_of(model))
-    return TableInfo(name=name, columns=columns, rows=count, last_number=manifest.last_number(model))
+    columns = list(columns_of(model))
+    return TableInfo(name=name, columns=columns, rows=count, last_number=last_number(model))
 
 
 def _write_profiles(archive: ZipFile, profiles: Iterable[OperatorProfile]) -> list[str]:
@@ -79,14 +89,14 @@ def write_backup(file: IO[bytes], *, with_key: bool, tick: Callable[[], object] 
     """Writes a backup, and returns its manifest. `file` need not be seekable. `tick` is called per row."""
     with read_snapshot():
         began, migrations = timezone.now(), sorted(database.applied_migrations())
-        models = manifest.backed_up_models(migrations)
+        models = backed_up_models(migrations)
         key = DataKey.objects.only("wrapped").first()
         # It is read at once, since a rotation would take away the key that this snapshot needs.
         secret = keys.master_secret_for(key) if key and with_key else None
         profiles = OperatorProfile.objects.only("id")
         with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
             contents = Manifest(
-                format=manifest.FORMAT,
+                format=FORMAT,
                 version=__version__,
                 created_at=began,
                 migrations=migrations,
@@ -97,5 +107,5 @@ def write_backup(file: IO[bytes], *, with_key: bool, tick: Callable[[], object] 
                 secret_key=settings.SECRET_KEY if with_key else None,
             )
             # It comes last, so that a backup which failed on its way into a pipe never looks whole.
-            archive.writestr(manifest.MANIFEST_NAME, contents.model_dump_json(indent=1))
+            archive.writestr(MANIFEST_NAME, contents.model_dump_json(indent=1))
     return contents

@@ -30,8 +30,20 @@ from memorybase.core.errors import Conflict, Problem
 from memorybase.core.messages import Message
 from memorybase.engine.adapter import release_leases
 from memorybase.jobs.models import Job
-from memorybase.portability.backup import create, manifest
-from memorybase.portability.backup.manifest import KeyWitness, Manifest, ManifestFormat, TableInfo, TableRow
+from memorybase.portability.backup import create
+from memorybase.portability.backup.format import (
+    FORMAT,
+    MANIFEST_NAME,
+    KeyWitness,
+    Manifest,
+    ManifestFormat,
+    TableInfo,
+    TableRow,
+    backed_up_models,
+    columns_of,
+    set_last_number,
+    write_rows,
+)
 from memorybase.portability.imports import start
 from memorybase.privacy import keys
 from memorybase.privacy.models import DataKey
@@ -66,7 +78,7 @@ class Backup:
 def _open_zip(file: IO[bytes]) -> ZipFile:
     with suppress(*_UNREADABLE):
         archive = ZipFile(file)
-        if manifest.MANIFEST_NAME in archive.namelist():
+        if MANIFEST_NAME in archive.namelist():
             return archive
     file.seek(0)
     # A zip names its first member at its start, and lists them all only at its end.
@@ -82,8 +94,8 @@ def _open_zip(file: IO[bytes]) -> ZipFile:
 
 def _read_manifest(archive: ZipFile) -> Manifest:
     try:
-        text = archive.read(manifest.MANIFEST_NAME)
-        if ManifestFormat.model_validate_json(text).format > manifest.FORMAT:
+        text = archive.read(MANIFEST_NAME)
+        if ManifestFormat.model_validate_json(text).format > FORMAT:
             raise Conflict(
                 Message(
                     "The backup is from a newer version of Memorybase than this one, {version}. Install "
@@ -113,8 +125,8 @@ def open_backup(file: IO[bytes]) -> Backup:
     archive = _open_zip(file)
     contents = _read_manifest(archive)
     database.require_known_migrations(contents.migrations, Message("The backup"))
-    models = manifest.backed_up_models(contents.migrations)
-    expected = {name: sorted(manifest.columns_of(model)) for name, model in models.items()}
+    models = backed_up_models(contents.migrations)
+    expected = {name: sorted(columns_of(model)) for name, model in models.items()}
     # A table that a later version has dropped may have been a derived one, so the backup need not have each.
     if any(sorted(table.columns) != expected.get(table.name) for table in contents.tables):
         raise DamagedBackup(Message("its tables are not those of its migrations"))
@@ -286,7 +298,7 @@ def _with_ticks(rows: Iterable[TableRow], tick: _Tick) -> Iterator[TableRow]:
 def _load_table(backup: Backup, table: TableInfo, tick: _Tick) -> None:
     model = backup.models[table.name]
     try:
-        count = manifest.write_rows(model, table.columns, _with_ticks(backup.rows(table), tick))
+        count = write_rows(model, table.columns, _with_ticks(backup.rows(table), tick))
     except DataError as error:
         raise Problem(
             Message(
@@ -308,7 +320,7 @@ def _load_table(backup: Backup, table: TableInfo, tick: _Tick) -> None:
             )
         )
     if table.last_number:
-        manifest.set_last_number(model, table.last_number)
+        set_last_number(model, table.last_number)
 
 
 def _load_tables(backup: Backup, tick: _Tick) -> None:

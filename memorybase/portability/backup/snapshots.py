@@ -104,7 +104,7 @@ def take_snapshot(level: int) -> Path | None:
 
 
 @_explain_write_errors()
-def encrypt_plain_ones() -> None:
+def encrypt_plain_snapshots() -> None:
     """Encrypts the first release's snapshots, and deletes drafts. Call it under the lock for migrations."""
     for draft in snapshot_folder().glob("draft*"):
         draft.unlink()

@@ -13,7 +13,7 @@ from memorybase.accounts.models import Action
 from memorybase.core import database
 from memorybase.core.errors import Problem, Unavailable
 from memorybase.portability.backup import create
-from memorybase.portability.backup.manifest import Manifest
+from memorybase.portability.backup.format import Manifest
 from memorybase.privacy import keys
 from memorybase.site.management.base import MemorybaseCommand, open_output
 

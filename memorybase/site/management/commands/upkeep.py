@@ -17,7 +17,7 @@ from memorybase.site.management.base import MemorybaseCommand
 def _dry_run_figures() -> dict[str, int]:
     figures, now = retention.empty_figures(), timezone.now()
     for base in MemoryBase.objects.all():
-        figures.update(retention.preview_retention(RetentionRules.of(base, now)))
+        figures.update(retention.preview_retention(RetentionRules.for_base(base, now)))
     return figures
 
 
