@@ -133,7 +133,7 @@ class AuditFilterForm(DashboardForm):
     base = TextField(_("Base"))
     category = TextField(_("Category"), select_or_any(ActionCategory.choices))
     action = TextField(_("Action"), select_or_any(Action.choices))
-    door = TextField(_("Door"), select_or_any(Interface.choices))
+    door = TextField(_("Interface"), select_or_any(Interface.choices))
     actor = IdField(_("Actor"), placeholder=_("Key or username"))
     user_id = IdField(_("User id"), placeholder=_("Any"))
     agent_id = IdField(_("Agent id"), placeholder=_("Any"))
