@@ -8,16 +8,17 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from decimal import ROUND_HALF_UP, Decimal
 from typing import Any, Literal
 from uuid import UUID
 
 from django.db import transaction
 from django.db.models import Count, F, Q, QuerySet, Sum
 from django.db.models.functions import TruncMinute
+from typing_extensions import TypedDict
 
 from metrics import totals
 from metrics.models import RecallMetrics, Retrieval
-from metrics.rounding import percentage
 
 TimeRange = Literal["hour", "day", "week", "month"]
 
@@ -47,6 +48,19 @@ _COUNTS = {
     "successful_retrievals": Count("row", filter=Q(successful=True)),
     "empty": Count("row", filter=Q(empty_scope=True)),
 }
+
+
+def round_half_up(figure: float, places: int) -> float:
+    """Rounds a half up, as Django's `floatformat` and the charts do. `round` would take 6.25 down.
+
+    Round the exact figure, and only once: 7 of 13 is 53.8%, but 53.85% would become 53.9%.
+    """
+    return float(Decimal(f"{figure:.10f}").quantize(Decimal(10) ** -places, ROUND_HALF_UP))
+
+
+def percentage(part: int, whole: int) -> float | None:
+    """Returns a percentage as the API gives it. Of nothing it is None, which is not the same as 0."""
+    return round_half_up(100 * part / whole, 2) if whole else None
 
 
 def start_of(moment: datetime, step: timedelta) -> datetime:
@@ -196,3 +210,37 @@ def last_hour(bases: QuerySet[Any] | Iterable[UUID], now: datetime) -> dict[date
 def last_hour_by_base(bases: QuerySet[Any] | Iterable[UUID], now: datetime) -> dict[UUID, RecallCounts]:
     """Returns the sum of the last twelve buckets, for each base that was searched."""
     return dict(_grouped_counts(bases, Period("hour", BUCKET, now).since, by=("base_id", "base_id")))
+
+
+class RecallFigures(TypedDict):
+    recall_rate: float | None
+    total_retrievals: int
+    successful_retrievals: int
+    empty_scope: int
+
+
+class BucketBody(RecallFigures):
+    timestamp: str
+
+
+class RecallBody(RecallFigures):
+    buckets: list[BucketBody]
+
+
+def _serialize_counts(counts: RecallCounts) -> RecallFigures:
+    return {
+        "recall_rate": counts.rate,
+        "total_retrievals": counts.total,
+        "successful_retrievals": counts.successful,
+        "empty_scope": counts.empty_scope,
+    }
+
+
+def serialize_recall(buckets: dict[datetime, RecallCounts]) -> RecallBody:
+    return {
+        **_serialize_counts(sum(buckets.values(), RecallCounts())),
+        "buckets": [
+            {"timestamp": f"{start:%Y-%m-%dT%H:%M:%SZ}", **_serialize_counts(counts)}
+            for start, counts in buckets.items()
+        ],
+    }

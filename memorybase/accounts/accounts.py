@@ -21,7 +21,6 @@ from django.utils import timezone
 from memorybase.accounts import audit
 from memorybase.accounts.keys import digest_secret
 from memorybase.accounts.models import Account, Action, SetupLink
-from memorybase.accounts.request_context import get_request_context
 from memorybase.core import transactions
 from memorybase.core.errors import Conflict, Forbidden, Invalid
 from memorybase.core.inputs import Input, Label
@@ -75,7 +74,7 @@ def _as_invalid(field: str) -> Iterator[None]:
 
 def _record(action: Action, account: Account, what: str) -> None:
     """Writes an audit entry in the log of the administrator who acted, or else in the account's own."""
-    account_id = get_request_context().account_id or account.id
+    account_id = audit.get_request_context().account_id or account.id
     audit.record(action, account_id=account_id, detail=f"{account.username}: {what}")
 
 

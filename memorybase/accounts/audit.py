@@ -1,9 +1,15 @@
-"""Writes and reads the audit log. An entry holds ids, names of fields and counts, and never users' text."""
+"""Writes and reads the audit log. An entry holds ids, names of fields and counts, and never users' text.
 
+Who acted, and through which interface, comes from the `RequestContext` that each interface sets.
+"""
+
+import ipaddress
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 from uuid import UUID
@@ -25,11 +31,11 @@ from memorybase.accounts.models import (
     Interface,
     Permission,
 )
-from memorybase.accounts.request_context import get_request_context
 from memorybase.core import deferred, limits
 from memorybase.core.errors import NotVisible, Problem, Unavailable
 from memorybase.core.inputs import EndTime, Id, Label, ScopedInput, Time
 from memorybase.core.messages import Message
+from memorybase.jobs.run import current_job
 from memorybase.privacy import disclosure
 from memorybase.privacy.digests import HasScope, is_erased, subject_digests
 from memorybase.privacy.user_text import UserTextModel
@@ -42,6 +48,54 @@ logger = logging.getLogger(__name__)
 _REFUSAL_STATUSES = (401, 403, 422, 429)
 # Whoever is refused can ask again as often as they like, and must not fill the disk.
 _REFUSALS_A_MINUTE = 20
+
+
+@dataclass(slots=True)
+class RequestContext:
+    """What is known of the current request. It is filled in as the request is routed and authenticated.
+
+    `route` is the URL's pattern, never the path. `subjects` are the digests of the users and agents that the
+    request has concerned so far.
+    """
+
+    interface: str
+    address: str | None = None
+    route: str = ""
+    base_id: UUID | None = None
+    account_id: int | None = None
+    actor: str = ""
+    key_id: UUID | None = None
+    job_id: UUID | None = None
+    subjects: set[str] = field(default_factory=set)
+
+
+_current: ContextVar[RequestContext | None] = ContextVar("request_context", default=None)
+
+
+def clean_ip_address(given: str | None) -> str | None:
+    """Returns the address if it is valid. Behind a proxy it comes from a header, which may say anything."""
+    try:
+        return str(ipaddress.ip_address(given or ""))[:64]
+    except ValueError:
+        return None
+
+
+def get_request_context() -> RequestContext:
+    """Returns the current request's context. Outside a request, it is a new one for the job or the system."""
+    if context := _current.get():
+        return context
+    if job := current_job.get():
+        return RequestContext(Interface.JOB, actor=job.kind, job_id=job.id)
+    return RequestContext(Interface.SYSTEM)
+
+
+@contextmanager
+def use_request_context(context: RequestContext) -> Iterator[RequestContext]:
+    token = _current.set(context)
+    try:
+        yield context
+    finally:
+        _current.reset(token)
 
 
 def note_subjects(scopes: Iterable[HasScope]) -> set[str]:

@@ -16,7 +16,6 @@ from pydantic import Field
 from memorybase.accounts import audit
 from memorybase.accounts.caller import ALL_LAYERS, Caller
 from memorybase.accounts.models import Action, ApiKey, Layer, Permission
-from memorybase.accounts.request_context import get_request_context
 from memorybase.core import transactions
 from memorybase.core.errors import Forbidden, Invalid, Problem
 from memorybase.core.inputs import Id, Label, ScopedInput, Time
@@ -113,7 +112,7 @@ def list_keys(caller: Caller) -> QuerySet[ApiKey]:
 
 def authenticate(secret: str) -> Caller:
     """Returns the caller that a key stands for, or raises `Unauthenticated`."""
-    context = get_request_context()
+    context = audit.get_request_context()
     key = ApiKey.objects.select_related("account").filter(digest=digest_secret(secret)).first()
     if key:
         # Before the checks, so that a refusal is logged under the key's name.

@@ -21,7 +21,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from memorybase.accounts import audit, request_context
+from memorybase.accounts import audit
 from memorybase.accounts.caller import Caller
 from memorybase.accounts.models import Interface, Layer
 from memorybase.api import idempotency, parsers
@@ -73,7 +73,7 @@ class Endpoint(APIView):
         The log is written after DRF has handled the view's own errors, so a failure to write it is handled
         here.
         """
-        request_context.get_request_context().interface = self.interface
+        audit.get_request_context().interface = self.interface
         try:
             with audit.log_encrypted_reads():
                 response = super().dispatch(request, *arguments, **ids)

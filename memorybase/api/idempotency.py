@@ -21,7 +21,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from rest_framework.response import Response
 
-from memorybase.accounts import request_context
+from memorybase.accounts import audit
 from memorybase.accounts.caller import Caller
 from memorybase.api.models import Reply
 from memorybase.core import limits, transactions
@@ -100,7 +100,7 @@ def _record(reply: Reply, outcome: Response | Job) -> None:
     else:
         hidden = {outcome.secret: None} if isinstance(outcome, SecretResponse) else {}
         reply.status, reply.body = outcome.status_code, {**outcome.data, **hidden}
-    reply.subjects = "".join(sorted(request_context.get_request_context().subjects))
+    reply.subjects = "".join(sorted(audit.get_request_context().subjects))
     reply.save()
 
 

@@ -1,4 +1,4 @@
-"""Inspects the database as a whole: its migrations, its size, and whether it is the right one to use."""
+"""Works on the database below the ORM: its migrations, its set-up and size, and fast inserts."""
 
 import sqlite3
 from collections.abc import Iterable
@@ -7,11 +7,12 @@ from pathlib import Path
 
 from django.conf import settings
 from django.contrib.auth import get_user_model
-from django.db import connection
+from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 from django.db.migrations.state import ProjectState
+from django.db.models import Model
 
 from memorybase import __version__
 from memorybase.core import migration_helpers
@@ -190,3 +191,29 @@ def database_bytes() -> int:
 def free_bytes() -> int:
     """Returns how much of SQLite's file is unused, and would be given back by a VACUUM."""
     return _query_int("SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size")
+
+
+def bulk_insert(*rows: Model) -> None:
+    """Inserts rows of one model. For an import, `bulk_create` takes longer to build its SQL than to run it.
+
+    Each value passes through its field, as it does in `save`. The database picks the primary keys, and the
+    rows do not learn them. Rows that hold users' text must have been through `classify_rows`.
+    """
+    database = connections[DEFAULT_DB_ALIAS]
+    meta = rows[0]._meta
+    fields = [field for field in meta.fields if not field.primary_key]
+
+    columns = []
+    for field in fields:
+        values = [field.pre_save(row, True) for row in rows]
+        columns.append(
+            [None if value is None else field.get_db_prep_save(value, database) for value in values]
+        )
+
+    names = ", ".join(f'"{field.column}"' for field in fields)
+    placeholders = ", ".join(["%s"] * len(fields))
+    with database.cursor() as cursor:
+        cursor.executemany(
+            f'INSERT INTO "{meta.db_table}" ({names}) VALUES ({placeholders})',
+            list(zip(*columns, strict=True)),
+        )

@@ -19,7 +19,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 from django_htmx.middleware import HtmxDetails
 
-from memorybase.accounts import audit, request_context
+from memorybase.accounts import audit
 from memorybase.accounts.caller import Caller
 from memorybase.accounts.models import Account
 from memorybase.core.errors import Problem
@@ -39,7 +39,7 @@ gettext_noop("Service unavailable")
 
 def set_audit_actor(account: Account) -> None:
     """Names the account in the audit entries of the current request."""
-    context = request_context.get_request_context()
+    context = audit.get_request_context()
     context.account_id, context.actor = account.id, account.username
 
 

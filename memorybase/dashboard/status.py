@@ -26,8 +26,7 @@ from memorybase.memories.reembed import reembedding_job
 from memorybase.portability.imports import start
 from memorybase.search.embeddings.profiles import MULTILINGUAL
 from memorybase.search.query import Cutoff
-from metrics.recall import SUCCESS_ABOVE, last_hour
-from metrics.schemas import serialize_recall
+from metrics.recall import SUCCESS_ABOVE, last_hour, serialize_recall
 
 _ENDED_IMPORTS_STAY = timedelta(minutes=5)
 _IMPORTS_SHOWN = 3

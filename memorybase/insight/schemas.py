@@ -6,7 +6,7 @@ from memorybase.insight.models import Evaluation, Question
 from memorybase.memories.schemas import IdText, TimeText, format_time
 from memorybase.privacy.disclosure import mark_shown
 from metrics.evaluation import EvaluationScores
-from metrics.rounding import round_half_up
+from metrics.recall import round_half_up
 
 
 class QuestionBody(TypedDict):

@@ -24,9 +24,17 @@ from memorybase.memories import changes
 from memorybase.memories.models import COUNT_COLUMNS, Memory, MemoryBase, State
 from memorybase.memories.schemas import IdText
 from metrics import recall, totals
-from metrics.recall import HOUR, STEPS, Period, TimeRange, start_of
-from metrics.rounding import percentage
-from metrics.schemas import BucketBody, RecallFigures, serialize_recall
+from metrics.recall import (
+    HOUR,
+    STEPS,
+    BucketBody,
+    Period,
+    RecallFigures,
+    TimeRange,
+    percentage,
+    serialize_recall,
+    start_of,
+)
 from strategies.models import MemoryStrategy
 
 _SCOPES_LISTED = 20

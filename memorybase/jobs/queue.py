@@ -9,6 +9,9 @@ from django.db import transaction
 from django.utils import timezone
 from kombu.exceptions import OperationalError
 
+from memorybase.accounts import audit
+from memorybase.accounts.caller import require_active_base
+from memorybase.accounts.models import Action
 from memorybase.core import fairness, outages, transactions
 from memorybase.core.errors import Conflict, NotFound
 from memorybase.core.messages import Message
@@ -110,3 +113,26 @@ def retry(job: Job) -> Job:
     job = reload(job)
     transaction.on_commit(lambda: wake_worker(job.id))
     return job
+
+
+def _record(action: Action, job: Job) -> None:
+    audit.record(
+        action, account_id=job.account_id, base_id=job.base_id, job_id=job.id, scopes=[job], detail=job.kind
+    )
+
+
+@transactions.idempotent_atomic()
+def retry_job(job: Job) -> Job:
+    """`retry`, for a person or a key: it goes into the audit log."""
+    # A capture is an agent's call, so an inactive base refuses it the second time too.
+    if job.kind == "capture" and job.base:
+        require_active_base(job.base)
+    _record(Action.JOB_RETRY, job)
+    return retry(job)
+
+
+@transactions.idempotent_atomic()
+def cancel_job(job: Job) -> Job:
+    """`cancel`, for a person or a key: it goes into the audit log."""
+    _record(Action.JOB_CANCEL, job)
+    return cancel(job)

@@ -22,8 +22,8 @@ from starlette.responses import JSONResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from memorybase.accounts import audit
+from memorybase.accounts.audit import RequestContext, clean_ip_address, use_request_context
 from memorybase.accounts.models import Interface
-from memorybase.accounts.request_context import RequestContext, clean_ip_address, use_request_context
 from memorybase.api.authentication import authenticate_and_count
 from memorybase.api.errors import as_problem, problem_headers
 from memorybase.api.parsers import check_body_size

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
-from memorybase.accounts import audit, request_context
+from memorybase.accounts import audit
 from memorybase.accounts.caller import Caller
 from memorybase.accounts.models import Layer
 from memorybase.api.search import answer_search
@@ -95,7 +95,7 @@ def call_tool(caller: Caller, name: str, arguments: Mapping[str, Any]) -> Mappin
     tool = _TOOLS.get(name)
     if tool is None:
         raise Problem(f"There is no such tool. The tools are {', '.join(_TOOLS)}.", code="unknown_tool")
-    request_context.get_request_context().route = name
+    audit.get_request_context().route = name
     base = caller.bound_base()
     caller.require(tool.permission)
     if not caller.layers.intersection(tool.layers):

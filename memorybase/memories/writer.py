@@ -21,7 +21,7 @@ from memorybase.accounts import audit
 from memorybase.accounts.models import Action
 from memorybase.capture.models import Review
 from memorybase.core import transactions
-from memorybase.core.bulk import bulk_insert
+from memorybase.core.database import bulk_insert
 from memorybase.core.iterables import batches
 from memorybase.engine import embedding_profiles
 from memorybase.engine.adapter import engine_for

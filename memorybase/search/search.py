@@ -23,7 +23,7 @@ from memorybase.accounts.keys import Layers
 from memorybase.accounts.models import Layer
 from memorybase.capture.models import LoggedQuery
 from memorybase.core import deferred, limits
-from memorybase.core.bulk import bulk_insert
+from memorybase.core.database import bulk_insert
 from memorybase.core.errors import Forbidden, NotFound, Unavailable
 from memorybase.core.inputs import (
     Label,

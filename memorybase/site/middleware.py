@@ -10,7 +10,7 @@ from django.http.response import HttpResponseBase
 from django.utils import translation
 from django.utils.cache import patch_vary_headers
 
-from memorybase.accounts import request_context
+from memorybase.accounts import audit
 from memorybase.accounts.models import Interface
 from memorybase.core import fairness, request_ids
 from memorybase.site.logs import get_route
@@ -22,7 +22,7 @@ GetResponse = Callable[[HttpRequest], HttpResponseBase]
 
 def client_address(request: HttpRequest) -> str | None:
     """Returns the client's IP address. Behind a trusted proxy, uvicorn has put the forwarded one in place."""
-    return request_context.clean_ip_address(request.META.get("REMOTE_ADDR"))
+    return audit.clean_ip_address(request.META.get("REMOTE_ADDR"))
 
 
 def request_id_middleware(get_response: GetResponse) -> GetResponse:
@@ -70,13 +70,13 @@ class RequestContextMiddleware:
         self._get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponseBase:
-        context = request_context.RequestContext(Interface.DASHBOARD, client_address(request))
-        with request_context.use_request_context(context), fairness.track_work(is_request=True):
+        context = audit.RequestContext(Interface.DASHBOARD, client_address(request))
+        with audit.use_request_context(context), fairness.track_work(is_request=True):
             return self._get_response(request)
 
     def process_view(self, request: HttpRequest, view: object, args: object, kwargs: dict[str, Any]) -> None:
         assert request.resolver_match
-        context = request_context.get_request_context()
+        context = audit.get_request_context()
         context.route = f"{(request.method or '')[:10]} /{request.resolver_match.route}"
         context.base_id = kwargs.get("base_id")
 

@@ -9,7 +9,7 @@ from django.views.decorators.http import require_safe
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from memorybase import __version__
-from memorybase.accounts import audit, request_context
+from memorybase.accounts import audit
 from memorybase.accounts.accounts import require_administrator
 from memorybase.accounts.caller import Caller
 from memorybase.accounts.models import Interface
@@ -43,7 +43,7 @@ def healthz(request: HttpRequest) -> JsonResponse:
 @require_safe
 def metrics(request: HttpRequest) -> HttpResponse:
     """Gives Prometheus the metrics of what the request's key may see."""
-    request_context.get_request_context().interface = Interface.API
+    audit.get_request_context().interface = Interface.API
     try:
         text = render_metrics(authenticate_and_count(request.headers.get("Authorization", "")))
     except (Problem, Error) as error:

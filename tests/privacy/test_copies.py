@@ -14,7 +14,7 @@ from itertools import product
 import pytest
 from django.urls import reverse
 
-from memorybase.accounts import request_context
+from memorybase.accounts import audit
 from memorybase.accounts.keys import authenticate
 from memorybase.api.urls import ROUTES
 from memorybase.core.errors import Problem
@@ -65,7 +65,7 @@ def said(*texts):
 
 
 def call_tool(agent, name, **arguments):
-    with request_context.use_request_context(request_context.RequestContext("mcp")):
+    with audit.use_request_context(audit.RequestContext("mcp")):
         return tools.call_tool(authenticate(agent.key), name, arguments)
 
 

@@ -12,7 +12,7 @@ from memorybase.api.pagination import Page, Paging, paginate
 from memorybase.api.schemas import JobBody, serialize_job
 from memorybase.capture import start
 from memorybase.core.inputs import Id, Input, Label
-from memorybase.jobs import actions, models
+from memorybase.jobs import models, queue
 from memorybase.portability.imports.undo import start_undo
 
 
@@ -49,14 +49,14 @@ class Job(Endpoint):
 class Retry(Endpoint):
     @Operation("Run a failed or cancelled job again", "write", STARTS_JOB, body=Input)
     def post(self, job_id: UUID, body: Input) -> models.Job:
-        return actions.retry_job(_get_job_to_change(self.caller, job_id))
+        return queue.retry_job(_get_job_to_change(self.caller, job_id))
 
 
 class Cancel(Endpoint):
     @Operation("Cancel a job", "write", {200: JobBody}, body=Input)
     def post(self, job_id: UUID, body: Input) -> JobBody:
         """What it has stored so far stays."""
-        return serialize_job(self.caller, actions.cancel_job(_get_job_to_change(self.caller, job_id)))
+        return serialize_job(self.caller, queue.cancel_job(_get_job_to_change(self.caller, job_id)))
 
 
 class Undo(Endpoint):

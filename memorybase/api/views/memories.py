@@ -36,8 +36,7 @@ from memorybase.memories.schemas import (
 from memorybase.memories.write import WriteResult, expiry_warnings, remember
 from memorybase.search.embeddings.profiles import Profile
 from memorybase.search.search import LayeredSearch
-from metrics.recall import recall_over
-from metrics.schemas import RecallBody, serialize_recall
+from metrics.recall import RecallBody, recall_over, serialize_recall
 
 
 class Listing(ListFilters, Paging):

@@ -23,7 +23,7 @@ from memorybase.jobs.models import Job
 from memorybase.memories.models import Memory
 from memorybase.memories.schemas import format_time
 from memorybase.sessions import working_memory
-from metrics.rounding import round_half_up
+from metrics.recall import round_half_up
 from strategies.models import MemoryStrategy
 
 register = template.Library()

@@ -19,7 +19,7 @@ from memorybase.dashboard import status
 from memorybase.dashboard.decorators import action_view, page_view
 from memorybase.dashboard.forms.bases import TrialForm
 from memorybase.dashboard.shortcuts import finish_in_place, paginate
-from memorybase.jobs import actions, queue
+from memorybase.jobs import queue
 
 _DECISION_MESSAGES = {
     Decision.KEEP_BOTH: gettext_lazy("Kept both."),
@@ -47,7 +47,7 @@ def capture_retry_all(request: HttpRequest, caller: Caller, base_id: UUID) -> Ht
     for job in status.failed_captures(caller).filter(base=base):
         # An agent may have retried it meanwhile.
         with suppress(Conflict):
-            actions.retry_job(job)
+            queue.retry_job(job)
     return finish_in_place(request, _("Trying them again."), reverse("dashboard:captures", args=[base.id]))
 
 

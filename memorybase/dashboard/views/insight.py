@@ -44,8 +44,7 @@ from memorybase.memories.strategies import Config
 from memorybase.memories.write import remember
 from memorybase.portability import question_files
 from memorybase.portability.readers.source import TextEncoding
-from metrics.recall import STEPS, SUCCESS_ABOVE, TimeRange, is_success
-from metrics.rounding import round_half_up
+from metrics.recall import STEPS, SUCCESS_ABOVE, TimeRange, is_success, round_half_up
 
 _RUNS_SHOWN = 8
 _SCOPE = ("user_id", "agent_id", "all_users")

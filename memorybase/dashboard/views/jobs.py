@@ -12,7 +12,7 @@ from memorybase.dashboard.decorators import action_view, page_view
 from memorybase.dashboard.shortcuts import finish_in_place
 from memorybase.erasure import erase, upkeep
 from memorybase.insight import evaluation
-from memorybase.jobs import actions
+from memorybase.jobs import queue
 from memorybase.memories import bulk
 from memorybase.memories.bases import PROTECT_KIND
 from memorybase.portability.imports import start, undo
@@ -36,13 +36,13 @@ def job_detail(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpRespon
 
 @action_view
 def job_retry(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
-    actions.retry_job(caller.job(job_id))
+    queue.retry_job(caller.job(job_id))
     return finish_in_place(request, _("Trying again."), reverse("dashboard:job", args=[job_id]))
 
 
 @action_view
 def job_cancel(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
-    job = actions.cancel_job(caller.job(job_id))
+    job = queue.cancel_job(caller.job(job_id))
     if job.kind == start.IMPORT_KIND and not job.error:
         # Its dialog stays open, with the choice to carry on or to undo.
         return redirect("dashboard:job", job.id)

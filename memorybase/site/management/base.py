@@ -13,7 +13,7 @@ from uuid import UUID
 from django.core.management.base import BaseCommand
 
 from memorybase import __version__
-from memorybase.accounts import request_context
+from memorybase.accounts import audit
 from memorybase.accounts.models import Account, Interface
 from memorybase.core import keyfiles
 from memorybase.core.errors import Conflict, NotFound
@@ -42,8 +42,8 @@ class MemorybaseCommand(BaseCommand):
 
     def execute(self, *arguments: Any, **options: Any) -> str | None:
         name = type(self).__module__.rpartition(".")[2]
-        context = request_context.RequestContext(Interface.COMMAND, actor=f"memorybase {name}")
-        with request_context.use_request_context(context):
+        context = audit.RequestContext(Interface.COMMAND, actor=f"memorybase {name}")
+        with audit.use_request_context(context):
             return super().execute(*arguments, **options)
 
     def get_version(self) -> str:

@@ -22,7 +22,7 @@ from memorybase.portability import question_files
 from memorybase.portability.readers.source import TextEncoding
 from memorybase.site import startup
 from memorybase.site.management.base import BASE_HELP, MemorybaseCommand, find_base
-from metrics.rounding import round_half_up
+from metrics.recall import round_half_up
 
 _EXIT_TOO_LOW = 3
 
