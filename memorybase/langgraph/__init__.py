@@ -2,12 +2,12 @@
 
 from importlib.util import find_spec
 
-from memorybase.langgraph.rest import StoreError
-from memorybase.langgraph.store import MemorybaseStore
-
 if find_spec("langgraph") is None:
     raise ModuleNotFoundError(
         "The store needs LangGraph. Install Memorybase with its `langgraph` extra.", name="langgraph"
     )
+
+from memorybase.langgraph.rest import StoreError
+from memorybase.langgraph.store import MemorybaseStore
 
 __all__ = ["MemorybaseStore", "StoreError"]

@@ -268,6 +268,14 @@ def test_it_imports_neither_django_nor_mem0(served, no_tracing):
     subprocess.run([sys.executable, "-c", code, served.url, served.key()], check=True)
 
 
+def test_without_langgraph_the_error_names_the_extra():
+    code = "import sys; sys.modules['langgraph'] = None; import memorybase.langgraph"
+
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+    assert "Install Memorybase with its `langgraph` extra" in result.stderr
+
+
 def test_a_base_that_is_switched_off_can_be_read_and_not_changed(served, make_store):
     store = make_store()
     store.put(("notes",), "a", {"text": "Oslo"}, ttl=60)
