@@ -1,11 +1,12 @@
-"""What every route does around its own work: access checks, parsing, idempotency and waiting for jobs.
+"""What every route does around its own work: authentication, access checks, parsing and waiting for jobs.
 
 A route is a subclass of `Endpoint` whose methods are decorated with `Operation`.
 """
 
+import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial, wraps
 from typing import Annotated, Any, cast
 
@@ -13,9 +14,11 @@ from django.conf import settings
 from django.db import DatabaseError
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
+from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
 from pydantic import Field
+from rest_framework.authentication import BaseAuthentication
 from rest_framework.renderers import BaseRenderer, JSONRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -23,20 +26,18 @@ from rest_framework.views import APIView
 
 from memorybase.accounts import audit
 from memorybase.accounts.caller import Caller
+from memorybase.accounts.keys import Unauthenticated, authenticate
 from memorybase.accounts.models import Interface, Layer
+from memorybase.accounts.rate_limit import check_rate_limit
 from memorybase.api import idempotency, parsers
-from memorybase.api.authentication import KeyAuthentication
-from memorybase.api.openapi import describe_later, error_response, json_schema, query_parameters
+from memorybase.api.openapi import describe_later, json_schema, query_parameters
 from memorybase.api.schemas import JobBody, serialize_job
-from memorybase.core import limits
-from memorybase.core.errors import Problem
+from memorybase.core import fairness, limits
+from memorybase.core.errors import ErrorBody, Problem
 from memorybase.core.inputs import Input, parse, parse_body
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
 
-# Common values of `Operation.answers`.
-STARTS_JOB = {202: JobBody, 200: JobBody}
-NO_CONTENT = {204: None}
 Method = Callable[..., Any]
 
 # Callers who wait for a job may hold half of the server's threads. The rest get their 202 at once.
@@ -47,6 +48,39 @@ class Wait(Input):
     wait: Annotated[float, Field(ge=0, le=limits.WAIT_SECONDS)] = Field(
         0, description="Seconds to wait for the job to end."
     )
+
+
+def authenticate_header(authorization: str) -> Caller:
+    """Returns the caller of a request that has this Authorization header."""
+    scheme, _, secret = authorization.partition(" ")
+    if scheme.lower() not in ("bearer", "token") or not secret.strip():
+        raise Unauthenticated("Send an API key in the header `Authorization: Bearer KEY`.")
+    return authenticate(secret.strip())
+
+
+def authenticate_and_count(authorization: str) -> Caller:
+    """Authenticates a request, and counts it toward the key's rate limit and its share of the work."""
+    caller = authenticate_header(authorization)
+    fairness.current_work().key_id = caller.key_id
+    check_rate_limit(caller)
+    return caller
+
+
+class KeyAuthentication(BaseAuthentication):
+    """Authenticates by key for DRF. There is no user: the `Caller` becomes `request.auth`."""
+
+    def authenticate(self, request: Request) -> tuple[None, Caller]:
+        return None, authenticate_and_count(request.META.get("HTTP_AUTHORIZATION", ""))
+
+
+class KeyScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
+    """Describes `KeyAuthentication` in the OpenAPI schema. drf-spectacular finds it by itself."""
+
+    target_class = KeyAuthentication
+    name = "key"
+
+    def get_security_definition(self, auto_schema: object) -> dict[str, str]:
+        return {"type": "http", "scheme": "bearer"}
 
 
 class Endpoint(APIView):
@@ -98,19 +132,19 @@ def wait_for_job(job: Job, seconds: float) -> Job:
         _waiting_slots.release()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Operation:
     """Decorates an endpoint's method, which then takes `base`, `query` and `body` already checked.
 
-    The method may return a response, a job, data to send with the first status of `answers`, or None for 204.
-    A `body` that has a `file` field is read from a multipart form.
+    The method's annotations give the types of `query`, `body` and the answer. It may return data to send with
+    `status`, a job, None for 204, or a response. A `body` with a `file` field is read from a multipart form.
     """
 
     summary: str
     permission: str
-    answers: Mapping[int, Any]
-    body: Any = None
-    query: type[Input] | None = None
+    status: int = 200
+    # For a method that returns a response: the type of its body, by status.
+    answers: Mapping[int, Any] = field(default_factory=dict)
     # For a body that has more than one shape: picks the type to check it against.
     choose: Callable[[object], type[Input]] | None = None
     # For a body that may also be YAML: reads it.
@@ -122,29 +156,25 @@ class Operation:
     download: str | None = None
 
     def __call__(self, method: Method) -> Method:
+        types = inspect.get_annotations(method)
+        self.body: Any = types.get("body")
+        self.takes_query = "query" in types
+        self.query: type[Input] | None = types.get("query")
+        self.is_form = "file" in getattr(self.body, "model_fields", ())
+        # A search is safe to repeat anyway, and its stored answer would outlive the memories that it found.
+        self.takes_idempotency_key = method.__name__ == "post" and self.saves and self.permission != "read"
+        if types["return"] is Job:
+            self.query, self.answers = Wait, {202: JobBody, 200: JobBody}
+        elif types["return"] is None:
+            self.status = 204
+        self.answers = self.answers or {self.status: types["return"]}
+
         @wraps(method)
         def serve(view: Endpoint, request: Request, **ids: Any) -> HttpResponseBase:
             return self._serve(partial(method, view), view, request._request, ids)
 
         describe_later(serve, partial(self._describe, serve))
         return serve
-
-    @property
-    def _query_type(self) -> type[Input] | None:
-        """The type of the query string. Every operation that starts a job takes `wait`."""
-        return Wait if 202 in self.answers else self.query
-
-    @property
-    def _is_form(self) -> bool:
-        return "file" in getattr(self.body, "model_fields", ())
-
-    def _takes_idempotency_key(self, method: str | None) -> bool:
-        """Whether the answer is stored for a repeat.
-
-        A search's is not: it is safe to repeat anyway, and its stored answer would outlive the memories that
-        it found.
-        """
-        return method == "POST" and self.saves and self.permission != "read"
 
     def _serve(
         self, method: Method, view: Endpoint, request: HttpRequest, arguments: dict[str, Any]
@@ -155,11 +185,11 @@ class Operation:
             arguments["base"] = caller.base(base_id)
         caller.require(self.permission)
         caller.require_layers(*(view.layers if self.layers is None else self.layers))
-        query = parse(self._query_type or Input, parsers.read_query(request.GET), from_text=True)
-        if self.query:
+        query = parse(self.query or Input, parsers.read_query(request.GET), from_text=True)
+        if self.takes_query:
             arguments["query"] = query
         raw = b""
-        if self._is_form:
+        if self.is_form:
             arguments["body"] = parse(self.body, parsers.read_form(request), from_text=True)
         elif self.body:
             raw = parsers.read_body(request)
@@ -167,9 +197,7 @@ class Operation:
             arguments["body"] = parse_body(self.choose(data) if self.choose else self.body, data)
 
         act = partial(self._call_method, method, caller, arguments)
-        name = (
-            request.META.get("HTTP_IDEMPOTENCY_KEY") if self._takes_idempotency_key(request.method) else None
-        )
+        name = request.META.get("HTTP_IDEMPOTENCY_KEY") if self.takes_idempotency_key else None
         if name is None:
             outcome = act()
         else:
@@ -186,23 +214,22 @@ class Operation:
         outcome = method(**arguments)
         if isinstance(outcome, HttpResponseBase | Job):
             return outcome
-        return Response(outcome, next(iter(self.answers)))
+        return Response(outcome, self.status)
 
     def _request_identity(self, request: HttpRequest, raw: bytes, body: Any) -> Iterator[bytes]:
         """Yields the bytes that are the same in a repeat of the request.
 
-        They leave out a form's boundary, which differs each time, and the query string, since `wait` may
-        differ.
+        They leave out a form's boundary and the query string's `wait`, which may both differ.
         """
         yield request.path.encode() + raw
-        if self._is_form:
+        if self.is_form:
             yield body.model_dump_json(exclude={"file"}).encode()
             yield from body.file.chunks()
 
     def _describe(self, serve: Method, view: type[Endpoint]) -> None:
         """Adds the operation to the OpenAPI schema."""
-        parameters = query_parameters(self._query_type) if self._query_type else []
-        if self._takes_idempotency_key(serve.__name__.upper()):
+        parameters = query_parameters(self.query) if self.query else []
+        if self.takes_idempotency_key:
             about = "Makes the request safe to repeat for a day."
             name = {"type": "string", "minLength": 1, "maxLength": limits.LABEL}
             parameters.append(OpenApiParameter(idempotency.HEADER, name, "header", description=about))
@@ -212,8 +239,8 @@ class Operation:
                 responses[status, self.download.partition(";")[0]] = OpenApiTypes.BINARY
             else:
                 responses[status] = kind and json_schema(kind, "serialization")
-        responses["default"] = error_response()
-        media_types = ["multipart/form-data" if self._is_form else "application/json"]
+        responses["default"] = OpenApiResponse(json_schema(ErrorBody, "serialization"), "An error.")
+        media_types = ["multipart/form-data" if self.is_form else "application/json"]
         media_types += ["application/yaml"] if self.yaml else []
         extend_schema(
             operation_id=f"{serve.__name__}{view.__name__}",

@@ -9,12 +9,11 @@ import threading
 from collections.abc import Callable
 from typing import Any, Literal
 
-from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
+from drf_spectacular.utils import OpenApiParameter
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core.core_schema import AfterValidatorFunctionSchema
 
-from memorybase.core.errors import ErrorBody
 from memorybase.core.inputs import Input, validate_not_blank
 
 _REF = "#/components/schemas/"
@@ -33,11 +32,9 @@ class _SchemaGenerator(GenerateJsonSchema):
     def function_after_schema(self, schema: AfterValidatorFunctionSchema) -> JsonSchemaValue:
         """Gives non-blank text a minimum length, since pydantic cannot see into our validator."""
         described = super().function_after_schema(schema)
-        return (
-            described | {"minLength": 1}
-            if schema["function"]["function"] is validate_not_blank
-            else described
-        )
+        if schema["function"]["function"] is validate_not_blank:
+            return described | {"minLength": 1}
+        return described
 
 
 def _simplify(schema: Any, choices: dict[str, Any]) -> Any:
@@ -76,10 +73,6 @@ def json_schema(kind: Any, mode: Literal["validation", "serialization"] = "valid
     schema = _rename_clashes(_simplify(schema, choices))
     _components.update(schema["$defs"])
     return dict(schema["items"])
-
-
-def error_response() -> OpenApiResponse:
-    return OpenApiResponse(json_schema(ErrorBody, "serialization"), "An error.")
 
 
 def query_parameters(kind: type[Input]) -> list[OpenApiParameter]:

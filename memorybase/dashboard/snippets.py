@@ -10,10 +10,8 @@ from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
 from memorybase.accounts.models import ApiKey, Layer, Permission
-from memorybase.client import connection
+from memorybase.client import KEY_VARIABLE, URL_VARIABLE
 from memorybase.memories.models import MemoryBase
-
-KEY_VARIABLE = connection.KEY_VARIABLE
 
 _MEMORY, _QUERY = "Ada prefers email to phone calls.", "Does Ada prefer email or phone?"
 
@@ -174,7 +172,7 @@ def _mem0_example(client: _Client) -> Example:
 def _mcp_example(client: _Client) -> Example:
     # Clients differ in how a config names a variable, and some cannot.
     key = client.secret or "YOUR_KEY"
-    env = {connection.URL_VARIABLE: client.host, KEY_VARIABLE: key}
+    env = {URL_VARIABLE: client.host, KEY_VARIABLE: key}
     address = {"url": f"{client.host}/mcp", "headers": {"Authorization": f"Bearer {key}"}}
     # A desktop application starts it with a PATH of its own, which has no virtual environment.
     command = {"command": sys.executable, "args": ["-m", "memorybase", "mcp"], "env": env}

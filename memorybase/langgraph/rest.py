@@ -9,7 +9,7 @@ from typing import Any
 
 import httpx
 
-from memorybase.client import connection
+from memorybase.client import connect, unexpected_response_error, unreachable_error
 from memorybase.core.errors import Problem
 
 Json = dict[str, Any]
@@ -34,7 +34,7 @@ class RestClient:
 
     def __init__(self, url: str | None, key: str | None, base: str | uuid.UUID | None) -> None:
         try:
-            self._client = connection.connect(url, key)
+            self._client = connect(url, key)
         except Problem as problem:
             raise ValueError(problem.detail) from None
         try:
@@ -78,11 +78,9 @@ class RestClient:
                 Problem(answer["detail"], code=answer["code"]), response.status_code
             )
         except httpx.RequestError as error:
-            raise StoreError.from_problem(connection.unreachable_error(self._client, error)) from error
+            raise StoreError.from_problem(unreachable_error(self._client, error)) from error
         except (ValueError, LookupError, TypeError) as error:
-            raise StoreError.from_problem(
-                connection.unexpected_response_error(self._client, response)
-            ) from error
+            raise StoreError.from_problem(unexpected_response_error(self._client, response)) from error
 
     @cached_property
     def _base_path(self) -> str:

@@ -24,7 +24,7 @@ from starlette.types import Message, Receive, Scope, Send
 from memorybase.accounts import audit
 from memorybase.accounts.audit import RequestContext, clean_ip_address, use_request_context
 from memorybase.accounts.models import Interface
-from memorybase.api.authentication import authenticate_and_count
+from memorybase.api.endpoint import authenticate_and_count
 from memorybase.api.errors import as_problem, problem_headers
 from memorybase.api.parsers import check_body_size
 from memorybase.core import fairness, limits, request_ids

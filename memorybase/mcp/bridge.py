@@ -17,7 +17,14 @@ from typing import Any
 
 import httpx
 
-from memorybase.client import connection
+from memorybase.client import (
+    DEFAULT_URL,
+    KEY_VARIABLE,
+    URL_VARIABLE,
+    connect,
+    unexpected_response_error,
+    unreachable_error,
+)
 from memorybase.core.errors import Problem
 
 HELP = "Bridge MCP from standard input and output to a running server. For clients that only start commands."
@@ -32,12 +39,11 @@ RpcMessage = dict[str, Any]
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--url",
-        help=f"the server's address (default: ${connection.URL_VARIABLE}, or {connection.DEFAULT_URL})",
+        help=f"the server's address (default: ${URL_VARIABLE}, or {DEFAULT_URL})",
     )
     parser.add_argument(
         "--key",
-        help="a key that is bound to a base "
-        f"(default: ${connection.KEY_VARIABLE}, which other users cannot see)",
+        help=f"a key that is bound to a base (default: ${KEY_VARIABLE}, which other users cannot see)",
     )
     parser.add_argument(
         "--wait",
@@ -110,7 +116,7 @@ class _Bridge:
             except httpx.RequestError as error:
                 # Only a request that was never sent is sure to be safe to send again.
                 if not (isinstance(error, httpx.ConnectError) and time.monotonic() < deadline):
-                    raise connection.unreachable_error(self._client, error) from error
+                    raise unreachable_error(self._client, error) from error
                 time.sleep(0.2)
 
     def _forward(self, line: bytes, message: RpcMessage) -> RpcMessage:
@@ -124,11 +130,9 @@ class _Bridge:
         except ValueError:
             answer = None
         if _get_nested(answer, "jsonrpc") is None:
-            raise connection.unexpected_response_error(self._client, response)
+            raise unexpected_response_error(self._client, response)
         if response.status_code == 401:
-            remedy = (
-                f"Make a key in the base's Connect panel, and give it as {connection.KEY_VARIABLE} or --key."
-            )
+            remedy = f"Make a key in the base's Connect panel, and give it as {KEY_VARIABLE} or --key."
             raise Problem(f"Memorybase refused the key. {_get_nested(answer, 'error', 'message')} {remedy}")
         if detail := _get_nested(answer, "error", "data", "detail"):
             raise Problem(detail)
@@ -163,7 +167,7 @@ class _Bridge:
 
 def run(url: str | None, key: str | None, wait: float) -> None:
     """Relays messages until standard input ends and the calls in progress are answered."""
-    with connection.connect(url, key) as client, ThreadPoolExecutor(_MAX_CONCURRENT_CALLS) as threads:
+    with connect(url, key) as client, ThreadPoolExecutor(_MAX_CONCURRENT_CALLS) as threads:
         bridge = _Bridge(client, wait)
         for line in sys.stdin.buffer:
             if line := line.removeprefix(b"\xef\xbb\xbf").strip():

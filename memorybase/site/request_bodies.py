@@ -28,7 +28,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from memorybase.api import parsers
-from memorybase.api.authentication import authenticate_header
+from memorybase.api.endpoint import authenticate_header
 from memorybase.api.errors import as_problem, problem_headers
 from memorybase.core import fairness, limits, request_ids
 from memorybase.core.errors import Problem, Unavailable

@@ -13,7 +13,7 @@ from memorybase.accounts import audit
 from memorybase.accounts.accounts import require_administrator
 from memorybase.accounts.caller import Caller
 from memorybase.accounts.models import Interface
-from memorybase.api.authentication import authenticate_and_count
+from memorybase.api.endpoint import authenticate_and_count
 from memorybase.api.errors import as_problem, problem_response
 from memorybase.core.errors import Problem, Unavailable
 from memorybase.core.messages import Message

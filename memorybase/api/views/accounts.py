@@ -8,7 +8,7 @@ from memorybase.accounts.audit import AuditFilters, list_entries
 from memorybase.accounts.caller import get_or_404
 from memorybase.accounts.keys import KeyRequest, create_key, list_keys, revoke_key
 from memorybase.accounts.models import ACTION_CATEGORIES, AuditEntry
-from memorybase.api.endpoint import NO_CONTENT, Endpoint, Operation
+from memorybase.api.endpoint import Endpoint, Operation
 from memorybase.api.idempotency import SecretResponse
 from memorybase.api.pagination import Page, Paging, paginate
 from memorybase.api.schemas import KeyBody, NewKeyBody, serialize_key
@@ -19,11 +19,11 @@ class Keys(Endpoint):
     tag = "keys"
     layers = ()
 
-    @Operation("List the keys", "manage", {200: Page[KeyBody]}, query=Paging)
+    @Operation("List the keys", "manage")
     def get(self, query: Paging) -> Page[KeyBody]:
         return paginate(self.request, query, list_keys(self.caller), serialize_key)
 
-    @Operation("Make a key", "manage", {201: NewKeyBody}, body=KeyRequest)
+    @Operation("Make a key", "manage", answers={201: NewKeyBody})
     def post(self, body: KeyRequest) -> SecretResponse:
         """`key` is shown only in this answer. No key can make a wider one."""
         key, secret = create_key(self.caller, body)
@@ -34,7 +34,7 @@ class Key(Endpoint):
     tag = "keys"
     layers = ()
 
-    @Operation("Revoke a key", "manage", NO_CONTENT)
+    @Operation("Revoke a key", "manage")
     def delete(self, key_id: UUID) -> None:
         revoke_key(get_or_404(list_keys(self.caller), "key", id=key_id))
 
@@ -82,7 +82,7 @@ def _serialize_entry(entry: AuditEntry) -> EntryBody:
 class Audit(Endpoint):
     tag = "audit"
 
-    @Operation("List the audit log, newest first", "manage", {200: Page[EntryBody]}, query=AuditListing)
+    @Operation("List the audit log, newest first", "manage")
     def get(self, query: AuditListing) -> Page[EntryBody]:
         """An entry names no user or agent, but can be found by their ids."""
         return paginate(

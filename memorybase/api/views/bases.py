@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from memorybase.accounts.accounts import require_administrator
 from memorybase.accounts.caller import Caller, get_or_404
-from memorybase.api.endpoint import NO_CONTENT, STARTS_JOB, Endpoint, Operation, Wait, wait_for_job
+from memorybase.api.endpoint import Endpoint, Operation, Wait, wait_for_job
 from memorybase.api.pagination import Page, Paging, paginate, paginate_list
 from memorybase.api.schemas import BaseBody, StrategyBody, serialize_base, serialize_strategy
 from memorybase.core.errors import NotFound
@@ -55,11 +55,11 @@ def _serialize_with_counts(caller: Caller, base_id: UUID) -> BaseBody:
 
 
 class Bases(Endpoint):
-    @Operation("List the bases", "read", {200: Page[BaseBody]}, query=Paging, layers=())
+    @Operation("List the bases", "read", layers=())
     def get(self, query: Paging) -> Page[BaseBody]:
         return paginate(self.request, query, annotate_counts(self.caller.bases()), serialize_base)
 
-    @Operation("Create a base", "manage", {201: BaseBody}, body=BaseRequest)
+    @Operation("Create a base", "manage", status=201)
     def post(self, body: BaseRequest) -> BaseBody:
         """Without `strategies`, it gets facts, user preferences and summarization."""
         self.caller.require_whole_account()
@@ -67,11 +67,11 @@ class Bases(Endpoint):
 
 
 class Base(Endpoint):
-    @Operation("Get a base", "read", {200: BaseBody}, layers=())
+    @Operation("Get a base", "read", layers=())
     def get(self, base: MemoryBase) -> BaseBody:
         return _serialize_with_counts(self.caller, base.id)
 
-    @Operation("Edit a base", "manage", {200: BaseBody}, body=BaseEdit, query=Wait)
+    @Operation("Edit a base", "manage")
     def patch(self, base: MemoryBase, body: BaseEdit, query: Wait) -> BaseBody:
         """Another `embedding` starts `embedding_job`. Until that ends, searches use `active_embedding`.
 
@@ -85,16 +85,14 @@ class Base(Endpoint):
                 wait_for_job(job, max(deadline - time.monotonic(), 0))
         return _serialize_with_counts(self.caller, base.id)
 
-    @Operation("Delete a base, with all that it holds", "manage", NO_CONTENT)
+    @Operation("Delete a base, with all that it holds", "manage")
     def delete(self, base: MemoryBase) -> None:
         self.caller.require_whole_base()
         erase_base(base)
 
 
 class Configure(Endpoint):
-    @Operation(
-        "Set a limit or a threshold on a base and all its strategies", "manage", {200: BaseBody}, body=Config
-    )
+    @Operation("Set a limit or a threshold on a base and all its strategies", "manage")
     def post(self, base: MemoryBase, body: Config) -> BaseBody:
         """Searches then get what a run of the test questions showed for those figures."""
         self.caller.require_whole_base()
@@ -109,13 +107,13 @@ def _get_strategy(base: MemoryBase, strategy_id: UUID) -> MemoryStrategy:
 class Strategies(Endpoint):
     tag = "strategies"
 
-    @Operation("List a base's strategies", "read", {200: Page[StrategyBody]}, query=Paging)
+    @Operation("List a base's strategies", "read")
     def get(self, base: MemoryBase, query: Paging) -> Page[StrategyBody]:
         return paginate(
             self.request, query, base.strategies.all(), serialize_strategy, order=("created_at", "id")
         )
 
-    @Operation("Add a strategy", "manage", {201: StrategyBody}, body=StrategyRequest)
+    @Operation("Add a strategy", "manage", status=201)
     def post(self, base: MemoryBase, body: StrategyRequest) -> StrategyBody:
         self.caller.require_whole_base()
         return serialize_strategy(add_strategy(base, body))
@@ -124,16 +122,16 @@ class Strategies(Endpoint):
 class Strategy(Endpoint):
     tag = "strategies"
 
-    @Operation("Get a strategy", "read", {200: StrategyBody})
+    @Operation("Get a strategy", "read")
     def get(self, base: MemoryBase, strategy_id: UUID) -> StrategyBody:
         return serialize_strategy(_get_strategy(base, strategy_id))
 
-    @Operation("Edit a strategy", "manage", {200: StrategyBody}, body=StrategyEdit)
+    @Operation("Edit a strategy", "manage")
     def patch(self, base: MemoryBase, strategy_id: UUID, body: StrategyEdit) -> StrategyBody:
         self.caller.require_whole_base()
         return serialize_strategy(edit_strategy(base, _get_strategy(base, strategy_id), body))
 
-    @Operation("Delete a strategy, and keep its memories", "manage", NO_CONTENT)
+    @Operation("Delete a strategy, and keep its memories", "manage")
     def delete(self, base: MemoryBase, strategy_id: UUID) -> None:
         self.caller.require_whole_base()
         delete_strategy(base, _get_strategy(base, strategy_id))
@@ -163,13 +161,7 @@ def _serialize_template(template: Template) -> TemplateBody:
 class Templates(Endpoint):
     tag = "templates"
 
-    @Operation(
-        "List the templates that a base can start from",
-        "read",
-        {200: Page[TemplateBody]},
-        query=Paging,
-        layers=(),
-    )
+    @Operation("List the templates that a base can start from", "read", layers=())
     def get(self, query: Paging) -> Page[TemplateBody]:
         return paginate_list(self.request, query, list(TEMPLATES.values()), _serialize_template, key="id")
 
@@ -196,7 +188,7 @@ class ReconcileRequest(Input):
 class Standing(Endpoint):
     tag = "hosted"
 
-    @Operation("How a hosted base stands with mem0's service", "read", {200: StandingBody})
+    @Operation("How a hosted base stands with mem0's service", "read")
     def get(self, base: MemoryBase) -> StandingBody:
         status = engine_for(base).status()
         error: FaultBody | None = None
@@ -213,9 +205,7 @@ class Standing(Endpoint):
 class Reconcile(Endpoint):
     tag = "hosted"
 
-    @Operation(
-        "Compare a hosted base with mem0's copy, and mend both", "manage", STARTS_JOB, body=ReconcileRequest
-    )
+    @Operation("Compare a hosted base with mem0's copy, and mend both", "manage")
     def post(self, base: MemoryBase, body: ReconcileRequest) -> Job:
         self.caller.require_whole_base()
         if body.move:
@@ -226,7 +216,7 @@ class Reconcile(Endpoint):
 class Pull(Endpoint):
     tag = "hosted"
 
-    @Operation("Import the operator's mem0 project into a base", "manage", STARTS_JOB, body=Options)
+    @Operation("Import the operator's mem0 project into a base", "manage")
     def post(self, base: MemoryBase, body: Options) -> Job:
         """For administrators. Rows that belong to any base are skipped."""
         return start_pull(self.caller, base, body)
@@ -256,7 +246,7 @@ def _serialize_report(report: Report) -> ReportBody:
 class Upkeep(Endpoint):
     tag = "upkeep"
 
-    @Operation("List what upkeep did to a base, newest first", "manage", {200: ReportsBody}, query=Paging)
+    @Operation("List what upkeep did to a base, newest first", "manage")
     def get(self, base: MemoryBase, query: Paging) -> ReportsBody:
         """A scheduled run that found nothing to do leaves no report."""
         self.caller.require_whole_base()
@@ -267,7 +257,7 @@ class Upkeep(Endpoint):
             "next_run_at": format_time(upkeep.next_run_after(timezone.now())),
         }
 
-    @Operation("Apply a base's retention now", "manage", STARTS_JOB, body=Input)
+    @Operation("Apply a base's retention now", "manage")
     def post(self, base: MemoryBase, body: Input) -> Job:
         self.caller.require_whole_base()
         return start_upkeep(base)
@@ -276,9 +266,7 @@ class Upkeep(Endpoint):
 class Preview(Endpoint):
     tag = "upkeep"
 
-    @Operation(
-        "Say what an edit of a base would do", "manage", {200: preview.Preview}, body=BaseEdit, saves=False
-    )
+    @Operation("Say what an edit of a base would do", "manage", saves=False)
     def post(self, base: MemoryBase, body: BaseEdit) -> preview.Preview:
         """It takes the body of a PATCH, and changes nothing. An empty one previews the next upkeep."""
         self.caller.require_whole_base()
@@ -288,7 +276,7 @@ class Preview(Endpoint):
 class Erase(Endpoint):
     tag = "upkeep"
 
-    @Operation("Erase all that a user or an agent left in a base", "manage", STARTS_JOB, body=EraseRequest)
+    @Operation("Erase all that a user or an agent left in a base", "manage")
     def post(self, base: MemoryBase, body: EraseRequest) -> Job:
         """The job's result is a receipt, with counts. It cannot be undone. An unknown id is 404."""
         return start_erasure(self.caller, base, body)
@@ -297,6 +285,6 @@ class Erase(Endpoint):
 class PersonalData(Endpoint):
     tag = "upkeep"
 
-    @Operation("Export all that a base holds of one user", "manage", {200: dict[str, Any]}, query=Person)
+    @Operation("Export all that a base holds of one user", "manage", answers={200: dict[str, Any]})
     def get(self, base: MemoryBase, query: Person) -> StreamingHttpResponse:
         return export_person(self.caller, base, query)

@@ -4,7 +4,7 @@ from uuid import UUID
 
 from django.http import StreamingHttpResponse
 
-from memorybase.api.endpoint import STARTS_JOB, Endpoint, Operation
+from memorybase.api.endpoint import Endpoint, Operation
 from memorybase.api.schemas import File
 from memorybase.erasure.people import require_archived_user
 from memorybase.jobs.models import Job
@@ -43,7 +43,7 @@ def _export_view(format: ExportFormat, name: str, source: str) -> type[Endpoint]
     name += "" if format == "json" else format.capitalize()
     summary = f"Export from {source} {_FORMAT_SUMMARIES[format]}"
     download = None if format == "json" else CONTENT_TYPES[format]
-    operation = Operation(summary, "manage", {200: list[MemoryBody]}, query=ExportFilters, download=download)
+    operation = Operation(summary, "manage", answers={200: list[MemoryBody]}, download=download)
     return type(name, (Endpoint,), {"get": operation(get), "tag": "files"})
 
 
@@ -52,14 +52,14 @@ EXPORT_ALL_VIEWS = {format: _export_view(format, "ExportAll", "all bases") for f
 
 
 class Import(Endpoint):
-    @Operation("Import a file into a base", "manage", STARTS_JOB, body=Upload)
+    @Operation("Import a file into a base", "manage")
     def post(self, base: MemoryBase, body: Upload) -> Job:
         """Memories that the base has already are counted as duplicates, and left as they are."""
         return start_import(self.caller, base, body.file.chunks(), body)
 
 
 class ImportAsBase(Endpoint):
-    @Operation("Import a file into a new base", "manage", STARTS_JOB, body=NewBaseUpload)
+    @Operation("Import a file into a new base", "manage")
     def post(self, body: NewBaseUpload) -> Job:
         """An archive of several bases makes them all."""
         return start_import(self.caller, None, body.file.chunks(), body, filename=body.file.name)
@@ -67,7 +67,10 @@ class ImportAsBase(Endpoint):
 
 class Rejected(Endpoint):
     @Operation(
-        "Download the rows that an import rejected", "manage", {200: None}, download=CONTENT_TYPES["jsonl"]
+        "Download the rows that an import rejected",
+        "manage",
+        answers={200: None},
+        download=CONTENT_TYPES["jsonl"],
     )
     def get(self, job_id: UUID) -> StreamingHttpResponse:
         """JSON Lines of `number`, `position`, `cause` and `row`. Put the rows right, and import the file."""

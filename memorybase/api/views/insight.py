@@ -7,7 +7,7 @@ from rest_framework.response import Response
 from typing_extensions import TypedDict
 
 from memorybase.accounts.caller import Caller, get_or_404
-from memorybase.api.endpoint import NO_CONTENT, STARTS_JOB, Endpoint, Operation
+from memorybase.api.endpoint import Endpoint, Operation
 from memorybase.api.pagination import Page, Paging, paginate, paginate_list
 from memorybase.api.schemas import File, HitBody, serialize_hit
 from memorybase.insight import evaluation, misses, models, questions
@@ -125,37 +125,33 @@ def _list_misses(
 
 
 class Insight(Endpoint):
-    @Operation(
-        "Trends, breakdowns and strategies, over all bases", "read", {200: Trends}, query=PeriodRequest
-    )
+    @Operation("Trends, breakdowns and strategies, over all bases", "read")
     def get(self, query: PeriodRequest) -> Trends:
         """Strategies of one type are counted together."""
         return _get_trends(self.caller, None, query)
 
 
 class BaseInsight(Endpoint):
-    @Operation("Trends, breakdowns and strategies of a base", "read", {200: Trends}, query=PeriodRequest)
+    @Operation("Trends, breakdowns and strategies of a base", "read")
     def get(self, base: MemoryBase, query: PeriodRequest) -> Trends:
         return _get_trends(self.caller, base, query)
 
 
 class Misses(Endpoint):
-    @Operation(
-        "List the searches that missed, in all bases", "manage", {200: Page[MissBody]}, query=MissListing
-    )
+    @Operation("List the searches that missed, in all bases", "manage")
     def get(self, query: MissListing) -> Page[MissBody]:
         return _list_misses(self.request, self.caller, None, query)
 
 
 class BaseMisses(Endpoint):
-    @Operation("List the searches that missed", "manage", {200: Page[MissBody]}, query=MissListing)
+    @Operation("List the searches that missed", "manage")
     def get(self, base: MemoryBase, query: MissListing) -> Page[MissBody]:
         """Those that ask the same thing are grouped, and the commonest come first."""
         return _list_misses(self.request, self.caller, base, query)
 
 
 class Dismiss(Endpoint):
-    @Operation("Take misses off the list", "manage", {200: DismissedBody}, body=misses.Dismissal)
+    @Operation("Take misses off the list", "manage")
     def post(self, base: MemoryBase, body: misses.Dismissal) -> DismissedBody:
         """Every search so far that was worded as one of these goes. The recall rate stays as it is."""
         self.caller.require_all_text()
@@ -163,7 +159,7 @@ class Dismiss(Endpoint):
 
 
 class Feedback(Endpoint):
-    @Operation("Say how a search went", "write", {200: FeedbackBody}, body=misses.Feedback)
+    @Operation("Say how a search went", "write")
     def post(self, base: MemoryBase, body: misses.Feedback) -> FeedbackBody:
         question = misses.record_feedback(self.caller, base, body)
         question_id = str(question.id) if question else None
@@ -171,13 +167,7 @@ class Feedback(Endpoint):
 
 
 class Diagnose(Endpoint):
-    @Operation(
-        "Say why something was not recalled",
-        "manage",
-        {200: DiagnosisBody},
-        body=DiagnosisRequest,
-        saves=False,
-    )
+    @Operation("Say why something was not recalled", "manage", saves=False)
     def post(self, base: MemoryBase, body: DiagnosisRequest) -> DiagnosisBody:
         self.caller.require_all_text()
         found = diagnose(base, body)
@@ -206,17 +196,12 @@ class QuestionFile(TextEncoding):
 class Questions(Endpoint):
     tag = "questions"
 
-    @Operation("List test questions, oldest first", "manage", {200: Page[QuestionBody]}, query=Paging)
+    @Operation("List test questions, oldest first", "manage")
     def get(self, base: MemoryBase, query: Paging) -> Page[QuestionBody]:
         self.caller.require_all_text()
         return paginate(self.request, query, base.questions.all(), serialize_question, order=["row"])
 
-    @Operation(
-        "Add a test question",
-        "manage",
-        {201: QuestionBody, 200: QuestionBody},
-        body=questions.QuestionRequest,
-    )
+    @Operation("Add a test question", "manage", answers={201: QuestionBody, 200: QuestionBody})
     def post(self, base: MemoryBase, body: questions.QuestionRequest) -> Response:
         """If the scope has a question with this query, it gains what this one expects, and answers 200."""
         self.caller.require_all_text()
@@ -231,15 +216,15 @@ class Question(Endpoint):
         self.caller.require_all_text()
         return get_or_404(base.questions.all(), "question", id=question_id)
 
-    @Operation("Get a test question", "manage", {200: QuestionBody})
+    @Operation("Get a test question", "manage")
     def get(self, base: MemoryBase, question_id: UUID) -> QuestionBody:
         return serialize_question(self._get_question(base, question_id))
 
-    @Operation("Edit a test question", "manage", {200: QuestionBody}, body=questions.QuestionEdit)
+    @Operation("Edit a test question", "manage")
     def patch(self, base: MemoryBase, question_id: UUID, body: questions.QuestionEdit) -> QuestionBody:
         return serialize_question(questions.edit_question(base, self._get_question(base, question_id), body))
 
-    @Operation("Delete a test question", "manage", NO_CONTENT)
+    @Operation("Delete a test question", "manage")
     def delete(self, base: MemoryBase, question_id: UUID) -> None:
         questions.delete_question(base, self._get_question(base, question_id))
 
@@ -247,7 +232,7 @@ class Question(Endpoint):
 class ImportQuestions(Endpoint):
     tag = "questions"
 
-    @Operation("Import test questions", "manage", {200: question_files.Imported}, body=QuestionFile)
+    @Operation("Import test questions", "manage")
     def post(self, base: MemoryBase, body: QuestionFile) -> question_files.Imported:
         """From JSON, JSON Lines or CSV. The file is stored whole or not at all."""
         self.caller.require_all_text()
@@ -257,7 +242,7 @@ class ImportQuestions(Endpoint):
 class Evaluate(Endpoint):
     tag = "questions"
 
-    @Operation("Run the test questions", "manage", STARTS_JOB, body=evaluation.Trial)
+    @Operation("Run the test questions", "manage")
     def post(self, base: MemoryBase, body: evaluation.Trial) -> Job:
         """The job's result is the run. Its searches do not count toward the recall rate."""
         self.caller.require_all_text()
@@ -267,9 +252,7 @@ class Evaluate(Endpoint):
 class Evaluations(Endpoint):
     tag = "questions"
 
-    @Operation(
-        "List runs of the test questions, newest first", "read", {200: Page[EvaluationBody]}, query=Paging
-    )
+    @Operation("List runs of the test questions, newest first", "read")
     def get(self, base: MemoryBase, query: Paging) -> Page[EvaluationBody]:
         self.caller.require_whole_base()
         return paginate(self.request, query, base.evaluations.defer("outcomes"), serialize_evaluation)
@@ -278,7 +261,7 @@ class Evaluations(Endpoint):
 class Evaluation(Endpoint):
     tag = "questions"
 
-    @Operation("Get a run, with how each question did", "read", {200: FullEvaluationBody})
+    @Operation("Get a run, with how each question did", "read")
     def get(self, base: MemoryBase, evaluation_id: UUID) -> FullEvaluationBody:
         self.caller.require_whole_base()
         run = get_or_404(base.evaluations.all(), "run", id=evaluation_id)

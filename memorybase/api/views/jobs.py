@@ -7,7 +7,7 @@ from uuid import UUID
 from pydantic import Field
 
 from memorybase.accounts.caller import Caller
-from memorybase.api.endpoint import STARTS_JOB, Endpoint, Operation, Wait, wait_for_job
+from memorybase.api.endpoint import Endpoint, Operation, Wait, wait_for_job
 from memorybase.api.pagination import Page, Paging, paginate
 from memorybase.api.schemas import JobBody, serialize_job
 from memorybase.capture import start
@@ -32,7 +32,7 @@ def _get_job_to_change(caller: Caller, job_id: UUID) -> models.Job:
 
 
 class Jobs(Endpoint):
-    @Operation("List jobs, newest first", "read", {200: Page[JobBody]}, query=JobListing)
+    @Operation("List jobs, newest first", "read")
     def get(self, query: JobListing) -> Page[JobBody]:
         filters = query.model_dump(include={"base", "kind", "state"}, exclude_none=True)
         return paginate(
@@ -41,26 +41,26 @@ class Jobs(Endpoint):
 
 
 class Job(Endpoint):
-    @Operation("Get a job", "read", {200: JobBody}, query=Wait)
+    @Operation("Get a job", "read")
     def get(self, job_id: UUID, query: Wait) -> JobBody:
         return serialize_job(self.caller, wait_for_job(self.caller.job(job_id), query.wait))
 
 
 class Retry(Endpoint):
-    @Operation("Run a failed or cancelled job again", "write", STARTS_JOB, body=Input)
+    @Operation("Run a failed or cancelled job again", "write")
     def post(self, job_id: UUID, body: Input) -> models.Job:
         return queue.retry_job(_get_job_to_change(self.caller, job_id))
 
 
 class Cancel(Endpoint):
-    @Operation("Cancel a job", "write", {200: JobBody}, body=Input)
+    @Operation("Cancel a job", "write")
     def post(self, job_id: UUID, body: Input) -> JobBody:
         """What it has stored so far stays."""
         return serialize_job(self.caller, queue.cancel_job(_get_job_to_change(self.caller, job_id)))
 
 
 class Undo(Endpoint):
-    @Operation("Take back what an import added", "manage", STARTS_JOB, body=Input)
+    @Operation("Take back what an import added", "manage")
     def post(self, job_id: UUID, body: Input) -> models.Job:
         """The answer is a job of its own, whose result says what was kept, and why."""
         return start_undo(self.caller, self.caller.job(job_id))

@@ -8,7 +8,7 @@ from rest_framework.response import Response
 from typing_extensions import TypedDict
 
 from memorybase.accounts.caller import get_or_404, require_active_base
-from memorybase.api.endpoint import NO_CONTENT, STARTS_JOB, Endpoint, Operation
+from memorybase.api.endpoint import Endpoint, Operation
 from memorybase.api.pagination import Page, Paging, paginate, paginate_list
 from memorybase.api.search import AnswerBody, answer_search
 from memorybase.capture import models as capture_models
@@ -67,7 +67,7 @@ def _draft_or_batch(data: object) -> type[Input]:
 
 
 class Memories(Endpoint):
-    @Operation("List memories", "read", {200: Page[MemoryBody]}, query=Listing)
+    @Operation("List memories", "read")
     def get(self, base: MemoryBase, query: Listing) -> Page[MemoryBody]:
         """Without filters, the active and unexpired memories of every user that the key may see."""
         # A bound key may not name another id. Its own is not filled in, which would hide the shared memories.
@@ -79,8 +79,7 @@ class Memories(Endpoint):
     @Operation(
         "Store one memory, or a batch",
         "write",
-        {201: WrittenBody | BatchBody, 200: WrittenBody},
-        body=Draft | Batch,
+        answers={201: WrittenBody | BatchBody, 200: WrittenBody},
         choose=_draft_or_batch,
     )
     def post(self, base: MemoryBase, body: Draft | Batch) -> Response:
@@ -94,21 +93,21 @@ class Memories(Endpoint):
 
 
 class Memory(Endpoint):
-    @Operation("Get a memory", "read", {200: MemoryBody})
+    @Operation("Get a memory", "read")
     def get(self, base: MemoryBase, memory_id: UUID) -> MemoryBody:
         return serialize_memory(self.caller.memory(base, memory_id))
 
-    @Operation("Edit a memory, as a new version", "write", {200: WrittenBody}, body=edit.Edit)
+    @Operation("Edit a memory, as a new version", "write")
     def patch(self, base: MemoryBase, memory_id: UUID, body: edit.Edit) -> WrittenBody:
         return _serialize_edited(edit.edit_memory(base, self.caller.writable_memory(base, memory_id), body))
 
-    @Operation("Delete a memory and its versions", "write", NO_CONTENT)
+    @Operation("Delete a memory and its versions", "write")
     def delete(self, base: MemoryBase, memory_id: UUID) -> None:
         edit.delete_memory(base, self.caller.writable_memory(base, memory_id))
 
 
 class History(Endpoint):
-    @Operation("List a memory's versions, oldest first", "read", {200: Page[VersionBody]}, query=Paging)
+    @Operation("List a memory's versions, oldest first", "read")
     def get(self, base: MemoryBase, memory_id: UUID, query: Paging) -> Page[VersionBody]:
         memory = self.caller.memory(base, memory_id)
         versions = history.list_versions(memory, self.caller.readable_versions_q(memory))
@@ -116,14 +115,14 @@ class History(Endpoint):
 
 
 class Restore(Endpoint):
-    @Operation("Bring back a version, as a new one", "write", {200: WrittenBody}, body=edit.Restore)
+    @Operation("Bring back a version, as a new one", "write")
     def post(self, base: MemoryBase, memory_id: UUID, body: edit.Restore) -> WrittenBody:
         memory = self.caller.writable_memory(base, memory_id)
         return _serialize_edited(edit.restore_version(base, memory, body.version, self.caller.readable_q))
 
 
 class Capture(Endpoint):
-    @Operation("Run the base's strategies on a conversation", "write", STARTS_JOB, body=CaptureRequest)
+    @Operation("Run the base's strategies on a conversation", "write")
     def post(self, base: MemoryBase, body: CaptureRequest) -> Job:
         """The job's result lists the `memories` that were kept, and what was `skipped` and why."""
         require_active_base(base)
@@ -157,12 +156,7 @@ def _serialize_scope(scope: bases.ScopeSummary) -> ScopeBody:
 class Bulk(Endpoint):
     tag = "managing"
 
-    @Operation(
-        "Tag, share, move, archive, restore or delete many memories",
-        "manage",
-        STARTS_JOB,
-        body=bulk.BulkRequest,
-    )
+    @Operation("Tag, share, move, archive, restore or delete many memories", "manage")
     def post(self, base: MemoryBase, body: bulk.BulkRequest) -> Job:
         """The job's result counts those that were `changed`, `unchanged` and `skipped`, with the reasons."""
         return bulk.start_bulk(self.caller, base, body)
@@ -171,12 +165,7 @@ class Bulk(Endpoint):
 class Diff(Endpoint):
     tag = "managing"
 
-    @Operation(
-        "Say what changed between two versions",
-        "read",
-        {200: history.Difference},
-        query=history.VersionQuery,
-    )
+    @Operation("Say what changed between two versions", "read")
     def get(self, base: MemoryBase, memory_id: UUID, query: history.VersionQuery) -> history.Difference:
         memory = self.caller.memory(base, memory_id)
         old, new = history.get_version_pair(memory, query, self.caller.readable_versions_q(memory))
@@ -186,9 +175,7 @@ class Diff(Endpoint):
 class Scopes(Endpoint):
     tag = "managing"
 
-    @Operation(
-        "List the users or the agents that have memories", "read", {200: Page[ScopeBody]}, query=ScopeListing
-    )
+    @Operation("List the users or the agents that have memories", "read")
     def get(self, base: MemoryBase, query: ScopeListing) -> Page[ScopeBody]:
         """In the order of their ids. The memories with no user have two rows: `shared`, and not."""
         scopes = bases.summarize_scopes(self.caller, base, query.by)
@@ -222,12 +209,7 @@ def _serialize_review(review: capture_models.Review) -> ReviewBody:
 class Reviews(Endpoint):
     tag = "review"
 
-    @Operation(
-        "List the pairs of memories that wait for a decision",
-        "read",
-        {200: Page[ReviewBody]},
-        query=ReviewListing,
-    )
+    @Operation("List the pairs of memories that wait for a decision", "read")
     def get(self, base: MemoryBase, query: ReviewListing) -> Page[ReviewBody]:
         """Both memories of a pair stay in search until it is decided."""
         scoped = self.caller.apply_key_scope(query)
@@ -239,7 +221,7 @@ class Reviews(Endpoint):
 class Review(Endpoint):
     tag = "review"
 
-    @Operation("Decide a pair: keep both, the new or the old", "write", {200: ReviewBody}, body=Verdict)
+    @Operation("Decide a pair: keep both, the new or the old", "write")
     def post(self, base: MemoryBase, review_id: UUID, body: Verdict) -> ReviewBody:
         """The memory that is not kept is superseded, and `restore` brings it back."""
         review = get_or_404(readable_reviews(self.caller, base), "review", id=review_id)
@@ -272,7 +254,7 @@ def _recall_rate(bases: QuerySet[MemoryBase], query: PeriodRequest) -> RateBody:
 class Search(Endpoint):
     tag = "search"
 
-    @Operation("Search a base", "read", {200: AnswerBody}, body=LayeredSearch, layers=())
+    @Operation("Search a base", "read", layers=())
     def post(self, base: MemoryBase, body: LayeredSearch) -> AnswerBody:
         """With a `user_id`: that user's memories and the shared ones. Without: those with no user."""
         return answer_search(self.caller, base, body)
@@ -281,7 +263,7 @@ class Search(Endpoint):
 class Recall(Endpoint):
     tag = "search"
 
-    @Operation("The recall rate over all bases", "read", {200: RateBody}, query=PeriodRequest)
+    @Operation("The recall rate over all bases", "read")
     def get(self, query: PeriodRequest) -> RateBody:
         return _recall_rate(self.caller.bases(), query)
 
@@ -289,7 +271,7 @@ class Recall(Endpoint):
 class BaseRecall(Endpoint):
     tag = "search"
 
-    @Operation("The recall rate of a base", "read", {200: RateBody}, query=PeriodRequest)
+    @Operation("The recall rate of a base", "read")
     def get(self, base: MemoryBase, query: PeriodRequest) -> RateBody:
         return _recall_rate(self.caller.select_bases(base), query)
 
@@ -298,7 +280,7 @@ class Profiles(Endpoint):
     tag = "search"
     layers = ()
 
-    @Operation("List the embedding profiles", "read", {200: Page[ProfileBody]}, query=Paging)
+    @Operation("List the embedding profiles", "read")
     def get(self, query: Paging) -> Page[ProfileBody]:
         return paginate_list(
             self.request, query, embedding_profiles.list_profiles(), _serialize_profile, key="name"

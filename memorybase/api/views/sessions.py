@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from memorybase.accounts.caller import require_active_base
 from memorybase.accounts.models import Layer
-from memorybase.api.endpoint import NO_CONTENT, STARTS_JOB, Endpoint, Operation
+from memorybase.api.endpoint import Endpoint, Operation
 from memorybase.api.pagination import Page, Paging, paginate
 from memorybase.api.schemas import HitBody, serialize_hit
 from memorybase.core.inputs import Content, Input, Label, ScopedInput, parse
@@ -42,18 +42,6 @@ from memorybase.sessions import (
 from memorybase.sessions.lifecycle import lock_for_clear, lock_for_write
 from memorybase.sessions.models import Lifetime
 from memorybase.sessions.prompt import ContextRequest, build_context
-from memorybase.sessions.schemas import (
-    ActionBody,
-    AgentBody,
-    InteractionBody,
-    ItemBody,
-    MessageBody,
-    SessionBody,
-    WorkingBody,
-    serialize_agent,
-    serialize_message,
-    serialize_session,
-)
 
 _BOTH_LAYERS = (Layer.CONTEXTUAL, Layer.EPHEMERAL)
 
@@ -67,10 +55,10 @@ class MessageListing(Paging, search.MessageFilters):
 
 
 class AppendedBody(TypedDict):
-    results: list[MessageBody]
+    results: list[schemas.MessageBody]
 
 
-class MessageHitBody(MessageBody):
+class MessageHitBody(schemas.MessageBody):
     score: float
 
 
@@ -95,56 +83,60 @@ class SessionEndpoint(Endpoint):
 
 
 class Sessions(SessionEndpoint):
-    @Operation("List sessions, newest first", "read", {200: Page[SessionBody]}, query=SessionListing)
-    def get(self, base: MemoryBase, query: SessionListing) -> Page[SessionBody]:
+    @Operation("List sessions, newest first", "read")
+    def get(self, base: MemoryBase, query: SessionListing) -> Page[schemas.SessionBody]:
         scoped = self.caller.apply_key_scope(query)
         filters = scoped.model_dump(exclude=set(Paging.model_fields), exclude_none=True)
         sessions = lifecycle.visible_sessions(self.caller, base).filter(**filters).defer("working")
-        return paginate(self.request, query, sessions, serialize_session, order=["-row"])
+        return paginate(self.request, query, sessions, schemas.serialize_session, order=["-row"])
 
     # A key with only working memory needs a session to keep it in.
-    @Operation("Start a session", "write", {201: SessionBody}, body=lifecycle.SessionRequest, layers=())
-    def post(self, base: MemoryBase, body: lifecycle.SessionRequest) -> SessionBody:
+    @Operation("Start a session", "write", status=201, layers=())
+    def post(self, base: MemoryBase, body: lifecycle.SessionRequest) -> schemas.SessionBody:
         """The first append starts one too. Start it here to give it a transfer policy of its own."""
         if Layer.EPHEMERAL not in self.caller.layers:
             self.caller.require_layers(Layer.CONTEXTUAL)
-        return serialize_session(lifecycle.start_session(self.caller, base, body))
+        return schemas.serialize_session(lifecycle.start_session(self.caller, base, body))
 
 
 class Session(SessionEndpoint):
-    @Operation("Get a session", "read", {200: SessionBody})
-    def get(self, base: MemoryBase, session_id: str) -> SessionBody:
-        return serialize_session(self.get_session(base, session_id))
+    @Operation("Get a session", "read")
+    def get(self, base: MemoryBase, session_id: str) -> schemas.SessionBody:
+        return schemas.serialize_session(self.get_session(base, session_id))
 
-    @Operation("Delete a session", "write", NO_CONTENT, layers=_BOTH_LAYERS)
+    @Operation("Delete a session", "write", layers=_BOTH_LAYERS)
     def delete(self, base: MemoryBase, session_id: str) -> None:
         """What it has left in long-term memory stays."""
         lifecycle.delete_session(base, self.get_session(base, session_id))
 
 
 class Messages(SessionEndpoint):
-    @Operation("List a session's messages, in order", "read", {200: Page[MessageBody]}, query=MessageListing)
-    def get(self, base: MemoryBase, session_id: str, query: MessageListing) -> Page[MessageBody]:
+    @Operation("List a session's messages, in order", "read")
+    def get(self, base: MemoryBase, session_id: str, query: MessageListing) -> Page[schemas.MessageBody]:
         session = self.get_session(base, session_id)
         messages = transcript.live_messages(session).filter(query.condition(session))
-        return paginate(self.request, query, messages, serialize_message, order=["number"])
+        return paginate(self.request, query, messages, schemas.serialize_message, order=["number"])
 
-    @Operation("Append messages", "write", {201: AppendedBody}, body=transcript.Append)
+    @Operation("Append messages", "write", status=201)
     def post(self, base: MemoryBase, session_id: str, body: transcript.Append) -> AppendedBody:
         """The first append starts the session, and one to an idle session reopens it."""
         messages = transcript.append_messages(self.caller, base, session_id, body)
-        return {"results": [serialize_message(message) for message in messages]}
+        return {"results": [schemas.serialize_message(message) for message in messages]}
 
 
 class MessageSearch(SessionEndpoint):
-    @Operation("Search a session's messages", "read", {200: MessageHitsBody}, body=search.MessageSearch)
+    @Operation("Search a session's messages", "read")
     def post(self, base: MemoryBase, session_id: str, body: search.MessageSearch) -> MessageHitsBody:
         found = search.search_messages(self.caller, base, self.get_session(base, session_id), body)
-        return {"results": [{**serialize_message(message), "score": score.value} for message, score in found]}
+        return {
+            "results": [
+                {**schemas.serialize_message(message), "score": score.value} for message, score in found
+            ]
+        }
 
 
 class Context(SessionEndpoint):
-    @Operation("Get the messages for a chat API", "read", {200: ContextBody}, body=ContextRequest)
+    @Operation("Get the messages for a chat API", "read")
     def post(self, base: MemoryBase, session_id: str, body: ContextRequest) -> ContextBody:
         """The system message comes first, and holds what was recalled."""
         context = build_context(self.caller, base, self.get_session(base, session_id), body)
@@ -159,7 +151,7 @@ class Context(SessionEndpoint):
 
 
 class End(SessionEndpoint):
-    @Operation("End a session, and transfer it to long-term memory", "write", STARTS_JOB, body=Input)
+    @Operation("End a session, and transfer it to long-term memory", "write")
     def post(self, base: MemoryBase, session_id: str, body: Input) -> Job:
         """The job's result is a capture's. Each message is transferred once, however often this is called."""
         return transfer.end_session(self.caller, base, session_id)
@@ -187,9 +179,9 @@ class SuggestionBody(TypedDict):
     params: dict[str, Any] | None
 
 
-def _serialize_working(session: models.Session) -> WorkingBody:
+def _serialize_working(session: models.Session) -> schemas.WorkingBody:
     mark_shown(session)
-    return cast(WorkingBody, working_memory.get_working_state(session))
+    return cast(schemas.WorkingBody, working_memory.get_working_state(session))
 
 
 class WorkingEndpoint(SessionEndpoint):
@@ -198,17 +190,17 @@ class WorkingEndpoint(SessionEndpoint):
 
 
 class Working(WorkingEndpoint):
-    @Operation("Get the working state", "read", {200: WorkingBody})
-    def get(self, base: MemoryBase, session_id: str) -> WorkingBody:
+    @Operation("Get the working state", "read")
+    def get(self, base: MemoryBase, session_id: str) -> schemas.WorkingBody:
         return _serialize_working(self.get_session(base, session_id))
 
-    @Operation("Edit the working state", "write", {200: WorkingBody}, body=working_memory.Working)
-    def patch(self, base: MemoryBase, session_id: str, body: working_memory.Working) -> WorkingBody:
+    @Operation("Edit the working state", "write")
+    def patch(self, base: MemoryBase, session_id: str, body: working_memory.Working) -> schemas.WorkingBody:
         with lock_for_write(self.caller, base, session_id) as session:
             working_memory.update_working_state(base, session, body)
         return _serialize_working(session)
 
-    @Operation("Clear the working state, the actions and the items", "write", NO_CONTENT, query=Clearing)
+    @Operation("Clear the working state, the actions and the items", "write")
     def delete(self, base: MemoryBase, session_id: str, query: Clearing) -> None:
         with lock_for_clear(self.caller, base, session_id) as session:
             working_memory.clear_working_memory(session, *([query.scope] if query.scope else Lifetime))
@@ -216,87 +208,77 @@ class Working(WorkingEndpoint):
 
 
 class Items(WorkingEndpoint):
-    @Operation("List the stored items", "read", {200: Page[ItemBody]}, query=Paging)
-    def get(self, base: MemoryBase, session_id: str, query: Paging) -> Page[ItemBody]:
+    @Operation("List the stored items", "read")
+    def get(self, base: MemoryBase, session_id: str, query: Paging) -> Page[schemas.ItemBody]:
         items = working_memory.visible_items(self.get_session(base, session_id), self.caller.readable_q)
         return paginate(self.request, query, items, schemas.serialize_item, order=["key"])
 
 
 class Item(WorkingEndpoint):
-    @Operation("Get an item", "read", {200: ItemBody})
-    def get(self, base: MemoryBase, session_id: str, key: str) -> ItemBody:
+    @Operation("Get an item", "read")
+    def get(self, base: MemoryBase, session_id: str, key: str) -> schemas.ItemBody:
         """HEAD says whether there is one."""
         session = self.get_session(base, session_id)
         return schemas.serialize_item(working_memory.get_item(session, key, self.caller.readable_q))
 
-    @Operation("Store an item", "write", {200: ItemBody}, body=working_memory.ItemRequest)
-    def put(self, base: MemoryBase, session_id: str, key: str, body: working_memory.ItemRequest) -> ItemBody:
+    @Operation("Store an item", "write")
+    def put(
+        self, base: MemoryBase, session_id: str, key: str, body: working_memory.ItemRequest
+    ) -> schemas.ItemBody:
         with lock_for_write(self.caller, base, session_id) as session:
             key = parse(ItemKey, {"key": key}).key
             return schemas.serialize_item(working_memory.put_item(base, session, key, body))
 
-    @Operation("Delete an item", "write", NO_CONTENT)
+    @Operation("Delete an item", "write")
     def delete(self, base: MemoryBase, session_id: str, key: str) -> None:
         with lock_for_clear(self.caller, base, session_id) as session:
             working_memory.delete_item(session, key)
 
 
 class Begin(WorkingEndpoint):
-    @Operation(
-        "Begin a task with the user's input",
-        "write",
-        {200: WorkingBody},
-        body=turns.Begin,
-        layers=_BOTH_LAYERS,
-    )
-    def post(self, base: MemoryBase, session_id: str, body: turns.Begin) -> WorkingBody:
+    @Operation("Begin a task with the user's input", "write", layers=_BOTH_LAYERS)
+    def post(self, base: MemoryBase, session_id: str, body: turns.Begin) -> schemas.WorkingBody:
         """It appends the input, makes it the current task, and clears the plan and the partial results."""
         return _serialize_working(turns.begin_task(self.caller, base, session_id, body))
 
 
 class Tool(WorkingEndpoint):
-    @Operation("Record a tool's use", "write", {200: WorkingBody}, body=turns.ToolUse, layers=_BOTH_LAYERS)
-    def post(self, base: MemoryBase, session_id: str, body: turns.ToolUse) -> WorkingBody:
+    @Operation("Record a tool's use", "write", layers=_BOTH_LAYERS)
+    def post(self, base: MemoryBase, session_id: str, body: turns.ToolUse) -> schemas.WorkingBody:
         """In the actions, the messages and the partial results."""
         return _serialize_working(turns.record_tool_use(self.caller, base, session_id, body))
 
 
 class Finish(WorkingEndpoint):
-    @Operation(
-        "Finish a task with the answer",
-        "write",
-        {200: WorkingBody},
-        body=turns.Finish,
-        layers=_BOTH_LAYERS,
-    )
-    def post(self, base: MemoryBase, session_id: str, body: turns.Finish) -> WorkingBody:
+    @Operation("Finish a task with the answer", "write", layers=_BOTH_LAYERS)
+    def post(self, base: MemoryBase, session_id: str, body: turns.Finish) -> schemas.WorkingBody:
         """It appends the answer, and stores it as the item `last_result`."""
         return _serialize_working(turns.finish_task(self.caller, base, session_id, body))
 
 
 class Actions(WorkingEndpoint):
-    @Operation("List the last 100 actions, oldest first", "read", {200: Page[ActionBody]}, query=Paging)
-    def get(self, base: MemoryBase, session_id: str, query: Paging) -> Page[ActionBody]:
+    @Operation("List the last 100 actions, oldest first", "read")
+    def get(self, base: MemoryBase, session_id: str, query: Paging) -> Page[schemas.ActionBody]:
         actions = self.get_session(base, session_id).actions.all()
         return paginate(self.request, query, actions, schemas.serialize_action, order=["id"])
 
 
 class Interactions(WorkingEndpoint):
-    @Operation("List the last 20 past interactions", "read", {200: Page[InteractionBody]}, query=Paging)
-    def get(self, base: MemoryBase, session_id: str, query: Paging) -> Page[InteractionBody]:
+    @Operation("List the last 20 past interactions", "read")
+    def get(self, base: MemoryBase, session_id: str, query: Paging) -> Page[schemas.InteractionBody]:
         """Of this session's user and agent, oldest first."""
         interactions = visibility.visible_interactions(self.get_session(base, session_id))
         return paginate(self.request, query, interactions, schemas.serialize_interaction, order=["id"])
 
 
 class Reflection(WorkingEndpoint):
-    @Operation("Get a prompt to reflect on the task", "read", {200: ReflectionBody})
+    @Operation("Get a prompt to reflect on the task", "read")
     def get(self, base: MemoryBase, session_id: str) -> ReflectionBody:
         return {"prompt": turns.reflection_prompt(self.get_session(base, session_id))}
 
 
 class Suggestion(WorkingEndpoint):
-    @Operation("Suggest a tool's parameters", "read", {200: SuggestionBody}, query=ForTool)
+    @Operation("Suggest a tool's parameters", "read")
     def get(self, base: MemoryBase, session_id: str, query: ForTool) -> SuggestionBody:
         """The current task for a search tool, else the last parameters that worked, else null."""
         return {"params": turns.suggest_params(self.get_session(base, session_id), query.tool)}
@@ -327,11 +309,11 @@ class AgentEndpoint(Endpoint):
 class Agents(Endpoint):
     tag = "agents"
 
-    @Operation("List the agents that have a profile", "read", {200: Page[AgentBody]}, query=Paging, layers=())
-    def get(self, base: MemoryBase, query: Paging) -> Page[AgentBody]:
+    @Operation("List the agents that have a profile", "read", layers=())
+    def get(self, base: MemoryBase, query: Paging) -> Page[schemas.AgentBody]:
         own = self.caller.agent_id
         profiles = base.agents.filter(agent_id=own) if own else base.agents.all()
-        return paginate(self.request, query, profiles, serialize_agent, order=["agent_id"])
+        return paginate(self.request, query, profiles, schemas.serialize_agent, order=["agent_id"])
 
 
 class Agent(AgentEndpoint):
@@ -340,24 +322,18 @@ class Agent(AgentEndpoint):
         self.require_agent(agent_id)
         self.caller.require_whole_agent()
 
-    @Operation("Get an agent's profile, or the defaults", "read", {200: AgentBody}, layers=())
-    def get(self, base: MemoryBase, agent_id: str) -> AgentBody:
+    @Operation("Get an agent's profile, or the defaults", "read", layers=())
+    def get(self, base: MemoryBase, agent_id: str) -> schemas.AgentBody:
         self.require_agent(agent_id)
-        return serialize_agent(agents.get_agent_profile(base.id, agent_id))
+        return schemas.serialize_agent(agents.get_agent_profile(base.id, agent_id))
 
-    @Operation(
-        "Set an agent's profile",
-        "manage",
-        {200: AgentBody},
-        body=agents.ProfileRequest,
-        yaml=agents.read_profile_yaml,
-    )
-    def put(self, base: MemoryBase, agent_id: str, body: agents.ProfileRequest) -> AgentBody:
+    @Operation("Set an agent's profile", "manage", yaml=agents.read_profile_yaml)
+    def put(self, base: MemoryBase, agent_id: str, body: agents.ProfileRequest) -> schemas.AgentBody:
         """With the type `application/yaml`, the body is a file with a `memory:` section."""
         self.require_agent_and_all_users(agent_id)
-        return serialize_agent(agents.save_profile(base, agent_id, body))
+        return schemas.serialize_agent(agents.save_profile(base, agent_id, body))
 
-    @Operation("Delete an agent's profile and its working memory", "manage", NO_CONTENT)
+    @Operation("Delete an agent's profile and its working memory", "manage")
     def delete(self, base: MemoryBase, agent_id: str) -> None:
         self.require_agent_and_all_users(agent_id)
         agents.delete_profile(base, agent_id)
@@ -368,7 +344,7 @@ class LongTerm(AgentEndpoint):
         self.require_agent(agent_id)
         return self.caller.bound_base()
 
-    @Operation("Write to an agent's long-term memory", "write", {201: LongTermBody}, body=LongTermNote)
+    @Operation("Write to an agent's long-term memory", "write", status=201)
     def post(self, agent_id: str, body: LongTermNote) -> LongTermBody:
         """The key must be bound to a base. The memory has the key's user, or none."""
         base = self.get_base(agent_id)
@@ -386,7 +362,7 @@ class LongTerm(AgentEndpoint):
             answer["warnings"] = list(stored.warnings)
         return answer
 
-    @Operation("Clear an agent's long-term memory for good", "write", NO_CONTENT)
+    @Operation("Clear an agent's long-term memory for good", "write")
     def delete(self, agent_id: str) -> None:
         """For every user, unless the key is bound to one."""
         base = self.get_base(agent_id)

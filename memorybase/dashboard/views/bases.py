@@ -12,6 +12,7 @@ from django.utils.translation import gettext as _
 from memorybase.accounts.accounts import require_administrator
 from memorybase.accounts.caller import Caller
 from memorybase.accounts.keys import list_keys
+from memorybase.client import KEY_VARIABLE
 from memorybase.core.inputs import Id, Input, parse
 from memorybase.core.messages import Message
 from memorybase.dashboard import status
@@ -28,7 +29,7 @@ from memorybase.dashboard.shortcuts import (
     paginate,
     post_data,
 )
-from memorybase.dashboard.snippets import KEY_VARIABLE, build_examples
+from memorybase.dashboard.snippets import build_examples
 from memorybase.engine.adapter import engine_for
 from memorybase.erasure.erase import erase_base
 from memorybase.memories import changes

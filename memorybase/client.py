@@ -1,4 +1,7 @@
-"""How our own clients, the MCP bridge and the LangGraph store, connect to a running server."""
+"""How our own clients, the MCP bridge and the LangGraph store, connect to a running server.
+
+It runs in the user's process, and imports neither Django nor mem0.
+"""
 
 import os
 import re

@@ -1,1 +1,0 @@
-"""What our clients share. It runs in the user's process, and imports neither Django nor mem0."""
