@@ -161,8 +161,7 @@ def fold(now: datetime) -> None:
                     successful_retrievals=F("successful_retrievals") + successful,
                     empty_scope=F("empty_scope") + empty_scope,
                 )
-            totals.add_search_totals(searches)
-            totals.add_score_totals(searches)
+            totals.add_searches(searches)
             searches.update(folded=True)
 
 

@@ -40,14 +40,6 @@ def _sum_by_band(searches: QuerySet[Retrieval]) -> QuerySet[Any]:
     return searches.annotate(band=_BAND).values_list("base_id", "band").annotate(**_SUMS)
 
 
-def add_search_totals(searches: QuerySet[Retrieval]) -> None:
-    """Adds searches to their bases' totals. Call it in the transaction that marks them as folded."""
-    for base_id, band, *sums in _sum_by_band(searches).order_by("base_id", "band"):
-        row, _ = SearchTotals.objects.get_or_create(base_id=base_id, band=band)
-        grown = {name: F(name) + int(figure) for name, figure in zip(_SUMS, sums, strict=True)}
-        SearchTotals.objects.filter(id=row.id).update(**grown)
-
-
 def search_totals(bases: QuerySet[Any] | Iterable[UUID]) -> defaultdict[UUID, ByBand]:
     """Returns each base's totals by band, named as `SearchTotals`' columns. Unfolded searches count too."""
     live = _sum_by_band(Retrieval.objects.unfolded().filter(base__in=bases))
@@ -91,15 +83,16 @@ def _sum_scores_by_strategy(searches: QuerySet[Retrieval]) -> defaultdict[tuple[
     return sums
 
 
-def add_score_totals(searches: QuerySet[Retrieval]) -> None:
-    """Adds searches' scores to the totals. Call it in the transaction that marks them as folded."""
-    for (base_id, strategy), more in sorted(
-        _sum_scores_by_strategy(searches).items(), key=lambda item: item[0]
-    ):
-        row, _ = ScoreTotals.objects.get_or_create(base_id=base_id, strategy=strategy)
-        ScoreTotals.objects.filter(id=row.id).update(
-            results=F("results") + more.results, total=F("total") + more.total
-        )
+def add_searches(searches: QuerySet[Retrieval]) -> None:
+    """Adds searches to their bases' totals. Call it in the transaction that marks them as folded."""
+    for base_id, band, *sums in _sum_by_band(searches).order_by("base_id", "band"):
+        row, _ = SearchTotals.objects.get_or_create(base_id=base_id, band=band)
+        grown = {name: F(name) + int(figure) for name, figure in zip(_SUMS, sums, strict=True)}
+        SearchTotals.objects.filter(id=row.id).update(**grown)
+    for (base_id, strategy), more in sorted(_sum_scores_by_strategy(searches).items()):
+        scores, _ = ScoreTotals.objects.get_or_create(base_id=base_id, strategy=strategy)
+        grown = {"results": F("results") + more.results, "total": F("total") + more.total}
+        ScoreTotals.objects.filter(id=scores.id).update(**grown)
 
 
 def score_totals(bases: QuerySet[Any]) -> dict[tuple[UUID, str], Scores]:

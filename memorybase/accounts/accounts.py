@@ -65,7 +65,6 @@ def is_valid_setup_token(token: str) -> bool:
 
 @contextmanager
 def _as_invalid(field: str) -> Iterator[None]:
-    """Turns Django's validation error into an `Invalid` for that field."""
     try:
         yield
     except ValidationError as error:
@@ -108,9 +107,8 @@ def create_first_account(credentials: Credentials) -> Account:
     with transaction.atomic():
         transactions.lock_until_commit("accounts")
         if not needs_setup():
-            raise Conflict(
-                Message("The first account has been made already. Sign in instead."), code="set_up"
-            )
+            detail = Message("The first account has been made already. Sign in instead.")
+            raise Conflict(detail, code="set_up")
         account, _ = Account.objects.update_or_create(
             username=new.username,
             defaults={"password": new.password, "is_superuser": True, "is_staff": True, "is_active": True},
@@ -131,7 +129,6 @@ def require_administrator(account_id: int, action: str) -> None:
 
 
 def list_accounts(administrator_id: int) -> QuerySet[Account]:
-    """Returns every account. Only an administrator may ask."""
     require_administrator(administrator_id, Message("manage accounts"))
     return Account.objects.order_by("username")
 

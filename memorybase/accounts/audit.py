@@ -106,10 +106,7 @@ def note_subjects(scopes: Iterable[HasScope]) -> set[str]:
 
 
 def record(action: Action, base: "MemoryBase | None" = None, **details: Any) -> None:
-    """Writes an entry. Call it in the transaction that does what it records.
-
-    `details` are the keyword arguments of `_build_entry`.
-    """
+    """Writes an entry, given as to `_build_entry`. Call it in the transaction that does what it records."""
     _insert(_build_entry(action, base, **details))
 
 
@@ -125,8 +122,7 @@ def _build_entry(
 ) -> AuditEntry:
     """Returns an unsaved entry, with the request's context filled in.
 
-    `targets` are the ids of what was acted on, and `scopes` say whose those are. `columns` set any other
-    column.
+    `targets` are the ids of what was acted on, `scopes` say whose those are, and `columns` set the rest.
     """
     context = get_request_context()
     defaults = {"base_id": base.id if base else None, "count": len(targets), "job_id": context.job_id}
@@ -224,19 +220,17 @@ class AuditFilters(ScopedInput):
     until: EndTime | None = None
 
 
-def _visible_q(caller: Caller) -> Q:
-    if caller.base_id:
-        return Q(account_id=caller.account_id, base_id=caller.base_id)
-    # Entries that belong to no account, such as an unknown key's, are for administrators.
-    is_administrator = Account.objects.filter(id=caller.account_id, is_superuser=True).exists()
-    return Q(account_id=caller.account_id) | (Q(account=None) if is_administrator else Q())
-
-
 def list_entries(caller: Caller, filters: AuditFilters) -> QuerySet[AuditEntry]:
     """Returns the entries that match the filters, of those that the caller may see."""
     caller.require(Permission.MANAGE)
     caller.require_whole_base()
     deferred.flush()
+    visible = Q(account_id=caller.account_id)
+    if caller.base_id:
+        visible &= Q(base_id=caller.base_id)
+    elif Account.objects.filter(id=caller.account_id, is_superuser=True).exists():
+        # Entries that belong to no account, such as an unknown key's, are for administrators.
+        visible |= Q(account=None)
     lookups = {
         "base_id": filters.base,
         "action": filters.action,
@@ -247,7 +241,7 @@ def list_entries(caller: Caller, filters: AuditFilters) -> QuerySet[AuditEntry]:
         "at__lte": filters.until,
     }
     entries = AuditEntry.objects.filter(
-        _visible_q(caller),
+        visible,
         *(Q(subjects__contains=subject) for subject in subject_digests([filters])),
         **{lookup: value for lookup, value in lookups.items() if value is not None},
     )

@@ -42,9 +42,8 @@ def get_or_404(rows: QuerySet[M], what: str, **lookup: object) -> M:
 def require_active_base(base: MemoryBase) -> None:
     """Refuses an agent's call to an inactive base. The base's owner can still edit, import and export."""
     if not base.is_active:
-        raise Conflict(
-            Message("The base is inactive. Set its status to active to use it."), code="base_inactive"
-        )
+        detail = Message("The base is inactive. Set its status to active to use it.")
+        raise Conflict(detail, code="base_inactive")
 
 
 def _all_bases() -> QuerySet[MemoryBase]:
@@ -208,7 +207,6 @@ class Caller:
         raise error(Message("There is no such memory."))
 
     def writable_memory(self, base: MemoryBase, memory_id: UUID) -> Memory:
-        """Returns a memory that the caller may change."""
         memory = self.memory(base, memory_id)
         self.require_writable(base)
         if any(getattr(memory, name) != bound for name, bound in self.scope.items()):

@@ -1,7 +1,4 @@
-"""Makes, lists, revokes and authenticates API keys.
-
-Only a key's digest is stored, so its secret can be shown only when it is made.
-"""
+"""Makes, lists, revokes and authenticates API keys. Only a digest is stored, so a secret is shown once."""
 
 import hashlib
 import re
@@ -104,9 +101,8 @@ def list_keys(caller: Caller) -> QuerySet[ApiKey]:
     """Returns the keys that the caller may list and revoke: those within its own base, scope and layers."""
     keys = ApiKey.objects.filter(account_id=caller.account_id, erased_at=None, **caller.scope)
     if caller.layers != ALL_LAYERS:
-        keys = keys.filter(
-            id__in=[key.id for key in keys if caller.layers.issuperset(key.layers or ALL_LAYERS)]
-        )
+        within = [key.id for key in keys if caller.layers.issuperset(key.layers or ALL_LAYERS)]
+        keys = keys.filter(id__in=within)
     return keys.filter(base_id=caller.base_id) if caller.base_id else keys
 
 

@@ -206,14 +206,10 @@ def bulk_insert(*rows: Model) -> None:
     columns = []
     for field in fields:
         values = [field.pre_save(row, True) for row in rows]
-        columns.append(
-            [None if value is None else field.get_db_prep_save(value, database) for value in values]
-        )
+        columns.append([None if each is None else field.get_db_prep_save(each, database) for each in values])
 
     names = ", ".join(f'"{field.column}"' for field in fields)
     placeholders = ", ".join(["%s"] * len(fields))
+    sql = f'INSERT INTO "{meta.db_table}" ({names}) VALUES ({placeholders})'
     with database.cursor() as cursor:
-        cursor.executemany(
-            f'INSERT INTO "{meta.db_table}" ({names}) VALUES ({placeholders})',
-            list(zip(*columns, strict=True)),
-        )
+        cursor.executemany(sql, list(zip(*columns, strict=True)))

@@ -162,9 +162,8 @@ def write(function: Callable[[], object], *, size: int = 0, essential: bool = Fa
     max_bytes = MAX_BYTES if essential else MAX_BYTES // 2
     if _backlog.add(partial(copy_context().run, function), size + _OVERHEAD_BYTES, max_bytes):
         return True
-    outages.warn_throttled(
-        "backlog", "The database has not been writable for a while, so searches go unlogged."
-    )
+    warning = "The database has not been writable for a while, so searches go unlogged."
+    outages.warn_throttled("backlog", warning)
     return False
 
 

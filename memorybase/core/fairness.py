@@ -87,20 +87,16 @@ def track_work(key_id: UUID | None = None, *, is_request: bool = False) -> Itera
         _current.reset(token)
         _unmark_short(work)
         if work.computed >= _HEAVY_AFTER_SECONDS:
-            _leave_turns(work)
+            with _changed:
+                if others := [other for other in _turns.pop(work.key_id, []) if other is not work]:
+                    _turns[work.key_id] = others
+                    _changed.notify_all()
         elif is_request and work.key_id:
             with _changed:
                 _served_at.pop(work.key_id, None)
                 _served_at[work.key_id] = time.monotonic()
                 if len(_served_at) > 2:
                     del _served_at[next(iter(_served_at))]
-
-
-def _leave_turns(work: Work) -> None:
-    with _changed:
-        if others := [other for other in _turns.pop(work.key_id, []) if other is not work]:
-            _turns[work.key_id] = others
-            _changed.notify_all()
 
 
 def _wait_for_turn(work: Work) -> None:

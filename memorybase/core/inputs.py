@@ -142,14 +142,12 @@ def parse_body(kind: type[I], data: object, *, from_text: bool = False) -> I:
     """Parses a request's body, and limits its total text. An ignored part, such as an image, adds none."""
     body = parse(kind, data, from_text=from_text)
     if (length := _text_length(body)) > limits.TEXT:
-        raise TooLarge(
-            Message(
-                "The request has {length:,} characters of text, over the limit of {limit:,}. "
-                "Send it in parts.",
-                length=length,
-                limit=limits.TEXT,
-            )
+        detail = Message(
+            "The request has {length:,} characters of text, over the limit of {limit:,}. Send it in parts.",
+            length=length,
+            limit=limits.TEXT,
         )
+        raise TooLarge(detail)
     return body
 
 

@@ -32,10 +32,9 @@ class RequestLogEntry:
 @contextmanager
 def log_request(given_id: str | None, method: str, address: str | None) -> Iterator[RequestLogEntry]:
     """Sets the request's id for the block, and logs it at the end, unless the client left with no status."""
-    entry = RequestLogEntry(
-        given_id if given_id and _ACCEPTED_ID.fullmatch(given_id) else secrets.token_hex(8)
-    )
-    token = current_request_id.set(entry.id)
+    request_id = given_id if given_id and _ACCEPTED_ID.fullmatch(given_id) else secrets.token_hex(8)
+    entry = RequestLogEntry(request_id)
+    token = current_request_id.set(request_id)
     began = time.perf_counter()
     try:
         yield entry
@@ -43,13 +42,6 @@ def log_request(given_id: str | None, method: str, address: str | None) -> Itera
         if entry.status:
             level = logging.WARNING if entry.status >= 500 else logging.INFO
             milliseconds = 1000 * (time.perf_counter() - began)
-            logger.log(
-                level,
-                "%.10s %s %d %.0f ms %s",
-                method,
-                entry.route,
-                entry.status,
-                milliseconds,
-                address or "-",
-            )
+            line = "%.10s %s %d %.0f ms %s"
+            logger.log(level, line, method, entry.route, entry.status, milliseconds, address or "-")
         current_request_id.reset(token)

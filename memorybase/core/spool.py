@@ -26,8 +26,6 @@ class _Abandoned(Exception):
 
 
 class _CallbackWriter(io.RawIOBase):
-    """A file that hands what is written to a function."""
-
     def __init__(self, callback: Callable[[Any], int]) -> None:
         self._callback = callback
 

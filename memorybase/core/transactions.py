@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, transaction
 
-_begin_outer: ContextVar[Callable[[], None] | None] = ContextVar("begin", default=None)
+_begin_outer: ContextVar[Callable[[], None] | None] = ContextVar("begin_outer", default=None)
 
 
 @contextmanager

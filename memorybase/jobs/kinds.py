@@ -37,12 +37,10 @@ class JobKind:
 JOB_KINDS = {
     "bulk": JobKind("memorybase.memories.bulk.run_bulk_job"),
     "capture": JobKind(
-        "memorybase.capture.job.run_capture_job",
-        is_remote="memorybase.capture.job.may_be_slow",
+        "memorybase.capture.job.run_capture_job", is_remote="memorybase.capture.job.may_be_slow"
     ),
     "erase": JobKind(
-        "memorybase.erasure.erase.run_erase_job",
-        is_remote="memorybase.erasure.erase.may_be_slow",
+        "memorybase.erasure.erase.run_erase_job", is_remote="memorybase.erasure.erase.may_be_slow"
     ),
     "evaluate": JobKind("memorybase.insight.evaluation.run_evaluation_job"),
     "import": JobKind("memorybase.portability.imports.job.run_import"),

@@ -18,8 +18,7 @@ from memorybase.privacy.user_text import UserTextModel
 class Job(UserTextModel):
     """A piece of background work: its input, its progress and its outcome.
 
-    `error` is a `Problem`'s body. Messages in it, or in `result`, can still be translated when they are read
-    back.
+    `error` is a `Problem`'s body. Messages in it, or in `result`, are still translatable when read back.
     """
 
     class State(models.TextChoices):

@@ -59,9 +59,8 @@ def try_send_task(task: str, *arguments: str, priority: int | None = None) -> No
     try:
         current_app.send_task(task, arguments, retry=False, ignore_result=True, priority=priority)
     except OperationalError as error:
-        outages.warn_throttled(
-            "broker", "The broker is unavailable, so jobs wait until it is back: %s", error
-        )
+        warning = "The broker is unavailable, so jobs wait until it is back: %s"
+        outages.warn_throttled("broker", warning, error)
         if time.monotonic() - began > _SLOW_SECONDS:
             _skip_broker_until = time.monotonic() + _SKIP_SECONDS
 

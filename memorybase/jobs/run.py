@@ -61,10 +61,9 @@ class JobRun:
         self._end(Job.State.SUCCEEDED, result=result, payload=keep or {}, checkpoint=None, done=F("total"))
 
     def fail(self, error: ErrorBody) -> None:
-        """Ends the job with an error.
+        """Ends the job with an error, whose detail is redacted.
 
-        The detail is redacted, since it may quote a file or an LLM's complaint, and is shown in places that
-        show nothing else of the job.
+        It may quote a file or an LLM's complaint, and is shown in places that show nothing else of the job.
         """
         self._end(Job.State.FAILED, error=error | {"detail": redact(error["detail"], _REDACTED_IN_ERRORS)})
 

@@ -6,7 +6,7 @@ references to the rows that it quotes, so that it is served only while they last
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from datetime import datetime
 
@@ -29,25 +29,23 @@ def mark_shown(*rows: UserTextModel) -> None:
 
 
 @contextmanager
-def track_encrypted_reads() -> Iterator[list[UserTextModel]]:
+def _collect(into: ContextVar[list[UserTextModel] | None]) -> Iterator[list[UserTextModel]]:
+    rows: list[UserTextModel] = []
+    token = into.set(rows)
+    try:
+        yield rows
+    finally:
+        into.reset(token)
+
+
+def track_encrypted_reads() -> AbstractContextManager[list[UserTextModel]]:
     """Collects the encrypted rows that the block shows, except those that this request has just stored."""
-    rows: list[UserTextModel] = []
-    token = _encrypted_shown.set(rows)
-    try:
-        yield rows
-    finally:
-        _encrypted_shown.reset(token)
+    return _collect(_encrypted_shown)
 
 
-@contextmanager
-def track_shown_rows() -> Iterator[list[UserTextModel]]:
+def track_shown_rows() -> AbstractContextManager[list[UserTextModel]]:
     """Collects every row that the block shows, encrypted or not, for an answer that is to be stored."""
-    rows: list[UserTextModel] = []
-    token = _all_shown.set(rows)
-    try:
-        yield rows
-    finally:
-        _all_shown.reset(token)
+    return _collect(_all_shown)
 
 
 def secrets_in_shown_rows() -> Secrets:

@@ -34,6 +34,7 @@ _MAGIC = b"\0memorybase sealed\0"
 _FILE_ID_BYTES = 16
 _HEADER_BYTES = len(_MAGIC) + keys.KEY_ID_LENGTH + _FILE_ID_BYTES
 _BLOCK_BYTES = 64 * limits.KIB
+_ENCRYPTED_BLOCK_BYTES = _BLOCK_BYTES + CIPHER_OVERHEAD
 
 
 class DamagedText(Unavailable):
@@ -43,11 +44,6 @@ class DamagedText(Unavailable):
         super().__init__(
             Message("A stored text is damaged, and cannot be opened. Restore the database from a backup.")
         )
-
-
-def escape_text(text: str) -> str:
-    """Returns plain text as a column holds it, so that it is never taken for packed text."""
-    return PACKED_PREFIX + text if text.startswith(PACKED_PREFIX) else text
 
 
 def pack_text(text: str, key: keys.Key | None, *, compress: bool = False) -> str | None:
@@ -66,7 +62,6 @@ def pack_text(text: str, key: keys.Key | None, *, compress: bool = False) -> str
 
 
 def unpack_text(packed: str) -> str:
-    """Undoes `pack_text`."""
     form = packed[1:2]
     start = 2 if form == _COMPRESSED else 2 + keys.KEY_ID_LENGTH
     try:
@@ -103,7 +98,7 @@ class _DecryptedFile(io.RawIOBase):
         self._file = file
         self._header = header
         self._cipher = cipher or keys.key_by_id(header[len(_MAGIC) : -_FILE_ID_BYTES].decode()).cipher
-        whole, rest = divmod(file.seek(0, os.SEEK_END) - _HEADER_BYTES, _BLOCK_BYTES + CIPHER_OVERHEAD)
+        whole, rest = divmod(file.seek(0, os.SEEK_END) - _HEADER_BYTES, _ENCRYPTED_BLOCK_BYTES)
         if rest < CIPHER_OVERHEAD:
             raise DamagedText
         self._size = whole * _BLOCK_BYTES + rest - CIPHER_OVERHEAD
@@ -130,21 +125,17 @@ class _DecryptedFile(io.RawIOBase):
             return 0
         number, start = divmod(self._position, _BLOCK_BYTES)
         if number != self._number:
-            self._decrypt_block(number)
+            self._file.seek(_HEADER_BYTES + number * _ENCRYPTED_BLOCK_BYTES)
+            encrypted = self._file.read(_ENCRYPTED_BLOCK_BYTES)
+            try:
+                self._block = self._cipher.decrypt(encrypted, b"%s%d" % (self._header, number))
+            except InvalidTag as error:
+                raise DamagedText from error
+            self._number = number
         data = self._block[start : start + len(buffer)]
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
-
-    def _decrypt_block(self, number: int) -> None:
-        self._file.seek(_HEADER_BYTES + number * (_BLOCK_BYTES + CIPHER_OVERHEAD))
-        try:
-            self._block = self._cipher.decrypt(
-                self._file.read(_BLOCK_BYTES + CIPHER_OVERHEAD), b"%s%d" % (self._header, number)
-            )
-        except InvalidTag as error:
-            raise DamagedText from error
-        self._number = number
 
     def close(self) -> None:
         self._file.close()

@@ -5,7 +5,7 @@ They belong in a `UserTextModel`, which decides which of a row's columns are enc
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from django.db import models
 
@@ -23,26 +23,26 @@ class StoredValue:
 
 
 class UserField(models.Field[Any, Any]):
-    """A column that is decrypted when it is read, and that refuses a value which has not been classified.
-
-    Subclasses say how a value becomes the text that is encrypted.
-    """
+    """A column that is decrypted when it is read, and that refuses a value which has not been classified."""
 
     def to_text(self, value: Any) -> str:
-        raise NotImplementedError
+        """Returns the text that is encrypted for a value."""
+        return cast(str, value)
 
     def from_text(self, text: str) -> Any:
-        raise NotImplementedError
+        return text
 
     def to_stored(self, value: Any, key: Key | None, *, compress: bool = False) -> StoredValue:
         """Returns a value as the column is to hold it. An empty value is never encrypted."""
         packed = None
         if (key or compress) and value not in (None, "", [], {}):
             packed = encryption.pack_text(self.to_text(value), key, compress=compress)
-        return StoredValue(packed or (encryption.escape_text(value) if isinstance(value, str) else value))
+        if not packed and isinstance(value, str) and value.startswith(PACKED_PREFIX):
+            # A second prefix keeps plain text from being taken for packed text.
+            packed = PACKED_PREFIX + value
+        return StoredValue(packed or value)
 
     def from_stored(self, value: Any) -> Any:
-        """Undoes `to_stored`."""
         if not (isinstance(value, str) and value.startswith(PACKED_PREFIX)):
             return value
         if value.startswith(PACKED_PREFIX, 1):
@@ -64,12 +64,6 @@ class UserField(models.Field[Any, Any]):
 
 
 class UserTextField(UserField, models.TextField[str, str]):
-    def to_text(self, value: str) -> str:
-        return value
-
-    def from_text(self, text: str) -> str:
-        return text
-
     def from_db_value(self, value: str | None, expression: Any, connection: Any) -> Any:
         return self.from_stored(value)
 

@@ -68,7 +68,6 @@ def next_master_key_file() -> Path:
 
 @lru_cache(maxsize=4)
 def derive_cipher(secret: str) -> Cipher:
-    """Returns the cipher for a master key."""
     # An operator may have chosen a phrase, so guessing is made slow.
     data = secret.encode(errors="surrogateescape")
     return Cipher(hashlib.scrypt(data, salt=b"memorybase master key", n=2**14, r=8, p=1, dklen=_KEY_BYTES))
@@ -92,10 +91,6 @@ def unwrap_key(master: Cipher, key: DataKey) -> bytes:
     return master.decrypt(bytes(key.wrapped), key.id.encode())
 
 
-def _wrap_key(master: Cipher, key_id: str, secret: bytes) -> bytes:
-    return master.encrypt(secret, key_id.encode())
-
-
 def master_secret_for(key: DataKey) -> str:
     """Returns the master key that wraps `key`. It reads the files anew, and so follows a rotation."""
     candidates = available_master_secrets()
@@ -103,26 +98,19 @@ def master_secret_for(key: DataKey) -> str:
         with suppress(InvalidTag):
             unwrap_key(derive_cipher(secret), key)
             return secret
-    raise WrongKey(_wrong_key_message(found=bool(candidates)))
 
-
-def _wrong_key_message(*, found: bool) -> Message:
-    """Says that the master key is missing, or that the one found is wrong, and what to do about it."""
     names = {"path": master_key_file(), "variable": MASTER_KEY_VARIABLE}
-    if not found:
+    cause = Message("The encryption key is not the one that the database was sealed with.")
+    if not candidates:
         cause = Message("The encryption key is missing, and the database was sealed with one.")
         remedy = Message("Put {path} back, or set {variable} to the key.", **names)
+    elif not settings.ENCRYPTION_KEY:
+        remedy = Message("Put the right one in {path}, or set {variable} to it.", **names)
+    elif master_key_file().exists():
+        remedy = Message("Correct {variable}, or unset it to use {path}.", **names)
     else:
-        cause = Message("The encryption key is not the one that the database was sealed with.")
-        if not settings.ENCRYPTION_KEY:
-            remedy = Message("Put the right one in {path}, or set {variable} to it.", **names)
-        elif master_key_file().exists():
-            remedy = Message("Correct {variable}, or unset it to use {path}.", **names)
-        else:
-            remedy = Message(
-                "Set {variable} to the right one, and start again.", variable=MASTER_KEY_VARIABLE
-            )
-    return joined([cause, remedy, Message("Nothing was changed.")])
+        remedy = Message("Set {variable} to the right one, and start again.", variable=MASTER_KEY_VARIABLE)
+    raise WrongKey(joined([cause, remedy, Message("Nothing was changed.")]))
 
 
 @dataclass(frozen=True)
@@ -148,7 +136,7 @@ def _load_key(row: DataKey) -> Key:
 
 def _new_key_columns(wrapper: Cipher) -> dict[str, object]:
     key_id = secrets.token_hex(KEY_ID_LENGTH // 2)
-    return {"id": key_id, "wrapped": _wrap_key(wrapper, key_id, os.urandom(_KEY_BYTES))}
+    return {"id": key_id, "wrapped": wrapper.encrypt(os.urandom(_KEY_BYTES), key_id.encode())}
 
 
 def lock_server_key() -> DataKey:
@@ -187,7 +175,6 @@ def key_for_base(base_id: UUID | None) -> Key:
 
 
 def key_by_id(key_id: str) -> Key:
-    """Returns the data key that a stored value names."""
     if key := _by_id.get(key_id):
         return key
     if row := DataKey.objects.filter(id=key_id).first():
@@ -256,7 +243,7 @@ def rotate_master_key(secret: str) -> int:
             keyfiles.create(next_master_key_file(), secret)
         rows = list(DataKey.objects.all())
         for row in rows:
-            row.wrapped = _wrap_key(new, row.id, unwrap_key(old, row))
+            row.wrapped = new.encrypt(unwrap_key(old, row), row.id.encode())
             row.save(update_fields=["wrapped"])
     finish_rotation()
     return len(rows)

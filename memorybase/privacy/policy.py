@@ -24,12 +24,6 @@ class Handling(models.TextChoices):
     BLOCK = "block", "Block confidential text"
 
 
-_BARRED: dict[str, frozenset[SensitiveKind]] = {
-    Handling.REDACT: ALL_KINDS,
-    Handling.BLOCK: CONFIDENTIAL_KINDS,
-}
-
-
 class Blocked(Invalid):
     """The request holds confidential text, and its base blocks that."""
 
@@ -61,12 +55,14 @@ def blocked_reason(kinds: Collection[SensitiveKind]) -> str:
 
 def barred_kinds(handling: str) -> frozenset[SensitiveKind]:
     """Returns the kinds of data that a base with this setting never stores."""
-    return _BARRED.get(handling, frozenset())
+    if handling == Handling.REDACT:
+        return ALL_KINDS
+    return CONFIDENTIAL_KINDS if handling == Handling.BLOCK else frozenset()
 
 
-def redact_barred(handling: str, value: V, name: str = "", secrets: Secrets | None = None) -> V:
+def redact_barred(handling: str, value: V, secrets: Secrets | None = None) -> V:
     """Redacts what the base never stores. It is for text that cannot be refused, such as what is stored."""
-    return redact(value, barred_kinds(handling), name, secrets)
+    return redact(value, barred_kinds(handling), secrets=secrets)
 
 
 def screen_value(handling: str, value: V, path: str, name: str = "", secrets: Secrets | None = None) -> V:
@@ -95,12 +91,10 @@ def screen_fields(
     return changed
 
 
-def screen_request(
-    handling: str, request: I, *names: str, path: str = "", secrets: Secrets | None = None
-) -> I:
-    """Returns `request` with the named fields screened. `path` goes before their names in an error."""
+def screen_request(handling: str, request: I, *names: str, secrets: Secrets | None = None) -> I:
+    """Returns `request` with the named fields screened."""
     secrets = secrets or secrets_in([getattr(request, name) for name in names])
-    changed = screen_fields(handling, request, names, path, secrets)
+    changed = screen_fields(handling, request, names, "", secrets)
     return request.model_copy(update=changed) if changed else request
 
 

@@ -14,7 +14,7 @@ from memorybase.core import fairness
 from memorybase.core.messages import Message
 from memorybase.privacy.detect.repeats import NO_SECRETS, SECRET_KINDS, Secrets, secret_values
 from memorybase.privacy.detect.scan import find_sensitive
-from memorybase.privacy.detect.text import Finding, Text, merge_overlaps
+from memorybase.privacy.detect.text import Finding, Text, merge_overlaps, word_set
 from memorybase.privacy.sensitivity import SensitiveKind, Sensitivity
 
 V = TypeVar("V")
@@ -26,20 +26,8 @@ _LONGEST_NAME = 64
 # The name that is given for a text which is itself a key of an object.
 _OBJECT_KEY = "\0"
 # Under these names, a plain word is part of the shape of our own JSON.
-_STRUCTURAL_NAMES = frozenset(
-    (
-        _OBJECT_KEY,
-        "role",
-        "type",
-        "kind",
-        "state",
-        "status",
-        "event",
-        "layer",
-        "scope",
-        "policy",
-        "sensitivity",
-    )
+_STRUCTURAL_NAMES = {_OBJECT_KEY} | word_set(
+    "role type kind state status event layer scope policy sensitivity"
 )
 # Of our own JSON, the fields that a program needs unchanged, and those whose insides are the user's.
 _IDS = frozenset(
@@ -164,11 +152,9 @@ def secrets_in(value: object, name: str = "") -> Secrets:
     return Secrets(values) if values else NO_SECRETS
 
 
-def _may_hold_secret(text: str, name: str) -> bool:
-    """Rules out the words that shape our JSON, or a password such as "content" would get them redacted."""
-    return not (
-        name in _STRUCTURAL_NAMES and text.islower() and text.replace("_", "").replace("-", "").isalpha()
-    )
+def _is_structural(text: str, name: str) -> bool:
+    """Tells the words that shape our JSON, which a password such as "content" must not get redacted."""
+    return name in _STRUCTURAL_NAMES and text.islower() and text.replace("_", "").replace("-", "").isalpha()
 
 
 def repeated_secrets(value: object, secrets: Secrets, name: str = "") -> dict[str, SensitiveKind]:
@@ -177,7 +163,7 @@ def repeated_secrets(value: object, secrets: Secrets, name: str = "") -> dict[st
     if not secrets:
         return found
     for text, under in _texts(value, name):
-        if _may_hold_secret(text, under):
+        if not _is_structural(text, under):
             found |= secrets.within(text)
     return found
 
@@ -185,7 +171,7 @@ def repeated_secrets(value: object, secrets: Secrets, name: str = "") -> dict[st
 def _replace_findings(text: str, kinds: Collection[SensitiveKind], name: str, secrets: Secrets) -> str:
     pieces = []
     done = 0
-    repeats = secrets.find(text) if _may_hold_secret(text, name) else []
+    repeats = [] if _is_structural(text, name) else secrets.find(text)
     for start, end, kind in merge_overlaps(_findings(text, "" if name == _OBJECT_KEY else name) + repeats):
         if kind in kinds:
             pieces += [text[done:start], kind.placeholder]
@@ -225,18 +211,6 @@ def _redact_message(message: Message, kinds: Collection[SensitiveKind], name: st
     return clean
 
 
-def _redact_object(
-    value: dict[Any, Any], kinds: Collection[SensitiveKind], secrets: Secrets
-) -> dict[Any, Any]:
-    """Redacts an object's keys and values. Keys that become equal are numbered, so that none is lost."""
-    clean: dict[Any, Any] = {}
-    for position, (key, item) in enumerate(value.items(), start=1):
-        name = redact(key, kinds, _OBJECT_KEY, secrets)
-        is_taken = name != key and (name in clean or name in value)
-        clean[f"{name} ({position})" if is_taken else name] = redact(item, kinds, str(key), secrets)
-    return clean
-
-
 def kinds_with_secrets(value: object, secrets: Secrets, name: str = "") -> frozenset[SensitiveKind]:
     """Returns `kinds_in` the value, and the kinds of those of the secrets that it repeats."""
     kinds = kinds_in(value, "" if name == _OBJECT_KEY else name)
@@ -256,7 +230,13 @@ def redact(value: V, kinds: Collection[SensitiveKind], name: str = "", secrets: 
     if kinds_with_secrets(value, secrets, name).isdisjoint(kinds):
         return value
     if isinstance(value, dict):
-        clean = _redact_object(value, kinds, secrets)
+        clean = {}
+        for position, (key, item) in enumerate(value.items(), start=1):
+            new_key = redact(key, kinds, _OBJECT_KEY, secrets)
+            # Keys that become equal are numbered, so that none is lost.
+            if new_key != key and (new_key in clean or new_key in value):
+                new_key = f"{new_key} ({position})"
+            clean[new_key] = redact(item, kinds, str(key), secrets)
     elif isinstance(value, list | tuple):
         clean = [redact(item, kinds, name, secrets) for item in value]
     elif isinstance(value, Message):

@@ -66,7 +66,6 @@ def sensitivity_of(kinds: Iterable[SensitiveKind]) -> Sensitivity:
 
 
 def sensitivities_up_to(highest: str) -> list[Sensitivity]:
-    """Returns this level and those below it."""
     return list(Sensitivity)[: Sensitivity.values.index(highest) + 1]
 
 

@@ -49,7 +49,6 @@ class _WritePlan:
 
 @cache
 def user_fields(model: type[models.Model]) -> dict[str, UserField]:
-    """Returns the model's columns of users' text, by name."""
     return {field.name: field for field in model._meta.fields if isinstance(field, UserField)}
 
 
@@ -168,9 +167,8 @@ class UserTextModel(models.Model):
         noted = getattr(self, _SECRETS, None)
         if not (noted and isinstance(noted, dict)):
             return NO_SECRETS
-        return Secrets(
-            {value: _KINDS_BY_CODE[code] for value, code in noted.items() if str(code) in _KINDS_BY_CODE}
-        )
+        values = {value: _KINDS_BY_CODE[code] for value, code in noted.items() if str(code) in _KINDS_BY_CODE}
+        return Secrets(values)
 
     def note_secrets(self, secrets: Secrets) -> None:
         """Adds secrets to the `secrets` column, which keeps only those that the row's text holds now."""
@@ -184,7 +182,6 @@ class UserTextModel(models.Model):
         return self.noted_secrets | secrets_in([{self.name_of(name): getattr(self, name)} for name in names])
 
     def redacted(self, column: str, kinds: frozenset[SensitiveKind]) -> Any:
-        """Returns a column's value with these kinds of data redacted."""
         return redact(getattr(self, column), kinds, self.name_of(column), self.known_secrets())
 
     def redactions(self, kinds: frozenset[SensitiveKind], elsewhere: Secrets = NO_SECRETS) -> dict[str, Any]:
@@ -234,7 +231,6 @@ class UserTextModel(models.Model):
         return self
 
     def stored_value(self, field: UserField) -> StoredValue:
-        """Returns a column's value as it is to be written."""
         assert self._plan, "`classify_rows` comes first"
         key = keys.key_for_base(self._plan.base_id) if field.name in self._plan.encrypted_fields else None
         return field.to_stored(getattr(self, field.name), key, compress=getattr(self, "compressed", False))

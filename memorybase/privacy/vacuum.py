@@ -83,17 +83,17 @@ def unscrubbed_erasures() -> "QuerySet[Erasure]":
     return model.objects.filter(scrubbed=False).exclude(finished_at=None)
 
 
-def scrub(most_bytes: int | None = None) -> bool:
+def scrub(max_bytes: int | None = None) -> bool:
     """Rewrites the file and empties its log. Returns False if they may still hold what was deleted.
 
-    A database of more than `most_bytes` is not rewritten. Never call it in a transaction.
+    A database of more than `max_bytes` is not rewritten. Never call it in a transaction.
     """
     if not is_supported():
         return False
     with _one_at_a_time:
         # Listed first: an erasure that ends during the rewrite may not be covered by it.
         ended = list(unscrubbed_erasures().values_list("id", flat=True))
-        rewritten = (most_bytes is None or database_bytes() <= most_bytes) and _rewrite()
+        rewritten = (max_bytes is None or database_bytes() <= max_bytes) and _rewrite()
         if not (truncate_wal(_READERS_SECONDS) and rewritten):
             return False
         for batch in batches(ended):

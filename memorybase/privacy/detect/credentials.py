@@ -35,7 +35,7 @@ _BARE = pattern(
     r"|(?!\\n|&\w{1,32}=|;\w[\w ]{0,31}=|[\"'][,}\]]|</)[\\&;\"'<])++)"
 )
 _REST = pattern(r"[!#-&(-~]++")
-_STAND_IN = pattern(
+_PLACEHOLDER = pattern(
     r"\$[{(].*|\$[A-Z_]+|\$[a-z_]*(?:pass|pw|key|token|secret)[a-z]*|\{.*\}|\{\{.*|<.*>|<[a-z_-]+"
     r"|%(?:\(\w+\))?s|%\w+%|\[[A-Za-z_]*\]?|[ -/:-@\[-`{-~•●…]+|[xX*.•_-]+"
     r"|(?i:(?:sk-)?(?:your|insert|enter)[_ -][a-z_ -]*(?:key|token|secret|password|here))"
@@ -86,15 +86,15 @@ class _Value(NamedTuple):
 
 
 def _read_value(text: Text, position: int) -> _Value | None:
-    """Reads the value at a position. Returns None for a stand-in, such as `${KEY}` or `os.environ["KEY"]`."""
+    """Reads the value at a position. It is None for a placeholder or code: `${KEY}`, `os.environ["KEY"]`."""
     if match := _QUOTED.match(text.plain, position):
         start, end = match.span(match.lastindex or 0)
         content = text.plain[start:end]
-        return _Value(start, end, content, True) if content and not _is_stand_in(content) else None
-    if not (match := _BARE.match(text.plain, position, position + _LONGEST)) or _is_stand_in(match[1]):
+        return _Value(start, end, content, True) if content and not _is_placeholder(content) else None
+    if not (match := _BARE.match(text.plain, position, position + _LONGEST)) or _is_placeholder(match[1]):
         return None
     content = match[1].rstrip(".,;:?)}\"'`")
-    if not content or _is_stand_in(content) or _CODE.fullmatch(content):
+    if not content or _is_placeholder(content) or _CODE.fullmatch(content):
         return None
     return _Value(match.start(1), match.start(1) + len(content), content, False)
 
@@ -113,8 +113,8 @@ def is_ordinary(word: str) -> bool:
     return word.lower() in _ORDINARY_WORDS or _DESCRIPTION.fullmatch(word) is not None
 
 
-def _is_stand_in(content: str) -> bool:
-    return content.endswith(("***", "xxxx")) or _STAND_IN.fullmatch(content) is not None
+def _is_placeholder(content: str) -> bool:
+    return content.endswith(("***", "xxxx")) or _PLACEHOLDER.fullmatch(content) is not None
 
 
 # API keys, tokens and private keys
@@ -181,29 +181,30 @@ _SETTING = pattern(r"[A-Z\d]_KEY")
 
 def find_credentials(text: Text) -> Iterator[Finding]:
     """Finds API keys, tokens and private keys, by their format or by their label."""
-    if not _may_hold_credential(text):
+    # This rules out plain prose, which is most of what is written.
+    if not (text.digits or text.contains(("-", "_", ":", "=", "akia")) or text.has_word(_PROSE_WORDS)):
         return
-    lower = text.lower
+    plain, lower = text.plain, text.lower
     if text.has_word(_TOKEN_WORDS) or text.contains(_TOKEN_MARKS):
-        yield from _tokens(text.plain)
+        position = 0
+        while token := _TOKEN.search(plain, position):
+            position = _end_of_parts(plain, token.end())
+            yield Finding(token.start(), position, SensitiveKind.CREDENTIAL)
     if "private key" in lower:
-        yield from _private_keys(text.plain)
+        for begin in _KEY_BEGIN.finditer(plain):
+            rest = _KEY_END.match(plain, begin.end()) or _KEY_BODY.match(plain, begin.end())
+            if rest and rest[0]:
+                yield Finding(begin.start(), rest.end(), SensitiveKind.CREDENTIAL)
     if "bearer" in lower or "authorization" in lower or "cookie" in lower:
-        yield from _headers(text)
+        yield from _find_in_headers(text)
     if text.chinese or text.contains(_NAMES):
-        yield from _labelled_credentials(text)
-
-
-def _may_hold_credential(text: Text) -> bool:
-    """Rules out plain prose, which is most of what is written."""
-    return bool(text.digits) or text.contains(("-", "_", ":", "=", "akia")) or text.has_word(_PROSE_WORDS)
-
-
-def _tokens(plain: str) -> Iterator[Finding]:
-    position = 0
-    while token := _TOKEN.search(plain, position):
-        position = _end_of_parts(plain, token.end())
-        yield Finding(token.start(), position, SensitiveKind.CREDENTIAL)
+        position = 0
+        while label := _NAMED.search(lower, position):
+            position = label.end()
+            value = _read_value(text, position)
+            if value and _is_secret(text, label, value):
+                position = _end_of_value(text, value)
+                yield Finding(value.start, position, SensitiveKind.CREDENTIAL)
 
 
 def _end_of_parts(plain: str, end: int) -> int:
@@ -211,22 +212,14 @@ def _end_of_parts(plain: str, end: int) -> int:
     position, words = end, 0
     while words < _MAX_WORDS and (part := _NEXT_PART.match(plain, position)):
         position = part.end()
-        is_word = len(part[1]) < _LONGEST_WORD and _WORD.fullmatch(part[1])
-        if is_word:
+        if len(part[1]) < _LONGEST_WORD and _WORD.fullmatch(part[1]):
             words += 1
         else:
             end, words = position, 0
     return end
 
 
-def _private_keys(plain: str) -> Iterator[Finding]:
-    for begin in _KEY_BEGIN.finditer(plain):
-        rest = _KEY_END.match(plain, begin.end()) or _KEY_BODY.match(plain, begin.end())
-        if rest and rest[0]:
-            yield Finding(begin.start(), rest.end(), SensitiveKind.CREDENTIAL)
-
-
-def _headers(text: Text) -> Iterator[Finding]:
+def _find_in_headers(text: Text) -> Iterator[Finding]:
     for match in _SCHEME.finditer(text.lower):
         start = match.start(1)
         token = text.plain[start : match.end()].rstrip(".")
@@ -235,16 +228,6 @@ def _headers(text: Text) -> Iterator[Finding]:
             yield Finding(start, start + len(token), SensitiveKind.CREDENTIAL)
     for match in _COOKIE.finditer(text.lower):
         yield Finding(*match.span(1), SensitiveKind.CREDENTIAL)
-
-
-def _labelled_credentials(text: Text) -> Iterator[Finding]:
-    position = 0
-    while label := _NAMED.search(text.lower, position):
-        position = label.end()
-        value = _read_value(text, position)
-        if value and _is_secret(text, label, value):
-            position = _end_of_value(text, value)
-            yield Finding(value.start, position, SensitiveKind.CREDENTIAL)
 
 
 def _is_secret(text: Text, label: re.Match[str], value: _Value) -> bool:
@@ -304,8 +287,16 @@ def find_passwords(text: Text) -> Iterator[Finding]:
     """Finds stated passwords and PINs, and those in URLs and command lines."""
     lower = text.lower
     if text.chinese or "pass" in lower or "pwd" in lower or "pw" in text.words:
-        yield from _stated_passwords(text)
-        yield from _passwords_before_label(text)
+        position = 0
+        while label := _PASSWORD.search(lower, position):
+            position = label.end()
+            value = _read_value(text, position)
+            if value and (end := _end_of_password(text, label, value)):
+                position = end
+                yield Finding(value.start, end, SensitiveKind.PASSWORD)
+        for match in _VALUE_FIRST.finditer(lower):
+            if _has_letters_and_digits(match[1]) and not is_ordinary(match[1]):
+                yield Finding(*match.span(1), SensitiveKind.PASSWORD)
     if text.digits >= 3 and (text.chinese or text.has_word(_PIN_WORDS)):
         yield from (Finding(*match.span("pin"), SensitiveKind.PASSWORD) for match in _PIN.finditer(lower))
     if "://" in lower:
@@ -315,39 +306,25 @@ def find_passwords(text: Text) -> Iterator[Finding]:
     if "mysql" in text.words:
         yield from _passwords_after_user(text, _IN_MYSQL)
     if text.chinese:
-        matches = _IN_CHINESE.finditer(lower)
-        yield from (
-            Finding(*m.span(1), SensitiveKind.PASSWORD) for m in matches if not _CHINESE_TALK.search(m[1])
-        )
+        for match in _IN_CHINESE.finditer(lower):
+            if not _CHINESE_TALK.search(match[1]):
+                yield Finding(*match.span(1), SensitiveKind.PASSWORD)
 
 
 def _passwords_after_user(text: Text, form: re.Pattern[str]) -> Iterator[Finding]:
     for match in form.finditer(text.plain):
-        if not _is_stand_in(match[1]):
-            yield Finding(*match.span(1), SensitiveKind.PASSWORD)
-
-
-def _stated_passwords(text: Text) -> Iterator[Finding]:
-    position = 0
-    while label := _PASSWORD.search(text.lower, position):
-        position = label.end()
-        value = _read_value(text, position)
-        if value and (end := _end_of_password(text, label, value)):
-            position = end
-            yield Finding(value.start, end, SensitiveKind.PASSWORD)
-
-
-def _passwords_before_label(text: Text) -> Iterator[Finding]:
-    for match in _VALUE_FIRST.finditer(text.lower):
-        if _has_letters_and_digits(match[1]) and not is_ordinary(match[1]):
+        if not _is_placeholder(match[1]):
             yield Finding(*match.span(1), SensitiveKind.PASSWORD)
 
 
 def _end_of_password(text: Text, label: re.Match[str], value: _Value) -> int | None:
     """Returns where the password after this label ends, or None if the value is no password."""
+    states_a_value = bool(label["sign"] or label["verb"])
+    if label["verb"] in (" to", " as"):
+        states_a_value = text.before(label.start(), _CHANGE, 32) is not None
     if label["short"] and not (label["sign"] and text.before(label.start(), _PREFIX)):
         is_password = bool(label["sign"]) and _has_letters_and_digits(value.content)
-    elif not _states_a_value(text, label):
+    elif not states_a_value:
         is_password = _looks_like_password(text, label, value)
     elif value.quoted:
         is_password = value.content.lower() not in _NO_VALUE
@@ -356,12 +333,6 @@ def _end_of_password(text: Text, label: re.Match[str], value: _Value) -> int | N
     else:
         is_password = not _is_description(text, value)
     return _end_of_value(text, value) if is_password else None
-
-
-def _states_a_value(text: Text, label: re.Match[str]) -> bool:
-    if label["verb"] in (" to", " as"):
-        return text.before(label.start(), _CHANGE, 32) is not None
-    return bool(label["sign"] or label["verb"])
 
 
 def _looks_like_password(text: Text, label: re.Match[str], value: _Value) -> bool:

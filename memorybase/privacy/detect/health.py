@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from memorybase.privacy.detect.credentials import FUNCTION_WORDS
-from memorybase.privacy.detect.text import HAN, Finding, Text, any_of, lead_in, pattern, word_set
+from memorybase.privacy.detect.text import HAN, Finding, Text, any_of, lead_in, pattern, patterns, word_set
 from memorybase.privacy.sensitivity import SensitiveKind
 
 _CONDITIONS = word_set("""
@@ -123,25 +123,20 @@ _FRAME_WORDS = word_set("""
     medication medications meds prescription medical blood mg mcg disease syndrome disorder surgery
     broken fractured sprained torn
 """)
-_FRAMES = tuple(
-    map(
-        pattern,
-        (
-            r"\b(?:allerg(?:ic|y|ies)(?: reactions?)? to|intolerance to|diagnosed with)"
-            rf" {_ARTICLE}({_LIST})",
-            r"(?<![a-z])(?:allerg(?:y|ies|ens?)|diagnos[ie]s|medications?|meds|prescription"
-            rf"|medical[ _](?:conditions?|history))\"?: ?\[?\"?{_ARTICLE}({_LIST}(?: {_DOSE})?)",
-            r"(?:\b(?:has|have|had|got|developed|with|my|his|her)|'s) (?:an? )?"
-            r"(?:(?:severe|mild|serious|bad) )?"
-            rf"({_WORD}(?: {_WORD})?)(?= (?:allerg(?:y|ies)|intolerance)\b)",
-            rf"\b(?:has|have|had) (?:an? )?({_THING} (?:disease|syndrome|disorder|surgery))\b"
-            r"(?<!impost[eo]r syndrome)",
-            rf"\b(?:has|have|had) an? ((?:broken|fractured|sprained|torn) {_BODY_PART})\b",
-            rf"\b(?:tak(?:es?|ing)|took|prescribed|on) ({_DOSE} (?:of )?{_WORD}|{_WORD} {_DOSE})",
-            r"\bblood[ _](?:type|group)(?: is |\"?: ?\"?| )"
-            r"((?:ab|a|b|o)(?:[+-]| positive| negative|(?=[.,\"]|\Z)))",
-        ),
-    )
+_FRAMES = patterns(
+    r"\b(?:allerg(?:ic|y|ies)(?: reactions?)? to|intolerance to|diagnosed with)"
+    rf" {_ARTICLE}({_LIST})",
+    r"(?<![a-z])(?:allerg(?:y|ies|ens?)|diagnos[ie]s|medications?|meds|prescription"
+    rf"|medical[ _](?:conditions?|history))\"?: ?\[?\"?{_ARTICLE}({_LIST}(?: {_DOSE})?)",
+    r"(?:\b(?:has|have|had|got|developed|with|my|his|her)|'s) (?:an? )?"
+    r"(?:(?:severe|mild|serious|bad) )?"
+    rf"({_WORD}(?: {_WORD})?)(?= (?:allerg(?:y|ies)|intolerance)\b)",
+    rf"\b(?:has|have|had) (?:an? )?({_THING} (?:disease|syndrome|disorder|surgery))\b"
+    r"(?<!impost[eo]r syndrome)",
+    rf"\b(?:has|have|had) an? ((?:broken|fractured|sprained|torn) {_BODY_PART})\b",
+    rf"\b(?:tak(?:es?|ing)|took|prescribed|on) ({_DOSE} (?:of )?{_WORD}|{_WORD} {_DOSE})",
+    r"\bblood[ _](?:type|group)(?: is |\"?: ?\"?| )"
+    r"((?:ab|a|b|o)(?:[+-]| positive| negative|(?=[.,\"]|\Z)))",
 )
 _FIGURATIVE = pattern(
     r"(?:meetings|mondays|mornings|work|change|drama|nonsense|bullshit|jargon|buzzwords|hype|commitment|risk"
@@ -151,23 +146,18 @@ _FIGURATIVE = pattern(
 _CHINESE_CONDITION = (
     rf"(?:[12一二]型|[轻中重]度|[慢急]性|[早中晚]期|严重的?|过敏性){{0,2}}{any_of(_CHINESE_CONDITIONS)}"
 )
-_CHINESE_FRAMES = tuple(
-    map(
-        pattern,
-        (
-            r"(?:患有|患上?了?|得了|得过|确诊了?为?|诊断[为出]|查出了?|感染了"
-            r"|(?<!有没)(?<!是否)(?<!关)有|[我他她]的?|病史:)"
-            rf"({_CHINESE_CONDITION}(?:[和、及与]{_CHINESE_CONDITION}){{0,6}})(?!研究|吗)",
-            rf"(?:患有|确诊为|诊断为)((?:(?![什哪的])[{HAN}]){{1,10}}?[病症癌炎瘤])",
-            rf"是(?:一?[名位个])?({_CHINESE_CONDITION})患者",
-            r"(?:服用|吃|注射|打|在做|接受|开)了?"
-            rf"((?:\d{{1,4}} ?(?:毫克|mg)的?)?{any_of(_CHINESE_DRUGS)})",
-            rf"对((?:(?![什啥哪对])[{HAN}a-z、]){{1,16}}?)(?:严重|有点|有些|也|都|很|不)?过敏",
-            r"(?:[我他她有]|^)(花生|海鲜|花粉|青霉素|牛奶|鸡蛋|坚果|芒果|酒精|尘螨|麸质)过敏",
-            rf"过敏[史源原](?::|是) ?((?![无没什])[{HAN}、]{{1,16}})",
-            r"(怀孕)(?=了(?!吗)|[\d一二三四五六七八九两]{1,2}个?[月周])",
-        ),
-    )
+_CHINESE_FRAMES = patterns(
+    r"(?:患有|患上?了?|得了|得过|确诊了?为?|诊断[为出]|查出了?|感染了"
+    r"|(?<!有没)(?<!是否)(?<!关)有|[我他她]的?|病史:)"
+    rf"({_CHINESE_CONDITION}(?:[和、及与]{_CHINESE_CONDITION}){{0,6}})(?!研究|吗)",
+    rf"(?:患有|确诊为|诊断为)((?:(?![什哪的])[{HAN}]){{1,10}}?[病症癌炎瘤])",
+    rf"是(?:一?[名位个])?({_CHINESE_CONDITION})患者",
+    r"(?:服用|吃|注射|打|在做|接受|开)了?"
+    rf"((?:\d{{1,4}} ?(?:毫克|mg)的?)?{any_of(_CHINESE_DRUGS)})",
+    rf"对((?:(?![什啥哪对])[{HAN}a-z、]){{1,16}}?)(?:严重|有点|有些|也|都|很|不)?过敏",
+    r"(?:[我他她有]|^)(花生|海鲜|花粉|青霉素|牛奶|鸡蛋|坚果|芒果|酒精|尘螨|麸质)过敏",
+    rf"过敏[史源原](?::|是) ?((?![无没什])[{HAN}、]{{1,16}})",
+    r"(怀孕)(?=了(?!吗)|[\d一二三四五六七八九两]{1,2}个?[月周])",
 )
 
 
@@ -184,16 +174,13 @@ _TERM_WORDS = frozenset(_TERMS_BY_WORD)
 
 
 def find_health_data(text: Text) -> Iterator[Finding]:
-    if text.has_word(_TERM_WORDS) and _names_a_term(text):
+    words = text.words & _TERM_WORDS
+    if words and any(term in text.lower for word in words for term in _TERMS_BY_WORD[word]):
         yield from _find_known_terms(text)
     if text.has_word(_FRAME_WORDS):
         yield from _find_in_frames(text, _FRAMES)
     if text.chinese:
         yield from _find_in_frames(text, _CHINESE_FRAMES)
-
-
-def _names_a_term(text: Text) -> bool:
-    return any(term in text.lower for word in text.words & _TERM_WORDS for term in _TERMS_BY_WORD[word])
 
 
 def _find_known_terms(text: Text) -> Iterator[Finding]:

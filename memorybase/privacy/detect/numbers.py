@@ -34,7 +34,7 @@ _UNIT = pattern(
     r" ?(?:(?:usd|eur|gbp|cny|rmb|dollars|euros|pounds|yen|yuan|bytes|[kmg]b|ms|ns|km|seconds|tokens|users"
     r"|people|points|rows|views|units|customers|subscribers)\b|[$€£](?!\d)|美?元|人民币|字节)"
 )
-_DECIMAL_POINT = pattern(r"\d\.\d(?!\d/)")
+_DECIMAL = pattern(r"\d\.\d(?!\d/)")
 _DIGIT_GROUP = pattern(r"\d+")
 _NOT_DIGITS = pattern(r"\D")
 
@@ -46,10 +46,6 @@ def _digits_of(value: str) -> str:
 def _is_other_number(text: Text, start: int, end: int) -> bool:
     """Tells whether a number is an amount, or is labelled as an order, an invoice or the like."""
     return bool(text.after(end, _UNIT) or text.before(start, _OTHER_LABEL, 32))
-
-
-def _is_part_of_decimal(text: Text, start: int, end: int) -> bool:
-    return bool((start > 1 and text.after(start - 2, _DECIMAL_POINT)) or text.after(end - 1, _DECIMAL_POINT))
 
 
 # Payment cards
@@ -89,8 +85,10 @@ def find_cards(text: Text) -> Iterator[Finding]:
     if text.digits < 12:
         return
     for match in _UNBROKEN.finditer(text.numbers):
-        if _is_card(text, *match.span()) and not _is_part_of_decimal(text, *match.span()):
-            yield Finding(*match.span(), SensitiveKind.CARD)
+        start, end = match.span()
+        is_decimal = (start > 1 and text.after(start - 2, _DECIMAL)) or text.after(end - 1, _DECIMAL)
+        if _is_card(text, start, end) and not is_decimal:
+            yield Finding(start, end, SensitiveKind.CARD)
     grouped = [card for match in _GROUPED.finditer(text.numbers) for card in _cards_in_groups(text, match)]
     yield from grouped
     starts = {card.start for card in grouped}
@@ -222,28 +220,21 @@ _YEARS = pattern(r"(?:19|20)\d\d-\d\d(?:-?\d\d)?")
 def find_identity_numbers(text: Text) -> Iterator[Finding]:
     """Finds US social security numbers, Chinese ID numbers, and those of passports and driving licences."""
     if text.digits >= 9:
-        yield from _social_security_numbers(text)
+        for match in _NINE_DIGITS.finditer(text.numbers):
+            start, end = match.span()
+            is_named = text.before(start, _SSN_NAME, 64)
+            if is_named or (text.after(start, _ISSUED_SSN) and not _is_other_number(text, start, end)):
+                yield Finding(start, end, SensitiveKind.SSN)
     if text.digits >= 15:
-        yield from _chinese_ids(text)
+        for match in _CHINESE_ID.finditer(text.lower):
+            if _is_chinese_id(match[0].replace(" ", "").replace("-", "")):
+                yield Finding(*match.span(), SensitiveKind.CHINESE_ID)
+        for match in _OLD_CHINESE_ID.finditer(text.lower):
+            yield Finding(*match.span(1), SensitiveKind.CHINESE_ID)
     if text.digits >= 4 and (text.chinese or text.has_word(_DOCUMENT_WORDS)):
-        yield from _documents(text)
-
-
-def _social_security_numbers(text: Text) -> Iterator[Finding]:
-    for match in _NINE_DIGITS.finditer(text.numbers):
-        start, end = match.span()
-        if text.before(start, _SSN_NAME, 64) or (
-            text.after(start, _ISSUED_SSN) and not _is_other_number(text, start, end)
-        ):
-            yield Finding(start, end, SensitiveKind.SSN)
-
-
-def _chinese_ids(text: Text) -> Iterator[Finding]:
-    for match in _CHINESE_ID.finditer(text.lower):
-        if _is_chinese_id(match[0].replace(" ", "").replace("-", "")):
-            yield Finding(*match.span(), SensitiveKind.CHINESE_ID)
-    for match in _OLD_CHINESE_ID.finditer(text.lower):
-        yield Finding(*match.span(1), SensitiveKind.CHINESE_ID)
+        for match in _DOCUMENT.finditer(text.lower):
+            if len(match[1]) >= 6 and len(_digits_of(match[1])) >= 4 and not _YEARS.fullmatch(match[1]):
+                yield Finding(*match.span(1), SensitiveKind.DOCUMENT)
 
 
 def _is_chinese_id(number: str) -> bool:
@@ -253,12 +244,6 @@ def _is_chinese_id(number: str) -> bool:
         return False
     # ISO 7064's weights are powers of two modulo 11, and so are the places of base 13.
     return int(number.replace("x", "a"), 13) % 11 == 1
-
-
-def _documents(text: Text) -> Iterator[Finding]:
-    for match in _DOCUMENT.finditer(text.lower):
-        if len(match[1]) >= 6 and len(_digits_of(match[1])) >= 4 and not _YEARS.fullmatch(match[1]):
-            yield Finding(*match.span(1), SensitiveKind.DOCUMENT)
 
 
 # Phone numbers
@@ -315,16 +300,14 @@ def find_phones(text: Text) -> Iterator[Finding]:
         if len(run[1]) < 7:
             continue
         in_list = last_end > 0 and _LIST_JOINT.fullmatch(text.lower, last_end, run.start()) is not None
-        for start, last_end in _phones_in_run(text, run, in_list=in_list):
+        if end := _end_of_international(text, run):
+            spans = [(run.start(), end)]
+        else:
+            spans = list(_fixed_length_phones(text, run))
+        if not spans and _is_phone(text, run, in_list=in_list):
+            spans = [run.span()]
+        for start, last_end in spans:
             yield Finding(start, last_end, SensitiveKind.PHONE)
-
-
-def _phones_in_run(text: Text, run: re.Match[str], *, in_list: bool) -> list[tuple[int, int]]:
-    if end := _end_of_international(text, run):
-        return [(run.start(), end)]
-    if spans := list(_fixed_length_phones(text, run)):
-        return spans
-    return [run.span()] if _is_phone(text, run, in_list=in_list) else []
 
 
 def _fixed_length_phones(text: Text, run: re.Match[str]) -> Iterator[tuple[int, int]]:
@@ -365,14 +348,13 @@ def _end_of_international(text: Text, run: re.Match[str]) -> int | None:
     for group in reversed(list(_DIGIT_GROUP.finditer(number))):
         end = run.end() if group.end() == len(run[1]) else run.start() + group.end()
         digits = _digits_of(number[: group.end()].replace("(0)", "")).removeprefix("00")
-        if 8 <= len(digits) <= 15 and _fits_a_country(digits) and text.after(end, _ENDS):
+        if not 8 <= len(digits) <= 15:
+            continue
+        lengths = _national_lengths()
+        fits_a_country = any(len(digits) - size in lengths.get(digits[:size], ()) for size in (1, 2, 3))
+        if fits_a_country and text.after(end, _ENDS):
             return None if _is_other_number(text, run.start(), end) else end
     return None
-
-
-def _fits_a_country(digits: str) -> bool:
-    lengths = _national_lengths()
-    return any(len(digits) - size in lengths.get(digits[:size], ()) for size in (1, 2, 3))
 
 
 @cache

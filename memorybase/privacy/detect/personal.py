@@ -84,18 +84,14 @@ def find_ip_addresses(text: Text) -> Iterator[Finding]:
     """Finds IPv4 and IPv6 addresses, except those that are the same on every machine."""
     if text.digits >= 4 and text.lower.count(".") >= 3:
         for match in _V4.finditer(text.lower):
-            if _is_v4(text, match):
+            if match[0].startswith(_NOT_PERSONAL_PREFIXES) or text.before(match.start(), _VERSION, 36):
+                continue
+            if not _VERSION_FORM.fullmatch(match[0]) or text.before(match.start(), _NETWORK):
                 yield Finding(*match.span(), SensitiveKind.IP_ADDRESS)
     if text.digits and ("::" in text.lower or text.lower.count(":") >= 7):
         for match in _V6.finditer(text.lower):
             if _is_v6(text, match):
                 yield Finding(*match.span(), SensitiveKind.IP_ADDRESS)
-
-
-def _is_v4(text: Text, match: re.Match[str]) -> bool:
-    if match[0].startswith(_NOT_PERSONAL_PREFIXES) or text.before(match.start(), _VERSION, 36):
-        return False
-    return not _VERSION_FORM.fullmatch(match[0]) or bool(text.before(match.start(), _NETWORK))
 
 
 def _is_v6(text: Text, match: re.Match[str]) -> bool:
@@ -185,20 +181,18 @@ def find_home_addresses(text: Text) -> Iterator[Finding]:
     """Finds street addresses that are said to be where someone lives or gets their post."""
     if text.digits and text.has_word(_HOME_WORDS):
         for cue in _HOME_CUE.finditer(text.lower):
-            if (address := _address_after(text, cue)) and not text.before(cue.start(), _NOT_A_HOME, 20):
+            address = _ADDRESS.match(text.plain, cue.end())
+            if not address and cue["label"]:
+                address = _LABELLED.match(text.plain, cue.end())
+            if not (address and any(map(str.isdigit, address[0]))):
+                continue
+            if not text.before(cue.start(), _NOT_A_HOME, 20):
                 yield Finding(*address.span(), SensitiveKind.ADDRESS)
     if text.chinese:
         for cue in _CHINESE_CUE.finditer(text.lower):
             address = text.after(cue.end(), _CHINESE_ADDRESS)
             if address and not text.before(cue.start(), _NOT_A_HOME, 6):
                 yield Finding(*address.span(), SensitiveKind.ADDRESS)
-
-
-def _address_after(text: Text, cue: re.Match[str]) -> re.Match[str] | None:
-    address = _ADDRESS.match(text.plain, cue.end())
-    if not address and cue["label"]:
-        address = _LABELLED.match(text.plain, cue.end())
-    return address if address and any(map(str.isdigit, address[0])) else None
 
 
 # Birth dates

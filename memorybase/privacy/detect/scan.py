@@ -92,8 +92,8 @@ _COLUMN_NAME = pattern(r"[A-Za-z][A-Za-z _./-]*|[^\x00-\x7f]+|#|")
 
 def _find_in_tables(text: Text) -> Iterator[Finding]:
     """Finds the secrets in tables, by giving each named cell to the detectors as "name: value"."""
-    marks = [mark for mark in _CELLS if mark == "|" or "\n" in text.plain or mark == "\t"]
-    marks = [mark for mark in marks if mark in text.plain]
+    # One line with commas in it is no table.
+    marks = [mark for mark in (_CELLS if "\n" in text.plain else "|\t") if mark in text.plain]
     if not (marks and (text.chinese or text.contains(_CUES))):
         return
     for mark in marks:

@@ -19,9 +19,12 @@ UNSPACED = HAN + "\u0e00-\u0e7f\u3040-\u30ff\uac00-\ud7af"
 
 
 def pattern(source: str) -> re.Pattern[str]:
-    """Compiles a detector's regular expression."""
     # With Unicode word characters, there would be no boundary between Chinese and a number.
     return re.compile(source, re.ASCII)
+
+
+def patterns(*sources: str) -> tuple[re.Pattern[str], ...]:
+    return tuple(map(pattern, sources))
 
 
 def lead_in(source: str) -> re.Pattern[str]:
@@ -86,8 +89,12 @@ class Text:
 
     __slots__ = ("chinese", "digits", "lower", "numbers", "plain", "words")
 
-    def __init__(self, original: str) -> None:
-        self.plain = _plain(original)
+    def __init__(self, text: str) -> None:
+        if not text.isascii():
+            text = _FOLDED.sub(lambda match: _FOLDS[match[0]], text)
+        if "[" in text:
+            text = _PLACEHOLDER.sub(_mask, text)
+        self.plain = _DATA_URI.sub(_mask, text) if ";base64," in text else text
         self.lower = self.plain.lower()
         if "\\" in self.lower:
             self.lower = _ESCAPED_SPACE.sub(" \n", self.lower)
@@ -116,16 +123,7 @@ class Text:
         return cue.search(self.lower, start, position)
 
     def after(self, position: int, cue: re.Pattern[str]) -> re.Match[str] | None:
-        """Matches a cue at a position."""
         return cue.match(self.lower, position)
-
-
-def _plain(text: str) -> str:
-    if not text.isascii():
-        text = _FOLDED.sub(lambda match: _FOLDS[match[0]], text)
-    if "[" in text:
-        text = _PLACEHOLDER.sub(_mask, text)
-    return _DATA_URI.sub(_mask, text) if ";base64," in text else text
 
 
 def _mask(match: re.Match[str]) -> str:
