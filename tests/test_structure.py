@@ -40,7 +40,11 @@ def test_a_migration_imports_only_field_classes_and_frozen_helpers(imports):
         "memorybase.privacy.fields",
         "memorybase.search.fields",
     }
-    assert imports["memorybase.core.migration_helpers"] <= {"memorybase.core.errors"}
+    # The helpers need these two only to say what is wrong with pgvector.
+    assert imports["memorybase.core.migration_helpers"] <= {
+        "memorybase.core.errors",
+        "memorybase.core.messages",
+    }
 
 
 def test_nothing_imports_a_test_module_or_a_conftest(imports):
