@@ -27,10 +27,11 @@ from memorybase.privacy.redaction import safe_cut_position
 from memorybase.search.text import extract_terms
 
 # Sent under the base's lock, before the memories go. Its arguments are `base`; `users`, a condition for the
-# rows of the memories' users; `statements`, which maps each of those users to a function that returns their
-# `SentenceMatcher`; and `asked`, as in `Writer.delete`.
+# rows of the memories' users; `matchers`; and `asked`, as in `Writer.delete`.
 memories_deleting = Signal()
 
+# For each user, a function that returns the matcher of their deleted memories.
+Matchers = Mapping[str | None, Callable[[], "SentenceMatcher"]]
 Span = tuple[int, int]
 
 _SENTENCE_END = r"(?<=[.!?])\s+|(?<=[。！？])|\s*[\n…→]\s*"
@@ -152,9 +153,6 @@ class SentenceMatcher:
                 self._by_word[word].append(len(self._sizes))
             self._sizes.append(len(words))
 
-    def occurs_in(self, text: str) -> bool:
-        return bool(self.matching_sentences(text))
-
     def matching_sentences(self, text: str) -> set[int]:
         """Returns the positions of the text's sentences that repeat the memories, for `remove_sentences`."""
         sentences = enumerate(_SENTENCES.split(text))
@@ -218,7 +216,7 @@ def remove_copies(base: MemoryBase, memories: Sequence[Memory], *, asked: bool) 
     users = Q(user_id__in=matchers.keys() - {None})
     if None in matchers:
         users |= Q(user_id=None)
-    memories_deleting.send(Memory, base=base, users=users, statements=matchers, asked=asked)
+    memories_deleting.send(Memory, base=base, users=users, matchers=matchers, asked=asked)
 
 
 def _cut_from_sources(
@@ -261,6 +259,6 @@ def _delete_dry_runs(jobs: QuerySet[Job], matcher: SentenceMatcher) -> None:
     harmless = []
     for job in jobs.order_by("-created_at")[:_DRY_RUNS_READ]:
         text = "\n".join(item["content"] for item in [*job.result["memories"], *job.result["skipped"]])
-        if not matcher.occurs_in(text):
+        if not matcher.matching_sentences(text):
             harmless.append(job.id)
     jobs.exclude(id__in=harmless).only("id").delete()

@@ -52,22 +52,14 @@ def get_agent_profile(base_id: Any, agent_id: str | None) -> AgentProfile:
     return stored or AgentProfile(base_id=base_id, agent_id=agent_id or "")
 
 
-def explicit_policy(session: Session, profile: AgentProfile) -> str | None:
+def explicit_policy(session: Session) -> str | None:
     """Returns the transfer policy that the session or its agent names, or None if neither does."""
-    return session.transfer_policy or profile.transfer_policy
-
-
-def effective_policy(session: Session, profile: AgentProfile) -> str:
-    """Returns the transfer policy that applies to the session."""
-    return explicit_policy(session, profile) or Policy.FACTS_ONLY
+    return session.transfer_policy or get_agent_profile(session.base_id, session.agent_id).transfer_policy
 
 
 @transaction.atomic
 def save_profile(base: MemoryBase, agent_id: str, request: ProfileRequest) -> AgentProfile:
-    """Creates or replaces an agent's profile.
-
-    Open sessions follow it at once, but keep the system prompt that they began with.
-    """
+    """Creates or replaces a profile. Open sessions follow it at once, but keep their system prompt."""
     if request.agent_id not in (None, agent_id):
         raise Invalid.field("agent_id", Message("Names another agent than the one being saved."))
     fields = request.model_dump(exclude={"agent_id", "policy_is_default"})
@@ -92,16 +84,12 @@ def delete_profile(base: MemoryBase, agent_id: str) -> None:
 
 
 def _reschedule_idle_times(base: MemoryBase, agent_id: str, idle_timeout: int | None) -> None:
-    """Applies a new idle timeout to the agent's active sessions."""
     idle_at = idle_timeout and F("last_activity_at") + timedelta(seconds=idle_timeout)
     base.sessions.filter(agent_id=agent_id, state=Session.State.ACTIVE).update(idle_at=idle_at)
 
 
 class _AgentFileLoader(yaml.SafeLoader):
-    """A YAML loader that tolerates another program's tags, such as `!ENV`.
-
-    A tagged value becomes a bare object, which no field of a profile accepts.
-    """
+    """Tolerates another program's tags, such as `!ENV`. Each becomes an object that no field accepts."""
 
 
 _AgentFileLoader.add_multi_constructor("!", lambda loader, tag, node: object())
@@ -133,8 +121,7 @@ def read_profile_yaml(data: bytes) -> Any:
     section = document.get("memory", document)
     # A section whose lines are all commented out reads as null.
     if not document or not isinstance(section, dict | None):
-        raise Invalid.field(
-            "memory", Message("Must be a section with the profile's fields, such as `stm_window: 20`.")
-        )
+        detail = Message("Must be a section with the profile's fields, such as `stm_window: 20`.")
+        raise Invalid.field("memory", detail)
     prompts = {name: document[name] for name in ("system_prompt", "reflection_prompt") if name in document}
     return prompts | (section or {})

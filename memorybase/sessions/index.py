@@ -4,7 +4,7 @@ A session is one partition of the index cache that memories use, and the same ra
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -34,7 +34,6 @@ from memorybase.search.segment import IndexEntry, Ints, Segment
 from memorybase.sessions.models import MessageEmbedding, Session, SessionMessage
 
 _BATCH = 500
-_REEMBED_BATCH = 50
 # Only the start of a tool's result is indexed: it can be huge, and the agent waits while it is embedded.
 _TOOL_RESULT_LENGTH = 4_000
 
@@ -47,7 +46,6 @@ def searchable_text(message: SessionMessage) -> str:
 
 
 def query_text(message: SessionMessage) -> str:
-    """Returns the text to search with when a message is the query."""
     return searchable_text(message)[: limits.QUERY]
 
 
@@ -66,7 +64,7 @@ def build_message_embeddings(
     ]
 
 
-def _replace_embeddings(base: MemoryBase, renewed: Sequence[MessageEmbedding]) -> None:
+def replace_embeddings(base: MemoryBase, renewed: Sequence[MessageEmbedding]) -> None:
     """Stores new embeddings, except for the messages that were deleted while these were computed."""
     with suppress(NotFound), transaction.atomic():
         changes.lock_base(base)
@@ -76,17 +74,6 @@ def _replace_embeddings(base: MemoryBase, renewed: Sequence[MessageEmbedding]) -
         MessageEmbedding.objects.bulk_create(row for row in renewed if row.message_id in still_there)
 
 
-def reembed_messages(base: MemoryBase, heartbeat: Callable[[], None]) -> None:
-    """Embeds again the messages whose vectors come from another profile than the base's active one."""
-    embedded = SessionMessage.objects.filter(session__base=base, embedding__isnull=False)
-    outdated = embedded.exclude(embedding__profile=base.active_embedding).order_by("id")
-    after = 0
-    while batch := list(outdated.filter(id__gt=after)[:_REEMBED_BATCH]):
-        _replace_embeddings(base, build_message_embeddings(batch, embed_messages(base, batch)))
-        after = batch[-1].id
-        heartbeat()
-
-
 def delete_messages(session: Session) -> None:
     """Deletes a session's messages, its cached index, and the search log's copies of its first message.
 
@@ -94,13 +81,11 @@ def delete_messages(session: Session) -> None:
     is recognised by its text.
     """
     if first := session.messages.filter(role="user").order_by("number").first():
-        owner = {"base_id": session.base_id, "user_id": session.user_id, "agent_id": session.agent_id}
-        unlinked = LoggedQuery.objects.filter(
-            **owner, returned__isnull=True, created_at__gte=session.created_at
-        )
+        logged = LoggedQuery.objects.filter(**session.owner_fields, created_at__gte=session.created_at)
+        unlinked = logged.filter(returned__isnull=True)
         text = query_text(first)
         earliest = unlinked.order_by("id").values_list("id", "text")[:_BATCH]
-        unlinked.filter(id__in=[pk for pk, logged in earliest if logged == text]).delete()
+        unlinked.filter(id__in=[pk for pk, query in earliest if query == text]).delete()
     while ids := list(session.messages.values_list("id", flat=True)[:_BATCH]):
         SessionMessage.objects.filter(id__in=ids).only("id").delete()
     index_cache.drop(
@@ -151,10 +136,9 @@ class _SessionPartition:
                 for row in renewed:
                     row.message.embedding = row
                 size = sum(len(row.vectors) + getsizeof(row.message.content) for row in renewed)
-                deferred.write(partial(_replace_embeddings, base, renewed), size=size)
-            segment.add(
-                [_index_entry(message) for message in batch if message.embedding.profile == self.profile]
-            )
+                deferred.write(partial(replace_embeddings, base, renewed), size=size)
+            current = [message for message in batch if message.embedding.profile == self.profile]
+            segment.add([_index_entry(message) for message in current])
             segment.revision = last
 
 
@@ -191,17 +175,15 @@ class SessionQuery:
 
     def gather(self, segment: Segment, rows: Ints | None = None) -> Candidates | None:
         """Collects the segment's candidates for this query, from `rows` only if they are given."""
-        return gather_candidates(
-            [segment], replace(self.probe, rows=rows), max(CANDIDATE_DEPTH, self.cutoff.limit)
-        )
+        depth = max(CANDIDATE_DEPTH, self.cutoff.limit)
+        return gather_candidates([segment], replace(self.probe, rows=rows), depth)
 
     def rank(self, found: Candidates | None, read: ReadTexts) -> dict[int, Score]:
         """Ranks the candidates, and returns the scores of the rows that pass the cutoff, best first."""
         if found is None:
             return {}
-        ranking = rank_candidates(
-            found, self.probe, self.profile.calibration, rerank=read if self.rerank else None
-        )
+        rerank = read if self.rerank else None
+        ranking = rank_candidates(found, self.probe, self.profile.calibration, rerank=rerank)
         return {
             ranking.rows[position]: Score(score, ranking.shares(position))
             for position, score in enumerate(ranking.scores[: self.cutoff.limit])

@@ -30,8 +30,8 @@ from memorybase.memories.models import MemoryBase
 from memorybase.privacy.policy import require_no_stricter_handling
 from memorybase.sessions.agents import PolicyChoice, get_agent_profile
 from memorybase.sessions.index import delete_messages
-from memorybase.sessions.models import Item, Session, SessionMessage
-from memorybase.sessions.visibility import delete_rows_made_in
+from memorybase.sessions.models import Session
+from memorybase.sessions.working_memory import delete_rows_made_in
 
 _URL_SAFE = r"^\.*[A-Za-z0-9_~:@-][A-Za-z0-9._~:@-]*$"
 
@@ -51,10 +51,7 @@ class SessionRequest(ScopedInput):
 
 
 def visible_sessions(caller: Caller, base: MemoryBase) -> QuerySet[Session]:
-    """Returns the sessions that the caller may see. A bound key sees only those of its own user or agent.
-
-    Unlike a memory, a session is never shared between users.
-    """
+    """A bound key sees only its own user's or agent's sessions. Unlike a memory, none is ever shared."""
     return base.sessions.filter(**caller.scope)
 
 
@@ -79,12 +76,10 @@ def audit_session(action: Action, base: MemoryBase, session: Session) -> None:
 
 @transactions.idempotent_atomic()
 def start_session(caller: Caller, base: MemoryBase, request: SessionRequest) -> Session:
-    """Creates a session. Raises Conflict if its id is taken."""
     require_active_base(base)
     if changes.lock_base(base).sessions.filter(id=request.id).exists():
-        raise Conflict(
-            Message("A session has this id already. Append to it, or use another id."), code="session_exists"
-        )
+        detail = Message("A session has this id already. Append to it, or use another id.")
+        raise Conflict(detail, code="session_exists")
     session = _create_session(caller, base, caller.apply_key_scope(request))
     audit_session(Action.SESSION_WRITE, base, session)
     return session
@@ -160,10 +155,3 @@ def delete_session(base: MemoryBase, session: Session) -> None:
     delete_messages(session)
     delete_rows_made_in(session)
     session.delete()
-
-
-def delete_expired() -> None:
-    """Deletes the items and messages that have expired. They were hidden from the moment that they did."""
-    now = timezone.now()
-    Item.objects.filter(expires_at__lte=now).delete()
-    SessionMessage.objects.filter(expires_at__lte=now).only("id").delete()

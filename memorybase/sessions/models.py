@@ -109,6 +109,11 @@ class Session(UserTextModel):
         ]
 
     @property
+    def owner_fields(self) -> dict[str, Any]:
+        """The columns that say whose a row made in this session is."""
+        return {"base_id": self.base_id, "user_id": self.user_id, "agent_id": self.agent_id}
+
+    @property
     def parent_session_id(self) -> str:
         return self.id
 
@@ -118,8 +123,6 @@ class Session(UserTextModel):
 
 
 class SessionMessage(UserTextModel):
-    """One message of a session's transcript."""
-
     session = models.ForeignKey(Session, models.CASCADE, related_name="messages", db_index=False)
     number = models.PositiveIntegerField(help_text="Its place in the session, from 1.")
     role = models.CharField(max_length=16)
@@ -155,6 +158,9 @@ class SessionMessage(UserTextModel):
         only_results = self.parts and all(part["type"] == "tool_result" for part in self.parts)
         return self.role == "user" and not only_results
 
+    def parts_of_type(self, kind: str) -> list[dict[str, Any]]:
+        return [part for part in self.parts or [] if part["type"] == kind]
+
     def redacted(self, column: str, kinds: frozenset[SensitiveKind]) -> Any:
         return mark_altered(getattr(self, column), super().redacted(column, kinds))
 
@@ -185,7 +191,7 @@ class Action(UserTextModel):
 class CrossSessionRow(UserTextModel):
     """A row that belongs to one user and agent, and that all of their sessions see.
 
-    If `session` is set, only that session sees it, and it is deleted with it. `visibility.py` has the rules.
+    If `session` is set, only that session sees it, and it is deleted with it. See `working_memory.py`.
     """
 
     base = models.ForeignKey("bases.MemoryBase", models.CASCADE, related_name="+", db_index=False)

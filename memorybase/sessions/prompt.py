@@ -39,8 +39,7 @@ from memorybase.sessions.models import DEFAULT_PRIORITY, DEFAULT_SYSTEM_PROMPT, 
 from memorybase.sessions.providers import PromptMessage, mark_altered
 from memorybase.sessions.tokens import count_message_tokens, count_prompt_tokens, estimate_tokens
 from memorybase.sessions.transcript import Exchange, live_messages, load_window
-from memorybase.sessions.visibility import visible_interactions
-from memorybase.sessions.working_memory import working_state_lines
+from memorybase.sessions.working_memory import visible_interactions, working_state_lines
 from metrics.recall import SUCCESS_ABOVE
 
 _PREAMBLE = (
@@ -84,8 +83,6 @@ class Context:
 
 @dataclass(frozen=True)
 class LongTermContext:
-    """The long-term sections of a prompt, as one text."""
-
     text: str
     memories: list[Memory]
     tokens: int
@@ -187,7 +184,10 @@ class _ContextBuilder:
         hits: list[Hit] = []
         preferences: list[Memory] = []
         if Layer.PERSISTENT in layers:
-            preferences = self.preferences()
+            if session.user_id is not None:
+                own = _memories_by_importance(self.base, session.user_id, session.agent_id)
+                readable = own.filter(self.readable_q, type=MemoryType.USER_PREFERENCE)
+                preferences = list(readable[:_MAX_PREFERENCES])
             if profile.ltm_max_results:
                 with shared_search_deadline():
                     hits = self.recall_memories(query, profile.ltm_max_results, explicit=bool(request.query))
@@ -243,12 +243,6 @@ class _ContextBuilder:
         """Returns the user's messages that have text to search with, in order."""
         return live_messages(self.session).filter(role="user", embedding__isnull=False).order_by("number")
 
-    def preferences(self) -> list[Memory]:
-        if self.session.user_id is None:
-            return []
-        memories = _memories_by_importance(self.base, self.session.user_id, self.session.agent_id)
-        return list(memories.filter(self.readable_q, type=MemoryType.USER_PREFERENCE)[:_MAX_PREFERENCES])
-
     def recall_memories(self, query: str | None, limit: int, *, explicit: bool) -> list[Hit]:
         """Returns the best memories for the query and for the session's first message together.
 
@@ -288,12 +282,10 @@ class _ContextBuilder:
         If pieces may be dropped, the window is searched too, so that the exchanges that match stay longer.
         """
         in_window = [message.number for exchange in window for message in exchange.messages]
-        older = np.setdiff1d(
-            np.arange(first_number, window[0].last_number if window else first_number), in_window
-        )
-        droppable = (
-            [message.number for exchange in window[:-1] for message in exchange.messages] if may_drop else []
-        )
+        window_start = window[0].last_number if window else first_number
+        older = np.setdiff1d(np.arange(first_number, window_start), in_window)
+        at_risk = window[:-1] if may_drop else []
+        droppable = [message.number for exchange in at_risk for message in exchange.messages]
         scores: dict[int, float] = {}
         if query and (older.size or droppable):
             session_query = SessionQuery.build(self.base, query, _MESSAGE_CUTOFF, among=self.readable_q)
@@ -310,7 +302,6 @@ class _ContextBuilder:
         yield from _window_pieces(window, scores)
 
     def working_memory_pieces(self) -> Iterator[Piece]:
-        """Yields the latest past interactions, and then the lines of the working state."""
         session = self.session
         interactions = visible_interactions(session).order_by("-id")[:_MAX_INTERACTIONS]
         for position, interaction in enumerate(reversed(interactions)):

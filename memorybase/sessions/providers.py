@@ -143,14 +143,9 @@ def new_call_id() -> str:
 
 
 def build_tool_call(call_id: str, tool: str, params: dict[str, Any]) -> dict[str, Any]:
-    """Builds a tool call that no provider made.
-
-    The tool's name is ours or the user's, so the characters that a chat API refuses are replaced.
-    """
-    function = {
-        "name": _INVALID_NAME_CHARACTER.sub("_", tool)[:_LONGEST_NAME],
-        "arguments": _arguments_as_json(params),
-    }
+    """Builds a tool call that no provider made, without the characters that an API refuses in a name."""
+    name = _INVALID_NAME_CHARACTER.sub("_", tool)[:_LONGEST_NAME]
+    function = {"name": name, "arguments": _arguments_as_json(params)}
     return {"id": call_id, "type": "function", "function": function}
 
 

@@ -1,7 +1,6 @@
 """The JSON forms of sessions and what they hold.
 
-Each `serialize_` function also marks its row as shown, so that the audit log records a read of encrypted
-text.
+Each `serialize_` function marks its row as shown, so that the audit log records a read of encrypted text.
 """
 
 from typing import Any, cast
@@ -10,15 +9,8 @@ from typing_extensions import TypedDict
 
 from memorybase.memories.schemas import IdText, TimeText, format_time
 from memorybase.privacy.disclosure import mark_shown
-from memorybase.sessions.models import (
-    DEFAULT_SYSTEM_PROMPT,
-    Action,
-    AgentProfile,
-    Interaction,
-    Item,
-    Session,
-    SessionMessage,
-)
+from memorybase.sessions import models
+from memorybase.sessions.models import Action, AgentProfile, Interaction, Item, Session, SessionMessage
 from memorybase.sessions.providers import Reasoning
 from strategies.models import Policy
 
@@ -110,7 +102,7 @@ def serialize_agent(profile: AgentProfile) -> AgentBody:
 def serialize_session(session: Session) -> SessionBody:
     # A session is usually encrypted for its working memory, which this answer leaves out. Only a system
     # prompt of its own counts as a read of its text.
-    if session.system_prompt != DEFAULT_SYSTEM_PROMPT:
+    if session.system_prompt != models.DEFAULT_SYSTEM_PROMPT:
         mark_shown(session)
     return {
         "id": session.id,

@@ -64,7 +64,6 @@ class MessageSearch(Input):
 def search_messages(
     caller: Caller, base: MemoryBase, session: Session, request: MessageSearch
 ) -> list[tuple[SessionMessage, Score]]:
-    """Searches one session's messages, among those that the caller may read."""
     require_active_base(base)
     among = caller.readable_q & (request.filters.condition(session) if request.filters else Q())
     cutoff = Cutoff.from_config(base, request.limit, request.threshold)
@@ -128,9 +127,8 @@ def _search_working_memory(
 ) -> list[tuple[WorkingMemoryLine, Score]]:
     """Embeds the lines that share the most words with the query, and ranks them in a throwaway index."""
     items = visible_items(session, caller.readable_q).order_by("-id")[:_MAX_ITEMS]
-    state_lines = (
-        WorkingMemoryLine(field, line, session) for field, line in working_state_lines(session, caller)
-    )
+    state = working_state_lines(session, caller)
+    state_lines = (WorkingMemoryLine(field, line, session) for field, line in state)
     item_lines = (
         WorkingMemoryLine("storage", f"{item.key}: {as_text(item.value)}", item, item.key)
         for item in items.iterator(chunk_size=_MAX_LINES)

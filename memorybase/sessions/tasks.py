@@ -1,8 +1,10 @@
 """The periodic Celery tasks that look after sessions."""
 
 from celery import shared_task
+from django.utils import timezone
 
-from memorybase.sessions import lifecycle, transfer
+from memorybase.sessions import transfer
+from memorybase.sessions.models import Item, SessionMessage
 
 
 @shared_task(name="sessions.end_idle")
@@ -12,4 +14,7 @@ def end_idle() -> None:
 
 @shared_task(name="sessions.drop_expired")
 def drop_expired() -> None:
-    lifecycle.delete_expired()
+    """Deletes the items and messages that have expired. They were hidden from the moment that they did."""
+    now = timezone.now()
+    Item.objects.filter(expires_at__lte=now).delete()
+    SessionMessage.objects.filter(expires_at__lte=now).only("id").delete()

@@ -67,7 +67,6 @@ def count_prompt_tokens(messages: Iterable[PromptMessage]) -> int:
 
 
 def count_message_tokens(message: PromptMessage) -> int:
-    """Estimates the tokens of one chat message, with its tool calls and other fields."""
     others = {name: value for name, value in message.items() if name not in ("role", "content")}
     return _PER_MESSAGE + _count_content(message["content"]) + (_count_json(others) if others else 0)
 

@@ -39,24 +39,11 @@ from memorybase.memories.models import MemoryBase, unexpired_q
 from memorybase.privacy.detect.repeats import NO_SECRETS, Secrets
 from memorybase.privacy.digests import metadata_facet
 from memorybase.privacy.policy import screen_fields
+from memorybase.sessions import providers
 from memorybase.sessions.index import build_message_embeddings, embed_messages
 from memorybase.sessions.lifecycle import SessionRequest, lock_for_write
 from memorybase.sessions.models import DEFAULT_PRIORITY, MessageEmbedding, Session, SessionMessage
-from memorybase.sessions.providers import (
-    CallId,
-    FromProvider,
-    Function,
-    OptionalLabel,
-    PromptMessage,
-    Reasoning,
-    Signature,
-    ToolCall,
-    build_tool_call,
-    mark_altered,
-    pick_fields,
-    serialize_tool_calls,
-    without_altered,
-)
+from memorybase.sessions.providers import FromProvider, Function, PromptMessage, ToolCall
 from memorybase.sessions.secrets import find_session_secrets, save_secret_digests
 
 Role = Literal["user", "assistant", "system", "developer", "tool", "reasoning"]
@@ -90,10 +77,10 @@ class NewMessage(FromProvider):
     role: Role | Literal["function"]
     content: MessageText = ""
     refusal: MessageText = Field("", description="Recorded as the content, if there is none.")
-    name: OptionalLabel = None
+    name: providers.OptionalLabel = None
     function_call: Function | None = Field(None, description="The older form of one tool call.")
     tool_calls: Annotated[list[ToolCall], Field(max_length=limits.BATCH)] | None = None
-    tool_call_id: CallId = None
+    tool_call_id: providers.CallId = None
     created_at: Time | None = None
     priority: Proportion | None = Field(
         DEFAULT_PRIORITY, description="A higher one stays longer in a context that must be cut."
@@ -116,7 +103,7 @@ class NewMessage(FromProvider):
         parts = [content] if isinstance(content, dict) else content
         if isinstance(parts, list) and any(part["type"] not in TEXT_PARTS for part in parts):
             message._parts = validate_json_value(parts)
-        message._reasoning = validate_json_value(pick_fields(Reasoning, data))
+        message._reasoning = validate_json_value(providers.pick_fields(providers.Reasoning, data))
         return message
 
     @property
@@ -129,17 +116,16 @@ class NewMessage(FromProvider):
     def to_model(self) -> SessionMessage:
         """Returns an unsaved row, which has no session or number yet."""
         now = timezone.now()
-        context = self.context.model_dump(exclude_defaults=True) if self.context else {}
         return SessionMessage(
             role="tool" if self.role == "function" else self.role,
             content=self.content or self.refusal,
             parts=self._parts,
             name=self.name,
-            tool_calls=serialize_tool_calls(self.calls),
+            tool_calls=providers.serialize_tool_calls(self.calls),
             reasoning=self._reasoning or None,
             tool_call_id=self.tool_call_id,
             priority=DEFAULT_PRIORITY if self.priority is None else self.priority,
-            context=context,
+            context=self.context.model_dump(exclude_defaults=True) if self.context else {},
             created_at=self.created_at or now,
             expires_at=now + timedelta(seconds=self.ttl) if self.ttl else None,
         )
@@ -150,7 +136,6 @@ class Append(ScopedInput):
 
 
 def live_messages(session: Session) -> QuerySet[SessionMessage]:
-    """Returns the session's messages that have not expired."""
     return session.messages.filter(unexpired_q())
 
 
@@ -174,7 +159,6 @@ def context_facets(base: MemoryBase, context: dict[str, Any]) -> str:
 def append_messages(
     caller: Caller, base: MemoryBase, session_id: str, request: Append
 ) -> list[SessionMessage]:
-    """Appends a request's messages to a session, and returns the stored rows."""
     messages = [message.to_model() for message in request.messages]
     with append_and_lock(caller, base, session_id, request, messages):
         return messages
@@ -203,7 +187,7 @@ def append_and_lock(
         path = f"messages.{position}."
         changed = screen_fields(base.sensitive_data, message, _SCREENED_FIELDS, path, secrets)
         for name, clean in changed.items():
-            setattr(message, name, mark_altered(getattr(message, name), clean))
+            setattr(message, name, providers.mark_altered(getattr(message, name), clean))
         message.note_secrets(secrets)
         message.facets = context_facets(base, message.context)
     embedded = embed_messages(base, messages)
@@ -268,7 +252,7 @@ class Exchange:
     def calls(self) -> dict[str, str]:
         """The head's tool calls, in either shape, as the tool's name for each call's id."""
         calls = {call["id"]: call["function"]["name"] for call in self.head.tool_calls}
-        uses = _parts_of_type(self.head, "tool_use")
+        uses = self.head.parts_of_type("tool_use")
         return calls | {str(part.get("id")): str(part.get("name")) for part in uses}
 
     def to_prompt(self, *, latest: bool) -> list[PromptMessage]:
@@ -286,11 +270,11 @@ class Exchange:
         if head.name:
             message["name"] = _INVALID_NAME_CHARACTER.sub("_", head.name)[:64]
         if head.role == "assistant":
-            message = without_altered(message | (head.reasoning or {}))
+            message = providers.without_altered(message | (head.reasoning or {}))
         is_only_thinking = head.parts and all(part["type"] in _THINKING_PARTS for part in parts)
         if calls := [call for call in head.tool_calls if call["id"] in kept_ids]:
             # Gemini signs only the first of several calls, and wants the first that it gets back signed.
-            calls[0] = pick_fields(Signature, head.tool_calls[0]) | calls[0]
+            calls[0] = providers.pick_fields(providers.Signature, head.tool_calls[0]) | calls[0]
             message |= {"content": message["content"] or None, "tool_calls": calls}
         elif (is_only_thinking or not message["content"]) and not latest:
             return []
@@ -309,10 +293,7 @@ class Exchange:
 
 
 def load_window(session: Session, size: int) -> list[Exchange]:
-    """Returns the session's last `size` messages as exchanges, oldest first.
-
-    A tool result in the window brings its call along, even if that is older.
-    """
+    """Returns the last `size` messages as exchanges, oldest first. A result brings its older call along."""
     newest_first = live_messages(session).exclude(role="reasoning").order_by("-number")
     messages = list(newest_first.filter(number__lte=session.last_number)[:size])[::-1]
     if not messages:
@@ -371,7 +352,7 @@ def _tool_results(message: SessionMessage, last: Exchange | None) -> dict[str, T
     if it names one.
     """
     if message.role == "user":
-        parts = _parts_of_type(message, "tool_result")
+        parts = message.parts_of_type("tool_result")
         return {str(part.get("tool_use_id")): ToolResult(message, part) for part in parts}
     if message.role != "tool":
         return {}
@@ -391,7 +372,7 @@ def _invent_call(results: dict[str, ToolResult]) -> Exchange:
     if first.part:
         head.parts = [{"type": "tool_use", "id": each, "name": "tool", "input": {}} for each in results]
     else:
-        head.tool_calls = [build_tool_call(call_id, first.message.name or "tool", {})]
+        head.tool_calls = [providers.build_tool_call(call_id, first.message.name or "tool", {})]
     return Exchange(head, results)
 
 
@@ -409,7 +390,3 @@ def _fill_in_reasoning(heads: list[SessionMessage]) -> None:
             head.tool_calls[0].setdefault("extra_content", _NO_SIGNATURE)
         if has_reasoned:
             head.reasoning = {"reasoning_content": "", **(head.reasoning or {})}
-
-
-def _parts_of_type(message: SessionMessage, kind: str) -> list[Part]:
-    return [part for part in message.parts or [] if part["type"] == kind]

@@ -12,7 +12,7 @@ transaction. Whoever comes second finds nothing new, or a session that is no lon
 import json
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
@@ -34,23 +34,17 @@ from memorybase.jobs import queue
 from memorybase.jobs.models import Job
 from memorybase.memories import changes
 from memorybase.memories.models import MemoryBase
-from memorybase.memories.quotes import SentenceMatcher, remove_sentences
+from memorybase.memories.quotes import remove_sentences
 from memorybase.memories.schemas import Draft
 from memorybase.memories.write import WriteResult, remember
 from memorybase.privacy.digests import subject_digests
 from memorybase.privacy.disclosure import references_to
-from memorybase.sessions.agents import effective_policy, explicit_policy, get_agent_profile
+from memorybase.sessions import lifecycle
+from memorybase.sessions.agents import explicit_policy
 from memorybase.sessions.index import delete_messages
-from memorybase.sessions.lifecycle import (
-    audit_session,
-    get_session_or_404,
-    require_same_scope,
-    visible_sessions,
-)
-from memorybase.sessions.models import AgentProfile, Lifetime, Session, SessionMessage
+from memorybase.sessions.models import Lifetime, Session, SessionMessage
 from memorybase.sessions.transcript import live_messages
-from memorybase.sessions.visibility import delete_rows_made_in
-from memorybase.sessions.working_memory import clear_working_memory, delete_items
+from memorybase.sessions.working_memory import clear_working_memory, delete_items, delete_rows_made_in
 from strategies.conversation import SPOKEN
 from strategies.models import Policy
 
@@ -58,9 +52,8 @@ logger = logging.getLogger(__name__)
 
 # Why nothing was transferred. The job stores the sentence, and a page translates it.
 _NO_USER = gettext_noop(
-    "The session has no user_id, so its memories would be shown to every other session "
-    "that has none. Give it one, or name a transfer_policy in the session or the agent's "
-    "profile."
+    "The session has no user_id, so its memories would be shown to every other session that has none. "
+    "Give it one, or name a transfer_policy in the session or the agent's profile."
 )
 _POLICY_NONE = gettext_noop(
     "The transfer policy is none. The session's messages and working memory were deleted."
@@ -72,22 +65,14 @@ _NOTHING_NEW = gettext_noop("The session has no messages that were not transferr
 _SAVING_TOOL = re.compile(r"(?:.*[_.:/-])?save_memory")
 _REVISING_TOOL = re.compile(r"(?:.*[_.:/-])?(?:forget|update)_memory")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-# How many of the newest sessions, and of each one's messages, are read when memories are deleted. It happens
-# under the base's lock.
-_MAX_SESSIONS = 20
-_MAX_MESSAGES = 200
 
 
 @transactions.idempotent_atomic()
 def end_session(caller: Caller, base: MemoryBase, session_id: str) -> Job:
-    """Ends a session, and returns the job that transfers it.
-
-    Ending it again transfers nothing twice, but does retry a transfer that failed.
-    """
+    """Ends a session, and returns its transfer job. Ending it again only retries one that failed."""
     require_active_base(changes.lock_base(base))
-    session = get_session_or_404(caller, base, session_id)
-    policy = explicit_policy(session, get_agent_profile(base.id, session.agent_id))
-    if policy == Policy.NONE:
+    session = lifecycle.get_session_or_404(caller, base, session_id)
+    if explicit_policy(session) == Policy.NONE:
         caller.require_layers(Layer.EPHEMERAL)
     elif session.may_transfer:
         caller.require_layers(Layer.PERSISTENT)
@@ -111,9 +96,9 @@ def end_idle_sessions() -> None:
 
 def _close_session(base: MemoryBase, session: Session, state: str) -> Job:
     """Transfers the session, and marks it as idle or ended. The caller holds the base's lock."""
-    profile = get_agent_profile(base.id, session.agent_id)
-    job = _start_transfer(base, session, profile)
-    if effective_policy(session, profile) == Policy.NONE:
+    named_policy = explicit_policy(session)
+    job = _start_transfer(base, session, named_policy)
+    if named_policy == Policy.NONE:
         delete_messages(session)
         clear_working_memory(session, Lifetime.SESSION)
         delete_rows_made_in(session)
@@ -124,17 +109,17 @@ def _close_session(base: MemoryBase, session: Session, state: str) -> Job:
         delete_items(session, Lifetime.TASK, Lifetime.SESSION)
     session.state, session.idle_at = state, None
     session.save()
-    audit_session(Action.SESSION_END if state == Session.State.ENDED else Action.SESSION_IDLE, base, session)
+    action = Action.SESSION_END if state == Session.State.ENDED else Action.SESSION_IDLE
+    lifecycle.audit_session(action, base, session)
     return job
 
 
-def _start_transfer(base: MemoryBase, session: Session, profile: AgentProfile) -> Job:
+def _start_transfer(base: MemoryBase, session: Session, named_policy: str | None) -> Job:
     """Starts the capture job for the session's new messages.
 
     If nothing is to be kept there is still a job, whose result says why. If nothing is new and the last job
     has not succeeded, that job is returned instead, and retried if it is over.
     """
-    named_policy = explicit_policy(session, profile)
     if named_policy == Policy.NONE:
         skip_reason = _POLICY_NONE
     elif not session.may_transfer:
@@ -152,7 +137,7 @@ def _start_transfer(base: MemoryBase, session: Session, profile: AgentProfile) -
     if skip_reason is None and last and last.state == Job.State.FAILED:
         # It holds the messages from before the session was reopened, and the new job will take its place.
         queue.retry(last)
-    request = _build_transfer_request(session, effective_policy(session, profile), skip_reason)
+    request = _build_transfer_request(session, named_policy or Policy.FACTS_ONLY, skip_reason)
     job = start_capture(base, request)
     if skip_reason is None:
         session.transferred = session.last_number
@@ -181,17 +166,15 @@ def _build_transfer_request(session: Session, policy: str, skip_reason: str | No
     # The job's copy is withheld once any of its messages is gone. Messages are deleted oldest first, or when
     # they expire, so it is enough to refer to the oldest and to the first that will expire.
     expiring = sorted((message for message in new if message.expires_at), key=attrgetter("expires_at"))
-    return TransferRequest.model_validate(
-        {
-            "quotes": references_to([*new[:1], *expiring[:1]]),
-            "messages": spoken,
-            "saved": list(_saved_by_tool_calls(session, new))[::-1],
-            "policy": policy,
-            "reason": skip_reason,
-            "user_id": session.user_id,
-            "agent_id": session.agent_id,
-            "session_id": session.id,
-        }
+    return TransferRequest(
+        quotes=references_to([*new[:1], *expiring[:1]]),
+        messages=spoken,
+        saved=list(_saved_by_tool_calls(session, new))[::-1],
+        policy=policy,
+        reason=skip_reason,
+        user_id=session.user_id,
+        agent_id=session.agent_id,
+        session_id=session.id,
     )
 
 
@@ -216,10 +199,8 @@ def _saved_by_tool_calls(session: Session, messages: Sequence[SessionMessage]) -
             elif worked and _SAVING_TOOL.fullmatch(tool) and revised.isdisjoint(_UUID.findall(result)):
                 # An LLM wrote the arguments, and they may be anything.
                 with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError):
-                    content = validate_not_blank(json.loads(arguments)["content"])
-                    yield ChatMessage(
-                        role="user", content=content[: limits.CONTENT], created_at=message.created_at
-                    )
+                    content = validate_not_blank(json.loads(arguments)["content"])[: limits.CONTENT]
+                    yield ChatMessage(role="user", content=content, created_at=message.created_at)
 
 
 def _revised_memory_ids(session: Session) -> set[str]:
@@ -238,18 +219,16 @@ def _tool_calls(message: SessionMessage) -> Iterator[tuple[str, str, str]]:
     """Yields the id, the tool and the JSON arguments of each call, in OpenAI's shape or in Anthropic's."""
     for call in message.tool_calls:
         yield call["id"], call["function"]["name"], call["function"]["arguments"]
-    for part in message.parts or []:
-        if part["type"] == "tool_use":
-            yield str(part.get("id")), str(part.get("name")), json.dumps(part.get("input"))
+    for part in message.parts_of_type("tool_use"):
+        yield str(part.get("id")), str(part.get("name")), json.dumps(part.get("input"))
 
 
 def _tool_results(message: SessionMessage) -> Iterator[tuple[str, bool, str]]:
     """Yields, for each tool result in the message, the call's id, whether it worked, and the text."""
     if message.tool_call_id:
         yield message.tool_call_id, message.ok, message.content
-    for part in message.parts or []:
-        if part["type"] == "tool_result":
-            yield str(part.get("tool_use_id")), not part.get("is_error"), str(part.get("content"))
+    for part in message.parts_of_type("tool_result"):
+        yield str(part.get("tool_use_id")), not part.get("is_error"), str(part.get("content"))
 
 
 def save_from_agent(caller: Caller, base: MemoryBase, draft: Draft, *, source: str) -> WriteResult:
@@ -259,28 +238,13 @@ def save_from_agent(caller: Caller, base: MemoryBase, draft: Draft, *, source: s
     """
     require_active_base(base)
     draft = caller.apply_key_scope(draft)
-    session = visible_sessions(caller, base).filter(id=draft.session_id).first() if draft.session_id else None
+    sessions = lifecycle.visible_sessions(caller, base)
+    session = sessions.filter(id=draft.session_id).first() if draft.session_id else None
     if session:
-        require_same_scope(session, draft)
+        lifecycle.require_same_scope(session, draft)
         require_no_user_if_shared(session.user_id, draft.shared)
-        if explicit_policy(session, get_agent_profile(base.id, session.agent_id)) == Policy.NONE:
+        if explicit_policy(session) == Policy.NONE:
             detail = Message("This session's transfer policy is none, so nothing from it may be remembered.")
             raise Conflict(detail, code="session_keeps_nothing")
         draft = draft.model_copy(update={"user_id": session.user_id, "agent_id": session.agent_id})
     return remember(base, [draft], source=source)[0]
-
-
-def exclude_from_transfers(
-    base: MemoryBase, users: Q, matchers: Mapping[str | None, Callable[[], SentenceMatcher]]
-) -> None:
-    """Marks the sentences of active sessions that repeat a deleted memory, so that they are not transferred.
-
-    Otherwise the memory would come back when the session ends.
-    """
-    sessions = base.sessions.filter(users, state=Session.State.ACTIVE).order_by("-last_activity_at")
-    for row, user_id, transferred in sessions.values_list("row", "user_id", "transferred")[:_MAX_SESSIONS]:
-        messages = SessionMessage.objects.filter(session=row, number__gt=transferred, role__in=SPOKEN)
-        newest = messages.order_by("-number").values_list("id", "content", "forgotten")[:_MAX_MESSAGES]
-        for pk, text, forgotten in newest:
-            if positions := matchers[user_id]().matching_sentences(text):
-                messages.filter(id=pk).update(forgotten=sorted({*forgotten, *positions}))

@@ -17,28 +17,23 @@ from memorybase.core.inputs import JsonValue, Label, ScopedInput, validate_json_
 from memorybase.memories.models import MemoryBase
 from memorybase.privacy.disclosure import mark_shown
 from memorybase.privacy.policy import screen_request
-from memorybase.sessions.agents import get_agent_profile
+from memorybase.sessions import working_memory
+from memorybase.sessions.agents import explicit_policy, get_agent_profile
 from memorybase.sessions.models import Interaction, Lifetime, Session, SessionMessage, ToolHabit
 from memorybase.sessions.prompt import format_entry, format_section, truncate
 from memorybase.sessions.providers import CallId, build_tool_call, new_call_id
 from memorybase.sessions.secrets import find_session_secrets
 from memorybase.sessions.transcript import append_and_lock
-from memorybase.sessions.visibility import confining_session, owner_fields, policy_keeps_data, visible_rows
-from memorybase.sessions.working_memory import (
-    ItemRequest,
-    as_text,
-    clear_working_memory,
-    delete_items,
-    get_working_state,
-    put_item,
-    record_tool_result,
-)
+from memorybase.sessions.working_memory import ItemRequest, as_text, get_working_state
+from strategies.models import Policy
 
 _MAX_ACTIONS = 100
 _MAX_INTERACTIONS = 20
 _REFLECTED_ACTIONS = 10
 # In a session with more actions than this, even a task of one step is recorded as an interaction.
 _FEW_ACTIONS = 3
+# These transfer policies let us keep what the agent did not ask to save. None stands for the default.
+_KEEPING_POLICIES = (Policy.CARRY_ALL, Policy.FACTS_ONLY, None)
 # "search", "web_search" and "searchDocs", but not "research".
 _SEARCH_TOOL = re.compile(r"(?<![A-Za-z])(?:search|SEARCH)|Search|websearch")
 
@@ -65,7 +60,7 @@ def begin_task(caller: Caller, base: MemoryBase, session_id: str, request: Begin
     request = screen_request(base.sensitive_data, request, "input", secrets=secrets)
     message = _new_message("user", request.input)
     with append_and_lock(caller, base, session_id, request, [message], secrets) as session:
-        clear_working_memory(session, Lifetime.TASK)
+        working_memory.clear_working_memory(session, Lifetime.TASK)
         session.working["current_task"] = request.input
     return session
 
@@ -84,28 +79,24 @@ def record_tool_use(caller: Caller, base: MemoryBase, session_id: str, use: Tool
     with append_and_lock(caller, base, session_id, use, messages, secrets) as session:
         session.actions.create(tool=use.tool, params=params, result=use.result, ok=use.ok)
         _keep_newest(session.actions.all(), _MAX_ACTIONS)
-        record_tool_result(session, use.tool, use.result)
+        working_memory.record_tool_result(session, use.tool, use.result)
         session.steps += 1
         if use.ok:
-            where = {"session": confining_session(session), "tool": use.tool, **owner_fields(session)}
+            where = {"session": _confining_session(session), "tool": use.tool, **session.owner_fields}
             ToolHabit.objects.filter(**where).delete()
             ToolHabit.objects.create(params=params, made_in=session.id, **where)
     return session
 
 
 def finish_task(caller: Caller, base: MemoryBase, session_id: str, request: Finish) -> Session:
-    """Records the agent's answer, and ends the task.
-
-    The task and its plan stay in working memory until the next one begins, so that the agent can reflect on
-    them.
-    """
+    """Records the agent's answer. The task and its plan stay until the next begins, to reflect on."""
     secrets = find_session_secrets(base, session_id, request.result)
     request = screen_request(base.sensitive_data, request, "result", secrets=secrets)
     answer = _new_message("assistant", as_text(request.result))
     with append_and_lock(caller, base, session_id, request, [answer], secrets) as session:
-        put_item(base, session, "last_result", ItemRequest(value=request.result))
+        working_memory.put_item(base, session, "last_result", ItemRequest(value=request.result))
         _record_interaction(session, request.result)
-        delete_items(session, Lifetime.TASK)
+        working_memory.delete_items(session, Lifetime.TASK)
         session.steps = 0
     return session
 
@@ -114,13 +105,20 @@ def _record_interaction(session: Session, result: object) -> None:
     """Keeps a summary of the finished task, if it took some work and the transfer policy allows it."""
     working = get_working_state(session)
     took_work = max(session.steps, len(working["plan_steps"])) > 1 or session.actions.count() > _FEW_ACTIONS
-    if not (took_work and policy_keeps_data(session)):
+    if not took_work or explicit_policy(session) not in _KEEPING_POLICIES:
         return
     task = _one_line(working["current_task"] or "A task", 120)
     summary = f"{timezone.now():%Y-%m-%d}: {task} → {_one_line(result, 160)}"
-    where = {"session": confining_session(session), **owner_fields(session)}
+    where = {"session": _confining_session(session), **session.owner_fields}
     Interaction.objects.create(summary=summary, made_in=session.id, **where)
     _keep_newest(Interaction.objects.filter(**where), _MAX_INTERACTIONS)
+
+
+def _confining_session(session: Session) -> Session | None:
+    """Returns the `session` column for a row learned in this session: None if the row may outlive it."""
+    policy = explicit_policy(session)
+    # A session with no user may be anyone's, so it passes nothing on unless a policy was named.
+    return None if policy in _KEEPING_POLICIES and (session.user_id or policy) else session
 
 
 def reflection_prompt(session: Session) -> str:
@@ -143,7 +141,7 @@ def suggest_params(session: Session, tool: str) -> dict[str, Any] | None:
     if (task := get_working_state(session)["current_task"]) and _SEARCH_TOOL.search(tool):
         mark_shown(session)
         return {"query": task}
-    habit = visible_rows(ToolHabit, session).filter(tool=tool).order_by("id").last()
+    habit = working_memory.visible_rows(ToolHabit, session).filter(tool=tool).order_by("id").last()
     if habit is None:
         return None
     mark_shown(habit)
@@ -155,7 +153,6 @@ def _new_message(role: str, content: str = "", **fields: Any) -> SessionMessage:
 
 
 def _keep_newest(rows: QuerySet[Any], count: int) -> None:
-    """Deletes all but the newest `count` of the rows."""
     for oldest_kept in rows.order_by("-id").values_list("id", flat=True)[count - 1 : count]:
         rows.filter(id__lt=oldest_kept).delete()
 

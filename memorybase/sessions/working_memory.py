@@ -1,7 +1,8 @@
-"""Working memory: a session's working state, and its key-value store.
+"""Working memory: a session's working state, and the rows that may outlive the session.
 
 The working state is the task in hand, its plan and what has been found so far, in one JSON column of the
-session. The key-value store is the `Item` table.
+session. The rows are the items of the key-value store, past interactions and tool habits. Every session of
+the same user with the same agent sees them, and no other. Some are confined to the session that made them.
 
 The functions that write take a session from `lifecycle.lock_for_write` or `lock_for_clear`, which holds the
 base's lock and saves the session afterwards.
@@ -10,7 +11,7 @@ base's lock and saves the session afterwards.
 import json
 from datetime import timedelta
 from itertools import accumulate
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from django.db.models import Q, QuerySet
 from django.utils import timezone
@@ -29,15 +30,15 @@ from memorybase.core.inputs import (
 )
 from memorybase.memories.models import MemoryBase, unexpired_q
 from memorybase.privacy.policy import screen_value
-from memorybase.sessions.models import Item, Lifetime, Session
+from memorybase.sessions.models import CrossSessionRow, Interaction, Item, Lifetime, Session, ToolHabit
 from memorybase.sessions.secrets import find_session_secrets, save_secret_digests
-from memorybase.sessions.visibility import owner_fields, visible_rows
 
 _TASK_FIELDS = ("current_task", "plan_steps", "partial_results")
 # Tools' results are limited, since the whole state is read and written by every call on its session.
 _MAX_RESULTS = 100
 _MAX_RESULTS_SIZE = 4 * limits.MESSAGE
 
+Row = TypeVar("Row", bound=CrossSessionRow)
 LifetimeChoice = Annotated[Lifetime, Field(strict=False)]
 Text = Annotated[str, Field(max_length=limits.MESSAGE), AfterValidator(validate_storable)]
 
@@ -74,7 +75,6 @@ class ItemRequest(Input):
 
 
 def as_text(value: object) -> str:
-    """Returns a string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
@@ -103,9 +103,8 @@ def update_working_state(base: MemoryBase, session: Session, change: Working) ->
     given = change.model_dump(include=change.model_fields_set)
     secrets = find_session_secrets(base, session.id, given)
     save_secret_digests(base, session, secrets)
-    changed = session.working | {
-        name: screen_value(base.sensitive_data, given[name], name, secrets=secrets) for name in given
-    }
+    screened = {name: screen_value(base.sensitive_data, given[name], name, secrets=secrets) for name in given}
+    changed = session.working | screened
     session.working = {name: value for name, value in changed.items() if value is not None}
 
 
@@ -130,11 +129,27 @@ def clear_working_memory(session: Session, *scopes: str) -> None:
     delete_items(session, *scopes)
 
 
-def visible_items(session: Session, among: Q | None = None) -> QuerySet[Item]:
-    """Returns the unexpired items that the session sees, narrowed by the condition `among`.
+def visible_rows(model: type[Row], session: Session) -> QuerySet[Row]:
+    """Returns the rows of the session's user and agent, except those confined to another session."""
+    return model.objects.filter(Q(session=None) | Q(session=session), **session.owner_fields)
 
-    An item of the session hides an item of the agent that has the same key.
+
+def delete_rows_made_in(session: Session) -> None:
+    """Deletes the past interactions and tool habits that quote the session.
+
+    A row that does not name its session counts as this one's if it was made while this one ran.
     """
+    meanwhile = Q(made_in=None, created_at__range=(session.created_at, session.last_activity_at))
+    for model in (Interaction, ToolHabit):
+        model.objects.filter(Q(made_in=session.id) | meanwhile, **session.owner_fields).delete()
+
+
+def visible_interactions(session: Session) -> QuerySet[Interaction]:
+    return visible_rows(Interaction, session)
+
+
+def visible_items(session: Session, among: Q | None = None) -> QuerySet[Item]:
+    """Returns the unexpired items that match `among`. A session's item hides the agent's of that key."""
     items = visible_rows(Item, session).filter(unexpired_q())
     hidden = items.filter(session=session).values("key")
     return items.exclude(session=None, key__in=hidden).filter(among or Q())
@@ -157,7 +172,7 @@ def put_item(base: MemoryBase, session: Session, key: str, request: ItemRequest)
         scope=request.scope,
         value=screen_value(base.sensitive_data, request.value, "value", key),
         expires_at=timezone.now() + timedelta(seconds=request.ttl) if request.ttl else None,
-        **owner_fields(session),
+        **session.owner_fields,
     )
 
 
@@ -168,5 +183,4 @@ def delete_item(session: Session, key: str) -> None:
 
 
 def delete_items(session: Session, *scopes: str) -> None:
-    """Deletes the visible items that have one of these lifetimes."""
     visible_rows(Item, session).filter(scope__in=scopes).delete()

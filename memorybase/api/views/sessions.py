@@ -36,7 +36,6 @@ from memorybase.sessions import (
     transcript,
     transfer,
     turns,
-    visibility,
     working_memory,
 )
 from memorybase.sessions.lifecycle import lock_for_clear, lock_for_write
@@ -267,7 +266,7 @@ class Interactions(WorkingEndpoint):
     @Operation("List the last 20 past interactions", "read")
     def get(self, base: MemoryBase, session_id: str, query: Paging) -> Page[schemas.InteractionBody]:
         """Of this session's user and agent, oldest first."""
-        interactions = visibility.visible_interactions(self.get_session(base, session_id))
+        interactions = working_memory.visible_interactions(self.get_session(base, session_id))
         return paginate(self.request, query, interactions, schemas.serialize_interaction, order=["id"])
 
 

@@ -40,17 +40,14 @@ from memorybase.sessions import tokens, transfer
 from memorybase.sessions.agents import (
     ProfileRequest,
     delete_profile,
-    effective_policy,
     explicit_policy,
-    get_agent_profile,
     save_profile,
 )
 from memorybase.sessions.lifecycle import delete_session, get_session_or_404, visible_sessions
 from memorybase.sessions.models import AgentProfile, Session
 from memorybase.sessions.prompt import Context, preview_context
 from memorybase.sessions.transcript import live_messages
-from memorybase.sessions.visibility import visible_interactions
-from memorybase.sessions.working_memory import as_text, get_working_state, visible_items
+from memorybase.sessions.working_memory import as_text, get_working_state, visible_interactions, visible_items
 from strategies.models import Policy
 
 _MESSAGES_SHOWN = 50
@@ -75,11 +72,8 @@ def session_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRes
 
 def _policy_context(session: Session) -> dict[str, Any]:
     """Returns what `sessions/policy.html` needs: the session's transfer policy, and whether it was named."""
-    profile = get_agent_profile(session.base_id, session.agent_id)
-    return {
-        "policy": Policy(effective_policy(session, profile)),
-        "policy_named": explicit_policy(session, profile),
-    }
+    named = explicit_policy(session)
+    return {"policy": Policy(named or Policy.FACTS_ONLY), "policy_named": named}
 
 
 def _working_context(session: Session) -> dict[str, Any]:
