@@ -57,8 +57,8 @@ class Entry:
     """A memory in a working set, with its statements and what the capture has done to it so far."""
 
     memory: Memory
-    parts: list[Statement]
-    said: Moment
+    statements: list[Statement]
+    said_at: Moment
     # The state that it has in the database, or None for a new memory.
     stored_state: str | None = None
     # Another session's memory can be contradicted, but nothing said here counts as a repeat of it.
@@ -90,10 +90,10 @@ class Entry:
         if self.is_stored and not self.confirmed and at not in (memory.created_at, memory.confirmed_at):
             memory.confirmations += 1
             self.confirmed = self.changed = True
-        if at > self.said[0]:
+        if at > self.said_at[0]:
             memory.confirmed_at = at
             self.changed = True
-        self.said = max(self.said, moment)
+        self.said_at = max(self.said_at, moment)
         if expires_sooner(memory.expires_at, repeat.expires_at):
             memory.expires_at = repeat.expires_at
             self.changed = True
@@ -126,7 +126,7 @@ class WorkingSet:
         self.entries: dict[UUID, Entry] = {}
         self.reviews: list[Review] = []
         self._by_key: defaultdict[str, list[Entry]] = defaultdict(list)
-        self._by_text: dict[str, Entry] = {}
+        self.by_text: dict[str, Entry] = {}
         # For each pair that has a review, its decision, or None while it is open.
         self._decisions: dict[frozenset[UUID], str | None] = {}
         for batch in batches(sorted(rows)):
@@ -145,36 +145,31 @@ class WorkingSet:
         for old, new, decision in reviews.values_list("old__id", "new__id", "decision"):
             self._decisions[frozenset((old, new))] = decision
 
-    def add(self, memory: Memory, said: Moment) -> Entry:
-        entry = Entry(memory, self.scope.split(memory.content), said)
+    def add(self, memory: Memory, said_at: Moment) -> Entry:
+        entry = Entry(memory, self.scope.split(memory.content), said_at)
         columns = self.scope.narrowed_by
         entry.in_other_session = any(getattr(memory, name) != value for name, value in columns.items())
         self.entries[memory.id] = entry
-        for key in statement_keys(entry.parts):
+        for key in statement_keys(entry.statements):
             self._by_key[key].append(entry)
-        if not entry.in_other_session and (entry.is_active or memory.content not in self._by_text):
-            self._by_text[memory.content] = entry
+        if not entry.in_other_session and (entry.is_active or memory.content not in self.by_text):
+            self.by_text[memory.content] = entry
         return entry
 
     @property
     def new_memories(self) -> list[Memory]:
         return [entry.memory for entry in self.entries.values() if not entry.is_stored]
 
-    def with_text(self, text: str) -> Entry | None:
-        return self._by_text.get(text)
-
     def all_saying(self, part: Statement) -> list[Entry]:
-        """Returns the memories that a statement repeats, stored ones first.
-
-        One with a key never counts, since its next version would take the statement away.
-        """
+        """Returns the memories that a statement repeats, stored ones first."""
         entries = self._by_key.get(part.reading.gist, [])
+        # One with a key never counts, since its next version would take the statement away.
         return [entry for entry in entries if not entry.in_other_session and not entry.memory.key]
 
     def best_saying(self, part: Statement) -> Entry | None:
         """Returns the memory that a statement confirms: an active one if there is one, and the shortest."""
         newest = self.all_saying(part)[-MAX_RIVALS:]
-        return min(newest, key=lambda entry: (not entry.is_active, len(entry.parts)), default=None)
+        return min(newest, key=lambda entry: (not entry.is_active, len(entry.statements)), default=None)
 
     def rivals(self, parts: Iterable[Statement]) -> list[Entry]:
         """Returns the memories on the same topics as these statements, each topic's newest first."""
@@ -245,11 +240,9 @@ class ConflictResolver:
         judged = {
             entry: verdict
             for text, verdict in self.verdicts.get(memory.content, {}).items()
-            if (entry := self.working_set.with_text(text))
+            if (entry := self.working_set.by_text.get(text))
         }
-        same = [
-            entry for entry, verdict in judged.items() if verdict is Relation.SAME and not entry.memory.key
-        ]
+        same = [entry for entry in judged if judged[entry] is Relation.SAME and not entry.memory.key]
         judged_same = max(same, key=lambda entry: entry.is_active, default=None)
         unknown: dict[str, Statement] = {}
         for part in parts:
@@ -258,13 +251,11 @@ class ConflictResolver:
                 unknown.setdefault(part.reading.gist, part)
         if not unknown:
             return
-        if len(unknown) == len(parts):
-            # A copy, so that the candidate is unchanged if conflicts must be resolved again.
-            new = copy.copy(memory)
-        else:
-            new = copy_with_statements(memory, list(unknown.values()))
+        # Always a copy, so that the candidate is unchanged if conflicts must be resolved again.
+        is_all_new = len(unknown) == len(parts)
+        new = copy.copy(memory) if is_all_new else copy_with_statements(memory, list(unknown.values()))
         entry = self.working_set.add(new, (memory.created_at, candidate.position))
-        self._compare_with_rivals(entry, entry.parts, judged, hearsay=candidate.hearsay)
+        self._compare_with_rivals(entry, entry.statements, judged, hearsay=candidate.hearsay)
 
     def _restate(
         self, known: Entry, part: Statement, candidate: Candidate, judged: Mapping[Entry, Relation]
@@ -280,12 +271,12 @@ class ConflictResolver:
         is_retold = candidate.hearsay or (candidate.memory.type == MemoryType.SUMMARY and not was_active)
         if not is_retold:
             comes_back = not was_active and self._outranks_successor(known, moment)
-            if comes_back and len(known.parts) > 1:
+            if comes_back and len(known.statements) > 1:
                 return False
             self.warnings.update(known.confirm(candidate.memory, moment))
             if comes_back:
                 known.set_state(State.ACTIVE)
-            if known.is_active and known.said == moment:
+            if known.is_active and known.said_at == moment:
                 self._compare_with_rivals(known, [part], judged)
         if known.is_stored:
             self.mentioned.add(known.memory.id)
@@ -300,7 +291,7 @@ class ConflictResolver:
         if superseded.stored_state == State.SUPERSEDED and moment[0] <= superseded.memory.stated_at:
             return False
         successor = self.working_set.entries.get(superseded.memory.superseded_by or superseded.memory.id)
-        return successor is None or moment >= successor.said
+        return successor is None or moment >= successor.said_at
 
     def _compare_with_rivals(
         self, entry: Entry, parts: list[Statement], judged: Mapping[Entry, Relation], *, hearsay: bool = False
@@ -311,12 +302,12 @@ class ConflictResolver:
             both_active = rival.is_active and entry.is_active
             if rival is entry or not both_active or self.working_set.both_are_kept(entry, rival):
                 continue
-            if entry.said >= rival.said:
+            if entry.said_at >= rival.said_at:
                 old, new = rival, entry
-                by_rule, outdated = self._relation_by_rule(rival.parts, parts)
+                by_rule, outdated = self._relation_by_rule(rival.statements, parts)
             else:
                 old, new = entry, rival
-                by_rule, outdated = self._relation_by_rule(parts, rival.parts)
+                by_rule, outdated = self._relation_by_rule(parts, rival.statements)
             verdict = judged.get(rival, by_rule)
             if verdict is Relation.DOUBTFUL or (verdict is Relation.REPLACES and hearsay and new is entry):
                 doubts.append((old, new, _UNSURE))
@@ -349,21 +340,21 @@ class ConflictResolver:
             return _IS_SHARED
         if expires_sooner(new.memory.expires_at, old.memory.expires_at):
             return _EXPIRES_FIRST
-        if not outdated and (len(old.parts) > 1 or old.memory.type == MemoryType.SUMMARY):
+        if not outdated and (len(old.statements) > 1 or old.memory.type == MemoryType.SUMMARY):
             return _PARTLY_OUTDATED
         # Confirming one statement moves the whole memory's time, so the others may be older than they look.
-        if len(new.parts) > 1 and new.memory.created_at < old.said[0]:
+        if len(new.statements) > 1 and new.memory.created_at < old.said_at[0]:
             return _UNSURE
         old.set_state(State.SUPERSEDED, new.memory.id)
         still_true = []
-        for part in old.parts:
+        for part in old.statements:
             if outdated and part not in outdated:
                 elsewhere = self.working_set.best_saying(part)
                 if elsewhere is None or not elsewhere.is_active:
                     still_true.append(part)
         if still_true:
-            remainder = self.working_set.add(copy_with_statements(old.memory, still_true), old.said)
-            self._compare_with_rivals(remainder, remainder.parts, {})
+            remainder = self.working_set.add(copy_with_statements(old.memory, still_true), old.said_at)
+            self._compare_with_rivals(remainder, remainder.statements, {})
         return None
 
     def _drop_transient(self) -> None:
@@ -381,19 +372,16 @@ class ConflictResolver:
         successors = {
             key: entry.memory.superseded_by
             for key, entry in working_set.entries.items()
-            if not entry.is_stored and not entry.is_active and all(map(is_in_database, entry.parts))
+            if not entry.is_stored and not entry.is_active and all(map(is_in_database, entry.statements))
         }
         for key in successors:
             entry = working_set.entries.pop(key)
             self.skipped.append(Skipped(entry.memory.content, _OUTDATED))
-            for known in map(working_set.best_saying, entry.parts):
+            for known in map(working_set.best_saying, entry.statements):
                 if known and known.is_stored:
                     self.mentioned.add(known.memory.id)
         for entry in working_set.entries.values():
             while entry.memory.superseded_by in successors:
                 entry.set_state(State.SUPERSEDED, successors[entry.memory.superseded_by])
-        working_set.reviews = [
-            review
-            for review in working_set.reviews
-            if review.old.state == State.ACTIVE and review.new.state == State.ACTIVE
-        ]
+        reviews = working_set.reviews
+        working_set.reviews = [each for each in reviews if each.old.state == each.new.state == State.ACTIVE]

@@ -4,7 +4,7 @@ The built-in extractors run here, and `capture.llm` has the same step with an LL
 and the end of a session each choose their strategies in their own way, and keep some more.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -45,7 +45,7 @@ BUILT_IN = gettext_noop("built-in")
 ProgressCallback = Callable[[int, int], None]
 
 # The most particular first: a sentence belongs to the first strategy that keeps it.
-_RUN_ORDER = (
+RUN_ORDER = (
     StrategyType.CUSTOM_PROMPT,
     StrategyType.USER_PREFERENCES,
     StrategyType.FACTS,
@@ -96,12 +96,15 @@ class Extracted:
     by_mem0: bool = False
 
 
+# Runs some strategies on the conversation.
+Extract = Callable[[list[StrategySpec]], Extracted]
+
+
 def choose_strategies(base: MemoryBase, request: CaptureRequest) -> list[StrategySpec]:
     """Returns the enabled strategies of the base, or those that a trial brings with it."""
     if not isinstance(request, TrialRequest):
-        return [
-            StrategySpec(each.type, each.prompt, each.id) for each in base.strategies.filter(enabled=True)
-        ]
+        enabled = base.strategies.filter(enabled=True)
+        return [StrategySpec(each.type, each.prompt, each.id) for each in enabled]
     return [
         StrategySpec(each.type, each.prompt if each.type == StrategyType.CUSTOM_PROMPT else None)
         for each in request.strategies
@@ -109,12 +112,7 @@ def choose_strategies(base: MemoryBase, request: CaptureRequest) -> list[Strateg
     ]
 
 
-def sort_strategies(strategies: Iterable[StrategySpec]) -> list[StrategySpec]:
-    """Returns the strategies in the order in which they must run."""
-    return sorted(strategies, key=lambda strategy: _RUN_ORDER.index(StrategyType(strategy.type)))
-
-
-def extract_built_in(
+def with_built_in(
     strategies: Sequence[StrategySpec], said: Sequence[Utterance], embed: Embed, on_progress: ProgressCallback
 ) -> Extracted:
     """Runs each strategy's built-in extractor, in the order given. Each is told what those before it kept."""
@@ -143,12 +141,8 @@ def skipped_messages(
     ]
 
 
-def extract_for_mem0_add(
-    base: MemoryBase,
-    request: Mem0AddRequest,
-    said: Sequence[Utterance],
-    extract: Callable[[list[StrategySpec]], Extracted],
-    embed: Embed,
+def for_mem0_add(
+    base: MemoryBase, request: Mem0AddRequest, said: Sequence[Utterance], extract: Extract, embed: Embed
 ) -> Extracted:
     """Extracts for an add in mem0's protocol, whose caller expects any plain statement to be kept.
 
@@ -186,11 +180,8 @@ def extract_for_mem0_add(
     return extracted
 
 
-def extract_for_transfer(
-    base: MemoryBase,
-    request: TransferRequest,
-    said: Sequence[Utterance],
-    extract: Callable[[list[StrategySpec]], Extracted],
+def for_transfer(
+    base: MemoryBase, request: TransferRequest, said: Sequence[Utterance], extract: Extract
 ) -> Extracted:
     """Extracts from a session that ended, as its transfer policy asks.
 

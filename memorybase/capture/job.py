@@ -17,21 +17,9 @@ from typing import Any
 
 from django.db import transaction
 
+from memorybase.capture import extract
 from memorybase.capture.conflicts import ConflictResolver, WorkingSet
-from memorybase.capture.extract import (
-    BUILT_IN,
-    Candidate,
-    CandidateBuilder,
-    Extracted,
-    StrategySpec,
-    choose_strategies,
-    extract_built_in,
-    extract_for_mem0_add,
-    extract_for_transfer,
-    screen_extracted,
-    skipped_messages,
-    sort_strategies,
-)
+from memorybase.capture.extract import Candidate, CandidateBuilder, Extracted, StrategySpec
 from memorybase.capture.llm import ConflictJudge, extract_with_llm
 from memorybase.capture.models import TokenUsage
 from memorybase.capture.results import build_result, drop_kept_from_skipped, serialize_usage
@@ -51,6 +39,7 @@ from memorybase.memories.writer import TextVectors, embed_texts, writing
 from memorybase.search.embeddings import profiles
 from memorybase.search.embeddings.encoders import Floats
 from strategies.conversation import Skipped
+from strategies.models import StrategyType
 
 _NO_TEXT = Message("The conversation has no messages with text.")
 _NO_STRATEGY = Message("The base has no enabled strategy. Add or enable one.")
@@ -122,9 +111,9 @@ class _Capture:
         """
         request = self.request
         extracted = self._extract_for_request()
-        screen_extracted(self.base.sensitive_data, extracted)
+        extract.screen_extracted(self.base.sensitive_data, extracted)
 
-        extractor, model = BUILT_IN, None
+        extractor, model = extract.BUILT_IN, None
         if extracted.by_mem0:
             extractor = "mem0"
         elif self.llm:
@@ -174,16 +163,15 @@ class _Capture:
                     return
 
     def _extract_for_request(self) -> Extracted:
-        """Extracts as the kind of request asks."""
         request = self.request
         if isinstance(request, Mem0AddRequest):
-            return extract_for_mem0_add(self.base, request, self.said, self._extract, self.embed_sentence)
+            return extract.for_mem0_add(self.base, request, self.said, self._extract, self.embed_sentence)
         if not isinstance(request, TransferRequest):
-            return self._extract(choose_strategies(self.base, request))
+            return self._extract(extract.choose_strategies(self.base, request))
         if request.reason:
             self.warnings.append(request.reason)
             return Extracted(skipped=[Skipped("", request.reason)])
-        return extract_for_transfer(self.base, request, self.said, self._extract)
+        return extract.for_transfer(self.base, request, self.said, self._extract)
 
     def _extract(self, strategies: list[StrategySpec]) -> Extracted:
         """Runs the strategies on the messages: by the base's engine if it can, else by an LLM or built in."""
@@ -193,7 +181,7 @@ class _Capture:
             reason = _NO_STRATEGY if texts else _NO_TEXT
             self.warnings.append(reason)
             return Extracted(skipped=[Skipped(text, reason) for text in texts or [""]])
-        strategies = sort_strategies(strategies)
+        strategies = sorted(strategies, key=lambda each: extract.RUN_ORDER.index(StrategyType(each.type)))
         if not self.request.dry_run:
             conversation = CaptureInput(
                 run=self.run,
@@ -208,11 +196,11 @@ class _Capture:
             # None from a local base, and from a hosted one during an outage.
             kept = engine_for(self.base).extract(strategies, conversation)
             if kept is not None:
-                skipped = skipped_messages(said, kept, Message("mem0 found nothing new to keep in it."))
-                return Extracted(kept, skipped, by_mem0=True)
+                reason = Message("mem0 found nothing new to keep in it.")
+                return Extracted(kept, extract.skipped_messages(said, kept, reason), by_mem0=True)
         if self.llm:
             return extract_with_llm(strategies, said, self.scope, self.llm, self._set_progress)
-        return extract_built_in(strategies, said, self.embed_sentence, self._set_progress)
+        return extract.with_built_in(strategies, said, self.embed_sentence, self._set_progress)
 
     def _resolve(self, candidates: Sequence[Candidate]) -> ConflictResolver:
         """Loads the stored memories that the candidates may bear on, and decides what becomes of each."""
@@ -245,7 +233,6 @@ class _Capture:
     def _result(
         self, resolver: ConflictResolver, builder: CandidateBuilder, skipped: list[Skipped]
     ) -> dict[str, Any]:
-        """Returns the job's result, as it is stored."""
         request = self.request
         warnings = [*self.warnings, *sorted(resolver.warnings)]
         if self.judge and self.judge.warning:

@@ -117,9 +117,8 @@ class ConflictJudge:
         """Returns the texts to compare a new one with. There are none if active memories say all of it."""
         scope, parts = self.scope, self.scope.split(text)
         memories = scope.memories()
-        indexed = list(
-            memories.filter(row__in=scope.rows_with(statement_keys(parts))).order_by("state", "-row")
-        )
+        rows = scope.rows_with(statement_keys(parts))
+        indexed = list(memories.filter(row__in=rows).order_by("state", "-row"))
         active = [memory for memory in indexed if memory.state == State.ACTIVE]
         known = {key for memory in active for part in scope.split(memory.content) for key in part.covers}
         if all(part.reading.gist in known for part in parts):
@@ -139,8 +138,6 @@ class ConflictJudge:
         return [other for other in dict.fromkeys(rivals) if other != text]
 
     def _ask(self, pairs: list[Pair]) -> None:
-        """Makes one call, and records its verdicts."""
-
         def read_verdicts(items: list[Any]) -> list[Relation]:
             try:
                 given = {int(item["pair"]): Relation(item["verdict"].lower()) for item in items}
@@ -149,12 +146,9 @@ class ConflictJudge:
                 raise BadReply(Message("does not give each pair a verdict")) from None
 
         listed = [{"pair": number, "a": text, "b": other} for number, (text, other) in enumerate(pairs)]
+        question = json.dumps(listed, ensure_ascii=False)
         verdicts = self.llm.ask(
-            prompts.JUDGE_SYSTEM,
-            json.dumps(listed, ensure_ascii=False),
-            field="verdicts",
-            read=read_verdicts,
-            purpose=TokenUsage.JUDGING,
+            prompts.JUDGE_SYSTEM, question, field="verdicts", read=read_verdicts, purpose=TokenUsage.JUDGING
         )
         for (text, other), verdict in zip(pairs, verdicts, strict=True):
             # A wrong merge loses a fact, so the rules can veto one.

@@ -199,9 +199,8 @@ def _readable_skipped(job: Job, caller: Caller, *, has_every_memory: bool) -> li
         return [_withhold(item) for item in skipped]
     # An assistant, a tool or a system message may have repeated any of the user's memories, in any words. So
     # once any of those is deleted, what did not come from the user is withheld.
-    deletes = AuditEntry.objects.filter(
-        base_id=job.base_id, action=Action.MEMORY_DELETE, at__gte=job.created_at
-    )
+    since = AuditEntry.objects.filter(base_id=job.base_id, at__gte=job.created_at)
+    deletes = since.filter(action=Action.MEMORY_DELETE)
     if job.user_id:
         deletes = deletes.filter(subjects__contains=user_digest(job.user_id))
     withheld = set(relayed) if relayed and deletes.exists() else set()

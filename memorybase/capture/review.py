@@ -19,7 +19,7 @@ from memorybase.capture.models import Decision, Review
 from memorybase.core.errors import Conflict
 from memorybase.core.inputs import Input
 from memorybase.core.messages import Message
-from memorybase.memories.models import Memory, MemoryBase, State
+from memorybase.memories.models import MemoryBase, State
 from memorybase.memories.write import upsert_memories
 from memorybase.memories.writer import writing
 from memorybase.privacy.sensitivity import max_sensitivity_q
@@ -49,7 +49,6 @@ def readable_reviews(caller: Caller, base: MemoryBase) -> QuerySet[Review]:
 
 
 def open_reviews(caller: Caller, base: MemoryBase) -> QuerySet[Review]:
-    """Returns those of the caller's reviews that wait for a decision."""
     return readable_reviews(caller, base).filter(_open_q())
 
 
@@ -67,7 +66,8 @@ def decide_review(base: MemoryBase, review: Review, decision: Decision) -> Revie
 
     Whatever it says beside the disputed matter goes on as a memory of its own.
     """
-    rest = [] if decision == Decision.KEEP_BOTH else _undisputed_statements(review, decision)
+    keep_new = decision == Decision.KEEP_NEW
+    rest = [] if decision == Decision.KEEP_BOTH else _undisputed_statements(review, keep_new)
     with writing(base, [text_of(rest)] if rest else []) as writer:
         current = Review.objects.filter(base=base).select_related("old", "new")
         # Rewording either memory deletes the review, so if it is still here, `rest` is of the present words.
@@ -76,7 +76,7 @@ def decide_review(base: MemoryBase, review: Review, decision: Decision) -> Revie
             detail = Message("This pair is settled already. Read the list again.")
             raise Conflict(detail, code="review_closed")
         if decision != Decision.KEEP_BOTH:
-            kept, other = _kept_and_other(review, decision)
+            kept, other = (review.new, review.old) if keep_new else (review.old, review.new)
             if rest:
                 upsert_memories(writer, [copy_with_statements(other, rest)])
             writer.update(other, {"state": State.SUPERSEDED, "superseded_by": kept.id})
@@ -87,18 +87,14 @@ def decide_review(base: MemoryBase, review: Review, decision: Decision) -> Revie
     return review
 
 
-def _kept_and_other(review: Review, decision: Decision) -> tuple[Memory, Memory]:
-    return (review.new, review.old) if decision == Decision.KEEP_NEW else (review.old, review.new)
-
-
-def _undisputed_statements(review: Review, decision: Decision) -> list[Statement]:
+def _undisputed_statements(review: Review, keep_new: bool) -> list[Statement]:
     """Returns what the memory that is not kept says beside the disputed matter."""
-    kept, other = _kept_and_other(review, decision)
+    kept, other = (review.new, review.old) if keep_new else (review.old, review.new)
     rivals, parts = statements(kept.content), statements(other.content)
     embed = cache(profiles.FAST.encoder.passage)
 
     def is_disputed(part: Statement) -> bool:
-        pairs = ((part, rival) if other == review.old else (rival, part) for rival in rivals)
+        pairs = ((part, rival) if keep_new else (rival, part) for rival in rivals)
         return any(relation(older, newer, embed) is not Relation.UNRELATED for older, newer in pairs)
 
     disputed = [part for part in parts if is_disputed(part)]

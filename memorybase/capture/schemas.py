@@ -2,19 +2,12 @@
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
 
 from memorybase.core import limits
 from memorybase.core.errors import Invalid
@@ -36,14 +29,7 @@ from strategies.models import StrategyType
 
 # The speaker's label at the start of a pasted line.
 _TURN = re.compile(r"^[ \t]*([^\W\d_][\w.' -]{0,39})[:：](?!//)[ \t]*", re.MULTILINE)
-_ROLES = {
-    "user": "user",
-    "human": "user",
-    "customer": "user",
-    "me": "user",
-    "用户": "user",
-    "system": "system",
-}
+_ROLES = {"system": "system"} | dict.fromkeys(["user", "human", "customer", "me", "用户"], "user")
 _ROLES |= dict.fromkeys(["assistant", "ai", "agent", "bot", "助手"], "assistant")
 _MAX_NAME_WORDS = 3
 TEXT_PARTS = ("text", "input_text", "output_text")
@@ -56,9 +42,8 @@ def _content_text(content: Any) -> Any:
     if not isinstance(content, list):
         return "" if content is None else content
     if not all(isinstance(part, dict) and isinstance(part.get("type"), str) for part in content):
-        raise ValueError(
-            Message('Each part must be an object with a type, such as {"type": "text", "text": "Hello"}')
-        )
+        detail = Message('Each part must be an object with a type, such as {"type": "text", "text": "Hello"}')
+        raise ValueError(detail)
     texts = [part.get("text") for part in content if part["type"] in TEXT_PARTS]
     if not all(isinstance(text, str) for text in texts):
         raise ValueError(Message("A text part must have a string as its text"))
@@ -73,9 +58,9 @@ MessageText = Annotated[
 ]
 
 
-def _keep_time_zone(value: object, check: ValidatorFunctionWrapHandler) -> datetime:
+def _keep_time_zone(value: object, check: Callable[[object], datetime]) -> datetime:
     """Validates a time and leaves it in its own zone, since "yesterday" depends on the speaker's date."""
-    moment: datetime = check(value)
+    moment = check(value)
     given = datetime.fromisoformat(value) if isinstance(value, str) else value
     return moment.astimezone(given.tzinfo) if isinstance(given, datetime) and given.tzinfo else moment
 
@@ -90,10 +75,7 @@ class ChatMessage(Input):
     created_at: Annotated[Time, WrapValidator(_keep_time_zone)] | None = None
 
     def to_utterance(self, received_at: datetime) -> Utterance:
-        """Returns the message as strategies read it.
-
-        Its time is at most `received_at`, since a time in the future would outrank all that is said later.
-        """
+        """Its time is at most `received_at`, since one in the future would outrank all that follows."""
         role = "tool" if self.role == "function" else self.role
         return Utterance(role, self.content, min(self.created_at or received_at, received_at), self.name)
 
@@ -161,9 +143,8 @@ class TrialRequest(CaptureRequest):
     def _prompts_are_given(self) -> Self:
         for position, strategy in enumerate(self.strategies):
             if strategy.type == StrategyType.CUSTOM_PROMPT and not (strategy.prompt or "").strip():
-                raise Invalid.field(
-                    f"strategies.{position}.prompt", Message("Write a prompt before you try it.")
-                )
+                detail = Message("Write a prompt before you try it.")
+                raise Invalid.field(f"strategies.{position}.prompt", detail)
         return self
 
 

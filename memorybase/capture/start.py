@@ -18,15 +18,11 @@ KIND = "capture"
 
 
 def start_capture(base: MemoryBase, request: CaptureRequest) -> Job:
-    """Queues the capture of a conversation, and returns its job."""
     return _start(base.account_id, base, request)
 
 
 def start_trial(account_id: int, base: MemoryBase | None, request: TrialRequest) -> Job:
-    """Queues a dry run of the request's own strategies.
-
-    With a `base`, the result also shows what would be confirmed and superseded in it.
-    """
+    """Queues a dry run of the request's own strategies. With a `base`, it also shows conflicts there."""
     return _start(account_id, base, request.model_copy(update={"dry_run": True}))
 
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from django.db import transaction
-from django.db.models import Exists, F, OuterRef, Q, QuerySet, Window
+from django.db.models import Exists, OuterRef, Q, QuerySet, Window
 from django.db.models.functions import RowNumber
 
 from memorybase.capture.models import Mark
@@ -41,7 +41,6 @@ _OVERFETCH = 3
 
 
 def statement_keys(parts: Iterable[Statement]) -> set[str]:
-    """Returns the keys under which these statements are indexed."""
     return {key for part in parts for key in (*part.covers, *part.topics)}
 
 
@@ -83,9 +82,8 @@ class CaptureScope:
 
     def unindexed(self, memories: QuerySet[Memory]) -> Iterator[list[Memory]]:
         """Yields, in batches, the memories that have no marks for their present text and rules."""
-        marks = Mark.objects.filter(
-            memory=OuterRef("row"), fingerprint=OuterRef("fingerprint"), edition=EDITION
-        )
+        own = Mark.objects.filter(memory=OuterRef("row"))
+        marks = own.filter(fingerprint=OuterRef("fingerprint"), edition=EDITION)
         for rows in batches(memories.filter(~Exists(marks)).values_list("row", flat=True)):
             yield list(Memory.objects.filter(row__in=rows).only("content", "fingerprint"))
 
@@ -114,9 +112,7 @@ class CaptureScope:
 
     def rows_with(self, keys: Collection[str]) -> set[int]:
         """Returns the rows of up to `MAX_RIVALS` indexed memories for each key: active and newest first."""
-        rank = Window(
-            RowNumber(), partition_by="digest", order_by=[F("memory__state"), F("memory_id").desc()]
-        )
+        rank = Window(RowNumber(), partition_by="digest", order_by=["memory__state", "-memory_id"])
         own = Mark.objects.filter(**{f"memory__{name}": value for name, value in self.narrowed_by.items()})
         rows: set[int] = set()
         for digests in batches(map(self._digest, keys)):

@@ -96,7 +96,6 @@ class BaseEdit(_BaseFields):
 
 
 def create_base(account_id: int, request: BaseRequest) -> MemoryBase:
-    """Creates a base with its strategies. The request may name a template or a base to start from."""
     if request.copy_from is None:
         inherited = template_settings(TEMPLATES[request.template]) if request.template else {}
     elif request.template:
@@ -115,16 +114,12 @@ def create_base(account_id: int, request: BaseRequest) -> MemoryBase:
 
 
 def template_settings(template: Template) -> dict[str, Any]:
-    """Returns a template's settings, as fields of a `BaseRequest`."""
     strategies = [ListedStrategy(type=kind, prompt=prompt) for kind, prompt in template.strategies]
     return {"description": template.description, "strategies": strategies}
 
 
 def copied_settings(base: MemoryBase) -> dict[str, Any]:
-    """Returns the settings that a copy of the base gets, as fields of a `BaseRequest`.
-
-    Its name, description, status, memories and keys are not copied.
-    """
+    """Returns the fields of a `BaseRequest` for a copy. Name, description and status are not copied."""
     strategies = [
         ListedStrategy(
             type=StrategyType(each.type),
@@ -152,18 +147,15 @@ def edit_base(base: MemoryBase, edit: BaseEdit) -> MemoryBase:
     """Changes the settings that the edit names, and queues the jobs that apply them to what is stored."""
     fields = edit.explicit_fields()
     if fields.get("engine", base.engine) != base.engine:
-        raise Invalid.field(
-            "engine", Message("It is chosen when a base is made. Import an export into a new base.")
-        )
+        detail = Message("It is chosen when a base is made. Import an export into a new base.")
+        raise Invalid.field("engine", detail)
     locked = changes.lock_base(base)
     changed = _save_settings(locked, fields)
     details = []
     for name in changed:
-        if name in _VALUE_IS_AUDITED:
-            value = getattr(locked, name)
-            details.append(f"{name}={value if isinstance(value, str) else json.dumps(value)}")
-        else:
-            details.append(name)
+        value = getattr(locked, name)
+        shown = value if isinstance(value, str) else json.dumps(value)
+        details.append(f"{name}={shown}" if name in _VALUE_IS_AUDITED else name)
     if "strategies" in fields:
         details.append("strategies")
     if details:
@@ -249,10 +241,7 @@ def unreadable_count(base: MemoryBase) -> int:
 
 
 def has_memories_hidden_from_users(base: MemoryBase) -> bool:
-    """Says whether the base has users, and also memories with no user that their searches do not find.
-
-    Each of the two questions is one look into an index.
-    """
+    """Says whether the base has users, and userless memories that they cannot find. Both use an index."""
     return has_users(base) and Memory.objects.live().filter(base=base, user_id=None, shared=False).exists()
 
 

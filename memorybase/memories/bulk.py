@@ -67,13 +67,11 @@ class BulkRequest(Input):
                 error = Message("Must not be null. For the memories with no user, filter by no_user: true.")
                 raise Invalid.field(f"filters.{name}", error)
         if bool(self.tags) != (self.action in ("tag", "untag")):
-            raise Invalid.field(
-                "tags", Message("To tag or untag, name at least one tag. No other action takes any.")
-            )
+            detail = Message("To tag or untag, name at least one tag. No other action takes any.")
+            raise Invalid.field("tags", detail)
         if bool(self.to and self.to.explicit_fields()) != (self.action == "move"):
-            raise Invalid.field(
-                "to", Message("To move, name a base, a user_id, an agent_id or shared. No other action does.")
-            )
+            detail = Message("To move, name a base, a user_id, an agent_id or shared. No other action does.")
+            raise Invalid.field("to", detail)
         if self.redact and self.action != "move":
             raise Invalid.field("redact", Message("Only a move takes it."))
         return self
@@ -106,7 +104,6 @@ class AsOf(Input):
 def select_memories(
     base: MemoryBase, ids: Sequence[UUID] | None, filters: ListFilters | None
 ) -> QuerySet[Memory]:
-    """Returns the memories that a bulk request names, by its filters or else by its ids."""
     if filters:
         return base.memories.filter(filters.condition(base.id))
     return base.memories.filter(id__in=ids or [])
@@ -114,10 +111,7 @@ def select_memories(
 
 @transactions.idempotent_atomic()
 def start_bulk(caller: Caller, base: MemoryBase, request: BulkRequest, as_of: AsOf | None = None) -> Job:
-    """Checks a bulk request and queues its job.
-
-    With `as_of`, a memory that was edited since is skipped: it may not have been among those counted.
-    """
+    """Queues the job. With `as_of` it skips a memory edited since, which may not have been counted."""
     caller.require_all_text()
     if request.to and request.to.base:
         caller.base(request.to.base)

@@ -72,15 +72,12 @@ def _count_rows(state: str, **lookups: Any) -> Coalesce:
 
 
 def unexpired_count(state: str) -> Any:
-    """Returns an expression for the number of a base's unexpired memories in this state.
-
-    It takes the expired ones from the stored count, since those are few and an index has them.
-    """
+    """Returns an expression: the stored count, less the expired memories, which are few and indexed."""
     return F(COUNT_COLUMNS[state]) - _count_rows(state, expires_at__lte=timezone.now())
 
 
 def count_by_state(base: MemoryBase) -> dict[str, int]:
-    """Returns the number of the base's unexpired memories in each state."""
+    """Leaves out the memories that have expired."""
     found = MemoryBase.objects.filter(id=base.id).values_list(*map(unexpired_count, COUNT_COLUMNS)).first()
     return dict(zip(COUNT_COLUMNS, found or [0] * len(COUNT_COLUMNS), strict=True))
 
@@ -93,7 +90,6 @@ def bases_with_wrong_counts() -> QuerySet[MemoryBase]:
 
 @transaction.atomic
 def recount(base_id: UUID) -> None:
-    """Sets the base's stored counts from its rows."""
     lock_base(MemoryBase(id=base_id))
     actual = {column: _count_rows(state) for state, column in COUNT_COLUMNS.items()}
     MemoryBase.objects.filter(id=base_id).update(**actual)

@@ -14,17 +14,11 @@ from memorybase.core.errors import Conflict, NotFound
 from memorybase.core.inputs import Content, Input, parse, require_no_user_if_shared
 from memorybase.core.iterables import batches
 from memorybase.core.messages import Message
+from memorybase.memories import write
 from memorybase.memories.history import get_version
 from memorybase.memories.models import Memory, MemoryBase, State
 from memorybase.memories.quotes import restrict_source
 from memorybase.memories.schemas import EditableFields
-from memorybase.memories.write import (
-    DuplicateFinder,
-    find_by_keys,
-    find_memory_secrets,
-    must_be_unique,
-    screen_fields,
-)
 from memorybase.memories.writer import Writer, writing
 from memorybase.privacy.digests import set_digests
 from memorybase.privacy.policy import screen_value
@@ -47,10 +41,9 @@ class Restore(Input):
 
 @dataclass(frozen=True)
 class Patch:
-    """A change to one memory.
+    """`fields` replace the memory's. `metadata` is merged into its own, and a null removes that key.
 
-    `fields` replace the memory's. `metadata` is merged into its own, and a null removes that key. With
-    `by_session`, another session may hold the same content, as in `remember`.
+    With `by_session`, another session may hold the same content, as in `remember`.
     """
 
     memory: Memory
@@ -60,7 +53,6 @@ class Patch:
 
 
 def edit_memory(base: MemoryBase, memory: Memory, change: Edit) -> Memory:
-    """Changes the fields that the edit names, and returns the memory as it then is."""
     return patch_memories(base, [Patch(memory, change.explicit_fields(), {})])[0]
 
 
@@ -83,8 +75,8 @@ def patch_memories(base: MemoryBase, patches: Sequence[Patch]) -> list[Memory]:
     """Screens the patches and applies all of them or none, each to its memory as it is under the lock."""
     screened = []
     for patch in patches:
-        secrets = find_memory_secrets([patch.fields, {"metadata": dict(patch.metadata)}])
-        fields = {**patch.fields, **screen_fields(base, patch.fields, secrets=secrets)}
+        secrets = write.find_memory_secrets([patch.fields, {"metadata": dict(patch.metadata)}])
+        fields = {**patch.fields, **write.screen_fields(base, patch.fields, secrets=secrets)}
         metadata = screen_value(base.sensitive_data, dict(patch.metadata), "metadata", secrets=secrets)
         screened.append(replace(patch, fields=fields, metadata=metadata))
     audit.note_subjects(patch.memory for patch in screened)
@@ -112,8 +104,9 @@ def apply_patch(writer: Writer, memory: Memory, patch: Patch) -> Memory:
     vars(edited).update(fields)
     is_reworded = edited.content != memory.content
     # An edit may not make a duplicate that a write would not.
-    if must_be_unique(edited) and (is_reworded or not must_be_unique(memory)):
-        twin = DuplicateFinder(writer.base, [set_digests(edited)], by_session=patch.by_session).match(edited)
+    if write.must_be_unique(edited) and (is_reworded or not write.must_be_unique(memory)):
+        duplicates = write.DuplicateFinder(writer.base, [set_digests(edited)], by_session=patch.by_session)
+        twin = duplicates.match(edited)
         if twin and twin != memory:
             detail = Message(
                 "The memory {id} has this content already. Keep that one, and delete this.", id=twin.id
@@ -133,7 +126,7 @@ def apply_patch(writer: Writer, memory: Memory, patch: Patch) -> Memory:
 
 def _prepare_reactivation(writer: Writer, memory: Memory) -> None:
     """Refuses if an active memory has its key. Else lets it stand beside the one that replaced it."""
-    for other in find_by_keys(writer.base, [memory]):
+    for other in write.find_by_keys(writer.base, [memory]):
         if other != memory and other.state == State.ACTIVE:
             detail = Message("The active memory {id} has this one's key. Delete it first.", id=other.id)
             raise Conflict(detail, code="key_in_use")

@@ -62,9 +62,8 @@ def get_version(memory: Memory, number: int, among: Q | None, *, field: str) -> 
         return memory
     if version := memory.versions.filter(among or Q(), version=number).first():
         return version
-    raise Invalid.field(
-        field, Message("This memory has no version {number}. Its history lists those it has.", number=number)
-    )
+    detail = Message("This memory has no version {number}. Its history lists those it has.", number=number)
+    raise Invalid.field(field, detail)
 
 
 def get_version_pair(memory: Memory, wanted: VersionQuery, among: Q | None = None) -> tuple[Version, Version]:
@@ -77,7 +76,6 @@ def get_version_pair(memory: Memory, wanted: VersionQuery, among: Q | None = Non
 
 
 def serialize_difference(old: Version, new: Version) -> Difference:
-    """Returns what changed between two versions, as JSON."""
     before: dict[str, Any] = {**serialize_version(old)}
     after: dict[str, Any] = {**serialize_version(new)}
     return {
@@ -125,7 +123,6 @@ def _diff_words(old: str, new: str, *, or_by_sentence: bool) -> list[Stretch]:
 
 
 def _diff_pieces(old: list[str], new: list[str], *, then_by_word: bool) -> list[Stretch]:
-    """Compares two lists of words, or of sentences."""
     stretches: list[Stretch] = []
     matcher = SequenceMatcher(None, old, new, autojunk=False)
     for kind, old_start, old_end, new_start, new_end in matcher.get_opcodes():

@@ -90,7 +90,6 @@ COUNT_COLUMNS: dict[str, str] = {state: f"{state}_count" for state in State.valu
 
 
 def unexpired_q(now: datetime | None = None) -> Q:
-    """Matches the rows whose `expires_at` has not passed."""
     return Q(expires_at=None) | Q(expires_at__gt=now or timezone.now())
 
 
@@ -160,10 +159,7 @@ class MemoryText(Versioned, UserTextModel):
         return [message.get("content") for message in self.source.get("messages") or []]
 
     def keep_secrets(self) -> None:
-        """Copies the secrets that its quotes reveal into its `secrets` column.
-
-        Call it before words are cut from the quotes, which may be all that shows a value to be a secret.
-        """
+        """Notes the secrets that its quotes reveal. Call it before cutting words that may show one."""
         self.note_secrets(secrets_in(self._quotes))
 
     def kinds(self) -> frozenset[SensitiveKind]:

@@ -45,9 +45,8 @@ class Destination(Input):
     @model_validator(mode="after")
     def _is_shared_or_a_users(self) -> Self:
         if self.shared and self.user_id:
-            raise Invalid.field(
-                "to.shared", Message("A shared memory has no user. Give either user_id or shared.")
-            )
+            detail = Message("A shared memory has no user. Give either user_id or shared.")
+            raise Invalid.field("to.shared", detail)
         return self
 
     def scope(self) -> dict[str, Any]:
@@ -83,8 +82,7 @@ class BatchOutcome:
 def preview_move(base: MemoryBase, batch: QuerySet[Memory], to: Destination, *, redact: bool) -> BatchOutcome:
     """Returns what `move_memories` would do. It takes no lock, and embeds nothing."""
     _, target = _load_bases(base, to)
-    outcome, _ = _plan_move(target, batch, to, redact)
-    return outcome
+    return _plan_move(target, batch, to, redact)[0]
 
 
 def move_memories(
@@ -209,10 +207,10 @@ def _replace_rows(
 
     phrases = to.audit_phrases()
     if source is target:
-        leaving.log_as(Action.MEMORY_MOVE, ", ".join(phrases))
+        leaving.audit_as(Action.MEMORY_MOVE, ", ".join(phrases))
     else:
-        leaving.log_as(Action.MEMORY_MOVE, ", ".join([f"to the base {target.id}", *phrases]))
-        arriving.log_as(Action.MEMORY_MOVE, ", ".join([f"from the base {source.id}", *phrases]))
+        leaving.audit_as(Action.MEMORY_MOVE, ", ".join([f"to the base {target.id}", *phrases]))
+        arriving.audit_as(Action.MEMORY_MOVE, ", ".join([f"from the base {source.id}", *phrases]))
 
 
 def _moved_copy(memory: Memory, target: MemoryBase, to: Destination) -> Memory:
@@ -229,7 +227,6 @@ def _moved_copy(memory: Memory, target: MemoryBase, to: Destination) -> Memory:
 
 
 def _redact_for(target: MemoryBase, row: UserTextModel) -> None:
-    """Redacts from a row what the target's `sensitive_data` does not allow."""
     for name, value in row.redactions(barred_kinds(target.sensitive_data)).items():
         setattr(row, name, truncate_to_limit(name, value))
 

@@ -75,11 +75,9 @@ def narrow_source(source: Mapping[str, Any], content: str) -> dict[str, Any]:
 
 
 def restrict_source(memory: Memory) -> dict[str, Any]:
-    """Returns the source that a memory may keep once it has new words or new readers.
-
-    A shared memory quotes nothing, since its conversation is nobody else's to read.
-    """
+    """Returns the source that a memory may keep once it has new words or new readers."""
     if memory.shared:
+        # Its conversation is nobody else's to read.
         return {**memory.source, "messages": None}
     return narrow_source(memory.source, memory.content)
 
@@ -186,7 +184,6 @@ class SentenceMatcher:
 
 
 def remove_sentences(text: str, positions: Collection[int]) -> str:
-    """Returns the text without the sentences at these positions."""
     if not positions:
         return text
     return "\n".join(part for at, part in enumerate(_SENTENCES.split(text)) if at not in positions)
@@ -241,9 +238,8 @@ def _cut_from_sources(
     others = base.memories.filter(user_id=deleted[0].user_id).exclude(row__in=[each.row for each in deleted])
     for times in batches(moments):
         span = (min(times), max(times) + _CONVERSATION_LENGTH)
-        for other in others.filter(
-            Q(created_at__in=times) | Q(type=MemoryType.SUMMARY, created_at__range=span)
-        ):
+        summaries = Q(type=MemoryType.SUMMARY, created_at__range=span)
+        for other in others.filter(Q(created_at__in=times) | summaries):
             for version in [other, *(other.versions.all() if other.version > 1 else [])]:
                 if not version.source.get("messages"):
                     continue

@@ -51,14 +51,10 @@ def start_reembedding(locked: MemoryBase) -> None:
     if not locked.memories.exists():
         locked.active_embedding = locked.embedding
         locked.save(update_fields=["active_embedding"])
-    if (
-        running
-        or locked.embedding != locked.active_embedding
-        or not embedding_profiles.get_profile(locked.embedding).is_ready()
-    ):
-        queue.enqueue(
-            KIND, account_id=locked.account_id, base_id=locked.id, payload={"profile": locked.embedding}
-        )
+    must_switch = locked.embedding != locked.active_embedding
+    if running or must_switch or not embedding_profiles.get_profile(locked.embedding).is_ready():
+        payload = {"profile": locked.embedding}
+        queue.enqueue(KIND, account_id=locked.account_id, base_id=locked.id, payload=payload)
 
 
 def run_reembed_job(run: JobRun) -> None:

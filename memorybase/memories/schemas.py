@@ -11,21 +11,8 @@ from django.db.models import Q
 from pydantic import BeforeValidator, Field, WithJsonSchema
 from typing_extensions import TypedDict
 
-from memorybase.core import fairness, limits
-from memorybase.core.inputs import (
-    Content,
-    EndTime,
-    Id,
-    Input,
-    Label,
-    Metadata,
-    Proportion,
-    ScopedInput,
-    Seconds,
-    ShareableInput,
-    Tags,
-    Time,
-)
+from memorybase.core import fairness, inputs, limits
+from memorybase.core.inputs import Content, Id, Input, Label, Metadata, Proportion, Seconds, Tags, Time
 from memorybase.memories.models import Memory, MemoryType, MemoryVersion, State, unexpired_q
 from memorybase.privacy.digests import metadata_facet, tag_facet
 from memorybase.privacy.disclosure import mark_shown
@@ -50,7 +37,7 @@ class EditableFields(Input):
 
 
 # One memory as a caller writes it.
-class Draft(EditableFields, ShareableInput):
+class Draft(EditableFields, inputs.ShareableInput):
     session_id: Label | None = None
     app_id: Label | None = Field(None, description="The same content under another app is another memory.")
     key: Label | None = Field(None, description="Writing the same key in the same scope makes a new version.")
@@ -61,7 +48,7 @@ class Batch(Input):
     memories: Annotated[list[Draft], Field(min_length=1, max_length=limits.BATCH)]
 
 
-class Filters(ScopedInput):
+class Filters(inputs.ScopedInput):
     """The filters that a list and a search have in common. All of them match exactly."""
 
     session_id: Label | None = None
@@ -74,12 +61,11 @@ class Filters(ScopedInput):
     sensitivity: SensitivityChoice | None = None
     min_importance: Proportion | None = None
     since: Time | None = Field(None, description="Created at or after this time.")
-    until: EndTime | None = Field(None, description="Created at or before this time, or on this date.")
+    until: inputs.EndTime | None = Field(None, description="Created at or before this time, or on this date.")
     shared: bool | None = None
     no_user: bool | None = Field(None, description="True for the memories with no user, shared or not.")
 
     def condition(self, base_id: UUID) -> Q:
-        """Returns the filters as a condition on `Memory`."""
         lookups = {
             "user_id": self.user_id,
             "user_id__isnull": self.no_user,

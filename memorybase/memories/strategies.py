@@ -84,9 +84,8 @@ def replace_strategies(locked: MemoryBase, requests: Sequence[ListedStrategy]) -
     for position, request in enumerate(requests):
         path = f"strategies.{position}."
         if request.id and request.id not in left:
-            raise Invalid.field(
-                f"{path}id", Message("The base has no such strategy, or the list names it twice.")
-            )
+            detail = Message("The base has no such strategy, or the list names it twice.")
+            raise Invalid.field(f"{path}id", detail)
         wanted = (request.type, request.prompt or None)
         alike = (s.id for s in left.values() if s.id not in named and (s.type, s.prompt) == wanted)
         reused_id = request.id or next(alike, None)
@@ -106,9 +105,8 @@ def _save_strategy(strategy: MemoryStrategy, fields: dict[str, Any], *, path: st
     has_prompt = bool(strategy.prompt and strategy.prompt.strip())
     if strategy.type == StrategyType.CUSTOM_PROMPT:
         if not has_prompt:
-            raise Invalid.field(
-                f"{path}prompt", Message("A custom-prompt strategy needs a prompt that says what to keep.")
-            )
+            detail = Message("A custom-prompt strategy needs a prompt that says what to keep.")
+            raise Invalid.field(f"{path}prompt", detail)
     elif has_prompt and "prompt" in fields:
         raise Invalid.field(f"{path}prompt", Message("Only a custom-prompt strategy takes a prompt."))
     else:

@@ -101,6 +101,7 @@ def upsert_memories(
     saved, so a batch that rewrites one key a thousand times saves that memory once.
     """
     duplicates = DuplicateFinder(writer.base, memories, by_session=by_session)
+    base_has_retention = writer.base.retention or writer.base.retention_by_sensitivity
     new: list[Memory] = []
     versions: list[MemoryVersion] = []
     restated: dict[int, Memory] = {}
@@ -123,7 +124,7 @@ def upsert_memories(
             if fields:
                 versions.append(advance_version(existing, fields))
             is_restated = existing.row and memory.stated_at > existing.stated_at
-            if is_restated and _has_retention(writer.base, existing):
+            if is_restated and (base_has_retention or (existing.strategy and existing.strategy.retention)):
                 # The caller is told that it is remembered, so it must not be deleted as old tonight.
                 existing.confirmed_at = memory.stated_at
                 restated[existing.row] = existing
@@ -153,14 +154,7 @@ def upsert_memories(
     return results
 
 
-def _has_retention(base: MemoryBase, memory: Memory) -> bool:
-    if base.retention or base.retention_by_sensitivity:
-        return True
-    return bool(memory.strategy and memory.strategy.retention)
-
-
 def expiry_warnings(memory: Memory) -> list[str]:
-    """Returns a warning if the memory has expired already."""
     return [Message("Its expires_at has passed, so no search or list shows it.")] if memory.is_expired else []
 
 
@@ -316,7 +310,6 @@ def screen_fields(
 
 
 def find_memory_secrets(memories: Iterable[Mapping[str, Any]]) -> Secrets:
-    """Returns the secrets in the content, tags and metadata of these memories."""
     return secrets_in([fields.get(name) for fields in memories for name in _SCREENED_FIELDS])
 
 

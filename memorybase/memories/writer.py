@@ -56,7 +56,6 @@ class TextVectors:
         }
 
     def store(self, memories: Sequence[Memory]) -> None:
-        """Inserts an `Embedding` for each of these saved memories."""
         if memories:
             bulk_insert(*(Embedding(memory_id=each.row, **self.columns(each.content)) for each in memories))
 
@@ -155,7 +154,7 @@ class Writer:
         self._note(Action.MEMORY_DELETE, found)
         return memories.only("row").delete()[1]
 
-    def log_as(self, action: Action, detail: str) -> None:
+    def audit_as(self, action: Action, detail: str) -> None:
         """Audits all that was done so far as one action. A move, for example, is a delete and an insert."""
         memories = [memory for done in self._to_audit.values() for memory in done]
         self._to_audit.clear()

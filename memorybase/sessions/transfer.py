@@ -153,7 +153,7 @@ def _build_transfer_request(session: Session, policy: str, skip_reason: str | No
     new: list[SessionMessage] = []
     if not skip_reason:
         new = list(live_messages(session).filter(number__gt=session.transferred).order_by("number"))
-    spoken: list[dict[str, Any]] = [
+    spoken: list[Any] = [
         {
             "role": message.role,
             "content": remove_sentences(message.content, message.forgotten)[: limits.MESSAGE],
