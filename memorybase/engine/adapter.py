@@ -12,7 +12,6 @@ from typing import Any
 from django.utils import timezone
 
 from memorybase.core.errors import Conflict
-from memorybase.engine.embedding_profiles import get_profile
 from memorybase.engine.hosted import engine, mirrors, remote, service
 from memorybase.engine.hosted.copies import belongs_to_a_base
 from memorybase.engine.hosted.errors import NoKey
@@ -33,9 +32,8 @@ def warm_up() -> None:
     template_memory()
     in_use = set(MemoryBase.objects.values_list("active_embedding", flat=True).distinct())
     # An operator's own profile may need a service, and one that is down must not stop the start.
-    built_in = in_use & BUILT_IN_PROFILES.keys()
-    for name in built_in | {ENGLISH.name}:
-        get_profile(name).encoder.query("ready")
+    for name in (in_use & BUILT_IN_PROFILES.keys()) | {ENGLISH.name}:
+        BUILT_IN_PROFILES[name].encoder.query("ready")
 
 
 def release_leases() -> None:

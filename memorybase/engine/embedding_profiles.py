@@ -54,8 +54,11 @@ _OTHER_OPTIONS = {
 }
 _GEMINI_DIMENSIONS = 768
 
-
 _encoders: dict[UUID, "OperatorEncoder"] = {}
+
+
+class ModelUnavailable(Unavailable):
+    code = "model_unavailable"
 
 
 def list_profiles() -> list[Profile]:
@@ -64,14 +67,11 @@ def list_profiles() -> list[Profile]:
 
 
 def get_profile(name: str) -> Profile:
-    """Returns the profile with this name, or raises `Unavailable`."""
     if name in BUILT_IN_PROFILES:
         return BUILT_IN_PROFILES[name]
     if row := OperatorProfile.objects.filter(name=name).first():
         return _from_row(row)
-    raise Unavailable(
-        Message("There is no embedding profile named {name}.", name=name), code="model_unavailable"
-    )
+    raise ModelUnavailable(Message("There is no embedding profile named {name}.", name=name))
 
 
 def _from_row(row: OperatorProfile) -> Profile:
@@ -93,20 +93,18 @@ def add_profile(row: OperatorProfile, folder: Path | None) -> None:
             Message("A profile's name has up to 64 lower-case letters, digits, dots, dashes and underscores.")
         )
     if row.name in BUILT_IN_PROFILES or OperatorProfile.objects.filter(name=row.name).exists():
-        raise Conflict(
-            Message(
-                "There is a profile named {name} already. Another model needs another name.", name=row.name
-            )
+        detail = Message(
+            "There is a profile named {name} already. Another model needs another name.", name=row.name
         )
+        raise Conflict(detail)
     if row.embedder and row.embedder not in EMBEDDERS:
-        raise Problem(
-            Message(
-                "There is no embedder named {embedder}. Use one of {embedders}. For a model from "
-                "Hugging Face use --folder, and for any server of OpenAI's protocol use openai.",
-                embedder=row.embedder,
-                embedders=", ".join(EMBEDDERS),
-            )
+        detail = Message(
+            "There is no embedder named {embedder}. Use one of {embedders}. For a model from "
+            "Hugging Face use --folder, and for any server of OpenAI's protocol use openai.",
+            embedder=row.embedder,
+            embedders=", ".join(EMBEDDERS),
         )
+        raise Problem(detail)
     if re.search(r'"(api_key|aws_secret_access_key|aws_session_token)":', json.dumps(row.config)):
         raise Problem(
             Message("A key is not stored in the database. Name its environment variable with --api-key-env.")
@@ -114,14 +112,13 @@ def add_profile(row: OperatorProfile, folder: Path | None) -> None:
     if row.embedder:
         known = {"model", "embedding_dims", f"{row.embedder}_base_url", *_OTHER_OPTIONS.get(row.embedder, ())}
         if unknown := sorted(row.config.keys() - known):
-            raise Problem(
-                Message(
-                    "{embedder} takes no option {option}. It takes {known}.",
-                    embedder=row.embedder,
-                    option=unknown[0],
-                    known=", ".join(sorted(known)),
-                )
+            detail = Message(
+                "{embedder} takes no option {option}. It takes {known}.",
+                embedder=row.embedder,
+                option=unknown[0],
+                known=", ".join(sorted(known)),
             )
+            raise Problem(detail)
     if not row.api_key_variable and is_another_server(row.embedder, row.config.get("openai_base_url")):
         row.api_key_variable = ""
     try:
@@ -139,22 +136,14 @@ def add_profile(row: OperatorProfile, folder: Path | None) -> None:
 def get_operator_profile(name: str) -> OperatorProfile:
     """Returns the row of a profile that the operator added, in order to calibrate or remove it."""
     if name in BUILT_IN_PROFILES:
-        raise Problem(
-            Message(
-                "The profile {name} is built in. It is calibrated already, and cannot be removed.", name=name
-            )
+        detail = Message(
+            "The profile {name} is built in. It is calibrated already, and cannot be removed.", name=name
         )
+        raise Problem(detail)
     if row := OperatorProfile.objects.filter(name=name).first():
         return row
-    raise NotFound(
-        Message("There is no profile named {name}. Add it with `memorybase addprofile`.", name=name)
-    )
-
-
-def save_calibration(row: OperatorProfile, measured: Calibration) -> None:
-    """Replaces the profile's guessed calibration with one that was measured."""
-    row.calibration, row.calibrated = asdict(measured), True
-    row.save(update_fields=["calibration", "calibrated"])
+    detail = Message("There is no profile named {name}. Add it with `memorybase addprofile`.", name=name)
+    raise NotFound(detail)
 
 
 def remove_profile(row: OperatorProfile) -> None:
@@ -162,13 +151,12 @@ def remove_profile(row: OperatorProfile) -> None:
     folder = row.folder
     with transaction.atomic():
         if count := MemoryBase.objects.filter(Q(embedding=row.name) | Q(active_embedding=row.name)).count():
-            raise Conflict(
-                Message(
-                    "{count} base(s) use the profile {name}. Move them to another profile first.",
-                    count=count,
-                    name=row.name,
-                )
+            detail = Message(
+                "{count} base(s) use the profile {name}. Move them to another profile first.",
+                count=count,
+                name=row.name,
             )
+            raise Conflict(detail)
         # Left by a cancelled job, they would pass for the vectors of the next model with this name.
         Embedding.objects.filter(profile=row.name).delete()
         row.delete()
@@ -201,17 +189,17 @@ class OperatorEncoder:
         """Embeds the text, and every few minutes checks the model against the stored witness."""
         known = np.frombuffer(self._row.witness, "<f4")
         vector = self._embed(text, action)
-        if vector.shape != known.shape or time.monotonic() > self._checked_at + _CHECK_EVERY_SECONDS:
-            if vector.shape != known.shape or self.witness() @ known < _SAME_MODEL_ABOVE:
-                raise Unavailable(
-                    Message(
-                        "The model behind the profile {name} is not the one that it was added with. Put that "
-                        "one back, or add the new model as another profile and move the base to it.",
-                        name=self._row.name,
-                    ),
-                    code="model_changed",
-                )
-            self._checked_at = time.monotonic()
+        same_shape = vector.shape == known.shape
+        if same_shape and time.monotonic() <= self._checked_at + _CHECK_EVERY_SECONDS:
+            return vector
+        if not same_shape or self.witness() @ known < _SAME_MODEL_ABOVE:
+            detail = Message(
+                "The model behind the profile {name} is not the one that it was added with. Put that "
+                "one back, or add the new model as another profile and move the base to it.",
+                name=self._row.name,
+            )
+            raise Unavailable(detail, code="model_changed")
+        self._checked_at = time.monotonic()
         return vector
 
     def _embed(self, text: str, action: str) -> Floats:
@@ -224,22 +212,18 @@ class OperatorEncoder:
             vector = np.asarray(self._model.embed(text, action), np.float32)
         except Problem:
             raise
-        # Each provider has exceptions of its own.
-        except Exception as error:
+        except Exception as error:  # Each provider has exceptions of its own.
             raise self._to_error(error, text) from error
         if vector.ndim != 1 or not vector.any() or not np.isfinite(vector).all():
-            raise Unavailable(
-                Message("The model of the profile {name} gave no vector.", name=self._row.name),
-                code="model_unavailable",
-            )
+            detail = Message("The model of the profile {name} gave no vector.", name=self._row.name)
+            raise ModelUnavailable(detail)
         return normalize(vector)
 
     def _to_error(self, error: Exception, text: str) -> Unavailable:
         # mem0's embedder for Bedrock wraps the SDK's error in a bare one.
-        inner = error.__context__ if self._row.embedder == "aws_bedrock" else None
-        found = ProviderError.from_exception(
-            inner if hasattr(inner, "response") and inner else error, self._key
-        )
+        inner = error.__context__
+        is_wrapped = self._row.embedder == "aws_bedrock" and hasattr(inner, "response")
+        found = ProviderError.from_exception(inner if inner and is_wrapped else error, self._key)
         cause = f"HTTP {found.status}: {found.message}" if found.status else found.message
         # Whoever searches sees this, and it is logged. Only a refusal of the text itself would quote it.
         if text != _WITNESS_TEXT and self._model and found.status in (None, 400, 413, 422):
@@ -249,20 +233,20 @@ class OperatorEncoder:
             name=self._row.name,
             cause=cause,
         )
-        return Unavailable(detail, code="model_unavailable")
+        return ModelUnavailable(detail)
 
 
 def _address_and_key(row: OperatorProfile) -> tuple[str, str]:
     """Returns where a profile's embedder is and the key for it, from its options or the environment."""
-    name, azure = row.embedder, row.config.get("azure_kwargs") or {}
-    if (variable := row.api_key_variable) and not from_environment(variable):
-        raise Unavailable(
-            Message("Set {variable} to the API key of the profile {name}.", variable=variable, name=row.name),
-            code="model_unavailable",
-        )
+    name, variable = row.embedder, row.api_key_variable
     key = from_environment(variable) if variable else ""
+    if variable and not key:
+        raise ModelUnavailable(
+            Message("Set {variable} to the API key of the profile {name}.", variable=variable, name=row.name)
+        )
     if name not in EMBEDDERS:
         return "", key
+    azure = row.config.get("azure_kwargs") or {}
     given = row.config.get(f"{name}_base_url") or azure.get("azure_endpoint") or ""
     key_variables = PROVIDERS[name].key_variables
     if name == "azure_openai":
@@ -276,18 +260,15 @@ def _address_and_key(row: OperatorProfile) -> tuple[str, str]:
         key = key or from_environment(*key_variables)
     address = providers.resolve_address(name, given)
     if name == "azure_openai" and not address:
-        raise Problem(
-            Message(
-                'Give the address in --config: {"azure_openai_base_url": "https://NAME.openai.azure.com"}'
-            )
+        detail = Message(
+            'Give the address in --config: {"azure_openai_base_url": "https://NAME.openai.azure.com"}'
         )
+        raise Problem(detail)
     if providers.lacks_key(name, address, key):
         detail = Message(
-            "The profile {name} needs a key. Set {variable}.",
-            name=row.name,
-            variable=key_variables[0],
+            "The profile {name} needs a key. Set {variable}.", name=row.name, variable=key_variables[0]
         )
-        raise Unavailable(detail, code="model_unavailable")
+        raise ModelUnavailable(detail)
     return address, key
 
 
@@ -305,7 +286,8 @@ def _build_embedder(row: OperatorProfile, address: str, key: str) -> Any:
     dimensions = config.get("embedding_dims") if name in ("openai", "gemini") else None
     if name == "azure_openai":
         deployment = (config.get("azure_kwargs") or {}).get("azure_deployment")
-        if not (model := deployment or from_environment("EMBEDDING_AZURE_DEPLOYMENT") or model):
+        model = deployment or from_environment("EMBEDDING_AZURE_DEPLOYMENT") or model
+        if not model:
             raise Problem(Message('Give the name of your deployment in --config: {"model": "NAME"}'))
     elif name == "gemini":
         dimensions = dimensions or config.get("output_dimensionality") or _GEMINI_DIMENSIONS

@@ -13,13 +13,7 @@ from memorybase.core.inputs import validate_storable
 from memorybase.core.messages import Message
 from memorybase.engine.llm import Llm
 from memorybase.engine.llm_errors import BadReply
-from memorybase.engine.mem0_memory import (
-    Embedder,
-    ExtractionModel,
-    InsertedText,
-    NeighbourStore,
-    build_memory,
-)
+from memorybase.engine.mem0_memory import Embedder, ExtractionModel, NeighbourStore, build_memory
 from memorybase.memories.models import MemoryBase
 from memorybase.search.embeddings.encoders import Floats
 from memorybase.search.embeddings.profiles import Profile
@@ -69,7 +63,7 @@ def extract_facts(base: MemoryBase, profile: Profile, llm: Llm, task: Extraction
             profile=profile.name,
         )
         raise Unavailable(detail, code="embedding_failed")
-    return [ExtractedFact(row.text, roles[row.text], row.vectors) for row in embedded]
+    return [ExtractedFact(text, roles[text], vectors) for text, vectors in embedded]
 
 
 def extract_sample(llm: Llm) -> list[str]:
@@ -89,7 +83,7 @@ def extract_sample(llm: Llm) -> list[str]:
 
 def _add_through_mem0(
     llm: Llm, task: ExtractionTask, embedder: object, user_id: str
-) -> tuple[dict[str, str | None], list[InsertedText]]:
+) -> tuple[dict[str, str | None], list[tuple[str, Floats]]]:
     """Returns the role of each fact that the LLM gave, by its text, and those that mem0 then embedded."""
     from mem0.exceptions import LLMError
 
@@ -97,7 +91,7 @@ def _add_through_mem0(
 
     def ask(system: str, user: str) -> list[str]:
         nonlocal roles
-        if llm.wants_short_prompt:
+        if llm.connection.prompt == "short":
             system = prompts.SHORT_SYSTEM
         roles = llm.ask(system, user, field="memory", read=_read_facts, purpose=task.purpose)
         return list(roles)

@@ -65,7 +65,7 @@ def check_configuration() -> None:
 
 
 @dataclass
-class TokenUsage:
+class TokenCounts:
     """What the calls for one purpose have cost. One that failed counts too, with its tokens if known."""
 
     calls: int = 0
@@ -82,19 +82,15 @@ class Llm:
     def __init__(self, heartbeat: Callable[[], None], *, attempts: int | None = None) -> None:
         self._heartbeat = heartbeat
         self._attempts = attempts or settings.LLM_ATTEMPTS
-        self.spent: defaultdict[Hashable, TokenUsage] = defaultdict(TokenUsage)
+        self.spent: defaultdict[Hashable, TokenCounts] = defaultdict(TokenCounts)
 
     @cached_property
-    def _connection(self) -> "Connection":
+    def connection(self) -> "Connection":
         return _connect()
 
     @property
     def model(self) -> str:
-        return f"{self._connection.name}/{self._connection.model}"
-
-    @property
-    def wants_short_prompt(self) -> bool:
-        return self._connection.prompt == "short"
+        return f"{self.connection.name}/{self.connection.model}"
 
     def ask(
         self, system: str, user: str, *, field: str, read: Callable[[list[Any]], T], purpose: Hashable
@@ -125,7 +121,7 @@ class Llm:
         nobody reads its outcome.
         """
         self._heartbeat()
-        connection = self._connection
+        connection = self.connection
         outcome: list[_Reply | LlmError] = []
 
         def call() -> None:
@@ -201,8 +197,8 @@ def _should_retry(error: BaseException) -> bool | float:
     return error.retry
 
 
-def _misconfigured(detail: str) -> Unavailable:
-    return Unavailable(detail, code="llm_misconfigured")
+class _Misconfigured(Unavailable):
+    code = "llm_misconfigured"
 
 
 @dataclass(frozen=True)
@@ -253,35 +249,29 @@ def connection_from_settings() -> Connection:
     """Checks the LLM's settings, and returns the connection that they describe, with no client yet."""
     name = settings.LLM_PROVIDER.lower().removesuffix("_structured")
     if name == "litellm":
-        raise _misconfigured(
-            Message(
-                "MEMORYBASE_LLM_PROVIDER cannot be litellm. Name the model's own provider, or set it "
-                "to openai and MEMORYBASE_LLM_BASE_URL to the address of a LiteLLM proxy."
-            )
+        detail = Message(
+            "MEMORYBASE_LLM_PROVIDER cannot be litellm. Name the model's own provider, or set it "
+            "to openai and MEMORYBASE_LLM_BASE_URL to the address of a LiteLLM proxy."
         )
+        raise _Misconfigured(detail)
     if name not in PROVIDERS:
-        raise _misconfigured(
-            Message(
-                "MEMORYBASE_LLM_PROVIDER is {name!r}. Use one of {providers}.",
-                name=name,
-                providers=", ".join(PROVIDERS),
-            )
+        detail = Message(
+            "MEMORYBASE_LLM_PROVIDER is {name!r}. Use one of {providers}.",
+            name=name,
+            providers=", ".join(PROVIDERS),
         )
+        raise _Misconfigured(detail)
     if settings.LLM_PROMPT not in ("", "full", "short"):
-        raise _misconfigured(
-            Message(
-                "MEMORYBASE_LLM_PROMPT must be full or short, not {value!r}.",
-                value=settings.LLM_PROMPT,
-            )
+        raise _Misconfigured(
+            Message("MEMORYBASE_LLM_PROMPT must be full or short, not {value!r}.", value=settings.LLM_PROMPT)
         )
     if ours := [option for option in _OUR_FIELDS if option in settings.LLM_OPTIONS]:
-        raise _misconfigured(Message("MEMORYBASE_LLM_OPTIONS cannot set {field}.", field=ours[0]))
+        raise _Misconfigured(Message("MEMORYBASE_LLM_OPTIONS cannot set {field}.", field=ours[0]))
     try:
         address = providers.resolve_address(name, settings.LLM_BASE_URL)
     except Problem as problem:
-        raise _misconfigured(
-            Message("MEMORYBASE_LLM_BASE_URL is wrong. {error}", error=problem.detail)
-        ) from None
+        detail = Message("MEMORYBASE_LLM_BASE_URL is wrong. {error}", error=problem.detail)
+        raise _Misconfigured(detail) from None
     key = settings.LLM_API_KEY
     if not key and not providers.is_another_server(name, settings.LLM_BASE_URL):
         key = providers.from_environment(*PROVIDERS[name].key_variables)
@@ -290,22 +280,21 @@ def connection_from_settings() -> Connection:
         name, address = "ollama", address.removesuffix("/v1")
     provider = PROVIDERS[name]
     if name == "azure_openai" and not address:
-        raise _misconfigured(
-            Message(
-                "MEMORYBASE_LLM_BASE_URL must be set, to an address such as https://NAME.openai.azure.com."
-            )
+        detail = Message(
+            "MEMORYBASE_LLM_BASE_URL must be set, to an address such as https://NAME.openai.azure.com."
         )
-    if not (model := settings.LLM_MODEL or provider.default_model):
+        raise _Misconfigured(detail)
+    model = settings.LLM_MODEL or provider.default_model
+    if not model:
         what = Message("your deployment") if name == "azure_openai" else Message("the model to use")
-        raise _misconfigured(
-            Message(
-                "MEMORYBASE_LLM_MODEL must be set for {name}, to the name of {what}.", name=name, what=what
-            )
+        detail = Message(
+            "MEMORYBASE_LLM_MODEL must be set for {name}, to the name of {what}.", name=name, what=what
         )
+        raise _Misconfigured(detail)
     if not (key.isascii() and key.isprintable()):
-        raise _misconfigured(Message("MEMORYBASE_LLM_API_KEY has characters that no key has."))
+        raise _Misconfigured(Message("MEMORYBASE_LLM_API_KEY has characters that no key has."))
     if providers.lacks_key(name, address, key):
-        raise _misconfigured(Message("MEMORYBASE_LLM_API_KEY must be set for {name}.", name=name))
+        raise _Misconfigured(Message("MEMORYBASE_LLM_API_KEY must be set for {name}.", name=name))
     return Connection(name, model, settings.LLM_PROMPT or provider.default_prompt, address, key)
 
 
@@ -317,10 +306,10 @@ def _connect() -> Connection:
             connection.name, connection.address, connection.key, seconds=settings.LLM_TIMEOUT
         )
     except Problem as problem:
-        raise _misconfigured(Message("The LLM could not be set up. {error}", error=problem.detail)) from None
+        raise _Misconfigured(Message("The LLM could not be set up. {error}", error=problem.detail)) from None
     except Exception as error:  # noqa: BLE001 (each SDK has errors of its own)
         cause = ProviderError.from_exception(error, connection.key).message
-        raise _misconfigured(Message("The LLM could not be set up: {cause}.", cause=cause)) from None
+        raise _Misconfigured(Message("The LLM could not be set up: {cause}.", cause=cause)) from None
     return connection
 
 

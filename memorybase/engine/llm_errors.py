@@ -95,9 +95,8 @@ def check_finish_reason(reason: object) -> None:
 
 def timeout_error() -> LlmError:
     cause = Message("The LLM did not answer within {seconds} s.", seconds=settings.LLM_TIMEOUT)
-    return LlmError(
-        cause, Message("check its server or raise MEMORYBASE_LLM_TIMEOUT"), code="llm_timeout", retry=True
-    )
+    remedy = Message("check its server or raise MEMORYBASE_LLM_TIMEOUT")
+    return LlmError(cause, remedy, code="llm_timeout", retry=True)
 
 
 def retry_after_seconds(error: BaseException) -> float | None:
@@ -156,7 +155,6 @@ class ProviderError:
 
 
 def _from_status(error: ProviderError, wait: float | None) -> LlmError:
-    """Returns the error for a server that answered with an error status."""
     status, body = error.status or 0, error.body
     cause = Message("The LLM answered HTTP {status}: {message}.", status=status, message=error.message)
     if status == 402 or _NO_CREDIT.search(body):
@@ -167,23 +165,16 @@ def _from_status(error: ProviderError, wait: float | None) -> LlmError:
         if wait is None and (delay := re.search(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"', body)):
             wait = float(delay[1])
         if wait and wait > _LONGEST_WAIT_SECONDS:
-            return LlmError(
-                cause,
-                Message("wait the {seconds:.0f} s that it asks for", seconds=wait),
-                code=code,
-                retry=False,
-            )
-        return LlmError(
-            cause, Message("wait until it is back or within its quota"), code=code, retry=wait or True
-        )
+            remedy = Message("wait the {seconds:.0f} s that it asks for", seconds=wait)
+            return LlmError(cause, remedy, code=code, retry=False)
+        remedy = Message("wait until it is back or within its quota")
+        return LlmError(cause, remedy, code=code, retry=wait or True)
     if status == 401 or _WRONG_KEY.search(body):
         remedy = Message("correct MEMORYBASE_LLM_API_KEY")
     elif status == 404 or _NO_MODEL.search(body):
-        remedy = (
-            Message("check MEMORYBASE_LLM_MODEL and MEMORYBASE_LLM_BASE_URL")
-            if settings.LLM_MODEL
-            else Message("set MEMORYBASE_LLM_MODEL, since the default model may have been retired")
-        )
+        remedy = Message("set MEMORYBASE_LLM_MODEL, since the default model may have been retired")
+        if settings.LLM_MODEL:
+            remedy = Message("check MEMORYBASE_LLM_MODEL and MEMORYBASE_LLM_BASE_URL")
     elif status == 403:
         remedy = Message("check that MEMORYBASE_LLM_API_KEY, or the cloud's identity, may use this model")
     elif status == 413 or _TOO_LONG.search(body):

@@ -100,7 +100,7 @@ class LocalEngine:
         store = VectorStore()
         messages = [{"role": "user", "content": text} for text in texts]
         build_memory(store, embedder=Embedder(profile)).add(messages, infer=False, user_id=str(self.base.id))
-        return [row.vectors for row in store.inserted]
+        return [vectors for _, vectors in store.inserted]
 
     def search(self, query: Query) -> QueryResult:
         """Returns the best hits for the query. mem0 embeds it, and our own index ranks."""
@@ -164,5 +164,4 @@ class LocalEngine:
         raise Conflict(_NOT_HOSTED, code="not_hosted")
 
     def last_reconcile_job(self) -> Job | None:
-        """Returns the newest job that `start_reconcile` made."""
         return None

@@ -44,18 +44,10 @@ class StoreRow:
     score: float = 0
 
 
-@dataclass(frozen=True)
-class InsertedText:
-    """A text that mem0 asked the store to keep, with its vectors."""
-
-    text: str
-    vectors: Floats
-
-
 class VectorStore:
     """The vector store that mem0 sees during one call. `find` answers its search, and `page` its listing.
 
-    `insert` only collects in `inserted`. The caller commits those afterwards, in one transaction.
+    `insert` only collects each text and its vectors. The caller commits those afterwards, in one transaction.
     """
 
     def __init__(
@@ -63,15 +55,13 @@ class VectorStore:
     ) -> None:
         self._find = find
         self._page = page
-        self.inserted: list[InsertedText] = []
+        self.inserted: list[tuple[str, Floats]] = []
         self.searched = 0
 
     def insert(
         self, vectors: Sequence[Floats], ids: Sequence[str], payloads: Sequence[dict[str, Any]]
     ) -> None:
-        self.inserted += [
-            InsertedText(payload["data"], rows) for payload, rows in zip(payloads, vectors, strict=True)
-        ]
+        self.inserted += zip([payload["data"] for payload in payloads], vectors, strict=True)
 
     def search(self, query: str, vectors: Floats, top_k: int, filters: object) -> list[StoreRow]:
         assert self._find, "this store was not bound to a search"

@@ -25,10 +25,8 @@ OLLAMA_PORT = 11434
 class Provider:
     """How one provider is reached, and what its requests need.
 
-    The variables are those that the provider's own tools, or mem0, read from the environment.
-
-    `api_path` is added to an address that lacks it. `reply_tokens` is sent only to a provider that needs a
-    limit on the reply, or whose own is too low.
+    The variables are those that the provider's own tools, or mem0, read. `api_path` is added to an address
+    that lacks it. `reply_tokens` is sent only to a provider that needs a limit, or whose own is too low.
     """
 
     address: str = ""
@@ -167,13 +165,12 @@ def _import_extra(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ImportError:
-        raise Problem(
-            Message(
-                "This provider needs another package. In the clone, run: .venv/bin/pip install -c "
-                "constraints.txt -e '.[{extra}]'",
-                extra=extra,
-            )
-        ) from None
+        detail = Message(
+            "This provider needs another package. In the clone, run: .venv/bin/pip install -c "
+            "constraints.txt -e '.[{extra}]'",
+            extra=extra,
+        )
+        raise Problem(detail) from None
 
 
 def create_client(name: str, address: str, key: str, *, seconds: float, region: str | None = None) -> Any:

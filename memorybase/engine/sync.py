@@ -40,9 +40,8 @@ def sync_after_erasure(base: MemoryBase, heartbeat: Callable[[], None]) -> list[
         reconcile(base, wait=_ERASURE_WAIT_SECONDS, heartbeat=heartbeat)
     except (ServiceError, Busy) as error:
         mirrors.reconcile_soon(base.id)
-        return [
-            Message("{error} mem0's copies are deleted as soon as it can be reached.", error=error.detail)
-        ]
+        cause = error.detail
+        return [Message("{error} mem0's copies are deleted as soon as it can be reached.", error=cause)]
     if rejected:
         return [
             Message(

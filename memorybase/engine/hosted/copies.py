@@ -112,7 +112,7 @@ class Copy:
         if not memory.shared:
             del labels["shared"]
         ours = {MARKER: str(memory.id), LABELS: labels}
-        metadata = {**{k: v for k, v in memory.metadata.items() if k not in _SCOPE_KEYS}, **ours}
+        metadata = {k: v for k, v in memory.metadata.items() if k not in _SCOPE_KEYS} | ours
         owner = owner_for(memory.base_id, memory.user_id, shared=memory.shared)
         return cls(owner, memory.content, metadata if _fits(metadata) else ours, "", body["created_at"])
 
@@ -149,7 +149,6 @@ class Copy:
 
     @property
     def details(self) -> str:
-        """A digest of its metadata."""
         return _digest(self.metadata)
 
 

@@ -47,14 +47,6 @@ _rankings = LocMemCache("hosted-searches", {"OPTIONS": {"MAX_ENTRIES": 300}})
 
 
 @dataclass(frozen=True)
-class _Ranking:
-    """mem0's scores, by its ids. `has_more` if it may have had more hits than it was asked for."""
-
-    scores: dict[str, float]
-    has_more: bool
-
-
-@dataclass(frozen=True)
 class HostedEngine(LocalEngine):
     """Searches and extracts on mem0's service. `LocalEngine` says what each method is for.
 
@@ -68,7 +60,7 @@ class HostedEngine(LocalEngine):
             detail = Message("The hosted engine needs MEM0_API_KEY, which this server does not have.")
             raise Invalid.field("engine", detail)
         try:
-            service.get_service().ping(service.deadline_after(mirrors.PING_SECONDS))
+            service.get_service().ping(service.deadline_after(service.PING_SECONDS))
         except Misconfigured as error:
             raise Invalid.field("engine", error.detail) from None
         except ServiceError:
@@ -122,11 +114,10 @@ class HostedEngine(LocalEngine):
             raise
         except ServiceError as error:
             # Extracted here, the conversation can be found at once.
-            capture.warn(
-                Message(
-                    "{error} The memories were extracted here, and will be sent later.", error=error.detail
-                )
+            warning = Message(
+                "{error} The memories were extracted here, and will be sent later.", error=error.detail
             )
+            capture.warn(warning)
             return None
 
     def search(self, query: Query) -> QueryResult:
@@ -167,15 +158,15 @@ class HostedEngine(LocalEngine):
         """
         first_depth = min(max(3 * query.cutoff.limit, _MIN_DEPTH), limits.RESULTS)
         for depth in sorted({first_depth, limits.RESULTS}):
-            ranking = self._get_ranking(remote, query, depth)
-            hits = self._to_hits(remote.mirror, query, ranking.scores)
-            if not ranking.has_more or len(_best_hits(hits, query)) == query.cutoff.limit:
+            scores, has_more = self._get_ranking(remote, query, depth)
+            hits = self._to_hits(remote.mirror, query, scores)
+            if not has_more or len(_best_hits(hits, query)) == query.cutoff.limit:
                 return hits
         # A narrow filter in a large scope: mem0 gives no more than a thousand.
         return [*super().search(query).hits, *hits]
 
-    def _get_ranking(self, remote: RemoteBase, query: Query, depth: int) -> _Ranking:
-        """Returns mem0's best `depth` hits, from the cache if it was asked the same a moment ago."""
+    def _get_ranking(self, remote: RemoteBase, query: Query, depth: int) -> tuple[dict[str, float], bool]:
+        """Returns the scores of mem0's best `depth` hits by its ids, and whether it may have more hits."""
         owners = None
         if not query.all_users:
             owners = [owner_for(self.base.id, query.user_id), owner_for(self.base.id, None, shared=True)]
@@ -185,11 +176,11 @@ class HostedEngine(LocalEngine):
         # A write moves the revision at once, and `sent` when mem0 has it.
         asked = [str(self.base.id), self.base.revision, remote.mirror.sent, query.text, owners, options]
         cache_key = hashlib.blake2b(json.dumps(asked).encode(), digest_size=16).hexdigest()
-        ranking: _Ranking | None = _rankings.get(cache_key)
+        ranking: tuple[dict[str, float], bool] | None = _rankings.get(cache_key)
         if ranking is None:
             copies, count = remote.search(query.text, owners, **options)
             has_more = count >= depth and all(copy.score >= query.least_score for copy in copies)
-            ranking = _Ranking({copy.id: copy.score for copy in copies}, has_more)
+            ranking = {copy.id: copy.score for copy in copies}, has_more
             _rankings.set(cache_key, ranking, CACHE_SECONDS)
         return ranking
 
@@ -210,9 +201,8 @@ class HostedEngine(LocalEngine):
             link = by_row[memory.row]
             # mem0's score is for the text that it has, which an edit that still waits has replaced.
             if link.wording == wording_digest(memory):
-                hits.append(
-                    Hit(memory, scores[str(link.remote_id)], {"mem0": 1.0} if query.explain else None)
-                )
+                explanation = {"mem0": 1.0} if query.explain else None
+                hits.append(Hit(memory, scores[str(link.remote_id)], explanation))
         return hits
 
 

@@ -47,10 +47,8 @@ class QuotaUsed(ServiceError):
     code = "mem0_quota_used"
 
     def __init__(self, status: int) -> None:
-        super().__init__(
-            Message("The mem0 account's quota is used up (HTTP {status}).", status=status),
-            Message("Raise it, or wait for its reset."),
-        )
+        cause = Message("The mem0 account's quota is used up (HTTP {status}).", status=status)
+        super().__init__(cause, Message("Raise it, or wait for its reset."))
         self.remote_status = status
 
 
@@ -58,24 +56,21 @@ class NoKey(ServiceError):
     code = "mem0_no_key"
 
     def __init__(self) -> None:
-        super().__init__(
-            Message("MEM0_API_KEY is not set."),
-            Message("Set it to the key of the mem0 project, and restart."),
-        )
+        cause = Message("MEM0_API_KEY is not set.")
+        super().__init__(cause, Message("Set it to the key of the mem0 project, and restart."))
 
 
 class OtherProject(ServiceError):
     code = "mem0_other_project"
 
     def __init__(self, pinned: str, found: str) -> None:
-        super().__init__(
-            Message(
-                "This base lives in the mem0 project {pinned}, but MEM0_API_KEY belongs to {found}.",
-                pinned=pinned,
-                found=found,
-            ),
-            Message("Set the old key again, or have an administrator move the base to the new project."),
+        cause = Message(
+            "This base lives in the mem0 project {pinned}, but MEM0_API_KEY belongs to {found}.",
+            pinned=pinned,
+            found=found,
         )
+        remedy = Message("Set the old key again, or have an administrator move the base to the new project.")
+        super().__init__(cause, remedy)
 
 
 class Misconfigured(ServiceError):
@@ -135,24 +130,15 @@ def to_service_error(error: BaseException) -> ServiceError:
 def _from_status(error: httpx.HTTPStatusError) -> ServiceError:
     status = error.response.status_code
     if status in (401, 403):
-        return Misconfigured(
-            Message("mem0 refused the API key (HTTP {status}).", status=status),
-            Message("Correct MEM0_API_KEY, and restart."),
-            code=KEY_REFUSED,
-        )
+        cause = Message("mem0 refused the API key (HTTP {status}).", status=status)
+        return Misconfigured(cause, Message("Correct MEM0_API_KEY, and restart."), code=KEY_REFUSED)
     if status in (402, 413) or (status == 429 and "quota" in error.response.text.lower()):
         return QuotaUsed(status)
     if status >= 500 or status in (408, 429):
-        return Outage(
-            Message("mem0's service answered HTTP {status}.", status=status),
-            maybe_applied=status != 429,
-            wait=retry_after_seconds(error),
-            remote_status=status,
-        )
+        cause = Message("mem0's service answered HTTP {status}.", status=status)
+        wait = retry_after_seconds(error)
+        return Outage(cause, maybe_applied=status != 429, wait=wait, remote_status=status)
     if status < 400 or error.request.url.path.endswith("/ping/"):
-        return Misconfigured(
-            Message("The address answered HTTP {status}, as mem0's API would not.", status=status),
-            Message("Correct MEM0_BASE_URL, and restart."),
-            code=WRONG_ADDRESS,
-        )
+        cause = Message("The address answered HTTP {status}, as mem0's API would not.", status=status)
+        return Misconfigured(cause, Message("Correct MEM0_BASE_URL, and restart."), code=WRONG_ADDRESS)
     return Rejected(status)

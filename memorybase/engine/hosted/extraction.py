@@ -116,13 +116,9 @@ def _run_step(
     if result is None:
         events[step] = None
         run.update(checkpoint=checkpoint)
-        result = remote.start_extraction(
-            [_to_message(part.utterance) for part in piece],
-            owner,
-            instructions=prompts.hosted_instructions(strategy.type, strategy.prompt),
-            at=piece[0].utterance.at,
-            **metadata,
-        )
+        messages = [_to_message(part.utterance) for part in piece]
+        instructions = prompts.hosted_instructions(strategy.type, strategy.prompt)
+        result = remote.start_extraction(messages, owner, instructions, piece[0].utterance.at, **metadata)
         events[step] = result.event_id
         run.update(checkpoint=checkpoint)
 

@@ -1,7 +1,6 @@
 """The bookkeeping of a hosted base: its queue of changes for mem0, its schedule and its status."""
 
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from uuid import UUID
@@ -14,7 +13,7 @@ from memorybase.core.errors import NotFound
 from memorybase.core.messages import Message
 from memorybase.engine.hosted import service
 from memorybase.engine.hosted.errors import NoKey, OtherProject, ServiceError
-from memorybase.engine.hosted.models import Link, Mirror, Outgoing, Trouble
+from memorybase.engine.hosted.models import Link, Mirror, Outgoing
 from memorybase.engine.hosted.service import ServiceFault
 from memorybase.jobs.queue import try_send_task
 
@@ -22,11 +21,9 @@ RECONCILE_EVERY = timedelta(hours=6)
 # Long enough for a request that timed out to have been applied, if it ever will be.
 SOON = timedelta(minutes=1)
 _ROWS_PER_WAIT = 2_000
-PING_SECONDS = 2
 
 
 def get_mirror(base_id: UUID) -> Mirror:
-    """Returns the base's `Mirror`, or raises `NotFound` if the base has been deleted."""
     if mirror := Mirror.objects.filter(base_id=base_id, deleted_at=None).first():
         return mirror
     raise NotFound(Message("The base was deleted."))
@@ -107,12 +104,3 @@ def _project_fault(base_ids: Collection[UUID], project: str) -> ServiceFault | N
     pinned = Mirror.objects.filter(base_id__in=base_ids, project_id__isnull=False)
     other = pinned.exclude(project_id=project).first()
     return ServiceFault.from_error(OtherProject(str(other.project_id), project)) if other else None
-
-
-def probe_service() -> None:
-    """Pings the service, so that a fault shows after a start and clears after an outage, with no traffic."""
-    if not (service.has_key() and Mirror.objects.exists()):
-        return
-    if Trouble.objects.exists() or not service.get_service().known_project():
-        with suppress(ServiceError):
-            service.get_service().ping(service.deadline_after(PING_SECONDS))

@@ -93,14 +93,10 @@ def reconcile(
 
 
 def run_reconcile_job(run: JobRun) -> None:
-    """Does the job of the kind `reconcile`."""
-    assert run.job.base
+    base, move = run.job.base, run.job.payload["move"]
+    assert base
     counts = reconcile(
-        run.job.base,
-        wait=_JOB_WAIT_SECONDS,
-        move=run.job.payload["move"],
-        heartbeat=run.update,
-        on_progress=run.progress,
+        base, wait=_JOB_WAIT_SECONDS, move=move, heartbeat=run.update, on_progress=run.progress
     )
     run.succeed(asdict(counts))
 
@@ -123,9 +119,8 @@ class _Comparison:
         self.counts.checked += len(copies)
         markers = {copy.marker for copy in copies if copy.marker}
         # Read before the links: a capture that has ended by now has linked all that it made.
-        capturing = set(
-            self.base.jobs.filter(id__in=markers, state__in=Job.OPEN).values_list("id", flat=True)
-        )
+        open_jobs = self.base.jobs.filter(id__in=markers, state__in=Job.OPEN)
+        capturing = set(open_jobs.values_list("id", flat=True))
         known = self.remote.mirror.links
         ours = set(known.filter(marker__in=markers).values_list("marker", flat=True))
         links: defaultdict[str | None, list[Link]] = defaultdict(list)
@@ -174,9 +169,8 @@ class _Comparison:
     @transaction.atomic
     def _resend(self, links: Sequence[Link]) -> None:
         """Queues the memories again. The sender makes a new copy only if mem0 says that it has none."""
-        Link.objects.filter(id__in=[link.id for link in links if link.remote_id]).update(
-            wording="", details=""
-        )
+        with_copy = [link.id for link in links if link.remote_id]
+        Link.objects.filter(id__in=with_copy).update(wording="", details="")
         mirrors.queue_changes(self.base.id, [link.row for link in links if link.row])
         self.counts.resent += len(links)
 
@@ -228,9 +222,7 @@ class _Comparison:
         mirror.outgoing.exclude(refusal=None).update(refusal=None, failures=0)
         queued = Exists(mirror.outgoing.filter(row=OuterRef("row")))
         links = mirror.links.filter(~queued, row__isnull=False)
-        missing = [
-            key for key, remote_id in links.values_list("id", "remote_id") if remote_id not in self.seen
-        ]
+        missing = [pk for pk, remote_id in links.values_list("id", "remote_id") if remote_id not in self.seen]
         for ids in batches(missing):
             self._resend(list(Link.objects.filter(id__in=ids)))
         active = self.base.memories.filter(state=State.ACTIVE)

@@ -138,10 +138,8 @@ class RemoteBase:
 
     def find(self, wording: str, owner: str | None = None, **metadata: str) -> str | None:
         """Returns mem0's id for a copy with this wording and this metadata, if it has one."""
-        for copy in self.list_by_metadata(owner, **metadata):
-            if copy.wording == wording:
-                return copy.id
-        return None
+        copies = self.list_by_metadata(owner, **metadata)
+        return next((copy.id for copy in copies if copy.wording == wording), None)
 
     def add(self, copy: Copy) -> str:
         """Stores the copy as it is written, once, and returns mem0's id for it."""
@@ -171,7 +169,7 @@ class RemoteBase:
         return remote_id
 
     def start_extraction(
-        self, messages: list[dict[str, str]], owner: str, *, instructions: str, at: datetime, **metadata: str
+        self, messages: list[dict[str, str]], owner: str, instructions: str, at: datetime, **metadata: str
     ) -> AddResult:
         """Has mem0 extract memories from the messages. `metadata` must tell this add from every other."""
         fields = {**self._add_fields(owner, metadata, at), "custom_instructions": instructions}
@@ -295,22 +293,14 @@ class RemoteBase:
         return app_id_for(self.mirror.base_id)
 
     def _add_fields(self, owner: str, metadata: dict[str, Any], at: datetime) -> dict[str, Any]:
-        return {
-            "app_id": self._app_id,
-            "user_id": owner,
-            "metadata": metadata,
-            "timestamp": int(at.timestamp()),
-        }
+        timestamp = int(at.timestamp())
+        return {"app_id": self._app_id, "user_id": owner, "metadata": metadata, "timestamp": timestamp}
 
     def _filters(self, owners: Sequence[str] | None, *conditions: dict[str, Any]) -> dict[str, Any]:
         """Returns mem0's filter for the owners. It names both ids, since one left out may mean "none"."""
-        users: object
-        if owners is None:
-            users = "*"
-        elif len(owners) == 1:
-            users = owners[0]
-        else:
-            users = {"in": list(owners)}
+        users: object = "*"
+        if owners is not None:
+            users = owners[0] if len(owners) == 1 else {"in": list(owners)}
         return {"AND": [{"app_id": self._app_id}, {"user_id": users}, *conditions]}
 
     def _own_copies(self, items: Sequence[dict[str, Any]], *, allow_ownerless: bool = False) -> list[Copy]:

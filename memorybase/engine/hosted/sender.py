@@ -119,34 +119,24 @@ def _send_turn(remote: RemoteBase) -> None:
     # claims their links. So a link that is still loose once the queue is empty is one that nobody wants.
     unwanted = list(_unwanted_links().filter(mirror=mirror).values_list("id", flat=True)[:_CHANGES_PER_TURN])
     entries = list(mirror.outgoing.filter(refusal=None).order_by("id")[:_CHANGES_PER_TURN])
-    if entries and entries[0].failures >= _SUSPECT_AFTER and _test_suspect(copies, entries):
-        return
+    if entries and entries[0].failures >= _SUSPECT_AFTER:
+        # The first change keeps failing. If another works and it still does not, the fault is its own.
+        others = [entry for entry in entries if entry.row != entries[0].row]
+        if others:
+            _send_one(copies, min(others, key=lambda entry: entry.failures))
+            _send_one(copies, entries[0], last_try=True)
+            return
     for entry in entries:
         _send_one(copies, entry)
-    if entries and _was_cleared(mirror):
-        # Only a listing finds what mem0 synthesized from the rows that went.
+    erasures = Erasure.objects.filter(base_id=mirror.base_id)
+    if mirror.reconciled_at:
+        erasures = erasures.filter(created_at__gt=mirror.reconciled_at)
+    if entries and any(erasures.values_list("subjects", flat=True)):
+        # All of a user's or an agent's memories went. Only a listing finds what mem0 synthesized from them.
         mirrors.reconcile_soon(mirror.base_id)
     if len(entries) < _CHANGES_PER_TURN:
         for link in Link.objects.filter(id__in=unwanted, loose=True):
             copies.drop(link)
-
-
-def _was_cleared(mirror: Mirror) -> bool:
-    """Returns whether a user's or an agent's memories were all deleted since the last reconcile."""
-    since = {"created_at__gt": mirror.reconciled_at} if mirror.reconciled_at else {}
-    return any(Erasure.objects.filter(base_id=mirror.base_id, **since).values_list("subjects", flat=True))
-
-
-def _test_suspect(copies: "_CopyWriter", entries: list[Outgoing]) -> bool:
-    """Finds out whether the first change keeps failing by its own fault, by sending another before it.
-
-    If that one works and the first still does not, the first is set aside. Returns False if no other waits.
-    """
-    others = [entry for entry in entries if entry.row != entries[0].row]
-    if others:
-        _send_one(copies, min(others, key=lambda entry: entry.failures))
-        _send_one(copies, entries[0], last_try=True)
-    return bool(others)
 
 
 def _send_one(copies: "_CopyWriter", entry: Outgoing, *, last_try: bool = False) -> None:
@@ -203,18 +193,25 @@ class _CopyWriter:
 
         Only an active memory has a copy, so that mem0 finds nothing that was superseded or archived.
         """
-        memory = Memory.objects.filter(
-            base_id=self.remote.mirror.base_id, row=row, state=State.ACTIVE
-        ).first()
+        base_id = self.remote.mirror.base_id
+        memory = Memory.objects.filter(base_id=base_id, row=row, state=State.ACTIVE).first()
         link = self._links.filter(row=row).first()
         if link and link.remote_id is None:
-            self._resolve_unconfirmed_add(link)
+            # An add was sent, and its reply never came.
+            if found := self.remote.find(link.wording, **{MARKER: str(link.marker)}):
+                _save(link, remote_id=found)
+            else:
+                mirrors.record_lost_reply(base_id)
         if memory is None:
             if link:
                 self.drop(link)
             return
         copy = Copy.from_memory(memory)
-        link = link or self._claim_loose_link(memory, copy)
+        if link is None:
+            # mem0 has a copy already if it extracted the memory.
+            link = self._links.filter(loose=True, wording=copy.wording).first()
+            if link:
+                _save(link, row=memory.row, loose=False, marker=memory.id, shared=memory.shared)
         # Sharing a memory gives its copy another owner, which no update can.
         if link and (link.shared != memory.shared or not self._update(link, copy)):
             self.drop(link)
@@ -224,38 +221,20 @@ class _CopyWriter:
 
     def drop(self, link: Link) -> None:
         """Deletes the link's copy, unless other memories share it. The link stays as a tombstone."""
-        sharers = self._links.filter(remote_id=link.remote_id or "").exclude(row=None).exclude(id=link.id)
+        sharers = self._sharers(link)
         if rows := [row for row in sharers.values_list("row", flat=True) if row]:
             # The copy may carry this memory's metadata, which should go with it.
             sharers.update(details="")
             mirrors.queue_changes(link.mirror_id, rows)
         elif link.remote_id:
             # Nothing may come to share a copy that could be gone already.
-            self._save(link, wording="")
+            _save(link, wording="")
             self.remote.delete(link.remote_id)
-        self._save(link, row=None, loose=False, wording="", details="")
+        _save(link, row=None, loose=False, wording="", details="")
 
-    def _has_sharers(self, link: Link) -> bool:
-        return self._links.filter(remote_id=link.remote_id).exclude(row=None).exclude(id=link.id).exists()
-
-    @staticmethod
-    def _save(link: Link, **fields: object) -> None:
-        vars(link).update(fields)
-        link.save(update_fields=list(fields))
-
-    def _resolve_unconfirmed_add(self, link: Link) -> None:
-        """Looks for the copy of an add that was sent, and whose reply never came."""
-        if found := self.remote.find(link.wording, **{MARKER: str(link.marker)}):
-            self._save(link, remote_id=found)
-        else:
-            mirrors.record_lost_reply(link.mirror_id)
-
-    def _claim_loose_link(self, memory: Memory, copy: Copy) -> Link | None:
-        """Ties the memory to the copy that mem0 made when it extracted it, if there is one."""
-        link = self._links.filter(loose=True, wording=copy.wording).first()
-        if link:
-            self._save(link, row=memory.row, loose=False, marker=memory.id, shared=memory.shared)
-        return link
+    def _sharers(self, link: Link) -> QuerySet[Link]:
+        """Returns the links of the other memories that have the same copy."""
+        return self._links.filter(remote_id=link.remote_id or "").exclude(row=None).exclude(id=link.id)
 
     def _update(self, link: Link, copy: Copy) -> bool:
         """Brings the linked copy up to date. Returns False if the memory needs a new copy."""
@@ -263,14 +242,14 @@ class _CopyWriter:
             return False
         if (link.wording, link.details) == (copy.wording, copy.details):
             return True
-        if self._has_sharers(link):
+        if self._sharers(link).exists():
             return link.wording == copy.wording
         # If the reply is lost, nobody knows which of the two texts is there.
-        self._save(link, wording="", details="")
+        _save(link, wording="", details="")
         if not self.remote.update(link.remote_id, copy):
-            self._save(link, remote_id=None)
+            _save(link, remote_id=None)
             return False
-        self._save(link, wording=copy.wording, details=copy.details)
+        _save(link, wording=copy.wording, details=copy.details)
         return True
 
     def _add(self, memory: Memory, copy: Copy) -> None:
@@ -284,8 +263,13 @@ class _CopyWriter:
         link.details = copy.details
         link.save()
         try:
-            self._save(link, remote_id=self.remote.add(copy))
+            _save(link, remote_id=self.remote.add(copy))
         except ServiceError as error:
             if not error.maybe_applied:
                 link.delete()
             raise
+
+
+def _save(link: Link, **fields: object) -> None:
+    vars(link).update(fields)
+    link.save(update_fields=list(fields))

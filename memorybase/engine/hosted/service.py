@@ -41,6 +41,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _DEFAULT_ADDRESS = "https://api.mem0.ai"
+PING_SECONDS = 2
 
 # Retries. The first wait is in seconds, and each one after it is twice as long.
 FIRST_WAIT = 0.1
@@ -254,9 +255,7 @@ def _retry(
             return False
         wait = (error.wait or step / 2) + random.uniform(0, step / 2)
         step *= 2
-        if time.monotonic() + wait + _MIN_ATTEMPT_SECONDS > until:
-            return False
-        return wait
+        return False if time.monotonic() + wait + _MIN_ATTEMPT_SECONDS > until else wait
 
     @stamina.retry(on=backoff, attempts=_MAX_ATTEMPTS, timeout=None)
     def call_mem0() -> T:

@@ -1,11 +1,14 @@
 """The hosted engine's Celery tasks, which beat runs every few seconds."""
 
+from contextlib import suppress
+
 from celery import shared_task
 from django.utils import timezone
 
-from memorybase.engine.hosted import mirrors, sender
+from memorybase.engine.hosted import mirrors, sender, service
 from memorybase.engine.hosted.engine import HostedEngine
-from memorybase.engine.hosted.models import Mirror
+from memorybase.engine.hosted.errors import ServiceError
+from memorybase.engine.hosted.models import Mirror, Trouble
 from memorybase.memories.models import MemoryBase
 
 
@@ -16,7 +19,12 @@ def send() -> None:
 
 @shared_task(name="hosted.probe")
 def probe() -> None:
-    mirrors.probe_service()
+    """Pings the service, so that a fault shows after a start and clears after an outage, with no traffic."""
+    if not (service.has_key() and Mirror.objects.exists()):
+        return
+    if Trouble.objects.exists() or not service.get_service().known_project():
+        with suppress(ServiceError):
+            service.get_service().ping(service.deadline_after(service.PING_SECONDS))
 
 
 @shared_task(name="hosted.reconcile_due")

@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from memorybase.engine import adapter
-from memorybase.engine.hosted import engine, mirrors, sender, service
+from memorybase.engine.hosted import engine, sender, service, tasks
 from memorybase.engine.hosted.models import Trouble
 from tests.support.agent import ok
 from tests.support.hosted import answer, come_back, drain, go_down, standing
@@ -93,11 +93,11 @@ def test_the_breaker_spares_callers_and_closes_by_itself(api, base, mem0, monkey
 
     assert all(answer(api, base, f"email {number}")["degraded"] for number in range(10))
     assert len(mem0.calls) == before + service.FAILURES_TO_OPEN
-    mirrors.probe_service()
+    tasks.probe()
 
     mem0.fault, now = lambda call: None, service.time.monotonic
     monkeypatch.setattr(service.time, "monotonic", lambda: now() + 600)
-    mirrors.probe_service()
+    tasks.probe()
     assert standing(api, base)["fault"] is None
     assert not answer(api, base, "email")["degraded"]
 
@@ -231,7 +231,7 @@ def test_searches_that_fail_alone_stay_known_and_spared_while_writes_work(api, b
 
     api.remember(base, "Bob prefers post")
     drain()
-    mirrors.probe_service()
+    tasks.probe()
 
     assert answer(api, base, "post")["degraded"] and len(mem0.made("search")) == service.FAILURES_TO_OPEN
     assert (len(mem0.texts()), standing(api, base)["fault"]["code"]) == (2, "mem0_unreachable")

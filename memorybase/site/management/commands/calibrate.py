@@ -1,10 +1,10 @@
 """`memorybase calibrate` fits the score to an operator's embedding profile."""
 
 from argparse import ArgumentParser
+from dataclasses import asdict
 from typing import Any
 
-from memorybase.engine import embedding_profiles
-from memorybase.engine.embedding_profiles import OperatorEncoder
+from memorybase.engine.embedding_profiles import OperatorEncoder, get_operator_profile
 from memorybase.search.calibration import assess_calibration, calibrate
 from memorybase.search.embeddings.encoders import CachingEncoder
 from memorybase.site import startup
@@ -22,12 +22,13 @@ class Command(MemorybaseCommand):
 
     def handle(self, **options: Any) -> None:
         startup.migrate_database()
-        row = embedding_profiles.get_operator_profile(options["name"])
+        row = get_operator_profile(options["name"])
         self.note("Embedding a few hundred model-written sentences. None of your memories is used.")
         encoder = CachingEncoder(OperatorEncoder(row))
         calibration = calibrate(encoder, multilingual=options["chinese"])
         figures = assess_calibration(encoder, calibration, multilingual=options["chinese"])
-        embedding_profiles.save_calibration(row, calibration)
+        row.calibration, row.calibrated = asdict(calibration), True
+        row.save(update_fields=["calibration", "calibrated"])
         self.say(
             f"Calibrated {row.name}. On the {figures.questions} questions that it was fitted to:\n"
             f"  right fact first      {figures.right_first:.0%}\n"
