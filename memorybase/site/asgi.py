@@ -16,13 +16,13 @@ from a2wsgi import WSGIMiddleware
 from django.conf import settings
 from starlette.requests import HTTPConnection
 
-from memorybase.mcp import asgi
+from memorybase.mcp import asgi as mcp_asgi
 from memorybase.site import wsgi
 from memorybase.site.concurrency_limit import ConcurrencyLimit
 from memorybase.site.request_bodies import BufferBodyMiddleware
 
 _django = WSGIMiddleware(cast(Any, wsgi.application), workers=settings.WEB_THREADS)
-_mcp = asgi.McpApplication(_django.executor)
+_mcp = mcp_asgi.McpApplication(_django.executor)
 # Three places: one request runs Python while the others are in the encoder or the database.
 _limit = ConcurrencyLimit(places=3, threads=settings.WEB_THREADS)
 _login_locks = WeakValueDictionary[str, asyncio.Lock]()
@@ -44,7 +44,7 @@ async def _dispatch(scope: Any, receive: Any, send: Any) -> None:
         # gets one check at a time.
         caller = address
         login_lock = _login_locks.setdefault(address, asyncio.Lock())
-    target = _mcp if scope["path"] in asgi.PATHS else _django
+    target = _mcp if scope["path"] in mcp_asgi.PATHS else _django
     async with login_lock, _limit.turn(caller):
         await target(scope, receive, send)
 

@@ -16,7 +16,7 @@ from django.conf import settings
 from kombu.exceptions import OperationalError
 
 from memorybase.core import outages
-from memorybase.site.process import exit_on_operator_error
+from memorybase.site.cli import exit_on_operator_error
 
 if TYPE_CHECKING:
     _Task = Task[..., Any]

@@ -1,12 +1,19 @@
-"""The `memorybase` command. It runs Django's management commands, with our own help and exit statuses."""
+"""The `memorybase` command. It runs Django's management commands, with our own help and exit statuses.
 
+It is imported before the settings are read. Celery's processes start with its two context managers too.
+"""
+
+import gc
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.core.exceptions import ImproperlyConfigured
 
 from memorybase import __version__
-from memorybase.site import process
-from memorybase.site.process import exit_on_operator_error
+from memorybase.core.errors import Problem
 
 # The exit statuses that a shell gives for SIGINT and SIGPIPE.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -20,6 +27,30 @@ Commands:
 
 `memorybase COMMAND --help` gives a command's options, and `memorybase --version` the version.
 Django's commands work too, such as changepassword. `memorybase help --commands` lists them all."""
+
+
+@contextmanager
+def exit_on_operator_error() -> Iterator[None]:
+    """Ends the process with one line and no traceback, on an error that the operator can put right."""
+    try:
+        yield
+    except (ImproperlyConfigured, Problem) as error:
+        sys.exit(str(error))
+
+
+@contextmanager
+def freeze_loaded_objects() -> Iterator[None]:
+    """Hides all that exists by the end of the block from the garbage collector.
+
+    It is for modules and models, which are kept for good. Otherwise each full collection would walk them
+    all, and hold up every request meanwhile.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _help() -> str:
@@ -42,7 +73,7 @@ def _run(arguments: list[str]) -> None:
 
         bridge.main(arguments[1:])
         return
-    with process.freeze_loaded_objects():
+    with freeze_loaded_objects():
         import django
         from django.core.management import execute_from_command_line
 

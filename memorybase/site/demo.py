@@ -4,7 +4,6 @@ import itertools
 import logging
 import threading
 import uuid
-from collections.abc import Iterator
 
 from django.conf import settings
 from django.db import DatabaseError, transaction
@@ -20,6 +19,11 @@ from memorybase.memories.schemas import Draft
 from memorybase.memories.write import remember
 from memorybase.search.search import SearchRequest, recall
 
+logger = logging.getLogger(__name__)
+
+_FIRST_SEARCHES = 12
+_PAUSE_SECONDS = 20
+
 BASE_NAME = "Sample: bike shop assistant"
 BASE_DESCRIPTION = (
     "Made-up customers of a made-up shop. A sample agent searches it while the server runs with --demo. "
@@ -30,15 +34,8 @@ _FACT, _PREFERENCE, _SUMMARY = MemoryType.FACT, MemoryType.USER_PREFERENCE, Memo
 _POLICY, _GOAL, _DECISION = MemoryType.KNOWLEDGE_BASE, MemoryType.GOAL_TRACKING, MemoryType.DECISION_HISTORY
 
 MEMORIES = [
-    Draft(
-        user_id=user_id,
-        shared=user_id is None,
-        type=kind,
-        category=category,
-        content=content,
-        tags=["sample"],
-    )
-    for user_id, kind, category, content in [
+    Draft(user_id=user, shared=user is None, type=kind, category=category, content=content, tags=["sample"])
+    for user, kind, category, content in [
         (None, _POLICY, "shop", "The workshop is open from 8:00 to 18:00, Tuesday to Saturday."),
         (None, _POLICY, "shop", "Unused parts can be returned within 30 days for a full refund."),
         (None, _POLICY, "shop", "Delivery is free for orders over 60 euros."),
@@ -99,19 +96,18 @@ SEARCHES = [
 ]
 
 
-logger = logging.getLogger(__name__)
-
-_FIRST_SEARCHES = 12
-_PAUSE_SECONDS = 20
-
-
 def start() -> None:
     """Adds the sample base if need be, makes a first few searches, and goes on searching on a thread."""
     base_id = _create_base_once()
     searches = itertools.cycle(SEARCHES)
     for request in itertools.islice(searches, _FIRST_SEARCHES):
         _search(base_id, request)
-    threading.Thread(target=_keep_searching, args=[base_id, searches], name="demo", daemon=True).start()
+
+    def keep_searching() -> None:
+        while not stopping.wait(_PAUSE_SECONDS):
+            _search(base_id, next(searches))
+
+    threading.Thread(target=keep_searching, name="demo", daemon=True).start()
 
 
 def _create_base_once() -> uuid.UUID:
@@ -140,8 +136,3 @@ def _search(base_id: uuid.UUID, request: SearchRequest) -> None:
             recall(Caller(base.account_id), base, request)
     except (Problem, DatabaseError) as error:
         logger.warning("The sample agent's search failed: %s", error)
-
-
-def _keep_searching(base_id: uuid.UUID, searches: Iterator[SearchRequest]) -> None:
-    while not stopping.wait(_PAUSE_SECONDS):
-        _search(base_id, next(searches))

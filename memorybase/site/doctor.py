@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import partial
+from typing import NamedTuple
 from uuid import UUID
 
 import redis
@@ -36,8 +37,7 @@ from memorybase.privacy import keys
 from memorybase.privacy.models import DataKey
 from memorybase.search.embeddings.profiles import BUILT_IN_PROFILES, ENGLISH
 from memorybase.search.models import OperatorProfile
-from memorybase.site import heartbeats
-from memorybase.site.models import Pulse
+from memorybase.site.models import Heartbeats, Pulse, is_recent
 
 # Less free disk space than the first is a fault, and less than the second a warning.
 _DISK_FULL_BYTES, _DISK_LOW_BYTES = 100 * limits.MIB, limits.GIB
@@ -63,8 +63,7 @@ class Finding:
     remedy: str = ""
 
 
-@dataclass(frozen=True)
-class _Check:
+class _Check(NamedTuple):
     """A check and its name. `run` returns None where the check does not apply."""
 
     name: str
@@ -212,7 +211,6 @@ def _check_encryption_key() -> Finding:
 
 
 def ping_redis() -> Finding:
-    """Asks the Redis that REDIS_URL names for an answer."""
     try:
         with redis.Redis.from_url(settings.REDIS_URL, socket_connect_timeout=3, socket_timeout=3) as client:
             client.ping()
@@ -235,18 +233,18 @@ def _check_redis() -> Finding:
 
 
 def _check_beat() -> Finding:
-    last = heartbeats.get_latest()
+    last = Heartbeats.latest()
     detail = Message("There has been no beat.")
     if last.beat:
         detail = Message("The last beat was {ago}.", ago=_ago(last.beat))
-    if last.are_expected and heartbeats.is_recent(last.beat):
+    if last.are_expected and is_recent(last.beat):
         return Finding(Level.OK, detail)
     detail = joined([detail, Message("Retention, idle sessions and stuck jobs wait for it.")])
     return _explain_silence(Pulse.Of.BEAT, last, detail)
 
 
 def _check_worker() -> Finding:
-    last = heartbeats.get_latest()
+    last = Heartbeats.latest()
     when = Message("No worker has given a pulse.")
     if last.worker:
         when = Message("Its last pulse was {ago}.", ago=_ago(last.worker))
@@ -257,20 +255,20 @@ def _check_worker() -> Finding:
         running=counts.get(Job.State.RUNNING, 0),
     )
     detail = joined([when, jobs])
-    if last.are_expected and heartbeats.is_recent(last.worker):
+    if last.are_expected and is_recent(last.worker):
         return Finding(Level.OK, detail)
-    if last.are_expected and not heartbeats.is_recent(last.beat) and not heartbeats.is_recent(last.start):
+    if last.are_expected and not is_recent(last.beat) and not is_recent(last.start):
         detail = joined([detail, Message("Without beat it gives none.")])
         return Finding(Level.WARNING, detail, Message("Get beat running first."))
     return _explain_silence(Pulse.Of.WORKER, last, detail)
 
 
-def _explain_silence(part: str, last: heartbeats.Heartbeats, detail: str) -> Finding:
+def _explain_silence(part: str, last: Heartbeats, detail: str) -> Finding:
     """Returns the finding for beat or the worker, when it has no recent heartbeat."""
     if not last.are_expected:
         detail = Message("It runs inside the server, which is stopped.")
         return Finding(Level.WARNING, detail, Message("Run `memorybase serve`."))
-    if heartbeats.is_recent(last.start):
+    if is_recent(last.start):
         detail = Message("No pulse since the server started.")
         return Finding(Level.WARNING, detail, Message("Look again in a minute."))
     if not settings.REDIS_URL:
@@ -284,9 +282,9 @@ def _explain_silence(part: str, last: heartbeats.Heartbeats, detail: str) -> Fin
 
 def _check_upkeep() -> Finding:
     last = upkeep.last_run()
-    when = (
-        Message("It last ran {ago}.", ago=_ago(last.created_at)) if last else Message("It has not run yet.")
-    )
+    when = Message("It has not run yet.")
+    if last:
+        when = Message("It last ran {ago}.", ago=_ago(last.created_at))
     if last and (failed := last.figures.get("bases_failed")):
         detail = joined([when, Message("It failed for {count:,} of the bases.", count=failed)])
         return Finding(Level.FAULT, detail, Message("Run `memorybase upkeep` to see why."))
@@ -353,9 +351,8 @@ def _check_profile(name: str, *, thorough: bool) -> Finding | None:
         cause = problem.detail
     except Exception as error:  # noqa: BLE001 (the model's runtime has errors of its own)
         cause = Message("It raises {error}.", error=type(error).__name__)
-    return Finding(
-        Level.FAULT, joined([Message("The profile {name} does not work.", name=name), cause]), remedy
-    )
+    detail = joined([Message("The profile {name} does not work.", name=name), cause])
+    return Finding(Level.FAULT, detail, remedy)
 
 
 def _check_llm(*, thorough: bool) -> Finding:

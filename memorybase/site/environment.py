@@ -7,6 +7,7 @@ import json
 import os
 import re
 import tempfile
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -69,11 +70,9 @@ def get_optional_int(name: str) -> int | None:
 
 
 def get_json_object(name: str) -> dict[str, Any]:
-    try:
+    with suppress(ValueError):
         if isinstance(value := json.loads(get_str(name) or "{}"), dict):
             return value
-    except ValueError:
-        pass
     raise ImproperlyConfigured(f'{name} must be a JSON object, such as {{"temperature": 0.2}}, or unset.')
 
 
@@ -124,10 +123,10 @@ def get_rate(name: str, default: str) -> tuple[int, int] | None:
 def get_redis_url(name: str) -> str:
     """Returns the address of Redis. One with TLS gains options that have the certificate checked."""
     url = get_str(name)
-    if url and not url.startswith(("redis://", "rediss://")):
-        raise ImproperlyConfigured(f"{name} must be an address such as redis://localhost:6379/0, or unset.")
-    if not url.startswith("rediss://"):
+    if not url or url.startswith("redis://"):
         return url
+    if not url.startswith("rediss://"):
+        raise ImproperlyConfigured(f"{name} must be an address such as redis://localhost:6379/0, or unset.")
     # Celery checks no certificate unless the address says to. Every client reads these options from it.
     address, _, query = url.partition("?")
     tls = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"} | dict(parse_qsl(query))

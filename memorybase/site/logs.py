@@ -56,9 +56,12 @@ def _safe_detail(error: BaseException) -> object:
     return error.strerror if isinstance(error, OSError) else getattr(driver, "sqlstate", None)
 
 
-def _summarize_error(error: BaseException) -> str:
-    name = f"{type(error).__module__}.{type(error).__qualname__}".removeprefix("builtins.")
-    return f"{name}: {detail}" if (detail := _safe_detail(error)) else name
+def _safe_value(value: object) -> object:
+    """Returns an error's type and safe detail in place of the error, and any other value as it is."""
+    if not isinstance(value, BaseException):
+        return value
+    name = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
+    return f"{name}: {detail}" if (detail := _safe_detail(value)) else name
 
 
 def _tracebacks(error: BaseException | None, seen: set[int]) -> Iterator[str]:
@@ -70,7 +73,7 @@ def _tracebacks(error: BaseException | None, seen: set[int]) -> Iterator[str]:
     for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
         yield from _tracebacks(member, seen)
     frames = "".join(traceback.format_tb(error.__traceback__))
-    yield f"Traceback (most recent call last):\n{frames}{_summarize_error(error)}"
+    yield f"Traceback (most recent call last):\n{frames}{_safe_value(error)}"
 
 
 def get_route(request: Any) -> str:
@@ -88,13 +91,10 @@ def _safe_message(record: logging.LogRecord) -> str:
         # Celery's report of a task that failed.
         safe.args = {**arguments, "exc": "the error below"} if "exc" in arguments else arguments
     else:
-        safe.args = tuple(
-            _summarize_error(each) if isinstance(each, BaseException) else each for each in arguments
-        )
+        safe.args = tuple(map(_safe_value, arguments))
         if record.name in _PATH_LOGGERS and arguments:
             safe.args = (*safe.args[:-1], get_route(getattr(record, "request", None)))
-    if isinstance(record.msg, BaseException):
-        safe.msg = _summarize_error(record.msg)
+    safe.msg = _safe_value(record.msg)
     return safe.getMessage()
 
 
@@ -112,11 +112,9 @@ def _context() -> str:
 
 class Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        line = (
-            f"{self.formatTime(record)} {record.levelname} {record.name}{_context()}: {_safe_message(record)}"
-        )
+        head = f"{self.formatTime(record)} {record.levelname} {record.name}{_context()}"
         error = record.exc_info[1] if record.exc_info else None
-        return "\n".join([line, *_tracebacks(error, set())])
+        return "\n".join([f"{head}: {_safe_message(record)}", *_tracebacks(error, set())])
 
 
 def log_thread_error(report: threading.ExceptHookArgs) -> None:

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import accumulate
 from uuid import UUID
 
 from django.db.models import Count, Min
 from django.utils import timezone
-from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -15,7 +15,7 @@ from memorybase.accounts.caller import Caller
 from memorybase.engine import adapter
 from memorybase.jobs.models import Job
 from memorybase.memories.models import COUNT_COLUMNS, MemoryBase
-from memorybase.site import heartbeats
+from memorybase.site.models import Heartbeats
 from metrics import recall, totals
 
 _JOB_STATES = (*Job.OPEN, Job.State.FAILED)
@@ -69,9 +69,8 @@ def _latency_histogram(figures: dict[UUID, totals.ByBand]) -> Metric:
 
 
 def _recall_rates(caller: Caller) -> Metric:
-    family = _gauge(
-        "recall_rate", "The last hour's recall rate, from 0 to 100, if there was a search.", "base"
-    )
+    description = "The last hour's recall rate, from 0 to 100, if there was a search."
+    family = _gauge("recall_rate", description, "base")
     for base_id, tally in recall.last_hour_by_base(caller.bases(), timezone.now()).items():
         if tally.rate is not None:
             family.add_metric([str(base_id)], tally.rate)
@@ -94,7 +93,7 @@ def _job_metrics(caller: Caller) -> Iterator[Metric]:
 
 
 def _heartbeat_ages() -> Iterator[Metric]:
-    last = heartbeats.get_latest()
+    last = Heartbeats.latest()
     for name, moment in {"beat": last.beat, "worker": last.worker}.items():
         family = _gauge(f"{name}_age_seconds", f"Since the {name}'s last pulse. One is due every 10 seconds.")
         # A heartbeat that never came must set off the same alert as one that stopped.
@@ -113,26 +112,20 @@ def _hosted_metrics(bases: list[MemoryBase]) -> Iterator[Metric]:
         yield from (up, unsent)
 
 
-class _CallerCollector(Collector):
-    def __init__(self, caller: Caller) -> None:
-        self._caller = caller
+@dataclass
+class CallerCollector(Collector):
+    """Collects the metrics of the bases and jobs that the caller may see."""
+
+    caller: Caller
 
     def collect(self) -> Iterator[Metric]:
-        bases = list(self._caller.bases().order_by("created_at"))
-        found = totals.search_totals(self._caller.bases())
+        bases = list(self.caller.bases().order_by("created_at"))
+        found = totals.search_totals(self.caller.bases())
         figures = {base.id: found[base.id] for base in bases}
         yield from _base_metrics(bases)
         yield from _search_counters(figures)
         yield _latency_histogram(figures)
-        yield _recall_rates(self._caller)
-        yield from _job_metrics(self._caller)
+        yield _recall_rates(self.caller)
+        yield from _job_metrics(self.caller)
         yield from _heartbeat_ages()
         yield from _hosted_metrics(bases)
-
-
-def render_metrics(caller: Caller) -> bytes:
-    """Returns the metrics of the bases and jobs that the caller may see, in Prometheus's text format."""
-    caller.require_whole_base()
-    registry = CollectorRegistry()
-    registry.register(_CallerCollector(caller))
-    return generate_latest(registry)

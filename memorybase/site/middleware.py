@@ -9,6 +9,7 @@ from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 from django.utils import translation
 from django.utils.cache import patch_vary_headers
+from django.utils.deprecation import MiddlewareMixin
 
 from memorybase.accounts import audit
 from memorybase.accounts.models import Interface
@@ -39,25 +40,23 @@ def request_id_middleware(get_response: GetResponse) -> GetResponse:
     return middleware
 
 
-def untrusted_proxy_middleware(get_response: GetResponse) -> GetResponse:
+class UntrustedProxyMiddleware(MiddlewareMixin):
     """Warns once if requests seem to come through a proxy that is not in FORWARDED_ALLOW_IPS.
 
     Otherwise that mistake shows only as endless redirects, or as forms that are refused.
     """
-    warned = False
 
-    def middleware(request: HttpRequest) -> HttpResponseBase:
-        nonlocal warned
-        if not warned and request.META.get("HTTP_X_FORWARDED_PROTO") == "https" and not request.is_secure():
-            warned = True
+    _warned = False
+
+    def process_request(self, request: HttpRequest) -> None:
+        says_https = request.META.get("HTTP_X_FORWARDED_PROTO") == "https"
+        if says_https and not request.is_secure() and not self._warned:
+            self._warned = True
             logger.warning(
                 "A request from %s says X-Forwarded-Proto: https, which is ignored. "
                 "If that is your proxy, add its address to FORWARDED_ALLOW_IPS.",
                 client_address(request),
             )
-        return get_response(request)
-
-    return middleware
 
 
 class RequestContextMiddleware:
@@ -111,17 +110,14 @@ class DashboardLocaleMiddleware:
             translation.activate(translation.get_language_from_request(request))
 
 
-def plain_http_cookies_middleware(get_response: GetResponse) -> GetResponse:
+class PlainHttpCookiesMiddleware(MiddlewareMixin):
     """Takes the `Secure` flag off cookies that are sent over plain HTTP, unless HTTPS is required.
 
     A browser would drop them, and nobody could sign in.
     """
 
-    def middleware(request: HttpRequest) -> HttpResponseBase:
-        response = get_response(request)
+    def process_response(self, request: HttpRequest, response: HttpResponseBase) -> HttpResponseBase:
         if not (request.is_secure() or settings.SECURE_SSL_REDIRECT):
             for cookie in response.cookies.values():
                 cookie["secure"] = ""
         return response
-
-    return middleware

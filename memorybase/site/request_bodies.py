@@ -12,10 +12,9 @@ import asyncio
 import io
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from concurrent.futures import Executor
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
@@ -71,12 +70,14 @@ def _identify(request: Request) -> str | None:
         close_old_connections()
 
 
-def _size_check(request: Request) -> Callable[[int], None]:
-    """Returns the function that refuses a size past the limit for this kind of request."""
+def _check_size(request: Request, size: int) -> None:
+    """Refuses a body that is past the limit for this kind of request."""
     if request.scope["path"] in asgi.PATHS:
-        return partial(parsers.check_body_size, most=limits.MCP_BODY_BYTES)
-    is_form = request.headers.get("content-type", "").lower().startswith("multipart/form-data")
-    return parsers.check_form_size if is_form else parsers.check_body_size
+        parsers.check_body_size(size, most=limits.MCP_BODY_BYTES)
+    elif request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        parsers.check_form_size(size)
+    else:
+        parsers.check_body_size(size)
 
 
 async def _timed_chunks(request: Request) -> AsyncIterator[bytes]:
@@ -170,8 +171,7 @@ class BufferBodyMiddleware:
             )
         if caller is None:
             raise _UnknownCaller
-        check_size = _size_check(request)
-        check_size(declared or 0)
+        _check_size(request, declared or 0)
         share = min(_PARSED_FACTOR * (declared or limits.BODY_BYTES), _CALLER_BYTES // 2)
         await cleanup.enter_async_context(self._reserve(caller, share))
         # The file has no name, so not even a crash leaves it behind.
@@ -180,7 +180,7 @@ class BufferBodyMiddleware:
         size = body.write(start.getvalue())
         async for chunk in chunks:
             size += len(chunk)
-            check_size(size)
+            _check_size(request, size)
             if size > _IN_MEMORY_BYTES:
                 await asyncio.to_thread(body.write, chunk)
                 if fairness.is_serving_short_request():

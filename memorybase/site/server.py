@@ -99,10 +99,9 @@ class HttpProtocol(HttpToolsProtocol):
 
 def _listen(host: str, port: int) -> socket.socket:
     """Opens the listening socket, or says what to do if that fails."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-        )
+        listener = socket.create_server((host, port), family=family, backlog=2048)
     except (OSError, TypeError) as error:
         remedy = {
             errno.EADDRINUSE: f"Port {port} is in use. Stop what is using it, or choose another with --port.",

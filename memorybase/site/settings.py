@@ -15,23 +15,20 @@ from memorybase.site import environment, logs
 
 django_stubs_ext.monkeypatch()
 
-env = environ.Env()
 _env_file = Path(os.environ.get("MEMORYBASE_ENV_FILE", ".env"))
 if _env_file.is_file():
-    env.read_env(_env_file, encoding="utf-8-sig")
+    environ.Env.read_env(_env_file, encoding="utf-8-sig")
 
 _MAX_DAYS = 36_500
 _PACKAGE = Path(__file__).resolve().parent.parent
 # The wheel carries templates and static files inside the package, and a clone beside it.
 _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 
-DATA_DIR = environment.prepare_data_dir(
-    Path(environment.get_str("MEMORYBASE_DATA_DIR") or platformdirs.user_data_dir("memorybase"))
-)
+_data_dir = environment.get_str("MEMORYBASE_DATA_DIR") or platformdirs.user_data_dir("memorybase")
+DATA_DIR = environment.prepare_data_dir(Path(_data_dir))
 UPLOAD_DIR = DATA_DIR / "uploads"
-MODEL_DIR = Path(
-    environment.get_str("MEMORYBASE_MODEL_DIR") or platformdirs.user_cache_path("memorybase") / "models"
-).expanduser()
+_default_model_dir = platformdirs.user_cache_path("memorybase") / "models"
+MODEL_DIR = Path(environment.get_str("MEMORYBASE_MODEL_DIR") or _default_model_dir).expanduser()
 INDEX_CACHE_BYTES = environment.get_int("MEMORYBASE_INDEX_CACHE_MB", 512) * limits.MIB
 RATE_LIMIT = environment.get_rate("MEMORYBASE_RATE_LIMIT", "6000/min")
 WEB_THREADS = environment.get_int("MEMORYBASE_WEB_THREADS", 32, least=2)
@@ -75,7 +72,8 @@ for _name, _value in list(os.environ.items()):
 
 DEBUG = False
 SECRET_KEY = environment.get_str("MEMORYBASE_SECRET_KEY") or keyfiles.read_or_create(DATA_DIR / "secret_key")
-ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *environment.get_list("MEMORYBASE_ALLOWED_HOSTS")]
+_other_hosts = environment.get_list("MEMORYBASE_ALLOWED_HOSTS")
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *_other_hosts]
 ROOT_URLCONF = "memorybase.site.urls"
 TIME_ZONE = "UTC"
 # Only the dashboard's pages are ever in another language.
@@ -101,11 +99,7 @@ SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = SECURE_SSL_REDIRECT
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
 CSRF_FAILURE_VIEW = "memorybase.dashboard.views.accounts.handle_csrf_failure"
 # A server that answers to no name but this machine's has no HTTPS to insist on.
-SILENCED_SYSTEM_CHECKS = (
-    []
-    if SECURE_SSL_REDIRECT or environment.get_list("MEMORYBASE_ALLOWED_HOSTS")
-    else ["security.W004", "security.W008"]
-)
+SILENCED_SYSTEM_CHECKS = [] if SECURE_SSL_REDIRECT or _other_hosts else ["security.W004", "security.W008"]
 
 INSTALLED_APPS = [
     "memorybase.site",
@@ -140,10 +134,10 @@ INSTALLED_APPS = [
 
 MIDDLEWARE = [
     "memorybase.site.middleware.request_id_middleware",
-    "memorybase.site.middleware.untrusted_proxy_middleware",
+    "memorybase.site.middleware.UntrustedProxyMiddleware",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
-    "memorybase.site.middleware.plain_http_cookies_middleware",
+    "memorybase.site.middleware.PlainHttpCookiesMiddleware",
     "memorybase.site.middleware.RequestContextMiddleware",
     "memorybase.site.middleware.DashboardLocaleMiddleware",
     "csp.middleware.CSPMiddleware",
@@ -281,11 +275,8 @@ CELERY_BEAT_SCHEDULE = {
     }.items()
 }
 if UPKEEP_CRON:
-    CELERY_BEAT_SCHEDULE["upkeep.run"] = {
-        "task": "upkeep.run",
-        "schedule": crontab.from_string(UPKEEP_CRON),
-        "options": {},
-    }
+    _schedule = crontab.from_string(UPKEEP_CRON)
+    CELERY_BEAT_SCHEDULE["upkeep.run"] = {"task": "upkeep.run", "schedule": _schedule, "options": {}}
 
 LOGGING = {
     "version": 1,

@@ -21,7 +21,8 @@ from memorybase.erasure import upkeep
 from memorybase.portability.backup import snapshots
 from memorybase.privacy import keys
 from memorybase.search import index
-from memorybase.site import logs, process
+from memorybase.site import logs
+from memorybase.site.cli import freeze_loaded_objects
 
 
 @contextmanager
@@ -80,6 +81,6 @@ def prepare_process() -> None:
     llm.check_configuration()
     upkeep.check_schedule()
     migrate_database()
-    with process.freeze_loaded_objects():
+    with freeze_loaded_objects():
         adapter.warm_up()
     index.watch_erasures()

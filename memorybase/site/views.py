@@ -6,7 +6,7 @@ from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_safe
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from memorybase import __version__
 from memorybase.accounts import audit
@@ -21,7 +21,7 @@ from memorybase.dashboard.decorators import dialog_view
 from memorybase.memories.models import MemoryBase
 from memorybase.search.embeddings.profiles import ENGLISH
 from memorybase.site.doctor import Level, run_checks
-from memorybase.site.metrics import render_metrics
+from memorybase.site.metrics import CallerCollector
 
 _RETRY_SECONDS = 5
 
@@ -45,7 +45,9 @@ def metrics(request: HttpRequest) -> HttpResponse:
     """Gives Prometheus the metrics of what the request's key may see."""
     audit.get_request_context().interface = Interface.API
     try:
-        text = render_metrics(authenticate_and_count(request.headers.get("Authorization", "")))
+        caller = authenticate_and_count(request.headers.get("Authorization", ""))
+        caller.require_whole_base()
+        text = generate_latest(CallerCollector(caller))
     except (Problem, Error) as error:
         problem = as_problem(error)
         audit.record_refusal(problem)

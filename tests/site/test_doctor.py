@@ -15,8 +15,7 @@ from django.utils import timezone
 from memorybase.erasure.models import Report
 from memorybase.memories.models import Embedding, MemoryBase
 from memorybase.privacy import keys
-from memorybase.site import heartbeats
-from memorybase.site.models import Pulse
+from memorybase.site.models import Heartbeats, Pulse
 from tests.support.llm_server import Refusal, facts
 from tests.support.visitor import Visitor, url, words
 
@@ -41,7 +40,7 @@ def doctor(*flags):
 def record_heartbeats(**seconds_ago):
     for name, seconds in seconds_ago.items():
         with time_machine.travel(timezone.now() - timedelta(seconds=seconds)):
-            heartbeats.record(Pulse.Of(name))
+            Pulse.record(Pulse.Of(name))
 
 
 def test_wrong_counts_and_missing_vectors_are_found_and_mended_only_when_asked(api, make_base):
@@ -80,7 +79,7 @@ def test_wrong_counts_and_missing_vectors_are_found_and_mended_only_when_asked(a
 def test_a_stopped_beat_is_told_from_a_stopped_worker_and_from_a_start(findings, ages, stopped, beat, worker):
     record_heartbeats(**ages)
     found = findings()
-    assert (heartbeats.get_latest().stopped, found["Beat"].level, found["Worker"].level) == (
+    assert (Heartbeats.latest().stopped, found["Beat"].level, found["Worker"].level) == (
         stopped,
         beat,
         worker,

@@ -10,7 +10,6 @@ from django.utils import timezone
 from prometheus_client.parser import text_string_to_metric_families
 
 from memorybase.memories.models import Embedding
-from memorybase.site import heartbeats
 from memorybase.site.models import Pulse
 from metrics import recall
 from metrics.models import Retrieval
@@ -45,7 +44,7 @@ def test_searches_failures_and_jobs_are_counted(api, base, make_base):
     api.search(base, "Ada likes green tea")
     assert api.post(f"bases/{broken.id}/search/", {"query": "anything"}).status_code == 503
     ok(api.post(f"bases/{base.id}/capture/", {"messages": [{"role": "user", "content": "I live in Oslo."}]}))
-    heartbeats.record(Pulse.Of.BEAT)
+    Pulse.record(Pulse.Of.BEAT)
 
     with time_machine.travel(timezone.now() + timedelta(minutes=2)):
         figures, one = scrape(api), str(base.id)

@@ -4,14 +4,14 @@ from django import template
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from memorybase.site import heartbeats
+from memorybase.site.models import Heartbeats
 
 register = template.Library()
 
 
 @register.simple_tag
-def latest_heartbeats() -> heartbeats.Heartbeats:
-    return heartbeats.get_latest()
+def latest_heartbeats() -> Heartbeats:
+    return Heartbeats.latest()
 
 
 @register.filter

@@ -2,6 +2,7 @@
 
 import json
 from argparse import ArgumentParser, ArgumentTypeError
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +12,11 @@ from memorybase.search.models import OperatorProfile
 from memorybase.site import startup
 from memorybase.site.management.base import MemorybaseCommand
 
-_STORED_AS_GIVEN = (
-    "name",
-    "embedder",
-    "config",
-    "api_key_variable",
-    "query_prefix",
-    "passage_prefix",
-    "english_only",
-)
-
 
 def _json_object(text: str) -> dict[str, Any]:
-    try:
+    with suppress(ValueError):
         if isinstance(value := json.loads(text), dict):
             return value
-    except ValueError:
-        pass
     raise ArgumentTypeError('must be a JSON object, such as {"model": "text-embedding-3-small"}')
 
 
@@ -59,7 +48,15 @@ class Command(MemorybaseCommand):
         if options["folder"] and (options["config"] or options["api_key_variable"]):
             raise Problem("--config and --api-key-env go with --embedder, not with --folder.")
         startup.migrate_database()
-        row = OperatorProfile(**{name: options[name] for name in _STORED_AS_GIVEN})
-        row.description = options["description"] or "Added by the operator."
+        row = OperatorProfile(
+            name=options["name"],
+            description=options["description"] or "Added by the operator.",
+            embedder=options["embedder"],
+            config=options["config"],
+            api_key_variable=options["api_key_variable"],
+            query_prefix=options["query_prefix"],
+            passage_prefix=options["passage_prefix"],
+            english_only=options["english_only"],
+        )
         add_profile(row, options["folder"])
         self.say(f"Added the profile {row.name}. It is uncalibrated until `memorybase calibrate {row.name}`.")

@@ -13,19 +13,8 @@ from memorybase.accounts.models import Action
 from memorybase.core import database
 from memorybase.core.errors import Problem, Unavailable
 from memorybase.portability.backup import create
-from memorybase.portability.backup.format import Manifest
 from memorybase.privacy import keys
 from memorybase.site.management.base import MemorybaseCommand, open_output
-
-
-def _check_target(target: str) -> None:
-    """Refuses to write to a terminal, or over one of the server's own files."""
-    if target == "-" and sys.stdout.isatty():
-        raise Problem("A backup is not for a terminal. Name a file, or send standard output to one.")
-    database = connection.settings_dict["NAME"]
-    own = [keys.master_key_file(), settings.DATA_DIR / "secret_key", database, f"{database}-wal"]
-    if Path(target).resolve() in [Path(path).resolve() for path in own if Path(path).exists()]:
-        raise Problem(f"{target} is one of the server's own files. Choose another name.")
 
 
 class Command(MemorybaseCommand):
@@ -41,9 +30,18 @@ class Command(MemorybaseCommand):
 
     def handle(self, **options: Any) -> None:
         target, with_key = options["file"], not options["without_key"]
-        _check_target(target)
+        if target == "-" and sys.stdout.isatty():
+            raise Problem("A backup is not for a terminal. Name a file, or send standard output to one.")
+        db_file = connection.settings_dict["NAME"]
+        own = [keys.master_key_file(), settings.DATA_DIR / "secret_key", db_file, f"{db_file}-wal"]
+        if Path(target).resolve() in [Path(path).resolve() for path in own if Path(path).exists()]:
+            raise Problem(f"{target} is one of the server's own files. Choose another name.")
         try:
-            contents = self._write(target, with_key=with_key)
+            create.require_data_to_back_up()
+            with open_output(target) as file:
+                self._audit("backup" if with_key else "backup without the key")
+                with tqdm(unit=" rows", desc="Backing up", disable=None, leave=False) as bar:
+                    contents = create.write_backup(file, with_key=with_key, tick=bar.update)
         except Error as error:
             raise database.unusable_error(error) from error
         except OSError as error:
@@ -56,13 +54,6 @@ class Command(MemorybaseCommand):
             self.note("It holds the encryption key, so whoever has the file can read everything in it.")
         elif contents.witness:
             self.note("It cannot be restored without the encryption key. Keep a copy of that elsewhere.")
-
-    def _write(self, target: str, *, with_key: bool) -> Manifest:
-        create.require_data_to_back_up()
-        with open_output(target) as file:
-            self._audit("backup" if with_key else "backup without the key")
-            with tqdm(unit=" rows", desc="Backing up", disable=None, leave=False) as bar:
-                return create.write_backup(file, with_key=with_key, tick=bar.update)
 
     def _audit(self, detail: str) -> None:
         """Records the backup in the audit log, if that can be done.

@@ -48,9 +48,9 @@ class Command(MemorybaseCommand):
     def _create_account(self, username: str) -> Account:
         account = Account.objects.create_user(username)
         # A password would close the set-up link, and leave the server with no administrator.
-        first = (
-            " open the set-up link that `memorybase setuplink` prints, then" if accounts.needs_setup() else ""
-        )
+        first = ""
+        if accounts.needs_setup():
+            first = " open the set-up link that `memorybase setuplink` prints, then"
         self.note(
             f"Made the account {username}, with no password. To sign in to the dashboard with it,{first} "
             f"run `memorybase changepassword {shlex.quote(username)}`."

@@ -48,19 +48,14 @@ class Command(MemorybaseCommand):
             self.say("Nothing is repaired until the database can be used.\n\n")
             return
         try:
-            self.say(f"Bases recounted: {_repair_counts():,}.")
+            miscounted = list(changes.bases_with_wrong_counts().values_list("id", flat=True))
+            for base_id in miscounted:
+                with suppress(NotFound):
+                    changes.recount(base_id)
+            self.say(f"Bases recounted: {len(miscounted):,}.")
             self.say(f"Memories embedded: {_repair_vectors():,}.\n\n")
         except (Problem, Error) as error:
             self.say(f"The repair stopped: {database.error_cause(error)}\n\n")
-
-
-def _repair_counts() -> int:
-    """Recounts the bases whose stored counts are wrong, and returns how many there were."""
-    wrong = list(changes.bases_with_wrong_counts().values_list("id", flat=True))
-    for base_id in wrong:
-        with suppress(NotFound):
-            changes.recount(base_id)
-    return len(wrong)
 
 
 def _repair_vectors() -> int:

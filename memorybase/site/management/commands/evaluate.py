@@ -3,7 +3,6 @@
 import json
 import sys
 from argparse import ArgumentParser
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -37,24 +36,6 @@ def _given_options(kind: type[Input], options: dict[str, Any]) -> dict[str, Any]
     return {name: options[name] for name in kind.model_fields if options[name] is not None}
 
 
-def _read_questions(
-    base: MemoryBase, path: Path, encoding: str | None, note: Callable[[str], None]
-) -> list[Question]:
-    """Returns the questions in a file, unsaved, with repeats merged."""
-    try:
-        with path.open("rb") as file:
-            read, ignored, used = question_files.read_questions(
-                base, iter(partial(file.read, limits.MIB), b""), encoding
-            )
-    except OSError as error:
-        raise Problem(f"Cannot read {path} ({error.strerror}).") from error
-    if used != "utf-8":
-        note(f"The file was read as {used}. If that is wrong, give --encoding.")
-    if ignored:
-        note(f"These columns were passed over: {', '.join(ignored)}.")
-    return [saved.question for saved in questions.merge_questions(read) if saved.created]
-
-
 class Command(MemorybaseCommand):
     help = (
         "Run a base's test questions, and give recall@k and MRR. "
@@ -85,10 +66,7 @@ class Command(MemorybaseCommand):
         encoding = parse(TextEncoding, {"encoding": options["encoding"]}).encoding
         startup.migrate_database()
         base, file = find_base(options["base"]), options["questions"]
-        if file:
-            asked = _read_questions(base, file, encoding, self.note)
-        else:
-            asked = list(base.questions.order_by("row"))
+        asked = self._read_questions(base, file, encoding) if file else list(base.questions.order_by("row"))
         run = evaluation.evaluate(base, asked, trial, lambda done, total: None)
         run.created_at = timezone.now()
         if not file:
@@ -107,6 +85,20 @@ class Command(MemorybaseCommand):
         if under:
             self.note(" ".join(under))
             sys.exit(_EXIT_TOO_LOW)
+
+    def _read_questions(self, base: MemoryBase, path: Path, encoding: str | None) -> list[Question]:
+        """Returns the questions in a file, unsaved, with repeats merged."""
+        try:
+            with path.open("rb") as file:
+                chunks = iter(partial(file.read, limits.MIB), b"")
+                read, ignored, used = question_files.read_questions(base, chunks, encoding)
+        except OSError as error:
+            raise Problem(f"Cannot read {path} ({error.strerror}).") from error
+        if used != "utf-8":
+            self.note(f"The file was read as {used}. If that is wrong, give --encoding.")
+        if ignored:
+            self.note(f"These columns were passed over: {', '.join(ignored)}.")
+        return [saved.question for saved in questions.merge_questions(read) if saved.created]
 
     def _report(self, run: Evaluation, asked: list[Question], *, as_json: bool) -> None:
         """Prints the results. Questions go by their number, since a CI's log is no place for users' text."""

@@ -26,11 +26,6 @@ from memorybase.site.management.base import (
 )
 
 
-def _format_from_suffix(target: str) -> ExportFormat:
-    suffix = Path(target).suffix.lower().replace(".ndjson", ".jsonl")
-    return next((name for name in EXPORT_FORMATS if suffix == f".{name}"), "json")
-
-
 def _build_export(options: dict[str, Any]) -> Export:
     has_base = options["base"] is not None
     if has_base == options["all"] or (has_base and options["account"]):
@@ -42,7 +37,9 @@ def _build_export(options: dict[str, Any]) -> Export:
         name, _, value = pair.partition("=")
         given[name] = value
     filters = parse(ExportFilters, given, from_text=True)
-    export = Export(caller, base, options["format"] or _format_from_suffix(options["file"]), filters)
+    suffix = Path(options["file"]).suffix.lower().replace(".ndjson", ".jsonl")
+    by_suffix: ExportFormat = next((name for name in EXPORT_FORMATS if suffix == f".{name}"), "json")
+    export = Export(caller, base, options["format"] or by_suffix, filters)
     require_archived_user(export)
     return export
 

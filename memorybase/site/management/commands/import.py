@@ -18,7 +18,6 @@ from memorybase.core.inputs import parse
 from memorybase.jobs import queue, worker
 from memorybase.jobs.models import Job
 from memorybase.portability.imports import results
-from memorybase.portability.imports.results import job_for_display
 from memorybase.portability.imports.start import FileOptions, NewBaseOptions, start_import
 from memorybase.portability.readers.dates import DateOrder
 from memorybase.site import startup
@@ -39,9 +38,8 @@ def _start_job(options: dict[str, Any]) -> Job:
         raise Problem("--account goes with --new. Leave it out, and name the base by its UUID.")
     caller = Caller(base.account_id if base else find_account(options["account"]).id)
     name = None if base or options["base"] == "-" else options["base"]
-    chosen = parse(
-        NewBaseOptions, {option: options[option] for option in FileOptions.model_fields} | {"name": name}
-    )
+    given = {option: options[option] for option in FileOptions.model_fields}
+    chosen = parse(NewBaseOptions, given | {"name": name})
     try:
         with nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb") as file:
             chunks = iter(partial(file.read, limits.MIB), b"")
@@ -103,7 +101,7 @@ class Command(MemorybaseCommand):
         startup.migrate_database()
         job = _start_job(options)
         try:
-            job = job_for_display(_run_to_end(job), Caller(job.account_id))
+            job = results.job_for_display(_run_to_end(job), Caller(job.account_id))
         except KeyboardInterrupt:
             with suppress(Conflict):
                 queue.cancel(job)
@@ -116,8 +114,13 @@ class Command(MemorybaseCommand):
         if job.state != Job.State.SUCCEEDED:
             raise Problem(_for_terminal(job.error["detail"]) if job.error else "The import was cancelled.")
         self._report(job.result, is_new=options["new"])
-        if options["rejected"]:
-            self._save_rejected(job, options["rejected"])
+        if path := options["rejected"]:
+            try:
+                path.touch(mode=0o600)
+                with path.open("wb") as file:
+                    file.writelines(results.stream_rejections(job))
+            except OSError as error:
+                raise Unavailable(f"Cannot write {path} ({error.strerror}). Choose another file.") from error
 
     def _report(self, result: Any, *, is_new: bool) -> None:
         for error in result["errors"]:
@@ -132,11 +135,3 @@ class Command(MemorybaseCommand):
             self.say(f"Also {', '.join(f'{part}: {count:,}' for part, count in result['others'].items())}.")
         for base in result["bases"] if is_new else []:
             self.say(f"New base: {base}")
-
-    def _save_rejected(self, job: Job, path: Path) -> None:
-        try:
-            path.touch(mode=0o600)
-            with path.open("wb") as file:
-                file.writelines(results.stream_rejections(job))
-        except OSError as error:
-            raise Unavailable(f"Cannot write {path} ({error.strerror}). Choose another file.") from error

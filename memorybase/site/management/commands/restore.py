@@ -24,10 +24,9 @@ from memorybase.site.management.base import MemorybaseCommand
 def _open_seekable(source: str) -> Iterator[IO[bytes]]:
     """Opens the backup. A zip is read from its end, so what comes through a pipe is first kept in a file."""
     with ExitStack() as stack:
+        file: IO[bytes]
         try:
-            file: IO[bytes] = (
-                sys.stdin.buffer if source == "-" else stack.enter_context(Path(source).open("rb"))
-            )
+            file = sys.stdin.buffer if source == "-" else stack.enter_context(Path(source).open("rb"))
             if not file.seekable():
                 pipe, file = file, stack.enter_context(scratch_file())
                 shutil.copyfileobj(pipe, file)

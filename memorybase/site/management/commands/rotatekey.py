@@ -8,7 +8,6 @@ from memorybase.accounts import audit
 from memorybase.accounts.models import Action
 from memorybase.core import keyfiles
 from memorybase.privacy import keys, vacuum
-from memorybase.privacy.keys import rotate_master_key
 from memorybase.site import environment, startup
 from memorybase.site.management.base import MemorybaseCommand
 
@@ -29,7 +28,7 @@ class Command(MemorybaseCommand):
         if settings.ENCRYPTION_KEY and not given:
             # First, so that the database never changes over to a key that nobody has seen.
             self.say(secret)
-        count = rotate_master_key(secret)
+        count = keys.rotate_master_key(secret)
         audit.record(Action.KEY_ROTATE, count=count)
         vacuum.scrub(vacuum.MAX_BYTES_IN_JOB)
         if settings.ENCRYPTION_KEY:

@@ -18,10 +18,10 @@ from memorybase.accounts import accounts
 from memorybase.core import deferred
 from memorybase.core.errors import Unavailable
 from memorybase.jobs.run import stopping
-from memorybase.site import demo, doctor, heartbeats, process, server, startup
+from memorybase.site import demo, doctor, server, startup
+from memorybase.site.cli import freeze_loaded_objects
 from memorybase.site.management.base import MemorybaseCommand
 from memorybase.site.models import Pulse
-from memorybase.site.server import WebServer
 
 _GRACE_SECONDS = 4
 
@@ -45,20 +45,20 @@ class Command(MemorybaseCommand):
         )
 
     def handle(self, **options: Any) -> None:
-        web = WebServer(options["host"], options["port"])
+        web = server.WebServer(options["host"], options["port"])
         if settings.REDIS_URL:
             redis = doctor.ping_redis()
             if redis.level == doctor.Level.FAULT:
                 raise Unavailable(f"{redis.detail} {redis.remedy}")
         startup.prepare_process()
         # Imports every view now, so that the first request need not.
-        with process.freeze_loaded_objects():
+        with freeze_loaded_objects():
             get_resolver().check()
         if options["demo"]:
             demo.start()
         # A full disk must not keep the server from answering what it still can.
         with suppress(DatabaseError):
-            heartbeats.record(Pulse.Of.START)
+            Pulse.record(Pulse.Of.START)
         status = 1
         try:
             if not settings.REDIS_URL:
@@ -71,7 +71,7 @@ class Command(MemorybaseCommand):
             status = 0
         self._stop(web, status)
 
-    def _announce(self, web: WebServer) -> None:
+    def _announce(self, web: server.WebServer) -> None:
         self.say(f"Data folder: {settings.DATA_DIR}")
         if web.on_every_address:
             names = ", ".join(dict.fromkeys(settings.ALLOWED_HOSTS))
@@ -92,7 +92,7 @@ class Command(MemorybaseCommand):
                 self.say(f"Create the first account within an hour, with this one-time link: {link}")
         self.say(f"Memorybase {__version__} is running at {web.url} (Ctrl-C stops it)")
 
-    def _stop(self, web: WebServer, status: int) -> NoReturn:
+    def _stop(self, web: server.WebServer, status: int) -> NoReturn:
         """Gives requests and jobs a moment to end, then exits. A second signal cuts the wait short."""
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: os._exit(status))
@@ -106,8 +106,9 @@ class Command(MemorybaseCommand):
             with suppress(DatabaseError):
                 server.requeue_running_jobs()
         if not settings.REDIS_URL:
+            # With no start on record, the embedded worker and beat are not missed while they are stopped.
             with suppress(DatabaseError):
-                heartbeats.record_stop()
+                Pulse.objects.filter(name=Pulse.Of.START).delete()
         with suppress(BrokenPipeError):
             self.say("Stopped.")
         logging.shutdown()

@@ -25,9 +25,6 @@ class Command(MemorybaseCommand):
                 "If its password is lost, run `memorybase changepassword USERNAME`."
             )
         self.say(f"{options['url'].rstrip('/')}/setup/{accounts.create_setup_token()}/")
-        if (
-            names := accounts.unclaimed_accounts()
-            .exclude(username=accounts.DEMO_OWNER)
-            .values_list("username", flat=True)
-        ):
+        unclaimed = accounts.unclaimed_accounts().exclude(username=accounts.DEMO_OWNER)
+        if names := unclaimed.values_list("username", flat=True):
             self.note(f"To claim an account with its bases and keys, enter its username: {', '.join(names)}.")

@@ -7,18 +7,10 @@ from django.utils import timezone
 
 from memorybase.core.errors import Unavailable
 from memorybase.erasure import retention
-from memorybase.erasure.retention import RetentionRules
 from memorybase.erasure.upkeep import run_server_upkeep
 from memorybase.memories.models import MemoryBase
 from memorybase.site import startup
 from memorybase.site.management.base import MemorybaseCommand
-
-
-def _dry_run_figures() -> dict[str, int]:
-    figures, now = retention.empty_figures(), timezone.now()
-    for base in MemoryBase.objects.all():
-        figures.update(retention.preview_retention(RetentionRules.for_base(base, now)))
-    return figures
 
 
 class Command(MemorybaseCommand):
@@ -29,7 +21,12 @@ class Command(MemorybaseCommand):
 
     def handle(self, **options: Any) -> None:
         startup.migrate_database()
-        figures = _dry_run_figures() if options["dry_run"] else run_server_upkeep(scheduled=False).figures
+        if options["dry_run"]:
+            figures, now = retention.empty_figures(), timezone.now()
+            for base in MemoryBase.objects.all():
+                figures.update(retention.preview_retention(retention.RetentionRules.for_base(base, now)))
+        else:
+            figures = run_server_upkeep(scheduled=False).figures
         for name, count in figures.items():
             self.say(f"{name}: {count}")
         if options["dry_run"]:
