@@ -15,8 +15,6 @@ URL_VARIABLE = "MEMORYBASE_URL"
 KEY_VARIABLE = "MEMORYBASE_KEY"
 DEFAULT_URL = "http://127.0.0.1:8000"
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
-
 
 def _parse_url(text: str) -> httpx.URL:
     """Returns the server's address. People often paste that of `/mcp` or `/api/v1`, so those are cut off."""
@@ -29,7 +27,7 @@ def _parse_url(text: str) -> httpx.URL:
     return url
 
 
-def connect(url: str | None, key: str | None, *, seconds: float = 120) -> httpx.Client:
+def connect(url: str | None, key: str | None) -> httpx.Client:
     """Returns an HTTP client for the server. A missing `url` or `key` comes from the environment."""
     address = _parse_url(url or os.environ.get(URL_VARIABLE) or DEFAULT_URL)
     key = (key or os.environ.get(KEY_VARIABLE, "")).strip()
@@ -39,9 +37,9 @@ def connect(url: str | None, key: str | None, *, seconds: float = 120) -> httpx.
     return httpx.Client(
         base_url=address,
         headers={"Authorization": f"Bearer {key}", "User-Agent": f"memorybase/{__version__}"},
-        timeout=httpx.Timeout(seconds, connect=5),
+        timeout=httpx.Timeout(120, connect=5),
         # A proxy from the environment would be sent the key, and could not reach this machine's server.
-        trust_env=address.host not in _LOOPBACK,
+        trust_env=address.host not in ("localhost", "127.0.0.1", "::1"),
     )
 
 

@@ -51,7 +51,6 @@ class Wait(Input):
 
 
 def authenticate_header(authorization: str) -> Caller:
-    """Returns the caller of a request that has this Authorization header."""
     scheme, _, secret = authorization.partition(" ")
     if scheme.lower() not in ("bearer", "token") or not secret.strip():
         raise Unauthenticated("Send an API key in the header `Authorization: Bearer KEY`.")

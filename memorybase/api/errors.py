@@ -5,11 +5,10 @@ from typing import Any
 
 from django.core.exceptions import BadRequest, DisallowedHost, SuspiciousOperation
 from django.db import IntegrityError, OperationalError
-from django.http import HttpRequest, HttpResponse, JsonResponse, UnreadablePostError
+from django.http import HttpRequest, JsonResponse, UnreadablePostError
 from django.http.multipartparser import MultiPartParserError
 from django.urls import resolve
 from django.views.decorators.csrf import csrf_exempt
-from django.views.defaults import bad_request
 from rest_framework.exceptions import APIException
 from rest_framework.response import Response
 
@@ -46,7 +45,6 @@ def as_problem(error: Exception) -> Problem:
 
 
 def problem_headers(problem: Problem) -> dict[str, str]:
-    """Returns the HTTP headers that go with a problem."""
     headers = {"Retry-After": str(problem.retry_after)} if problem.retry_after else {}
     return headers | ({"WWW-Authenticate": "Bearer"} if problem.status == 401 else {})
 
@@ -63,19 +61,10 @@ def exception_handler(error: Exception, context: dict[str, Any]) -> Response:
     return Response(problem.body(), problem.status, headers=problem_headers(problem))
 
 
-def handle_bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
-    """Answers Django's own 400, such as for a host name that the server does not answer to."""
-    if not request.path.startswith("/api/"):
-        return bad_request(request, exception)
-    return problem_response(as_problem(exception))
-
-
 @csrf_exempt
 def route_not_found(request: HttpRequest) -> JsonResponse:
     """Answers 404 for a path under /api/ that no route matches, and says if it only lacks a slash."""
     # A redirect would turn a POST into a GET in most clients.
     lacks_slash = resolve(f"{request.path_info}/").func is not route_not_found
-    advice = (
-        "Add a slash to the end of the path." if lacks_slash else "The routes are listed at /api/v1/docs/."
-    )
-    return problem_response(NotFound(f"There is no such route or object. {advice}"))
+    hint = "Add a slash to the end of the path." if lacks_slash else "The routes are listed at /api/v1/docs/."
+    return problem_response(NotFound(f"There is no such route or object. {hint}"))

@@ -31,7 +31,7 @@ from memorybase.privacy import keys
 from memorybase.privacy.disclosure import mark_shown, references_intact, references_to, track_shown_rows
 
 HEADER = "Idempotency-Key"
-_RETENTION = timedelta(days=1)
+RETENTION = timedelta(days=1)
 
 
 class SecretResponse(Response):
@@ -60,17 +60,13 @@ class Erased(Problem):
     code = "erased"
 
 
-def delete_old_replies() -> None:
-    Reply.objects.filter(created_at__lt=timezone.now() - _RETENTION).delete()
-
-
 def _replies_with_same_name(reply: Reply) -> QuerySet[Reply]:
     return Reply.objects.filter(key_id=reply.key_id, name=reply.name)
 
 
 def _replay(reply: Reply) -> Response | Job | None:
     """Returns the stored answer to an earlier copy of the request, or None if there is none."""
-    earlier = _replies_with_same_name(reply).filter(created_at__gte=timezone.now() - _RETENTION).first()
+    earlier = _replies_with_same_name(reply).filter(created_at__gte=timezone.now() - RETENTION).first()
     if earlier is None:
         return None
     if earlier.request != reply.request:
@@ -86,7 +82,7 @@ def _replay(reply: Reply) -> Response | Job | None:
 
 def _reserve(reply: Reply) -> None:
     """Inserts the reply, still empty, in place of any expired one with its name."""
-    _replies_with_same_name(reply).filter(created_at__lt=timezone.now() - _RETENTION).delete()
+    _replies_with_same_name(reply).filter(created_at__lt=timezone.now() - RETENTION).delete()
     try:
         reply.save()
     except IntegrityError:

@@ -55,10 +55,7 @@ def _build_page(
     count: int,
     order: Sequence[str],
 ) -> Page[Body]:
-    """Returns a page, with the link to the next.
-
-    `rest` holds the rows from the cursor on: at least one more than a page, if there are so many.
-    """
+    """`rest` holds the rows from the cursor on: at least one more than a page, if there are so many."""
     rows, link = rest[: paging.page_size], None
     if len(rest) > len(rows):
         cursor = _signer(request).sign_object([str(getattr(rows[-1], name.lstrip("-"))) for name in order])

@@ -120,7 +120,7 @@ def serialize_strategy(strategy: MemoryStrategy) -> StrategyBody:
 
 
 def serialize_base(base: Any) -> BaseBody:
-    """Returns a base as the API shows it. `base` must come from a queryset with `annotate_counts`."""
+    """`base` must come from a queryset with `annotate_counts`."""
     job = reembedding_job(base) if base.embedding != base.active_embedding else None
     return {
         "id": str(base.id),

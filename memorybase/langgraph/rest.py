@@ -40,9 +40,8 @@ class RestClient:
         try:
             self._base = base and uuid.UUID(str(base))
         except ValueError:
-            raise ValueError(
-                f"base must be a base's id, as its Connect panel shows it, not {base!r}."
-            ) from None
+            detail = f"base must be a base's id, as its Connect panel shows it, not {base!r}."
+            raise ValueError(detail) from None
 
     def close(self) -> None:
         self._client.close()
@@ -74,9 +73,8 @@ class RestClient:
             answer: Json = {} if response.status_code == 204 else response.json()
             if response.is_success:
                 return answer
-            raise StoreError.from_problem(
-                Problem(answer["detail"], code=answer["code"]), response.status_code
-            )
+            problem = Problem(answer["detail"], code=answer["code"])
+            raise StoreError.from_problem(problem, response.status_code)
         except httpx.RequestError as error:
             raise StoreError.from_problem(unreachable_error(self._client, error)) from error
         except (ValueError, LookupError, TypeError) as error:

@@ -98,8 +98,10 @@ class MemorybaseStore(BaseStore):
         for op in puts:
             if op.value is None and (stored := self._find(op) or self._find(op, expired=True)):
                 self._delete_item(stored)
-        if drafts:
-            self._sweep_if_due()
+        minutes = self.ttl_config.get("sweep_interval_minutes") if self.ttl_config else None
+        if drafts and minutes and time.monotonic() >= self._next_sweep:
+            self._next_sweep = time.monotonic() + 60 * minutes
+            self.sweep_ttl()
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
@@ -108,12 +110,6 @@ class MemorybaseStore(BaseStore):
     def sweep_ttl(self) -> int:
         """Deletes the items that have expired, which are hidden already. Returns how many."""
         return sum(self._delete_item(stored) for stored in self._list_items((), expired=True))
-
-    def _sweep_if_due(self) -> None:
-        minutes = self.ttl_config.get("sweep_interval_minutes") if self.ttl_config else None
-        if minutes and time.monotonic() >= self._next_sweep:
-            self._next_sweep = time.monotonic() + 60 * minutes
-            self.sweep_ttl()
 
     def _owner(self, namespace: Namespace) -> str | None:
         """Returns the user_id of a namespace's items. None leaves it to a key that is bound to a user."""
@@ -143,12 +139,8 @@ class MemorybaseStore(BaseStore):
         self, prefix: Namespace, *, first_page_size: int = limits.PAGE, expired: bool = False
     ) -> Iterator[StoredItem]:
         user_id = None if self._spans_users(prefix) else self._owner(prefix)
-        tag = items.namespace_tag(prefix)
-        return self._own_items(
-            self._rest.list_memories(
-                first_page_size=first_page_size, user_id=user_id, tag=tag, expired=expired
-            )
-        )
+        filters = {"user_id": user_id, "tag": items.namespace_tag(prefix), "expired": expired}
+        return self._own_items(self._rest.list_memories(first_page_size=first_page_size, **filters))
 
     def _find(self, op: GetOp | PutOp, *, expired: bool = False) -> StoredItem | None:
         key = items.memory_key(op.namespace, op.key)
@@ -159,32 +151,30 @@ class MemorybaseStore(BaseStore):
         paths = self._fields if op.index is None else op.index or []
         return items.build_memory(op, paths) | {"user_id": self._owner(op.namespace)}
 
-    def _try_call(
-        self, method: str, stored: StoredItem, body: Json | None = None, *, ignore: Sequence[int]
-    ) -> bool:
-        """Changes an item's memory. Returns False if the server answers with a status to `ignore`."""
+    def _delete_item(self, stored: StoredItem) -> bool:
+        """Returns False if the item has gone already."""
         try:
-            self._rest.call(method, f"memories/{stored.memory['id']}/", body)
+            self._rest.call("DELETE", f"memories/{stored.memory['id']}/")
         except StoreError as error:
-            if error.status not in ignore:
+            if error.status != 404:
                 raise
             return False
         return True
 
-    def _delete_item(self, stored: StoredItem) -> bool:
-        return self._try_call("DELETE", stored, ignore=[404])
-
-    def _renew_ttl(self, found: Iterable[StoredItem]) -> None:
-        for stored in found:
+    def _renew_ttl(self, stored: StoredItem) -> None:
+        try:
             if edit := stored.ttl_renewal():
-                # A read key cannot, the item may have been deleted since, and the base may be switched off.
-                self._try_call("PATCH", stored, edit, ignore=[403, 404, 409])
+                self._rest.call("PATCH", f"memories/{stored.memory['id']}/", edit)
+        except StoreError as error:
+            # A read key cannot, the item may have been deleted since, and the base may be switched off.
+            if error.status not in (403, 404, 409):
+                raise
 
     def _run_read(self, op: Op) -> Result:
         if isinstance(op, GetOp):
             stored = self._find(op)
             if stored and op.refresh_ttl:
-                self._renew_ttl([stored])
+                self._renew_ttl(stored)
             return stored.item if stored else None
         if not isinstance(op, SearchOp | ListNamespacesOp):
             raise ValueError(f"Unknown operation type: {type(op)}")
@@ -212,7 +202,8 @@ class MemorybaseStore(BaseStore):
         matches = (stored for stored in self._candidates(op) if passes(stored.item.value))
         found = list(islice(matches, op.offset, op.offset + op.limit)) if op.limit else []
         if op.refresh_ttl:
-            self._renew_ttl(found)
+            for stored in found:
+                self._renew_ttl(stored)
         return [stored.to_search_item() for stored in found]
 
     def _list_namespaces(self, op: ListNamespacesOp) -> list[Namespace]:

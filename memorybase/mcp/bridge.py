@@ -37,10 +37,7 @@ RpcMessage = dict[str, Any]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--url",
-        help=f"the server's address (default: ${URL_VARIABLE}, or {DEFAULT_URL})",
-    )
+    parser.add_argument("--url", help=f"the server's address (default: ${URL_VARIABLE}, or {DEFAULT_URL})")
     parser.add_argument(
         "--key",
         help=f"a key that is bound to a base (default: ${KEY_VARIABLE}, which other users cannot see)",
@@ -77,9 +74,8 @@ def _error_answer(request: RpcMessage, text: str) -> RpcMessage:
         print(f"memorybase mcp: {text}", file=sys.stderr, flush=True)
     if request.get("method") != "tools/call":
         return _error(_INTERNAL_ERROR, text)
-    return {
-        "result": {"resultType": "complete", "content": [{"type": "text", "text": text}], "isError": True}
-    }
+    content = [{"type": "text", "text": text}]
+    return {"result": {"resultType": "complete", "content": content, "isError": True}}
 
 
 class _Bridge:

@@ -32,11 +32,17 @@ _ADVICE = {
 
 
 def _serialize_tool(tool: tools.Tool, caller: Caller) -> types.Tool:
+    schema = schemas.json_schema(tool.arguments)
+    # A model is not shown the arguments that the key's bounds have settled. The required ones come first.
+    hidden = set(caller.scope)
+    if caller.user_id:
+        hidden |= {"all_users", "shared"}
+    names = [*schema.get("required", []), *(name for name in schema["properties"] if name not in hidden)]
     return types.Tool(
         name=tool.name,
         title=tool.title,
         description=tool.description,
-        input_schema=schemas.arguments_schema(tool.arguments, hidden=tools.hidden_arguments(caller)),
+        input_schema=schema | {"properties": {name: schema["properties"][name] for name in names}},
         output_schema=schemas.json_schema(tool.answer),
         annotations=types.ToolAnnotations(
             title=tool.title,
@@ -67,9 +73,12 @@ async def handle_request(
     """Answers one HTTP request. No state outlives it, so any process can answer the next."""
 
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(
-            tools=[_serialize_tool(tool, caller) for tool in tools.available_tools(caller)]
-        )
+        available = [
+            _serialize_tool(tool, caller)
+            for tool in tools.TOOLS.values()
+            if caller.has_permission(tool.permission) and caller.layers.intersection(tool.layers)
+        ]
+        return types.ListToolsResult(tools=available)
 
     async def call_tool(context: object, params: types.CallToolRequestParams) -> Any:
         return await on_thread(_run_tool, caller, params.name, params.arguments or {})

@@ -4,7 +4,7 @@ A model reads every word. The descriptions here, and a docstring on any of these
 that clients list. Results leave out what is empty.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, NotRequired, cast
@@ -186,13 +186,6 @@ def json_schema(kind: type) -> dict[str, Any]:
     """Returns the simplified JSON schema of a class of arguments or results."""
     schema = TypeAdapter(kind).json_schema()
     return _simplify(schema, schema.get("$defs", {}))
-
-
-def arguments_schema(kind: type[Input], *, hidden: Collection[str]) -> dict[str, Any]:
-    """Returns the schema of a tool's arguments without the `hidden` ones. The required ones come first."""
-    schema = json_schema(kind)
-    names = [*schema.get("required", []), *(name for name in schema["properties"] if name not in hidden)]
-    return schema | {"properties": {name: schema["properties"][name] for name in names}}
 
 
 def _simplify(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:

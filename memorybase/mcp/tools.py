@@ -47,7 +47,7 @@ class Tool:
     run: Callable[[Caller, MemoryBase, Any], Mapping[str, Any]]
 
 
-_TOOLS: dict[str, Tool] = {}
+TOOLS: dict[str, Tool] = {}
 
 
 def _tool(
@@ -57,7 +57,7 @@ def _tool(
 
     def register(run: F) -> F:
         annotations = inspect.get_annotations(run)
-        _TOOLS[run.__name__] = Tool(
+        TOOLS[run.__name__] = Tool(
             name=run.__name__,
             title=title,
             description=" ".join((run.__doc__ or "").split()),
@@ -73,28 +73,11 @@ def _tool(
     return register
 
 
-def available_tools(caller: Caller) -> list[Tool]:
-    """Returns the tools that the caller's key has the permission and a layer for."""
-    return [
-        tool
-        for tool in _TOOLS.values()
-        if caller.has_permission(tool.permission) and caller.layers.intersection(tool.layers)
-    ]
-
-
-def hidden_arguments(caller: Caller) -> set[str]:
-    """Returns the arguments that the key's bounds have settled, and that a model therefore is not shown."""
-    hidden = set(caller.scope)
-    if caller.user_id:
-        hidden |= {"all_users", "shared"}
-    return hidden
-
-
 def call_tool(caller: Caller, name: str, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
     """Checks the caller's access, parses the arguments, runs the tool and redacts its answer for the key."""
-    tool = _TOOLS.get(name)
+    tool = TOOLS.get(name)
     if tool is None:
-        raise Problem(f"There is no such tool. The tools are {', '.join(_TOOLS)}.", code="unknown_tool")
+        raise Problem(f"There is no such tool. The tools are {', '.join(TOOLS)}.", code="unknown_tool")
     audit.get_request_context().route = name
     base = caller.bound_base()
     caller.require(tool.permission)
@@ -146,9 +129,8 @@ def list_memories(caller: Caller, base: MemoryBase, arguments: schemas.ListArgum
     """List the memories, newest first, a page at a time. Use it to show or tidy what is remembered. To answer
     a question, use search_memory."""
     filters = _parse_as(ListFilters, _parse_as(schemas.FilterArguments, arguments))
-    memories = caller.memories_in_scope(
-        base, _parse_as(ScopedInput, arguments), all_users=arguments.all_users
-    )
+    scope = _parse_as(ScopedInput, arguments)
+    memories = caller.memories_in_scope(base, scope, all_users=arguments.all_users)
     memories = memories.filter(filters.condition(base.id))
     # A cursor is "p" and the row number of the last memory on the page before.
     rest = memories.filter(row__lt=int(arguments.cursor[1:])) if arguments.cursor else memories
@@ -175,9 +157,8 @@ def update_memory(
         raise Invalid.field("content", "Give the new content, or another field to change.")
     memory = caller.writable_memory(base, arguments.memory_id)
     if (memory.key or "").startswith("langgraph:") and change.explicit_fields().keys() & {"metadata", "tags"}:
-        raise Invalid.field(
-            "metadata", "A LangGraph store keeps this item by its metadata and tags. Leave them."
-        )
+        detail = "A LangGraph store keeps this item by its metadata and tags. Leave them."
+        raise Invalid.field("metadata", detail)
     return schemas.compact_result(serialize_memory(edit.edit_memory(base, memory, change)))
 
 

@@ -7,6 +7,7 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views import defaults
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework.request import Request
 from rest_framework.utils.urls import replace_query_param
@@ -16,9 +17,8 @@ from memorybase.api import errors, parsers
 from memorybase.api.endpoint import Endpoint
 from memorybase.core.errors import Forbidden, Invalid, NotFound, Problem
 from memorybase.core.inputs import ScopedInput, parse_body
-from memorybase.mem0_api.fields import parse_uuid
-from memorybase.mem0_api.filters import Filter
-from memorybase.mem0_api.schemas import FilteredRequest, Mem0Request, PagedRequest
+from memorybase.mem0_api.filters import Filter, parse_filter
+from memorybase.mem0_api.schemas import FilteredRequest, Mem0Request, PagedRequest, parse_uuid
 from memorybase.memories.models import Memory, MemoryBase
 
 RequestT = TypeVar("RequestT", bound=Mem0Request)
@@ -27,6 +27,7 @@ Body = dict[str, Any]
 
 # The paths that belong to mem0's API. Under them, even a request that reaches no route is answered in JSON.
 PATHS = r"(?:v[123]|api/v1/(?:orgs|webhooks|auth))(?:/|$)"
+PAGE_SIZE = 100
 _UNBOUND_KEY = (
     "mem0's clients name no base, so they need a key that is bound to one. Make one on the dashboard's "
     'API keys page, or POST {"base": BASE_ID, "permission": "write"} to /api/v1/keys/ with this key.'
@@ -87,7 +88,7 @@ class Mem0Endpoint(Endpoint):
 
     def parse_filter(self, request: FilteredRequest) -> Filter:
         """Parses the request's filter. As in our own API, a bound key may not ask for another's id."""
-        parsed = request.to_filter(self.base.id)
+        parsed = parse_filter(self.base.id, request.clauses())
         scope = ScopedInput(user_id=parsed.pinned.get("user_id"), agent_id=parsed.pinned.get("agent_id"))
         self.caller.apply_key_scope(scope)
         return parsed
@@ -140,6 +141,6 @@ def not_offered(request: HttpRequest) -> JsonResponse:
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     """The site's handler for Django's own 400s, such as for a host name that the server does not allow."""
-    if not re.match(f"/+{PATHS}", request.path):
-        return errors.handle_bad_request(request, exception)
-    return errors.problem_response(errors.as_problem(exception))
+    if request.path.startswith("/api/") or re.match(f"/+{PATHS}", request.path):
+        return errors.problem_response(errors.as_problem(exception))
+    return defaults.bad_request(request, exception)

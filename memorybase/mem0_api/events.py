@@ -12,7 +12,7 @@ from rest_framework.response import Response
 
 from memorybase.accounts.caller import Caller, get_or_404
 from memorybase.jobs.models import Job
-from memorybase.mem0_api.endpoint import Body, Mem0Endpoint, uuid_or_404
+from memorybase.mem0_api.endpoint import PAGE_SIZE, Body, Mem0Endpoint, uuid_or_404
 from memorybase.mem0_api.models import Event
 from memorybase.mem0_api.schemas import Mem0Request, PagedRequest, serialize_ids, serialize_mem0_memory
 from memorybase.memories.models import MemoryBase
@@ -21,7 +21,6 @@ from memorybase.memories.schemas import format_time
 # What an add did to a memory, in mem0's words.
 ADDED, KNOWN, REPLACED = "ADD", "NOOP", "DELETE"
 _RETENTION = timedelta(days=7)
-_PAGE_SIZE = 100
 _STATUSES: dict[str, str] = {
     Job.State.QUEUED: "PENDING",
     Job.State.RUNNING: "RUNNING",
@@ -104,7 +103,7 @@ class EventList(EventEndpoint):
     def get(self, request: Request) -> Response:
         """Lists events without their results, since one event may have a thousand."""
         events = self.events().defer("job__result", "outcomes")
-        return Response(self.paginate(events, self.parse_request(PagedRequest), _PAGE_SIZE, _serialize_event))
+        return Response(self.paginate(events, self.parse_request(PagedRequest), PAGE_SIZE, _serialize_event))
 
 
 class EventDetail(EventEndpoint):

@@ -6,7 +6,6 @@ the rows that could match, and returns one `Q` for the whole tree.
 """
 
 import operator
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -20,7 +19,7 @@ from django.db.models.expressions import RawSQL
 from memorybase.core import limits
 from memorybase.core.errors import Invalid
 from memorybase.core.inputs import Content, Input, Metadata, parse
-from memorybase.mem0_api.fields import (
+from memorybase.mem0_api.schemas import (
     DAY,
     ID_COLUMNS,
     MICROSECOND,
@@ -29,6 +28,7 @@ from memorybase.mem0_api.fields import (
     Timestamp,
     parse_date,
     parse_uuid,
+    snake_case,
 )
 from memorybase.memories.models import Memory
 from memorybase.privacy.digests import metadata_facet, tag_facet
@@ -71,7 +71,6 @@ class Not:
 
 
 Node = Q | PythonCheck | Group | Not
-Row = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -140,7 +139,7 @@ def _column_name(condition: Q) -> str:
     return f"holds_{id(condition)}"
 
 
-def _evaluate(node: Node, row: Row) -> bool:
+def _evaluate(node: Node, row: Mapping[str, Any]) -> bool:
     if isinstance(node, PythonCheck):
         return node.test(*(row[column] for column in node.columns))
     if isinstance(node, Not):
@@ -310,9 +309,7 @@ class Comparison:
         def is_wanted(found: object) -> bool:
             return metadata_facet(self.base_id, key, found) in facets
 
-        return PythonCheck(
-            ("metadata",), lambda metadata: self._metadata_matches(metadata.get(key), is_wanted)
-        )
+        return PythonCheck(("metadata",), lambda data: self._metadata_matches(data.get(key), is_wanted))
 
     def _metadata_matches(self, found: Any, is_wanted: Callable[[object], bool]) -> bool:
         """Tests what a memory's metadata has under the key. `is_wanted` tests for equality."""
@@ -349,7 +346,6 @@ _UNKNOWN_FIELD = (
 
 
 def _combine(filters: Iterable[Filter], *, match_all: bool) -> Filter:
-    """Combines filters with AND or OR."""
     parts = list(filters)
     pins = [pin for part in parts for pin in part.pinned.items()]
     pins_agree = len(set(pins)) == len(dict(pins))
@@ -368,11 +364,6 @@ def _combine(filters: Iterable[Filter], *, match_all: bool) -> Filter:
         only_ids=all(part.only_ids for part in parts),
         only_pinned=only_pinned,
     )
-
-
-def snake_case(name: str) -> str:
-    """Turns `userId` into `user_id`. The npm client sends the keys of a filter as they were written."""
-    return re.sub("(?<=[a-z])(?=[A-Z])", "_", name[: limits.LABEL]).lower()
 
 
 @dataclass
@@ -457,7 +448,6 @@ def _join_path(path: str, key: str) -> str:
 
 
 def _comparison_filter(name: str, comparison: Comparison) -> Filter:
-    """Returns the filter for one comparison on the field `name`."""
     node = comparison.compile(_FIELDS[name])
     column = ID_COLUMNS.get(name)
     if column and comparison.op in ("ne", "nin"):

@@ -25,27 +25,11 @@ from memorybase.core.errors import Conflict, Forbidden, Invalid, NotFound, Unava
 from memorybase.core.inputs import ScopedInput, ShareableInput, parse
 from memorybase.erasure.erase import clear_long_term
 from memorybase.jobs.models import Job
-from memorybase.mem0_api import events
-from memorybase.mem0_api.endpoint import Body, Mem0Endpoint, select_fields, uuid_or_404
-from memorybase.mem0_api.fields import ID_FIELDS, WILDCARD, parse_uuid
+from memorybase.mem0_api import events, schemas
+from memorybase.mem0_api.endpoint import PAGE_SIZE, Body, Mem0Endpoint, select_fields, uuid_or_404
 from memorybase.mem0_api.filters import Filter, compile_condition
 from memorybase.mem0_api.models import Event, Feedback, Project
-from memorybase.mem0_api.schemas import (
-    AddRequest,
-    BatchDeleteRequest,
-    BatchUpdateRequest,
-    DeleteRequest,
-    FeedbackRequest,
-    FilteredRequest,
-    ListRequest,
-    LookupRequest,
-    Mem0Request,
-    Mem0SearchRequest,
-    MemoryIdRequest,
-    UpdateRequest,
-    serialize_history,
-    serialize_mem0_memory,
-)
+from memorybase.mem0_api.schemas import ID_FIELDS, WILDCARD, parse_uuid, serialize_mem0_memory
 from memorybase.memories.edit import Patch, delete_memories, patch_memories
 from memorybase.memories.models import Memory, State, unexpired_q
 from memorybase.memories.schemas import Draft, SearchFilters
@@ -56,8 +40,6 @@ from memorybase.search.search import SearchRequest, recall
 
 # How long an add waits for its job. The clients cannot poll, so most would otherwise search too early.
 WAIT_SECONDS = 8
-_PAGE_SIZE = 100
-_INSTRUCTION_ROLES = ("system", "developer")
 _ID_NAMES = ", ".join(ID_FIELDS)
 _NO_ID = f'Say whose memories you mean, with one of {_ID_NAMES}. {{"user_id": "*"}} stands for every user.'
 _NO_USER = (
@@ -69,7 +51,7 @@ _NO_TEXT = "Images and files are not read, and the messages have no text."
 class AddEndpoint(Mem0Endpoint):
     """mem0's `add`: captures memories from the messages, or with `infer=false` stores each as it is."""
 
-    def add(self, add: AddRequest) -> Body:
+    def add(self, add: schemas.AddRequest) -> Body:
         require_active_base(self.base)
         named = {"user_id": add.user_id, "agent_id": add.agent_id, "shared": bool(add.shared)}
         owner = self.caller.apply_key_scope(parse(ShareableInput, named))
@@ -101,18 +83,16 @@ class AddEndpoint(Mem0Endpoint):
             reply["warnings"] = warnings
         return reply
 
-    def _store_verbatim(self, add: AddRequest, ids: dict[str, Any]) -> tuple[Event, list[str]]:
+    def _store_verbatim(self, add: schemas.AddRequest, ids: dict[str, Any]) -> tuple[Event, list[str]]:
         """Stores each message as a memory. The warnings say what a duplicate could not change."""
         drafts = []
         for position, message in enumerate(add.messages):
             if len(message.content) > limits.CONTENT:
                 detail = f"With infer=false, it must have at most {limits.CONTENT} characters."
                 raise Invalid.field(f"messages.{position}.content", detail)
-            if message.role not in _INSTRUCTION_ROLES and message.content.strip():
-                created_at = add.message_time(message)
-                drafts.append(
-                    Draft(content=message.content, created_at=created_at, **ids, **add.memory_fields())
-                )
+            if message.role not in ("system", "developer") and message.content.strip():
+                fields = ids | add.memory_fields()
+                drafts.append(Draft(content=message.content, created_at=add.message_time(message), **fields))
         # The event commits together with the memories.
         with transactions.keep_transaction_open(lambda: None):
             stored = remember(self.base, drafts, by_session=True)
@@ -122,7 +102,7 @@ class AddEndpoint(Mem0Endpoint):
             warnings = dict.fromkeys(warning for each in stored for warning in each.warnings)
             return events.record_event(self.base, Event.Kind.ADD, ids, outcomes), list(warnings)
 
-    def _capture(self, add: AddRequest, ids: dict[str, Any]) -> Event:
+    def _capture(self, add: schemas.AddRequest, ids: dict[str, Any]) -> Event:
         """Starts a capture job, and waits a while for it."""
         messages = [each.model_copy(update={"created_at": add.message_time(each)}) for each in add.messages]
         instructions = self._instructions(add, for_agent=bool(ids["agent_id"] and not ids["user_id"]))
@@ -133,15 +113,14 @@ class AddEndpoint(Mem0Endpoint):
         try:
             event.job = wait_for_job(job, limits.WAIT_SECONDS if add.async_mode is False else WAIT_SECONDS)
         except NotFound:
-            raise Conflict(
-                "Its ids, or the base, were deleted while this add ran.", code="add_deleted"
-            ) from None
+            detail = "Its ids, or the base, were deleted while this add ran."
+            raise Conflict(detail, code="add_deleted") from None
         if cause := events.event_error(event):
             # The clients raise an error for an HTTP status, and never look at an event's.
             raise Unavailable(f"{cause} Nothing was stored. This is job {job.id}.", code="add_failed")
         return event
 
-    def _instructions(self, add: AddRequest, *, for_agent: bool) -> str | None:
+    def _instructions(self, add: schemas.AddRequest, *, for_agent: bool) -> str | None:
         """Returns what to tell the LLM. The call's instructions replace the project's.
 
         In an add that names an agent and no user, those for agents come before either.
@@ -160,7 +139,7 @@ class AddEndpoint(Mem0Endpoint):
 
 class AddV3(AddEndpoint):
     def post(self, request: Request) -> Response:
-        return Response(self.add(self.parse_request(AddRequest)))
+        return Response(self.add(self.parse_request(schemas.AddRequest)))
 
 
 class LookupEndpoint(Mem0Endpoint):
@@ -168,7 +147,7 @@ class LookupEndpoint(Mem0Endpoint):
 
     required_permissions = {"POST": Permission.READ}
 
-    def _checked_filter(self, lookup: LookupRequest, *, needs_id: bool = True) -> Filter:
+    def _checked_filter(self, lookup: schemas.LookupRequest, *, needs_id: bool = True) -> Filter:
         """Parses the filter. It must name an id, or forgetting one would show every user's memories."""
         # Check `fields` against a blank memory, so that a wrong name is refused even if nothing is found.
         now = timezone.now()
@@ -179,7 +158,7 @@ class LookupEndpoint(Mem0Endpoint):
             raise Invalid.field("filters", _NO_ID)
         return parsed
 
-    def search(self, search: Mem0SearchRequest) -> list[Body]:
+    def search(self, search: schemas.Mem0SearchRequest) -> list[Body]:
         parsed = self._checked_filter(search)
         user_id = parsed.pinned.get("user_id") or self.caller.user_id
         request = SearchRequest(
@@ -201,7 +180,7 @@ class LookupEndpoint(Mem0Endpoint):
             for hit in hits
         ]
 
-    def list_page(self, request: ListRequest, default_size: int) -> Body:
+    def list_page(self, request: schemas.ListRequest, default_size: int) -> Body:
         def serialize(memory: Memory) -> Body:
             return select_fields(request.fields, serialize_mem0_memory(memory), known=["score"])
 
@@ -216,9 +195,9 @@ class LookupEndpoint(Mem0Endpoint):
 
     def list_as_v2(self) -> Response:
         """Lists as the older routes do: a bare list, unless a page is named or it would be cut short."""
-        request = self.parse_request(ListRequest)
+        request = self.parse_request(schemas.ListRequest)
         is_paged = request.page or request.page_size
-        page = self.list_page(request, _PAGE_SIZE if is_paged else limits.PAGE)
+        page = self.list_page(request, PAGE_SIZE if is_paged else limits.PAGE)
         if is_paged or page["next"] or request.output_format == "v1.1":
             return Response(page)
         return Response(page["results"])
@@ -226,19 +205,19 @@ class LookupEndpoint(Mem0Endpoint):
 
 class SearchV3(LookupEndpoint):
     def post(self, request: Request) -> Response:
-        return Response({"results": self.search(self.parse_request(Mem0SearchRequest))})
+        return Response({"results": self.search(self.parse_request(schemas.Mem0SearchRequest))})
 
 
 class SearchV2(LookupEndpoint):
     def post(self, request: Request) -> Response:
-        search = self.parse_request(Mem0SearchRequest)
+        search = self.parse_request(schemas.Mem0SearchRequest)
         results = self.search(search)
         return Response({"results": results} if search.output_format == "v1.1" else results)
 
 
 class ListV3(LookupEndpoint):
     def post(self, request: Request) -> Response:
-        return Response(self.list_page(self.parse_request(ListRequest), _PAGE_SIZE))
+        return Response(self.list_page(self.parse_request(schemas.ListRequest), PAGE_SIZE))
 
 
 class ListV2(LookupEndpoint):
@@ -283,7 +262,7 @@ class MemoriesV1(AddEndpoint, LookupEndpoint, BulkDeleteEndpoint):
 
     def post(self, request: Request) -> Response:
         """Adds. Each result repeats the event's status, and an add that is pending has one with only that."""
-        add = self.parse_request(AddRequest)
+        add = self.parse_request(schemas.AddRequest)
         reply = self.add(add)
         event = {name: reply[name] for name in ("event_id", "status", "message")}
         results = [{**result, **event} for result in reply.get("results", [{}])]
@@ -293,7 +272,7 @@ class MemoriesV1(AddEndpoint, LookupEndpoint, BulkDeleteEndpoint):
 
     def delete(self, request: Request) -> Response:
         """mem0's `delete_all`. A filter that can reach ids which it does not spell out needs a manage key."""
-        selection = self.parse_request(FilteredRequest)
+        selection = self.parse_request(schemas.FilteredRequest)
         parsed = self.parse_filter(selection)
         if not parsed.names_id:
             detail = f"Nothing was deleted. Say whose memories to delete, with one or more of {_ID_NAMES}."
@@ -322,11 +301,11 @@ class MemoryDetail(MemoryEndpoint):
         return Response({**serialize_mem0_memory(memory), **_serialize_feedback(feedback)})
 
     def get(self, request: Request, memory_id: str) -> Response:
-        self.parse_request(Mem0Request)
+        self.parse_request(schemas.Mem0Request)
         return self._respond(self.get_memory(memory_id))
 
     def put(self, request: Request, memory_id: str) -> Response:
-        update = self.parse_request(UpdateRequest)
+        update = self.parse_request(schemas.UpdateRequest)
         [memory] = patch_memories(self.base, [_to_patch(self.get_writable_memory(memory_id), update)])
         return self._respond(memory)
 
@@ -341,7 +320,7 @@ class MemoryDetail(MemoryEndpoint):
         return rows - {memory.row}
 
     def delete(self, request: Request, memory_id: str) -> Response:
-        deletion = self.parse_request(DeleteRequest)
+        deletion = self.parse_request(schemas.DeleteRequest)
         memory = self.get_writable_memory(memory_id)
         linked = self._superseded_rows(memory) if deletion.delete_linked else set()
         delete_memories(self.base, self.base.memories.filter(row__in=[memory.row, *linked]))
@@ -350,37 +329,36 @@ class MemoryDetail(MemoryEndpoint):
 
 class MemoryHistory(MemoryEndpoint):
     def get(self, request: Request, memory_id: str) -> Response:
-        self.parse_request(Mem0Request)
+        self.parse_request(schemas.Mem0Request)
         memory = self.get_memory(memory_id)
-        return Response(serialize_history(memory, self.caller.readable_versions_q(memory)))
+        return Response(schemas.serialize_history(memory, self.caller.readable_versions_q(memory)))
 
 
 class MemoryBatch(MemoryEndpoint):
     """Updates or deletes several memories. If any of them cannot be changed, none is."""
 
-    def _get_all(self, items: Sequence[MemoryIdRequest]) -> list[Memory]:
+    def _get_all(self, items: Sequence[schemas.MemoryIdRequest]) -> list[Memory]:
         self.caller.require_writable(self.base)
         ids = {known for item in items if (known := parse_uuid(item.memory_id))}
         found = self.own_memories().filter(self.caller.readable_q, id__in=ids)
         by_id: dict[UUID | None, Memory] = {memory.id: memory for memory in found}
         memories = []
         for position, item in enumerate(items):
+            memory = by_id.get(parse_uuid(item.memory_id))
             try:
                 # Looking up a missing one by itself raises the error that says why it is missing.
-                memories.append(
-                    by_id.get(parse_uuid(item.memory_id)) or self.get_writable_memory(item.memory_id)
-                )
+                memories.append(memory or self.get_writable_memory(item.memory_id))
             except (NotFound, Forbidden) as error:
                 raise type(error)(f"memories.{position}: {error.detail} Nothing was changed.") from None
         return memories
 
     def put(self, request: Request) -> Response:
-        updates = self.parse_request(BatchUpdateRequest).memories
+        updates = self.parse_request(schemas.BatchUpdateRequest).memories
         patch_memories(self.base, list(map(_to_patch, self._get_all(updates), updates)))
         return Response({"message": f"Successfully updated {len(updates)} memories"})
 
     def delete(self, request: Request) -> Response:
-        memories = self._get_all(self.parse_request(BatchDeleteRequest).memories)
+        memories = self._get_all(self.parse_request(schemas.BatchDeleteRequest).memories)
         rows = [memory.row for memory in memories]
         count = delete_memories(self.base, self.base.memories.filter(row__in=rows))
         return Response({"message": f"Successfully deleted {count} memories"})
@@ -389,7 +367,7 @@ class MemoryBatch(MemoryEndpoint):
 class MemoryFeedback(MemoryEndpoint):
     def post(self, request: Request) -> Response:
         """Stores a rating of a memory, in place of any earlier one."""
-        rating = self.parse_request(FeedbackRequest)
+        rating = self.parse_request(schemas.FeedbackRequest)
         memory = self.get_writable_memory(rating.memory_id)
         reason = screen_value(self.base.sensitive_data, rating.feedback_reason or "", "feedback_reason")
         with transaction.atomic():
@@ -400,7 +378,7 @@ class MemoryFeedback(MemoryEndpoint):
         return Response({"id": str(feedback.id), **_serialize_feedback(feedback)})
 
 
-def _to_patch(memory: Memory, update: UpdateRequest) -> Patch:
+def _to_patch(memory: Memory, update: schemas.UpdateRequest) -> Patch:
     return Patch(memory, update.changes(), update.metadata or {}, by_session=True)
 
 

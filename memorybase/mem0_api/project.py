@@ -16,15 +16,19 @@ from memorybase.accounts.models import Action, Permission
 from memorybase.core.errors import Forbidden, Invalid, NotFound
 from memorybase.core.inputs import Input, Label, ScopedInput, parse
 from memorybase.mem0_api.endpoint import Body, Mem0Endpoint, not_offered, select_fields
-from memorybase.mem0_api.fields import ID_FIELDS
 from memorybase.mem0_api.filters import Filter
 from memorybase.mem0_api.memories import BulkDeleteEndpoint
 from memorybase.mem0_api.models import Project
-from memorybase.mem0_api.schemas import Mem0Request, PagedRequest, ProjectQuery, ProjectUpdateRequest
+from memorybase.mem0_api.schemas import (
+    ID_FIELDS,
+    Mem0Request,
+    PagedRequest,
+    ProjectQuery,
+    ProjectUpdateRequest,
+)
 from memorybase.memories.models import State, unexpired_q
 from memorybase.memories.schemas import format_time
 
-_ORGANIZATION = "memorybase"
 _INSTRUCTIONS = ("custom_instructions", "agent_custom_instructions")
 # mem0's other project settings, which cannot be changed here.
 _FIXED_SETTINGS = {
@@ -52,7 +56,7 @@ class Ping(Mem0Endpoint):
         There is no email: given one, mem0's command line would write the key to its config file.
         """
         return Response(
-            {"status": "ok", "org_id": _ORGANIZATION, "project_id": str(self.base.id), "user_email": None}
+            {"status": "ok", "org_id": "memorybase", "project_id": str(self.base.id), "user_email": None}
         )
 
 
@@ -114,8 +118,7 @@ class EntityList(Mem0Endpoint):
         """Lists the entities, after a guard entry if the key may delete.
 
         Given an empty id, the clients' `delete_users` deletes everything that this lists, in order, and
-        nothing tells those requests from any others. Deleting the guard is refused, so the client stops
-        there.
+        those requests look like any others. Deleting the guard is refused, so the client stops there.
         """
         paged = self.parse_request(PagedRequest)
         by_type = {kind: self._list_entities(kind) for kind in _ENTITY_TYPES}
@@ -138,17 +141,12 @@ class EntityDetail(BulkDeleteEndpoint):
         return not_offered(request._request)
 
     def delete(self, request: Request, kind: str, name: str) -> Response:
-        """Deletes an entity's memories.
-
-        Having none is no error: a client deletes entities in turn, and deleting a user may have emptied a
-        run.
-        """
+        """Deletes an entity's memories. It may have none: deleting a user just before may empty a run."""
         self.parse_request(Mem0Request)
         if not request.path.endswith("/"):
             # The older Python client does not escape ids, so "ada#1" would arrive as "ada".
-            raise Invalid.field(
-                "name", "Nothing was deleted: the id may be cut short at a # or ?. Use delete_all."
-            )
+            detail = "Nothing was deleted: the id may be cut short at a # or ?. Use delete_all."
+            raise Invalid.field("name", detail)
         if kind == _GUARD_TYPE:
             raise Forbidden(_WOULD_DELETE_ALL)
         if kind not in _ENTITY_TYPES:

@@ -3,32 +3,29 @@
 An option that we cannot honour is refused, so that nobody relies on it, unless its value is empty or false.
 """
 
+import re
 from contextlib import suppress
-from datetime import UTC, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID, uuid5
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from django.db.models import Q
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from memorybase.api.parsers import parse_literal
 from memorybase.capture.schemas import ChatMessage
 from memorybase.core import limits
 from memorybase.core.errors import Invalid
-from memorybase.core.inputs import Content, Input, Label, Metadata, Proportion, ResultCount, Tags
-from memorybase.mem0_api.fields import (
-    ID_COLUMNS,
-    ID_FIELDS,
-    Expiry,
-    OwnerId,
-    Timestamp,
-    Zone,
-    expiration_date,
-    parse_date,
-    with_default_zone,
-)
-from memorybase.mem0_api.filters import Filter, parse_filter, snake_case
+from memorybase.core.inputs import Content, Input, Label, Metadata, Proportion, ResultCount, Tags, Time
 from memorybase.mem0_api.models import Feedback
 from memorybase.memories.history import list_versions
 from memorybase.memories.models import Memory, Versioned
@@ -36,6 +33,14 @@ from memorybase.memories.schemas import format_time
 from memorybase.memories.strategies import Prompt
 from memorybase.privacy.disclosure import mark_shown
 from memorybase.search.search import QueryText
+
+WILDCARD = "*"
+# mem0's name for each id, and our column.
+ID_FIELDS = {"user_id": "user_id", "agent_id": "agent_id", "app_id": "app_id", "run_id": "session_id"}
+# A filter or an answer may also call a run's id `session_id`.
+ID_COLUMNS = {**ID_FIELDS, "session_id": "session_id"}
+MICROSECOND = timedelta(microseconds=1)
+DAY = timedelta(days=1)
 
 # The API key already says which project is meant, and the versions only describe the client.
 _IGNORED = {"org_id", "project_id", "org_name", "project_name", "version", "api_version"}
@@ -58,6 +63,59 @@ _NOT_OFFERED = {
     "usecase_setting": _NO_SCHEMA,
 }
 _TIME_FIELDS = ("timestamp", "observation_datetime", "observation_date", "reference_date")
+
+
+def snake_case(name: str) -> str:
+    """Turns `userId` into `user_id`. The npm client sends the keys of a filter as they were written."""
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", name[: limits.LABEL]).lower()
+
+
+def parse_uuid(text: str) -> UUID | None:
+    with suppress(ValueError):
+        return UUID(text)
+    return None
+
+
+def parse_date(value: object) -> date | None:
+    """Returns the date if the value is a date without a time of day, or else None."""
+    with suppress(ValueError):
+        return date.fromisoformat(value) if isinstance(value, str) and "-" in value else None
+    return None
+
+
+def _number_as_text(value: object) -> object:
+    return str(value) if type(value) is int else value
+
+
+def _reject_wildcard(name: str) -> str:
+    if name == WILDCARD:
+        raise ValueError("Must not be *, which means every id in a filter")
+    return name
+
+
+def _from_unix_time(value: object) -> object:
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        return value
+    # Shorter runs of digits are dates, such as 20240101.
+    if isinstance(value, str) and not (value.isdecimal() and len(value) > 8):
+        return value
+    try:
+        return datetime.fromtimestamp(float(value), UTC)
+    except (ValueError, OverflowError, OSError):
+        raise ValueError("Must be a Unix time in seconds, or an ISO 8601 time") from None
+
+
+def _end_of_day(value: object) -> object:
+    """Turns a bare date into the midnight that ends it, so that a memory lasts through that day."""
+    day = parse_date(value)
+    return datetime.combine(day, time(), UTC) + DAY if day and day < date.max else value
+
+
+def _parse_zone(name: object) -> ZoneInfo:
+    try:
+        return name if isinstance(name, ZoneInfo) else ZoneInfo(str(name))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError("Must be the name of a time zone, such as Europe/Oslo") from None
 
 
 def _parse_object(value: object) -> object:
@@ -86,6 +144,12 @@ def _upper(value: object) -> object:
     return value.upper() if isinstance(value, str) else value
 
 
+# An id in a filter may be the wildcard. One that says whose a new memory is may not.
+FilterId = Annotated[Label, BeforeValidator(_number_as_text)]
+OwnerId = Annotated[FilterId, AfterValidator(_reject_wildcard)]
+Zone = Annotated[ZoneInfo, PlainValidator(_parse_zone)]
+Timestamp = Annotated[Time, BeforeValidator(_from_unix_time)]
+Expiry = Annotated[Timestamp, BeforeValidator(_end_of_day)]
 JsonObject = Annotated[dict[str, Any], BeforeValidator(_parse_object)]
 Names = Annotated[Tags, BeforeValidator(_as_list)]
 PageNumber = Annotated[int, Field(ge=1, lt=2**31)]
@@ -129,7 +193,11 @@ class DatedRequest(Mem0Request):
         if info.field_name != "timestamp" and (day := parse_date(value)):
             now = datetime.now(zone)
             return now if day == now.date() else datetime.combine(day, time(12), zone)
-        return with_default_zone(value, zone)
+        if isinstance(value, str) and not value.isdecimal():
+            with suppress(ValueError):
+                moment = datetime.fromisoformat(value)
+                return moment if moment.tzinfo else moment.replace(tzinfo=zone)
+        return value
 
     def localize(self, moment: datetime | None) -> datetime | None:
         """Converts a time to the request's `timezone`, if it has one. In that case None stands for now."""
@@ -207,7 +275,8 @@ class FilteredRequest(Mem0Request):
     start_date: Any = None
     end_date: Any = None
 
-    def to_filter(self, base_id: UUID) -> Filter:
+    def clauses(self) -> dict[str, object]:
+        """Returns `filters` and a clause for the fields beside it, by their paths in the request."""
         bounds = {"gte": self.start_date, "lte": self.end_date}
         beside = {name: getattr(self, name) for name in [*ID_FIELDS, "keywords"]}
         beside["metadata"] = self.metadata or None
@@ -215,7 +284,7 @@ class FilteredRequest(Mem0Request):
         beside["created_at"] = {op: bound for op, bound in bounds.items() if bound is not None} or None
         beside = {name: value for name, value in beside.items() if value is not None}
         clauses = {"filters": self.filters, "": beside}
-        return parse_filter(base_id, {path: clause for path, clause in clauses.items() if clause})
+        return {path: clause for path, clause in clauses.items() if clause}
 
 
 class LookupRequest(FilteredRequest):
@@ -295,9 +364,7 @@ class BatchDeleteRequest(Mem0Request):
     @classmethod
     def _accept_memory_ids(cls, data: object) -> object:
         """Accepts `memory_ids`, which mem0's reference describes, though its clients send `memories`."""
-        if not (
-            isinstance(data, dict) and "memories" not in data and isinstance(data.get("memory_ids"), list)
-        ):
+        if not isinstance(data, dict) or "memories" in data or not isinstance(data.get("memory_ids"), list):
             return data
         rest = {name: value for name, value in data.items() if name != "memory_ids"}
         return {**rest, "memories": [{"memory_id": each} for each in data["memory_ids"][: limits.BATCH + 1]]}
@@ -328,6 +395,8 @@ def _categories(version: Versioned) -> list[str]:
 
 def serialize_mem0_memory(memory: Memory) -> dict[str, Any]:
     mark_shown(memory)
+    # mem0 gives an expiry as the last day on which the memory can be found.
+    last_day = (memory.expires_at - MICROSECOND).date().isoformat() if memory.expires_at else None
     return {
         "id": str(memory.id),
         "memory": memory.content,
@@ -337,7 +406,7 @@ def serialize_mem0_memory(memory: Memory) -> dict[str, Any]:
         "categories": _categories(memory),
         "created_at": format_time(memory.created_at),
         "updated_at": format_time(memory.updated_at),
-        "expiration_date": expiration_date(memory.expires_at),
+        "expiration_date": last_day,
         "replaced_by": str(memory.superseded_by) if memory.superseded_by else None,
         "lifecycle_state": memory.state,
     }

@@ -85,6 +85,5 @@ class Audit(Endpoint):
     @Operation("List the audit log, newest first", "manage")
     def get(self, query: AuditListing) -> Page[EntryBody]:
         """An entry names no user or agent, but can be found by their ids."""
-        return paginate(
-            self.request, query, list_entries(self.caller, query), _serialize_entry, order=["-id"]
-        )
+        entries = list_entries(self.caller, query)
+        return paginate(self.request, query, entries, _serialize_entry, order=["-id"])

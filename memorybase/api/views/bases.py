@@ -22,7 +22,6 @@ from memorybase.erasure import preview, upkeep
 from memorybase.erasure.erase import EraseRequest, erase_base, start_erasure
 from memorybase.erasure.models import Report
 from memorybase.erasure.people import Person, export_person
-from memorybase.erasure.upkeep import start_upkeep
 from memorybase.jobs.models import Job
 from memorybase.memories.bases import (
     BaseEdit,
@@ -50,7 +49,7 @@ from strategies.templates import TEMPLATES, Template
 
 
 def _serialize_with_counts(caller: Caller, base_id: UUID) -> BaseBody:
-    """Reads a base again, with its count of memories, and returns it as the API shows it."""
+    """Reads the base again, for its count of memories."""
     return serialize_base(get_or_404(annotate_counts(caller.bases()), "base", id=base_id))
 
 
@@ -109,9 +108,8 @@ class Strategies(Endpoint):
 
     @Operation("List a base's strategies", "read")
     def get(self, base: MemoryBase, query: Paging) -> Page[StrategyBody]:
-        return paginate(
-            self.request, query, base.strategies.all(), serialize_strategy, order=("created_at", "id")
-        )
+        strategies = base.strategies.all()
+        return paginate(self.request, query, strategies, serialize_strategy, order=("created_at", "id"))
 
     @Operation("Add a strategy", "manage", status=201)
     def post(self, base: MemoryBase, body: StrategyRequest) -> StrategyBody:
@@ -191,11 +189,11 @@ class Standing(Endpoint):
     @Operation("How a hosted base stands with mem0's service", "read")
     def get(self, base: MemoryBase) -> StandingBody:
         status = engine_for(base).status()
-        error: FaultBody | None = None
+        fault: FaultBody | None = None
         if found := status.fault:
-            error = {"code": found.code, "detail": found.detail, "since": format_time(found.since)}
+            fault = {"code": found.code, "detail": found.detail, "since": format_time(found.since)}
         return {
-            "fault": error,
+            "fault": fault,
             "waiting": status.waiting,
             "rejected": status.rejected,
             "reconciled_at": format_time(status.reconciled_at),
@@ -260,7 +258,7 @@ class Upkeep(Endpoint):
     @Operation("Apply a base's retention now", "manage")
     def post(self, base: MemoryBase, body: Input) -> Job:
         self.caller.require_whole_base()
-        return start_upkeep(base)
+        return upkeep.start_upkeep(base)
 
 
 class Preview(Endpoint):

@@ -2,7 +2,6 @@
 
 from uuid import UUID
 
-from rest_framework.request import Request
 from rest_framework.response import Response
 from typing_extensions import TypedDict
 
@@ -115,13 +114,10 @@ def _serialize_miss(miss: misses.Miss) -> MissBody:
     }
 
 
-def _list_misses(
-    request: Request, caller: Caller, base: MemoryBase | None, query: MissListing
-) -> Page[MissBody]:
-    caller.require_all_text()
-    return paginate_list(
-        request, query, misses.list_misses(caller.select_bases(base), query), _serialize_miss, key="digest"
-    )
+def _list_misses(view: Endpoint, base: MemoryBase | None, query: MissListing) -> Page[MissBody]:
+    view.caller.require_all_text()
+    found = misses.list_misses(view.caller.select_bases(base), query)
+    return paginate_list(view.request, query, found, _serialize_miss, key="digest")
 
 
 class Insight(Endpoint):
@@ -140,14 +136,14 @@ class BaseInsight(Endpoint):
 class Misses(Endpoint):
     @Operation("List the searches that missed, in all bases", "manage")
     def get(self, query: MissListing) -> Page[MissBody]:
-        return _list_misses(self.request, self.caller, None, query)
+        return _list_misses(self, None, query)
 
 
 class BaseMisses(Endpoint):
     @Operation("List the searches that missed", "manage")
     def get(self, base: MemoryBase, query: MissListing) -> Page[MissBody]:
         """Those that ask the same thing are grouped, and the commonest come first."""
-        return _list_misses(self.request, self.caller, base, query)
+        return _list_misses(self, base, query)
 
 
 class Dismiss(Endpoint):
@@ -193,9 +189,11 @@ class QuestionFile(TextEncoding):
     file: File
 
 
-class Questions(Endpoint):
+class QuestionEndpoint(Endpoint):
     tag = "questions"
 
+
+class Questions(QuestionEndpoint):
     @Operation("List test questions, oldest first", "manage")
     def get(self, base: MemoryBase, query: Paging) -> Page[QuestionBody]:
         self.caller.require_all_text()
@@ -209,9 +207,7 @@ class Questions(Endpoint):
         return Response(serialize_question(saved.question), 201 if saved.created else 200)
 
 
-class Question(Endpoint):
-    tag = "questions"
-
+class Question(QuestionEndpoint):
     def _get_question(self, base: MemoryBase, question_id: UUID) -> models.Question:
         self.caller.require_all_text()
         return get_or_404(base.questions.all(), "question", id=question_id)
@@ -229,9 +225,7 @@ class Question(Endpoint):
         questions.delete_question(base, self._get_question(base, question_id))
 
 
-class ImportQuestions(Endpoint):
-    tag = "questions"
-
+class ImportQuestions(QuestionEndpoint):
     @Operation("Import test questions", "manage")
     def post(self, base: MemoryBase, body: QuestionFile) -> question_files.Imported:
         """From JSON, JSON Lines or CSV. The file is stored whole or not at all."""
@@ -239,9 +233,7 @@ class ImportQuestions(Endpoint):
         return question_files.import_questions(base, body.file.chunks(), body.encoding)
 
 
-class Evaluate(Endpoint):
-    tag = "questions"
-
+class Evaluate(QuestionEndpoint):
     @Operation("Run the test questions", "manage")
     def post(self, base: MemoryBase, body: evaluation.Trial) -> Job:
         """The job's result is the run. Its searches do not count toward the recall rate."""
@@ -249,18 +241,14 @@ class Evaluate(Endpoint):
         return evaluation.start_evaluation(base, body)
 
 
-class Evaluations(Endpoint):
-    tag = "questions"
-
+class Evaluations(QuestionEndpoint):
     @Operation("List runs of the test questions, newest first", "read")
     def get(self, base: MemoryBase, query: Paging) -> Page[EvaluationBody]:
         self.caller.require_whole_base()
         return paginate(self.request, query, base.evaluations.defer("outcomes"), serialize_evaluation)
 
 
-class Evaluation(Endpoint):
-    tag = "questions"
-
+class Evaluation(QuestionEndpoint):
     @Operation("Get a run, with how each question did", "read")
     def get(self, base: MemoryBase, evaluation_id: UUID) -> FullEvaluationBody:
         self.caller.require_whole_base()

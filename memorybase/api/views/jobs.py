@@ -35,9 +35,8 @@ class Jobs(Endpoint):
     @Operation("List jobs, newest first", "read")
     def get(self, query: JobListing) -> Page[JobBody]:
         filters = query.model_dump(include={"base", "kind", "state"}, exclude_none=True)
-        return paginate(
-            self.request, query, self.caller.jobs().filter(**filters), partial(serialize_job, self.caller)
-        )
+        jobs = self.caller.jobs().filter(**filters)
+        return paginate(self.request, query, jobs, partial(serialize_job, self.caller))
 
 
 class Job(Endpoint):

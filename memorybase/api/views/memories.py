@@ -282,6 +282,5 @@ class Profiles(Endpoint):
 
     @Operation("List the embedding profiles", "read")
     def get(self, query: Paging) -> Page[ProfileBody]:
-        return paginate_list(
-            self.request, query, embedding_profiles.list_profiles(), _serialize_profile, key="name"
-        )
+        profiles = embedding_profiles.list_profiles()
+        return paginate_list(self.request, query, profiles, _serialize_profile, key="name")

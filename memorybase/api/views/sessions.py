@@ -41,6 +41,7 @@ from memorybase.sessions import (
 from memorybase.sessions.lifecycle import lock_for_clear, lock_for_write
 from memorybase.sessions.models import Lifetime
 from memorybase.sessions.prompt import ContextRequest, build_context
+from memorybase.sessions.schemas import AgentBody, ItemBody, MessageBody, SessionBody, WorkingBody
 
 _BOTH_LAYERS = (Layer.CONTEXTUAL, Layer.EPHEMERAL)
 
@@ -54,10 +55,10 @@ class MessageListing(Paging, search.MessageFilters):
 
 
 class AppendedBody(TypedDict):
-    results: list[schemas.MessageBody]
+    results: list[MessageBody]
 
 
-class MessageHitBody(schemas.MessageBody):
+class MessageHitBody(MessageBody):
     score: float
 
 
@@ -83,7 +84,7 @@ class SessionEndpoint(Endpoint):
 
 class Sessions(SessionEndpoint):
     @Operation("List sessions, newest first", "read")
-    def get(self, base: MemoryBase, query: SessionListing) -> Page[schemas.SessionBody]:
+    def get(self, base: MemoryBase, query: SessionListing) -> Page[SessionBody]:
         scoped = self.caller.apply_key_scope(query)
         filters = scoped.model_dump(exclude=set(Paging.model_fields), exclude_none=True)
         sessions = lifecycle.visible_sessions(self.caller, base).filter(**filters).defer("working")
@@ -91,7 +92,7 @@ class Sessions(SessionEndpoint):
 
     # A key with only working memory needs a session to keep it in.
     @Operation("Start a session", "write", status=201, layers=())
-    def post(self, base: MemoryBase, body: lifecycle.SessionRequest) -> schemas.SessionBody:
+    def post(self, base: MemoryBase, body: lifecycle.SessionRequest) -> SessionBody:
         """The first append starts one too. Start it here to give it a transfer policy of its own."""
         if Layer.EPHEMERAL not in self.caller.layers:
             self.caller.require_layers(Layer.CONTEXTUAL)
@@ -100,7 +101,7 @@ class Sessions(SessionEndpoint):
 
 class Session(SessionEndpoint):
     @Operation("Get a session", "read")
-    def get(self, base: MemoryBase, session_id: str) -> schemas.SessionBody:
+    def get(self, base: MemoryBase, session_id: str) -> SessionBody:
         return schemas.serialize_session(self.get_session(base, session_id))
 
     @Operation("Delete a session", "write", layers=_BOTH_LAYERS)
@@ -111,7 +112,7 @@ class Session(SessionEndpoint):
 
 class Messages(SessionEndpoint):
     @Operation("List a session's messages, in order", "read")
-    def get(self, base: MemoryBase, session_id: str, query: MessageListing) -> Page[schemas.MessageBody]:
+    def get(self, base: MemoryBase, session_id: str, query: MessageListing) -> Page[MessageBody]:
         session = self.get_session(base, session_id)
         messages = transcript.live_messages(session).filter(query.condition(session))
         return paginate(self.request, query, messages, schemas.serialize_message, order=["number"])
@@ -127,11 +128,7 @@ class MessageSearch(SessionEndpoint):
     @Operation("Search a session's messages", "read")
     def post(self, base: MemoryBase, session_id: str, body: search.MessageSearch) -> MessageHitsBody:
         found = search.search_messages(self.caller, base, self.get_session(base, session_id), body)
-        return {
-            "results": [
-                {**schemas.serialize_message(message), "score": score.value} for message, score in found
-            ]
-        }
+        return {"results": [{**schemas.serialize_message(hit), "score": score.value} for hit, score in found]}
 
 
 class Context(SessionEndpoint):
@@ -178,9 +175,9 @@ class SuggestionBody(TypedDict):
     params: dict[str, Any] | None
 
 
-def _serialize_working(session: models.Session) -> schemas.WorkingBody:
+def _serialize_working(session: models.Session) -> WorkingBody:
     mark_shown(session)
-    return cast(schemas.WorkingBody, working_memory.get_working_state(session))
+    return cast(WorkingBody, working_memory.get_working_state(session))
 
 
 class WorkingEndpoint(SessionEndpoint):
@@ -190,11 +187,11 @@ class WorkingEndpoint(SessionEndpoint):
 
 class Working(WorkingEndpoint):
     @Operation("Get the working state", "read")
-    def get(self, base: MemoryBase, session_id: str) -> schemas.WorkingBody:
+    def get(self, base: MemoryBase, session_id: str) -> WorkingBody:
         return _serialize_working(self.get_session(base, session_id))
 
     @Operation("Edit the working state", "write")
-    def patch(self, base: MemoryBase, session_id: str, body: working_memory.Working) -> schemas.WorkingBody:
+    def patch(self, base: MemoryBase, session_id: str, body: working_memory.Working) -> WorkingBody:
         with lock_for_write(self.caller, base, session_id) as session:
             working_memory.update_working_state(base, session, body)
         return _serialize_working(session)
@@ -208,22 +205,20 @@ class Working(WorkingEndpoint):
 
 class Items(WorkingEndpoint):
     @Operation("List the stored items", "read")
-    def get(self, base: MemoryBase, session_id: str, query: Paging) -> Page[schemas.ItemBody]:
+    def get(self, base: MemoryBase, session_id: str, query: Paging) -> Page[ItemBody]:
         items = working_memory.visible_items(self.get_session(base, session_id), self.caller.readable_q)
         return paginate(self.request, query, items, schemas.serialize_item, order=["key"])
 
 
 class Item(WorkingEndpoint):
     @Operation("Get an item", "read")
-    def get(self, base: MemoryBase, session_id: str, key: str) -> schemas.ItemBody:
+    def get(self, base: MemoryBase, session_id: str, key: str) -> ItemBody:
         """HEAD says whether there is one."""
         session = self.get_session(base, session_id)
         return schemas.serialize_item(working_memory.get_item(session, key, self.caller.readable_q))
 
     @Operation("Store an item", "write")
-    def put(
-        self, base: MemoryBase, session_id: str, key: str, body: working_memory.ItemRequest
-    ) -> schemas.ItemBody:
+    def put(self, base: MemoryBase, session_id: str, key: str, body: working_memory.ItemRequest) -> ItemBody:
         with lock_for_write(self.caller, base, session_id) as session:
             key = parse(ItemKey, {"key": key}).key
             return schemas.serialize_item(working_memory.put_item(base, session, key, body))
@@ -236,21 +231,21 @@ class Item(WorkingEndpoint):
 
 class Begin(WorkingEndpoint):
     @Operation("Begin a task with the user's input", "write", layers=_BOTH_LAYERS)
-    def post(self, base: MemoryBase, session_id: str, body: turns.Begin) -> schemas.WorkingBody:
+    def post(self, base: MemoryBase, session_id: str, body: turns.Begin) -> WorkingBody:
         """It appends the input, makes it the current task, and clears the plan and the partial results."""
         return _serialize_working(turns.begin_task(self.caller, base, session_id, body))
 
 
 class Tool(WorkingEndpoint):
     @Operation("Record a tool's use", "write", layers=_BOTH_LAYERS)
-    def post(self, base: MemoryBase, session_id: str, body: turns.ToolUse) -> schemas.WorkingBody:
+    def post(self, base: MemoryBase, session_id: str, body: turns.ToolUse) -> WorkingBody:
         """In the actions, the messages and the partial results."""
         return _serialize_working(turns.record_tool_use(self.caller, base, session_id, body))
 
 
 class Finish(WorkingEndpoint):
     @Operation("Finish a task with the answer", "write", layers=_BOTH_LAYERS)
-    def post(self, base: MemoryBase, session_id: str, body: turns.Finish) -> schemas.WorkingBody:
+    def post(self, base: MemoryBase, session_id: str, body: turns.Finish) -> WorkingBody:
         """It appends the answer, and stores it as the item `last_result`."""
         return _serialize_working(turns.finish_task(self.caller, base, session_id, body))
 
@@ -305,11 +300,9 @@ class AgentEndpoint(Endpoint):
         self.caller.apply_key_scope(parse(ScopedInput, {"agent_id": agent_id}))
 
 
-class Agents(Endpoint):
-    tag = "agents"
-
+class Agents(AgentEndpoint):
     @Operation("List the agents that have a profile", "read", layers=())
-    def get(self, base: MemoryBase, query: Paging) -> Page[schemas.AgentBody]:
+    def get(self, base: MemoryBase, query: Paging) -> Page[AgentBody]:
         own = self.caller.agent_id
         profiles = base.agents.filter(agent_id=own) if own else base.agents.all()
         return paginate(self.request, query, profiles, schemas.serialize_agent, order=["agent_id"])
@@ -322,12 +315,12 @@ class Agent(AgentEndpoint):
         self.caller.require_whole_agent()
 
     @Operation("Get an agent's profile, or the defaults", "read", layers=())
-    def get(self, base: MemoryBase, agent_id: str) -> schemas.AgentBody:
+    def get(self, base: MemoryBase, agent_id: str) -> AgentBody:
         self.require_agent(agent_id)
         return schemas.serialize_agent(agents.get_agent_profile(base.id, agent_id))
 
     @Operation("Set an agent's profile", "manage", yaml=agents.read_profile_yaml)
-    def put(self, base: MemoryBase, agent_id: str, body: agents.ProfileRequest) -> schemas.AgentBody:
+    def put(self, base: MemoryBase, agent_id: str, body: agents.ProfileRequest) -> AgentBody:
         """With the type `application/yaml`, the body is a file with a `memory:` section."""
         self.require_agent_and_all_users(agent_id)
         return schemas.serialize_agent(agents.save_profile(base, agent_id, body))
@@ -339,14 +332,11 @@ class Agent(AgentEndpoint):
 
 
 class LongTerm(AgentEndpoint):
-    def get_base(self, agent_id: str) -> MemoryBase:
-        self.require_agent(agent_id)
-        return self.caller.bound_base()
-
     @Operation("Write to an agent's long-term memory", "write", status=201)
     def post(self, agent_id: str, body: LongTermNote) -> LongTermBody:
         """The key must be bound to a base. The memory has the key's user, or none."""
-        base = self.get_base(agent_id)
+        self.require_agent(agent_id)
+        base = self.caller.bound_base()
         require_active_base(base)
         draft = self.caller.apply_key_scope(Draft(agent_id=agent_id, **body.explicit_fields()))
         [stored] = remember(base, [draft])
@@ -364,6 +354,7 @@ class LongTerm(AgentEndpoint):
     @Operation("Clear an agent's long-term memory for good", "write")
     def delete(self, agent_id: str) -> None:
         """For every user, unless the key is bound to one."""
-        base = self.get_base(agent_id)
+        self.require_agent(agent_id)
+        base = self.caller.bound_base()
         self.caller.require_writable(base)
         clear_long_term(base, self.caller.apply_key_scope(ScopedInput(agent_id=agent_id)))
