@@ -16,8 +16,11 @@ from a2wsgi import WSGIMiddleware
 from django.conf import settings
 from starlette.requests import HTTPConnection
 
-from memorybase.mcp import asgi as mcp_asgi
+# Importing it sets Django up, which the modules below need.
 from memorybase.site import wsgi
+
+# isort: split
+from memorybase.mcp import asgi as mcp_asgi
 from memorybase.site.concurrency_limit import ConcurrencyLimit
 from memorybase.site.request_bodies import BufferBodyMiddleware
 
