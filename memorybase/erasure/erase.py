@@ -58,9 +58,8 @@ from memorybase.sessions.models import Item, Session
 KIND = "erase"
 _NOT_SCRUBBED = {
     "sqlite": Message(
-        "The database file was not rewritten yet, and may hold stale copies of some text. "
-        "Upkeep rewrites it: within 15 minutes if it is under 64 MiB, and otherwise at its "
-        "next scheduled run."
+        "The database file was not rewritten yet, and may hold stale copies of some text. Upkeep rewrites "
+        "it: within 15 minutes if it is under 64 MiB, and otherwise at its next scheduled run."
     ),
     "postgresql": Message(
         "PostgreSQL's files and its write-ahead log keep the old text's bytes until that space is used again."
@@ -107,11 +106,8 @@ def start_erasure(caller: Caller, base: MemoryBase, request: EraseRequest) -> Jo
     of_any_base = caller.base_id is None
     with transactions.idempotent_atomic():
         keys = keys_to_revoke(changes.lock_base(base), scope, of_any_base=of_any_base)
-        payload = scope.model_dump() | {
-            "asked_by": asked_by,
-            "of_any_base": of_any_base,
-            "keys": keys.count(),
-        }
+        payload = scope.model_dump()
+        payload |= {"asked_by": asked_by, "of_any_base": of_any_base, "keys": keys.count()}
         job = queue.enqueue(
             KIND, account_id=base.account_id, base_id=base.id, payload=payload, **caller.scope
         )
@@ -169,7 +165,11 @@ def run_erase_job(run: JobRun) -> None:
         keys = keys_to_revoke(changes.lock_base(base), scope, of_any_base=payload.get("of_any_base", False))
         counts["keys"] += _revoke_keys(keys, run.job, payload.get("asked_by"))
         if scope.user_id:
-            counts["jobs"] += _delete_jobs_of_user(run.job, base, scope)
+            # The jobs that the user's keys started. Receipts stay, filed under no user.
+            jobs = rows_in_scope(Job, base, scope).exclude(id=run.job.id)
+            jobs.filter(kind=KIND, state=Job.State.SUCCEEDED).update(user_id=None)
+            uploads.discard_uploads(jobs.filter(kind=start.IMPORT_KIND))
+            counts["jobs"] += jobs.only("id").delete()[1].get(Job._meta.label, 0)
         save_counts()
     _clear_audited_session_ids(base, scope)
 
@@ -252,14 +252,6 @@ def _clear_audited_session_ids(base: MemoryBase, scope: ScopedInput) -> None:
         AuditEntry.objects.filter(id__in=batch).update(session_id=None)
 
 
-def _delete_jobs_of_user(erasure: Job, base: MemoryBase, scope: ScopedInput) -> int:
-    """Deletes and counts the jobs that the user's keys started. Receipts stay, filed under no user."""
-    jobs = rows_in_scope(Job, base, scope).exclude(id=erasure.id)
-    jobs.filter(kind=KIND, state=Job.State.SUCCEEDED).update(user_id=None)
-    uploads.discard_uploads(jobs.filter(kind=start.IMPORT_KIND))
-    return jobs.only("id").delete()[1].get(Job._meta.label, 0)
-
-
 def scrub_files() -> tuple[bool, list[str]]:
     """Rewrites the database's files if it can, so that deleted text cannot be read from them.
 
@@ -295,10 +287,9 @@ def keys_to_revoke(base: MemoryBase, scope: ScopedInput, *, of_any_base: bool) -
     """
     keys = keys_bound_to(base, scope)
     other_bases = MemoryBase.objects.filter(account_id=base.account_id).exclude(id=base.id)
-    elsewhere = {"base__in": other_bases, **scope_ids(scope)}
-    if of_any_base and not any(
-        model.objects.filter(**elsewhere).exists() for model in (Memory, Session, Item)
-    ):
+    ids = scope_ids(scope)
+    elsewhere = (model.objects.filter(base__in=other_bases, **ids) for model in (Memory, Session, Item))
+    if of_any_base and not any(rows.exists() for rows in elsewhere):
         return keys
     return keys.filter(base=base)
 
@@ -332,15 +323,21 @@ def _erase_from_imports(base: MemoryBase, scope: ScopedInput) -> Counter[str]:
     previews, imports = jobs.filter(kind=start.PREVIEW_KIND), jobs.filter(kind=start.IMPORT_KIND)
     files = uploads.discard_uploads(previews | imports.exclude(state__in=Job.OPEN))
     previews.only("id").delete()
-    _erase_quotes(jobs.filter(kind__in=[start.IMPORT_KIND, undo.UNDO_KIND]))
+
+    # All that the jobs quote of their files goes, names too, since nothing says whose words it is.
+    quoting = jobs.filter(kind__in=[start.IMPORT_KIND, undo.UNDO_KIND])
+    Excerpt.objects.filter(job__in=quoting).delete()
+    for job in quoting.exclude(state__in=Job.OPEN):
+        clean = without_quotes(job)
+        if job.payload.get("stem"):
+            clean["payload"] = {**job.payload, "stem": ""}
+        if updates := {name: value for name, value in clean.items() if value != getattr(job, name)}:
+            Job.objects.filter(id=job.id).update(**updates)
     return Counter(uploads=files, rejected_rows=_erase_rejected_rows(imports, scope))
 
 
 def _id_pattern(scope: ScopedInput) -> re.Pattern[str]:
-    """Returns a pattern that finds the id in a row that an import rejected.
-
-    Such a row may have it in any field, and escaped twice, as JSON inside a JSON string.
-    """
+    """Finds the id in a row that an import rejected: in any field, even escaped twice as JSON within JSON."""
     spellings = {str(scope.user_id or scope.agent_id)}
     for _ in range(2):
         spellings |= {
@@ -369,11 +366,9 @@ def _erase_rejected_rows(imports: QuerySet[Job], scope: ScopedInput) -> int:
             if batch is None:
                 continue
             lines = batch.lines.split("\n")[:-1]
-            kept = (
-                []
-                if batch.job_id in their_imports
-                else [line for line in lines if not may_be_theirs(Rejections.as_downloaded(line))]
-            )
+            kept = []
+            if batch.job_id not in their_imports:
+                kept = [line for line in lines if not may_be_theirs(Rejections.as_downloaded(line))]
             if len(kept) == len(lines):
                 continue
             count += len(lines) - len(kept)
@@ -383,14 +378,3 @@ def _erase_rejected_rows(imports: QuerySet[Job], scope: ScopedInput) -> int:
             else:
                 batch.delete()
     return count
-
-
-def _erase_quotes(jobs: QuerySet[Job]) -> None:
-    """Removes all that the jobs quote of their files, names too, since nothing says whose words it is."""
-    Excerpt.objects.filter(job__in=jobs).delete()
-    for job in jobs.exclude(state__in=Job.OPEN):
-        clean = without_quotes(job)
-        if job.payload.get("stem"):
-            clean["payload"] = {**job.payload, "stem": ""}
-        if updates := {name: value for name, value in clean.items() if value != getattr(job, name)}:
-            Job.objects.filter(id=job.id).update(**updates)

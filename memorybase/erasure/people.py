@@ -36,7 +36,6 @@ _MIN_LIKENESS = 0.6
 # A slip adds or drops only a few characters.
 _LENGTH_SLACK = 4
 
-
 _Rows = Iterator[dict[str, Any]]
 
 
@@ -57,10 +56,8 @@ def export_person(caller: Caller, base: MemoryBase, person: Person) -> Streaming
 
 
 def _query_rows(selection: Selection) -> _Rows:
-    queries = selection.base.queries.filter(selection.owned()).exclude(
-        message__expires_at__lte=timezone.now()
-    )
-    for query in queries.order_by("id").iterator():
+    queries = selection.base.queries.filter(selection.owned()).order_by("id")
+    for query in queries.exclude(message__expires_at__lte=timezone.now()).iterator():
         yield {
             "query": query.text,
             "filters": (query.options or {}).get("filters"),
@@ -73,11 +70,11 @@ def _capture_rows(selection: Selection) -> _Rows:
     """Yields the user's capture jobs. One that has not succeeded still holds its conversation."""
     jobs = selection.base.jobs.filter(selection.owned(), kind=start.KIND).order_by("created_at")
     for job in jobs.iterator(10):
-        times = {"created_at": format_time(job.created_at), "finished_at": format_time(job.finished_at)}
         yield {
             "id": str(job.id),
             "state": job.state,
-            **times,
+            "created_at": format_time(job.created_at),
+            "finished_at": format_time(job.finished_at),
             "request": job.payload or None,
             "result": serialize_result(job, selection.caller),
         }
@@ -130,10 +127,8 @@ class NoSuchPerson(NotFound):
         if not user_id:
             self.field, self.cause = "agent_id", Message("No such agent in this base.")
         elif scope.agent_id and user_id in _similar_ids(caller, base, "user_id", user_id):
-            self.field, self.cause = (
-                "agent_id",
-                Message("This user has nothing with that agent in this base."),
-            )
+            self.field = "agent_id"
+            self.cause = Message("This user has nothing with that agent in this base.")
         else:
             self.field, self.cause = "user_id", Message("No such user in this base.")
         typed = getattr(scope, self.field)

@@ -17,7 +17,6 @@ from memorybase.privacy.detect.repeats import NO_SECRETS, Secrets
 from memorybase.privacy.disclosure import mark_shown
 from memorybase.privacy.policy import Handling, barred_kinds
 from memorybase.privacy.sensitivity import Sensitivity
-from memorybase.privacy.user_text import UserTextModel
 from memorybase.sessions.prompt import truncate
 
 _SAMPLES = 5
@@ -72,31 +71,32 @@ def preview_base_edit(base: MemoryBase, edit: BaseEdit) -> Preview:
 
 
 def _preview_handling(base: MemoryBase, handling: str) -> HandlingPreview:
-    secrets = secrets_by_user(base) if barred_kinds(handling) else {}
-    effects = {model: _count_effect(model, base, handling, secrets) for model in user_text_models()}
-    samples = base.memories.filter(_barred_sensitivity_q(handling)).order_by("-row")[:_SAMPLES]
+    barred = barred_kinds(handling)
+    is_barred = Q(sensitivity__in={kind.sensitivity for kind in barred})
+    secrets = secrets_by_user(base) if barred else {}
+    memories, others = Counter[str](), Counter[str]()
+    for model in user_text_models():
+        conditions = {"redact": is_barred if model.screened_fields() else Q(pk__in=[])}
+        if not model.always_encrypted and handling == Handling.ENCRYPT_ALL:
+            conditions["seal"] = Q(sealed=False)
+        elif not model.always_encrypted and base.sensitive_data == Handling.ENCRYPT_ALL:
+            conditions["unseal"] = Q(sealed=True, sensitivity=Sensitivity.INTERNAL)
+        rows, counts = rows_in_base(model, base), memories if model is Memory else others
+        counts.update(rows.aggregate(**{name: Count("pk", filter=q) for name, q in conditions.items()}))
+        counts["redact"] += _count_other_redactions(rows, handling, secrets)
+
+    samples: list[Sample] = []
+    for memory in base.memories.filter(is_barred).order_by("-row")[:_SAMPLES]:
+        mark_shown(memory)
+        kinds = memory.kinds() & barred
+        content = truncate(memory.redacted("content", kinds), _SAMPLE_LENGTH)
+        samples.append({"id": str(memory.id), "content": content, "kinds": sorted(k.code for k in kinds)})
     return {
         "to": handling,
-        "memories": _serialize_effect(effects.pop(Memory)),
-        "others": _serialize_effect(sum(effects.values(), Counter())),
-        "samples": [_serialize_sample(memory, handling) for memory in samples],
+        "memories": _serialize_effect(memories),
+        "others": _serialize_effect(others),
+        "samples": samples,
     }
-
-
-def _count_effect(
-    model: type[UserTextModel], base: MemoryBase, handling: str, secrets: dict[str | None, Secrets]
-) -> Counter[str]:
-    """Counts the rows of one model that `handling` would encrypt, decrypt and redact."""
-    rows, conditions = rows_in_base(model, base), {"redact": _barred_sensitivity_q(handling)}
-    if not model.screened_fields():
-        conditions["redact"] = Q(pk__in=[])
-    if not model.always_encrypted and handling == Handling.ENCRYPT_ALL:
-        conditions["seal"] = Q(sealed=False)
-    elif not model.always_encrypted and base.sensitive_data == Handling.ENCRYPT_ALL:
-        conditions["unseal"] = Q(sealed=True, sensitivity=Sensitivity.INTERNAL)
-    counts = Counter[str](rows.aggregate(**{name: Count("pk", filter=q) for name, q in conditions.items()}))
-    counts["redact"] += _count_other_redactions(rows, handling, secrets)
-    return counts
 
 
 def _count_other_redactions(rows: QuerySet[Any], handling: str, secrets: dict[str | None, Secrets]) -> int:
@@ -127,16 +127,5 @@ def _count_other_redactions(rows: QuerySet[Any], handling: str, secrets: dict[st
     )
 
 
-def _barred_sensitivity_q(handling: str) -> Q:
-    return Q(sensitivity__in={kind.sensitivity for kind in barred_kinds(handling)})
-
-
 def _serialize_effect(counts: Counter[str]) -> Effect:
     return {"seal": counts["seal"], "unseal": counts["unseal"], "redact": counts["redact"]}
-
-
-def _serialize_sample(memory: Memory, handling: str) -> Sample:
-    mark_shown(memory)
-    kinds = memory.kinds() & barred_kinds(handling)
-    content = truncate(memory.redacted("content", kinds), _SAMPLE_LENGTH)
-    return {"id": str(memory.id), "content": content, "kinds": sorted(kind.code for kind in kinds)}

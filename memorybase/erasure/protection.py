@@ -76,7 +76,10 @@ def _protect_batch(
     thrown away, which fills the detectors' cache and gives the texts to embed. The rows are then read again
     under the lock, and only that reading is stored, so an edit in between is never overwritten.
     """
-    texts = [_text_to_embed(row) for row in batch if _redact(row, base, secrets)]
+    texts = []
+    for row in batch:
+        if _redact(row, base, secrets) and isinstance(row, Memory | SessionMessage):
+            texts.append(str(row.content) if isinstance(row, Memory) else searchable_text(row))
     classify_rows(list(batch), base.sensitive_data)
     with writing(base, [text for text in texts if text]) as writer:
         rows = list(batch.select_for_update())
@@ -84,9 +87,8 @@ def _protect_batch(
         # What was written since the first look has been screened by the new setting.
         redacted = [row for row in rows if _redact(row, base, secrets)]
         classify_rows(rows, base.sensitive_data)
-        rewrite_text(
-            [row for row in rows if before[row.pk] != (row.sensitivity, row.sealed) or row in redacted]
-        )
+        changed = [row for row in rows if before[row.pk] != (row.sensitivity, row.sealed) or row in redacted]
+        rewrite_text(changed)
         _replace_derived_data(writer, redacted)
         counts.update(checked=len(rows), redacted=len(redacted))
         counts.update(
@@ -102,14 +104,6 @@ def _redact(row: UserTextModel, base: MemoryBase, secrets: dict[str | None, Secr
     for name, value in changed.items():
         setattr(row, name, truncate_to_limit(name, value) if isinstance(row, Versioned) else value)
     return bool(changed)
-
-
-def _text_to_embed(row: UserTextModel) -> str:
-    if isinstance(row, Memory):
-        return str(row.content)
-    if isinstance(row, SessionMessage):
-        return searchable_text(row)
-    return ""
 
 
 def _replace_derived_data(writer: Writer, rows: Sequence[Any]) -> None:

@@ -114,15 +114,12 @@ class RetentionRules:
 
     def surplus_versions(self) -> DueRows:
         """The versions beyond `max_versions`, and those too old for a sensitivity that their memory lost."""
-        by_count = [
-            self._versions.filter(applies, version__lte=F("memory__version") - limit)
-            for applies, limit in self._limits("max_versions", "memory__")
-        ]
-        by_age = [
-            self._versions_worded_before(applies, seconds)
-            for applies, seconds in self._limits_by_sensitivity("max_age")
-        ]
-        return by_count + by_age
+        due: DueRows = []
+        for applies, limit in self._limits("max_versions", "memory__"):
+            due.append(self._versions.filter(applies, version__lte=F("memory__version") - limit))
+        for applies, seconds in self._limits_by_sensitivity("max_age"):
+            due.append(self._versions_worded_before(applies, seconds))
+        return due
 
     def _versions_worded_before(self, applies: Q, seconds: int) -> QuerySet[MemoryVersion]:
         """Returns the versions whose words are too old. One that only added a tag has earlier words."""
@@ -130,9 +127,8 @@ class RetentionRules:
         old = Q(updated_at__lte=self._ago(seconds))
         candidates = versions.filter(memory__in=versions.filter(old).values("memory"))
         due, last = [], None
-        for key, memory, content, written in candidates.order_by("memory", "version").values_list(
-            "pk", "memory", "content", "updated_at"
-        ):
+        history = candidates.order_by("memory", "version")
+        for key, memory, content, written in history.values_list("pk", "memory", "content", "updated_at"):
             if written <= self._ago(seconds):
                 last = memory, content
             elif last == (memory, content):
@@ -146,10 +142,8 @@ class RetentionRules:
         return [self._memories.filter(aged, compressed=False) for aged in self._past_limit("compress_after")]
 
     def versions_to_compress(self) -> DueRows:
-        return [
-            self._versions.filter(aged, compressed=False)
-            for aged in self._past_limit("compress_after", "memory__")
-        ]
+        uncompressed = self._versions.filter(compressed=False)
+        return [uncompressed.filter(aged) for aged in self._past_limit("compress_after", "memory__")]
 
     def old_sessions(self) -> DueRows:
         if "max_age" not in self.base.retention:
@@ -161,10 +155,8 @@ class RetentionRules:
         """The expired and the old messages. An active session keeps its old ones, for their transfer."""
         messages = SessionMessage.objects.filter(session__base_id=self.base.id)
         inactive = messages.exclude(session__state=Session.State.ACTIVE)
-        return [
-            messages.filter(expires_at__lte=self.now),
-            *map(inactive.filter, self._past_max_age("created_at")),
-        ]
+        old = [inactive.filter(aged) for aged in self._past_max_age("created_at")]
+        return [messages.filter(expires_at__lte=self.now), *old]
 
     def expired_items(self) -> DueRows:
         return [Item.objects.filter(base_id=self.base.id, expires_at__lte=self.now)]
@@ -179,10 +171,8 @@ class RetentionRules:
         captures = Job.objects.filter(base_id=self.base.id, kind=start.KIND, state=Job.State.SUCCEEDED)
         ages = [retention["max_age"] for retention in self.strategies.values() if "max_age" in retention]
         by_strategy = [Q(finished_at__lte=self._ago(min(ages)))] if ages else []
-        return [
-            expired_jobs(self.now).filter(base_id=self.base.id),
-            *map(captures.filter, [*by_strategy, *self._past_max_age("finished_at")]),
-        ]
+        quoting = [captures.filter(aged) for aged in [*by_strategy, *self._past_max_age("finished_at")]]
+        return [expired_jobs(self.now).filter(base_id=self.base.id), *quoting]
 
 
 def _archive(writer: Writer, memories: QuerySet[Memory]) -> None:
@@ -240,7 +230,6 @@ STEP_COUNT = len(_STEPS)
 
 
 def empty_figures() -> Counter[str]:
-    """Returns a report's figures, all at zero."""
     return Counter(dict.fromkeys([*(step.figure for step in _STEPS), BYTES_SAVED], 0))
 
 

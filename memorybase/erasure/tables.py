@@ -152,7 +152,6 @@ def count_erasable(base: MemoryBase, scope: ScopedInput) -> dict[str, int]:
 
 
 def has_data(base: MemoryBase, scope: ScopedInput) -> bool:
-    """Returns whether the base holds anything of the user or agent."""
     return any(table.rows(base, scope).exists() for table in TABLES)
 
 
@@ -171,11 +170,10 @@ def secrets_by_user(base: MemoryBase) -> dict[str | None, Secrets]:
     for model in user_text_models():
         plain = Q(sensitivity=Sensitivity.INTERNAL) & (Q(sealed=False) if model.secondary_fields else Q())
         for row in with_parent(rows_in_base(model, base).exclude(plain)).iterator(100):
-            values = row.known_secrets().values
-            found[row.scope_row.user_id] |= {
-                value: kind for value, kind in values.items() if is_distinctive(value)
-            }
-    return {user_id: Secrets(values) for user_id, values in found.items() if values}
+            for value, kind in row.known_secrets().values.items():
+                if is_distinctive(value):
+                    found[row.scope_row.user_id][value] = kind
+    return {user_id: Secrets(values) for user_id, values in found.items()}
 
 
 def with_parent(rows: QuerySet[Any]) -> QuerySet[Any]:

@@ -62,9 +62,8 @@ def check_schedule() -> None:
     try:
         next_run_after(timezone.now())
     except RuntimeError:
-        raise ImproperlyConfigured(
-            Message("MEMORYBASE_UPKEEP_CRON names a day that never comes. Correct it.")
-        ) from None
+        detail = Message("MEMORYBASE_UPKEEP_CRON names a day that never comes. Correct it.")
+        raise ImproperlyConfigured(detail) from None
 
 
 def last_run() -> Report | None:
@@ -100,14 +99,12 @@ def start_upkeep(base: MemoryBase) -> Job:
 
 
 def run_upkeep_job(run: JobRun) -> None:
-    """Does the job of the kind `upkeep`."""
     base, began, figures = run.job.base, timezone.now(), retention.empty_figures()
     assert base is not None
     run.progress(0, retention.STEP_COUNT)
     retention.apply_retention(base, figures, lambda step: run.progress(step, retention.STEP_COUNT))
-    figures["file_bytes_saved"] = (
-        _compact_database(vacuum.MAX_BYTES_IN_JOB) if vacuum.acquire_job_slot() else 0
-    )
+    may_compact = vacuum.acquire_job_slot()
+    figures["file_bytes_saved"] = _compact_database(vacuum.MAX_BYTES_IN_JOB) if may_compact else 0
     _save_report(base, began, figures, scheduled=False)
     run.succeed(dict(figures))
 
@@ -118,7 +115,12 @@ def run_server_upkeep(*, scheduled: bool) -> Report:
     try:
         for base in list(MemoryBase.objects.all()):
             figures.update(_run_for_base(base, scheduled=scheduled))
-        _prune_logs(report.created_at, figures)
+        # The old rows that belong to no base's retention.
+        audit_cutoff = report.created_at - timedelta(days=settings.AUDIT_DAYS)
+        figures["jobs_deleted"] += _prune(retention.expired_jobs(report.created_at).filter(base=None))
+        figures["audit_entries_deleted"] = _prune(AuditEntry.objects.filter(at__lte=audit_cutoff))
+        _prune(Erasure.objects.filter(created_at__lte=audit_cutoff))
+        _prune(Report.objects.filter(created_at__lte=report.created_at - timedelta(days=settings.JOB_DAYS)))
     except Interrupted:
         # Without it, the next start finds the run due again.
         report.delete()
@@ -145,15 +147,6 @@ def _run_for_base(base: MemoryBase, *, scheduled: bool) -> Counter[str]:
         logger.exception("Upkeep of the base %s failed.", base.id)
         figures["bases_failed"] = 1
     return figures
-
-
-def _prune_logs(now: datetime, figures: Counter[str]) -> None:
-    """Deletes the old rows that belong to no base's retention."""
-    audit_cutoff = now - timedelta(days=settings.AUDIT_DAYS)
-    figures["jobs_deleted"] += _prune(retention.expired_jobs(now).filter(base=None))
-    figures["audit_entries_deleted"] = _prune(AuditEntry.objects.filter(at__lte=audit_cutoff))
-    _prune(Erasure.objects.filter(created_at__lte=audit_cutoff))
-    _prune(Report.objects.filter(created_at__lte=now - timedelta(days=settings.JOB_DAYS)))
 
 
 def _prune(rows: QuerySet[Any]) -> int:

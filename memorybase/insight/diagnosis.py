@@ -64,9 +64,8 @@ class DiagnosisRequest(SearchRequest):
     @model_validator(mode="after")
     def _require_one_expectation(self) -> Self:
         if (self.expected is None) == (self.memory_id is None):
-            raise Invalid.field(
-                "expected", Message("Give either the text that you expected, or a memory_id.")
-            )
+            detail = Message("Give either the text that you expected, or a memory_id.")
+            raise Invalid.field("expected", detail)
         return self
 
 
@@ -114,10 +113,7 @@ def diagnose(
 
 
 def diagnose_deleted(base: MemoryBase, memory_id: UUID) -> Diagnosis:
-    """Diagnoses an id that no memory has.
-
-    Raises NotFound unless the audit log or a test question shows that a memory once had it.
-    """
+    """Diagnoses an id that no memory has. Raises NotFound unless the audit log or a question knows it."""
     if (
         base.questions.filter(memory_ids__icontains=str(memory_id)).exists()
         or _removals(base).filter(targets__icontains=str(memory_id)).exists()
@@ -130,7 +126,13 @@ def diagnose_deleted(base: MemoryBase, memory_id: UUID) -> Diagnosis:
 def _diagnose_text(base: MemoryBase, request: SearchRequest, expected: str, readable: Q) -> Diagnosis:
     """Finds the trace that says what was expected, and diagnoses that."""
     expectation = ExpectedText(expected)
-    near = _nearest_hits(base, request, expected)
+    # The scope is searched alone before all users are, since many other users may have the same memory.
+    asked = SearchRequest(query=expected, limit=_COMPARED_COUNT, threshold=0)
+    hits = []
+    for scope in (request.model_dump(include={"user_id", "agent_id", "all_users"}), {"all_users": True}):
+        hits += search_memories(base, asked.model_copy(update=scope)).hits
+    near = list({hit.memory.row: hit for hit in hits}.values())
+
     scored = [(expectation.fit(hit.memory.content), trace_memory(hit.memory, request)) for hit in near]
     others = [(expectation.fit(trace.text), trace) for trace in unsearchable_traces(base, request)]
     for is_elsewhere in (False, True):
@@ -252,19 +254,6 @@ def _rank_of(hits: list[Hit], memory: Memory) -> int | None:
     return next((place for place, hit in enumerate(hits, start=1) if hit.memory.row == memory.row), None)
 
 
-def _nearest_hits(base: MemoryBase, request: SearchRequest, expected: str) -> list[Hit]:
-    """Searches for the expected text in the request's scope, and then among all users.
-
-    The scope is searched alone first, since many other users may have the same memory.
-    """
-    asked = SearchRequest(query=expected, limit=_COMPARED_COUNT, threshold=0)
-    scope = request.model_dump(include={"user_id", "agent_id", "all_users"})
-    hits = []
-    for where in (scope, {"all_users": True}):
-        hits += search_memories(base, asked.model_copy(update=where)).hits
-    return list({hit.memory.row: hit for hit in hits}.values())
-
-
 def _removals(base: MemoryBase) -> QuerySet[AuditEntry]:
     return AuditEntry.objects.filter(base_id=base.id, action__in=[Action.MEMORY_DELETE, Action.MEMORY_MOVE])
 
@@ -292,34 +281,27 @@ class ExpectedText:
         self._bare = text[subject.end() :] if subject and extract_keywords(text[subject.end() :]) else text
         self._whole = self._bare if speaker else text
         # A verb such as "like" says little in a query, but is what a statement states: it weighs more.
-        self._weights = {
-            form: {
-                k.term: max(k.weight, 0.5) if k.term.isascii() else k.weight for k in extract_keywords(form)
-            }
-            for form in (self._bare, self._whole)
-        }
+        keywords = extract_keywords(self._bare)
+        self._weights = {k.term: max(k.weight, 0.5) if k.term.isascii() else k.weight for k in keywords}
+        self._name_terms = set(extract_terms(self._whole)) - self._weights.keys()
         self._is_long = len(split_windows(text)) > 1
         self._denies = _denies(text)
 
     def _form_for(self, text: str) -> str:
         """Returns the expected text without its subject if `text` names nobody, and else with it."""
         opening = extract_terms(text[:50])[:1]
-        has_no_name = _SPEAKER.match(text) or any(
-            _has_term(term, self._weights[self._bare].keys()) for term in opening
-        )
+        has_no_name = _SPEAKER.match(text) or any(_has_term(term, self._weights.keys()) for term in opening)
         return self._bare if has_no_name else self._whole
 
     def _window_fit(self, piece: str) -> float:
         form = self._form_for(piece)
-        terms = set(extract_terms(piece))
-        weights = self._weights[self._bare]
+        terms, weights = set(extract_terms(piece)), self._weights
         if not weights:
             return float(form.casefold() in piece.casefold())
-        share = sum(weight for term, weight in weights.items() if _has_term(term, terms)) / sum(
-            weights.values()
-        )
+        matched = sum(weight for term, weight in weights.items() if _has_term(term, terms))
+        share = matched / sum(weights.values())
         # The name must be there, but is no sign that the same is said of them.
-        if not self._weights[form].keys() - weights.keys() <= terms:
+        if form == self._whole and not self._name_terms <= terms:
             return share / 2
         if share >= MIN_WORD_OVERLAP and _denies(piece) != self._denies:
             # A longer text may deny something else, and need only lose against one that agrees.
@@ -327,10 +309,7 @@ class ExpectedText:
         return share
 
     def fit(self, text: str) -> float:
-        """Returns how well the text's words match, from 0 to 1.
-
-        Words that are scattered over a long text do not add up.
-        """
+        """Returns how well the words match, from 0 to 1. Those scattered over a long text do not add up."""
         return round(max(map(self._window_fit, [text] if self._is_long else split_windows(text))), 3)
 
     def meaning(self, profile: Profile, text: str) -> float:

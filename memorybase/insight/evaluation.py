@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from typing import Any
 
 from django.db import transaction
 from pydantic import Field
@@ -50,10 +49,8 @@ def _normalize(text: str) -> str:
 
 
 def _contains(content: str, text: str) -> bool:
-    """Whether the content has the text as whole words, so that "30 days" is not in "130 days".
-
-    Chinese has no spaces, and may be cut anywhere.
-    """
+    """Whether the content has the text as whole words: "30 days" is not in "130 days"."""
+    # Chinese has no spaces, and may be cut anywhere.
     before, after = (
         _WORD_CHARACTER if re.fullmatch(_WORD_CHARACTER, end) else "(?!)" for end in (text[0], text[-1])
     )
@@ -155,7 +152,6 @@ def save_evaluation(evaluation: Evaluation) -> Evaluation:
 
 
 def start_evaluation(base: MemoryBase, trial: Trial) -> Job:
-    """Enqueues a job that runs the base's questions."""
     _require_answerable(list(base.questions.all()))
     return queue.enqueue(JOB_KIND, account_id=base.account_id, base_id=base.id, payload=trial.model_dump())
 
@@ -173,5 +169,4 @@ def run_evaluation_job(run: JobRun) -> None:
 
     evaluation = evaluate(base, list(base.questions.order_by("row")), parse(Trial, run.job.payload), step)
     with transaction.atomic():
-        result: dict[str, Any] = {**serialize_evaluation(save_evaluation(evaluation))}
-        run.succeed(result)
+        run.succeed({**serialize_evaluation(save_evaluation(evaluation))})

@@ -69,9 +69,8 @@ class Feedback(questions.Expectations):
     @model_validator(mode="after")
     def _require_some_feedback(self) -> Self:
         if self.helpful is None and not (self.memory_ids or self.expected):
-            raise Invalid.field(
-                "helpful", Message("Say whether it was helpful, or give memory_ids or expected.")
-            )
+            detail = Message("Say whether it was helpful, or give memory_ids or expected.")
+            raise Invalid.field("helpful", detail)
         return self
 
 
@@ -174,9 +173,8 @@ class Miss:
         """For each wording in each scope, newest first: its last search's id, its count and its user."""
         digests = [wording.latest.miss for wording in self.wordings]
         own = self.logged.filter(Q(miss__in=digests) | Q(id=self.example.id), base=self.base)
-        counted = own.values("miss", "user_id", "agent_id", "all_users").annotate(
-            count=Count("id"), latest=Max("id")
-        )
+        by_scope = own.values("miss", "user_id", "agent_id", "all_users")
+        counted = by_scope.annotate(count=Count("id"), latest=Max("id"))
         return list(counted.order_by("-latest").values_list("latest", "count", "user_id"))
 
     @property
@@ -188,9 +186,8 @@ class Miss:
         """The newest of its searches, one for each wording in each scope."""
         most = _MAX_CHECKED_IF_HOSTED if self.base.is_hosted else _MAX_CHECKED
         counts = {latest: count for latest, count, _ in self._counts[:most]}
-        return [
-            Wording(query, counts[query.id]) for query in self.logged.filter(id__in=counts).order_by("-id")
-        ]
+        queries = self.logged.filter(id__in=counts).order_by("-id")
+        return [Wording(query, counts[query.id]) for query in queries]
 
     @property
     def unchecked(self) -> int:
@@ -199,8 +196,14 @@ class Miss:
 
     @cached_property
     def checked(self) -> list[ReplayedWording]:
-        """Its `searches`, each made again now."""
-        return [replay_wording(self.base, each) for each in self.searches]
+        """Its `searches`, each made again now. An inactive base would refuse them, so they find nothing."""
+        base, replayed = self.base, []
+        for wording in self.searches:
+            replay = SearchReplay.from_log(wording.latest)
+            readable = max_sensitivity_q(replay.max_sensitivity)
+            hits = search_memories(base, replay.request, condition=readable).hits if base.is_active else []
+            replayed.append(ReplayedWording(wording.latest, wording.count, hits, replay.exact))
+        return replayed
 
     @property
     def found_now(self) -> bool:
@@ -228,11 +231,9 @@ def list_misses(bases: QuerySet[MemoryBase], filters: MissFilters) -> list[Miss]
     by_base: defaultdict[UUID, list[Wording]] = defaultdict(list)
     for query in sorted(missed.filter(id__in=counts), key=lambda query: (-counts[query.id], -query.id)):
         by_base[query.base_id].append(Wording(query, counts[query.id]))
-    groups = [
-        miss
-        for base in bases.filter(id__in=by_base)
-        for miss in _group_wordings(base, missed, by_base[base.id])
-    ]
+    groups = []
+    for base in bases.filter(id__in=by_base):
+        groups += _group_wordings(base, missed, by_base[base.id])
     return sorted(groups, key=lambda miss: (miss.count, miss.last_at), reverse=True)
 
 
@@ -289,18 +290,9 @@ def get_miss(base: MemoryBase, query: LoggedQuery, range_: TimeRange) -> Miss:
     """Returns the miss that a query is in. A query that is in none makes a miss of its own."""
     for miss in list_misses(MemoryBase.objects.filter(id=base.id), MissFilters(range=range_)):
         if any(wording.latest.miss == query.miss for wording in miss.wordings):
-            # With the caller's own `base` object, whose revision follows the caller's writes, so that a
-            # replayed search finds them.
+            # The caller's `base` object has the revision of the caller's writes, so a replay finds them.
             return Miss(base, miss.logged, miss.wordings)
     return Miss(base, base.queries.filter(id=query.id), [Wording(query, 1)])
-
-
-def replay_wording(base: MemoryBase, wording: Wording) -> ReplayedWording:
-    """Makes the agent's search again. An inactive base would refuse it, so there it returns nothing."""
-    replay = SearchReplay.from_log(wording.latest)
-    readable = max_sensitivity_q(replay.max_sensitivity)
-    hits = search_memories(base, replay.request, condition=readable).hits if base.is_active else []
-    return ReplayedWording(wording.latest, wording.count, hits, replay.exact)
 
 
 def nearest_memories(base: MemoryBase, query: LoggedQuery) -> list[Hit]:
@@ -321,23 +313,16 @@ def dismiss_misses(base: MemoryBase, retrieval_ids: Sequence[UUID]) -> int:
 
 
 def get_logged_query(caller: Caller, base: MemoryBase, retrieval_id: UUID) -> LoggedQuery:
-    """Returns a logged query that the caller may see, or raises NotFound."""
     deferred.flush()
-    return get_or_404(
-        visible_queries().filter(base=base, **caller.scope),
-        Message("search in the log"),
-        retrieval_id=retrieval_id,
-    )
+    queries = visible_queries().filter(base=base, **caller.scope)
+    return get_or_404(queries, Message("search in the log"), retrieval_id=retrieval_id)
 
 
-def _question_request(query: LoggedQuery, expectations: questions.Expectations) -> questions.QuestionRequest:
+def _question_request(query: LoggedQuery, wanted: questions.Expectations) -> questions.QuestionRequest:
     """Returns the request for a test question with the logged query's text and scope."""
-    asked = SearchReplay.from_log(query).request.model_dump(
-        include={"query", "user_id", "agent_id", "all_users"}
-    )
-    return questions.QuestionRequest(
-        **asked, memory_ids=expectations.memory_ids, expected=expectations.expected
-    )
+    search = SearchReplay.from_log(query).request
+    asked = search.model_dump(include={"query", "user_id", "agent_id", "all_users"})
+    return questions.QuestionRequest(**asked, memory_ids=wanted.memory_ids, expected=wanted.expected)
 
 
 @transactions.idempotent_atomic()
@@ -354,10 +339,8 @@ def save_miss_as_questions(miss: Miss, expectations: questions.Expectations) -> 
             by_scope.setdefault((query.user_id, query.agent_id, bool(query.all_users)), query)
     if not by_scope:
         raise Invalid.field("memory_ids", Message("None of these searches has the memory in its scope."))
-    asked = [
-        questions.build_question(base, _question_request(query, expectations)) for query in by_scope.values()
-    ]
-    return questions.save_questions(base, asked)
+    requests = (_question_request(query, expectations) for query in by_scope.values())
+    return questions.save_questions(base, [questions.build_question(base, each) for each in requests])
 
 
 def record_feedback(caller: Caller, base: MemoryBase, feedback: Feedback) -> Question | None:
@@ -374,9 +357,8 @@ def record_feedback(caller: Caller, base: MemoryBase, feedback: Feedback) -> Que
         seen = caller.memories(base).seen_by(query.user_id, query.agent_id, all_users=bool(query.all_users))
         known = set(seen.filter(id__in=feedback.memory_ids).values_list("id", flat=True))
         if unknown := [memory_id for memory_id in feedback.memory_ids if memory_id not in known]:
-            raise Invalid.field(
-                "memory_ids", Message("The search's scope has no memory {id}.", id=unknown[0])
-            )
+            detail = Message("The search's scope has no memory {id}.", id=unknown[0])
+            raise Invalid.field("memory_ids", detail)
         if feedback.helpful is not None:
             query.miss = None if feedback.helpful else query_digest(base.id, query.text)
             query.save(update_fields=["miss"])

@@ -81,9 +81,8 @@ def _merge_expectations(question: Question, other: Question) -> bool:
     for name in _EXPECTATION_FIELDS:
         both = list(dict.fromkeys([*getattr(question, name), *getattr(other, name)]))
         if len(both) > limits.EXPECTED:
-            raise Invalid.field(
-                name, Message("A question may have at most {limit} of these.", limit=limits.EXPECTED)
-            )
+            detail = Message("A question may have at most {limit} of these.", limit=limits.EXPECTED)
+            raise Invalid.field(name, detail)
         setattr(question, name, both)
     return question.expectations > before
 
@@ -118,8 +117,7 @@ def save_questions(base: MemoryBase, questions: Sequence[Question]) -> list[Save
         new = [saved.question for saved in results if saved.created]
         if new and stored.count() + len(new) > limits.QUESTIONS:
             detail = Message(
-                "A base holds at most {limit:,} test questions. Delete some first.",
-                limit=limits.QUESTIONS,
+                "A base holds at most {limit:,} test questions. Delete some first.", limit=limits.QUESTIONS
             )
             raise Conflict(detail, code="too_many_questions")
         changed = {saved.question.id: saved.question for saved in results if saved.changed}
@@ -152,9 +150,8 @@ def edit_question(base: MemoryBase, question: Question, change: QuestionEdit) ->
     others = locked.questions.filter(user_id=edited.user_id).exclude(id=question.id)
     identity = question_identity(edited)
     if identity != question_identity(question) and identity in map(question_identity, others):
-        raise Conflict(
-            Message("Another question has this query and scope. Edit that one."), code="question_exists"
-        )
+        detail = Message("Another question has this query and scope. Edit that one.")
+        raise Conflict(detail, code="question_exists")
     if any(getattr(question, name) != getattr(edited, name) for name in QuestionRequest.model_fields):
         question.version += 1
     for name in QuestionRequest.model_fields:

@@ -73,10 +73,7 @@ def _serialize_figures(recall: float, mrr: float, mean_results: float) -> Evalua
 
 
 def serialize_outcomes(run: Evaluation) -> list[OutcomeBody]:
-    """Returns how each question did in a run.
-
-    `edited_since` marks an outcome that says nothing of the question as it is now.
-    """
+    """Returns how each question did. One `edited_since` the run says nothing of the question as it is."""
     versions = {str(id_): version for id_, version in run.base.questions.values_list("id", "version")}
     return [
         {

@@ -197,24 +197,22 @@ def _why_skipped(reason: str) -> Message:
     return Message("Capture skipped it. {reason}", reason=reason)
 
 
-def _why_not_transferred(message: SessionMessage) -> str:
-    session = message.session
-    if message.number <= session.transferred:
-        return Message(
-            "It was said in a session, whose transfer did not keep it, or whose memory of it was "
-            "deleted since. See the session's transfer policy."
-        )
-    if session.state == Session.State.ACTIVE and session.transfer_policy != Policy.NONE:
-        return Message(
-            "It was said in a session that is still active. Memories are made when it ends or goes idle."
-        )
-    return Message(
-        "It was said in a session that was not transferred to long-term memory. See its transfer policy."
-    )
-
-
 def _message_traces(messages: QuerySet[SessionMessage], request: SearchRequest) -> Iterator[Trace]:
     for message in _newest(messages.select_related("session")):
-        detail = _why_not_transferred(message)
-        elsewhere = _conversation_scope_mismatch(message.session, request)
+        session = message.session
+        if message.number <= session.transferred:
+            detail = Message(
+                "It was said in a session, whose transfer did not keep it, or whose memory of it was "
+                "deleted since. See the session's transfer policy."
+            )
+        elif session.state == Session.State.ACTIVE and session.transfer_policy != Policy.NONE:
+            detail = Message(
+                "It was said in a session that is still active. Memories are made when it ends or goes idle."
+            )
+        else:
+            detail = Message(
+                "It was said in a session that was not transferred to long-term memory. "
+                "See its transfer policy."
+            )
+        elsewhere = _conversation_scope_mismatch(session, request)
         yield Trace(message.content, message, Stage.NEVER_CAPTURED, detail, elsewhere=elsewhere)

@@ -52,9 +52,8 @@ class PeriodRequest(Input):
         deferred.flush()
         steps = {step // timedelta(seconds=1): step for step in STEPS[self.range]}
         if self.step not in (None, *steps):
-            raise Invalid.field(
-                "step", Message("For this range, it must be {steps}.", steps=joined(map(str, steps), " or "))
-            )
+            detail = Message("For this range, it must be {steps}.", steps=joined(map(str, steps), " or "))
+            raise Invalid.field("step", detail)
         return Period(self.range, steps[self.step or next(iter(steps))], timezone.now())
 
 
@@ -130,6 +129,11 @@ def compute_trends(bases: QuerySet[MemoryBase], period: Period, *, by_type: bool
     groups = _StrategyGroups(bases, by_type=by_type)
     figures = serialize_recall(recall.recall_over(bases, period))
     queries = LoggedQuery.objects.filter(base__in=bases, created_at__gte=period.since)
+    # A search belongs to the strategy that captured its best result.
+    rates: dict[Any, recall.RecallCounts] = dict.fromkeys(groups.names, recall.RecallCounts())
+    answered: QuerySet[Any] = queries.exclude(best_score=None).values_list("strategy_id")
+    for strategy_id, total, successful in answered.annotate(**_COUNTS):
+        rates[groups.key(strategy_id)] += recall.RecallCounts(total, successful)
     return {
         **figures,
         "buckets": [
@@ -138,7 +142,9 @@ def compute_trends(bases: QuerySet[MemoryBase], period: Period, *, by_type: bool
         ],
         "by_user": _rates_by_scope(queries, "user_id"),
         "by_agent": _rates_by_scope(queries, "agent_id"),
-        "by_strategy": _rates_by_strategy(queries.exclude(best_score=None), groups),
+        "by_strategy": [
+            {**groups.names[key], **_serialize_rate(counts)} for key, counts in rates.items() if counts.total
+        ],
         "no_results": queries.filter(best_score=None).count(),
         "active_memories": sum(bases.values_list(changes.unexpired_count(State.ACTIVE), flat=True)),
         "strategies": _compare_strategies(bases, groups),
@@ -210,15 +216,4 @@ def _rates_by_scope(queries: QuerySet[LoggedQuery], name: str) -> list[ScopeRate
     return [
         {"base": str(base_id), "id": id_, **_serialize_rate(recall.RecallCounts(*counts))}
         for base_id, id_, *counts in rows[:_SCOPES_LISTED]
-    ]
-
-
-def _rates_by_strategy(queries: QuerySet[LoggedQuery], groups: _StrategyGroups) -> list[StrategyRate]:
-    """Returns each strategy's recall rate. A search belongs to the strategy that captured its best result."""
-    by_key: dict[Any, recall.RecallCounts] = dict.fromkeys(groups.names, recall.RecallCounts())
-    rows: QuerySet[Any, tuple[UUID | None, int, int]] = queries.values_list("strategy_id").annotate(**_COUNTS)
-    for strategy_id, total, successful in rows:
-        by_key[groups.key(strategy_id)] += recall.RecallCounts(total, successful)
-    return [
-        {**groups.names[key], **_serialize_rate(counts)} for key, counts in by_key.items() if counts.total
     ]

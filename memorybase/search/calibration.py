@@ -1,12 +1,11 @@
 """Fits the score to an embedding model, from the model-written set in `calibration_set.json`.
 
-`calibrate` serves an operator's profile. The built-in profiles were fitted on more, and `weights` has the
-result.
+`calibrate` serves an operator's profile. The built-in ones were fitted on more data: see `weights`.
 """
 
 import json
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
@@ -58,10 +57,7 @@ class TrialGroup:
 
 @dataclass(frozen=True)
 class CalibrationReport:
-    """How well a calibration does, in shares from 0 to 1.
-
-    They are measured on the set that was fitted, so they flatter a little.
-    """
+    """How well a calibration does, from 0 to 1. Measured on the set that was fitted, it flatters a little."""
 
     questions: int
     right_first: float
@@ -77,7 +73,6 @@ def load_calibration_set(language: str) -> CalibrationSet:
 
 
 def run_trial(encoder: Encoder, segments: Sequence[Segment], query: str, answer: int | None = None) -> Trial:
-    """Gathers the candidates for one query."""
     probe = Probe(query, encoder.query(query), _NOW)
     if (found := gather_candidates(segments, probe, CANDIDATE_DEPTH)) is None:
         raise ValueError("A trial needs a store with a memory in it.")
@@ -91,14 +86,6 @@ def build_segment(encoder: Encoder, facts: Iterable[str]) -> Segment:
     return segment
 
 
-def _deal_stores(count: int, rng: random.Random) -> Iterator[list[int]]:
-    """Shuffles the numbers of `count` facts and deals them into stores, once for each size of store."""
-    for size in _STORE_SIZES:
-        shuffled = rng.sample(range(count), count)
-        for start in range(0, count - size + 1, size):
-            yield shuffled[start : start + size]
-
-
 def _small_store_trials(
     encoder: Encoder, language: str, *, weight: float, caution: float
 ) -> list[TrialGroup]:
@@ -110,18 +97,17 @@ def _small_store_trials(
     answerable: list[Trial] = []
     off_topic: list[Trial] = []
     unanswered: list[Trial] = []
-    for numbers in _deal_stores(len(given.facts), rng):
-        stored = [given.facts[i] for i in numbers]
-        segments = [build_segment(encoder, (fact for fact, _ in stored))]
-        answerable += [
-            run_trial(encoder, segments, q, row) for row, (_, queries) in enumerate(stored) for q in queries
-        ]
-        # As many off-topic queries as answerable ones at every size, or size would seem to tell them apart.
-        off_topic += [
-            run_trial(encoder, segments, q) for q in rng.choices(given.off_topic, k=2 * len(stored))
-        ]
-        lacking = [fact for fact in rng.sample(given.facts, len(stored)) if fact not in stored]
-        unanswered += [run_trial(encoder, segments, rng.choice(queries)) for _, queries in lacking]
+    for size in _STORE_SIZES:
+        shuffled = rng.sample(given.facts, len(given.facts))
+        for start in range(0, len(shuffled) - size + 1, size):
+            stored = shuffled[start : start + size]
+            segments = [build_segment(encoder, (fact for fact, _ in stored))]
+            for row, (_, queries) in enumerate(stored):
+                answerable += [run_trial(encoder, segments, query, row) for query in queries]
+            # As many off-topic queries as answerable ones, or a store's size would seem to tell them apart.
+            off_topic += [run_trial(encoder, segments, q) for q in rng.choices(given.off_topic, k=2 * size)]
+            lacking = [fact for fact in rng.sample(given.facts, size) if fact not in stored]
+            unanswered += [run_trial(encoder, segments, rng.choice(queries)) for _, queries in lacking]
     return [
         TrialGroup(f"small stores, {language}: answerable", answerable, True, weight),
         TrialGroup(f"small stores, {language}: off-topic", off_topic, False, caution * weight),
@@ -160,7 +146,6 @@ def fit_weights(groups: Sequence[TrialGroup], start: Calibration, *, stiffness: 
 
 
 def share_over_half(trials: Sequence[Trial], calibration: Calibration) -> float:
-    """Returns the share of the trials whose best result scores above a half."""
     return sum(rank_candidates(t.found, t.probe, calibration).scores[0] > 0.5 for t in trials) / len(trials)
 
 

@@ -30,8 +30,7 @@ from memorybase.search.text import ANY_CODE, Keyword
 
 # BM25's parameters. Length counts for less than is usual, since a very short turn seldom answers anything.
 _K1, _B = 1.2, 0.3
-# A scope of three memories cannot show which words are rare,
-# so rarity is counted as if it had this many more.
+# A small scope cannot show which words are rare, so rarity is counted as if it had this many more memories.
 _UNSEEN_MEMORIES = 20
 _MAX_KEYWORDS = 64
 # Below this share of a segment, copying the visible vectors out is cheaper than scanning them all.
@@ -168,12 +167,10 @@ class _Scan:
             self.visible &= np.isin(segment.rows.values, probe.rows)
         self.windows = int(np.count_nonzero(self.visible))
         self.searched = self.windows - int(np.count_nonzero(self.visible[segment.later_windows.values]))
-        self._read_postings(keywords)
         self._read_vectors(probe)
 
-    def _read_postings(self, keywords: Sequence[Keyword]) -> None:
-        """Joins the keywords' postings into one array, so that the work does not grow with their number."""
-        lists = [self.segment.postings(keyword.term) for keyword in keywords]
+        # The keywords' postings are joined into one array, so that the work does not grow with their number.
+        lists = [segment.postings(keyword.term) for keyword in keywords]
         self.postings = np.frombuffer(b"".join(lists), np.uint32)
         self.sizes = np.array([len(postings) for postings in lists], np.int64)
         self.ends = self.sizes.cumsum()
@@ -183,6 +180,18 @@ class _Scan:
             counted = self.visible.take(self.slots) & (self.postings & REPEATED == 0)
             spans = pairwise([0, *self.ends.tolist()])
             self.holders = np.array([np.count_nonzero(counted[start:end]) for start, end in spans], np.int64)
+
+        if isinstance(segment, Excerpt):
+            # It reports the whole set's figures. They may be estimates, and must not be lower than its own.
+            whole = segment.stats_by_text[probe.text]
+            self.searched, self.windows = max(whole.searched, self.searched), max(whole.windows, self.windows)
+            holders = np.array([whole.holders[keyword.term] for keyword in keywords], np.int64)
+            self.holders = np.maximum(self.holders, holders)
+            self.length, self.readable, self.cosine_sum = whole.length, whole.readable, whole.cosine_sum
+        elif self.windows == len(self.visible):
+            self.length = float(segment.lengths.values.sum())
+        else:
+            self.length = float(np.einsum("i,i", segment.lengths.values, self.visible))
 
     def _read_vectors(self, probe: Probe) -> None:
         """Computes the probe's cosine with each visible window that the profile can read."""
@@ -199,17 +208,6 @@ class _Scan:
             slots = trusted.nonzero()[0]
             self.cosine[slots] = cosines = self.segment.vectors.cosines(probe.vector, slots)
             self.cosine_sum = float(cosines.sum())
-
-    def total_length(self) -> float:
-        lengths = self.segment.lengths.values
-        if self.windows == len(lengths):
-            return float(lengths.sum())
-        return float(np.einsum("i,i", lengths, self.visible))
-
-    def stats(self, keywords: Sequence[Keyword]) -> ScopeStats:
-        holders = Counter(dict(zip((k.term for k in keywords), self.holders.tolist(), strict=True)))
-        length = self.total_length()
-        return ScopeStats(self.searched, self.windows, length, self.readable, self.cosine_sum, holders)
 
     def _merge_windows(self, values: NDArray[Any], *, nothing: float) -> Ints:
         """Moves each memory's best value to its first slot, and sets its other slots to `nothing`.
@@ -281,7 +279,13 @@ class _Scan:
         links = position[neighbours].astype(np.int64)
         if offset:
             links[links != NO_SLOT] += offset
-        best_windows = self._best_windows(winners, position, len(slots))
+        # The spare column at the end takes the windows of memories that are no candidates.
+        best_windows = np.zeros((2, len(slots) + 1), np.int64)
+        for row, won in zip(best_windows, winners, strict=True):
+            if len(won):
+                owners = segment.owners.values[won]
+                row[position[owners]] = segment.later_windows.values[won] - owners
+        best_windows = best_windows[:, :-1]
         matches, leader = self._matches(slots + best_windows[1], mean_length)
         cosine, nearest = self.cosine[slots], slots + best_windows[0]
         return CandidateArrays(
@@ -336,47 +340,13 @@ class _Scan:
                 centrality[group] = np.maximum(closeness - median, 0)
         return centrality
 
-    def _best_windows(self, winners: tuple[Ints, Ints], position: NDArray[Any], count: int) -> Ints:
-        """Returns the number of each candidate's best window, in a row by vector and one by keyword."""
-        best = np.zeros((2, count + 1), np.int64)
-        for row, won in zip(best, winners, strict=True):
-            if len(won):
-                owners = self.segment.owners.values[won]
-                row[position[owners]] = self.segment.later_windows.values[won] - owners
-        return best[:, :-1]
-
-
-class _ExcerptScan(_Scan):
-    """A scan of an excerpt, which reports the figures of the whole set in place of its own."""
-
-    def __init__(self, excerpt: Excerpt, probe: Probe, keywords: Sequence[Keyword]) -> None:
-        super().__init__(excerpt, probe, keywords)
-        self.whole = whole = excerpt.stats_by_text[probe.text]
-        # The whole set's figures may be estimates, and must not be lower than what the excerpt itself has.
-        self.searched, self.windows = max(whole.searched, self.searched), max(whole.windows, self.windows)
-        self.holders = np.maximum(self.holders, np.array([whole.holders[k.term] for k in keywords], np.int64))
-        self.readable, self.cosine_sum = whole.readable, whole.cosine_sum
-
-    def total_length(self) -> float:
-        return self.whole.length
-
-
-def _start_scan(segment: Segment, probe: Probe, keywords: Sequence[Keyword]) -> _Scan:
-    if isinstance(segment, Excerpt):
-        return _ExcerptScan(segment, probe, keywords)
-    return _Scan(segment, probe, keywords)
-
 
 def segment_stats(segment: Segment, probe: Probe) -> ScopeStats:
     """Returns the figures of all that the probe may see in the segment."""
     keywords = probe.intent().keywords
-    return _start_scan(segment, probe, keywords).stats(keywords)
-
-
-def _holder_count(segment: Segment, probe: Probe, term: str) -> int:
-    if isinstance(segment, Excerpt):
-        return segment.stats_by_text[probe.text].holders[term]
-    return len(segment.postings(term))
+    scan = _Scan(segment, probe, keywords)
+    holders = Counter(dict(zip((k.term for k in keywords), scan.holders.tolist(), strict=True)))
+    return ScopeStats(scan.searched, scan.windows, scan.length, scan.readable, scan.cosine_sum, holders)
 
 
 def select_keywords(keywords: list[Keyword], holders: Callable[[str], int]) -> list[Keyword]:
@@ -411,18 +381,23 @@ def gather_candidates(segments: Sequence[Segment], probe: Probe, depth: int) -> 
 
     Returns None if the probe may see no memory at all.
     """
+
+    def count_holders(term: str) -> int:
+        return sum(
+            s.stats_by_text[probe.text].holders[term] if isinstance(s, Excerpt) else len(s.postings(term))
+            for s in segments
+        )
+
     intent = probe.intent()
-    keywords = select_keywords(
-        intent.keywords, lambda term: sum(_holder_count(segment, probe, term) for segment in segments)
-    )
-    scans = [_start_scan(segment, probe, keywords) for segment in segments if len(segment)]
+    keywords = select_keywords(intent.keywords, count_holders)
+    scans = [_Scan(segment, probe, keywords) for segment in segments if len(segment)]
     scans = [scan for scan in scans if scan.searched]
     if not scans:
         return None
     searched = sum(scan.searched for scan in scans)
     holders = sum((scan.holders for scan in scans[1:]), scans[0].holders)
     weights, priorities = weigh_keywords(keywords, holders, searched)
-    mean_length = max(sum(scan.total_length() for scan in scans) / sum(scan.windows for scan in scans), 1)
+    mean_length = max(sum(scan.length for scan in scans) / sum(scan.windows for scan in scans), 1)
     parts: list[CandidateArrays] = []
     for scan in scans:
         offset = sum(len(part.rows) for part in parts)
@@ -430,6 +405,7 @@ def gather_candidates(segments: Sequence[Segment], probe: Probe, depth: int) -> 
     arrays = vars(parts[0])
     if len(parts) > 1:
         arrays = {name: np.concatenate([vars(part)[name] for part in parts], axis=-1) for name in arrays}
+    by_sentence = [gather_candidates(segments, part, depth) for part in probe_and_parts(probe)[1:]]
     return Candidates(
         **arrays,
         intent=intent,
@@ -438,9 +414,5 @@ def gather_candidates(segments: Sequence[Segment], probe: Probe, depth: int) -> 
         holders=holders,
         searched=searched,
         mean_cosine=sum(scan.cosine_sum for scan in scans) / max(sum(scan.readable for scan in scans), 1),
-        parts=[
-            found
-            for part in probe_and_parts(probe)[1:]
-            if (found := gather_candidates(segments, part, depth))
-        ],
+        parts=[found for found in by_sentence if found],
     )

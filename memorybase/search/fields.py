@@ -1,26 +1,19 @@
-"""Model fields for the PostgreSQL types of the large index. Migrations import them."""
+"""The PostgreSQL types of the large index, whose table stays empty on SQLite. Migrations import them."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from django.db import models
 
 
-class _PostgresField(models.Field[Any, Any]):
-    """A column of a type that only PostgreSQL has. On SQLite its table stays empty."""
-
-    postgres_type: ClassVar[str]
-
-    def db_type(self, connection: Any) -> str:
-        return self.postgres_type if connection.vendor == "postgresql" else "text"
-
-
-class HalfVectorField(_PostgresField):
+class HalfVectorField(models.Field[Any, Any]):
     """A pgvector column of 16-bit floats."""
 
-    postgres_type = "halfvec"
+    def db_type(self, connection: Any) -> str:
+        return "halfvec" if connection.vendor == "postgresql" else "text"
 
 
-class DigestsField(_PostgresField):
+class DigestsField(models.Field[Any, Any]):
     """An array of 64-bit keyed digests."""
 
-    postgres_type = "bigint[]"
+    def db_type(self, connection: Any) -> str:
+        return "bigint[]" if connection.vendor == "postgresql" else "text"

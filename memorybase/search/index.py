@@ -43,20 +43,15 @@ class ProfileChanged(Exception):
     """
 
 
-def _entry_rows(memories: QuerySet[Memory], profile: str) -> QuerySet[Memory, tuple[Any, ...]]:
-    """Selects the columns that the index needs of the active memories, with their vectors of one profile."""
+def read_entries(memories: QuerySet[Memory], profile: str, *, stream: bool = False) -> Iterator[IndexEntry]:
+    """Yields the active ones among the memories. With `stream`, they are fetched a batch at a time."""
     own = FilteredRelation("embeddings", condition=Q(embeddings__profile=profile))
-    return (
-        memories.filter(state=State.ACTIVE)
-        .annotate(own=own)
-        .values_list(
-            *("row", "content", "type", "user_id", "agent_id", "session_id", "strategy_id"),
-            *("created_at", "expires_at", "own__vectors", "own__windows", "own__trusted"),
-        )
+    active = memories.filter(state=State.ACTIVE).annotate(own=own)
+    selected = active.values_list(
+        *("row", "content", "type", "user_id", "agent_id", "session_id", "strategy_id"),
+        *("created_at", "expires_at", "own__vectors", "own__windows", "own__trusted"),
     )
-
-
-def _to_entries(rows: Iterable[tuple[Any, ...]]) -> Iterator[IndexEntry]:
+    rows: Iterable[tuple[Any, ...]] = selected.iterator(_BATCH_SIZE) if stream else selected
     # Memories share one UUID object for each strategy, to save memory.
     strategies: dict[UUID | None, UUID | None] = {}
     for row, text, kind, user, agent, session, strategy, created, expires, vectors, windows, trusted in rows:
@@ -73,11 +68,6 @@ def _to_entries(rows: Iterable[tuple[Any, ...]]) -> Iterator[IndexEntry]:
             strategy=strategies.setdefault(strategy, strategy),
             thread=(user, session) if session and kind == MemoryType.TURN else None,
         )
-
-
-def read_entries(memories: QuerySet[Memory], profile: str) -> list[IndexEntry]:
-    """Reads the active ones among the memories as index entries, all at once."""
-    return list(_to_entries(_entry_rows(memories, profile)))
 
 
 class IndexPart(Hashable, Protocol):
@@ -112,10 +102,7 @@ class PartTooLarge(Exception):
 
 @dataclass(frozen=True)
 class MemoryPart:
-    """The memories of one user or of none, or with `everyone` those of the whole base.
-
-    With `shared`, it holds only the memories that are shared.
-    """
+    """The memories of one user, of no user, or of `everyone`. With `shared`, only those that are shared."""
 
     base_id: UUID
     profile: str
@@ -164,8 +151,7 @@ class MemoryPart:
         segment.revision = revision
 
     def _add(self, segment: Segment, memories: QuerySet[Memory]) -> None:
-        entries = _to_entries(_entry_rows(memories, self.profile).iterator(_BATCH_SIZE))
-        for batch in batches(entries, _BATCH_SIZE):
+        for batch in batches(read_entries(memories, self.profile, stream=True), _BATCH_SIZE):
             segment.add(batch)
             self.require_room(segment)
 
@@ -224,7 +210,11 @@ class IndexCache:
     @contextmanager
     def current(self, part: IndexPart, revision: int) -> Iterator[Segment]:
         """Yields one part's segment, locked, and at least as new as `revision`."""
-        segment = self._get(part, revision)
+        with self._lock:
+            segment = self._segments.get(part)
+            if segment is None or part.is_stale(segment, revision):
+                segment = self._segments[part] = Segment()
+            self._segments.move_to_end(part)
         with segment.lock:
             if segment.revision is None or segment.revision < revision:
                 try:
@@ -232,14 +222,6 @@ class IndexCache:
                 finally:
                     self._resize(part, segment)
             yield segment
-
-    def _get(self, part: IndexPart, revision: int) -> Segment:
-        with self._lock:
-            segment = self._segments.get(part)
-            if segment is None or part.is_stale(segment, revision):
-                segment = self._segments[part] = Segment()
-            self._segments.move_to_end(part)
-            return segment
 
     def _resize(self, part: IndexPart, segment: Segment) -> None:
         """Records the segment's new size, and evicts others, or the segment itself, until all fit."""
@@ -263,17 +245,12 @@ index_cache = IndexCache()
 
 def evict_erased(erasure: Erasure) -> None:
     """Drops what an erasure covered from this process: segments, cached words and the base's key."""
-    users = None if erasure.users is None else set(erasure.users)
-
-    def is_touched(part: IndexPart) -> bool:
-        if users is None:
-            return True
-        return bool(users) if part.everyone else user_digest(part.user_id) in users
-
-    index_cache.drop(erasure.base_id, is_touched)
-    clear_word_cache()
-    if users is None:
+    if erasure.users is None:
+        index_cache.drop(erasure.base_id)
         keys.forget_key(erasure.base_id)
+    elif users := set(erasure.users):
+        index_cache.drop(erasure.base_id, lambda part: part.everyone or user_digest(part.user_id) in users)
+    clear_word_cache()
 
 
 def _poll_erasures(stopped: threading.Event) -> None:

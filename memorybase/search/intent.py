@@ -37,27 +37,12 @@ _ONGOING_STRENGTH = 0.55
 _MONTHS = word_list("january february march april may june july august september october november december")
 _WEEKDAYS = word_list("monday tuesday wednesday thursday friday saturday sunday")
 _SEASONS = {"spring": 3, "summer": 6, "autumn": 9, "fall": 9, "winter": 12}
-_NUMBERS = {
-    **{word: n for n, word in enumerate(word_list("one two three four five six seven eight nine ten"), 1)},
-    **{word: n for n, word in enumerate("一二三四五六七八九十", 1)},
-    "a": 1,
-    "an": 1,
-    "couple": 2,
-    "few": 3,
-    "两": 2,
-    "几": 3,
-    "eleven": 11,
-    "twelve": 12,
-}
-_HAN_UNITS = {
-    "天": "day",
-    "日": "day",
-    "周": "week",
-    "週": "week",
-    "星期": "week",
-    "月": "month",
-    "年": "year",
-}
+_ENGLISH_NUMBERS = word_list("one two three four five six seven eight nine ten eleven twelve")
+_NUMBERS = {"a": 1, "an": 1, "couple": 2, "few": 3, "两": 2, "几": 3}
+_NUMBERS |= {word: n for n, word in enumerate(_ENGLISH_NUMBERS, 1)}
+_NUMBERS |= {word: n for n, word in enumerate("一二三四五六七八九十", 1)}
+_HAN_UNITS = {"天": "day", "日": "day", "周": "week", "週": "week", "星期": "week"}
+_HAN_UNITS |= {"月": "month", "年": "year"}
 _DAYS_IN = {"day": 1, "week": 7, "month": 31, "year": 366}
 _NAMED_PERIODS = {
     **dict.fromkeys(("day before yesterday", "前天", "一昨日"), ("day", 2)),
@@ -209,6 +194,7 @@ def _read_past(match: re.Match[str], now: datetime) -> Iterator[_Span]:
 
 _Reader = Callable[[re.Match[str], datetime], Iterator[_Span]]
 _LATEST = "|".join([*_WEEKDAYS, *_MONTHS, *_SEASONS, "weekend"])
+_NAMED_PERIOD = "|".join(rf"\b{name}\b(?! of)" if name.isascii() else name for name in _NAMED_PERIODS)
 # Each pattern with the function that reads it. The most specific come first, since a phrase is read once.
 _RULES: list[tuple[re.Pattern[str], _Reader]] = [
     (re.compile(pattern, re.ASCII), reader)
@@ -230,17 +216,10 @@ _RULES: list[tuple[re.Pattern[str], _Reader]] = [
         ),
         (rf"\b{_COUNT} {_UNIT} (?:ago|back)\b", _read_ago),
         (rf"(?<!\d){_HAN_COUNT_AND_UNIT}[以之]?前", _read_ago),
-        (
-            rf"\b(?:past|(?<=the )last|last(?= (?:{_NUMBER}) )) "
-            rf"(?:{_COUNT} )?{_UNIT}\b(?! of)",
-            _read_past,
-        ),
+        (rf"\b(?:past|(?<=the )last|last(?= (?:{_NUMBER}) )) (?:{_COUNT} )?{_UNIT}\b(?! of)", _read_past),
         (rf"(?:最近|过去|過去){_HAN_COUNT_AND_UNIT}", _read_past),
         (rf"(?:\blast |\bon (?=\w+day\b)|上个?(?=周末))(?P<name>(?:{_LATEST})\b|周末)", _read_latest),
-        (
-            "|".join(rf"\b{name}\b(?! of)" if name.isascii() else name for name in _NAMED_PERIODS),
-            _read_named_period,
-        ),
+        (_NAMED_PERIOD, _read_named_period),
         # A month's name alone may be a verb or a person: "may I", "they march", "ask April".
         (
             rf"\b(?:in|during|of|since|from|early|late|mid|this(?! may [a-z]))"

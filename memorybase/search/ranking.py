@@ -149,19 +149,14 @@ def _rank_long_query(
         best = int(np.argmax([share * r.scores[0] for share, r in zip(shares, rankings, strict=True)]))
         rankings[best] = _rank_probe(*views[best], calibration, rerank)
     # "My order is A-1. Has it shipped?" does not ask about another order, though its question has no code.
-    mistaken = np.concatenate(
-        [part.rows[collect_evidence(part, calibration).mistaken] for part in found.parts]
-    )
-    scores = [
-        np.where(np.isin(ranking.rows, mistaken) & (part is not found), DOUBTFUL_SCORE, share)
-        * ranking.scores
-        for (part, _), share, ranking in zip(views, shares, rankings, strict=True)
-    ]
-    return _merge_rankings(rankings, np.concatenate(scores))
+    mistaken = np.concatenate([f.rows[collect_evidence(f, calibration).mistaken] for f in found.parts])
+    weighted = []
+    for (part, _), share, ranking in zip(views, shares, rankings, strict=True):
+        is_mistaken = np.isin(ranking.rows, mistaken) & (part is not found)
+        weighted.append(np.where(is_mistaken, DOUBTFUL_SCORE, share) * ranking.scores)
 
-
-def _merge_rankings(rankings: list[Ranking], scores: _Scores) -> Ranking:
-    """Keeps each memory once, where it did best. `scores` replace those of the rankings, laid end to end."""
+    # The rankings are laid end to end, and each memory is kept once, where it did best.
+    scores = np.concatenate(weighted)
     rows = np.concatenate([ranking.rows for ranking in rankings])
     order = np.argsort(-scores, kind="stable")
     _, first_places = np.unique(rows[order], return_index=True)
@@ -194,10 +189,7 @@ def _apply_codes(
     total: Floats,
     scores: _Scores,
 ) -> _Scores:
-    """Raises the scores of memories that have the query's code, and lowers the others.
-
-    `base_order` is the order before reranking.
-    """
+    """Lifts the memories with the query's code, and lowers the others. `base_order` is before reranking."""
     holders = evidence.codes > 0
     coded = holders | evidence.mistaken
     if not coded[base_order[0]]:
@@ -235,7 +227,11 @@ def _compute_signals(found: Candidates, evidence: Evidence) -> dict[str, Floats]
     told = _TIME_ASKED_WEIGHT * found.intent.asks_when + np.float32(_TIME_TOLD_WEIGHT) * is_turn
     neighbours = np.zeros_like(match)
     if has_turns:
-        neighbours = _NEARBY_WORDS_WEIGHT / full * np.maximum(nearby - bm25, 0) + _reply_signal(found, match)
+        # A turn gains if its neighbours match, since an answer often shares no word with its question.
+        asked, own = np.zeros((2, len(match) + 1), np.float32)
+        asked[:-1], own[:-1] = match * found.asks, match
+        reply = _ANSWER_WEIGHT * asked[found.before] + _NEXT_TURN_WEIGHT * own[found.after]
+        neighbours = _NEARBY_WORDS_WEIGHT / full * np.maximum(nearby - bm25, 0) + reply
     return {
         "vector": vector_weight * closeness,
         "keyword": (_STRONG_WEIGHT + _WEAK_WEIGHT - vector_weight) * words + vector_weight * words_for_vector,
@@ -275,18 +271,10 @@ def _bm25_with_neighbours(found: Candidates) -> Floats:
     return bm25
 
 
-def _reply_signal(found: Candidates, match: Floats) -> Floats:
-    """Lifts a turn whose neighbours match, since an answer often shares no word with its question."""
-    asked, own = np.zeros((2, len(match) + 1), np.float32)
-    asked[:-1], own[:-1] = match * found.asks, match
-    return _ANSWER_WEIGHT * asked[found.before] + _NEXT_TURN_WEIGHT * own[found.after]
-
-
 def _episode_signal(found: Candidates, match: Floats) -> Floats:
     """Returns how far each memory falls short of the best one made in the same hour, as on one occasion."""
     hours = (found.created_at / _EPISODE_SECONDS).astype(np.int64)
-    ordered = np.sort(hours)
-    episode = ordered.searchsorted(hours)
+    episode = np.sort(hours).searchsorted(hours)
     best = np.zeros(len(match), np.float32)
     np.maximum.at(best, episode, match)
     # An hour that holds much of the scope is an import, and says nothing of any one memory.

@@ -70,16 +70,8 @@ class Calibration:
     bias: float = -2.9
 
     @property
-    def weights(self) -> list[float]:
-        return [
-            self.similarity,
-            self.cover,
-            self.background,
-            self.subject,
-            self.cjk,
-            self.log_size,
-            self.bias,
-        ]
+    def weights(self) -> tuple[float, ...]:
+        return self.similarity, self.cover, self.background, self.subject, self.cjk, self.log_size, self.bias
 
     @property
     def span(self) -> float:
@@ -111,20 +103,16 @@ class Evidence:
     mistaken: Mask
 
 
-def _similarities(found: Candidates, calibration: Calibration) -> Floats:
-    """Scales the cosines, so that an unrelated or unreadable text has 0 and a typical paraphrase 1."""
-    scaled = (found.cosine - calibration.floor) / calibration.span
-    scaled -= _WINDOW_PENALTY * np.log(found.window_counts, dtype=np.float32)
-    if (asked := len(found.keywords)) <= 2:
-        scaled -= _BREVITY_PENALTY / np.maximum(max(asked, 1) * found.lengths, 1) ** 2
-    return np.where(found.trusted, scaled, np.float32(0))
-
-
 def collect_evidence(found: Candidates, calibration: Calibration) -> Evidence:
     """Works out how each candidate matches, by vector, by words and by codes."""
-    similarity = _similarities(found, calibration)
-    has_keyword = found.matches > 0
     keywords, intent = found.keywords, found.intent
+    scaled = (found.cosine - calibration.floor) / calibration.span
+    scaled -= _WINDOW_PENALTY * np.log(found.window_counts, dtype=np.float32)
+    if len(keywords) <= 2:
+        scaled -= _BREVITY_PENALTY / np.maximum(max(len(keywords), 1) * found.lengths, 1) ** 2
+    similarity = np.where(found.trusted, scaled, np.float32(0))
+
+    has_keyword = found.matches > 0
     codes = [i for i, k in enumerate(keywords) if k.is_code and 0 < found.holders[i] <= _MAX_CODE_HOLDERS]
     code_share = np.zeros(len(similarity), np.float32)
     if codes:
@@ -132,6 +120,7 @@ def collect_evidence(found: Candidates, calibration: Calibration) -> Evidence:
     mistaken = found.like_code
     if intent.code_kinds:
         mistaken = mistaken & ~has_keyword[[k.is_code for k in keywords]].any(axis=0)
+
     needed = [k.weight > LIGHT_WEIGHT for k in keywords]
     if intent.date_terms and not intent.only_date:
         # A memory from May that has some other word of the query answers to "May" without holding it.

@@ -94,7 +94,6 @@ class RecallResult:
 
 
 def search_long_term(caller: Caller, base: MemoryBase, request: SearchRequest) -> RecallResult:
-    """Checks that the caller may read long-term memory, and searches it with `recall`."""
     caller.require_layers(Layer.PERSISTENT)
     require_active_base(base)
     return recall(caller, base, request)
@@ -148,12 +147,12 @@ def search_memories(
         current = MemoryBase.objects.filter(id=base.id).first()
         if current is None:
             raise NotFound(Message("The base was deleted.")) from error
-        if current.active_embedding == base.active_embedding:
-            detail = Message(
-                "Some of the base's memories have no vectors. Change its embedding profile to make them."
-            )
-            raise Unavailable(detail, code="vectors_missing") from error
-        return search_memories(current, request, condition=condition, now=now)
+        if current.active_embedding != base.active_embedding:
+            return search_memories(current, request, condition=condition, now=now)
+        detail = Message(
+            "Some of the base's memories have no vectors. Change its embedding profile to make them."
+        )
+        raise Unavailable(detail, code="vectors_missing") from error
 
 
 def build_query(

@@ -250,9 +250,8 @@ class Segment:
         for term, count in counts.items():
             if (postings := self._postings.get(term)) is None:
                 postings = self._postings[term] = array("I")
-            postings.append(
-                slot << SLOT_SHIFT | (REPEATED if term in seen else 0) | min(count, MAX_TERM_COUNT)
-            )
+            flags = REPEATED if term in seen else 0
+            postings.append(slot << SLOT_SHIFT | flags | min(count, MAX_TERM_COUNT))
         if found and not seen:
             self._postings[found[0].term][-1] |= LEADS
         seen.update(counts)

@@ -258,7 +258,6 @@ def extract_keywords(text: str) -> list[Keyword]:
 
 
 def extract_terms(text: str) -> list[str]:
-    """Returns the terms of the text's keywords, without their weights."""
     return [keyword.term for keyword in extract_keywords(text)]
 
 
@@ -368,11 +367,8 @@ def split_windows(text: str) -> list[str]:
         for piece in [sentence] if _utf8_size(sentence) <= _WINDOW_BYTES else _PIECE.findall(sentence):
             if window and _utf8_size(window + piece) > _WINDOW_BYTES:
                 found.append(window)
-                overlap = (
-                    _utf8_size(previous) <= _WINDOW_BYTES // 3
-                    and _utf8_size(previous + piece) <= _WINDOW_BYTES
-                )
-                window = previous if overlap else ""
+                is_short = _utf8_size(previous) <= _WINDOW_BYTES // 3
+                window = previous if is_short and _utf8_size(previous + piece) <= _WINDOW_BYTES else ""
             window += piece
             previous = piece
     return [part.strip() for part in [*found, window] if part.strip()] or [""]
@@ -393,27 +389,22 @@ def is_question(text: str) -> bool:
     return "?" in text[-3:] or "？" in text[-3:]
 
 
-def _clauses(sentence: str) -> list[str]:
-    """Returns a short sentence whole, and of a long one the start and the end of each clause."""
-    if _utf8_size(sentence) <= _SHORT_QUERY_BYTES:
-        return [sentence]
-    clauses = _CLAUSE_BREAK.split(sentence)
-    return [
-        end
-        for clause in clauses
-        for end in dict.fromkeys([clause[:_CLAUSE_CHARACTERS], clause[-_CLAUSE_CHARACTERS:]])
-    ]
-
-
 def split_query(text: str) -> list[str]:
     """Returns the sentences of a long query that are also searched for alone. A short query has none.
 
-    They are where it may say what it wants: its first and last question, its opening and its close.
+    They are where it may say what it wants: its first and last question, its opening and its close. A long
+    sentence is cut down to the start and the end of each clause.
     """
     if _utf8_size(text) <= _SHORT_QUERY_BYTES:
         return []
-    pieces = (piece.strip() for sentence in _SENTENCE.findall(text) for piece in _clauses(sentence))
-    parts = [piece for piece in pieces if extract_keywords(piece)]
+    pieces = []
+    for sentence in _SENTENCE.findall(text):
+        if _utf8_size(sentence) <= _SHORT_QUERY_BYTES:
+            pieces.append(sentence)
+        else:
+            for clause in _CLAUSE_BREAK.split(sentence):
+                pieces += dict.fromkeys([clause[:_CLAUSE_CHARACTERS], clause[-_CLAUSE_CHARACTERS:]])
+    parts = [piece for piece in map(str.strip, pieces) if extract_keywords(piece)]
     questions = [part for part in parts if is_question(part)]
     # Two at each end, since one is often a greeting or thanks.
     return list(dict.fromkeys([*questions[-1:], *questions[:1], *parts[-2:], *parts[:2]]))

@@ -52,16 +52,14 @@ class HubModel:
                 if not self.is_ready():
                     self._install()
         except OSError as error:
-            raise Unavailable(
-                Message(
-                    "Cannot write the model {repository} to {folder} ({cause}). Set "
-                    "MEMORYBASE_MODEL_DIR to a writable folder with 1 GB free.",
-                    repository=self.repository,
-                    folder=settings.MODEL_DIR,
-                    cause=error.strerror,
-                ),
-                code="model_unavailable",
-            ) from error
+            detail = Message(
+                "Cannot write the model {repository} to {folder} ({cause}). Set "
+                "MEMORYBASE_MODEL_DIR to a writable folder with 1 GB free.",
+                repository=self.repository,
+                folder=settings.MODEL_DIR,
+                cause=error.strerror,
+            )
+            raise Unavailable(detail, code="model_unavailable") from error
         return self.folder
 
     def _install(self) -> None:
@@ -84,11 +82,8 @@ class HubModel:
             # The download would retry for half a minute before it admits that there is no hub.
             url = hf_hub_url(self.repository, TOKENIZER_FILE, revision=self.revision)
             get_hf_file_metadata(url, timeout=_ANSWER_SECONDS)
-            print(
-                f"Downloading the model {self.repository} to {settings.MODEL_DIR}. This happens only once.",
-                file=sys.stderr,
-                flush=True,
-            )
+            note = f"Downloading the model {self.repository} to {settings.MODEL_DIR}. This happens only once."
+            print(note, file=sys.stderr, flush=True)
             for name in files:
                 # The hub's own bar hides from pipes, and a container's log is one.
                 hf_hub_download(
@@ -97,25 +92,19 @@ class HubModel:
         # The hub's client passes on the errors of whichever HTTP library its version uses.
         except Exception as error:
             if "Unknown scheme for proxy" in str(error):
-                raise Unavailable(
-                    Message(
-                        "Could not download the model {repository}, because ALL_PROXY, HTTPS_PROXY or "
-                        "HTTP_PROXY names a kind of proxy that cannot be used. Write a SOCKS proxy as "
-                        "socks5://host:port.",
-                        repository=self.repository,
-                    ),
-                    code="model_unavailable",
-                ) from None
-            raise Unavailable(
-                Message(
-                    "Could not download the model {repository} ({cause}). Check the connection to "
-                    "huggingface.co and the free disk space, or set HF_ENDPOINT to a mirror, and try "
-                    "again.",
+                detail = Message(
+                    "Could not download the model {repository}, because ALL_PROXY, HTTPS_PROXY or HTTP_PROXY "
+                    "names a kind of proxy that cannot be used. Write a SOCKS proxy as socks5://host:port.",
                     repository=self.repository,
-                    cause=_download_error_cause(error),
-                ),
-                code="model_unavailable",
-            ) from error
+                )
+                raise Unavailable(detail, code="model_unavailable") from None
+            detail = Message(
+                "Could not download the model {repository} ({cause}). Check the connection to huggingface.co "
+                "and the free disk space, or set HF_ENDPOINT to a mirror, and try again.",
+                repository=self.repository,
+                cause=_download_error_cause(error),
+            )
+            raise Unavailable(detail, code="model_unavailable") from error
 
 
 def _download_error_cause(error: Exception) -> str:
@@ -134,16 +123,13 @@ def convert_to_onnx(source: Path, target: Path) -> None:
     command = [sys.executable, "-P", "-m", "memorybase.search.embeddings.convert", str(source), str(target)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
-        cause = done.stderr.strip().rpartition("\n")[2] or "the converter was stopped"
-        raise Unavailable(
-            Message(
-                "Could not convert the model in {source} ({cause}). Make sure that 3 GB of memory "
-                "and 1 GB of disk are free, delete that folder, and try again.",
-                source=source,
-                cause=cause,
-            ),
-            code="model_unavailable",
+        detail = Message(
+            "Could not convert the model in {source} ({cause}). Make sure that 3 GB of memory "
+            "and 1 GB of disk are free, delete that folder, and try again.",
+            source=source,
+            cause=done.stderr.strip().rpartition("\n")[2] or "the converter was stopped",
         )
+        raise Unavailable(detail, code="model_unavailable")
 
 
 def install_model_folder(source: Path, target: Path) -> None:

@@ -129,13 +129,7 @@ class CachingEncoder:
     """Wraps an encoder so that it embeds each text once. It keeps them all, so it is not for a server."""
 
     def __init__(self, encoder: Encoder) -> None:
-        self._query, self._passage = cache(encoder.query), cache(encoder.passage)
-
-    def query(self, text: str) -> Floats:
-        return self._query(text)
-
-    def passage(self, text: str) -> Floats:
-        return self._passage(text)
+        self.query, self.passage = cache(encoder.query), cache(encoder.passage)
 
 
 class FolderModel:

@@ -95,12 +95,8 @@ class Profile:
 
 def _english_encoder() -> Encoder:
     # e5 is the better at questions over conversations, and MiniLM at paraphrases of short facts.
-    return CombinedEncoder(
-        [
-            (MeanPoolingEncoder(load_model(E5), "query: ", "passage: "), 0.8),
-            (MeanPoolingEncoder(load_model(MINILM)), 0.2),
-        ]
-    )
+    e5 = MeanPoolingEncoder(load_model(E5), "query: ", "passage: ")
+    return CombinedEncoder([(e5, 0.8), (MeanPoolingEncoder(load_model(MINILM)), 0.2)])
 
 
 ENGLISH = Profile(

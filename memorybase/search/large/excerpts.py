@@ -6,11 +6,11 @@ the whole scope. Memories that the index does not have yet are scanned in batche
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from django.db import connection, transaction
@@ -92,7 +92,7 @@ def _agent_q(probe: Probe) -> Q:
 def _read_batches(memories: QuerySet[Memory], profile: str, rows: Ints) -> Iterator[list[IndexEntry]]:
     for start in range(0, len(rows), SCAN_BATCH_SIZE):
         batch = memories.filter(row__in=rows[start : start + SCAN_BATCH_SIZE].tolist())
-        if entries := index.read_entries(batch, profile):
+        if entries := list(index.read_entries(batch, profile)):
             yield entries
 
 
@@ -152,8 +152,7 @@ def _first_rows(windows: _Windows, order: RawSQL, depth: int) -> list[int]:
     return list(windows.order_by(order.asc()).values_list("row", flat=True)[:depth])
 
 
-@dataclass(frozen=True)
-class _SampledWindow:
+class _SampledWindow(NamedTuple):
     row: int
     lot: float
     length: int
@@ -175,36 +174,30 @@ class _CandidateLookup:
         self._intent = probe.intent()
         self._digests = {k.term: scopes.term_digest(scope, k.term) for k in self._intent.keywords}
         self._vector = scopes.vector_literal(probe.vector) if probe.trusted else None
-        self._sample = self._draw_sample()
+
+        # A random sample of the windows, each with its cosine and the query's terms that it has.
+        cosine = RawSQL("-(vector <#> %s::halfvec)", [self._vector], FloatField())
+        held_sql = "ARRAY(SELECT term FROM unnest(terms) term WHERE term = ANY(%s::bigint[]))"
+        held = RawSQL(held_sql, [list(self._digests.values())], DigestsField())
+        sample = self._windows.order_by("lot").values_list("row", "lot", "length", "is_first", cosine, held)
+        self._sample = [_SampledWindow(*values) for values in sample[:SAMPLE_SIZE]]
         self._is_whole = len(self._sample) < SAMPLE_SIZE
         # Of N lots drawn evenly, the Kth lowest lies near K / N.
         self._scale = 1 if self._is_whole else max((SAMPLE_SIZE - 1) / self._sample[-1].lot / SAMPLE_SIZE, 1)
         self.stats = self._estimate_stats()
 
-    def _draw_sample(self) -> list[_SampledWindow]:
-        """Reads a random sample of the windows, each with its cosine and the query's terms that it has."""
-        cosine = RawSQL("-(vector <#> %s::halfvec)", [self._vector], FloatField())
-        held = RawSQL(
-            "ARRAY(SELECT term FROM unnest(terms) term WHERE term = ANY(%s::bigint[]))",
-            [list(self._digests.values())],
-            DigestsField(),
-        )
-        sample = self._windows.order_by("lot").values_list("row", "lot", "length", "is_first", cosine, held)
-        return [_SampledWindow(*values) for values in sample[:SAMPLE_SIZE]]
-
     def _estimate_stats(self) -> ScopeStats:
         sample, scale = self._sample, self._scale
         cosines = [window.cosine for window in sample if window.cosine is not None]
         searched = round(scale * sum(window.is_first for window in sample))
+        holders = {term: min(count, max(searched, 1)) for term, count in self._count_holders().items()}
         return ScopeStats(
             searched=max(searched, len({window.row for window in sample})),
             windows=round(scale * len(sample)),
             length=scale * sum(window.length for window in sample),
             readable=round(scale * len(cosines)),
             cosine_sum=scale * sum(cosines),
-            holders=Counter(
-                {term: min(count, max(searched, 1)) for term, count in self._count_holders().items()}
-            ),
+            holders=Counter(holders),
         )
 
     def _count_holders(self) -> dict[str, int]:
@@ -213,23 +206,18 @@ class _CandidateLookup:
         sampled = Counter(term for term, _ in pairs)
         counts = {digest: round(self._scale * sampled[digest]) for digest in self._digests.values()}
         unsure = [digest for digest in counts if sampled[digest] < _ENOUGH_SAMPLED and not self._is_whole]
-        for digest, windows, memories in self._count_exactly(unsure) if unsure else ():
-            counts[digest] = memories if windows < RARE_TERM_LIMIT else max(memories, counts[digest])
+        if unsure:
+            holding = self._by_digest.filter(_where("terms @> ARRAY[wanted.term]")).values("row")
+            sql, values = holding[:RARE_TERM_LIMIT].query.sql_with_params()
+            with connection.cursor() as cursor:
+                cursor.execute(
+                    "SELECT wanted.term, counted.* FROM unnest(%s::bigint[]) wanted(term), "
+                    f'LATERAL (SELECT count(*), count(DISTINCT "row") FROM ({sql}) holding) counted',
+                    [unsure, *values],
+                )
+                for digest, windows, memories in cursor.fetchall():
+                    counts[digest] = memories if windows < RARE_TERM_LIMIT else max(memories, counts[digest])
         return {term: counts[digest] for term, digest in self._digests.items()}
-
-    def _count_exactly(self, digests: list[int]) -> list[tuple[int, int, int]]:
-        """Returns each digest with its number of windows and of memories, up to RARE_TERM_LIMIT."""
-        holding = self._by_digest.filter(_where("terms @> ARRAY[wanted.term]")).values("row")[
-            :RARE_TERM_LIMIT
-        ]
-        sql, values = holding.query.sql_with_params()
-        with connection.cursor() as cursor:
-            cursor.execute(
-                "SELECT wanted.term, counted.* FROM unnest(%s::bigint[]) wanted(term), "
-                f'LATERAL (SELECT count(*), count(DISTINCT "row") FROM ({sql}) holding) counted',
-                [digests, *values],
-            )
-            return list(cursor.fetchall())
 
     def rows(self) -> set[int]:
         """Returns the best rows by vector, by keyword and by date.
@@ -238,17 +226,20 @@ class _CandidateLookup:
         """
         if self.stats.searched <= self._depth and self._is_whole:
             return {window.row for window in self._sample}
+        if self._is_whole:
+            readable = [window for window in self._sample if window.cosine is not None]
+            nearest = [window.row for window in sorted(readable, key=lambda w: -(w.cosine or 0))]
+        else:
+            nearest = self._nearest_in(self._windows)
         priorities = self._priorities()
-        found = {self._sample[0].row, *self._best_by_vector(), *self._best_by_keyword(priorities)}
+        found = {self._sample[0].row, *nearest[: self._depth], *self._best_by_keyword(priorities)}
         for spans in intent.matching_spans(self._intent.periods) if self._intent.periods else ():
-            found.update(self._best_by_date(spans, priorities))
+            times = (Q(created_at__gte=start, created_at__lt=end) for start, end in spans)
+            within = self._windows.filter(Q(*times, _connector=Q.OR))
+            found.update(self._best_in_pools([within.values("id")[:SAMPLE_SIZE]], priorities, 1))
+            if within[SAMPLE_SIZE:].exists():
+                found.update(self._nearest_in(within))
         return found
-
-    def _best_by_vector(self) -> list[int]:
-        if not self._is_whole:
-            return self._nearest_in(self._windows)
-        readable = [window for window in self._sample if window.cosine is not None]
-        return [window.row for window in sorted(readable, key=lambda d: -(d.cosine or 0))[: self._depth]]
 
     def _nearest_in(self, windows: _Windows) -> list[int]:
         if self._vector is None:
@@ -261,8 +252,7 @@ class _CandidateLookup:
                 rows = _first_rows(windows, indexed, self._depth)
         if len(rows) == self._depth:
             return rows
-        # HNSW gives up after so many rows that fail the filters, so
-        # where few rows pass, those few are compared one by one.
+        # HNSW gives up after so many rows fail the filters, so if few pass, they are compared one by one.
         return _first_rows(windows, RawSQL("vector <#> %s::halfvec", [self._vector]), self._depth)
 
     def _priorities(self) -> dict[str, float]:
@@ -302,30 +292,19 @@ class _CandidateLookup:
             return self._by_digest.filter(has_terms).values("id")[:most]
 
         pools = [holding("&&", rare, 2 * _MAX_BY_RARE_TERMS)] if rare else []
-        pools += [
-            holding("@>", common[: n + 1], RARE_TERM_LIMIT)
-            for n in range(min(len(common), _MAX_COMMON_TERMS))
-        ]
+        for count in range(1, min(len(common), _MAX_COMMON_TERMS) + 1):
+            pools.append(holding("@>", common[:count], RARE_TERM_LIMIT))
         return self._best_in_pools(pools, priorities, TIE_BREAK) if pools else []
-
-    def _best_by_date(self, spans: list[tuple[float, float]], priorities: dict[str, float]) -> list[int]:
-        times = (Q(created_at__gte=start, created_at__lt=end) for start, end in spans)
-        within = self._windows.filter(Q(*times, _connector=Q.OR))
-        best = self._best_in_pools([within.values("id")[:SAMPLE_SIZE]], priorities, 1)
-        return best + self._nearest_in(within) if within[SAMPLE_SIZE:].exists() else best
 
 
 def _threads(memories: QuerySet[Memory]) -> dict[int, Thread]:
     """Returns the thread of each turn among the memories, by row."""
     turns = memories.filter(type=MemoryType.TURN).exclude(session_id=None)
-    return {
-        row: (user, str(session)) for row, user, session in turns.values_list("row", "user_id", "session_id")
-    }
+    rows = turns.values_list("row", "user_id", "session_id")
+    return {row: (user, str(session)) for row, user, session in rows}
 
 
-def _indexed_neighbours(
-    scope: LargeScope, indexed: QuerySet[IndexedWindow], turns: dict[int, Thread]
-) -> Iterable[tuple[int, int]]:
+def _indexed_neighbours(scope: LargeScope, indexed: _Windows, turns: dict[int, Thread]) -> list[Any]:
     """Returns pairs of a turn's row and the row of one of its nearest neighbours in the index."""
     rows = indexed.filter(is_first=True, thread=RawSQL("turn.thread", [])).values("row")
     at = RawSQL("turn.at", [])
@@ -343,9 +322,9 @@ def _indexed_neighbours(
 def _previous_turns(
     scope: LargeScope,
     memories: QuerySet[Memory],
-    indexed: QuerySet[IndexedWindow],
+    indexed: _Windows,
     unindexed: QuerySet[Memory] | None,
-    rows: Collection[int],
+    rows: set[int],
 ) -> dict[int, int]:
     """Maps the turns among `rows`, and those within two of them, to the row of the turn just before.
 

@@ -23,7 +23,7 @@ from memorybase.search.index import MemoryPart
 from memorybase.search.large import scopes
 from memorybase.search.models import IndexedWindow, LargeScope
 from memorybase.search.segment import IndexEntry, Ints
-from memorybase.search.text import extract_keywords, window_texts
+from memorybase.search.text import extract_terms, window_texts
 
 # Small, since a delete of one of a batch's memories waits for the whole batch.
 BATCH_SIZE = 100
@@ -44,7 +44,7 @@ def _copied_values(scope: LargeScope, entry: IndexEntry) -> tuple[Any, ...]:
 def _build_windows(scope: LargeScope, entry: IndexEntry, embedding_id: int) -> Iterator[IndexedWindow]:
     readable = entry.is_readable()
     for number, text in enumerate(window_texts(entry.text, len(entry.vectors))):
-        terms = [keyword.term for keyword in extract_keywords(text)]
+        terms = extract_terms(text)
         yield IndexedWindow(
             scope=scope,
             embedding_id=embedding_id,
@@ -59,32 +59,36 @@ def _build_windows(scope: LargeScope, entry: IndexEntry, embedding_id: int) -> I
         )
 
 
-def _lock_embeddings(part: MemoryPart, rows: Sequence[int]) -> dict[int, int]:
-    """Locks the rows' embeddings without waiting, and returns their ids by row."""
-    embeddings = Embedding.objects.filter(memory__in=rows, profile=part.profile)
-    locked = embeddings.select_for_update(no_key=True, skip_locked=True)
-    ids = dict(locked.values_list("memory", "id"))
-    if embeddings.exclude(id__in=ids.values()).exists():
-        raise _RowsLocked
-    return ids
-
-
 def _index_batch(scope: LargeScope, part: MemoryPart, rows: Sequence[int]) -> None:
-    """Makes the index agree with these rows.
+    """Makes the index agree with these rows. Raises _RowsLocked, and does not wait, if a lock is held.
 
     Only the copied fields are compared: a memory whose text changed has a new embedding, and so no windows.
     """
-    ids = _lock_embeddings(part, rows)
-    entries = index.read_entries(part.memories.filter(row__in=ids), part.profile)
+    with connection.cursor() as cursor:
+        # Keeps the scope from being deleted until the transaction ends, but lets it be changed.
+        cursor.execute(
+            f"SELECT 1 FROM {LargeScope._meta.db_table} WHERE id = %s FOR KEY SHARE SKIP LOCKED", [scope.id]
+        )
+        has_lock = cursor.fetchone()
+    scopes.require_live(scope)
+    if not has_lock:
+        raise _RowsLocked
+    embeddings = Embedding.objects.filter(memory__in=rows, profile=part.profile)
+    ids = dict(embeddings.select_for_update(no_key=True, skip_locked=True).values_list("memory", "id"))
+    if embeddings.exclude(id__in=ids.values()).exists():
+        raise _RowsLocked
+
+    entries = list(index.read_entries(part.memories.filter(row__in=ids), part.profile))
     indexed = IndexedWindow.objects.filter(scope=scope, embedding__in=ids.values())
     before = {row: tuple(rest) for row, *rest in indexed.values_list("row", *_COPIED_FIELDS)}
     same = {entry.row for entry in entries if before.get(entry.row) == _copied_values(scope, entry)}
     if outdated := before.keys() - same:
         indexed.filter(row__in=outdated).delete()
-    new = (entry for entry in entries if entry.row not in same)
-    IndexedWindow.objects.bulk_create(
-        w for entry in new for w in _build_windows(scope, entry, ids[entry.row])
-    )
+    windows: list[IndexedWindow] = []
+    for entry in entries:
+        if entry.row not in same:
+            windows += _build_windows(scope, entry, ids[entry.row])
+    IndexedWindow.objects.bulk_create(windows)
 
 
 def _save_progress(scope: LargeScope, **progress: int | None) -> None:
@@ -101,25 +105,12 @@ def _index_in_batches(run: JobRun, scope: LargeScope, part: MemoryPart, rows: In
         try:
             with transaction.atomic():
                 run.progress(done, len(rows))
-                _lock_scope(scope)
                 _index_batch(scope, part, batch)
         except _RowsLocked:
             time.sleep(_PAUSE_SECONDS)
             continue
         done += len(batch)
         yield batch[-1]
-
-
-def _lock_scope(scope: LargeScope) -> None:
-    """Keeps the scope from being deleted until the transaction ends, but lets it be changed."""
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"SELECT 1 FROM {LargeScope._meta.db_table} WHERE id = %s FOR KEY SHARE SKIP LOCKED", [scope.id]
-        )
-        is_locked = cursor.fetchone()
-    scopes.require_live(scope)
-    if not is_locked:
-        raise _RowsLocked
 
 
 def _build(run: JobRun, scope: LargeScope, part: MemoryPart) -> int:

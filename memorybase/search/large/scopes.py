@@ -80,7 +80,6 @@ class ScopeRetired(Exception):
 
 
 def _scope_mark(part: MemoryPart) -> str:
-    """Returns the value of `LargeScope.mark` for a part."""
     if part.everyone:
         return EVERYONE
     return SHARED if part.shared else user_digest(part.user_id)
@@ -124,11 +123,9 @@ def declare_large(base: MemoryBase, part: MemoryPart, fitting: int) -> LargeScop
     if locked.active_embedding != part.profile:
         raise ProfileChanged
     size = {"cache_bytes": settings.INDEX_CACHE_BYTES, "fitting": fitting}
+    defaults = {**size, "revision": locked.revision}
     scope, _ = LargeScope.objects.get_or_create(
-        base=locked,
-        profile=part.profile,
-        mark=_scope_mark(part),
-        defaults={**size, "revision": locked.revision},
+        base=locked, profile=part.profile, mark=_scope_mark(part), defaults=defaults
     )
     LargeScope.objects.filter(id=scope.id, cache_bytes__lt=settings.INDEX_CACHE_BYTES).update(**size)
     return scope
@@ -177,10 +174,9 @@ def start_job_if_behind(base: MemoryBase, part: MemoryPart, scope: LargeScope) -
     if scope.built_to is None and base.revision - scope.revision <= MAX_CHANGES_BEHIND:
         return
     if scope.job_id is not None:
-        stopped_lately = Q(finished_at__gt=timezone.now() - _WAIT_AFTER_FAILURE) & ~Q(
-            state=Job.State.SUCCEEDED
-        )
-        if Job.objects.filter(Q(state__in=Job.OPEN) | stopped_lately, id=scope.job_id).exists():
+        lately = Q(finished_at__gt=timezone.now() - _WAIT_AFTER_FAILURE)
+        failed_lately = lately & ~Q(state=Job.State.SUCCEEDED)
+        if Job.objects.filter(Q(state__in=Job.OPEN) | failed_lately, id=scope.job_id).exists():
             return
     # The job learns the user from one of their memories, so that it holds no id for an erasure to miss.
     row = next(iter(part.active.values_list("row", flat=True)[:1]), None)
