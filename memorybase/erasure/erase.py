@@ -28,16 +28,9 @@ from memorybase.core.iterables import batches
 from memorybase.core.messages import Message
 from memorybase.engine.adapter import engine_for
 from memorybase.engine.sync import sync_after_erasure
+from memorybase.erasure import tables
 from memorybase.erasure.people import NoSuchPerson
-from memorybase.erasure.tables import (
-    RECEIPT_NAMES,
-    TABLES,
-    ErasureTable,
-    has_data,
-    jobs_naming,
-    rows_in_scope,
-    scope_ids,
-)
+from memorybase.erasure.tables import ErasureTable, jobs_naming, rows_in_scope, scope_ids
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
 from memorybase.jobs.run import JobRun
@@ -121,7 +114,7 @@ def require_known_id(caller: Caller, base: MemoryBase, scope: ScopedInput) -> No
     digests = sorted(subject_digests([scope]))
     rejected = Rejections.objects.filter(job__base=base).values_list("lines", flat=True)
     if not (
-        has_data(base, scope)
+        tables.has_data(base, scope)
         or keys_bound_to(base, scope).exists()
         or Erasure.objects.filter(base_id=base.id, subjects=digests).exists()
         # An import that has not ended may be about to bring them.
@@ -137,7 +130,7 @@ def may_be_slow(job: Job) -> bool:
 
 
 def run_erase_job(run: JobRun) -> None:
-    """Does the job of the kind `erase`. Its result is the receipt: what went, and what may be left.
+    """Erases the person. The job's result is the receipt: what went, and what may be left.
 
     Every step is safe to repeat. The counts are in the checkpoint, so that a second attempt adds to them.
     """
@@ -146,7 +139,7 @@ def run_erase_job(run: JobRun) -> None:
     scope = parse(ErasureScope, {name: payload.get(name) for name in ErasureScope.model_fields})
     memories = rows_in_scope(Memory, base, scope)
     first_counts = {
-        **dict.fromkeys(RECEIPT_NAMES.values(), 0),
+        **dict.fromkeys(tables.RECEIPT_NAMES.values(), 0),
         "hosted_copies": engine_for(base).count_remote_copies(memories),
         "keys": payload.get("keys", 0),
     }
@@ -157,8 +150,8 @@ def run_erase_job(run: JobRun) -> None:
     def save_counts() -> None:
         run.progress(0, 1, checkpoint=dict(counts))
 
-    tables = [*TABLES, ErasureTable("jobs.Job", find=_failed_erasures)]
-    _remove_rows(base, scope, tables, counts, save_counts)
+    all_tables = [*tables.TABLES, ErasureTable("jobs.Job", find=_failed_erasures)]
+    _remove_rows(base, scope, all_tables, counts, save_counts)
     counts.update(_erase_from_imports(base, scope))
     with transaction.atomic():
         # Again, since a key may have been made meanwhile, or the person erased from their other bases.
@@ -185,7 +178,7 @@ def run_erase_job(run: JobRun) -> None:
 def clear_long_term(base: MemoryBase, scope: ScopedInput) -> int:
     """Erases a user's or agent's long-term memory now, and counts the memories. Their sessions stay."""
     counts = Counter[str]()
-    long_term = [table for table in TABLES if table.long_term]
+    long_term = [table for table in tables.TABLES if table.long_term]
     erasure = _remove_rows(base, scope, long_term, counts, lambda: None)
     audit.record(Action.CLEAR, base, scopes=[scope], count=counts["memories"])
     if counts.total():
@@ -204,7 +197,7 @@ def erase_base(base: MemoryBase) -> None:
 def _remove_rows(
     base: MemoryBase,
     scope: ScopedInput,
-    tables: Iterable[ErasureTable],
+    chosen: Iterable[ErasureTable],
     counts: Counter[str],
     heartbeat: Callable[[], None],
 ) -> Erasure:
@@ -223,13 +216,13 @@ def _remove_rows(
     for model in (Memory, Session):
         users.update(rows_in_scope(model, base, scope).values_list("user_id", flat=True).distinct())
     try:
-        for table in tables:
+        for table in chosen:
             rows = table.rows(base, scope)
             for batch in batches(list(rows.values_list("pk", flat=True))):
                 with writing(base) as writer:
                     for label, count in table.remove(writer, rows.filter(pk__in=batch)).items():
-                        if label in RECEIPT_NAMES:
-                            counts[RECEIPT_NAMES[label]] += count
+                        if name := tables.RECEIPT_NAMES.get(label):
+                            counts[name] += count
                     heartbeat()
     finally:
         changes.finish_erasure(erasure, users)

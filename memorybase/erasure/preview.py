@@ -8,8 +8,8 @@ from django.db.models import Count, Q, QuerySet
 from django.utils import timezone
 from typing_extensions import TypedDict
 
+from memorybase.erasure.protection import rows_in_base, secrets_by_user, user_text_models, with_parent
 from memorybase.erasure.retention import RetentionRules, preview_retention
-from memorybase.erasure.tables import rows_in_base, secrets_by_user, user_text_models, with_parent
 from memorybase.memories.bases import BaseEdit, edit_base
 from memorybase.memories.models import Memory, MemoryBase
 from memorybase.memories.schemas import IdText

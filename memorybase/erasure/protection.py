@@ -1,32 +1,30 @@
-"""The job that applies a base's new `sensitive_data` setting to what the base holds already."""
+"""The job that applies a base's new `sensitive_data` setting to what the base holds already.
 
-from collections import Counter
+Its preview and retention share the functions at the end, which find and rewrite the rows with users' text.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from django.db import transaction
-from django.db.models import QuerySet
+from django.apps import apps
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
+from django.db.models import Q, QuerySet
 
 from memorybase.capture.models import LoggedQuery
 from memorybase.core.iterables import batches
 from memorybase.erasure.erase import scrub_files
-from memorybase.erasure.tables import (
-    rewrite_text,
-    rows_in_base,
-    secrets_by_user,
-    user_text_models,
-    with_parent,
-)
 from memorybase.jobs.run import JobRun
 from memorybase.memories import changes
 from memorybase.memories.models import Memory, MemoryBase, Versioned
 from memorybase.memories.throttle import JobThrottle
 from memorybase.memories.write import truncate_to_limit
 from memorybase.memories.writer import Writer, writing
-from memorybase.privacy.detect.repeats import NO_SECRETS, Secrets
+from memorybase.privacy.detect.repeats import NO_SECRETS, Secrets, is_distinctive
 from memorybase.privacy.digests import query_digest
 from memorybase.privacy.policy import barred_kinds
-from memorybase.privacy.user_text import UserTextModel, classify_rows
+from memorybase.privacy.sensitivity import SensitiveKind, Sensitivity
+from memorybase.privacy.user_text import DERIVED_COLUMNS, UserTextModel, classify_rows, user_fields
 from memorybase.search.index import evict_erased
 from memorybase.sessions.index import build_message_embeddings, searchable_text
 from memorybase.sessions.models import MessageEmbedding, SessionMessage
@@ -122,3 +120,47 @@ def _replace_derived_data(writer: Writer, rows: Sequence[Any]) -> None:
         elif isinstance(row, LoggedQuery) and row.miss:
             row.miss = query_digest(row.base_id, row.text)
             row.save(update_fields=["miss"])
+
+
+def user_text_models() -> list[type[UserTextModel]]:
+    return [model for model in apps.get_models() if issubclass(model, UserTextModel)]
+
+
+def rows_in_base(model: type[UserTextModel], base: MemoryBase) -> QuerySet[Any]:
+    rows: QuerySet[Any] = model._default_manager.all()
+    return rows.filter(**{f"{model.parent}__base" if model.parent else "base": base})
+
+
+def secrets_by_user(base: MemoryBase) -> dict[str | None, Secrets]:
+    """Returns the distinctive secrets that each user's rows name, to find them in that user's other rows."""
+    found: defaultdict[str | None, dict[str, SensitiveKind]] = defaultdict(dict)
+    for model in user_text_models():
+        plain = Q(sensitivity=Sensitivity.INTERNAL) & (Q(sealed=False) if model.secondary_fields else Q())
+        for row in with_parent(rows_in_base(model, base).exclude(plain)).iterator(100):
+            for value, kind in row.known_secrets().values.items():
+                if is_distinctive(value):
+                    found[row.scope_row.user_id][value] = kind
+    return {user_id: Secrets(values) for user_id, values in found.items()}
+
+
+def with_parent(rows: QuerySet[Any]) -> QuerySet[Any]:
+    """Prefetches the rows' parents, since a row is encrypted with the key of its parent's base."""
+    return rows.prefetch_related(rows.model.parent) if rows.model.parent else rows
+
+
+def rewrite_text(rows: Sequence[UserTextModel]) -> None:
+    """Stores the text of rows of one model again, as `classify_rows` has planned, and no other column."""
+    if not rows:
+        return
+    database, model = connections[DEFAULT_DB_ALIAS], type(rows[0])
+    names = (*user_fields(model), *DERIVED_COLUMNS)
+    columns = [column for column in model._meta.fields if column.name in names]
+    key, assignments = model._meta.pk, ", ".join(f'"{column.column}" = %s' for column in columns)
+    values = [
+        [column.get_db_prep_save(column.pre_save(row, False), database) for column in [*columns, key]]
+        for row in rows
+    ]
+    with database.cursor() as cursor:
+        cursor.executemany(
+            f'UPDATE "{model._meta.db_table}" SET {assignments} WHERE "{key.column}" = %s', values
+        )

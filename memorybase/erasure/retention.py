@@ -18,7 +18,8 @@ from django.utils import timezone
 from memorybase.capture import start
 from memorybase.capture.models import LoggedQuery
 from memorybase.core.iterables import batches
-from memorybase.erasure.tables import delete_memories, delete_rows, rewrite_text, with_parent
+from memorybase.erasure.protection import rewrite_text, with_parent
+from memorybase.erasure.tables import delete_memories, delete_rows
 from memorybase.jobs.models import Job
 from memorybase.memories.models import Memory, MemoryBase, MemoryVersion, State
 from memorybase.memories.throttle import JobThrottle

@@ -1,17 +1,15 @@
 """The tables that hold users' data.
 
 `TABLES` lists everywhere that a user or an agent leaves something in a base, and an erasure goes through it.
-A new table with a `user_id` belongs there, and a test fails until it is. The functions at the end find and
-rewrite the rows of the tables with users' text, for retention and for a change of `sensitive_data`.
+A new table with a `user_id` belongs there, and a test fails until it is.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from django.apps import apps
-from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.models import Model, Q, QuerySet
 
 from memorybase.core.inputs import ScopedInput
@@ -19,10 +17,7 @@ from memorybase.jobs.models import Job
 from memorybase.memories import bulk
 from memorybase.memories.models import Memory, MemoryBase
 from memorybase.memories.writer import Writer
-from memorybase.privacy.detect.repeats import Secrets, is_distinctive
 from memorybase.privacy.digests import subject_digests
-from memorybase.privacy.sensitivity import SensitiveKind, Sensitivity
-from memorybase.privacy.user_text import DERIVED_COLUMNS, UserTextModel, user_fields
 
 # How many rows were deleted, by their model's label.
 DeletedCounts = Mapping[str, int]
@@ -153,47 +148,3 @@ def count_erasable(base: MemoryBase, scope: ScopedInput) -> dict[str, int]:
 
 def has_data(base: MemoryBase, scope: ScopedInput) -> bool:
     return any(table.rows(base, scope).exists() for table in TABLES)
-
-
-def user_text_models() -> list[type[UserTextModel]]:
-    return [model for model in apps.get_models() if issubclass(model, UserTextModel)]
-
-
-def rows_in_base(model: type[UserTextModel], base: MemoryBase) -> QuerySet[Any]:
-    rows: QuerySet[Any] = model._default_manager.all()
-    return rows.filter(**{f"{model.parent}__base" if model.parent else "base": base})
-
-
-def secrets_by_user(base: MemoryBase) -> dict[str | None, Secrets]:
-    """Returns the distinctive secrets that each user's rows name, to find them in that user's other rows."""
-    found: defaultdict[str | None, dict[str, SensitiveKind]] = defaultdict(dict)
-    for model in user_text_models():
-        plain = Q(sensitivity=Sensitivity.INTERNAL) & (Q(sealed=False) if model.secondary_fields else Q())
-        for row in with_parent(rows_in_base(model, base).exclude(plain)).iterator(100):
-            for value, kind in row.known_secrets().values.items():
-                if is_distinctive(value):
-                    found[row.scope_row.user_id][value] = kind
-    return {user_id: Secrets(values) for user_id, values in found.items()}
-
-
-def with_parent(rows: QuerySet[Any]) -> QuerySet[Any]:
-    """Prefetches the rows' parents, since a row is encrypted with the key of its parent's base."""
-    return rows.prefetch_related(rows.model.parent) if rows.model.parent else rows
-
-
-def rewrite_text(rows: Sequence[UserTextModel]) -> None:
-    """Stores the text of rows of one model again, as `classify_rows` has planned, and no other column."""
-    if not rows:
-        return
-    database, model = connections[DEFAULT_DB_ALIAS], type(rows[0])
-    names = (*user_fields(model), *DERIVED_COLUMNS)
-    columns = [column for column in model._meta.fields if column.name in names]
-    key, assignments = model._meta.pk, ", ".join(f'"{column.column}" = %s' for column in columns)
-    values = [
-        [column.get_db_prep_save(column.pre_save(row, False), database) for column in [*columns, key]]
-        for row in rows
-    ]
-    with database.cursor() as cursor:
-        cursor.executemany(
-            f'UPDATE "{model._meta.db_table}" SET {assignments} WHERE "{key.column}" = %s', values
-        )

@@ -124,7 +124,6 @@ def diagnose_deleted(base: MemoryBase, memory_id: UUID) -> Diagnosis:
 
 
 def _diagnose_text(base: MemoryBase, request: SearchRequest, expected: str, readable: Q) -> Diagnosis:
-    """Finds the trace that says what was expected, and diagnoses that."""
     expectation = ExpectedText(expected)
     # The scope is searched alone before all users are, since many other users may have the same memory.
     asked = SearchRequest(query=expected, limit=_COMPARED_COUNT, threshold=0)
@@ -326,7 +325,6 @@ class ExpectedText:
 
 
 def _match_by_meaning(base: MemoryBase, expectation: ExpectedText, traces: list[Trace]) -> Trace | None:
-    """Returns the best of the traces that mean what was expected, if any does."""
     profile = embedding_profiles.get_profile(base.active_embedding)
     close = [(cosine, trace) for trace in traces if (cosine := expectation.meaning(profile, trace.text))]
     return _best_trace(close) if close else None

@@ -87,12 +87,10 @@ def unmet_expectations(base: MemoryBase, question: Question) -> tuple[list[str],
 
 
 def _require_answerable(questions: Sequence[Question]) -> list[Question]:
-    """Returns the questions that expect something. Raises Conflict if there are none."""
     if ready := [question for question in questions if question.expectations]:
         return ready
-    raise Conflict(
-        Message("No test question says yet what should come back. Add one that does."), code="no_questions"
-    )
+    detail = Message("No test question says yet what should come back. Add one that does.")
+    raise Conflict(detail, code="no_questions")
 
 
 def evaluate(

@@ -99,7 +99,6 @@ def merge_questions(questions: Sequence[Question], known: Sequence[Question] = (
 
 
 def require_memories(base: MemoryBase, request: Expectations) -> None:
-    """Raises Invalid if the request expects a memory that the base does not have."""
     known = set(base.memories.filter(id__in=request.memory_ids).values_list("id", flat=True))
     if unknown := [memory_id for memory_id in request.memory_ids if memory_id not in known]:
         raise Invalid.field("memory_ids", Message("The base has no memory {id}.", id=unknown[0]))

@@ -44,7 +44,7 @@ JOB_KINDS = {
     ),
     "evaluate": JobKind("memorybase.insight.evaluation.run_evaluation_job"),
     "import": JobKind("memorybase.portability.imports.job.run_import"),
-    "index": JobKind("memorybase.search.large.indexer.run_index_job"),
+    "index": JobKind("memorybase.search.large.scopes.run_index_job"),
     "preview": JobKind("memorybase.portability.imports.job.run_import"),
     "protect": JobKind("memorybase.erasure.protection.run_protect_job"),
     "reconcile": JobKind("memorybase.engine.hosted.reconcile.run_reconcile_job"),

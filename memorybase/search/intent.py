@@ -84,7 +84,7 @@ class DatePeriod:
 
 
 def _parse_number(word: str) -> int:
-    """Reads a number in digits, in English or in Chinese. One that it does not know counts as a few."""
+    """Reads a number in digits, English or Chinese. One that it does not know counts as a few."""
     if word.isdigit():
         return int(word)
     tens, ten, ones = word.partition("十")
@@ -175,7 +175,6 @@ def _read_latest(match: re.Match[str], now: datetime) -> Iterator[_Span]:
 
 
 def _read_named_period(match: re.Match[str], now: datetime) -> Iterator[_Span]:
-    """Reads "yesterday", "last week" and the like."""
     yield _span_back(now, *_NAMED_PERIODS[match[0]])
 
 

@@ -165,9 +165,8 @@ def _gather(
 ) -> Candidates | None:
     """Picks the candidates from the cached parts and the large ones together."""
     cached = [part for part in parts if part not in large]
-    excerpts = [
-        build_excerpt(base, part, scope, probe, condition or Q(), depth) for part, scope in large.items()
-    ]
+    narrowed = condition or Q()
+    excerpts = [build_excerpt(base, part, scope, probe, narrowed, depth) for part, scope in large.items()]
     if condition:
         # A query for each, since SQLite would answer "this user or none" by reading the whole base.
         passing = (part.active.filter(condition).values_list("row", flat=True) for part in cached)

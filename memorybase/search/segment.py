@@ -206,7 +206,12 @@ class Segment:
                 self.later_windows.extend(range(slot + 1, slot + len(parts)))
                 self.owners.extend([slot] * (len(parts) - 1))
             if entry.thread:
-                self._join_thread(entry.row, self._threads.setdefault(entry.thread, []))
+                # A turn takes its place among its session's turns, and is linked with its neighbours.
+                thread = self._thread_of[entry.row] = self._threads.setdefault(entry.thread, [])
+                at = bisect_left(thread, entry.row)
+                self._link(self._slots[thread[at - 1]] if at else NO_SLOT, slot)
+                self._link(slot, self._slots[thread[at]] if at < len(thread) else NO_SLOT)
+                thread.insert(at, entry.row)
             slot += len(parts)
         self.lengths.extend(lengths)
         self.tells_time.extend(tells_time)
@@ -257,14 +262,6 @@ class Segment:
         seen.update(counts)
         self._posting_count += len(counts)
         return len(found)
-
-    def _join_thread(self, row: int, thread: list[int]) -> None:
-        """Puts a turn in its place among its session's turns, and links it with its neighbours."""
-        at = bisect_left(thread, row)
-        self._link(self._slots[thread[at - 1]] if at else NO_SLOT, self._slots[row])
-        self._link(self._slots[row], self._slots[thread[at]] if at < len(thread) else NO_SLOT)
-        thread.insert(at, row)
-        self._thread_of[row] = thread
 
     def _link(self, earlier: int, later: int) -> None:
         if earlier != NO_SLOT:

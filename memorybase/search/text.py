@@ -76,7 +76,6 @@ _LIGHT_CHARACTERS = (
     "은는이가을를에의도와과로서요다까니습나내저무엇뭐"
 )
 
-
 # The weight of a keyword that says little, such as one of the light words. Most keywords weigh 1.
 LIGHT_WEIGHT = 0.25
 # The term under which every memory with a code is indexed, and the prefix of the terms for kinds of code.
@@ -211,9 +210,8 @@ def _split_token(token: str) -> tuple[Keyword, ...]:
     """Returns a token's keywords. Scripts without spaces are cut into characters and pairs of them."""
     if _CJK_RUN.match(token):
         grams = [*token, *map("".join, pairwise(token))]
-        return tuple(
-            Keyword(gram, LIGHT_WEIGHT / 2 if _LIGHT_CHARACTER.search(gram) else 0.5) for gram in grams
-        )
+        light = LIGHT_WEIGHT / 2
+        return tuple(Keyword(gram, light if _LIGHT_CHARACTER.search(gram) else 0.5) for gram in grams)
     if _UNSPACED_RUN.match(token):
         return tuple(Keyword(token[i : i + 2], 0.5) for i in range(max(1, len(token) - 1)))
     parts = _JOINER.split(token)

@@ -11,7 +11,8 @@ from django.utils import timezone
 
 from memorybase.accounts.models import ApiKey
 from memorybase.core.inputs import ScopedInput
-from memorybase.erasure.tables import TABLES, user_text_models
+from memorybase.erasure.protection import user_text_models
+from memorybase.erasure.tables import TABLES
 from memorybase.erasure.upkeep import run_server_upkeep, sweep
 from memorybase.jobs.worker import run_job
 from memorybase.memories import changes

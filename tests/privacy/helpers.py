@@ -1,4 +1,4 @@
-from memorybase.erasure.tables import user_text_models
+from memorybase.erasure.protection import user_text_models
 
 
 def is_held(text):

@@ -19,7 +19,7 @@ from memorybase.memories.models import Memory
 from memorybase.search import index
 from memorybase.search import query as search_query
 from memorybase.search.index import IndexCache
-from memorybase.search.large import excerpts, indexer, scopes
+from memorybase.search.large import excerpts, scopes
 from memorybase.search.models import IndexedWindow, LargeScope
 from tests.search.helpers import CHORES
 from tests.support.agent import ok
@@ -41,7 +41,7 @@ def small(monkeypatch, settings):
         (excerpts, "SAMPLE_SIZE", 20),
         (excerpts, "RARE_TERM_LIMIT", 10),
         (excerpts, "SCAN_BATCH_SIZE", 16),
-        (indexer, "BATCH_SIZE", 16),
+        (scopes, "BATCH_SIZE", 16),
         (scopes, "MAX_CHANGES_BEHIND", 8),
     ]:
         monkeypatch.setattr(module, name, value)

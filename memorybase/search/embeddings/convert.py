@@ -66,9 +66,8 @@ class _Graph:
         weight = np.hstack([self.weights[f"{layer}.self.{part}.weight"].T for part in _PROJECTIONS])
         bias = np.hstack([self.weights[f"{layer}.self.{part}.bias"] for part in _PROJECTIONS])
         heads = self.config["num_attention_heads"]
-        y = self.op(
-            "Attention", x, self.constant(weight), self.constant(bias), domain=_CONTRIB, num_heads=heads
-        )
+        inputs = x, self.constant(weight), self.constant(bias)
+        y = self.op("Attention", *inputs, domain=_CONTRIB, num_heads=heads)
         return self.add_and_norm(self.dense(y, f"{layer}.output.dense"), x, f"{layer}.output")
 
     def block(self, x: str, layer: str) -> str:
