@@ -16,7 +16,6 @@ from memorybase.jobs import worker
 from memorybase.jobs.models import Job
 from memorybase.memories import changes
 from memorybase.memories.models import Memory
-from memorybase.search import index
 from memorybase.search import query as search_query
 from memorybase.search.index import IndexCache
 from memorybase.search.large import excerpts, scopes
@@ -106,12 +105,12 @@ def test_answers_and_scores_are_those_of_the_cache_before_during_and_after_the_b
     settings.INDEX_CACHE_BYTES = ROOMY
     exact = answers()
     settings.INDEX_CACHE_BYTES = TINY
-    index.index_cache.drop(base.id)
+    search_query.index_cache.drop(base.id)
     agree(answers())
     assert (indexed_rows(), Job.objects.count()) == (set(), 1)
     work()
     agree(answers())
-    assert (indexed_rows(), index.index_cache.nbytes) == (active_rows(), 0)
+    assert (indexed_rows(), search_query.index_cache.nbytes) == (active_rows(), 0)
     # As a build leaves it that has stopped in the middle of the conversation.
     halfway = Memory.objects.get(content=TALK[0]).row
     IndexedWindow.objects.filter(row__gt=halfway).delete()
@@ -264,10 +263,10 @@ def test_a_scope_goes_back_to_the_cache_when_it_shrinks_or_the_cache_grows(api, 
     build(api, base)
     settings.INDEX_CACHE_BYTES = ROOMY
     api.search(base, "van")
-    assert index.index_cache.nbytes > TINY
+    assert search_query.index_cache.nbytes > TINY
 
     settings.INDEX_CACHE_BYTES = TINY
-    index.index_cache.drop(base.id)
+    search_query.index_cache.drop(base.id)
     for memory in api.export(base.id)[1:]:
         api.delete(f"bases/{base.id}/memories/{memory['id']}/")
     build(api, base)
@@ -281,7 +280,7 @@ def test_two_parts_that_fit_only_one_at_a_time_are_not_loaded_for_each_search(ap
     api.remember_all(base, CHORES[1:40:4], user_id="ada")
     settings.INDEX_CACHE_BYTES = ROOMY
     api.search(base, "van")
-    settings.INDEX_CACHE_BYTES = index.index_cache.nbytes + 100
+    settings.INDEX_CACHE_BYTES = search_query.index_cache.nbytes + 100
 
     build(api, base, user_id="ada")
 
