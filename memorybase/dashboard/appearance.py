@@ -1,5 +1,6 @@
 """The choice of language and theme. Each is kept in a cookie, so that it holds before sign-in too."""
 
+from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
@@ -9,8 +10,6 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import get_language_from_request
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
-
-from memorybase.dashboard.durations import UNIT_SECONDS
 
 THEME_COOKIE = "memorybase_theme"
 THEMES = {"system": _("System theme"), "light": _("Light theme"), "dark": _("Dark theme")}
@@ -54,6 +53,6 @@ def set_appearance(request: HttpRequest) -> HttpResponse:
     ):
         if (chosen := request.POST.get(field, "")) in offered:
             response.set_cookie(
-                cookie, chosen, UNIT_SECONDS["year"], secure=True, httponly=True, samesite="Lax"
+                cookie, chosen, timedelta(days=365), secure=True, httponly=True, samesite="Lax"
             )
     return response

@@ -11,7 +11,7 @@ import hashlib
 import json
 import zlib
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 from datetime import timedelta
 from typing import Any
@@ -42,28 +42,19 @@ from memorybase.privacy.user_text import UserTextModel, user_fields
 TOKEN_LIFETIME = timedelta(minutes=15)
 
 
-def _highest_class_label(classes: Iterable[str | None]) -> str | None:
-    """Returns the label of the highest of these sensitivity classes, or None if none needs a mask."""
-    found = set(classes)
-    for sensitivity in (Sensitivity.CONFIDENTIAL, Sensitivity.RESTRICTED):
-        if sensitivity in found:
-            return str(sensitivity.label)
-    return gettext("Not classified yet") if None in found else None
-
-
-def mask_label_for_value(value: object) -> str | None:
-    """Returns the label to mask a value with, or None if nothing sensitive is detected in it."""
-    return _highest_class_label([sensitivity_of(kinds_in(value))])
-
-
 def mask_label(base: MemoryBase | None, rows: Sequence[UserTextModel], aside: object = None) -> str | None:
     """Returns the label to show in place of text from these rows, or None if the text may be shown.
 
     `aside` is text that the rows' classes do not cover, such as a memory's source. The column `sealed` cannot
     decide this: a sensitive source alone sets it, and it lags behind a change of the base's setting.
     """
-    label = _highest_class_label([*(row.sensitivity for row in rows), sensitivity_of(kinds_in(aside))])
-    return label or (gettext("Encrypted") if base and base.sensitive_data == Handling.ENCRYPT_ALL else None)
+    classes = {*(row.sensitivity for row in rows), sensitivity_of(kinds_in(aside))}
+    for sensitivity in (Sensitivity.CONFIDENTIAL, Sensitivity.RESTRICTED):
+        if sensitivity in classes:
+            return str(sensitivity.label)
+    if None in classes:
+        return gettext("Not classified yet")
+    return gettext("Encrypted") if base and base.sensitive_data == Handling.ENCRYPT_ALL else None
 
 
 def log_read_in_form(base: MemoryBase, row: UserTextModel) -> None:
@@ -75,20 +66,6 @@ def log_read_in_form(base: MemoryBase, row: UserTextModel) -> None:
 class TokenExpired(Problem):
     status = 410
     code = "expired"
-
-    def __init__(self) -> None:
-        super().__init__(
-            Message("This has been open too long to show encrypted text. Reload the page, and try again.")
-        )
-
-
-class TokenOutdated(NotFound):
-    code = "outdated"
-
-    def __init__(self) -> None:
-        super().__init__(
-            Message("This text has changed or is gone since the page was opened. Reload the page.")
-        )
 
 
 @dataclass(frozen=True)
@@ -127,9 +104,8 @@ def _row_reference(row: UserTextModel) -> tuple[str, str, list[str], str]:
     """Returns an entry of `_TokenContent.rows`, for the columns of users' text that the page has loaded."""
     columns = [name for name in user_fields(type(row)) if name in vars(row)]
     # A page has the job as it is shown, and `_row_digest` starts from what is stored.
-    stored = (
-        Job.objects.filter(pk=row.pk).first() if isinstance(row, Job) and row.kind in QUOTING_KINDS else None
-    )
+    is_quoting = isinstance(row, Job) and row.kind in QUOTING_KINDS
+    stored = Job.objects.filter(pk=row.pk).first() if is_quoting else None
     return row._meta.label, str(row.pk), columns, _row_digest(stored or row, columns)
 
 
@@ -139,11 +115,7 @@ def shows_skipped(result: Mapping[str, Any]) -> bool:
 
 
 def _purpose(account_id: int) -> bytes:
-    """Returns the data that binds a token to its account.
-
-    With it, another account's token does not decrypt, and nor does an encrypted column from a copy of the
-    database.
-    """
+    """Binds a token to its account. Another's does not decrypt, nor does a column from the database."""
     return f"reveal text:{account_id}".encode()
 
 
@@ -166,18 +138,12 @@ def make_reveal_token(
     return f"{base_id or ''}.{urlsafe_b64encode(encrypted).decode()}"
 
 
-def _decrypt_token(caller: Caller, token: str) -> _TokenContent:
-    base_id, _, encrypted = token.partition(".")
-    try:
-        key = keys.key_for_base(caller.base(UUID(base_id)).id if base_id else None)
-        packed = key.cipher.decrypt(urlsafe_b64decode(encrypted), _purpose(caller.account_id))
-    except (InvalidTag, ValueError):
-        raise Forbidden(Message("This button was not made for your account. Reload the page.")) from None
-    return _TokenContent(*json.loads(zlib.decompress(packed)))
-
-
 def _require_unchanged(caller: Caller, content: _TokenContent) -> UserTextModel:
     """Refuses a token whose rows have changed or are gone. Returns the row that the text belongs to."""
+    outdated = NotFound(
+        Message("This text has changed or is gone since the page was opened. Reload the page."),
+        code="outdated",
+    )
     found: dict[tuple[str, str], UserTextModel] = {}
     for label in {label for label, *_ in content.rows}:
         rows = apps.get_model(label).objects
@@ -185,20 +151,28 @@ def _require_unchanged(caller: Caller, content: _TokenContent) -> UserTextModel:
             found |= {(label, str(row.pk)): row for row in rows.filter(pk__in=batch)}
     for label, key, columns, digest in content.rows:
         if (label, key) not in found or _row_digest(found[label, key], columns) != digest:
-            raise TokenOutdated
+            raise outdated
     row = found[content.rows[0][0], content.rows[0][1]]
     if content.handling != (row.scope_row.base and row.scope_row.base.sensitive_data):
-        raise TokenOutdated
+        raise outdated
     if content.skipped and isinstance(row, Job) and not shows_skipped(resolve_result(row, caller).result):
-        raise TokenOutdated
+        raise outdated
     return row
 
 
 def reveal_token(caller: Caller, token: str) -> str:
     """Logs the read, and returns the HTML that the token stands for."""
-    content = _decrypt_token(caller, token)
+    base_id, _, encrypted = token.partition(".")
+    try:
+        key = keys.key_for_base(caller.base(UUID(base_id)).id if base_id else None)
+        packed = key.cipher.decrypt(urlsafe_b64decode(encrypted), _purpose(caller.account_id))
+    except (InvalidTag, ValueError):
+        raise Forbidden(Message("This button was not made for your account. Reload the page.")) from None
+    content = _TokenContent(*json.loads(zlib.decompress(packed)))
     if timezone.now().timestamp() - content.made_at > TOKEN_LIFETIME.total_seconds():
-        raise TokenExpired
+        raise TokenExpired(
+            Message("This has been open too long to show encrypted text. Reload the page, and try again.")
+        )
     row = _require_unchanged(caller, content)
     with unsynced_transaction():
         audit.record(

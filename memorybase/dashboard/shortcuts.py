@@ -21,33 +21,22 @@ from memorybase.memories import changes
 from memorybase.memories.models import MemoryBase
 
 InputT = TypeVar("InputT", bound=Input)
-PAGE_SIZE = 20
-
-
-def base_url(base: MemoryBase) -> str:
-    return reverse("dashboard:base", args=[base.id])
 
 
 def post_data(request: HttpRequest) -> QueryDict | None:
-    """Returns the data to bind a form to.
-
-    Unless this is a POST, that is None, which leaves the form unbound.
-    """
+    """Returns the data to bind a form to. Unless this is a POST, it is None, and the form is unbound."""
     return request.POST if request.method == "POST" else None
 
 
-def parse_query(request: HttpRequest, kind: type[InputT]) -> InputT:
+def parse_query(request: HttpRequest, kind: type[InputT], **defaults: str) -> InputT:
     """Parses the query string as `kind`. Parameters that are empty, or that `kind` lacks, are ignored."""
     given = {name: request.GET[name] for name in kind.model_fields if request.GET.get(name)}
-    return parse(kind, given, from_text=True)
+    return parse(kind, defaults | given, from_text=True)
 
 
 @contextmanager
 def lock_base_on_post(request: HttpRequest, base: MemoryBase) -> Iterator[MemoryBase]:
-    """Yields the base.
-
-    On a POST it is locked, so nobody changes it between what the block reads and saves.
-    """
+    """Yields the base, locked on a POST, so that nobody changes it between a read and a save."""
     if request.method == "POST":
         with transaction.atomic():
             yield changes.lock_base(base)
@@ -59,8 +48,7 @@ def counts_have_grown(request: HttpRequest, counted: Mapping[str, int]) -> bool:
     """Whether a confirmation would now affect more rows than its dialog stated.
 
     Agents keep writing while a person reads the dialog. So a dialog with `counted` in its context posts those
-    figures back, to be compared with the present ones. With `grown` in its context, it says why it asks
-    again.
+    figures back, to be compared with the present ones. With `grown` too, it says why it asks again.
     """
     prefix = "counted-"
     stated = {name: str(request.POST[name]) for name in request.POST if name.startswith(prefix)}
@@ -73,7 +61,7 @@ def counts_have_grown(request: HttpRequest, counted: Mapping[str, int]) -> bool:
 
 
 def paginate(
-    request: HttpRequest, rows: QuerySet[Any] | list[Any], *, size: int = PAGE_SIZE, count: int | None = None
+    request: HttpRequest, rows: QuerySet[Any] | list[Any], *, size: int = 20, count: int | None = None
 ) -> Page[Any]:
     """Returns the page that the URL names, or the nearest one. `parts/pager.html` draws its links.
 
@@ -90,19 +78,21 @@ def redirect_page(request: HttpRequest, url: str) -> HttpResponse:
     return HttpResponseClientRedirect(url) if HtmxDetails(request) else redirect(url)
 
 
-def finish_and_redirect(request: HttpRequest, message: str, url: str) -> HttpResponse:
-    """Ends an action by opening another page, which shows `message`."""
+def finish_and_redirect(request: HttpRequest, message: str, route: str, *args: object) -> HttpResponse:
+    """Ends an action by opening the page of a route, which shows `message`."""
     messages.success(request, message)
-    return redirect_page(request, url)
+    return redirect_page(request, reverse(route, args=args))
 
 
-def finish_in_place(request: HttpRequest, message: str, url: str, *, warn: bool = False) -> HttpResponse:
-    """Ends an action by closing the dialog and refreshing the page. Without htmx, it opens `url`.
+def finish_in_place(
+    request: HttpRequest, message: str, route: str, *args: object, warn: bool = False
+) -> HttpResponse:
+    """Ends an action by closing the dialog and refreshing the page. Without htmx, it opens the route.
 
     With `warn` the message looks like a warning, and stays longer.
     """
     if not HtmxDetails(request):
-        return finish_and_redirect(request, message, url)
+        return finish_and_redirect(request, message, route, *args)
     detail = {"message": message, "warn": warn, "target": "body"}
     return trigger_client_event(HttpResponse(status=204), "done", detail)
 

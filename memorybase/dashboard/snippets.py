@@ -50,8 +50,7 @@ class Snippet:
 
     language: str
     code: str
-    # Where it goes, if it is a config.
-    file: str = ""
+    file: str = ""  # Where it goes, if it is a config.
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,7 @@ class Example:
 class _Client:
     """What the examples need to know of the server and the key, and the code that several of them share.
 
-    Without a `secret`, the code reads the key from the environment. `scope` is the ids that each call must
-    send.
+    Without a `secret`, the code reads the key from the environment. `scope` is the ids that calls must send.
     """
 
     host: str
@@ -110,21 +108,15 @@ class _Client:
         )
 
     def python(self, calls: str, *modules: str) -> str:
-        return _PYTHON.format(
-            imports="\n".join(
-                f"import {name}" for name in ["json", *([] if self.secret else ["os"]), *modules]
-            ),
-            url=json.dumps(self.url),
-            key=self.python_key,
-            calls=calls,
-        )
+        names = ["json", *modules] if self.secret else ["json", "os", *modules]
+        imports = "\n".join(f"import {name}" for name in names)
+        return _PYTHON.format(imports=imports, url=json.dumps(self.url), key=self.python_key, calls=calls)
 
 
 def _memories_example(client: _Client) -> Example:
     memory, search = {"content": _MEMORY, **client.scope}, {"query": _QUERY, **client.scope}
-    curl = client.curl(
-        shlex.quote(client.url), {**({"memories/": memory} if client.writes else {}), "search/": search}
-    )
+    calls: Calls = {"memories/": memory, "search/": search} if client.writes else {"search/": search}
+    curl = client.curl(shlex.quote(client.url), calls)
     write = f'post("memories/", {json.dumps(memory)})\n' if client.writes else ""
     python = client.python(write + _PYTHON_SEARCH.format(search=json.dumps(search)))
     return Example("REST", "memories", client.title, [Snippet("curl", curl), Snippet("Python", python)])
@@ -221,10 +213,5 @@ def build_examples(
     session = [_session_example(client)] if writes and Layer.CONTEXTUAL in layers else []
     if Layer.PERSISTENT not in layers:
         return session
-    return [
-        _memories_example(client),
-        *session,
-        _mem0_example(client),
-        _mcp_example(client),
-        _langgraph_example(client),
-    ]
+    others = [_mem0_example(client), _mcp_example(client), _langgraph_example(client)]
+    return [_memories_example(client), *session, *others]

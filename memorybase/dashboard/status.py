@@ -28,9 +28,6 @@ from memorybase.search.embeddings.profiles import MULTILINGUAL
 from memorybase.search.query import Cutoff
 from metrics.recall import SUCCESS_ABOVE, last_hour, serialize_recall
 
-_ENDED_IMPORTS_STAY = timedelta(minutes=5)
-_IMPORTS_SHOWN = 3
-
 
 def score_caveats(bases: Sequence[MemoryBase]) -> dict[str, Any]:
     """Says whether some of these bases' scores are uncalibrated, or are mem0's own."""
@@ -54,9 +51,8 @@ def _recall_context(bases: Sequence[MemoryBase]) -> dict[str, Any]:
 
 def _recent_imports(jobs: QuerySet[Job]) -> QuerySet[Job]:
     """Returns the imports that are running or have just ended, to follow after their dialog was closed."""
-    recent = Q(state__in=Job.OPEN) | Q(finished_at__gt=timezone.now() - _ENDED_IMPORTS_STAY)
-    imports = jobs.filter(recent, kind=start.IMPORT_KIND).select_related("base")
-    return imports.order_by("-created_at")[:_IMPORTS_SHOWN]
+    recent = Q(state__in=Job.OPEN) | Q(finished_at__gt=timezone.now() - timedelta(minutes=5))
+    return jobs.filter(recent, kind=start.IMPORT_KIND).select_related("base").order_by("-created_at")[:3]
 
 
 def capture_jobs(caller: Caller) -> QuerySet[Job]:

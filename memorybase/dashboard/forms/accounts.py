@@ -1,7 +1,6 @@
 """The forms for signing in, accounts, API keys and the audit log."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
 from uuid import UUID
 
 from django import forms
@@ -14,7 +13,7 @@ from memorybase.accounts.audit import AuditFilters
 from memorybase.accounts.keys import KeyRequest
 from memorybase.accounts.models import Action, ActionCategory, Interface, Layer, Permission
 from memorybase.core.errors import Invalid
-from memorybase.core.inputs import Input, parse
+from memorybase.core.inputs import parse
 from memorybase.core.messages import Message
 from memorybase.dashboard.forms.common import (
     DashboardForm,
@@ -26,10 +25,9 @@ from memorybase.dashboard.forms.common import (
     select,
     select_or_any,
 )
+from memorybase.dashboard.shortcuts import InputT
 from memorybase.memories.models import MemoryBase
 from memorybase.privacy.sensitivity import Sensitivity
-
-InputT = TypeVar("InputT", bound=Input)
 
 
 def _password_field(
@@ -46,21 +44,17 @@ class LoginForm(AuthenticationForm):
 
 
 class PasswordForm(DashboardForm):
-    """Asks for a new password, twice."""
-
     password = _password_field(_("New password"), hint=_("At least 8 characters, and not a common one."))
     repeated = _password_field(_("Repeat the password"))
 
     def to_request(self, kind: type[InputT]) -> InputT:
-        data: dict[str, Any] = self.cleaned_data
+        data = self.cleaned_data
         if data["password"] != data["repeated"]:
             raise Invalid.field("repeated", Message("The two passwords differ."))
         return parse(kind, {name: data[name] for name in kind.model_fields})
 
 
 class OwnPasswordForm(PasswordForm):
-    """Changes one's own password, which takes the current one."""
-
     current = _password_field(_("Current password"), autocomplete="current-password")
     field_order = ["current"]
 
@@ -91,8 +85,6 @@ _CLEARANCES = {
 
 
 class KeyForm(DashboardForm):
-    """Makes an API key."""
-
     name = TextField(
         _("Name"), placeholder=_("Support agent, production"), autofocus=True, autocomplete="off"
     )
@@ -122,9 +114,8 @@ class KeyForm(DashboardForm):
         if not chosen:
             raise Invalid.field("layers", Message("Choose at least one."))
         layers = None if chosen == Layer.values else chosen
-        return parse(
-            KeyRequest, {**self.filled_data(), "layers": layers, "base": base and base.id}, from_text=True
-        )
+        fields = self.filled_data() | {"layers": layers, "base": base and base.id}
+        return parse(KeyRequest, fields, from_text=True)
 
 
 class AuditFilterForm(DashboardForm):

@@ -28,12 +28,12 @@ from memorybase.dashboard.forms.common import (
     textarea,
     trim,
 )
-from memorybase.dashboard.templatetags.labels import field_label
+from memorybase.dashboard.templatetags.labels import term
 from memorybase.engine import embedding_profiles, llm
 from memorybase.engine.adapter import offers_hosted
 from memorybase.memories.bases import BaseEdit, BaseRequest
 from memorybase.memories.models import MemoryBase
-from memorybase.memories.strategies import DEFAULT_STRATEGIES, ListedStrategy
+from memorybase.memories.strategies import DEFAULT_STRATEGIES
 from memorybase.privacy.policy import Handling
 from memorybase.search.text import fold_text
 from strategies.models import MemoryStrategy, StrategyType
@@ -97,9 +97,7 @@ class StrategyForm(ConfigForm):
     type = TextField(_("Type"), select((kind.value, kind.label) for kind in STRATEGY_DESCRIPTIONS))
     enabled = SwitchField(_("Enabled"))
     prompt = TextField(
-        _("Prompt"),
-        textarea(3),
-        placeholder=_("Delivery problems, and the orders that they concern"),
+        _("Prompt"), textarea(3), placeholder=_("Delivery problems, and the orders that they concern")
     )
     copied_retention = TextField(_("Retention"), forms.HiddenInput())
     purposes = STRATEGY_DESCRIPTIONS
@@ -119,25 +117,15 @@ class StrategyForm(ConfigForm):
             initial["copied_retention"] = json.dumps(strategy.retention) if strategy.retention else ""
         return cls(prefix=f"s{secrets.token_hex(4)}", initial=initial)
 
-    def as_submitted(self) -> "StrategyForm":
-        """Returns this row bound to its own values, as if the dialog had sent it back untouched."""
-        data = {field.html_name: field.initial for field in self}
-        return StrategyForm(data, prefix=self.prefix, initial=self.initial)
-
-    def _retention(self) -> object:
-        """Returns the strategy's retention, which the row has no visible fields for.
-
-        The rows replace the base's strategies, so one that left its retention out would lose it.
-        """
-        if copied := self.cleaned_data["copied_retention"]:
-            check_json_value_count(copied.encode())
-            with suppress(ValueError, RecursionError):
-                return json.loads(copied)
-        return copied or self.initial.get("retention")
-
     def to_fields(self) -> dict[str, Any]:
         """Returns the row as the fields of a `ListedStrategy`."""
         data = self.cleaned_data
+        # The rows replace the base's strategies, so one that left out its retention would lose it.
+        retention: Any = data["copied_retention"] or self.initial.get("retention")
+        if data["copied_retention"]:
+            check_json_value_count(retention.encode())
+            with suppress(ValueError, RecursionError):
+                retention = json.loads(retention)
         return {
             "id": data["id"] or None,
             "type": data["type"],
@@ -145,19 +133,8 @@ class StrategyForm(ConfigForm):
             # The other types hide the field, and a prompt left in it is not meant.
             "prompt": self.cleaned_text("prompt") if data["type"] == StrategyType.CUSTOM_PROMPT else None,
             "config": self.config(),
-            "retention": self._retention(),
+            "retention": retention,
         }
-
-
-def _unsaved_strategy(listed: ListedStrategy) -> MemoryStrategy:
-    retention = listed.retention.as_json() if listed.retention else {}
-    return MemoryStrategy(
-        type=listed.type,
-        prompt=listed.prompt,
-        enabled=listed.enabled,
-        retention=retention,
-        **dict(listed.config),
-    )
 
 
 class MemoryBaseForm(ConfigForm):
@@ -191,8 +168,7 @@ class MemoryBaseForm(ConfigForm):
         """Yields the rows that were sent, merged with what was added or removed since the dialog opened.
 
         A strategy that was added elsewhere is kept, and one that was removed elsewhere stays removed. One
-        that was removed on one side and edited on the other comes back with an error, so that the person
-        decides.
+        that was removed on one side and edited on the other comes back with an error, for a person to decide.
         """
         unsent = dict(self._stored)
         for prefix in data.getlist("strategy"):
@@ -208,7 +184,8 @@ class MemoryBaseForm(ConfigForm):
         for strategy_id, stored in unsent.items():
             shown = self.shown_digests.get(strategy_id)
             if shown != self.stored_digests[strategy_id]:
-                row = stored.as_submitted()
+                untouched = {field.html_name: field.initial for field in stored}
+                row = StrategyForm(untouched, prefix=stored.prefix, initial=stored.initial)
                 if shown:
                     row.add_error(None, _CHANGED_BEFORE_REMOVAL)
                 yield row
@@ -217,8 +194,12 @@ class MemoryBaseForm(ConfigForm):
         """Fills a new base's form with fields of a `BaseRequest`."""
         self.initial.update({name: settings[name] for name in self.fields if name in settings})
         self.initial.update(dict(settings.get("config", {})))
-        strategies = settings.get("strategies", DEFAULT_STRATEGIES)
-        self.strategies = [StrategyForm.for_strategy(_unsaved_strategy(each)) for each in strategies]
+        self.strategies = []
+        for listed in settings.get("strategies", DEFAULT_STRATEGIES):
+            strategy = MemoryStrategy(type=listed.type, enabled=listed.enabled, **dict(listed.config))
+            strategy.prompt = listed.prompt
+            strategy.retention = listed.retention.as_json() if listed.retention else {}
+            self.strategies.append(StrategyForm.for_strategy(strategy))
 
     def is_valid(self) -> bool:
         return super().is_valid() and all(row.is_valid() for row in self.strategies)
@@ -246,10 +227,7 @@ class MemoryBaseForm(ConfigForm):
         return fields
 
     def to_request(self, started_from: dict[str, Any]) -> BaseRequest:
-        """Returns the request for a new base.
-
-        `started_from` is the settings of a template or of another base.
-        """
+        """`started_from` is the settings of the template or the base that the new base starts from."""
         carried = {name: started_from[name] for name in _COPIED_SETTINGS if name in started_from}
         handling = {"sensitive_data": self.cleaned_data["sensitive_data"] or None}
         return parse(BaseRequest, self._fields() | carried | handling, from_text=True)
@@ -285,12 +263,10 @@ class TrialForm(DashboardForm):
         """Shows errors with the name of their place, since only the trial's result is drawn again."""
         match path.split("."):
             case ["strategies" | "messages" as kind, position, *_rest, name]:
-                wording = (
-                    _("Strategy {number}, {field}")
-                    if kind == "strategies"
-                    else _("Message {number}, {field}")
-                )
-                place = wording.format(number=int(position) + 1, field=field_label(name).replace("_", " "))
+                wording = _("Message {number}, {field}")
+                if kind == "strategies":
+                    wording = _("Strategy {number}, {field}")
+                place = wording.format(number=int(position) + 1, field=term(name, "field").replace("_", " "))
             case ["user_id" | "agent_id" | "shared" as name]:
                 place = str(self.fields[name].label)
             case ["strategies", *_rest]:
@@ -325,10 +301,7 @@ class BaseSearchForm(DashboardForm):
     order = TextField(_("Order"), select((name, label) for name, (label, _key) in _ORDERS.items()))
 
     def filter_and_sort(self, bases: Sequence[Any]) -> list[Any]:
-        """Returns the base with the typed id, or those whose name or description holds each word.
-
-        Case and accents are ignored.
-        """
+        """Keeps the base with the typed id, or those with each word, whatever its case and accents."""
         words = fold_text(trim(self.data.get("q", ""))).split()
         _label, key = _ORDERS.get(self.data.get("order", ""), _ORDERS[""])
         found = []

@@ -22,7 +22,7 @@ from django_stubs_ext import StrOrPromise
 from memorybase.core.errors import Invalid, NotFound, Problem
 from memorybase.dashboard.shortcuts import translate
 
-_LINE_END = re.compile(r"(\r\n|\r|\n)")
+LINE_END = re.compile(r"(\r\n|\r|\n)")
 # White space, and the zero-width characters and direction marks that come along with pasted text.
 _BLANKS = re.compile(r"[\s\xad\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]+")
 _CHANGED_ELSEWHERE = _(
@@ -47,9 +47,8 @@ class TextField(forms.CharField):
         **attrs: Any,
     ) -> None:
         super().__init__(label=label, widget=widget, help_text=hint, required=False, strip=False)
-        self.widget.attrs.update(
-            {name.replace("_", "-"): value for name, value in attrs.items()}, required=mark_required
-        )
+        attrs = {name.replace("_", "-"): value for name, value in attrs.items()}
+        self.widget.attrs.update(attrs, required=mark_required)
 
 
 def trim(text: str) -> str:
@@ -87,8 +86,6 @@ class IdField(TextField):
 
 
 class SwitchField(forms.BooleanField):
-    """A checkbox that is drawn as a switch."""
-
     def __init__(self, label: StrOrPromise, *, hint: StrOrPromise = "") -> None:
         widget = forms.CheckboxInput({"role": "switch"})
         super().__init__(label=label, widget=widget, help_text=hint, required=False)
@@ -138,36 +135,17 @@ def select_or_any(choices: Iterable[tuple[Any, Any]]) -> forms.Select:
 
 
 def fraction_field(label: StrOrPromise, *, hint: StrOrPromise = "") -> TextField:
-    """Returns a field for a number from 0 to 1."""
     return TextField(label, forms.NumberInput(), hint=hint, mark_required=True, min=0, max=1, step="any")
 
 
-def remove_line_ends(text: str) -> str:
-    return _LINE_END.sub("", text)
-
-
-def _restore_line_ends(original: str, typed: str) -> str:
-    """Undoes a browser's rewriting of line endings.
-
-    A line that was in `original` keeps its own ending, and a new one takes that of the first line.
-    """
-    old = _LINE_END.split(original)
-    endings = dict(zip(old[::2], old[1::2], strict=False))
-    usual = old[1] if endings else "\n"
-    *ended, last = _LINE_END.split(typed)[::2]
-    return "".join(line + endings.get(line, usual) for line in ended) + last
-
-
 class DashboardForm(forms.Form):
-    """The base of the dashboard's forms."""
-
     def _comparable(self, name: str, value: Any) -> str:
         """Returns a value as text, without the differences that a browser makes by itself."""
         field = self.fields[name]
         if isinstance(field, forms.BooleanField):
             return str(bool(value))
         ending = "\n" if isinstance(field.widget, forms.Textarea) else ""
-        return _LINE_END.sub(ending, "" if value is None else str(value))
+        return LINE_END.sub(ending, "" if value is None else str(value))
 
     def field_changed(self, name: str) -> bool:
         """Whether the field came back different, beyond what a browser does to text by itself."""
@@ -175,10 +153,19 @@ class DashboardForm(forms.Form):
         return self._comparable(name, before) != self._comparable(name, after)
 
     def cleaned_text(self, name: str) -> str:
-        """Returns a field's text with its original line endings, so that only real edits are saved."""
+        """Returns a field's text without the browser's rewriting of line endings, so only edits are saved.
+
+        A line that was in the original keeps its own ending, and a new one takes that of the first line.
+        """
         value = self.initial.get(name)
         original = "" if value is None else str(value)
-        return _restore_line_ends(original, self.cleaned_data[name]) if self.field_changed(name) else original
+        if not self.field_changed(name):
+            return original
+        old = LINE_END.split(original)
+        endings = dict(zip(old[::2], old[1::2], strict=False))
+        usual = old[1] if endings else "\n"
+        *ended, last = LINE_END.split(self.cleaned_data[name])[::2]
+        return "".join(line + endings.get(line, usual) for line in ended) + last
 
     def filled_data(self) -> dict[str, Any]:
         """Returns the fields that are not empty. Parsing gives the others their defaults."""
@@ -230,7 +217,11 @@ class ChangeForm(DashboardForm):
     def __init__(self, data: Any = None, *arguments: Any, **options: Any) -> None:
         super().__init__(data, *arguments, **options)
         self.stored_digests = {name: self._digest(name, self.initial.get(name)) for name in self.fields}
-        self.shown_digests = self._read_digests()
+        try:
+            posted = json.loads(self.data.get(self.add_prefix("shown"), ""))
+        except (ValueError, RecursionError):
+            posted = None
+        self.shown_digests: dict[str, Any] = posted if isinstance(posted, dict) else {}
         self._conflicts: list[str] = []
         if self.is_bound and self.initial and self.shown_digests:
             self._merge()
@@ -238,14 +229,6 @@ class ChangeForm(DashboardForm):
     def _digest(self, name: str, value: Any) -> str:
         text = self._comparable(name, value)
         return hashlib.blake2b(text.encode(errors="replace"), digest_size=8).hexdigest()
-
-    def _read_digests(self) -> dict[str, Any]:
-        """Returns the digests of the values that the dialog showed, as it posted them back."""
-        try:
-            digests = json.loads(self.data.get(self.add_prefix("shown"), ""))
-        except (ValueError, RecursionError):
-            return {}
-        return digests if isinstance(digests, dict) else {}
 
     def _typed_digest(self, name: str) -> Any:
         """Returns the digest of what was posted for a field. One that was left out counts as unchanged."""
@@ -279,9 +262,6 @@ class ChangeForm(DashboardForm):
 
     @property
     def digests_input(self) -> SafeString:
-        """The hidden field with the digests.
-
-        The dialog's layout draws its form's, and a row draws its own.
-        """
+        """The hidden field with the digests. The dialog's layout draws its form's, and a row its own."""
         digests = json.dumps(self.stored_digests, separators=(",", ":"))
         return format_html('<input type="hidden" name="{}" value="{}">', self.add_prefix("shown"), digests)

@@ -22,30 +22,30 @@ class Destination(NewBaseOptions):
 
 
 def encoding_field() -> TextField:
-    return TextField(
-        _("Encoding"), select([("", _("Detect it")), *((name, name) for name in COMMON_ENCODINGS)])
+    encodings = [(name, name) for name in COMMON_ENCODINGS]
+    return TextField(_("Encoding"), select([("", _("Detect it")), *encodings]))
+
+
+class PullForm(DashboardForm):
+    """Asks what every import asks. A pull of a mem0 project needs no more."""
+
+    shared = SwitchField(
+        _("Share the memories that have no user"),
+        hint=_("Every user’s searches then find them. Leave it off if they are about particular people."),
     )
 
 
-def shared_field() -> SwitchField:
-    hint = _("Every user’s searches then find them. Leave it off if they are about particular people.")
-    return SwitchField(_("Share the memories that have no user"), hint=hint)
-
-
-class _DestinationForm(DashboardForm):
+class _DestinationForm(PullForm):
     base = TextField(_("Import into"))
-    shared = shared_field()
 
     def __init__(self, *arguments: Any, bases: Iterable[MemoryBase], **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.fields["base"].widget = select(
-            [("", _("A new base")), *((base.id, base.name) for base in bases)]
-        )
+        choices = [(base.id, base.name) for base in bases]
+        self.fields["base"].widget = select([("", _("A new base")), *choices])
 
     def to_destination(self) -> Destination:
-        given = {
-            name: value for name, value in self.filled_data().items() if name in Destination.model_fields
-        }
+        filled = self.filled_data()
+        given = {name: filled[name] for name in filled if name in Destination.model_fields}
         return parse(Destination, given, from_text=True)
 
 
@@ -83,7 +83,3 @@ class PreviewForm(_DestinationForm):
     encoding = encoding_field()
     date_order = TextField(_("Dates"), forms.HiddenInput())
     dry_run = TextField(_("Preview again"), forms.HiddenInput())
-
-
-class PullForm(DashboardForm):
-    shared = shared_field()

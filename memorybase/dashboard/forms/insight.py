@@ -52,11 +52,8 @@ class MissingMemoryForm(DashboardForm):
         super().__init__(data, initial={"user_id": only_user, "keep": keep, "range": range_})
 
     def to_draft(self) -> Draft:
-        given = {
-            name: self.cleaned_text(name)
-            for name in ("content", "user_id", "agent_id")
-            if name in self.filled_data()
-        }
+        names = ("content", "user_id", "agent_id")
+        given = {name: self.cleaned_text(name) for name in names if self.cleaned_data[name]}
         shared = self.cleaned_data["shared"]
         if self._needs_user and not (shared or "user_id" in given):
             error = Message(
@@ -90,17 +87,12 @@ class DiagnosisForm(_QueryForm):
     question = forms.CharField(widget=forms.HiddenInput, required=False)
 
     def to_request(self, memory_id: str | None, options: dict[str, Any]) -> DiagnosisRequest:
-        """Returns the request.
-
-        A `memory_id` replaces the expected text, and `options` are the search's own.
-        """
+        """A `memory_id` replaces the expected text, and `options` are the search's own."""
         wanted = {"memory_id": memory_id} if memory_id else {"expected": self.cleaned_text("expected")}
         return parse(DiagnosisRequest, options | self._query_fields() | wanted)
 
 
 class QuestionForm(_QueryForm, ChangeForm):
-    """Adds or edits a test question."""
-
     together = [("user_id", "all_users")]
 
     expected = TextField(
@@ -113,17 +105,15 @@ class QuestionForm(_QueryForm, ChangeForm):
     )
 
     def __init__(self, data: QueryDict | None, question: Question | None = None) -> None:
-        self._question = question or Question()
-        initial = {name: getattr(self._question, name) for name in self.base_fields}
+        question = question or Question()
+        initial = {name: getattr(question, name) for name in self.base_fields}
         lists = {name: "\n".join(initial[name]) for name in ("expected", "memory_ids")}
         super().__init__(data, initial=initial | lists)
         self.fields["query"].widget.attrs["autofocus"] = True
 
     def _fields(self) -> dict[str, Any]:
-        lists = {
-            name: self.cleaned_lines(name) for name in ("expected", "memory_ids") if self.field_changed(name)
-        }
-        return self._query_fields() | lists
+        changed = [name for name in ("expected", "memory_ids") if self.field_changed(name)]
+        return self._query_fields() | {name: self.cleaned_lines(name) for name in changed}
 
     def to_request(self) -> QuestionRequest:
         return parse(QuestionRequest, self._fields())

@@ -15,6 +15,7 @@ from memorybase.core.errors import Invalid
 from memorybase.core.inputs import check_json_value_count, parse
 from memorybase.core.messages import Message
 from memorybase.dashboard.forms.common import (
+    LINE_END,
     ChangeForm,
     DashboardForm,
     IdField,
@@ -22,7 +23,6 @@ from memorybase.dashboard.forms.common import (
     SwitchField,
     TextField,
     fraction_field,
-    remove_line_ends,
     select,
     select_or_any,
     textarea,
@@ -38,7 +38,6 @@ from memorybase.privacy.sensitivity import Sensitivity
 from memorybase.search.search import SearchRequest
 
 _MOVE_CHOICES = [("", _("As it is")), ("named", _("This one:"))]
-_EXPIRED = "expired"
 # Each choice of the sharing filter, with its label and the fields of `ListFilters` that it stands for.
 SHARING_FILTERS: dict[str, tuple[StrOrPromise, dict[str, bool]]] = {
     "shared": (_("Shared"), {"no_user": True, "shared": True}),
@@ -68,7 +67,7 @@ class EditMemoryForm(ChangeForm):
     shared = SwitchField(_("Shared with every user"), hint=_("Only a memory with no user can be shared."))
 
     def __init__(self, data: QueryDict | None, memory: Memory) -> None:
-        self._tags = {remove_line_ends(tag): tag for tag in memory.tags}
+        self._tags = {LINE_END.sub("", tag): tag for tag in memory.tags}
         as_text = {
             "tags": "\n".join(self._tags),
             "metadata": json.dumps(memory.metadata, ensure_ascii=False, indent=2) if memory.metadata else "",
@@ -132,8 +131,7 @@ class MemoryFilterForm(DashboardForm):
     strategy = TextField(_("Strategy"))
     sensitivity = TextField(_("Sensitivity"), select_or_any(Sensitivity.choices))
     state = TextField(
-        _("State"),
-        select([("", State.ACTIVE.label), *State.choices[1:], (_EXPIRED, _("Expired"))]),
+        _("State"), select([("", State.ACTIVE.label), *State.choices[1:], ("expired", _("Expired"))])
     )
 
     def __init__(self, data: QueryDict, base: MemoryBase) -> None:
@@ -143,7 +141,7 @@ class MemoryFilterForm(DashboardForm):
 
     def to_filters(self) -> ListFilters:
         given = self.filled_data()
-        if given.get("state") == _EXPIRED:
+        if given.get("state") == "expired":
             given |= {"state": State.ACTIVE, "expired": True}
         if given.get("sharing") in SHARING_FILTERS:
             given |= SHARING_FILTERS[given.pop("sharing")][1]
@@ -232,8 +230,6 @@ class BulkForm(DashboardForm):
 
 
 class TagForm(BulkForm):
-    """Asks for the tags to add or remove."""
-
     tags = TextField(_("Tags"), textarea(3), hint=_("One on each line."), mark_required=True, autofocus=True)
 
     def _details(self) -> dict[str, Any]:
@@ -241,8 +237,6 @@ class TagForm(BulkForm):
 
 
 class MoveForm(BulkForm):
-    """Asks for the base, the user or the agent to move memories to."""
-
     to_base = TextField(_("Base"))
     user_fate = TextField(
         _("User"), select([*_MOVE_CHOICES, ("none", _("No user")), ("shared", _("Shared with every user"))])
@@ -250,9 +244,6 @@ class MoveForm(BulkForm):
     to_user_id = IdField(_("User’s id"), data_chooses="id_user_fate")
     agent_fate = TextField(_("Agent"), select([*_MOVE_CHOICES, ("none", _("Shared with every agent"))]))
     to_agent_id = IdField(_("Agent’s id"), data_chooses="id_agent_fate")
-
-    def offer_bases(self, others: QuerySet[MemoryBase]) -> None:
-        self.fields["to_base"].widget = select([("", _("This base")), *others.values_list("id", "name")])
 
     def _details(self) -> dict[str, Any]:
         given = self.cleaned_data

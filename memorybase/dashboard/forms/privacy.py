@@ -10,7 +10,6 @@ from django_stubs_ext import StrOrPromise
 
 from memorybase.core import limits
 from memorybase.core.inputs import parse
-from memorybase.dashboard.durations import UNIT_NAMES, format_duration, parse_duration, split_duration
 from memorybase.dashboard.forms.bases import HANDLING_DESCRIPTIONS
 from memorybase.dashboard.forms.common import (
     ChangeForm,
@@ -20,6 +19,7 @@ from memorybase.dashboard.forms.common import (
     TextField,
     select,
 )
+from memorybase.dashboard.templatetags.labels import UNIT_SECONDS, format_duration, split_duration
 from memorybase.erasure.erase import EraseRequest
 from memorybase.memories.bases import BaseEdit
 from memorybase.memories.models import MemoryBase
@@ -28,11 +28,16 @@ from memorybase.privacy.sensitivity import Sensitivity
 from strategies.models import MemoryStrategy
 
 _AGES = ("compress_after", "archive_after", "max_age")
+_UNIT_NAMES = {
+    "second": _("seconds"),
+    "minute": _("minutes"),
+    "hour": _("hours"),
+    "day": _("days"),
+    "year": _("years"),
+}
 
 
 class HandlingForm(ChangeForm):
-    """Chooses what the base does with sensitive text."""
-
     sensitive_data = TextField(_("Sensitive data"))
     handlings = HANDLING_DESCRIPTIONS
 
@@ -48,9 +53,8 @@ def _age_field(label: StrOrPromise) -> TextField:
 
 
 def _unit_field(label: StrOrPromise) -> TextField:
-    return TextField(
-        label, select(UNIT_NAMES.items()), aria_label=format_lazy(_("{field}: unit"), field=label)
-    )
+    aria_label = format_lazy(_("{field}: unit"), field=label)
+    return TextField(label, select(_UNIT_NAMES.items()), aria_label=aria_label)
 
 
 class RulesForm(ChangeForm):
@@ -70,9 +74,8 @@ class RulesForm(ChangeForm):
     ) -> None:
         initial: dict[str, Any] = {"max_versions": stored.get("max_versions")}
         for name in _AGES:
-            initial[name], initial[f"{name}_unit"] = (
-                split_duration(stored[name]) if name in stored else ("", "day")
-            )
+            amount, unit = split_duration(stored[name]) if name in stored else ("", "day")
+            initial |= {name: amount, f"{name}_unit": unit}
         # A strategy that was added while the dialog was open has no fields in it.
         drawn = data is not None and f"{prefix}-max_age" in data
         super().__init__(data if drawn else None, prefix=prefix, initial=initial)
@@ -101,21 +104,15 @@ class RulesForm(ChangeForm):
         if not self.is_bound:
             return self.stored
         given = self.filled_data()
-        ages = {
-            name: parse_duration(given[name], given.get(f"{name}_unit", "")) for name in given.keys() & _AGES
-        }
+        ages: dict[str, int | str] = {}
+        for name in given.keys() & _AGES:
+            amount, unit = given[name], given.get(f"{name}_unit", "")
+            try:
+                ages[name] = round(float(amount) * UNIT_SECONDS[unit])
+            except (ValueError, OverflowError, KeyError):
+                # What is not a duration stays text, for validation to refuse.
+                ages[name] = f"{amount} {unit}s"
         return ages | {"max_versions": given.get("max_versions")}
-
-
-def _strategy_title(strategy: MemoryStrategy) -> str:
-    name = strategy.get_type_display()
-    return f"{name}: {strategy.prompt}" if strategy.prompt else name
-
-
-def _strategy_fields(strategy: MemoryStrategy) -> dict[str, Any]:
-    """Returns the fields with which an edit of the base keeps this strategy as it is."""
-    fields = {name: getattr(strategy, name) for name in ("id", "type", "prompt", "enabled")}
-    return fields | {"config": {name: getattr(strategy, name) for name in Config.model_fields}}
 
 
 class RetentionForm(ChangeForm):
@@ -133,14 +130,15 @@ class RetentionForm(ChangeForm):
             name: RulesForm(data, name, label, base.retention_by_sensitivity.get(name, {}))
             for name, label in reversed(Sensitivity.choices)
         }
-        self.strategy_rules = {
-            strategy: RulesForm(data, str(strategy.id), _strategy_title(strategy), strategy.retention)
-            for strategy in base.strategies.all()
-        }
+        self.strategy_rules: dict[MemoryStrategy, RulesForm] = {}
+        for strategy in base.strategies.all():
+            kind = strategy.get_type_display()
+            title = f"{kind}: {strategy.prompt}" if strategy.prompt else kind
+            self.strategy_rules[strategy] = RulesForm(data, str(strategy.id), title, strategy.retention)
+        self.rows = [self.base_rules, *self.class_rules.values(), *self.strategy_rules.values()]
 
     def is_valid(self) -> bool:
-        rows = [self.base_rules, *self.class_rules.values(), *self.strategy_rules.values()]
-        return super().is_valid() and not any(row.errors for row in rows)
+        return super().is_valid() and not any(row.errors for row in self.rows)
 
     def add_errors_at(self, path: str, errors: list[str]) -> None:
         match path.split("."):
@@ -161,16 +159,15 @@ class RetentionForm(ChangeForm):
         }
         # Naming the strategies replaces them, and the audit log would say so.
         if any(row.is_changed for row in self.strategy_rules.values()):
-            fields["strategies"] = [
-                _strategy_fields(strategy) | {"retention": row.rules()}
-                for strategy, row in self.strategy_rules.items()
-            ]
+            fields["strategies"] = []
+            for strategy, row in self.strategy_rules.items():
+                kept = {name: getattr(strategy, name) for name in ("id", "type", "prompt", "enabled")}
+                config = {name: getattr(strategy, name) for name in Config.model_fields}
+                fields["strategies"].append(kept | {"config": config, "retention": row.rules()})
         return parse(BaseEdit, fields, from_text=True)
 
 
 class EraseForm(DashboardForm):
-    """Asks which user or agent to erase."""
-
     user_id = IdField(_("User id"), autofocus=True, autocomplete="off")
     agent_id = IdField(_("Agent id"), autocomplete="off")
 

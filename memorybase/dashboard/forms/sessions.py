@@ -51,10 +51,7 @@ class PromptForm(DashboardForm):
 
 
 def require_agent_id(request: ProfileRequest) -> str:
-    """Returns the id of the profile's agent.
-
-    It is optional in the request, since the API has it in the URL.
-    """
+    """Returns the agent's id, which is optional in the request, since the API has it in the URL."""
     if request.agent_id is None:
         raise Invalid.field("agent_id", Message("Give the id that the agent sends with its calls."))
     return request.agent_id
@@ -109,8 +106,6 @@ class ProfileForm(ChangeForm):
 
 
 class ProfileFileForm(DashboardForm):
-    """Loads an agent's profile from a YAML file."""
-
     file = forms.FileField(label=_("File"), widget=forms.FileInput({"autofocus": True}))
     agent_id = IdField(
         _("Agent id"),

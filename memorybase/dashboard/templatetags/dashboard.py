@@ -1,7 +1,6 @@
 """The tags and filters of `{% load dashboard %}`: icons, dialogs, times, figures and look-ups."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -22,13 +21,13 @@ from memorybase.insight.models import Evaluation
 from memorybase.jobs.models import Job
 from memorybase.memories.models import Memory
 from memorybase.memories.schemas import format_time
-from memorybase.sessions import working_memory
+from memorybase.sessions.working_memory import as_text
 from metrics.recall import round_half_up
-from strategies.models import MemoryStrategy
 
 register = template.Library()
-register.filter("as_text", working_memory.as_text)
+register.filter("as_text", as_text)
 register.filter("quote_id", quote_id)
+register.filter("missing_fact_strategies", missing_fact_strategies)
 
 # Of the stylesheet's numbered tones, this one is grey, and bases take those before it.
 _GREY = 5
@@ -56,12 +55,8 @@ def when(moment: datetime, style: str = "relative") -> SafeString:
 
     It is a filter too, so that it can stand in a `blocktranslate`.
     """
-    return format_html(
-        '<time datetime="{}" data-style="{}">{}</time>',
-        format_time(moment),
-        style,
-        f"{moment:%Y-%m-%d %H:%M} UTC",
-    )
+    text = f"{moment:%Y-%m-%d %H:%M} UTC"
+    return format_html('<time datetime="{}" data-style="{}">{}</time>', format_time(moment), style, text)
 
 
 @register.filter
@@ -146,16 +141,7 @@ def active_filters(given: dict[str, str]) -> list[tuple[str, object]]:
     ]
 
 
-@register.filter
-def lacks_fact_strategies(strategies: Sequence[MemoryStrategy]) -> bool:
-    """Whether a session's transfer would add default strategies to these."""
-    return bool(missing_fact_strategies(strategies))
-
-
 @register.simple_tag
 def capture_result(job: Job, most: int | None = None) -> ResolvedResult:
-    """Returns a capture's result with its text, as the job's own account sees it.
-
-    Pages show no other jobs.
-    """
+    """Returns a capture's result with its text, as its own account sees it. Pages show no other's jobs."""
     return resolve_result(job, Caller(job.account_id), most)

@@ -1,4 +1,4 @@
-"""Filters that put codes, counts and messages into the page's language.
+"""Filters that put codes, counts, durations and messages into the page's language.
 
 Every template has them without loading them, as it has Django's `i18n`. A code that a table lacks is shown as
 it is.
@@ -12,10 +12,10 @@ from django.utils.safestring import SafeString
 from django.utils.text import capfirst
 from django.utils.translation import gettext, ngettext_lazy, pgettext, pgettext_lazy
 from django.utils.translation import gettext_lazy as _
+from django_stubs_ext import StrOrPromise
 
 from memorybase.accounts.models import ACTION_CATEGORIES, Layer
 from memorybase.core import limits
-from memorybase.dashboard.durations import format_duration
 from memorybase.dashboard.shortcuts import translate
 from memorybase.jobs.models import Job
 from memorybase.memories.models import MemoryType
@@ -23,7 +23,6 @@ from strategies.models import StrategyType
 
 register = template.Library()
 register.filter("translate", translate)
-register.filter("duration", format_duration)
 
 _LABELS = {
     # The audit log's categories.
@@ -65,6 +64,7 @@ _LABELS = {
     "archived": _("Archived"),
     "compressed": _("Compressed"),
 }
+# As they stand in "in the last hour".
 _RANGES = {
     "hour": pgettext_lazy("in the last", "hour"),
     "day": pgettext_lazy("in the last", "day"),
@@ -89,7 +89,6 @@ _JOB_HEADINGS = {
     "failed": _("{job} failed"),
     "cancelled": _("{job} cancelled"),
 }
-
 
 # The fields of a memory, a filter or a strategy, where a page names one by its code.
 _FIELDS = {
@@ -160,8 +159,16 @@ _JOB_KINDS = {
     "evaluate": pgettext_lazy("job", "evaluate"),
     "bulk": pgettext_lazy("job", "bulk"),
 }
-_EXTRACTORS = {"built-in": pgettext_lazy("extractor", "built-in")}
-
+_TERMS: dict[str, Mapping[str, StrOrPromise]] = {
+    "range": _RANGES,
+    "field": _FIELDS,
+    "part": _PARTS,
+    "signal": _SIGNALS,
+    "lifetime": _LIFETIMES,
+    "job": _JOB_KINDS,
+    "extractor": {"built-in": pgettext_lazy("extractor", "built-in")},
+    "layer": dict(Layer.choices),
+}
 
 # How a memory was written, by the kind of its source.
 _SOURCE_LABELS = {
@@ -230,6 +237,26 @@ _ERASED = {
     ),
 }
 
+UNIT_SECONDS = {"year": 365 * 86_400, "day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
+_DURATIONS = {
+    "year": ngettext_lazy("{count:,} year", "{count:,} years", "count"),
+    "day": ngettext_lazy("{count:,} day", "{count:,} days", "count"),
+    "hour": ngettext_lazy("{count:,} hour", "{count:,} hours", "count"),
+    "minute": ngettext_lazy("{count:,} minute", "{count:,} minutes", "count"),
+    "second": ngettext_lazy("{count:,} second", "{count:,} seconds", "count"),
+}
+
+
+def split_duration(seconds: int) -> tuple[int, str]:
+    """Returns an amount and its unit, which is the largest that divides the seconds exactly."""
+    return next((seconds // size, unit) for unit, size in UNIT_SECONDS.items() if seconds % size == 0)
+
+
+@register.filter("duration")
+def format_duration(seconds: int) -> str:
+    amount, unit = split_duration(seconds)
+    return _DURATIONS[unit].format(count=amount)
+
 
 @register.filter
 def label(code: str) -> str:
@@ -238,38 +265,9 @@ def label(code: str) -> str:
 
 
 @register.filter
-def field_label(code: str) -> str:
-    return str(_FIELDS.get(code, code))
-
-
-@register.filter
-def part_label(code: str) -> str:
-    return str(_PARTS.get(code, code))
-
-
-@register.filter
-def signal_label(code: str) -> str:
-    return str(_SIGNALS.get(code, code))
-
-
-@register.filter
-def lifetime_label(code: str) -> str:
-    return str(_LIFETIMES.get(code, code))
-
-
-@register.filter
-def job_kind_label(code: str) -> str:
-    return str(_JOB_KINDS.get(code, code))
-
-
-@register.filter
-def extractor_label(code: str) -> str:
-    return str(_EXTRACTORS.get(code, code))
-
-
-@register.filter
-def layer_name(layer: str) -> str:
-    return str(Layer(layer).label)
+def term(code: str, table: str) -> str:
+    """Returns the word for a code from one of `_TERMS`, as in `{{ name|term:"field" }}`."""
+    return str(_TERMS[table].get(code, code))
 
 
 @register.filter
@@ -295,12 +293,6 @@ def skip_reason(code: str) -> str:
 
 
 @register.filter
-def range_label(name: str) -> str:
-    """Returns a range's name as it stands in "in the last hour"."""
-    return str(_RANGES[name])
-
-
-@register.filter
 def job_heading(job: Job) -> str:
     """Returns the heading of a job's dialog, such as "Import failed"."""
     return _JOB_HEADINGS.get(job.state, _("{job} in progress")).format(job=_JOB_NAMES.get(job.kind, job.kind))
@@ -308,7 +300,6 @@ def job_heading(job: Job) -> str:
 
 @register.simple_tag
 def comma() -> str:
-    """Returns what stands between the items of a list."""
     return pgettext("between the items of a list", ", ")
 
 
@@ -339,7 +330,6 @@ def erasure_summary(counts: Mapping[str, int]) -> list[str]:
 
 @register.filter
 def action_category(action: str) -> str:
-    """Returns the category of an action in the audit log."""
     return ACTION_CATEGORIES.get(action, "")
 
 

@@ -7,8 +7,7 @@ from django import template
 from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
-from django.utils.translation import gettext
-from django.utils.translation import gettext_lazy as _
+from django.utils.translation import gettext as _
 
 from memorybase.dashboard import masking
 from memorybase.dashboard.templatetags.dashboard import icon
@@ -25,10 +24,7 @@ _BUTTON = (
 
 
 def _get_base(context: template.Context, row: UserTextModel) -> MemoryBase | None:
-    """Returns the row's base.
-
-    It takes the page's own if it can, so that a list costs no query for each row.
-    """
+    """Returns the row's base: the page's own if it can, so that a list costs no query for each row."""
     base: MemoryBase | None = context.get("base")
     return base if base and base.id == row.scope_row.base_id else row.scope_row.base
 
@@ -36,7 +32,6 @@ def _get_base(context: template.Context, row: UserTextModel) -> MemoryBase | Non
 def _reveal_button(
     context: template.Context, content: SafeString, mask: str, what: str, rows: Sequence[UserTextModel]
 ) -> SafeString:
-    """Returns the button that stands in place of `content`."""
     session, capture = context.get("session"), context.get("resolved")
     token = masking.make_reveal_token(
         context["user"].id,
@@ -81,5 +76,5 @@ def masked_message(
     context: template.Context, content: SafeString, row: UserTextModel, message: object
 ) -> SafeString:
     """Masks a block that shows a message of ours, if the message quotes something sensitive."""
-    mask = masking.mask_label_for_value(message)
-    return _reveal_button(context, content, mask, gettext("the message"), [row]) if mask else content
+    mask = masking.mask_label(None, [], aside=message)
+    return _reveal_button(context, content, mask, _("the message"), [row]) if mask else content

@@ -14,7 +14,6 @@ from django.contrib.auth.signals import user_logged_in, user_login_failed
 from django.dispatch import receiver
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.views.csrf import csrf_failure
 from django.views.decorators.cache import never_cache
@@ -39,8 +38,6 @@ from memorybase.dashboard.forms.accounts import (
 )
 from memorybase.dashboard.shortcuts import finish_in_place, paginate, post_data
 from memorybase.dashboard.snippets import build_examples
-
-_ENTRIES_SHOWN = 50
 
 
 class Login(views.LoginView):
@@ -78,7 +75,7 @@ def change_password(request: HttpRequest, caller: Caller) -> HttpResponse:
                 raise Invalid.field("current", Message("This is not your current password."))
             accounts.set_password(account, form.to_request(accounts.PasswordRequest))
             auth.update_session_auth_hash(request, account)
-            return finish_in_place(request, _("Changed your password."), reverse("dashboard:home"))
+            return finish_in_place(request, _("Changed your password."), "dashboard:home")
     return render(request, "dialogs/password.html", {"form": form})
 
 
@@ -135,7 +132,7 @@ def account_add(request: HttpRequest, caller: Caller) -> HttpResponse:
         with form.catch_problems():
             account = accounts.create_account(form.to_request(accounts.AccountRequest))
             message = _("Added {name}.").format(name=account.username)
-            return finish_in_place(request, message, reverse("dashboard:accounts"))
+            return finish_in_place(request, message, "dashboard:accounts")
     return render(request, "dialogs/account.html", {"form": form})
 
 
@@ -148,17 +145,16 @@ def account_set_password(request: HttpRequest, caller: Caller, account_id: int) 
             accounts.set_password(account, form.to_request(accounts.PasswordRequest))
             auth.update_session_auth_hash(request, account)
             message = _("Set the password of {name}.").format(name=account.username)
-            return finish_in_place(request, message, reverse("dashboard:accounts"))
+            return finish_in_place(request, message, "dashboard:accounts")
     return render(request, "dialogs/password.html", {"form": form, "account": account})
 
 
 @action_view
 def account_switch(request: HttpRequest, caller: Caller, account_id: int, enabled: bool) -> HttpResponse:
-    """Enables or disables an account."""
     account = _get_account(caller, account_id)
     accounts.set_enabled(caller.account_id, account, enabled=enabled)
     message = (_("Enabled {name}.") if enabled else _("Disabled {name}.")).format(name=account.username)
-    return finish_in_place(request, message, reverse("dashboard:accounts"))
+    return finish_in_place(request, message, "dashboard:accounts")
 
 
 @page_view
@@ -186,20 +182,8 @@ def key_revoke(request: HttpRequest, caller: Caller, key_id: UUID) -> HttpRespon
     if request.method == "POST":
         revoke_key(key)
         message = _("Revoked “{name}”.").format(name=key.name)
-        return finish_in_place(request, message, reverse("dashboard:keys"))
+        return finish_in_place(request, message, "dashboard:keys")
     return render(request, "dialogs/revoke_key.html", {"key": key})
-
-
-def _audit_detail(entry: AuditEntry, names: dict[UUID, str]) -> str:
-    """Returns an entry's detail.
-
-    That of a move has the other base's id, which becomes its name if it exists.
-    """
-    detail = entry.detail
-    if entry.action == Action.MEMORY_MOVE:
-        for base_id, name in names.items():
-            detail = detail.replace(str(base_id), f"“{name}”")
-    return detail
 
 
 @page_view
@@ -209,11 +193,14 @@ def audit_log(request: HttpRequest, caller: Caller) -> HttpResponse:
     if form.is_valid():
         with form.catch_problems():
             found = audit.list_entries(caller, form.to_filters())
-    shown = paginate(request, found.defer("subjects").order_by("-id"), size=_ENTRIES_SHOWN)
-    context = {
-        **form.filter_context(),
-        "entries": shown,
-        "named": [(entry, names.get(entry.base_id), _audit_detail(entry, names)) for entry in shown],
-        "days": settings.AUDIT_DAYS,
-    }
-    return render(request, "audit/page.html", context)
+    shown = paginate(request, found.defer("subjects").order_by("-id"), size=50)
+    named = []
+    for entry in shown:
+        detail = entry.detail
+        # The detail of a move has the other base's id, which becomes its name if it exists.
+        if entry.action == Action.MEMORY_MOVE:
+            for base_id, name in names.items():
+                detail = detail.replace(str(base_id), f"“{name}”")
+        named.append((entry, names.get(entry.base_id), detail))
+    context = {"entries": shown, "named": named, "days": settings.AUDIT_DAYS}
+    return render(request, "audit/page.html", form.filter_context() | context)

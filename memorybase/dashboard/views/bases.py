@@ -6,7 +6,6 @@ from uuid import UUID
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from memorybase.accounts.accounts import require_administrator
@@ -21,7 +20,6 @@ from memorybase.dashboard.forms.bases import BaseSearchForm, MemoryBaseForm, Str
 from memorybase.dashboard.forms.imports import PullForm
 from memorybase.dashboard.forms.memories import MemoryFilterForm, SearchForm
 from memorybase.dashboard.shortcuts import (
-    base_url,
     counts_have_grown,
     finish_and_redirect,
     finish_in_place,
@@ -34,7 +32,7 @@ from memorybase.engine.adapter import engine_for
 from memorybase.erasure.erase import erase_base
 from memorybase.memories import changes
 from memorybase.memories.bases import BaseEdit, copied_settings, create_base, edit_base, template_settings
-from memorybase.memories.models import MemoryBase, State
+from memorybase.memories.models import State
 from memorybase.portability.imports.start import Options, start_pull
 from memorybase.privacy.policy import Handling
 from strategies.models import MemoryStrategy
@@ -62,8 +60,17 @@ def base_detail(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResp
     """A base's first tab: its figures, a trial search, its memories, and how to connect to it."""
     context = status.base_context(caller, base_id)
     base = context["base"]
+    form, memories = MemoryFilterForm(request.GET, base), caller.memories(base).none()
+    if form.is_valid():
+        with form.catch_problems():
+            memories = caller.memories(base).filter(form.to_filters().condition(base.id))
+    context |= form.filter_context()
+    totals = changes.count_by_state(base)
+    active = totals.pop(State.ACTIVE)
+    known_count = None if context["filtered"] else active
     context |= {
-        **_memories_context(request, caller, base),
+        "memories": paginate(request, memories.order_by("-row"), count=known_count),
+        "set_aside": [(state, count) for state, count in totals.items() if count],
         "search": SearchForm(),
         "keys": list_keys(caller).filter(base=base).order_by("-created_at"),
         "examples": build_examples(request, base),
@@ -78,53 +85,24 @@ def base_status(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResp
     return render(request, "base/live.html", status.base_context(caller, base_id))
 
 
-def _memories_context(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
-    """Returns what `base/memories.html` needs: the filter, and a page of the memories that match it."""
-    form = MemoryFilterForm(request.GET, base)
-    memories = caller.memories(base).none()
-    if form.is_valid():
-        with form.catch_problems():
-            memories = caller.memories(base).filter(form.to_filters().condition(base.id))
-    context, totals = form.filter_context(), changes.count_by_state(base)
-    active = totals.pop(State.ACTIVE)
-    known_count = None if context["filtered"] else active
-    return context | {
-        "memories": paginate(request, memories.order_by("-row"), count=known_count),
-        "set_aside": [(state, count) for state, count in totals.items() if count],
-    }
-
-
 class _BaseToCopy(Input):
     start: Id
 
 
-def _render_base_dialog(request: HttpRequest, form: MemoryBaseForm, **context: object) -> HttpResponse:
-    return render(
-        request, "dialogs/base.html", {"form": form, "trial": TrialForm(post_data(request)), **context}
-    )
-
-
-def _initial_settings(caller: Caller, start: str, description: str) -> dict[str, Any]:
-    """Returns the settings of the template or the base whose id is `start`.
-
-    A description that the user wrote is kept.
-    """
+@dialog_view
+def base_create(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """Creates a base, from the defaults or from the template or the base whose id is `start`."""
+    form = MemoryBaseForm(post_data(request))
+    given = request.POST if form.is_bound else request.GET
+    start, description = given.get("start", ""), given.get("description", "")
+    settings: dict[str, Any] = {}
     if start in TEMPLATES:
         settings = template_settings(TEMPLATES[start])
     elif start:
         settings = copied_settings(caller.base(parse(_BaseToCopy, {"start": start}).start))
-    else:
-        settings = {}
+    # A description that the user wrote is kept.
     if description and all(description != template.description for template in TEMPLATES.values()):
-        return settings | {"description": description}
-    return settings
-
-
-@dialog_view
-def base_create(request: HttpRequest, caller: Caller) -> HttpResponse:
-    form = MemoryBaseForm(post_data(request))
-    given = request.POST if form.is_bound else request.GET
-    settings = _initial_settings(caller, given.get("start", ""), given.get("description", ""))
+        settings = settings | {"description": description}
     if not form.is_bound:
         # A template says nothing of sensitive data, so it must not undo a choice that was made.
         form.start_from({"sensitive_data": given.get("sensitive_data", Handling.ENCRYPT)} | settings)
@@ -132,15 +110,16 @@ def base_create(request: HttpRequest, caller: Caller) -> HttpResponse:
         with form.catch_problems():
             base = create_base(caller.account_id, form.to_request(settings))
             message = _("Created “{name}”.").format(name=base.name)
-            return finish_in_place(request, message, reverse("dashboard:home"))
-    return _render_base_dialog(
-        request,
-        form,
-        templates=TEMPLATES.values(),
-        others=caller.bases().order_by("name"),
-        start=given.get("start"),
-        copies="retention" in settings,
-    )
+            return finish_in_place(request, message, "dashboard:home")
+    context = {
+        "form": form,
+        "trial": TrialForm(post_data(request)),
+        "templates": TEMPLATES.values(),
+        "others": caller.bases().order_by("name"),
+        "start": start,
+        "copies": "retention" in settings,
+    }
+    return render(request, "dialogs/base.html", context)
 
 
 @dialog_view
@@ -150,10 +129,12 @@ def base_edit(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRespon
         if form.is_valid():
             with form.catch_problems():
                 saved = edit_base(base, form.to_edit())
-                return finish_in_place(request, _("Saved “{name}”.").format(name=saved.name), base_url(base))
+                message = _("Saved “{name}”.").format(name=saved.name)
+                return finish_in_place(request, message, "dashboard:base", base.id)
     if not form.is_bound and "embedding" in request.GET:
         form.initial["embedding"] = request.GET["embedding"]
-    return _render_base_dialog(request, form, base=base)
+    context = {"base": base, "form": form, "trial": TrialForm(post_data(request))}
+    return render(request, "dialogs/base.html", context)
 
 
 @page_view
@@ -168,7 +149,7 @@ def base_switch(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResp
     """Makes a base active or inactive."""
     base = edit_base(caller.base(base_id), parse(BaseEdit, {"status": request.POST.get("status")}))
     message = _("“{name}” is now active.") if base.is_active else _("“{name}” is now inactive.")
-    return finish_in_place(request, message.format(name=base.name), base_url(base))
+    return finish_in_place(request, message.format(name=base.name), "dashboard:base", base.id)
 
 
 @dialog_view
@@ -180,7 +161,7 @@ def base_delete(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResp
     if request.method == "POST" and not grown:
         erase_base(base)
         message = _("Deleted “{name}”.").format(name=base.name)
-        return finish_and_redirect(request, message, reverse("dashboard:home"))
+        return finish_and_redirect(request, message, "dashboard:home")
     return render(request, "dialogs/delete_base.html", {"base": base, "counted": counted, "grown": grown})
 
 
@@ -188,7 +169,7 @@ def base_delete(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResp
 def hosted_reconcile(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     engine_for(base).start_reconcile()
-    return finish_in_place(request, _("Reconciling with mem0."), base_url(base))
+    return finish_in_place(request, _("Reconciling with mem0."), "dashboard:base", base.id)
 
 
 @dialog_view
@@ -198,7 +179,7 @@ def hosted_move(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResp
     require_administrator(caller.account_id, Message("move a base to another mem0 project"))
     if request.method == "POST":
         engine_for(base).start_reconcile(move=True)
-        return finish_in_place(request, _("Sending the base to the new project."), base_url(base))
+        return finish_in_place(request, _("Sending the base to the new project."), "dashboard:base", base.id)
     return render(request, "dialogs/move_base.html", {"base": base})
 
 

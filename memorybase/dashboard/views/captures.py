@@ -5,7 +5,6 @@ from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
-from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
@@ -48,7 +47,7 @@ def capture_retry_all(request: HttpRequest, caller: Caller, base_id: UUID) -> Ht
         # An agent may have retried it meanwhile.
         with suppress(Conflict):
             queue.retry_job(job)
-    return finish_in_place(request, _("Trying them again."), reverse("dashboard:captures", args=[base.id]))
+    return finish_in_place(request, _("Trying them again."), "dashboard:captures", base.id)
 
 
 @action_view
@@ -83,5 +82,4 @@ def review_decide(request: HttpRequest, caller: Caller, base_id: UUID, review_id
     pair = get_or_404(review.readable_reviews(caller, base), Message("review"), id=review_id)
     decision = parse(review.Verdict, {"decision": request.POST.get("decision")}).decision
     review.decide_review(base, pair, decision)
-    message = str(_DECISION_MESSAGES[decision])
-    return finish_in_place(request, message, reverse("dashboard:review", args=[base.id]))
+    return finish_in_place(request, str(_DECISION_MESSAGES[decision]), "dashboard:review", base.id)

@@ -5,7 +5,7 @@ from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
-from django.utils.translation import gettext_lazy
+from django.utils.translation import gettext_lazy as _
 
 from memorybase.accounts.caller import Caller, get_or_404
 from memorybase.core.inputs import Id, Input
@@ -14,7 +14,6 @@ from memorybase.dashboard.decorators import action_view, dialog_view, page_view
 from memorybase.dashboard.forms.imports import ImportForm, PreviewForm
 from memorybase.dashboard.forms.memories import Selection
 from memorybase.dashboard.shortcuts import parse_query, post_data
-from memorybase.jobs.models import Job
 from memorybase.memories.bases import annotate_counts
 from memorybase.portability.exports import Export, ExportFormat
 from memorybase.portability.imports import results
@@ -23,13 +22,10 @@ from memorybase.portability.imports.undo import start_undo
 from memorybase.portability.records import ExportFilters
 
 _FORMATS = {
-    "zip": (
-        gettext_lazy("Archive (.zip)"),
-        gettext_lazy("Everything: settings, history, vectors and sessions too."),
-    ),
-    "json": ("JSON", gettext_lazy("The memories. Readable, and good for version control.")),
-    "csv": ("CSV", gettext_lazy("The memories, for a spreadsheet.")),
-    "jsonl": ("JSON Lines", gettext_lazy("The memories, one on each line, for scripts.")),
+    "zip": (_("Archive (.zip)"), _("Everything: settings, history, vectors and sessions too.")),
+    "json": ("JSON", _("The memories. Readable, and good for version control.")),
+    "csv": ("CSV", _("The memories, for a spreadsheet.")),
+    "jsonl": ("JSON Lines", _("The memories, one on each line, for scripts.")),
 }
 
 
@@ -48,30 +44,23 @@ def import_upload(request: HttpRequest, caller: Caller) -> HttpResponse:
     return render(request, "dialogs/import.html", {"form": form})
 
 
-def _preview_options(job: Job) -> dict[str, Any]:
-    """Returns the options that a preview ran with, as the initial values of its form."""
-    names = job.result["new_bases"] if job.result else []
-    name = job.payload["name"] or (names[0] if len(names) == 1 else None)
-    options = {option: job.payload.get(option) for option in ("date_order", "encoding", "shared")}
-    return {"base": job.base_id, "name": name, **options}
-
-
 @dialog_view
 def import_preview(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
     """Shows a preview. A POST starts the import, or another preview with other options."""
     job = get_or_404(caller.jobs(), Message("preview"), id=job_id, kind=PREVIEW_KIND)
-    form = PreviewForm(
-        post_data(request), bases=caller.bases().order_by("name"), initial=_preview_options(job)
-    )
+    new_bases = job.result["new_bases"] if job.result else []
+    initial = {name: job.payload.get(name) for name in ("date_order", "encoding", "shared")}
+    initial["base"] = job.base_id
+    initial["name"] = job.payload["name"] or (new_bases[0] if len(new_bases) == 1 else None)
+    form = PreviewForm(post_data(request), bases=caller.bases().order_by("name"), initial=initial)
     if form.is_valid():
         with form.catch_problems():
             destination = form.to_destination()
             base = caller.base(destination.base) if destination.base else None
             following = start_from_preview(caller, job, base, destination)
             return redirect("dashboard:preview" if destination.dry_run else "dashboard:job", following.id)
-    return render(
-        request, "dialogs/import_preview.html", {"job": results.job_for_display(job, caller), "form": form}
-    )
+    context = {"job": results.job_for_display(job, caller), "form": form}
+    return render(request, "dialogs/import_preview.html", context)
 
 
 @action_view
@@ -109,9 +98,9 @@ def export_dialog(request: HttpRequest, caller: Caller) -> HttpResponse:
 def export_download(request: HttpRequest, caller: Caller) -> StreamingHttpResponse:
     choice = parse_query(request, _ExportChoice)
     base = caller.base(choice.base) if choice.base else None
-    filters = (
-        Selection.from_request(request.GET, base).to_export() if base and choice.filtered else ExportFilters()
-    )
+    filters = ExportFilters()
+    if base and choice.filtered:
+        filters = Selection.from_request(request.GET, base).to_export()
     return Export(caller, base, choice.format, filters).download()
 
 

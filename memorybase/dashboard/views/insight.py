@@ -12,7 +12,6 @@ from django.db.models import Count, OuterRef, Subquery
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.template.defaultfilters import floatformat
-from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
@@ -22,14 +21,14 @@ from memorybase.core.inputs import Id, Input, parse
 from memorybase.core.messages import Message
 from memorybase.dashboard import masking, status
 from memorybase.dashboard.decorators import action_view, dialog_view, page_view
-from memorybase.dashboard.durations import format_duration
 from memorybase.dashboard.forms.insight import (
     DiagnosisForm,
     MissingMemoryForm,
     QuestionFileForm,
     QuestionForm,
 )
-from memorybase.dashboard.shortcuts import finish_in_place, paginate, post_data, translate
+from memorybase.dashboard.shortcuts import finish_in_place, paginate, parse_query, post_data, translate
+from memorybase.dashboard.templatetags.labels import format_duration
 from memorybase.insight import evaluation, misses, questions
 from memorybase.insight.diagnosis import Diagnosis, diagnose, diagnose_deleted
 from memorybase.insight.misses import SearchReplay
@@ -48,38 +47,13 @@ from metrics.recall import STEPS, SUCCESS_ABOVE, TimeRange, is_success, round_ha
 
 _RUNS_SHOWN = 8
 _SCOPE = ("user_id", "agent_id", "all_users")
-_MISSES_SHOWN = 10
-
-
-def _parse_period(request: HttpRequest) -> PeriodRequest:
-    """Reads the range and the step from the URL. The range is a day by default."""
-    given = {name: request.GET[name] for name in PeriodRequest.model_fields if request.GET.get(name)}
-    return parse(PeriodRequest, {"range": "day", **given}, from_text=True)
-
-
-def _insight_url(base: MemoryBase) -> str:
-    return reverse("dashboard:base-insight", args=[base.id])
-
-
-def _latest_runs(caller: Caller) -> list[tuple[Any, Evaluation | None]]:
-    """Returns each base, with its last run of test questions that was not a trial."""
-    runs = Evaluation.objects.filter(base=OuterRef("id"), trial=False).order_by("-created_at")
-    bases = (
-        caller.bases()
-        .annotate(asked=Count("questions"), run=Subquery(runs.values("id")[:1]))
-        .order_by("name")
-    )
-    latest = Evaluation.objects.defer("outcomes", "alternatives").in_bulk(
-        [base.run for base in bases if base.run]
-    )
-    return [(base, latest.get(base.run)) for base in bases]
 
 
 @page_view
 def insight_overview(request: HttpRequest, caller: Caller, base_id: UUID | None = None) -> HttpResponse:
     """The Insight page over all bases, or the Insight tab of one."""
     base = caller.base(base_id) if base_id else None
-    period = _parse_period(request).period()
+    period = parse_query(request, PeriodRequest, range="day").period()
     figures = compute_trends(caller.select_bases(base), period, by_type=base is None)
     points = [{**point, "start": datetime.fromisoformat(point["timestamp"])} for point in figures["buckets"]]
     context: dict[str, Any] = {
@@ -96,8 +70,14 @@ def insight_overview(request: HttpRequest, caller: Caller, base_id: UUID | None 
     }
     if base:
         return render(request, "insight/tab.html", status.tabs_context(caller, base) | context)
-    tested = _latest_runs(caller)
-    names = {str(each.id): each.name for each, _run in tested}
+    # Each base, with its last run of test questions that was not a trial.
+    runs = Evaluation.objects.filter(base=OuterRef("id"), trial=False).order_by("-created_at")
+    bases = caller.bases().annotate(asked=Count("questions"), run=Subquery(runs.values("id")[:1]))
+    bases = bases.order_by("name")
+    run_ids = [each.run for each in bases if each.run]
+    latest = Evaluation.objects.defer("outcomes", "alternatives").in_bulk(run_ids)
+    tested = [(each, latest.get(each.run)) for each in bases]
+    names = {str(each.id): each.name for each in bases}
     return render(request, "insight/page.html", context | {"tested": tested, "base_names": names})
 
 
@@ -124,16 +104,11 @@ def _miss_row(miss: misses.Miss) -> dict[str, Any]:
 def miss_list(request: HttpRequest, caller: Caller, base_id: UUID | None = None) -> HttpResponse:
     """The list of misses. The page loads it separately, since grouping them takes the encoder."""
     base = caller.base(base_id) if base_id else None
-    span = _parse_period(request)
+    span = parse_query(request, PeriodRequest, range="day")
     groups = misses.list_misses(caller.select_bases(base), misses.MissFilters(range=span.range))
-    shown = paginate(request, groups, size=_MISSES_SHOWN)
-    context = {
-        "base": base,
-        "groups": shown,
-        "rows": [_miss_row(miss) for miss in shown],
-        "span": span,
-        "success_above": SUCCESS_ABOVE,
-    }
+    shown = paginate(request, groups, size=10)
+    rows = [_miss_row(miss) for miss in shown]
+    context = {"base": base, "groups": shown, "rows": rows, "span": span, "success_above": SUCCESS_ABOVE}
     return render(request, "insight/misses.html", context)
 
 
@@ -190,7 +165,7 @@ def miss_add_memory(request: HttpRequest, caller: Caller, base_id: UUID, retriev
                     error = next(iter(problem.fields.values()))[0]
                 message += " " + _("No test question was kept.") + " " + translate(error)
                 is_fixed = False
-            return finish_in_place(request, message, _insight_url(base), warn=not is_fixed)
+            return finish_in_place(request, message, "dashboard:base-insight", base.id, warn=not is_fixed)
     context = {"base": base, "form": form, "miss": miss, "query": miss.example}
     return render(request, "insight/add_missing.html", context)
 
@@ -207,7 +182,7 @@ def miss_keep(request: HttpRequest, caller: Caller, base_id: UUID, retrieval_id:
     ).format(count=len(kept))
     if not all(saved.question.expectations for saved in kept):
         message += " " + _("Say under Tests what should come back.")
-    return finish_in_place(request, message, _insight_url(base))
+    return finish_in_place(request, message, "dashboard:base-insight", base.id)
 
 
 @action_view
@@ -216,7 +191,7 @@ def miss_dismiss(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRes
     named = parse(misses.Dismissal, {"retrieval_ids": request.POST.get("retrieval_ids", "").split()})
     misses.dismiss_misses(base, named.retrieval_ids)
     message = _("Dismissed. It comes back if such a search misses again.")
-    return finish_in_place(request, message, _insight_url(base))
+    return finish_in_place(request, message, "dashboard:base-insight", base.id)
 
 
 class _DiagnosisLink(Input):
@@ -272,9 +247,8 @@ def diagnose_search(request: HttpRequest, caller: Caller, base_id: UUID) -> Http
         # In another scope it is no longer the agent's search, whose filters may name the user.
         if any(map(form.field_changed, _SCOPE)):
             replay = None
-        memory_id = request.POST.get("memory_id") or (
-            None if form.field_changed("expected") else origin.memory_id
-        )
+        linked_id = None if form.field_changed("expected") else origin.memory_id
+        memory_id = request.POST.get("memory_id") or linked_id
         with form.catch_problems():
             if replay:
                 options = replay.request.model_dump(mode="json", exclude_defaults=True)
@@ -290,41 +264,29 @@ def diagnose_search(request: HttpRequest, caller: Caller, base_id: UUID) -> Http
     return render(request, "insight/diagnosis.html", context)
 
 
-def _questions_url(base: MemoryBase) -> str:
-    return reverse("dashboard:questions", args=[base.id])
-
-
-def _runs_context(base: MemoryBase) -> dict[str, Any]:
-    """Returns what `questions/runs.html` needs: the last runs, and the latest one at other settings."""
-    runs = base.evaluations.order_by("-created_at")
-    own = list(runs.filter(trial=False)[:2])
-    latest = own[0] if own else None
-    grid = groupby(latest.alternatives if latest else [], itemgetter("limit"))
-    return {
-        "runs": runs.defer("outcomes", "alternatives")[:_RUNS_SHOWN],
-        "latest": latest,
-        "change": round_half_up(own[0].recall - own[1].recall, 1) if own[1:] else None,
-        "grid": [
-            (limit, [{**cell, "gain": round_half_up(cell["recall"] - own[0].recall, 1)} for cell in cells])
-            for limit, cells in grid
-        ],
-    }
-
-
 @page_view
 def question_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    context, asked = _runs_context(base), base.questions.order_by("-row")
-    ran = serialize_outcomes(context["latest"]) if context["latest"] else []
+    runs, asked = base.evaluations.order_by("-created_at"), base.questions.order_by("-row")
+    own = list(runs.filter(trial=False)[:2])
+    latest = own[0] if own else None
+    # The latest run's recall at other settings: a row for each limit.
+    grid = []
+    for limit, cells in groupby(latest.alternatives if latest else [], itemgetter("limit")):
+        gains = [{**cell, "gain": round_half_up(cell["recall"] - own[0].recall, 1)} for cell in cells]
+        grid.append((limit, gains))
+    ran = serialize_outcomes(latest) if latest else []
     outcomes = {each["question"]: each for each in ran if not each["edited_since"]}
     failing = [question_id for question_id, each in outcomes.items() if each["found"] < each["expected"]]
     only_failing = request.GET.get("show") == "failing"
     shown = paginate(request, asked.filter(id__in=failing) if only_failing else asked)
-    named = base.memories.filter(
-        id__in={memory_id for question in shown for memory_id in question.memory_ids}
-    )
-    memories = {str(memory.id): memory for memory in named}
-    context |= {
+    named = {memory_id for question in shown for memory_id in question.memory_ids}
+    memories = {str(memory.id): memory for memory in base.memories.filter(id__in=named)}
+    context = {
+        "runs": runs.defer("outcomes", "alternatives")[:_RUNS_SHOWN],
+        "latest": latest,
+        "change": round_half_up(own[0].recall - own[1].recall, 1) if own[1:] else None,
+        "grid": grid,
         "questions": shown,
         "rows": [(q, outcomes.get(str(q.id)), [memories.get(id_) for id_ in q.memory_ids]) for q in shown],
         "failing": asked.filter(id__in=failing).count(),
@@ -341,7 +303,7 @@ def question_add(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRes
         with form.catch_problems():
             is_new = questions.save_question(base, form.to_request()).created
             message = _("Added the question.") if is_new else _("Added to the question with this query.")
-            return finish_in_place(request, message, _questions_url(base))
+            return finish_in_place(request, message, "dashboard:questions", base.id)
     return render(request, "questions/dialog.html", {"form": form})
 
 
@@ -353,7 +315,7 @@ def question_edit(request: HttpRequest, caller: Caller, base_id: UUID, question_
     if form.is_valid():
         with form.catch_problems():
             questions.edit_question(base, question, form.to_edit())
-            return finish_in_place(request, _("Saved the question."), _questions_url(base))
+            return finish_in_place(request, _("Saved the question."), "dashboard:questions", base.id)
     masking.log_read_in_form(base, question)
     return render(request, "questions/dialog.html", {"form": form, "question": question})
 
@@ -364,7 +326,7 @@ def question_delete(request: HttpRequest, caller: Caller, base_id: UUID, questio
     question = get_or_404(base.questions.all(), Message("question"), id=question_id)
     if request.method == "POST":
         questions.delete_question(base, question)
-        return finish_in_place(request, _("Deleted the question."), _questions_url(base))
+        return finish_in_place(request, _("Deleted the question."), "dashboard:questions", base.id)
     return render(request, "questions/delete.html", {"base": base, "question": question})
 
 
@@ -380,22 +342,15 @@ def question_import(request: HttpRequest, caller: Caller, base_id: UUID) -> Http
                 message += " " + _("The file was read as {encoding}.")
             if ignored := ", ".join(counts["ignored"]):
                 message += " " + _("These columns were passed over: {names}.")
-            return finish_in_place(request, message.format(**counts, names=ignored), _questions_url(base))
+            return finish_in_place(
+                request, message.format(**counts, names=ignored), "dashboard:questions", base.id
+            )
     return render(request, "questions/import.html", {"form": form})
 
 
 @action_view
 def evaluation_start(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     return redirect("dashboard:job", evaluation.start_evaluation(caller.base(base_id), evaluation.Trial()).id)
-
-
-def _get_alternative(request: HttpRequest, run: Evaluation) -> dict[str, Any]:
-    """Returns what a run found at the limit and the threshold that the request names."""
-    given = post_data(request) or request.GET
-    for each in run.alternatives:
-        if all(str(each[name]) == given.get(name) for name in ("limit", "threshold")):
-            return dict(each)
-    raise NotFound(Message("The run did not try this limit and threshold."))
 
 
 @dialog_view
@@ -405,8 +360,15 @@ def evaluation_apply(
     """Gives the base a limit and a threshold that a run tried."""
     base = caller.base(base_id)
     run = get_or_404(base.evaluations.all(), Message("run"), id=evaluation_id)
-    other = _get_alternative(request, run)
+    given = post_data(request) or request.GET
+    for other in run.alternatives:
+        if all(str(other[name]) == given.get(name) for name in ("limit", "threshold")):
+            break
+    else:
+        raise NotFound(Message("The run did not try this limit and threshold."))
     if request.method == "POST":
         set_search_config(base, Config(max_memories=other["limit"], similarity_threshold=other["threshold"]))
-        return finish_in_place(request, _("Applied. Run the tests again to see it."), _questions_url(base))
+        return finish_in_place(
+            request, _("Applied. Run the tests again to see it."), "dashboard:questions", base.id
+        )
     return render(request, "questions/apply.html", {"base": base, "run": run, "other": other})

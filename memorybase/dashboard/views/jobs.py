@@ -4,7 +4,6 @@ from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from memorybase.accounts.caller import Caller
@@ -37,7 +36,7 @@ def job_detail(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpRespon
 @action_view
 def job_retry(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
     queue.retry_job(caller.job(job_id))
-    return finish_in_place(request, _("Trying again."), reverse("dashboard:job", args=[job_id]))
+    return finish_in_place(request, _("Trying again."), "dashboard:job", job_id)
 
 
 @action_view
@@ -48,4 +47,4 @@ def job_cancel(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpRespon
         return redirect("dashboard:job", job.id)
     partly = job.kind in _REMOVING
     message = _("Stopped. It is only partly done.") if partly else _("Stopped. What was stored so far stays.")
-    return finish_in_place(request, message, reverse("dashboard:job", args=[job_id]))
+    return finish_in_place(request, message, "dashboard:job", job_id)

@@ -19,7 +19,7 @@ from memorybase.core.inputs import Id, Input, parse
 from memorybase.core.messages import Message
 from memorybase.dashboard import masking, status
 from memorybase.dashboard.decorators import action_view, dialog_view, page_view
-from memorybase.dashboard.forms.common import unquote_id
+from memorybase.dashboard.forms.common import select, unquote_id
 from memorybase.dashboard.forms.memories import (
     AddMemoryForm,
     BulkForm,
@@ -29,14 +29,7 @@ from memorybase.dashboard.forms.memories import (
     Selection,
     TagForm,
 )
-from memorybase.dashboard.shortcuts import (
-    base_url,
-    finish_in_place,
-    paginate,
-    parse_query,
-    post_data,
-    translate,
-)
+from memorybase.dashboard.shortcuts import finish_in_place, paginate, parse_query, post_data, translate
 from memorybase.erasure.retention import RetentionRules
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
@@ -52,7 +45,6 @@ from metrics.recall import SUCCESS_ABOVE
 # A bulk change of one page of memories ends within this, and needs no dialog for its progress.
 _QUICK_SECONDS = 2
 _SAMPLES = 5
-_VERSIONS_SHOWN = 20
 
 
 @dialog_view
@@ -62,21 +54,18 @@ def memory_add(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRespo
     if form.is_valid():
         with form.catch_problems():
             remember(base, [form.to_draft()], source="dashboard", only_new=True)
-            return finish_in_place(request, _("Added the memory."), base_url(base))
+            return finish_in_place(request, _("Added the memory."), "dashboard:base", base.id)
     return render(request, "dialogs/memory.html", {"form": form})
 
 
 def _finish_saved(request: HttpRequest, base: MemoryBase, memory: Memory, message: str) -> HttpResponse:
-    """Ends an action that saved a memory.
-
-    An expired one leaves the list, so the message says where it went.
-    """
+    """Ends an action that saved a memory. An expired one leaves the list, so it says where that went."""
     if memory.is_expired:
         message += " " + _(
             "Its expiry has passed, so searches do not find it. "
             "To change that, filter by the state Expired and edit it."
         )
-    return finish_in_place(request, message, base_url(base), warn=memory.is_expired)
+    return finish_in_place(request, message, "dashboard:base", base.id, warn=memory.is_expired)
 
 
 @dialog_view
@@ -87,9 +76,8 @@ def memory_edit(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: 
     if form.is_valid():
         with form.catch_problems():
             saved = edit.edit_memory(base, memory, form.to_edit())
-            message = (
-                _("Nothing changed.") if saved.version == memory.version else _("Saved as version {number}.")
-            )
+            is_same = saved.version == memory.version
+            message = _("Nothing changed.") if is_same else _("Saved as version {number}.")
             return _finish_saved(request, base, saved, message.format(number=saved.version))
     masking.log_read_in_form(base, memory)
     return render(request, "dialogs/memory.html", {"form": form, "memory": memory})
@@ -99,13 +87,12 @@ def memory_edit(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: 
 def memory_history(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     memory = caller.memory(base, memory_id)
-    versions = paginate(request, history.list_versions(memory)[::-1], size=_VERSIONS_SHOWN)
+    versions = paginate(request, history.list_versions(memory)[::-1])
     return render(request, "dialogs/history.html", {"base": base, "memory": memory, "versions": versions})
 
 
 @page_view
 def memory_compare(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
-    """Shows what changed between two versions."""
     base = caller.base(base_id)
     memory = caller.memory(base, memory_id)
     old, new = history.get_version_pair(memory, parse_query(request, history.VersionQuery))
@@ -129,9 +116,8 @@ def memory_restore(request: HttpRequest, caller: Caller, base_id: UUID, memory_i
     memory = caller.writable_memory(base, memory_id)
     wanted = parse(edit.Restore, {"version": request.POST.get("version")}, from_text=True)
     restored = edit.restore_version(base, memory, wanted.version)
-    return _finish_saved(
-        request, base, restored, _("Restored version {number}.").format(number=wanted.version)
-    )
+    message = _("Restored version {number}.").format(number=wanted.version)
+    return _finish_saved(request, base, restored, message)
 
 
 @action_view
@@ -149,7 +135,7 @@ def memory_delete(request: HttpRequest, caller: Caller, base_id: UUID, memory_id
     memory = caller.writable_memory(base, memory_id)
     if request.method == "POST":
         edit.delete_memory(base, memory)
-        return finish_in_place(request, _("Deleted the memory."), base_url(base))
+        return finish_in_place(request, _("Deleted the memory."), "dashboard:base", base.id)
     return render(request, "dialogs/delete_memory.html", {"base": base, "memory": memory})
 
 
@@ -171,11 +157,8 @@ def scope_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRespo
     base, sought = caller.base(base_id), unquote_id(request.GET.get("q", "").replace("\0", ""))
     by: GroupBy = "agent" if request.GET.get("by") == "agent" else "user"
     rows = summarize_scopes(caller, base, by).filter(**{f"{by}_id__icontains": sought} if sought else {})
-    context = {
-        "by": by,
-        "sought": sought,
-        "holders": paginate(request, rows.order_by("-memory_count", "name", "is_shared")),
-    }
+    holders = paginate(request, rows.order_by("-memory_count", "name", "is_shared"))
+    context = {"by": by, "sought": sought, "holders": holders}
     return render(request, "scopes/page.html", status.tabs_context(caller, base) | context)
 
 
@@ -250,9 +233,8 @@ def _count_due_for_deletion(target: MemoryBase, selection: Selection) -> int:
     The memories are still in their own base, so the rules run on a copy of `target` that has that base's id.
     """
     theirs = {(strategy.type, strategy.prompt): strategy.retention for strategy in target.strategies.all()}
-    strategies = {
-        each.id: theirs.get((each.type, each.prompt), {}) for each in selection.base.strategies.all()
-    }
+    ours = selection.base.strategies.all()
+    strategies = {each.id: theirs.get((each.type, each.prompt), {}) for each in ours}
     stand_in = copy.copy(target)
     stand_in.id = selection.base.id
     rules = RetentionRules(stand_in, strategies, timezone.now())
@@ -263,10 +245,7 @@ def _count_due_for_deletion(target: MemoryBase, selection: Selection) -> int:
 def _move_preview(
     request: HttpRequest, caller: Caller, selection: Selection, wanted: BulkRequest, target: MemoryBase
 ) -> dict[str, Any]:
-    """Returns the context for a dry run of a move.
-
-    While that runs, the dialog posts again with its job's id.
-    """
+    """Returns the context for a dry run of a move. While that runs, the dialog posts its job's id."""
     if job_id := parse(_PreviewPoll, {"preview_job": request.POST.get("preview_job")}).preview_job:
         job = get_or_404(caller.jobs(), Message("preview"), id=job_id, kind=KIND, dry_run=True)
     else:
@@ -292,17 +271,12 @@ def bulk_change(request: HttpRequest, caller: Caller, base_id: UUID, action: str
     chosen = BULK_ACTIONS[action]
     form = chosen.form(post_data(request))
     if isinstance(form, MoveForm):
-        form.offer_bases(caller.bases().exclude(id=base.id).order_by("name"))
+        others = caller.bases().exclude(id=base.id).order_by("name").values_list("id", "name")
+        form.fields["to_base"].widget = select([("", _("This base")), *others])
     if not (data.get("ids") or "all" in data):
         raise Invalid.field("ids", Message("Tick some memories first."))
     selection = Selection.from_request(data, base)
-    context = {
-        "base": base,
-        "form": form,
-        "action": action,
-        "button": chosen.button,
-        "given": selection.params,
-    }
+    context: dict[str, Any] = {"base": base, "form": form, "action": action, "given": selection.params}
     if form.is_valid() and "back" not in data:
         with form.catch_problems():
             wanted = form.to_request(action, selection)
@@ -320,6 +294,6 @@ def bulk_change(request: HttpRequest, caller: Caller, base_id: UUID, action: str
                 if job.state != Job.State.SUCCEEDED or job.result["skipped"] or job.result["unchanged"]:
                     return redirect("dashboard:job", job.id)
                 message = chosen.outcome.format(count=job.result["changed"])
-                return finish_in_place(request, message, base_url(base))
+                return finish_in_place(request, message, "dashboard:base", base.id)
     heading = chosen.heading.format(count=selection.memories.count())
-    return render(request, "dialogs/selection.html", context | {"heading": heading})
+    return render(request, "dialogs/selection.html", context | {"heading": heading, "button": chosen.button})

@@ -9,7 +9,6 @@ from uuid import UUID
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
-from django.urls import reverse
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 from django.utils.html import format_html
@@ -38,49 +37,31 @@ from memorybase.privacy.sensitivity import SensitiveKind, Sensitivity
 
 # With the button's id, htmx moves the focus from the button to the text.
 _REVEALED = '<div class="revealed" id="{}" tabindex="-1">{}</div>'
-_REPORTS_SHOWN = 10
 _ERASURES_SHOWN = 5
-
-
-def _handling_context(base: MemoryBase) -> dict[str, Any]:
-    counts = dict(base.memories.values_list("sensitivity").annotate(Count("row")))
-    return {
-        "meaning": HANDLING_DESCRIPTIONS[base.sensitive_data],
-        "classes": [(each, counts.get(each, 0)) for each in reversed(Sensitivity)],
-        "unclassified": counts.get(None),
-        "protecting": protecting_job(base),
-    }
-
-
-def _retention_context(base: MemoryBase) -> dict[str, Any]:
-    form = RetentionForm(None, base)
-    rows = [form.base_rules, *form.class_rules.values(), *form.strategy_rules.values()]
-    return {"policies": [row for row in rows if row.stored]}
-
-
-def _upkeep_context(request: HttpRequest, caller: Caller, base: MemoryBase) -> dict[str, Any]:
-    newest = caller.jobs().filter(base=base, kind=upkeep.KIND).order_by("created_at").last()
-    return {
-        "upkeep": newest if newest and (newest.is_open or newest.state == Job.State.FAILED) else None,
-        "last_run": upkeep.last_run(),
-        "next_run": upkeep.next_run_after(timezone.now()),
-        "reports": paginate(request, base.upkeep_reports.order_by("-created_at"), size=_REPORTS_SHOWN),
-    }
 
 
 @page_view
 def privacy_tab(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     erasures = caller.jobs().filter(base=base, kind=erase.KIND).order_by("-created_at")[:_ERASURES_SHOWN]
-    context = _handling_context(base) | _retention_context(base) | _upkeep_context(request, caller, base)
-    busy = any(job and job.is_open for job in [context["protecting"], context["upkeep"], *erasures])
-    context |= {"erasures": erasures, "busy": busy}
+    counts = dict(base.memories.values_list("sensitivity").annotate(Count("row")))
+    protecting = protecting_job(base)
+    upkeep_job = caller.jobs().filter(base=base, kind=upkeep.KIND).order_by("created_at").last()
+    is_unfinished = upkeep_job and (upkeep_job.is_open or upkeep_job.state == Job.State.FAILED)
+    context = {
+        "meaning": HANDLING_DESCRIPTIONS[base.sensitive_data],
+        "classes": [(each, counts.get(each, 0)) for each in reversed(Sensitivity)],
+        "unclassified": counts.get(None),
+        "protecting": protecting,
+        "policies": [row for row in RetentionForm(None, base).rows if row.stored],
+        "upkeep": upkeep_job if is_unfinished else None,
+        "last_run": upkeep.last_run(),
+        "next_run": upkeep.next_run_after(timezone.now()),
+        "reports": paginate(request, base.upkeep_reports.order_by("-created_at"), size=10),
+        "erasures": erasures,
+        "busy": any(job and job.is_open for job in [protecting, upkeep_job, *erasures]),
+    }
     return render(request, "privacy/page.html", status.tabs_context(caller, base) | context)
-
-
-def _preview_proof(base: MemoryBase, edit: BaseEdit) -> str:
-    """Returns a token which shows that this very edit was previewed, under the base's present setting."""
-    return salted_hmac("previewed", f"{base.id}{base.sensitive_data}{edit.model_dump_json()}").hexdigest()
 
 
 def _preview_context(base: MemoryBase, edit: BaseEdit) -> dict[str, Any]:
@@ -88,22 +69,17 @@ def _preview_context(base: MemoryBase, edit: BaseEdit) -> dict[str, Any]:
     # The samples are masked, so this is not yet a read to log.
     with disclosure.track_encrypted_reads():
         preview = preview_base_edit(base, edit)
-    samples = preview["sensitive_data"]["samples"] if preview["sensitive_data"] else []
-    memories = {str(row.id): row for row in base.memories.filter(id__in=[each["id"] for each in samples])}
-    return {
-        "preview": preview,
-        "proof": _preview_proof(base, edit),
-        "next_run": upkeep.next_run_after(timezone.now()),
-        "samples": [
-            (
-                memory,
-                each["content"],
-                [translate(SensitiveKind[code.upper()].phrase) for code in each["kinds"]],
-            )
-            for each in samples
-            if (memory := memories.get(each["id"]))
-        ],
-    }
+    found = preview["sensitive_data"]["samples"] if preview["sensitive_data"] else []
+    memories = {str(row.id): row for row in base.memories.filter(id__in=[each["id"] for each in found])}
+    samples = []
+    for each in found:
+        if memory := memories.get(each["id"]):
+            phrases = [translate(SensitiveKind[code.upper()].phrase) for code in each["kinds"]]
+            samples.append((memory, each["content"], phrases))
+    # The proof shows that this very edit was previewed, under the base's present setting.
+    proof = salted_hmac("previewed", f"{base.id}{base.sensitive_data}{edit.model_dump_json()}").hexdigest()
+    next_run = upkeep.next_run_after(timezone.now())
+    return {"preview": preview, "proof": proof, "next_run": next_run, "samples": samples}
 
 
 def _save_after_preview(
@@ -117,12 +93,12 @@ def _save_after_preview(
             previewed = _preview_context(base, edit)
             change = previewed["preview"]["sensitive_data"]
             counted = {"memories": change["memories"]["redact"]} if change else {}
-            is_confirmed = request.POST.get("previewed") == _preview_proof(base, edit)
+            is_confirmed = request.POST.get("previewed") == previewed["proof"]
             # Searches are logged all the time, so only more memories are a reason to ask again.
             grown = is_confirmed and counts_have_grown(request, counted)
             if is_confirmed and not grown:
                 edit_base(base, edit)
-                return finish_in_place(request, _("Saved."), reverse("dashboard:privacy", args=[base.id]))
+                return finish_in_place(request, _("Saved."), "dashboard:privacy", base.id)
             context |= previewed | {"counted": counted, "grown": grown}
     return render(request, template, context)
 
@@ -130,9 +106,8 @@ def _save_after_preview(
 @dialog_view
 def handling_edit(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    return _save_after_preview(
-        request, base, HandlingForm(post_data(request), base), "privacy/handling_dialog.html"
-    )
+    form = HandlingForm(post_data(request), base)
+    return _save_after_preview(request, base, form, "privacy/handling_dialog.html")
 
 
 @dialog_view

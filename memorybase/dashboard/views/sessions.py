@@ -9,7 +9,6 @@ from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
-from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from memorybase.accounts.caller import Caller, get_or_404
@@ -35,22 +34,15 @@ from memorybase.dashboard.shortcuts import (
 from memorybase.memories.models import MemoryBase
 from memorybase.privacy import disclosure
 from memorybase.privacy.sensitivity import Sensitivity
-from memorybase.privacy.user_text import UserTextModel
 from memorybase.sessions import tokens, transfer
-from memorybase.sessions.agents import (
-    ProfileRequest,
-    delete_profile,
-    explicit_policy,
-    save_profile,
-)
+from memorybase.sessions.agents import ProfileRequest, delete_profile, explicit_policy, save_profile
 from memorybase.sessions.lifecycle import delete_session, get_session_or_404, visible_sessions
 from memorybase.sessions.models import AgentProfile, Session
-from memorybase.sessions.prompt import Context, preview_context
+from memorybase.sessions.prompt import preview_context
 from memorybase.sessions.transcript import live_messages
 from memorybase.sessions.working_memory import as_text, get_working_state, visible_interactions, visible_items
 from strategies.models import Policy
 
-_MESSAGES_SHOWN = 50
 _MEMORIES_SHOWN = 10
 _ITEMS_SHOWN = 100
 
@@ -62,11 +54,8 @@ def session_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRes
     if form.is_valid():
         with form.catch_problems():
             sessions = visible_sessions(caller, base).filter(**form.to_lookups())
-    sessions = sessions.defer("working", "system_prompt")
-    context = {
-        **form.filter_context(),
-        "sessions": paginate(request, sessions.order_by("-last_activity_at", "-row")),
-    }
+    sessions = sessions.defer("working", "system_prompt").order_by("-last_activity_at", "-row")
+    context = form.filter_context() | {"sessions": paginate(request, sessions)}
     return render(request, "sessions/list.html", status.tabs_context(caller, base) | context)
 
 
@@ -76,58 +65,35 @@ def _policy_context(session: Session) -> dict[str, Any]:
     return {"policy": Policy(named or Policy.FACTS_ONLY), "policy_named": named}
 
 
-def _working_context(session: Session) -> dict[str, Any]:
-    """Returns what `sessions/working.html` needs: the session's working memory."""
+@page_view
+def session_detail(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) -> HttpResponse:
+    base = caller.base(base_id)
+    session = get_session_or_404(caller, base, session_id)
     working, items = get_working_state(session), visible_items(session)
     # As pairs, since a template would take a key named "items" for the method.
     values = {
         name: [(key, as_text(value)) for key, value in working[name].items()]
         for name in ("variables", "partial_results")
     }
-    return {
+    memories = caller.memories(base).filter(
+        session_id=session.id, user_id=session.user_id, agent_id=session.agent_id
+    )
+    context = {
+        "base": base,
+        "session": session,
+        "transcript": paginate(request, live_messages(session).order_by("number"), size=50),
         "working": working | values,
         "has_state": any(working.values()),
         "items": items.order_by("key")[:_ITEMS_SHOWN],
         "item_count": items.count(),
         "actions": session.actions.order_by("-id"),
         "interactions": visible_interactions(session).order_by("-id"),
-    }
-
-
-def _transfer_context(caller: Caller, base: MemoryBase, session: Session) -> dict[str, Any]:
-    """Returns what `sessions/left.html` needs: what the session has left in long-term memory."""
-    memories = caller.memories(base).filter(
-        session_id=session.id, user_id=session.user_id, agent_id=session.agent_id
-    )
-    return {
         "memories": memories.order_by("-row")[:_MEMORIES_SHOWN],
         "memory_count": memories.count(),
         "job": caller.jobs().filter(id=session.transfer_job_id).first() if session.transfer_job_id else None,
         **_policy_context(session),
     }
-
-
-@page_view
-def session_detail(request: HttpRequest, caller: Caller, base_id: UUID, session_id: str) -> HttpResponse:
-    base = caller.base(base_id)
-    session = get_session_or_404(caller, base, session_id)
-    transcript = paginate(request, live_messages(session).order_by("number"), size=_MESSAGES_SHOWN)
-    context = {"base": base, "session": session, "transcript": transcript}
-    context |= _working_context(session) | _transfer_context(caller, base, session)
     return render(request, "sessions/page.html", context)
-
-
-def _prompt_rows(session: Session, prompt: Context) -> list[UserTextModel]:
-    """Returns the rows that decide whether a prompt is masked.
-
-    They are those that it quotes, and the session's most sensitive ones, whose secret any of the others may
-    repeat.
-    """
-    plain = {"sensitivity": Sensitivity.INTERNAL}
-    tables = (live_messages(session).exclude(**plain), visible_interactions(session).exclude(**plain))
-    # By name, confidential comes before restricted.
-    worst = [row for rows in tables for row in rows.order_by("sensitivity")[:1]]
-    return [*prompt.rows, *worst]
 
 
 @dialog_view
@@ -136,17 +102,17 @@ def session_prompt(request: HttpRequest, caller: Caller, base_id: UUID, session_
     base = caller.base(base_id)
     session = get_session_or_404(caller, base, session_id)
     form = PromptForm(request.POST)
-    context: dict[str, Any] = {
-        "base": base,
-        "session": session,
-        "form": form,
-        "counting": tokens.TOKEN_COUNT_DESCRIPTION,
-    }
+    context = {"base": base, "session": session, "form": form, "counting": tokens.TOKEN_COUNT_DESCRIPTION}
     if form.is_valid():
         # A prompt with encrypted text is masked, so this is not yet a read to log.
         with form.catch_problems(), disclosure.track_encrypted_reads():
             prompt = preview_context(base, session, form.to_request())
-            context["prompt_rows"] = _prompt_rows(session, prompt)
+            # The rows that it quotes decide its mask, and so do the session's most sensitive ones, whose
+            # secret any of the others may repeat. By name, confidential comes before restricted.
+            rows = list(prompt.rows)
+            for table in (live_messages(session), visible_interactions(session)):
+                rows += table.exclude(sensitivity=Sensitivity.INTERNAL).order_by("sensitivity")[:1]
+            context["prompt_rows"] = rows
             context |= {"prompt": prompt, "json": json.dumps(prompt.messages, ensure_ascii=False, indent=2)}
     return render(request, "dialogs/prompt.html", context)
 
@@ -157,8 +123,7 @@ def session_end(request: HttpRequest, caller: Caller, base_id: UUID, session_id:
     session = get_session_or_404(caller, base, session_id)
     if request.method == "POST":
         transfer.end_session(caller, base, session.id)
-        message = _("Ended the session.")
-        return finish_in_place(request, message, reverse("dashboard:session", args=[base.id, session.id]))
+        return finish_in_place(request, _("Ended the session."), "dashboard:session", base.id, session.id)
     return render(request, "dialogs/end_session.html", {"session": session, **_policy_context(session)})
 
 
@@ -170,20 +135,15 @@ def session_delete(request: HttpRequest, caller: Caller, base_id: UUID, session_
         grown = counts_have_grown(request, counted)
         if request.method == "POST" and not grown:
             delete_session(base, session)
-            message = _("Deleted the session.")
-            return finish_and_redirect(request, message, reverse("dashboard:sessions", args=[base.id]))
+            return finish_and_redirect(request, _("Deleted the session."), "dashboard:sessions", base.id)
     context = {"session": session, "counted": counted, "grown": grown}
     return render(request, "dialogs/delete_session.html", context)
-
-
-def _agents_url(base: MemoryBase) -> str:
-    return reverse("dashboard:agents", args=[base.id])
 
 
 def _save_profile(request: HttpRequest, base: MemoryBase, wanted: ProfileRequest) -> HttpResponse:
     profile = save_profile(base, require_agent_id(wanted), wanted)
     message = _("Saved the profile of “{id}”.").format(id=profile.agent_id)
-    return finish_in_place(request, message, _agents_url(base))
+    return finish_in_place(request, message, "dashboard:agents", base.id)
 
 
 @page_view
@@ -220,7 +180,6 @@ def agent_edit(request: HttpRequest, caller: Caller, base_id: UUID, profile_id: 
 
 @dialog_view
 def agent_load(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
-    """Loads a profile from a YAML file."""
     base = caller.base(base_id)
     form = ProfileFileForm(post_data(request), request.FILES or None)
     if form.is_valid():
@@ -236,5 +195,5 @@ def agent_delete(request: HttpRequest, caller: Caller, base_id: UUID, profile_id
     if request.method == "POST":
         delete_profile(base, profile.agent_id)
         message = _("Deleted the profile of “{id}”.").format(id=profile.agent_id)
-        return finish_in_place(request, message, _agents_url(base))
+        return finish_in_place(request, message, "dashboard:agents", base.id)
     return render(request, "dialogs/delete_agent.html", {"profile": profile})
