@@ -40,6 +40,7 @@ from memorybase.privacy.sensitivity import Sensitivity, sensitivity_of
 from memorybase.privacy.user_text import UserTextModel, user_fields
 
 TOKEN_LIFETIME = timedelta(minutes=15)
+_OUTDATED = Message("This text has changed or is gone since the page was opened. Reload the page.")
 
 
 def mask_label(base: MemoryBase | None, rows: Sequence[UserTextModel], aside: object = None) -> str | None:
@@ -61,6 +62,10 @@ def log_read_in_form(base: MemoryBase, row: UserTextModel) -> None:
     """Logs a read of the row if its text would be masked. A form cannot mask, so opening it is the read."""
     if mask_label(base, [row]):
         disclosure.mark_shown(row)
+
+
+class TokenOutdated(NotFound):
+    code = "outdated"
 
 
 class TokenExpired(Problem):
@@ -140,10 +145,6 @@ def make_reveal_token(
 
 def _require_unchanged(caller: Caller, content: _TokenContent) -> UserTextModel:
     """Refuses a token whose rows have changed or are gone. Returns the row that the text belongs to."""
-    outdated = NotFound(
-        Message("This text has changed or is gone since the page was opened. Reload the page."),
-        code="outdated",
-    )
     found: dict[tuple[str, str], UserTextModel] = {}
     for label in {label for label, *_ in content.rows}:
         rows = apps.get_model(label).objects
@@ -151,12 +152,12 @@ def _require_unchanged(caller: Caller, content: _TokenContent) -> UserTextModel:
             found |= {(label, str(row.pk)): row for row in rows.filter(pk__in=batch)}
     for label, key, columns, digest in content.rows:
         if (label, key) not in found or _row_digest(found[label, key], columns) != digest:
-            raise outdated
+            raise TokenOutdated(_OUTDATED)
     row = found[content.rows[0][0], content.rows[0][1]]
     if content.handling != (row.scope_row.base and row.scope_row.base.sensitive_data):
-        raise outdated
+        raise TokenOutdated(_OUTDATED)
     if content.skipped and isinstance(row, Job) and not shows_skipped(resolve_result(row, caller).result):
-        raise outdated
+        raise TokenOutdated(_OUTDATED)
     return row
 
 

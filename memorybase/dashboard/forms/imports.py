@@ -26,8 +26,8 @@ def encoding_field() -> TextField:
     return TextField(_("Encoding"), select([("", _("Detect it")), *encodings]))
 
 
-class PullForm(DashboardForm):
-    """Asks what every import asks. A pull of a mem0 project needs no more."""
+class OptionsForm(DashboardForm):
+    """The option that every import has. A pull of a mem0 project has no other."""
 
     shared = SwitchField(
         _("Share the memories that have no user"),
@@ -35,7 +35,7 @@ class PullForm(DashboardForm):
     )
 
 
-class _DestinationForm(PullForm):
+class _DestinationForm(OptionsForm):
     base = TextField(_("Import into"))
 
     def __init__(self, *arguments: Any, bases: Iterable[MemoryBase], **options: Any) -> None:

@@ -27,22 +27,14 @@ from memorybase.accounts.rate_limit import RateLimited
 from memorybase.core.errors import Forbidden, Invalid
 from memorybase.core.messages import Message
 from memorybase.dashboard.decorators import action_view, dialog_view, page_view, set_audit_actor
-from memorybase.dashboard.forms.accounts import (
-    AccountForm,
-    AuditFilterForm,
-    KeyForm,
-    LoginForm,
-    OwnPasswordForm,
-    PasswordForm,
-    SetupForm,
-)
+from memorybase.dashboard.forms import accounts as forms
 from memorybase.dashboard.shortcuts import finish_in_place, paginate, post_data
 from memorybase.dashboard.snippets import build_examples
 
 
 class Login(views.LoginView):
     template_name = "auth/login.html"
-    form_class = LoginForm
+    form_class = forms.LoginForm
     redirect_authenticated_user = True
 
     def get_context_data(self, **context: Any) -> dict[str, Any]:
@@ -55,7 +47,7 @@ def create_first_account(request: HttpRequest, token: str) -> HttpResponse:
     """The page of the set-up link, which creates the first account and signs it in."""
     if not accounts.is_valid_setup_token(token):
         return render(request, "auth/setup_closed.html", status=404)
-    form = SetupForm(post_data(request))
+    form = forms.SetupForm(post_data(request))
     if form.is_valid():
         with form.catch_problems():
             account = accounts.create_first_account(form.to_request(accounts.Credentials))
@@ -68,7 +60,7 @@ def create_first_account(request: HttpRequest, token: str) -> HttpResponse:
 @dialog_view
 def change_password(request: HttpRequest, caller: Caller) -> HttpResponse:
     account = Account.objects.get(id=caller.account_id)
-    form = OwnPasswordForm(post_data(request))
+    form = forms.OwnPasswordForm(post_data(request))
     if form.is_valid():
         with form.catch_problems():
             if not account.check_password(form.cleaned_data["current"]):
@@ -127,7 +119,7 @@ def account_list(request: HttpRequest, caller: Caller) -> HttpResponse:
 def account_add(request: HttpRequest, caller: Caller) -> HttpResponse:
     # This refuses anyone but an administrator.
     accounts.list_accounts(caller.account_id)
-    form = AccountForm(post_data(request))
+    form = forms.AccountForm(post_data(request))
     if form.is_valid():
         with form.catch_problems():
             account = accounts.create_account(form.to_request(accounts.AccountRequest))
@@ -139,7 +131,7 @@ def account_add(request: HttpRequest, caller: Caller) -> HttpResponse:
 @dialog_view
 def account_set_password(request: HttpRequest, caller: Caller, account_id: int) -> HttpResponse:
     account = _get_account(caller, account_id)
-    form = PasswordForm(post_data(request))
+    form = forms.PasswordForm(post_data(request))
     if form.is_valid():
         with form.catch_problems():
             accounts.set_password(account, form.to_request(accounts.PasswordRequest))
@@ -167,7 +159,7 @@ def key_list(request: HttpRequest, caller: Caller) -> HttpResponse:
 def key_create(request: HttpRequest, caller: Caller, base_id: UUID | None = None) -> HttpResponse:
     """Makes a key, and shows it once. With no base, the key reaches all of the account's."""
     base = caller.base(base_id) if base_id else None
-    form = KeyForm(post_data(request))
+    form = forms.KeyForm(post_data(request))
     if form.is_valid():
         with form.catch_problems():
             key, secret = create_key(caller, form.to_request(base))
@@ -189,18 +181,18 @@ def key_revoke(request: HttpRequest, caller: Caller, key_id: UUID) -> HttpRespon
 @page_view
 def audit_log(request: HttpRequest, caller: Caller) -> HttpResponse:
     names = dict(caller.bases().order_by("name").values_list("id", "name"))
-    form, found = AuditFilterForm(request.GET, names), AuditEntry.objects.none()
+    form, found = forms.AuditFilterForm(request.GET, names), AuditEntry.objects.none()
     if form.is_valid():
         with form.catch_problems():
             found = audit.list_entries(caller, form.to_filters())
     shown = paginate(request, found.defer("subjects").order_by("-id"), size=50)
-    named = []
+    rows = []
     for entry in shown:
         detail = entry.detail
         # The detail of a move has the other base's id, which becomes its name if it exists.
         if entry.action == Action.MEMORY_MOVE:
             for base_id, name in names.items():
                 detail = detail.replace(str(base_id), f"“{name}”")
-        named.append((entry, names.get(entry.base_id), detail))
-    context = {"entries": shown, "named": named, "days": settings.AUDIT_DAYS}
+        rows.append((entry, names.get(entry.base_id), detail))
+    context = {"entries": shown, "rows": rows, "days": settings.AUDIT_DAYS}
     return render(request, "audit/page.html", form.filter_context() | context)

@@ -17,7 +17,7 @@ from memorybase.core.messages import Message
 from memorybase.dashboard import status
 from memorybase.dashboard.decorators import action_view, dialog_view, page_view
 from memorybase.dashboard.forms.bases import BaseSearchForm, MemoryBaseForm, StrategyForm, TrialForm
-from memorybase.dashboard.forms.imports import PullForm
+from memorybase.dashboard.forms.imports import OptionsForm
 from memorybase.dashboard.forms.memories import MemoryFilterForm, SearchForm
 from memorybase.dashboard.shortcuts import (
     counts_have_grown,
@@ -186,7 +186,7 @@ def hosted_move(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResp
 @dialog_view
 def hosted_pull(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     """Imports the memories of the server's mem0 project into a base."""
-    base, form = caller.base(base_id), PullForm(post_data(request))
+    base, form = caller.base(base_id), OptionsForm(post_data(request))
     if form.is_valid():
         return redirect("dashboard:job", start_pull(caller, base, Options(**form.cleaned_data)).id)
     return render(request, "dialogs/pull.html", {"base": base, "form": form})

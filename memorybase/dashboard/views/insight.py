@@ -21,12 +21,7 @@ from memorybase.core.inputs import Id, Input, parse
 from memorybase.core.messages import Message
 from memorybase.dashboard import masking, status
 from memorybase.dashboard.decorators import action_view, dialog_view, page_view
-from memorybase.dashboard.forms.insight import (
-    DiagnosisForm,
-    MissingMemoryForm,
-    QuestionFileForm,
-    QuestionForm,
-)
+from memorybase.dashboard.forms import insight as forms
 from memorybase.dashboard.shortcuts import finish_in_place, paginate, parse_query, post_data, translate
 from memorybase.dashboard.templatetags.labels import format_duration
 from memorybase.insight import evaluation, misses, questions
@@ -150,7 +145,7 @@ def miss_add_memory(request: HttpRequest, caller: Caller, base_id: UUID, retriev
     """Adds the memory that a miss should have found, and says whether its searches find it now."""
     base = caller.base(base_id)
     miss = misses.get_miss(base, misses.get_logged_query(caller, base, retrieval_id), _range_shown(request))
-    form = MissingMemoryForm(post_data(request), miss, _range_shown(request))
+    form = forms.MissingMemoryForm(post_data(request), miss, _range_shown(request))
     if form.is_valid():
         with form.catch_problems():
             [stored] = remember(base, [form.to_draft()], source="dashboard", only_new=True)
@@ -239,7 +234,7 @@ def diagnose_search(request: HttpRequest, caller: Caller, base_id: UUID) -> Http
     """The dialog that says why a search did not return something."""
     base = caller.base(base_id)
     origin = _diagnosis_origin(request, caller, base)
-    form = DiagnosisForm(post_data(request), initial=origin.initial)
+    form = forms.DiagnosisForm(post_data(request), initial=origin.initial)
     form.fields["expected" if form.initial else "query"].widget.attrs["autofocus"] = not form.is_bound
     found: Diagnosis | None = None
     replay = origin.replay
@@ -298,7 +293,7 @@ def question_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRe
 
 @dialog_view
 def question_add(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
-    base, form = caller.base(base_id), QuestionForm(post_data(request))
+    base, form = caller.base(base_id), forms.QuestionForm(post_data(request))
     if form.is_valid():
         with form.catch_problems():
             is_new = questions.save_question(base, form.to_request()).created
@@ -311,7 +306,7 @@ def question_add(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRes
 def question_edit(request: HttpRequest, caller: Caller, base_id: UUID, question_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     question = get_or_404(base.questions.all(), Message("question"), id=question_id)
-    form = QuestionForm(post_data(request), question)
+    form = forms.QuestionForm(post_data(request), question)
     if form.is_valid():
         with form.catch_problems():
             questions.edit_question(base, question, form.to_edit())
@@ -332,7 +327,7 @@ def question_delete(request: HttpRequest, caller: Caller, base_id: UUID, questio
 
 @dialog_view
 def question_import(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
-    base, form = caller.base(base_id), QuestionFileForm(post_data(request), request.FILES or None)
+    base, form = caller.base(base_id), forms.QuestionFileForm(post_data(request), request.FILES or None)
     if form.is_valid():
         with form.catch_problems():
             encoding = parse(TextEncoding, {"encoding": form.cleaned_data["encoding"] or None}).encoding
@@ -342,9 +337,8 @@ def question_import(request: HttpRequest, caller: Caller, base_id: UUID) -> Http
                 message += " " + _("The file was read as {encoding}.")
             if ignored := ", ".join(counts["ignored"]):
                 message += " " + _("These columns were passed over: {names}.")
-            return finish_in_place(
-                request, message.format(**counts, names=ignored), "dashboard:questions", base.id
-            )
+            message = message.format(**counts, names=ignored)
+            return finish_in_place(request, message, "dashboard:questions", base.id)
     return render(request, "questions/import.html", {"form": form})
 
 
@@ -368,7 +362,6 @@ def evaluation_apply(
         raise NotFound(Message("The run did not try this limit and threshold."))
     if request.method == "POST":
         set_search_config(base, Config(max_memories=other["limit"], similarity_threshold=other["threshold"]))
-        return finish_in_place(
-            request, _("Applied. Run the tests again to see it."), "dashboard:questions", base.id
-        )
+        message = _("Applied. Run the tests again to see it.")
+        return finish_in_place(request, message, "dashboard:questions", base.id)
     return render(request, "questions/apply.html", {"base": base, "run": run, "other": other})

@@ -19,16 +19,8 @@ from memorybase.core.inputs import Id, Input, parse
 from memorybase.core.messages import Message
 from memorybase.dashboard import masking, status
 from memorybase.dashboard.decorators import action_view, dialog_view, page_view
+from memorybase.dashboard.forms import memories as forms
 from memorybase.dashboard.forms.common import select, unquote_id
-from memorybase.dashboard.forms.memories import (
-    AddMemoryForm,
-    BulkForm,
-    EditMemoryForm,
-    MoveForm,
-    SearchForm,
-    Selection,
-    TagForm,
-)
 from memorybase.dashboard.shortcuts import finish_in_place, paginate, parse_query, post_data, translate
 from memorybase.erasure.retention import RetentionRules
 from memorybase.jobs import queue
@@ -50,7 +42,7 @@ _SAMPLES = 5
 @dialog_view
 def memory_add(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    form = AddMemoryForm(post_data(request))
+    form = forms.AddMemoryForm(post_data(request))
     if form.is_valid():
         with form.catch_problems():
             remember(base, [form.to_draft()], source="dashboard", only_new=True)
@@ -72,7 +64,7 @@ def _finish_saved(request: HttpRequest, base: MemoryBase, memory: Memory, messag
 def memory_edit(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
     memory = caller.writable_memory(base, memory_id)
-    form = EditMemoryForm(post_data(request), memory)
+    form = forms.EditMemoryForm(post_data(request), memory)
     if form.is_valid():
         with form.catch_problems():
             saved = edit.edit_memory(base, memory, form.to_edit())
@@ -143,7 +135,7 @@ def memory_delete(request: HttpRequest, caller: Caller, base_id: UUID, memory_id
 def memory_search(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     """Tries a search. It is a POST, so that the query stays out of URLs and their logs."""
     base = caller.base(base_id)
-    form, found = SearchForm(request.POST), None
+    form, found = forms.SearchForm(request.POST), None
     if form.is_valid():
         with form.catch_problems():
             found = search_memories(base, form.to_request())
@@ -157,15 +149,15 @@ def scope_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRespo
     base, sought = caller.base(base_id), unquote_id(request.GET.get("q", "").replace("\0", ""))
     by: GroupBy = "agent" if request.GET.get("by") == "agent" else "user"
     rows = summarize_scopes(caller, base, by).filter(**{f"{by}_id__icontains": sought} if sought else {})
-    holders = paginate(request, rows.order_by("-memory_count", "name", "is_shared"))
-    context = {"by": by, "sought": sought, "holders": holders}
+    scopes = paginate(request, rows.order_by("-memory_count", "name", "is_shared"))
+    context = {"by": by, "sought": sought, "scopes": scopes}
     return render(request, "scopes/page.html", status.tabs_context(caller, base) | context)
 
 
 class _BulkAction(NamedTuple):
     """The form of a bulk change, and the words of its dialog."""
 
-    form: type[BulkForm]
+    form: type[forms.BulkForm]
     button: StrOrPromise
     heading: StrOrPromise
     outcome: StrOrPromise
@@ -173,49 +165,49 @@ class _BulkAction(NamedTuple):
 
 BULK_ACTIONS = {
     "tag": _BulkAction(
-        TagForm,
+        forms.TagForm,
         pgettext_lazy("verb", "Tag"),
         ngettext_lazy("Tag {count:,} memory", "Tag {count:,} memories", "count"),
         ngettext_lazy("Tagged {count:,} memory.", "Tagged {count:,} memories.", "count"),
     ),
     "untag": _BulkAction(
-        TagForm,
+        forms.TagForm,
         gettext_lazy("Untag"),
         ngettext_lazy("Untag {count:,} memory", "Untag {count:,} memories", "count"),
         ngettext_lazy("Untagged {count:,} memory.", "Untagged {count:,} memories.", "count"),
     ),
     "share": _BulkAction(
-        BulkForm,
+        forms.BulkForm,
         pgettext_lazy("verb", "Share"),
         ngettext_lazy("Share {count:,} memory", "Share {count:,} memories", "count"),
         ngettext_lazy("Shared {count:,} memory.", "Shared {count:,} memories.", "count"),
     ),
     "unshare": _BulkAction(
-        BulkForm,
+        forms.BulkForm,
         gettext_lazy("Unshare"),
         ngettext_lazy("Unshare {count:,} memory", "Unshare {count:,} memories", "count"),
         ngettext_lazy("Unshared {count:,} memory.", "Unshared {count:,} memories.", "count"),
     ),
     "move": _BulkAction(
-        MoveForm,
+        forms.MoveForm,
         gettext_lazy("Move"),
         ngettext_lazy("Move {count:,} memory", "Move {count:,} memories", "count"),
         ngettext_lazy("Moved {count:,} memory.", "Moved {count:,} memories.", "count"),
     ),
     "archive": _BulkAction(
-        BulkForm,
+        forms.BulkForm,
         gettext_lazy("Archive"),
         ngettext_lazy("Archive {count:,} memory", "Archive {count:,} memories", "count"),
         ngettext_lazy("Archived {count:,} memory.", "Archived {count:,} memories.", "count"),
     ),
     "restore": _BulkAction(
-        BulkForm,
+        forms.BulkForm,
         gettext_lazy("Restore"),
         ngettext_lazy("Restore {count:,} memory", "Restore {count:,} memories", "count"),
         ngettext_lazy("Restored {count:,} memory.", "Restored {count:,} memories.", "count"),
     ),
     "delete": _BulkAction(
-        BulkForm,
+        forms.BulkForm,
         gettext_lazy("Delete"),
         ngettext_lazy("Delete {count:,} memory", "Delete {count:,} memories", "count"),
         ngettext_lazy("Deleted {count:,} memory.", "Deleted {count:,} memories.", "count"),
@@ -227,7 +219,7 @@ class _PreviewPoll(Input):
     preview_job: Id | None = None
 
 
-def _count_due_for_deletion(target: MemoryBase, selection: Selection) -> int:
+def _count_due_for_deletion(target: MemoryBase, selection: forms.Selection) -> int:
     """Counts the selected memories that the retention of `target` would delete after a move.
 
     The memories are still in their own base, so the rules run on a copy of `target` that has that base's id.
@@ -243,7 +235,7 @@ def _count_due_for_deletion(target: MemoryBase, selection: Selection) -> int:
 
 
 def _move_preview(
-    request: HttpRequest, caller: Caller, selection: Selection, wanted: BulkRequest, target: MemoryBase
+    request: HttpRequest, caller: Caller, selection: forms.Selection, wanted: BulkRequest, target: MemoryBase
 ) -> dict[str, Any]:
     """Returns the context for a dry run of a move. While that runs, the dialog posts its job's id."""
     if job_id := parse(_PreviewPoll, {"preview_job": request.POST.get("preview_job")}).preview_job:
@@ -270,12 +262,12 @@ def bulk_change(request: HttpRequest, caller: Caller, base_id: UUID, action: str
     base, data = caller.base(base_id), post_data(request) or request.GET
     chosen = BULK_ACTIONS[action]
     form = chosen.form(post_data(request))
-    if isinstance(form, MoveForm):
+    if isinstance(form, forms.MoveForm):
         others = caller.bases().exclude(id=base.id).order_by("name").values_list("id", "name")
         form.fields["to_base"].widget = select([("", _("This base")), *others])
     if not (data.get("ids") or "all" in data):
         raise Invalid.field("ids", Message("Tick some memories first."))
-    selection = Selection.from_request(data, base)
+    selection = forms.Selection.from_request(data, base)
     context: dict[str, Any] = {"base": base, "form": form, "action": action, "given": selection.params}
     if form.is_valid() and "back" not in data:
         with form.catch_problems():

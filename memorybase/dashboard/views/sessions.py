@@ -16,13 +16,7 @@ from memorybase.core.errors import Invalid
 from memorybase.core.messages import Message
 from memorybase.dashboard import masking, status
 from memorybase.dashboard.decorators import dialog_view, page_view
-from memorybase.dashboard.forms.sessions import (
-    ProfileFileForm,
-    ProfileForm,
-    PromptForm,
-    SessionFilterForm,
-    require_agent_id,
-)
+from memorybase.dashboard.forms import sessions as forms
 from memorybase.dashboard.shortcuts import (
     counts_have_grown,
     finish_and_redirect,
@@ -50,7 +44,7 @@ _ITEMS_SHOWN = 100
 @page_view
 def session_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    form, sessions = SessionFilterForm(request.GET), base.sessions.none()
+    form, sessions = forms.SessionFilterForm(request.GET), base.sessions.none()
     if form.is_valid():
         with form.catch_problems():
             sessions = visible_sessions(caller, base).filter(**form.to_lookups())
@@ -101,7 +95,7 @@ def session_prompt(request: HttpRequest, caller: Caller, base_id: UUID, session_
     """Shows the prompt that would be sent. Its query is posted, to keep it out of URLs and their logs."""
     base = caller.base(base_id)
     session = get_session_or_404(caller, base, session_id)
-    form = PromptForm(request.POST)
+    form = forms.PromptForm(request.POST)
     context = {"base": base, "session": session, "form": form, "counting": tokens.TOKEN_COUNT_DESCRIPTION}
     if form.is_valid():
         # A prompt with encrypted text is masked, so this is not yet a read to log.
@@ -141,7 +135,7 @@ def session_delete(request: HttpRequest, caller: Caller, base_id: UUID, session_
 
 
 def _save_profile(request: HttpRequest, base: MemoryBase, wanted: ProfileRequest) -> HttpResponse:
-    profile = save_profile(base, require_agent_id(wanted), wanted)
+    profile = save_profile(base, forms.require_agent_id(wanted), wanted)
     message = _("Saved the profile of “{id}”.").format(id=profile.agent_id)
     return finish_in_place(request, message, "dashboard:agents", base.id)
 
@@ -156,11 +150,11 @@ def agent_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRespo
 @dialog_view
 def agent_create(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    form = ProfileForm(post_data(request), AgentProfile())
+    form = forms.ProfileForm(post_data(request), AgentProfile())
     if form.is_valid():
         with form.catch_problems(), lock_base_on_post(request, base):
             wanted = form.to_request()
-            if base.agents.filter(agent_id=require_agent_id(wanted)).exists():
+            if base.agents.filter(agent_id=forms.require_agent_id(wanted)).exists():
                 raise Invalid.field("agent_id", Message("This agent has a profile already. Edit that one."))
             return _save_profile(request, base, wanted)
     return render(request, "dialogs/agent.html", {"form": form})
@@ -170,7 +164,7 @@ def agent_create(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRes
 def agent_edit(request: HttpRequest, caller: Caller, base_id: UUID, profile_id: int) -> HttpResponse:
     with lock_base_on_post(request, caller.base(base_id)) as base:
         profile = get_or_404(base.agents.all(), Message("profile"), id=profile_id)
-        form = ProfileForm(post_data(request), profile)
+        form = forms.ProfileForm(post_data(request), profile)
         if form.is_valid():
             with form.catch_problems():
                 return _save_profile(request, base, form.to_request())
@@ -181,7 +175,7 @@ def agent_edit(request: HttpRequest, caller: Caller, base_id: UUID, profile_id: 
 @dialog_view
 def agent_load(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
     base = caller.base(base_id)
-    form = ProfileFileForm(post_data(request), request.FILES or None)
+    form = forms.ProfileFileForm(post_data(request), request.FILES or None)
     if form.is_valid():
         with form.catch_problems():
             return _save_profile(request, base, form.to_request())
