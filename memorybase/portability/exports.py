@@ -32,23 +32,6 @@ _CHUNK = 64 * limits.KIB
 _indented = json.JSONEncoder(ensure_ascii=False, indent=2).encode
 
 
-@dataclass(frozen=True)
-class FormatWriter:
-    """Writes memories in one text format. `pieces` yields the text, and `write` gathers it into chunks."""
-
-    content_type: str
-    pieces: Callable[[_Rows], Iterator[str]]
-
-    def write(self, rows: _Rows) -> Iterator[bytes]:
-        chunk = bytearray()
-        for piece in self.pieces(rows):
-            chunk += piece.encode()
-            if len(chunk) >= _CHUNK:
-                yield bytes(chunk)
-                chunk.clear()
-        yield bytes(chunk)
-
-
 def _json_pieces(rows: _Rows) -> Iterator[str]:
     yield "["
     separator = "\n  "
@@ -65,15 +48,11 @@ def _jsonl_pieces(rows: _Rows) -> Iterator[str]:
         yield line.replace("\u2028", r"\u2028").replace("\u2029", r"\u2029") + "\n"
 
 
-def _is_plain_tag(tag: str) -> bool:
-    """Whether a tag can be read back from a list with commas. If not, the cell holds JSON."""
-    return tag == tag.strip() and "," not in tag and not tag.startswith("[")
-
-
 def _csv_cell(column: str, value: Any) -> str:
     if not value and not isinstance(value, int | float):
         return ""
-    if column == "tags" and all(map(_is_plain_tag, value)):
+    # Tags that could not be read back from a list with commas are written as JSON.
+    if column == "tags" and all(tag == tag.strip() and "," not in tag and tag[:1] != "[" for tag in value):
         value = ", ".join(value)
     text = escape_formula(value if isinstance(value, str) else json_line(value), first=column == "content")
     return '"' + text.replace('"', '""') + '"'
@@ -89,16 +68,16 @@ def _csv_pieces(rows: _Rows) -> Iterator[str]:
         yield ",".join([_csv_cell(column, row.get(column)) for column in columns]) + "\r\n"
 
 
-WRITERS = {
-    "json": FormatWriter("application/json", _json_pieces),
-    "jsonl": FormatWriter("application/x-ndjson", _jsonl_pieces),
-    "csv": FormatWriter("text/csv; charset=utf-8", _csv_pieces),
-}
-
+WRITERS = {"json": _json_pieces, "jsonl": _jsonl_pieces, "csv": _csv_pieces}
 
 ExportFormat = Literal["json", "jsonl", "csv", "zip"]
 EXPORT_FORMATS: tuple[ExportFormat, ...] = get_args(ExportFormat)
-CONTENT_TYPES = {name: writer.content_type for name, writer in WRITERS.items()} | {"zip": "application/zip"}
+CONTENT_TYPES = {
+    "json": "application/json",
+    "jsonl": "application/x-ndjson",
+    "csv": "text/csv; charset=utf-8",
+    "zip": "application/zip",
+}
 
 
 @dataclass(frozen=True)
@@ -127,8 +106,14 @@ class Export:
     def _write(self, file: IO[bytes]) -> None:
         if self.format == "zip":
             write_archive(file, self.selections(), self.tick)
-        else:
-            file.writelines(WRITERS[self.format].write(self._rows()))
+            return
+        chunk = bytearray()
+        for piece in WRITERS[self.format](self._rows()):
+            chunk += piece.encode()
+            if len(chunk) >= _CHUNK:
+                file.write(bytes(chunk))
+                chunk.clear()
+        file.write(bytes(chunk))
 
     def chunks(self) -> Spool:
         """Logs the export, and starts to write it. Returns its bytes as they come."""

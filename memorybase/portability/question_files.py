@@ -17,7 +17,8 @@ from memorybase.core.messages import Message, joined
 from memorybase.insight import questions
 from memorybase.insight.models import Question
 from memorybase.memories.models import MemoryBase
-from memorybase.portability.readers.base import UnreadableFile
+from memorybase.portability.readers.base import UnreadableFile, row_position
+from memorybase.portability.readers.fields import as_list
 from memorybase.portability.readers.source import TextSource
 
 # Each row with its position in the file.
@@ -39,7 +40,6 @@ _SEPARATORS = ",;\t|"
 _STATED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
 _JSON = re.compile(r'\s*+(?:\Z|\{|\[\s*+[\[\]{"])')
 _TITLE_ROWS = 10
-_MAX_IGNORED_NAMES = 20
 _MAX_ROWS = limits.QUESTIONS * 4
 _NO_HEADER = Message("Give JSON, JSON Lines, or CSV whose first row names the columns: query and expected.")
 
@@ -50,20 +50,6 @@ class Imported(TypedDict):
     duplicates: int
     ignored: list[str]
     encoding: str
-
-
-def _open_text(chunks: Iterable[bytes], encoding: str | None) -> TextSource:
-    data = bytearray()
-    for chunk in chunks:
-        data += chunk
-        if len(data) > limits.BODY_BYTES:
-            limit = limits.BODY_BYTES // limits.MIB
-            raise TooLarge(Message("A file of questions must be at most {limit} MiB.", limit=limit))
-    if data.startswith((b"PK\x03\x04", b"\x1f\x8b")):
-        raise UnreadableFile(
-            Message("The file is a workbook or an archive. Save the questions as CSV or JSON.")
-        )
-    return TextSource.of(lambda: nullcontext(io.BytesIO(data)), encoding)
 
 
 def _field_of(given: str) -> str | None:
@@ -79,12 +65,11 @@ def _json_rows(text: str) -> _PlacedRows:
             raise UnreadableFile(Message("The file is not valid JSON: {error}.", error=error)) from None
         if isinstance(value, dict):
             value = value.get("questions", value.get("results", value))
-        values += value if isinstance(value, list) else [value]
+        values += as_list(value)
         if len(values) > _MAX_ROWS:
             break
-    return (
-        (Message("question {number}", number=number), value) for number, value in enumerate(values, start=1)
-    )
+    for number, value in enumerate(values, start=1):
+        yield Message("question {number}", number=number), value
 
 
 def _find_header(text: str, separator: str) -> int | None:
@@ -107,15 +92,11 @@ def _csv_rows(text: str) -> _PlacedRows:
             names = cells
         elif number > top and cells != names and "".join(cells).strip(" -:"):
             if "".join(cells[len(names) :]).strip():
-                raise UnreadableFile(
-                    Message(
-                        "Row {number} has more cells than the header. Put its texts in quotes.", number=number
-                    )
+                detail = Message(
+                    "Row {number} has more cells than the header. Put its texts in quotes.", number=number
                 )
-            yield (
-                Message("row {number}", number=number),
-                tuple(zip(names, map(str.strip, cells), strict=False)),
-            )
+                raise UnreadableFile(detail)
+            yield row_position(number), tuple(zip(names, map(str.strip, cells), strict=False))
 
 
 def _parse_question(row: object, ignored: set[str]) -> questions.QuestionRequest:
@@ -127,7 +108,7 @@ def _parse_question(row: object, ignored: set[str]) -> questions.QuestionRequest
         return parse(questions.QuestionRequest, row)
     fields: dict[str, Any] = {}
     for given, value in row.items() if isinstance(row, dict) else row:
-        values = [each for each in (value if isinstance(value, list) else [value]) if each not in (None, "")]
+        values = [each for each in as_list(value) if each not in (None, "")]
         values = [str(each) if type(each) in (int, float) else each for each in values]
         if (name := _field_of(given)) is None:
             ignored.update([given.strip()[: limits.LABEL]] if values and given not in _IGNORED else [])
@@ -147,7 +128,17 @@ def read_questions(
 
     The memories that the questions name need not exist yet.
     """
-    source = _open_text(chunks, encoding)
+    data = bytearray()
+    for chunk in chunks:
+        data += chunk
+        if len(data) > limits.BODY_BYTES:
+            limit = limits.BODY_BYTES // limits.MIB
+            raise TooLarge(Message("A file of questions must be at most {limit} MiB.", limit=limit))
+    if data.startswith((b"PK\x03\x04", b"\x1f\x8b")):
+        detail = Message("The file is a workbook or an archive. Save the questions as CSV or JSON.")
+        raise UnreadableFile(detail)
+    source = TextSource.of(lambda: nullcontext(io.BytesIO(data)), encoding)
+
     text, found, ignored = "".join(source.chunks()), list[Question](), set[str]()
     try:
         for place, row in _json_rows(text) if _JSON.match(text) else _csv_rows(text):
@@ -156,16 +147,14 @@ def read_questions(
             try:
                 found.append(questions.build_question(base, _parse_question(row, ignored)))
             except Invalid as invalid:
-                raise Invalid.field(
-                    "file", Message("In {position}, {cause}", position=place, cause=invalid.detail)
-                ) from None
+                detail = Message("In {position}, {cause}", position=place, cause=invalid.detail)
+                raise Invalid.field("file", detail) from None
     except csv.Error as error:
-        raise UnreadableFile(
-            Message("The file is not valid CSV ({error}). Check its quotes.", error=error)
-        ) from None
+        detail = Message("The file is not valid CSV ({error}). Check its quotes.", error=error)
+        raise UnreadableFile(detail) from None
     if not found:
         raise UnreadableFile(joined([Message("The file has no questions."), _NO_HEADER]))
-    return found, sorted(ignored)[:_MAX_IGNORED_NAMES], source.encoding
+    return found, sorted(ignored)[:20], source.encoding
 
 
 def import_questions(base: MemoryBase, chunks: Iterable[bytes], encoding: str | None = None) -> Imported:
@@ -174,11 +163,10 @@ def import_questions(base: MemoryBase, chunks: Iterable[bytes], encoding: str | 
     results = questions.save_questions(base, found)
     new = {saved.question.id for saved in results if saved.created}
     extended = {saved.question.id for saved in results if saved.changed} - new
-    duplicates = sum(not saved.changed for saved in results)
     return {
         "imported": len(new),
         "extended": len(extended),
-        "duplicates": duplicates,
+        "duplicates": sum(not saved.changed for saved in results),
         "ignored": ignored,
         "encoding": encoding,
     }

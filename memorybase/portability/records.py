@@ -20,8 +20,6 @@ from memorybase.memories.schemas import Draft, Filters, StateChoice, serialize_m
 from memorybase.memories.write import build_memory
 from strategies.models import MemoryStrategy, StrategyType
 
-_UUID_LENGTH = 36
-
 json_line = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -75,9 +73,7 @@ def _strategy_for(
     # Two custom prompts have nothing in common but their type.
     if record.source.strategy_type == StrategyType.CUSTOM_PROMPT:
         return None
-    return next(
-        (strategy.id for strategy in strategies if strategy.type == record.source.strategy_type), None
-    )
+    return next((each.id for each in strategies if each.type == record.source.strategy_type), None)
 
 
 def build_memory_from_record(
@@ -102,12 +98,11 @@ def build_memory_from_record(
     )
 
 
-def _split_ids(ids: object) -> object:
-    return ids.split(",") if isinstance(ids, str) else ids
-
-
 _Ids = Annotated[
-    list[Id], Field(max_length=limits.BATCH), BeforeValidator(_split_ids), WithJsonSchema({"type": "string"})
+    list[Id],
+    Field(max_length=limits.BATCH),
+    BeforeValidator(lambda ids: ids.split(",") if isinstance(ids, str) else ids),
+    WithJsonSchema({"type": "string"}),
 ]
 
 
@@ -153,14 +148,13 @@ class Selection:
 
 def derive_id(*parts: object) -> UUID:
     """Returns a UUID that depends on nothing but `parts`, so that each import of a row gives the same."""
-    return UUID(
-        bytes=hashlib.blake2b(json.dumps(parts, default=str).encode(), digest_size=16).digest(), version=4
-    )
+    digest = hashlib.blake2b(json.dumps(parts, default=str).encode(), digest_size=16).digest()
+    return UUID(bytes=digest, version=4)
 
 
 def id_from_source(source_id: str) -> UUID:
     """Turns another product's id into ours. A UUID is kept, so that whatever knew it still does."""
-    if len(source_id) == _UUID_LENGTH:
+    if len(source_id) == 36:
         with suppress(ValueError):
             return UUID(source_id)
     return derive_id(source_id)

@@ -5,11 +5,11 @@ A part is one kind of row, such as a base's memories or its sessions. `parts.PAR
 
 import json
 import zlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, ClassVar, Literal, Protocol
 from uuid import UUID
 
 from django.db import models
@@ -60,31 +60,23 @@ class ExportRow:
     vectors: bytes = b""
 
 
-@dataclass(frozen=True)
-class UndoResult:
-    """What undoing one receipt did. `kept` has the primary key of each row that stays, and the reason."""
-
-    removed: int
-    kept: dict[int, str]
-
-
-class Loader(Protocol):
+class Loader:
     """Imports one part's rows into one base."""
 
     def validate(self, entry: FileEntry) -> ImportRow:
         """Builds the unsaved row, or raises `Invalid` or `Forbidden`."""
+        raise NotImplementedError
 
     def replay(self, entry: FileEntry) -> None:
         """Takes note of a row that an earlier attempt at the job has already dealt with."""
 
     def mark_duplicates(self, rows: Sequence[ImportRow]) -> None:
         """Sets each row's verdict. It is called again under the base's lock, unless this is a dry run."""
+        raise NotImplementedError
 
     def insert(self, writer: Writer, rows: Sequence[ImportRow]) -> None:
         """Saves the rows, with a receipt by which they can be undone."""
-
-    def finish(self) -> None:
-        """Does what had to wait until every part was in."""
+        raise NotImplementedError
 
 
 class Part(Protocol):
@@ -104,10 +96,14 @@ class Part(Protocol):
 
     def loader(self, context: ImportContext) -> Loader: ...
 
-    def undo(self, writer: Writer, marks: dict[int, int], since: datetime) -> UndoResult:
+    def finish(self, context: ImportContext) -> None:
+        """Does what had to wait until every part was imported."""
+
+    def undo(self, writer: Writer, marks: dict[int, int], since: datetime) -> tuple[int, dict[int, str]]:
         """Removes the rows of a receipt, except those that have changed since the import.
 
-        `marks` maps each row's primary key to a number that changes when the row does.
+        `marks` maps each row's primary key to a number that changes when the row does. Returns how many rows
+        were removed, and the reason for each that stays, by primary key.
         """
 
     def name_of(self, key: int) -> str | None:
@@ -133,7 +129,7 @@ class TablePart:
     left_out: dict[str, str] = field(default_factory=dict)
 
     has_vectors = False
-    kept_reason = Message("It was changed after the import.")
+    kept_reason: ClassVar[str] = Message("It was changed after the import.")
 
     @property
     def objects(self) -> QuerySet[Any]:
@@ -171,9 +167,8 @@ class TablePart:
             packed = self.stored_vectors(batch, selection.base.active_embedding)
             for row in batch:
                 parents = {link: _json_value(getattr(row, f"{link}_named")) for link in self.links}
-                yield ExportRow(
-                    parents | self.serialize(row), self.text_to_embed(row), packed.get(row.pk, b"")
-                )
+                fields = parents | self.serialize(row)
+                yield ExportRow(fields, self.text_to_embed(row), packed.get(row.pk, b""))
 
     # Import
 
@@ -216,14 +211,12 @@ class TablePart:
         marked = {name: value for name, value in self.serialize(row).items() if name not in _NOT_IN_MARKS}
         return zlib.crc32(json.dumps(marked, sort_keys=True).encode())
 
-    def undo(self, writer: Writer, marks: dict[int, int], since: datetime) -> UndoResult:
+    def undo(self, writer: Writer, marks: dict[int, int], since: datetime) -> tuple[int, dict[int, str]]:
         rows = list(self.objects.filter(pk__in=marks))
-        kept: dict[int, str] = {
-            row.pk: self.kept_reason for row in rows if self.change_mark(row) != marks[row.pk]
-        }
+        kept = {row.pk: self.kept_reason for row in rows if self.change_mark(row) != marks[row.pk]}
         unchanged = [row for row in rows if row.pk not in kept]
         self.remove(writer, unchanged)
-        return UndoResult(len(unchanged), kept)
+        return len(unchanged), kept
 
     def remove(self, writer: Writer, rows: Sequence[Any]) -> None:
         self.objects.filter(pk__in=[row.pk for row in rows]).delete()
@@ -256,9 +249,7 @@ def _field_definition(column: "models.Field[Any, Any]") -> tuple[Any, Any]:
 
 
 @dataclass
-class _TableLoader:
-    """The `Loader` of a `TablePart`."""
-
+class _TableLoader(Loader):
     table: TablePart
     context: ImportContext
 
@@ -278,18 +269,12 @@ class _TableLoader:
             instance.base_id = base.id
         if isinstance(instance, UserTextModel):
             for name in instance.screened_fields():
-                setattr(
-                    instance,
-                    name,
-                    screen_value(base.sensitive_data, values[name], name, instance.name_of(name)),
-                )
+                screened = screen_value(base.sensitive_data, values[name], name, instance.name_of(name))
+                setattr(instance, name, screened)
         if getattr(instance, "secrets", None):
             vars(instance).update(instance.redactions(barred_kinds(base.sensitive_data)))
         parent_ids = {link: values[link] for link in table.links if values[link]}
         return ImportRow(entry, instance, table.text_to_embed(instance), parent_ids=parent_ids)
-
-    def replay(self, entry: FileEntry) -> None:
-        pass
 
     def mark_duplicates(self, rows: Sequence[ImportRow]) -> None:
         table, base = self.table, self.context.base
@@ -297,26 +282,27 @@ class _TableLoader:
         for link in table.links:
             model: Any = table.model._meta.get_field(link).related_model
             ids = {row.parent_ids[link] for row in rows if link in row.parent_ids}
-            parents[link] = {
-                parent.id: parent for parent in model.objects.filter(base_id=base.id, id__in=ids)
-            }
+            parents[link] = {each.id: each for each in model.objects.filter(base_id=base.id, id__in=ids)}
         for row in rows:
             try:
                 row.verdict = self._attach_to_parents(row, parents)
             except Invalid as invalid:
                 row.verdict = invalid
 
-        # In a dry run a row may lack its parent, and so cannot be compared with others.
-        new = [
-            row
-            for row in rows
-            if row.verdict is Verdict.NEW and not (self.context.dry_run and row.parent_ids)
-        ]
+        new = [row for row in rows if row.verdict is Verdict.NEW]
+        if self.context.dry_run:
+            # A row may lack its parent then, and so cannot be compared with others.
+            new = [row for row in new if not row.parent_ids]
         if not new or not table.unique_by:
             return
         instances = [row.instance for row in new]
         table.match_stored(instances, base)
-        known = self._stored_keys(instances)
+        stored = table.objects.filter(base_id=base.id) if self._has_base_column else table.objects
+        for name in table.unique_by:
+            values = {getattr(instance, name) for instance in instances}
+            or_null = Q((name, None)) if None in values else Q()
+            stored = stored.filter(Q((f"{name}__in", values - {None})) | or_null)
+        known = set(stored.values_list(*table.unique_by))
         for row in new:
             key = tuple(getattr(row.instance, column) for column in table.unique_by)
             if key in known:
@@ -336,17 +322,6 @@ class _TableLoader:
         self.table.complete(row.instance, self.context.base)
         return Verdict.NEW
 
-    def _stored_keys(self, instances: Sequence[Model]) -> set[Hashable]:
-        """Returns the `unique_by` values of the stored rows that these may duplicate."""
-        stored = self.table.objects
-        if self._has_base_column:
-            stored = stored.filter(base_id=self.context.base.id)
-        for name in self.table.unique_by:
-            values = {getattr(instance, name) for instance in instances}
-            or_null = Q((name, None)) if None in values else Q()
-            stored = stored.filter(Q((f"{name}__in", values - {None})) | or_null)
-        return set(stored.values_list(*self.table.unique_by))
-
     def insert(self, writer: Writer, rows: Sequence[ImportRow]) -> None:
         table, instances = self.table, [row.instance for row in rows]
         # Django overwrites these columns as it inserts, so the file's times are put back afterwards.
@@ -365,6 +340,3 @@ class _TableLoader:
         # A row with a parent needs no receipt, since it is undone with its parent.
         parentless = [row.instance for row in rows if not row.parent_ids]
         self.context.save_receipt(table.name, [(each.pk, table.change_mark(each)) for each in parentless])
-
-    def finish(self) -> None:
-        self.table.finish(self.context)

@@ -35,7 +35,6 @@ _FORMAT = "memorybase-archive"
 # A new part or column needs no new version. That is for a change that an older reader would get wrong.
 _VERSION = 1
 _MANIFEST = "manifest.json"
-_SETTINGS = "base.json"
 
 _MAX_LINE_BYTES = 2 * limits.BODY_BYTES
 _MAX_BLANK_LINES = 100
@@ -84,15 +83,13 @@ def write_archive(file: IO[bytes], selections: Sequence[Selection], tick: Callab
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as zipped:
         for number, selection in enumerate(selections, start=1):
             folder = f"base-{number}/"
-            _write_json(zipped, folder + _SETTINGS, serialize_settings(selection.base))
-            counts = {
-                name: count
-                for name, part in PARTS.items()
-                if (count := _write_part(zipped, folder + name, part, selection, tick))
-            }
+            _write_json(zipped, f"{folder}base.json", serialize_settings(selection.base))
+            counts = {}
+            for name, part in PARTS.items():
+                if count := _write_part(zipped, folder + name, part, selection, tick):
+                    counts[name] = count
             bases.append({"name": selection.base.name, "rows": counts})
-        manifest = {"format": _FORMAT, "version": _VERSION, "bases": bases}
-        _write_json(zipped, _MANIFEST, manifest)
+        _write_json(zipped, _MANIFEST, {"format": _FORMAT, "version": _VERSION, "bases": bases})
 
 
 class _ManifestBase(Input):
@@ -108,13 +105,12 @@ class _Manifest(Input):
 
 
 def _damaged_error(name: str, cause: str) -> UnreadableFile:
-    return UnreadableFile(
-        Message(
-            "The archive is damaged, so nothing was imported. Export it again. {name}: {cause}",
-            name=name,
-            cause=cause,
-        )
+    detail = Message(
+        "The archive is damaged, so nothing was imported. Export it again. {name}: {cause}",
+        name=name,
+        cause=cause,
     )
+    return UnreadableFile(detail)
 
 
 def _read_json(zipped: zipfile.ZipFile, name: str) -> Any:
@@ -131,15 +127,13 @@ class ArchiveReader:
     def __init__(self, zipped: zipfile.ZipFile, root: str, manifest: dict[str, Any]) -> None:
         version = manifest.get("version")
         if isinstance(version, int) and version > _VERSION:
-            raise UnreadableFile(
-                Message(
-                    "The archive has format version {version}, and this Memorybase reads up to version "
-                    "{supported}. Upgrade it, or export as JSON instead.",
-                    version=version,
-                    supported=_VERSION,
-                ),
-                code="newer_format",
+            detail = Message(
+                "The archive has format version {version}, and this Memorybase reads up to version "
+                "{supported}. Upgrade it, or export as JSON instead.",
+                version=version,
+                supported=_VERSION,
             )
+            raise UnreadableFile(detail, code="newer_format")
         if version != _VERSION:
             raise _damaged_error(_MANIFEST, Message("It has no format version."))
         try:
@@ -156,14 +150,14 @@ class ArchiveReader:
             for name in unknown
         ]
 
-    def _member_name(self, index: int, file: str, *, required: bool = True) -> str:
+    def _require_member(self, index: int, file: str) -> str:
         name = f"{self._root}base-{index + 1}/{file}"
-        if required and name not in self._names:
+        if name not in self._names:
             raise _damaged_error(name, Message("It is missing."))
         return name
 
     def settings(self, index: int) -> ArchivedSettings:
-        name = self._member_name(index, _SETTINGS)
+        name = self._require_member(index, "base.json")
         try:
             return ArchivedSettings.read(_read_json(self._zipped, name))
         except _NOT_JSON:
@@ -177,8 +171,8 @@ class ArchiveReader:
                 yield from self._part_entries(index, part)
 
     def _part_entries(self, index: int, part: str) -> Iterator[FileEntry]:
-        name = self._member_name(index, f"{part}.jsonl")
-        vectors_name = self._member_name(index, f"{part}.vectors", required=False)
+        name = self._require_member(index, f"{part}.jsonl")
+        vectors_name = name.removesuffix(".jsonl") + ".vectors"
         with ExitStack() as files:
             packed: IO[bytes] = BytesIO()
             if vectors_name in self._names:
@@ -207,9 +201,8 @@ def _numbered_lines(file: IO[bytes], name: str) -> Iterator[tuple[int, bytes]]:
     for number, line in enumerate(iter(partial(file.readline, _MAX_LINE_BYTES), b""), start=1):
         if len(line) == _MAX_LINE_BYTES:
             limit = _MAX_LINE_BYTES // limits.MIB
-            raise _damaged_error(
-                name, Message("Line {number} is over {limit} MiB.", number=number, limit=limit)
-            )
+            cause = Message("Line {number} is over {limit} MiB.", number=number, limit=limit)
+            raise _damaged_error(name, cause)
         blank = blank + 1 if line.isspace() else 0
         if blank > _MAX_BLANK_LINES:
             cause = Message("It has over {limit} blank lines in a row.", limit=_MAX_BLANK_LINES)

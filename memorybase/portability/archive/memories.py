@@ -1,7 +1,4 @@
-"""The part of an archive that holds a base's memories.
-
-Every import that is no archive goes through it too.
-"""
+"""The part of an archive that holds a base's memories. Every other kind of import goes through it too."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,7 +13,7 @@ from memorybase.core.messages import Message
 from memorybase.memories.models import VERSIONED_FIELDS, Embedding, Memory, MemoryType
 from memorybase.memories.write import find_memory_secrets, screen_draft
 from memorybase.memories.writer import Writer
-from memorybase.portability.archive.base import ExportRow, Loader, UndoResult
+from memorybase.portability.archive.base import ExportRow, Loader
 from memorybase.portability.imports.dedupe import DuplicateFinder
 from memorybase.portability.imports.rows import MEMORIES_PART, FileEntry, ImportContext, ImportRow
 from memorybase.portability.records import MemoryRecord, Selection, build_memory_from_record, serialize_record
@@ -43,7 +40,10 @@ class MemoriesPart:
     def loader(self, context: ImportContext) -> Loader:
         return _MemoryLoader(context)
 
-    def undo(self, writer: Writer, marks: dict[int, int], since: datetime) -> UndoResult:
+    def finish(self, context: ImportContext) -> None:
+        pass
+
+    def undo(self, writer: Writer, marks: dict[int, int], since: datetime) -> tuple[int, dict[int, str]]:
         memories = Memory.objects.filter(row__in=marks).only("version", "confirmations")
         changed = [memory.row for memory in memories if _change_mark(memory) != marks[memory.row]]
         kept: dict[int, str] = {
@@ -53,7 +53,7 @@ class MemoriesPart:
         }
         unchanged = [memory.row for memory in memories if memory.row not in kept]
         writer.delete(unchanged)
-        return UndoResult(len(unchanged), kept)
+        return len(unchanged), kept
 
     def name_of(self, key: int) -> str | None:
         memory_id = Memory.objects.filter(row=key).values_list("id", flat=True).first()
@@ -75,9 +75,7 @@ def _was_only_tagged(memory: Memory, mark: int, since: datetime) -> bool:
     return all(getattr(version, name) == getattr(memory, name) for version in versions for name in names)
 
 
-class _MemoryLoader:
-    """The `Loader` of memories."""
-
+class _MemoryLoader(Loader):
     def __init__(self, context: ImportContext) -> None:
         self._context = context
         self._duplicates = DuplicateFinder(context)
@@ -120,6 +118,3 @@ class _MemoryLoader:
                 memory.strategy_id = None
         writer.insert(memories)
         self._context.save_receipt(MEMORIES_PART, [(memory.row, _change_mark(memory)) for memory in memories])
-
-    def finish(self) -> None:
-        pass

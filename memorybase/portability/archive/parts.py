@@ -304,13 +304,14 @@ class _Feedback(TablePart):
         return self.objects.filter(memory__in=selection.memories).order_by("memory_id")
 
 
+_OF_A_MEMORY = {"memory": MEMORIES_PART}
 _IN_A_SESSION = {"session": "sessions"}
 _OWNER = ("user_id", "agent_id", "session_id")
 
 # Each part comes after those that it points to. Archives are written and imported in this order.
 _PARTS: list[Part] = [
     MemoriesPart(),
-    _Versions("versions", MemoryVersion, _VersionRow, {"memory": MEMORIES_PART}, ("memory_id", "version")),
+    _Versions("versions", MemoryVersion, _VersionRow, _OF_A_MEMORY, ("memory_id", "version")),
     _Reviews(
         "reviews", Review, _ReviewRow, {"old": MEMORIES_PART, "new": MEMORIES_PART}, ("old_id", "new_id")
     ),
@@ -347,8 +348,6 @@ _PARTS: list[Part] = [
     ),
     # These two models belong to an interface, which is a layer above, so they are named by their labels.
     _Projects("instructions", apps.get_model("compat.Project"), _InstructionsRow, unique_by=("base_id",)),
-    _Feedback(
-        "feedback", apps.get_model("compat.Feedback"), _FeedbackRow, {"memory": MEMORIES_PART}, ("memory_id",)
-    ),
+    _Feedback("feedback", apps.get_model("compat.Feedback"), _FeedbackRow, _OF_A_MEMORY, ("memory_id",)),
 ]
 PARTS = {part.name: part for part in _PARTS}

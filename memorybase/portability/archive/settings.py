@@ -55,11 +55,8 @@ def serialize_settings(base: MemoryBase) -> dict[str, Any]:
         for row in base.strategies.all()
     ]
     times = {name: format_time(getattr(base, name)) for name in _TIMES}
-    return _as_request(base, BaseEdit) | {
-        "active_embedding": base.active_embedding,
-        "strategies": strategies,
-        **times,
-    }
+    request = _as_request(base, BaseEdit)
+    return {**request, "active_embedding": base.active_embedding, "strategies": strategies, **times}
 
 
 @dataclass(frozen=True)

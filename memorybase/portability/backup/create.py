@@ -1,10 +1,7 @@
-"""Writes a backup from one snapshot of the database.
-
-It migrates nothing, so it can be taken before an upgrade.
-"""
+"""Writes a backup from one snapshot of the database. It migrates nothing, so it can precede an upgrade."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -25,9 +22,9 @@ from memorybase.memories.models import COUNT_COLUMNS, MemoryBase
 from memorybase.portability.backup.format import (
     FORMAT,
     MANIFEST_NAME,
-    KeyWitness,
     Manifest,
     TableInfo,
+    WrappedDataKey,
     backed_up_models,
     columns_of,
     last_number,
@@ -70,13 +67,13 @@ def _write_table(archive: ZipFile, model: type[Model], tick: Callable[[], object
             member.write(f"{_json_line(row)}\n".encode())
             count += 1
             tick()
-    columns = list(columns_of(model))
-    return TableInfo(name=name, columns=columns, rows=count, last_number=last_number(model))
+    return TableInfo(name=name, columns=list(columns_of(model)), rows=count, last_number=last_number(model))
 
 
-def _write_profiles(archive: ZipFile, profiles: Iterable[OperatorProfile]) -> list[str]:
+def _write_profiles(archive: ZipFile) -> list[str]:
     """Writes the model files of the operator's embedding profiles, and returns their names."""
     names = []
+    profiles = OperatorProfile.objects.only("id")
     for path in sorted(path for profile in profiles for path in profile.folder.rglob("*")):
         name = path.relative_to(Path(settings.DATA_DIR)).as_posix()
         if path.is_file() and "/." not in name:
@@ -93,7 +90,6 @@ def write_backup(file: IO[bytes], *, with_key: bool, tick: Callable[[], object] 
         key = DataKey.objects.only("wrapped").first()
         # It is read at once, since a rotation would take away the key that this snapshot needs.
         secret = keys.master_secret_for(key) if key and with_key else None
-        profiles = OperatorProfile.objects.only("id")
         with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
             contents = Manifest(
                 format=FORMAT,
@@ -101,8 +97,8 @@ def write_backup(file: IO[bytes], *, with_key: bool, tick: Callable[[], object] 
                 created_at=began,
                 migrations=migrations,
                 tables=[_write_table(archive, model, tick) for model in models.values()],
-                files=_write_profiles(archive, profiles),
-                witness=KeyWitness(id=key.id, wrapped=bytes(key.wrapped).hex()) if key else None,
+                files=_write_profiles(archive),
+                witness=WrappedDataKey(id=key.id, wrapped=bytes(key.wrapped).hex()) if key else None,
                 encryption_key=secret,
                 secret_key=settings.SECRET_KEY if with_key else None,
             )

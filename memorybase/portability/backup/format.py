@@ -34,12 +34,8 @@ class TableInfo(BaseModel):
     rows: int
     last_number: int | None = Field(description="The highest primary key that it ever gave out.")
 
-    @property
-    def member(self) -> str:
-        return table_member(self.name)
 
-
-class KeyWitness(BaseModel):
+class WrappedDataKey(BaseModel):
     """A wrapped data key, on which a master key can be tried before anything is changed."""
 
     id: str
@@ -58,7 +54,7 @@ class Manifest(ManifestFormat):
     migrations: Annotated[list[tuple[str, str]], Field(min_length=1)]
     tables: list[TableInfo]
     files: list[ProfileFile]
-    witness: KeyWitness | None
+    witness: WrappedDataKey | None
     encryption_key: str | None
     secret_key: str | None
 
@@ -89,15 +85,14 @@ def _in_utc(moment: datetime) -> str:
     return (moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)).isoformat()
 
 
-def _to_database_time(text: str) -> Any:
-    return connection.ops.adapt_datetimefield_value(datetime.fromisoformat(text))
-
-
 # For each type, how a value goes into a backup and how it comes back. Both databases take a UUID as hex, and
 # give and take JSON as text.
 _CONVERTERS: dict[str, tuple[Convert, Convert]] = {
     "UUIDField": (lambda value: value.hex if isinstance(value, UUID) else value, str),
-    "DateTimeField": (_in_utc, _to_database_time),
+    "DateTimeField": (
+        _in_utc,
+        lambda text: connection.ops.adapt_datetimefield_value(datetime.fromisoformat(text)),
+    ),
     "BinaryField": (lambda value: base64.b64encode(value).decode(), base64.b64decode),
     "BooleanField": (bool, bool),
 }
@@ -140,9 +135,8 @@ def _convert_rows(
     rows: Iterable[Sequence[Any]], model: type[Model], columns: Sequence[str], *, outward: bool
 ) -> Iterator[TableRow]:
     kinds = [_column_type(columns_of(model)[column]) for column in columns]
-    steps = [
-        (index, _CONVERTERS[kind][not outward]) for index, kind in enumerate(kinds) if kind in _CONVERTERS
-    ]
+    way = 0 if outward else 1
+    steps = [(index, _CONVERTERS[kind][way]) for index, kind in enumerate(kinds) if kind in _CONVERTERS]
     for row in map(list, rows):
         for index, convert in steps:
             if row[index] is not None:
@@ -174,9 +168,8 @@ def write_rows(model: type[Model], columns: Sequence[str], rows: Iterable[TableR
                 for row in stored:
                     copy.write_row(row)
         else:
-            insert = (
-                f'INSERT INTO "{table}" ({_column_list(columns)}) VALUES ({", ".join(["%s"] * len(columns))})'
-            )
+            placeholders = ", ".join(["%s"] * len(columns))
+            insert = f'INSERT INTO "{table}" ({_column_list(columns)}) VALUES ({placeholders})'
             for batch in batches(stored, _BATCH):
                 cursor.executemany(insert, batch)
         cursor.execute(f'SELECT COUNT(*) FROM "{table}"')
@@ -193,9 +186,8 @@ def last_number(model: type[Model]) -> int | None:
         return None
     with connection.cursor() as cursor:
         if connection.vendor == "postgresql":
-            cursor.execute(
-                "SELECT pg_sequence_last_value(pg_get_serial_sequence(%s, %s))", [table, key.column]
-            )
+            query = "SELECT pg_sequence_last_value(pg_get_serial_sequence(%s, %s))"
+            cursor.execute(query, [table, key.column])
         else:
             cursor.execute("SELECT MAX(seq) FROM sqlite_sequence WHERE name = %s", [table])
         given = cursor.fetchone()[0]
@@ -205,12 +197,10 @@ def last_number(model: type[Model]) -> int | None:
 
 def set_last_number(model: type[Model], number: int) -> None:
     """Makes the table give out primary keys from after `number`."""
-    table = model._meta.db_table
+    table, key = model._meta.db_table, model._meta.pk
     with connection.cursor() as cursor:
         if connection.vendor == "postgresql":
-            cursor.execute(
-                "SELECT setval(pg_get_serial_sequence(%s, %s), %s)", [table, model._meta.pk.column, number]
-            )
+            cursor.execute("SELECT setval(pg_get_serial_sequence(%s, %s), %s)", [table, key.column, number])
         else:
             cursor.execute("DELETE FROM sqlite_sequence WHERE name = %s", [table])
             cursor.execute("INSERT INTO sqlite_sequence (name, seq) VALUES (%s, %s)", [table, number])

@@ -9,7 +9,7 @@ import json
 import os
 import shutil
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,14 +34,15 @@ from memorybase.portability.backup import create
 from memorybase.portability.backup.format import (
     FORMAT,
     MANIFEST_NAME,
-    KeyWitness,
     Manifest,
     ManifestFormat,
     TableInfo,
     TableRow,
+    WrappedDataKey,
     backed_up_models,
     columns_of,
     set_last_number,
+    table_member,
     write_rows,
 )
 from memorybase.portability.imports import start
@@ -54,9 +55,10 @@ _UNREADABLE = (BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeEr
 
 class DamagedBackup(Problem):
     def __init__(self, cause: str) -> None:
-        super().__init__(
-            Message("The backup is damaged: {cause}. Use another copy. Nothing was changed.", cause=cause)
+        detail = Message(
+            "The backup is damaged: {cause}. Use another copy. Nothing was changed.", cause=cause
         )
+        super().__init__(detail)
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,11 @@ class Backup:
     manifest: Manifest
     models: dict[str, type[Model]]
 
-    def rows(self, table: TableInfo) -> Iterator[TableRow]:
-        with self.archive.open(table.member) as member:
-            yield from map(json.loads, member)
+    def rows(self, table: TableInfo, tick: Callable[[], object]) -> Iterator[TableRow]:
+        with self.archive.open(table_member(table.name)) as member:
+            for row in map(json.loads, member):
+                tick()
+                yield row
 
 
 # Opening a backup
@@ -92,7 +96,9 @@ def _open_zip(file: IO[bytes]) -> ZipFile:
     )
 
 
-def _read_manifest(archive: ZipFile) -> Manifest:
+def open_backup(file: IO[bytes]) -> Backup:
+    """Opens a backup, and checks its version, its tables and every checksum."""
+    archive = _open_zip(file)
     try:
         text = archive.read(MANIFEST_NAME)
         if ManifestFormat.model_validate_json(text).format > FORMAT:
@@ -103,43 +109,33 @@ def _read_manifest(archive: ZipFile) -> Manifest:
                     version=__version__,
                 )
             )
-        return Manifest.model_validate_json(text)
+        contents = Manifest.model_validate_json(text)
     except _UNREADABLE as error:
         raise DamagedBackup(Message("its manifest cannot be read")) from error
 
-
-def _verify_checksum(archive: ZipFile, name: str) -> None:
-    """Reads a member to its end, which is where zipfile compares its checksum."""
-    try:
-        with archive.open(name) as member:
-            while member.read(2**20):
-                pass
-    except _UNREADABLE as error:
-        raise DamagedBackup(
-            Message("{name} is missing, or does not match its checksum", name=name)
-        ) from error
-
-
-def open_backup(file: IO[bytes]) -> Backup:
-    """Opens a backup, and checks its version, its tables and every checksum."""
-    archive = _open_zip(file)
-    contents = _read_manifest(archive)
     database.require_known_migrations(contents.migrations, Message("The backup"))
     models = backed_up_models(contents.migrations)
     expected = {name: sorted(columns_of(model)) for name, model in models.items()}
     # A table that a later version has dropped may have been a derived one, so the backup need not have each.
     if any(sorted(table.columns) != expected.get(table.name) for table in contents.tables):
         raise DamagedBackup(Message("its tables are not those of its migrations"))
-    for name in [*(table.member for table in contents.tables), *contents.files]:
-        _verify_checksum(archive, name)
+
+    for name in [*(table_member(table.name) for table in contents.tables), *contents.files]:
+        try:
+            # zipfile compares a member's checksum once it is read to its end.
+            with archive.open(name) as member:
+                while member.read(2**20):
+                    pass
+        except _UNREADABLE as error:
+            cause = Message("{name} is missing, or does not match its checksum", name=name)
+            raise DamagedBackup(cause) from error
     return Backup(archive, contents, models)
 
 
-def _key_fits(secret: str, witness: KeyWitness) -> bool:
+def _key_fits(secret: str, witness: WrappedDataKey) -> bool:
     try:
-        keys.unwrap_key(
-            keys.derive_cipher(secret), DataKey(witness.id, wrapped=bytes.fromhex(witness.wrapped))
-        )
+        data_key = DataKey(witness.id, wrapped=bytes.fromhex(witness.wrapped))
+        keys.unwrap_key(keys.derive_cipher(secret), data_key)
     except (InvalidTag, ValueError):
         return False
     return True
@@ -156,11 +152,9 @@ def _key_to_install(contents: Manifest) -> str | None:
         if _key_fits(present, contents.witness):
             return None
         place = keys.MASTER_KEY_VARIABLE if settings.ENCRYPTION_KEY else keys.master_key_file()
-        remedy = (
-            Message("Remove it, to use the key in the backup")
-            if contents.encryption_key
-            else Message("Correct it")
-        )
+        remedy = Message("Correct it")
+        if contents.encryption_key:
+            remedy = Message("Remove it, to use the key in the backup")
         raise keys.WrongKey(
             Message(
                 "The encryption key in {place} is not the one that the backup was sealed with. "
@@ -195,10 +189,6 @@ def _sqlite_files() -> list[Path]:
     return [Path(f"{name}{end}") for end in ("-wal", "-shm", "")] if connection.vendor == "sqlite" else []
 
 
-def _is_blank(path: Path) -> bool:
-    return not any(path.iterdir()) if path.is_dir() else not path.stat().st_size
-
-
 def _unexpected_files(allowed: Collection[Path]) -> list[str]:
     """Returns the names in the data folder that hold something, and that are not allowed there."""
     password = os.environ.get("MEMORYBASE_DATABASE_PASSWORD_FILE")
@@ -208,7 +198,7 @@ def _unexpected_files(allowed: Collection[Path]) -> list[str]:
         path.name
         for path in Path(settings.DATA_DIR).iterdir()
         if not (path.name in _HARMLESS or any(own.is_relative_to(path.resolve()) for own in ours))
-        and not _is_blank(path)
+        and (any(path.iterdir()) if path.is_dir() else path.stat().st_size)
     )
 
 
@@ -286,19 +276,10 @@ def _all_or_nothing(files: Collection[Path]) -> Iterator[None]:
 # Loading it
 
 
-_Tick = Callable[[], object]
-
-
-def _with_ticks(rows: Iterable[TableRow], tick: _Tick) -> Iterator[TableRow]:
-    for row in rows:
-        tick()
-        yield row
-
-
-def _load_table(backup: Backup, table: TableInfo, tick: _Tick) -> None:
+def _load_table(backup: Backup, table: TableInfo, tick: Callable[[], object]) -> None:
     model = backup.models[table.name]
     try:
-        count = write_rows(model, table.columns, _with_ticks(backup.rows(table), tick))
+        count = write_rows(model, table.columns, backup.rows(table, tick))
     except DataError as error:
         raise Problem(
             Message(
@@ -311,39 +292,12 @@ def _load_table(backup: Backup, table: TableInfo, tick: _Tick) -> None:
     except (ValueError, TypeError, IndexError) as error:
         raise DamagedBackup(Message("a row of {name} cannot be read", name=table.name)) from error
     if count != table.rows:
-        raise DamagedBackup(
-            Message(
-                "{name} has {count:,} rows in place of {rows:,}",
-                name=table.name,
-                count=count,
-                rows=table.rows,
-            )
+        cause = Message(
+            "{name} has {count:,} rows in place of {rows:,}", name=table.name, count=count, rows=table.rows
         )
+        raise DamagedBackup(cause)
     if table.last_number:
         set_last_number(model, table.last_number)
-
-
-def _load_tables(backup: Backup, tick: _Tick) -> None:
-    try:
-        # Foreign keys are checked at the commit, so the tables may come in any order.
-        with transaction.atomic():
-            for table in backup.manifest.tables:
-                _load_table(backup, table, tick)
-    except IntegrityError as error:
-        raise DamagedBackup(
-            Message("its rows do not fit together ({error})", error=database.error_cause(error))
-        ) from error
-    if connection.vendor == "postgresql":
-        with connection.cursor() as cursor:
-            cursor.execute("ANALYZE")
-
-
-def _unpack(backup: Backup, name: str, path: Path) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with backup.archive.open(name) as member, path.open("wb") as file:
-        shutil.copyfileobj(member, file)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _release_jobs() -> None:
@@ -373,7 +327,9 @@ def _replace_secret_key(secret: str) -> None:
         draft.unlink(missing_ok=True)
 
 
-def restore_backup(backup: Backup, source: Path, *, migrate_on: Callable[[], None], tick: _Tick) -> None:
+def restore_backup(
+    backup: Backup, source: Path, *, migrate_on: Callable[[], None], tick: Callable[[], object]
+) -> None:
     """Restores a backup, whose own path is `source`. Call it under the lock for migrations."""
     contents = backup.manifest
     files = {name: Path(settings.DATA_DIR) / name for name in contents.files}
@@ -386,13 +342,27 @@ def restore_backup(backup: Backup, source: Path, *, migrate_on: Callable[[], Non
         if key:
             keyfiles.create(keys.master_key_file(), key)
         for name, path in files.items():
-            _unpack(backup, name, path)
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with backup.archive.open(name) as member, path.open("wb") as file:
+                shutil.copyfileobj(member, file)
+                file.flush()
+                os.fsync(file.fileno())
+
         database.migrate_to(contents.migrations)
-        _load_tables(backup, tick)
+        try:
+            # Foreign keys are checked at the commit, so the tables may come in any order.
+            with transaction.atomic():
+                for table in contents.tables:
+                    _load_table(backup, table, tick)
+        except IntegrityError as error:
+            cause = Message("its rows do not fit together ({error})", error=database.error_cause(error))
+            raise DamagedBackup(cause) from error
+        if connection.vendor == "postgresql":
+            _execute("ANALYZE")
+
         migrate_on()
         _release_jobs()
-        create.audit_all_bases(
-            Action.RESTORE, f"restored from a backup of {contents.created_at:%Y-%m-%dT%H:%M:%SZ}"
-        )
+        detail = f"restored from a backup of {contents.created_at:%Y-%m-%dT%H:%M:%SZ}"
+        create.audit_all_bases(Action.RESTORE, detail)
         if contents.secret_key:
             _replace_secret_key(contents.secret_key)

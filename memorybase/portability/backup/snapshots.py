@@ -62,9 +62,8 @@ def _explain_write_errors() -> Iterator[None]:
         cause = getattr(error, "strerror", None) or error
         raise Unavailable(
             Message(
-                "Cannot write an encrypted copy of the database into {folder} ({cause}). "
-                "Free twice as much disk space as the database takes, and start again. Nothing was "
-                "changed.",
+                "Cannot write an encrypted copy of the database into {folder} ({cause}). Free twice as much "
+                "disk space as the database takes, and start again. Nothing was changed.",
                 folder=snapshot_folder(),
                 cause=cause,
             )
@@ -75,9 +74,8 @@ def _encrypt(plain: Path, stem: str) -> Path:
     target = snapshot_folder() / f"{stem}-until-{timezone.now() + LIFETIME:%Y-%m-%d}.encrypted"
     with _draft(snapshot_folder() / "draft.encrypted") as draft:
         with plain.open("rb") as source, draft.open("wb") as file:
-            file.writelines(
-                encryption.encrypt_chunks(iter(partial(source.read, limits.MIB), b""), keys.master_cipher())
-            )
+            chunks = iter(partial(source.read, limits.MIB), b"")
+            file.writelines(encryption.encrypt_chunks(chunks, keys.master_cipher()))
             file.flush()
             os.fsync(file.fileno())
         keyfiles.move(draft, target)
@@ -141,8 +139,7 @@ def decrypt_snapshot(path: Path, target: Path) -> None:
             raise Problem(
                 Message(
                     "Cannot open {path}: it is damaged, or was made with another encryption key. If the "
-                    "key was rotated since, set {variable} to the old one. Nothing was "
-                    "changed.",
+                    "key was rotated since, set {variable} to the old one. Nothing was changed.",
                     path=path,
                     variable=keys.MASTER_KEY_VARIABLE,
                 )

@@ -35,27 +35,18 @@ def _has_labels_of(stored: Memory, row: Memory) -> bool:
     return has_metadata and set(row.tags) <= set(stored.tags) and row.type in (stored.type, MemoryType.FACT)
 
 
-def _aliases_to_find(memory: Memory, identity: RowIdentity) -> Iterator[Hashable]:
-    """Yields the aliases under which a row's duplicate is looked for.
+def _aliases(memory: Memory, *, older_content: bool = False) -> Iterator[Hashable]:
+    """Yields the aliases under which a memory is found, or under which a row's duplicate is looked for.
 
     An export may hold the same content twice, under two ids, and both are kept. So a row with its own id is
-    compared by content only with the memories from before the import.
+    compared by content only with the memories from before the import, which is what `older_content` asks.
     """
-    yield memory.id.bytes
-    if memory.key and memory.state == State.ACTIVE:
-        yield key_in_scope(memory)
-    elif memory.type != MemoryType.TURN:
-        yield ("older", _content_key(memory)) if identity.own_id else _content_key(memory)
-
-
-def _aliases(memory: Memory) -> Iterator[Hashable]:
-    """Yields the aliases under which a memory is found."""
     yield memory.id.bytes
     if memory.key and memory.state == State.ACTIVE:
         # Its text may be rewritten under its key, so it does not stand for a row that has no key.
         yield key_in_scope(memory)
     elif memory.type != MemoryType.TURN:
-        yield _content_key(memory)
+        yield ("older", _content_key(memory)) if older_content else _content_key(memory)
 
 
 class DuplicateFinder:
@@ -112,7 +103,7 @@ class DuplicateFinder:
             if self._id_is_taken(memory, by_id, seen):
                 memory.id = _fallback_id(memory)
             found = hash(by_id[memory.id].fingerprint) if memory.id in by_id else None
-            for alias in map(hash, _aliases_to_find(memory, identity)):
+            for alias in map(hash, _aliases(memory, older_content=identity.own_id)):
                 found = found or stored.get(alias) or seen.get(alias)
             if found:
                 row.verdict = Verdict.KNOWN if found == hash(memory.fingerprint) else Verdict.DIFFERING
@@ -166,18 +157,6 @@ class DuplicateFinder:
         is_hidden = any(getattr(holder, name) not in (None, ours) for name, ours in scope.items())
         return is_hidden or holder.row > self._context.last_old_row or _fallback_id(memory) in by_id
 
-    def _stored_aliases(self, memories: Sequence[Memory]) -> dict[int, int]:
-        """Returns the aliases of the stored memories that have the content or the key of one of these."""
-        fingerprints = {memory.fingerprint for memory in memories if memory.type != MemoryType.TURN}
-        same_content = self._stored.filter(fingerprint__in=fingerprints).exclude(type=MemoryType.TURN)
-        found = {}
-        for memory in [*same_content, *find_by_keys(self._context.base, memories)]:
-            aliases = list(_aliases(memory))
-            if memory.row <= self._context.last_old_row and _content_key(memory) in aliases:
-                aliases.append(("older", _content_key(memory)))
-            found.update({hash(alias): hash(memory.fingerprint) for alias in aliases})
-        return found
-
     def _count_old_turns(self, rows: Sequence[ImportRow]) -> Counter[Hashable]:
         """Counts how often the base had each of these turns before the import."""
         fingerprints = {row.instance.fingerprint for row in rows if row.identity.repeat}
@@ -185,3 +164,15 @@ class DuplicateFinder:
             fingerprint__in=fingerprints, type=MemoryType.TURN, row__lte=self._context.last_old_row
         ).only("fingerprint", "session_id", "created_at")
         return Counter(_turn_key(turn, dated=dated) for turn in turns.iterator() for dated in (True, False))
+
+    def _stored_aliases(self, memories: Sequence[Memory]) -> dict[int, int]:
+        """Returns the aliases of the stored memories that have the content or the key of one of these."""
+        fingerprints = {memory.fingerprint for memory in memories if memory.type != MemoryType.TURN}
+        same_content = self._stored.filter(fingerprint__in=fingerprints).exclude(type=MemoryType.TURN)
+        found = {}
+        for memory in [*same_content, *find_by_keys(self._context.base, memories)]:
+            aliases = list(_aliases(memory))
+            if memory.row <= self._context.last_old_row:
+                aliases += _aliases(memory, older_content=True)
+            found.update({hash(alias): hash(memory.fingerprint) for alias in aliases})
+        return found

@@ -26,10 +26,10 @@ from memorybase.memories.writer import writing
 from memorybase.portability import uploads
 from memorybase.portability.archive.parts import PARTS
 from memorybase.portability.archive.vectors import reuse_or_embed
-from memorybase.portability.imports import excerpts, pull
+from memorybase.portability.imports import excerpts
 from memorybase.portability.imports.report import ImportReport, RetentionForecast
 from memorybase.portability.imports.rows import MEMORIES_PART, FileEntry, ImportContext, ImportRow, Verdict
-from memorybase.portability.imports.source import ImportSource, open_import_source
+from memorybase.portability.imports.source import ImportSource, fetch_mem0_project, open_import_source
 from memorybase.portability.imports.start import PREVIEW_KIND, caller_of_job
 from memorybase.portability.models import Excerpt
 from memorybase.portability.readers.base import UnreadableFile
@@ -50,11 +50,10 @@ def run_import(run: JobRun) -> None:
     job = run.job
     path = uploads.upload_path(job.payload["upload"])
     if job.payload.get("pull") and not (job.checkpoint or path.is_file()):
-        pull.fetch_project(run)
+        fetch_mem0_project(run)
     if not path.is_file():
-        raise UnreadableFile(
-            Message("The uploaded file is no longer kept. Import it again."), code="upload_gone"
-        )
+        detail = Message("The uploaded file is no longer kept. Import it again.")
+        raise UnreadableFile(detail, code="upload_gone")
     job.excerpts.all().delete()
     try:
         with open_import_source(path, job.payload.get("date_order"), job.payload.get("encoding")) as source:
@@ -139,9 +138,8 @@ def _count_rows(run: JobRun, source: ImportSource) -> int:
             if total % _REPORT_EVERY == 0:
                 run.progress(0, total)
     if not has_valid_row:
-        raise UnreadableFile(
-            joined([Message("The file holds no memories."), first_error]), code="no_memories"
-        )
+        detail = joined([Message("The file holds no memories."), first_error])
+        raise UnreadableFile(detail, code="no_memories")
     return total
 
 
@@ -159,9 +157,8 @@ def _import_bases(run: JobRun, source: ImportSource, report: ImportReport) -> li
     warnings: list[str] = []
     for index in range(source.base_count):
         base = caller.base(UUID(report.bases[index])) if report.bases else MemoryBase()
-        context = ImportContext(
-            job, caller, base, job.payload["dry_run"], report.older, list(base.strategies.all())
-        )
+        strategies = list(base.strategies.all())
+        context = ImportContext(job, caller, base, job.payload["dry_run"], report.older, strategies)
         vectors_profile = None
         if settings := source.settings(index):
             context.strategy_map = settings.match_strategies(base)
@@ -170,9 +167,7 @@ def _import_bases(run: JobRun, source: ImportSource, report: ImportReport) -> li
             if not report.bases:
                 # A dry run has made no base, so the archive's own settings and strategies stand for it.
                 base, context.strategies = settings.unsaved()
-        forecast = RetentionForecast(
-            base, {strategy.id: strategy.retention for strategy in context.strategies}
-        )
+        forecast = RetentionForecast(base, {each.id: each.retention for each in context.strategies})
         importer = _BaseImporter(run, report, context, forecast, vectors_profile)
         number = importer.import_entries(source.entries(index), number)
     return warnings
@@ -199,43 +194,41 @@ class _Batch:
         return [row for row in self.rows if row.verdict is Verdict.NEW]
 
 
+@dataclass
 class _BaseImporter:
     """Imports the rows of one base. `vectors_profile` made the vectors that they bring, if any."""
 
-    def __init__(
-        self,
-        run: JobRun,
-        report: ImportReport,
-        context: ImportContext,
-        forecast: RetentionForecast,
-        vectors_profile: str | None,
-    ) -> None:
-        self._run, self._report, self._context = run, report, context
-        self._forecast, self._vectors_profile = forecast, vectors_profile
-        self._loaders = {name: part.loader(context) for name, part in PARTS.items()}
+    run: JobRun
+    report: ImportReport
+    context: ImportContext
+    forecast: RetentionForecast
+    vectors_profile: str | None
+
+    def __post_init__(self) -> None:
+        self._loaders = {name: part.loader(self.context) for name, part in PARTS.items()}
         self._throttle = JobThrottle()
-        self._previews = excerpts.PreviewLinker(run.job, context.base.sensitive_data)
+        self._previews = excerpts.PreviewLinker(self.run.job, self.context.base.sensitive_data)
 
     def import_entries(self, entries: Iterator[FileEntry], number: int) -> int:
         """Imports the rows that follow row `number` of the file. Returns the number of the last of them."""
         batch = None
         for entry in entries:
             number += 1
-            if number <= self._report.done:
+            if number <= self.report.done:
                 self._loaders[entry.part].replay(entry)
-                self._report.note_position(entry, number)
+                self.report.note_position(entry, number)
                 continue
             if batch and (batch.part != entry.part or batch.is_full(self._throttle)):
                 self._store(batch)
                 batch = None
             batch = batch or _Batch(entry.part)
-            self._report.done = number
+            self.report.done = number
             self._add(batch, entry, number)
         if batch:
             self._store(batch)
-        if not self._context.dry_run:
-            for loader in self._loaders.values():
-                loader.finish()
+        if not self.context.dry_run:
+            for part in PARTS.values():
+                part.finish(self.context)
         return number
 
     def _add(self, batch: _Batch, entry: FileEntry, number: int) -> None:
@@ -244,14 +237,14 @@ class _BaseImporter:
             entry.require_readable()
             row = self._loaders[entry.part].validate(entry)
         except (Invalid, Forbidden) as problem:
-            line = self._report.reject(entry, problem, number)
+            line = self.report.reject(entry, problem, number)
             batch.rejected_lines.append(line)
             batch.size += len(line)
             return
         batch.rows.append(row)
         batch.numbers.append(number)
         batch.size += entry.size + len(entry.frame)
-        if not entry.frame or self._vectors_profile != self._context.base.active_embedding:
+        if not entry.frame or self.vectors_profile != self.context.base.active_embedding:
             batch.text_to_embed += len(row.text)
 
     def _store(self, batch: _Batch) -> None:
@@ -261,21 +254,21 @@ class _BaseImporter:
         that. Meanwhile another writer may add the same row, make the base's handling of sensitive data
         stricter, or erase someone. So all three are checked again under the lock, which each of them needs.
         """
-        loader, base = self._loaders[batch.part], self._context.base
+        loader, base = self._loaders[batch.part], self.context.base
         revision = base.revision
         loader.mark_duplicates(batch.rows)
-        if self._context.dry_run:
+        if self.context.dry_run:
             with transaction.atomic():
                 self._record(batch)
         else:
             frames = {row.text: row.entry.frame for row in batch.new_rows if row.text}
-            vectors = reuse_or_embed(base, frames, self._vectors_profile)
+            vectors = reuse_or_embed(base, frames, self.vectors_profile)
             with writing(base, list(frames), ready=vectors) as writer:
                 # Only a write to memories moves the revision, so other parts are always checked again.
                 if writer.base.revision != revision or batch.part != MEMORIES_PART:
                     loader.mark_duplicates(batch.new_rows)
                 require_no_stricter_handling(base.sensitive_data, writer.base.sensitive_data)
-                erased = ErasedScopes(base.id, since=self._run.job.created_at)
+                erased = ErasedScopes(base.id, since=self.run.job.created_at)
                 for row in batch.new_rows:
                     # A row with no scope of its own is left out with its parent.
                     if hasattr(row.instance, "user_id") and erased.covers(row.instance):
@@ -288,20 +281,19 @@ class _BaseImporter:
 
     def _record(self, batch: _Batch) -> None:
         """Counts the batch in the report, and saves the job's progress and the rejected rows."""
-        report, dry_run = self._report, self._context.dry_run
+        report, dry_run = self.report, self.context.dry_run
         for row, number in zip(batch.rows, batch.numbers, strict=True):
             if isinstance(row.verdict, Problem):
                 batch.rejected_lines.append(report.reject(row.entry, row.verdict, number))
             else:
-                report.count(
-                    row, number, self._forecast.due_action(row) if row.verdict is Verdict.NEW else None
-                )
+                due_action = self.forecast.due_action(row) if row.verdict is Verdict.NEW else None
+                report.count(row, number, due_action)
             if dry_run:
                 report.add_to_preview(row)
-        self._run.progress(report.done, report.total, checkpoint=None if dry_run else report.checkpoint())
+        self.run.progress(report.done, report.total, checkpoint=None if dry_run else report.checkpoint())
         lines = "".join(batch.rejected_lines)
-        if lines and excerpts.may_quote_file(self._run.job):
-            excerpts.save_rejections(self._run.job, lines, self._context.base.sensitive_data)
+        if lines and excerpts.may_quote_file(self.run.job):
+            excerpts.save_rejections(self.run.job, lines, self.context.base.sensitive_data)
 
 
 def _result(job: Job, source: ImportSource, report: ImportReport) -> dict[str, Any]:

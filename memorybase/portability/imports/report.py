@@ -1,10 +1,7 @@
-"""Counts what becomes of an import's rows, and words its warnings.
-
-It also forecasts what retention will do.
-"""
+"""Counts what becomes of an import's rows, now and at the next upkeep, and words its warnings."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
@@ -66,9 +63,7 @@ class ImportReport:
     preview: list[tuple[dict[str, Any], Memory]] = field(default_factory=list)
 
     def checkpoint(self) -> dict[str, Any]:
-        return {
-            each.name: getattr(self, each.name) for each in fields(self) if each.name not in _QUOTING_FIELDS
-        }
+        return {name: value for name, value in vars(self).items() if name not in _QUOTING_FIELDS}
 
     def reject(self, entry: FileEntry, problem: Problem, number: int) -> str:
         """Counts a rejected row. Returns its line for `Rejections`, or "" once those are full."""
@@ -270,9 +265,8 @@ class RetentionForecast:
                 return "versions_deleted" if instance.version <= last_surplus or too_old else None
             case Session():
                 active = instance.state == Session.State.ACTIVE
-                if not active and self._is_past(
-                    instance.last_activity_at, self._base.retention.get("max_age")
-                ):
+                max_age = self._base.retention.get("max_age")
+                if not active and self._is_past(instance.last_activity_at, max_age):
                     return "sessions_deleted"
                 self._is_active[instance.id] = active
             case SessionMessage() if row.parent_ids["session"] in self._is_active:

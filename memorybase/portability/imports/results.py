@@ -22,7 +22,6 @@ from memorybase.portability.exports import attachment_response
 from memorybase.portability.imports import start, undo
 from memorybase.portability.imports.excerpts import CAUSE_NOT_SHOWN, REJECTIONS_KEPT, is_outdated
 from memorybase.portability.imports.rows import MEMORIES_PART
-from memorybase.portability.imports.start import require_job_layers
 from memorybase.portability.models import Excerpt, Rejections
 from memorybase.privacy.user_text import classify_rows
 
@@ -124,16 +123,6 @@ def _add_excerpts(caller: Caller, job: Job) -> None:
         classify_rows([job])
 
 
-def _add_kept_names(caller: Caller, job: Job) -> None:
-    """Names each row that an undo kept, if the row is still there."""
-    reasons = [dict(reason) for reason in job.result["reasons"]]
-    for reason in reasons:
-        if "row" in reason:
-            name = PARTS[reason["part"]].name_of(reason.pop("row"))
-            reason["id"] = name if reason["part"] == MEMORIES_PART or _may_read(caller, job) else None
-    job.result = {**job.result, "reasons": reasons}
-
-
 def job_for_display(job: Job, caller: Caller) -> Job:
     """Returns a copy of the job with all that the caller may still read. Never save the copy.
 
@@ -147,7 +136,13 @@ def job_for_display(job: Job, caller: Caller) -> Job:
     if job.kind != undo.UNDO_KIND:
         _add_excerpts(caller, job)
     elif job.result:
-        _add_kept_names(caller, job)
+        # An undo names each row that it kept, if the row is still there.
+        reasons = [dict(reason) for reason in job.result["reasons"]]
+        for reason in reasons:
+            if "row" in reason:
+                name = PARTS[reason["part"]].name_of(reason.pop("row"))
+                reason["id"] = name if reason["part"] == MEMORIES_PART or _may_read(caller, job) else None
+        job.result = {**job.result, "reasons": reasons}
     return job
 
 
@@ -158,7 +153,7 @@ def stream_rejections(job: Job) -> Iterator[bytes]:
 
 
 def download_rejections(caller: Caller, job: Job) -> StreamingHttpResponse:
-    require_job_layers(caller, job)
+    start.require_job_layers(caller, job)
     if not job.rejections.exists():
         raise NotFound(
             Message("The job has no rejected rows. They are kept for {days} days.", days=REJECTIONS_KEPT.days)

@@ -1,37 +1,42 @@
-"""Opens an upload as an `ImportSource`, which is the same for an archive and for any file that a reader
-knows.
-"""
+"""Gives an import its rows: those of an archive, of any file that a reader knows, or of a mem0 project."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from django.db.models import Q
 from django.utils import timezone
 from pydantic import ConfigDict
 
 from memorybase.core.errors import Invalid
 from memorybase.core.inputs import Input, parse
 from memorybase.core.messages import Message
+from memorybase.engine.adapter import list_mem0_project
+from memorybase.jobs.run import JobRun
+from memorybase.memories.models import Memory
 from memorybase.memories.schemas import format_time
+from memorybase.portability import uploads
 from memorybase.portability.archive.files import find_archive
 from memorybase.portability.archive.parts import MESSAGES
 from memorybase.portability.archive.settings import ArchivedSettings
 from memorybase.portability.imports.rows import MEMORIES_PART, FileEntry
+from memorybase.portability.models import Pulled
+from memorybase.portability.readers.base import UnreadableFile
 from memorybase.portability.readers.dates import DateOrder
 from memorybase.portability.readers.formats import open_file
 from memorybase.portability.readers.source import open_zip
+from memorybase.portability.records import id_from_source
 from memorybase.privacy.encryption import open_decrypted
 from memorybase.sessions.models import Lifetime, Session
 from memorybase.sessions.transcript import NewMessage, message_size
 
 
 class _SessionDump(Input):
-    """The shape of a dumped session.
-
-    It is validated because a person may have edited it as a rejected row.
-    """
+    """The shape of a dumped session. It is validated, since a person may have edited its rejected row."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -78,15 +83,9 @@ def open_import_source(
             if row.kind == "session" and row.fields is not None:
                 yield from _session_entries(row.position, row.fields)
             else:
-                yield FileEntry(
-                    MEMORIES_PART,
-                    row.position,
-                    row.raw,
-                    row.fields,
-                    row.source_id,
-                    row.error,
-                    predates_sharing=row.predates_sharing,
-                )
+                entry = FileEntry(MEMORIES_PART, row.position, row.raw, row.fields, row.source_id, row.error)
+                entry.predates_sharing = row.predates_sharing
+                yield entry
 
     yield ImportSource(
         parsed.format, parsed.title, entries, lambda: parsed.warnings, encoding=parsed.encoding
@@ -140,3 +139,38 @@ def _session_entries(position: str, dump: dict[str, Any]) -> Iterator[FileEntry]
         place = Message("{position}, stored item {number}", position=position, number=number)
         fields = {"session": session_id, **scope, "key": key, "value": value, "scope": Lifetime.SESSION.value}
         yield FileEntry.of("storage", place, fields)
+
+
+def fetch_mem0_project(run: JobRun) -> None:
+    """Saves the rows of the operator's mem0 project as the job's upload. It gets that name once whole.
+
+    They are all fetched before any is imported, because a hosted base sends what it imports to the same
+    project, which would shift its pages.
+    """
+    lines = _project_lines(run)
+    first = next(lines, None)
+    if first is None:
+        detail = Message(
+            "The mem0 project has nothing to pull, besides what belongs to a base or was deleted here."
+        )
+        raise UnreadableFile(detail, code="no_memories")
+    name = uploads.save_upload(chain([first], lines))
+    uploads.upload_path(name).rename(uploads.upload_path(run.job.payload["upload"]))
+
+
+def _project_lines(run: JobRun) -> Iterator[bytes]:
+    """Yields the rows as JSON Lines, except those that were pulled before and then deleted here."""
+    job = run.job
+    assert job.base_id
+    Pulled.objects.filter(job=job).delete()
+    for rows, done, total in list_mem0_project(run.update):
+        by_id = {id_from_source(str(row.get("id"))): row for row in rows}
+        earlier = Pulled.objects.filter(
+            Q(job=None) | Pulled.JOB_STANDS, base_id=job.base_id, memory_id__in=list(by_id)
+        )
+        kept = Memory.objects.filter(base_id=job.base_id, id__in=list(by_id)).values("id")
+        wanted = by_id.keys() - set(earlier.exclude(memory_id__in=kept).values_list("memory_id", flat=True))
+        if not job.payload["dry_run"]:
+            Pulled.objects.bulk_create(Pulled(base_id=job.base_id, job=job, memory_id=key) for key in wanted)
+        yield from (f"{json.dumps(row)}\n".encode() for key, row in by_id.items() if key in wanted)
+        run.progress(done, total)

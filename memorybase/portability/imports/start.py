@@ -90,26 +90,20 @@ def start_import(
 
 
 def start_pull(caller: Caller, base: MemoryBase, options: Options) -> Job:
-    """Queues an import of the operator's mem0 project.
-
-    That may hold anyone's memories, so few may pull it.
-    """
+    """Queues an import of the operator's mem0 project. It may hold anyone's memories, so few may pull it."""
     caller.require_whole_base()
     require_administrator(caller.account_id, Message("pull a mem0 project"))
     require_mem0_key()
-    return _enqueue(
-        IMPORT_KIND, caller, base, options, {"upload": uuid.uuid4().hex, "stem": "", "pull": True}
-    )
+    file = {"upload": uuid.uuid4().hex, "stem": "", "pull": True}
+    return _enqueue(IMPORT_KIND, caller, base, options, file)
 
 
 def _is_preview_outdated(preview: Job) -> bool:
     """Whether reading the preview's file again could show text that was since deleted or redacted."""
     if not preview.result:
         # It has no rows to go by, so any import since may have been of the same file.
-        later = Job.objects.filter(
-            account_id=preview.account_id, kind=IMPORT_KIND, created_at__gt=preview.created_at
-        )
-        return later.exclude(receipts=None).exists()
+        imports = Job.objects.filter(account_id=preview.account_id, kind=IMPORT_KIND)
+        return imports.filter(created_at__gt=preview.created_at).exclude(receipts=None).exists()
     return any(map(excerpts.is_outdated, preview.excerpts.all()))
 
 
@@ -117,11 +111,7 @@ def _is_preview_outdated(preview: Job) -> bool:
 def start_from_preview(caller: Caller, preview: Job, base: MemoryBase | None, options: Options) -> Job:
     """Imports the preview's file, or with `dry_run` previews it anew. The preview itself is used up."""
     found = Job.objects.select_for_update().filter(id=preview.id, kind=PREVIEW_KIND).first()
-    if (
-        found is None
-        or not uploads.upload_path(found.payload["upload"]).is_file()
-        or _is_preview_outdated(found)
-    ):
+    if not found or not uploads.upload_path(found.payload["upload"]).is_file() or _is_preview_outdated(found):
         raise Conflict(Message("The preview's file is no longer kept. Choose it again."), code="upload_gone")
     found.delete()
     file = {name: found.payload[name] for name in ("upload", "stem")}

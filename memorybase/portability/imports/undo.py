@@ -43,13 +43,11 @@ def undo_refusal(job: Job) -> Conflict | None:
     if job.kind != start.IMPORT_KIND:
         return Conflict(Message("Only an import can be undone."), code="not_undoable")
     if job.is_open:
-        return Conflict(
-            Message("The import is still going. Cancel it first, or wait for its end."), code="job_open"
-        )
+        detail = Message("The import is still going. Cancel it first, or wait for its end.")
+        return Conflict(detail, code="job_open")
     if job.undone_by_id:
-        return Conflict(
-            Message("The import was undone already, by job {job_id}.", job_id=job.undone_by_id), code="undone"
-        )
+        detail = Message("The import was undone already, by job {job_id}.", job_id=job.undone_by_id)
+        return Conflict(detail, code="undone")
     if not (job.payload.get("made") or job.receipts.exists()):
         return Conflict(Message("The import added nothing that can be undone."), code="not_undoable")
     return None
@@ -81,8 +79,7 @@ def start_undo(caller: Caller, job: Job) -> Job:
 class _UndoReport:
     """An undo's checkpoint, which becomes its result.
 
-    `removed` counts memories, and `others` the rows of each other part. `reasons` lists the first that were
-    kept.
+    `removed` counts memories, and `others` the rows of each other part. `reasons` lists the first kept.
     """
 
     removed: int = 0
@@ -90,12 +87,6 @@ class _UndoReport:
     removed_bases: list[str] = field(default_factory=list)
     kept: int = 0
     reasons: list[dict[str, Any]] = field(default_factory=list)
-
-    def count(self, part: str, removed: int) -> None:
-        if part == MEMORIES_PART:
-            self.removed += removed
-        elif removed:
-            self.others[part] = self.others.get(part, 0) + removed
 
     def keep(self, part: str, reason: str, **which: object) -> None:
         """Counts something that stays. `which` is the primary key of the `row`, or a base's `id`.
@@ -105,23 +96,6 @@ class _UndoReport:
         self.kept += 1
         if len(self.reasons) < _MAX_LISTED_REASONS:
             self.reasons.append({"part": part, **which, "reason": reason})
-
-
-def _remove_rows(run: JobRun, imported: Job, report: _UndoReport) -> None:
-    """Undoes the import's receipts, the newest first, each in one transaction with the checkpoint."""
-    receipts = imported.receipts.order_by("-id")
-    done, throttle = run.job.done, JobThrottle()
-    total = done + sum(len(receipt.rows) for receipt in receipts.iterator(20))
-    while receipt := receipts.first():
-        with writing(receipt.base) as writer:
-            result = PARTS[receipt.part].undo(writer, dict(receipt.rows), imported.created_at)
-            report.count(receipt.part, result.removed)
-            for key, reason in result.kept.items():
-                report.keep(receipt.part, reason, row=key)
-            receipt.delete()
-            done += len(receipt.rows)
-            run.progress(done, total, checkpoint=asdict(report))
-        throttle.rest()
 
 
 def _why_base_stays(base: MemoryBase) -> str | None:
@@ -155,7 +129,25 @@ def _remove_bases(imported: Job, undo: Job, report: _UndoReport) -> None:
 def run_undo(run: JobRun) -> None:
     imported = get_or_404(Job.objects.all(), "import", id=run.job.payload["import"])
     report = _UndoReport(**(run.job.checkpoint or {}))
-    _remove_rows(run, imported, report)
+
+    # The receipts are undone newest first, each in one transaction with the checkpoint.
+    receipts = imported.receipts.order_by("-id")
+    done, throttle = run.job.done, JobThrottle()
+    total = done + sum(len(receipt.rows) for receipt in receipts.iterator(20))
+    while receipt := receipts.first():
+        with writing(receipt.base) as writer:
+            removed, kept = PARTS[receipt.part].undo(writer, dict(receipt.rows), imported.created_at)
+            if receipt.part == MEMORIES_PART:
+                report.removed += removed
+            elif removed:
+                report.others[receipt.part] = report.others.get(receipt.part, 0) + removed
+            for key, reason in kept.items():
+                report.keep(receipt.part, reason, row=key)
+            receipt.delete()
+            done += len(receipt.rows)
+            run.progress(done, total, checkpoint=asdict(report))
+        throttle.rest()
+
     with transaction.atomic():
         _remove_bases(imported, run.job, report)
         run.succeed({"import": str(imported.id), **asdict(report)})

@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
-
 from memorybase.core import limits
 from memorybase.core.messages import Message
 from memorybase.portability.readers.base import BadRow, ReadContext, Row, short_hash, too_large_error
@@ -22,6 +20,7 @@ from memorybase.portability.readers.fields import (
     field_names_in,
     has_text,
     is_absent,
+    is_valid,
     memory_row,
     merge_items,
     without,
@@ -36,27 +35,17 @@ from memorybase.sessions.working_memory import Working
 
 # What a session holds, besides its id and scope.
 SESSION_CONTENTS = frozenset(("messages", "working", "storage", "actions"))
-_UNNAMED_PREFIX = "import-"
 _ROLES = {"user": "user", "human": "user", "agent": "assistant", "assistant": "assistant", "ai": "assistant"}
 _ROLES |= {"system": "system", "bot": "assistant"}
 _SPEAKER = re.compile(rf"({'|'.join(_ROLES)}): ?", re.IGNORECASE)
 _STATUS = {"completed": "done", "complete": "done", "inprogress": "in_progress", "running": "in_progress"}
-_STATUS |= {"error": "failed", "todo": "pending"} | {
-    name: name for name in ("pending", "done", "failed", "skipped")
-}
+_STATUS |= {"error": "failed", "todo": "pending"}
+_STATUS |= {name: name for name in ("pending", "done", "failed", "skipped")}
 _WORKING_FIELDS = {normalize_name(name): name for name in Working.model_fields} | {"plan": "plan_steps"}
 _TIME_NAMES = ("timestamp", "createdat", "at", "time", "date")
 
 
 # The session
-
-
-def _is_valid(model: type[BaseModel], value: Item) -> bool:
-    try:
-        model.model_validate(value)
-    except ValidationError:
-        return False
-    return True
 
 
 def _pop(item: Item, *names: str, kind: Any = object) -> Any:
@@ -86,7 +75,7 @@ def _read_message(entry: Any, position: str, context: ReadContext) -> tuple[Item
     message = {"role": role, "content": content, **({"created_at": time} if time else {})}
     message |= {name: rest.pop(name) for name in list(rest) if name in NewMessage.model_fields}
     has_content = not is_absent(content) or "tool_calls" in message
-    return (message, rest) if has_content and _is_valid(NewMessage, message) else (None, entry)
+    return (message, rest) if has_content and is_valid(NewMessage, message) else (None, entry)
 
 
 def _read_action(entry: Any, position: str, context: ReadContext) -> tuple[Item | None, Any]:
@@ -102,7 +91,7 @@ def _read_action(entry: Any, position: str, context: ReadContext) -> tuple[Item 
         "ok": not rest.get("error") if ok is None else ok,
     }
     rest.pop("result", None)
-    return ({**action, "at": time}, rest) if _is_valid(ToolUse, action) else (None, entry)
+    return ({**action, "at": time}, rest) if is_valid(ToolUse, action) else (None, entry)
 
 
 def _read_plan_step(step: Any, number: int) -> tuple[Any, bool]:
@@ -130,16 +119,16 @@ def _read_working_memory(given: Item, storage: Item) -> Item:
                 add_unique(storage, f"working.{name}", value)
         if is_absent(value):
             continue
-        if field and field not in working and _is_valid(Working, {field: fitted}):
+        if field and field not in working and is_valid(Working, {field: fitted}):
             working[field] = fitted
         else:
             unknown[name] = value
     variables = dict(working.get("variables", {}))
     for name, value in unknown.items():
         add_unique(variables, name, value)
-    if unknown and _is_valid(Working, {"variables": variables}):
+    if unknown and is_valid(Working, {"variables": variables}):
         working["variables"] = variables
-    elif unknown:
+    else:
         for name, value in unknown.items():
             add_unique(storage, f"working.{name}", value)
     return working
@@ -165,12 +154,12 @@ def _build_session(dump: Item, context: ReadContext) -> Item:
                 add_unique(storage, f"{name}.{number}", left)
     session["working"] = _read_working_memory(_pop(rest, "working", kind=dict) or {}, storage)
     named = next((value for name, value in rest.items() if normalize_name(name) == "sessionid"), None)
-    is_usable = isinstance(named, str) and _is_valid(SessionRequest, {"id": named})
+    is_usable = isinstance(named, str) and is_valid(SessionRequest, {"id": named})
     for name, value in rest.items():
         if not is_absent(value) and not (is_usable and value is named):
             add_unique(storage, name, value)
     session["storage"] = storage
-    return {"id": named if is_usable else _UNNAMED_PREFIX + short_hash(session), **session}
+    return {"id": named if is_usable else f"import-{short_hash(session)}", **session}
 
 
 # The knowledge, and the dump as a whole
@@ -178,68 +167,53 @@ def _build_session(dump: Item, context: ReadContext) -> Item:
 
 _STATE_PARTS = ("context", "knowledge", "working", "history", "storage")
 _KNOWLEDGE_TYPES = {"userpreferences": "user-preference", "pastinteractions": "summary"}
-_DATE_NAMES = ("date", "timestamp")
+
+
+def _knowledge_groups(state: Item) -> list[str]:
+    """Returns the names in the state's knowledge that stand for a type of memory."""
+    knowledge = state.get("knowledge")
+    names = knowledge if isinstance(knowledge, dict) else ()
+    return [name for name in names if normalize_name(name) in _KNOWLEDGE_TYPES]
 
 
 def find_state_root(document: JsonDocument) -> tuple[str, ...] | None:
     """Returns the path of the agent's state in a document, or None if it has none."""
     for path, state in [((), document.top), *(((name,), part) for name, part in document.top.items())]:
-        if isinstance(state, dict):
-            knowledge = state.get("knowledge")
-            is_marked = isinstance(knowledge, dict) and any(
-                normalize_name(name) in _KNOWLEDGE_TYPES for name in knowledge
-            )
-            if is_marked or (sum(part in state for part in _STATE_PARTS) >= 4 and "working" in state):
-                return path
+        if not isinstance(state, dict):
+            continue
+        has_most_parts = sum(part in state for part in _STATE_PARTS) >= 4 and "working" in state
+        if has_most_parts or _knowledge_groups(state):
+            return path
     return None
 
 
 def _speakers(item: Item) -> list[str]:
     """Returns the names such as "user" and "agent", which in an interaction hold what the two said."""
-    return [
-        name
-        for name in item
-        if field_of(name) in OWNER_ID_NAMES.values() and normalize_name(name) not in OWNER_ID_NAMES
-    ]
+    owners = [name for name in item if field_of(name) in OWNER_ID_NAMES.values()]
+    return [name for name in owners if normalize_name(name) not in OWNER_ID_NAMES]
 
 
 def _with_text(item: Item) -> Item:
     """Gives an entry of knowledge a text, made of its fields, if it has none."""
-    if has_text(item) and not (
-        _speakers(item) and normalize_name(field_names_in(item)["content"][0]) == "message"
-    ):
-        return item
-    kept = {
-        name: value
-        for name, value in item.items()
-        if name in _DATE_NAMES or normalize_name(name) in OWNER_ID_NAMES
-    }
-    return {"text": as_pairs(without(item, *kept)), **kept}
-
-
-def _without_speakers(item: Item) -> Item:
-    """Moves what the speakers said into the metadata, so that it is not taken for their ids."""
-    speakers = _speakers(item)
-    return merge_items(without(item, *speakers), {"metadata": {name: item[name] for name in speakers}})
+    if has_text(item):
+        text_name = normalize_name(field_names_in(item)["content"][0])
+        if text_name != "message" or not _speakers(item):
+            return item
+    kept = [name for name in item if name in ("date", "timestamp") or normalize_name(name) in OWNER_ID_NAMES]
+    return {"text": as_pairs(without(item, *kept)), **{name: item[name] for name in kept}}
 
 
 def _knowledge_rows(
     document: JsonDocument, root: tuple[str, ...], scope: Item, context: ReadContext
 ) -> Iterator[Row]:
-    knowledge = (document.top[root[0]] if root else document.top).get("knowledge")
-    is_grouped = isinstance(knowledge, dict)
-    groups = (
-        [name for name in knowledge if normalize_name(name) in _KNOWLEDGE_TYPES]
-        if isinstance(knowledge, dict)
-        else []
-    )
+    state = document.top[root[0]] if root else document.top
+    groups, is_grouped = _knowledge_groups(state), isinstance(state.get("knowledge"), dict)
     for query in [*((group, ...) for group in groups), (...,) if is_grouped else ()]:
         for path, value in document.find((*root, "knowledge", *query)):
             if len(query) == 1 and path[-1] in groups:
                 continue
-            position = ".".join(
-                str(name + 1 if isinstance(name, int) else name)[:60] for name in path[len(root) :]
-            )
+            steps = [name + 1 if isinstance(name, int) else name for name in path[len(root) :]]
+            position = ".".join(str(step)[:60] for step in steps)
             if isinstance(value, BrokenValue):
                 yield Row(position, None, error=value.cause)
                 continue
@@ -249,7 +223,10 @@ def _knowledge_rows(
             for item in named_facts(path[-1] if query and isinstance(path[-1], str) else "", value):
                 own = {OWNER_ID_NAMES.get(normalize_name(name)) for name in item if not is_absent(item[name])}
                 known = {"type": kind, **without(scope, *filter(None, own))}
-                yield memory_row(merge_items(known, _without_speakers(item)), position, context)
+                # What the speakers said goes into the metadata, so that it is not taken for their ids.
+                said = {name: item[name] for name in _speakers(item)}
+                memory = merge_items(without(item, *said), {"metadata": said})
+                yield memory_row(merge_items(known, memory), position, context)
 
 
 def _state_without_knowledge(document: JsonDocument, root: tuple[str, ...]) -> Item:
@@ -261,13 +238,11 @@ def _state_without_knowledge(document: JsonDocument, root: tuple[str, ...]) -> I
         for path, value in document.find((*root, name, ...)):
             size += len(as_text(value)) if not isinstance(value, BrokenValue) else limits.BODY_BYTES + 1
             if size > limits.BODY_BYTES:
-                raise too_large_error(
-                    Message(
-                        "The dump's {name} is over the limit of {limit} MiB.",
-                        name=name[:60],
-                        limit=limits.BODY_BYTES // limits.MIB,
-                    )
+                limit = limits.BODY_BYTES // limits.MIB
+                detail = Message(
+                    "The dump's {name} is over the limit of {limit} MiB.", name=name[:60], limit=limit
                 )
+                raise too_large_error(detail)
             pieces[path[-1]] = value
         state[name] = list(pieces.values()) if 0 in pieces else pieces
     return merge_items(state, without(document.top, *root)) if root else state

@@ -6,6 +6,7 @@ import re
 import sqlite3
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from memorybase.core.errors import Problem
@@ -106,23 +107,33 @@ class ReadContext:
 
     def read_time(self, name: str, value: object, position: str) -> str:
         """Returns the value of the field `name` as an ISO 8601 time, or raises `BadRow`."""
-
-        def choose(spelling: str, orders: list[DateOrder]) -> DateOrder:
-            if not self.date_order and (mark := year_first_mark(spelling)):
-                if mark == "-" and not self.find_orders:
-                    return orders[0]
-                self._check_short_year(spelling, mark, position)
-            if len(orders) > 1:
-                return self._order_of_ambiguous_date(spelling, position)
-            self._note_order(orders[0])
-            return orders[0]
-
-        if moment := parse_time(value, choose, in_sheet=self.in_sheet):
+        if moment := parse_time(value, partial(self._choose_order, position), in_sheet=self.in_sheet):
             return moment
         error = Message(
             "{text} is not a date. Write it as 2026-03-01 or 2026-03-01 09:30.", text=repr(str(value)[:60])
         )
         raise field_error(name, error)
+
+    def _choose_order(self, position: str, spelling: str, orders: list[DateOrder]) -> DateOrder:
+        """Chooses among the orders in which the spelling is a valid date."""
+        if not self.date_order and (mark := year_first_mark(spelling)):
+            if mark == "-" and not self.find_orders:
+                return orders[0]
+            self._check_short_year(spelling, mark, position)
+        if len(orders) > 1:
+            return self._order_of_ambiguous_date(spelling, position)
+        self.orders_seen.add(orders[0])
+        if self.date_order and self.date_order != orders[0]:
+            chosen, used = _ORDER_NAMES[self.date_order], _ORDER_NAMES[orders[0]]
+            self.warn_with_count(
+                lambda count: Message(
+                    "Dates that cannot be {chosen}, and were read {used}: {count:,}.",
+                    chosen=chosen,
+                    used=used,
+                    count=count,
+                )
+            )
+        return orders[0]
 
     def _check_short_year(self, spelling: str, mark: str, position: str) -> None:
         """Warns of a year with two digits, or refuses it if nothing shows where it stands.
@@ -130,9 +141,10 @@ class ReadContext:
         With slashes or dots the year is nearly always last. With hyphens it is as often first.
         """
         if mark != "-":
-            self.warn(
-                Message("Two-digit years were taken to be last in their dates. If not, write four digits.")
+            warning = Message(
+                "Two-digit years were taken to be last in their dates. If not, write four digits."
             )
+            self.warn(warning)
         elif self.find_orders and not self.find_orders():
             detail = Message(
                 "The date {date} ({position}) may have the year first or last. If it is first, write it with "
@@ -142,20 +154,6 @@ class ReadContext:
             )
             raise UnreadableFile(detail, code="ambiguous_dates")
 
-    def _note_order(self, order: DateOrder) -> None:
-        """Takes note of a date that can be read in one order only."""
-        self.orders_seen.add(order)
-        if self.date_order and self.date_order != order:
-            chosen, used = _ORDER_NAMES[self.date_order], _ORDER_NAMES[order]
-            self.warn_with_count(
-                lambda count: Message(
-                    "Dates that cannot be {chosen}, and were read {used}: {count:,}.",
-                    chosen=chosen,
-                    used=used,
-                    count=count,
-                )
-            )
-
     def _order_of_ambiguous_date(self, spelling: str, position: str) -> DateOrder:
         if self.date_order or not self.find_orders:
             return self.date_order or "day-first"
@@ -163,9 +161,10 @@ class ReadContext:
         if len(orders) == 1:
             return next(iter(orders))
         if not orders and _DOTTED_DATE.match(spelling):
-            self.warn(
-                Message("Dates with dots were read as day.month.year. If that is wrong, set date_order.")
+            warning = Message(
+                "Dates with dots were read as day.month.year. If that is wrong, set date_order."
             )
+            self.warn(warning)
             return "day-first"
         detail = Message(
             "The date {date} ({position}) may have the day or the month first, and the file's other dates do "

@@ -8,8 +8,6 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 DateOrder = Literal["day-first", "month-first"]
-
-
 # It is given a date's spelling and the orders in which that is a valid date, and returns the order to use.
 OrderChooser = Callable[[str, list[DateOrder]], DateOrder]
 

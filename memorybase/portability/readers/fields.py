@@ -7,12 +7,12 @@ takes a row of Memorybase's own exports, in which nothing is trimmed or reinterp
 import json
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from memorybase.core import limits
 from memorybase.core.messages import Message
@@ -39,8 +39,6 @@ _UNIQUE_ID = re.compile(r"(?=.*\d)[\w:-]{16,}")
 # A spreadsheet saves true and false in its own language.
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1", "wahr", "vrai", "verdadero", "是"), True)
 _BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0", "falsch", "faux", "falso", "否"), False)
-# The grouping of an item's names is cached only if they have no more characters than this.
-_MAX_CACHED_NAMES = 1000
 _MIN_VECTOR_LENGTH = 64
 
 _cached_grouping = lru_cache(maxsize=256)(group_names_by_field)
@@ -51,6 +49,10 @@ def is_absent(value: object) -> bool:
     if isinstance(value, str):
         return not value or value.isspace()
     return value is None or value == [] or value == {}
+
+
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def as_text(value: object) -> str:
@@ -75,10 +77,8 @@ def as_pairs(item: Mapping[str, Any]) -> str:
 def decode_json_cell(value: Any) -> Any:
     """Decodes a cell that holds a JSON array or object. Any other value is returned as it is."""
     if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
-        try:
+        with suppress(ValueError, RecursionError):
             return JSON_DECODER.decode(value)
-        except (ValueError, RecursionError):
-            return value
     return value
 
 
@@ -103,11 +103,16 @@ def merge_items(first: Item, second: Item) -> Item:
 
 def field_names_in(item: Item) -> dict[str, list[str]]:
     """Returns, for each field of a memory, the item's names that may hold it, best first."""
-    return (
-        _cached_grouping(tuple(item))
-        if sum(map(len, item)) <= _MAX_CACHED_NAMES
-        else group_names_by_field(item)
-    )
+    is_small = sum(map(len, item)) <= 1000
+    return _cached_grouping(tuple(item)) if is_small else group_names_by_field(item)
+
+
+def is_valid(model: type[BaseModel], value: Item) -> bool:
+    try:
+        model.model_validate(value)
+    except ValidationError:
+        return False
+    return True
 
 
 def has_text(item: object) -> bool:
@@ -119,20 +124,11 @@ def has_text(item: object) -> bool:
 
 def _text_of_parts(value: object) -> str:
     """Reads content as chat APIs write it: {"text": "..."}, or a list of such parts."""
-    parts = value if isinstance(value, list) else [value]
     texts = [
         part.get("text") if isinstance(part, dict) and part.keys() <= {"type", "text"} else None
-        for part in parts
+        for part in as_list(value)
     ]
     return "\n".join(map(as_text, texts)) if all(isinstance(text, str) for text in texts) else ""
-
-
-def _is_valid(field: str, value: object) -> bool:
-    try:
-        MemoryRecord.model_validate({"content": "x", field: value})
-    except ValidationError:
-        return False
-    return True
 
 
 def _split_tags(value: object, *, split: bool = True) -> Iterator[str]:
@@ -170,8 +166,6 @@ class _FieldMapper:
 
     def take_label(self, field: str) -> str | None:
         """Takes a short text, such as an id. An owner may also be an object that has the id."""
-        if field not in self.names:
-            return None
         for name in self.names_for(field):
             value = self.rest[name]
             if isinstance(value, str | int | float) and not isinstance(value, bool):
@@ -204,10 +198,8 @@ class _FieldMapper:
                 del self.rest[name]
                 return text
         if names := self.names.get("content"):
-            is_empty = not self.names_for("content")
-            raise field_error(
-                names[0], Message("Must not be empty.") if is_empty else Message("Must be text.")
-            )
+            error = Message("Must be text.") if self.names_for("content") else Message("Must not be empty.")
+            raise field_error(names[0], error)
         found = ", ".join(name[:40] for name in list(self.rest)[:10]) or "nothing"
         raise BadRow(Message("It has no field called content, memory or text. It has: {names}.", names=found))
 
@@ -252,7 +244,9 @@ class _FieldMapper:
                 value = value.strip().lower()
                 with suppress(ValueError):
                     value = float(value.replace(",", ".")) if field == "importance" else value
-            if (value != value and field != "shared") or _is_valid(field, value):
+            if (value != value and field != "shared") or is_valid(
+                MemoryRecord, {"content": "x", field: value}
+            ):
                 del self.rest[name]
                 return value
         return None
@@ -280,26 +274,22 @@ class _FieldMapper:
             elif field in ("type", "state", "importance", "shared"):
                 fields[field] = self.take_if_valid(field)
         if self.in_our_names:
-            ours = [name for name, value in self.rest.items() if _is_valid(name, value)]
-            fields |= {name: self.rest.pop(name) for name in ours}
+            for name in list(self.rest):
+                if is_valid(MemoryRecord, {"content": "x", name: self.rest[name]}):
+                    fields[name] = self.rest.pop(name)
         for name in self.names_for("vector"):
-            if (
-                isinstance(vector := decode_json_cell(self.rest[name]), list)
-                and len(vector) >= _MIN_VECTOR_LENGTH
-            ):
+            vector = decode_json_cell(self.rest[name])
+            if isinstance(vector, list) and len(vector) >= _MIN_VECTOR_LENGTH:
                 del self.rest[name]
-                self.context.warn(
-                    Message("The file's vectors were left out. The base makes its own from the text.")
-                )
+                warning = Message("The file's vectors were left out. The base makes its own from the text.")
+                self.context.warn(warning)
         return {field: value for field, value in fields.items() if value is not None}
 
 
 def _replace_non_finite(value: Any) -> Any:
     """Replaces NaN and Infinity, which Python writes into JSON although JSON has neither."""
     if isinstance(value, dict):
-        return {
-            name: part if isinstance(part, str) else _replace_non_finite(part) for name, part in value.items()
-        }
+        return {name: _replace_non_finite(part) for name, part in value.items()}
     if isinstance(value, list):
         return [_replace_non_finite(part) for part in value]
     if isinstance(value, float) and not math.isfinite(value):
@@ -355,13 +345,7 @@ _NUMBERS = {"importance": float, "version": int, "confirmations": int, "recall_c
 
 
 def is_own_export(item: Item) -> bool:
-    """Whether the item is a row of one of our own exports."""
     return item.keys() >= _EXPORT_MARKS
-
-
-def _predates_sharing(names: Collection[str]) -> bool:
-    """Whether these are the fields of an export of the first release, which had no `shared`."""
-    return "shared" not in names and _IN_EVERY_EXPORT.issubset(names)
 
 
 def own_export_columns(header: list[str]) -> list[str] | None:
@@ -410,4 +394,7 @@ def own_export_row(item: Item, position: str, context: ReadContext, columns: lis
                 fields[name] = context.read_time(name, value, position)
             except BadRow as error:
                 return Row(position, item, error=error.detail)
-    return Row(position, item, fields=fields, predates_sharing=_predates_sharing(columns or item))
+    # The first release had no `shared`.
+    names = columns or item
+    predates_sharing = "shared" not in names and _IN_EVERY_EXPORT.issubset(names)
+    return Row(position, item, fields=fields, predates_sharing=predates_sharing)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from memorybase.core.messages import Message
@@ -15,8 +16,19 @@ from memorybase.portability.readers.base import (
 )
 from memorybase.portability.readers.dates import DateOrder
 from memorybase.portability.readers.json_lists import json_reader
-from memorybase.portability.readers.json_stream import join_json_parts, open_json, open_json_strings
-from memorybase.portability.readers.source import TextSource, open_text_sources, unread_members, zip_members
+from memorybase.portability.readers.json_stream import (
+    is_json_lines,
+    join_json_parts,
+    open_json,
+    open_json_lines,
+)
+from memorybase.portability.readers.source import (
+    TextSource,
+    choose_members,
+    open_unpacked,
+    unread_members,
+    zip_members,
+)
 from memorybase.portability.readers.spreadsheets import WORKBOOK_MEMBER, csv_reader, workbook_reader
 from memorybase.portability.readers.text import only_code_block, text_reader
 
@@ -62,7 +74,11 @@ def open_file(path: Path, *, date_order: DateOrder | None = None, encoding: str 
     members = zip_members(path)
     if members and WORKBOOK_MEMBER in members:
         return ParsedFile(workbook_reader(path), date_order, None, [])
-    sources = open_text_sources(path, members, encoding)
+    chosen = [] if members is None else choose_members(members)
+    # There are several sources where an export was split into parts.
+    openers = [partial(open_unpacked, path, name) for name in chosen] or [partial(open_unpacked, path)]
+    sources = [TextSource.of(opener, encoding) for opener in openers]
+
     encodings = sorted({source.encoding for source in sources})
     warnings: list[str] = [
         Message(
@@ -73,7 +89,7 @@ def open_file(path: Path, *, date_order: DateOrder | None = None, encoding: str 
         for name in encodings
         if not (encoding or name.startswith("utf"))
     ]
-    if members and (others := unread_members(members)):
+    if others := unread_members(members or [], chosen):
         names = ", ".join(name[:60] for name in others[:5]) + (" and more" if others[5:] else "")
         warnings.append(
             Message(
@@ -81,19 +97,16 @@ def open_file(path: Path, *, date_order: DateOrder | None = None, encoding: str 
                 names=names,
             )
         )
-    return ParsedFile(_choose_reader(sources), date_order, ", ".join(encodings), warnings)
 
-
-def _choose_reader(sources: list[TextSource]) -> FileReader:
-    if len(sources) > 1:
-        return json_reader(join_json_parts(sources))
     source = sources[0]
-    if not source.head:
+    if len(sources) > 1:
+        reader = json_reader(join_json_parts(sources))
+    elif not source.head:
         raise UnreadableFile(Message("The file is empty."))
-    code_block = only_code_block(source)
-    return (
-        _structured_reader(source) or (code_block and _structured_reader(code_block)) or text_reader(source)
-    )
+    else:
+        block = only_code_block(source)
+        reader = _structured_reader(source) or (block and _structured_reader(block)) or text_reader(source)
+    return ParsedFile(reader, date_order, ", ".join(encodings), warnings)
 
 
 def _structured_reader(source: TextSource) -> FileReader | None:
@@ -102,6 +115,5 @@ def _structured_reader(source: TextSource) -> FileReader | None:
         return json_reader(document)
     if reader := csv_reader(source):
         return reader
-    if document := open_json_strings(source):
-        return json_reader(document)
-    return None
+    # JSON Lines of strings come last, since a table of quoted cells looks like them.
+    return json_reader(open_json_lines(source)) if is_json_lines(source, '"') else None

@@ -11,7 +11,14 @@ from typing import Any
 
 from memorybase.core.messages import Message
 from memorybase.portability.readers import key_values
-from memorybase.portability.readers.base import FileReader, ReadContext, Row, row_position, unrecognised_error
+from memorybase.portability.readers.base import (
+    FileReader,
+    ReadContext,
+    Row,
+    line_position,
+    row_position,
+    unrecognised_error,
+)
 from memorybase.portability.readers.fields import (
     Item,
     field_names_in,
@@ -104,11 +111,8 @@ def _inherited_fields(top: Item, path: JsonPath, lists: set[JsonPath], *, in_row
             if is_beside and not is_absent(value) and _is_inherited(name, value, in_row=in_row):
                 inherited["group_id" if field_of(name) == "id" else name] = value
     owners = owners_in_path(path)
-    groups = [
-        name
-        for name in path
-        if normalize_name(name) not in LIST_NAMES and name not in ("entities", "relations")
-    ]
+    groups = [name for name in path if normalize_name(name) not in LIST_NAMES]
+    groups = [name for name in groups if name not in ("entities", "relations")]
     if owners:
         groups = [name for name in groups if not is_owner_group(name) and name not in owners.values()]
     if groups:
@@ -128,11 +132,9 @@ def _unused_paths(
         here = (*path, name)
         if here in lists:
             yield from _unused_paths(top, lists, here, in_row=in_row) if isinstance(value, dict) else ()
-        elif not (
-            is_absent(value)
-            or normalize_name(name) in ENVELOPE_NAMES
-            or _is_inherited(name, value, in_row=in_row)
-        ):
+        elif is_absent(value) or normalize_name(name) in ENVELOPE_NAMES:
+            continue
+        elif not _is_inherited(name, value, in_row=in_row):
             yield here
 
 
@@ -141,21 +143,16 @@ def _unused_paths(
 
 def _warn_of_other_pages(top: Item, lists: list[JsonPath], count: int, context: ReadContext) -> None:
     around = [top, _value_at(top, lists[0][:-1]), *(top.get(name) for name in ("pagination", "meta"))]
-    known = {
-        normalize_name(name): value
-        for part in around
-        if isinstance(part, dict)
-        for name, value in part.items()
-    }
+    parts = [part for part in around if isinstance(part, dict)]
+    known = {normalize_name(name): value for part in parts for name, value in part.items()}
     total = max((known[name] for name in TOTAL_NAMES if isinstance(known.get(name), int)), default=0)
     if total > count or any(known.get(name) for name in PAGE_LINK_NAMES):
         share = f"{count:,} of {total:,}" if total > count else f"{count:,}"
-        context.warn(
-            Message(
-                "The file is one page of a longer listing: it has {count} rows. Import the other pages too.",
-                count=share,
-            )
+        warning = Message(
+            "The file is one page of a longer listing: it has {count} rows. Import the other pages too.",
+            count=share,
         )
+        context.warn(warning)
 
 
 def _with_inherited(item: Item, inherited: Item) -> Item:
@@ -187,10 +184,7 @@ def _item_rows(
 
 def _listed_rows(value: Any, position: str, context: ReadContext, inherited: Item) -> Iterator[Row]:
     """Reads one value of a named list, and warns if the name may be that of its missing owner."""
-    names = [
-        *str(inherited.get("group", "")).split("."),
-        *(inherited.get(name) for name in ("name", "group_id")),
-    ]
+    names = [*str(inherited.get("group", "")).split("."), inherited.get("name"), inherited.get("group_id")]
     is_named = any(name and normalize_name(str(name)) not in KIND_NAMES for name in names)
     for row in _item_rows(value, position, context, inherited):
         if is_named and row.fields and not (row.fields.get("user_id") or row.fields.get("agent_id")):
@@ -204,22 +198,15 @@ def _nested_rows(item: Item, lists: list[JsonPath], position: str, context: Read
     for path in lists:
         inherited = _inherited_fields(item, path, list_paths, in_row=True)
         for number, value in enumerate(_value_at(item, path), start=1):
-            yield from _listed_rows(
-                value,
-                Message("{position}, item {number}", position=position, number=number),
-                context,
-                inherited,
-            )
+            place = Message("{position}, item {number}", position=position, number=number)
+            yield from _listed_rows(value, place, context, inherited)
     unread = []
     for path in _unused_paths(item, list_paths, in_row=True):
         if normalize_name(path[-1]) in KIND_NAMES or field_of(path[-1]) in ("content", "vague_content"):
             inherited = without(_inherited_fields(item, path, list_paths, in_row=True), "group")
+            place = Message("{position}, {name}", position=position, name=path[-1][:60])
             for fact in key_values.named_facts(path[-1], _value_at(item, path)):
-                yield memory_row(
-                    _with_inherited(fact, inherited),
-                    Message("{position}, {name}", position=position, name=path[-1][:60]),
-                    context,
-                )
+                yield memory_row(_with_inherited(fact, inherited), place, context)
         else:
             unread.append(path)
     _warn_of_left_out(unread, context)
@@ -227,17 +214,16 @@ def _nested_rows(item: Item, lists: list[JsonPath], position: str, context: Read
 
 def _warn_of_left_out(paths: list[JsonPath], context: ReadContext) -> None:
     if names := ", ".join(".".join(path)[:60] for path in paths[:10]):
-        context.warn(
-            Message("These parts of the file list no memories, and were left out: {names}.", names=names)
+        warning = Message(
+            "These parts of the file list no memories, and were left out: {names}.", names=names
         )
+        context.warn(warning)
 
 
 def _is_a_wrapper(item: Item, lists: list[JsonPath]) -> bool:
     """Whether a row only holds its lists. An empty list does not make one of a row that says more."""
-    is_silent = not key_values.fact_names(item) and not any(
-        _unused_paths(item, _with_parents(lists), in_row=True)
-    )
-    return is_silent or any(_value_at(item, path) for path in lists)
+    says_more = key_values.fact_names(item) or any(_unused_paths(item, _with_parents(lists), in_row=True))
+    return not says_more or any(_value_at(item, path) for path in lists)
 
 
 def _object_rows(item: Item, position: str, context: ReadContext) -> Iterator[Row]:
@@ -266,8 +252,10 @@ def _product_rows(found: Iterator[Row | Nested], context: ReadContext) -> Iterat
 def _top_rows(document: JsonDocument, context: ReadContext) -> Iterator[Row]:
     """Reads a document that is an array, JSON Lines, or one memory."""
     for path, value in document.find((...,) if isinstance(document.outline, list) else ()):
+        number = path[0] + 1 if path else 1
+        position = line_position(number) if document.is_lines else row_position(number)
         try:
-            yield from _item_rows(value, document.position(path[0] + 1 if path else 1), context)
+            yield from _item_rows(value, position, context)
         except RecursionError:
             raise unrecognised_error(Message("The file's lists are nested too deeply.")) from None
 
@@ -290,11 +278,10 @@ def _wrapped_rows(document: JsonDocument, lists: list[JsonPath], context: ReadCo
             here = path[:-1]
             if not isinstance(path[-1], int):
                 continue
-            if here != latest and (here in inherited or _is_past_the_outline(top, here, value)):
-                latest, around = (
-                    here,
-                    inherited[here] if here in inherited else _inherited_fields(top, here, list_paths),
-                )
+            if here != latest and here in inherited:
+                latest, around = here, inherited[here]
+            elif here != latest and _is_past_the_outline(top, here, value):
+                latest, around = here, _inherited_fields(top, here, list_paths)
             if here == latest:
                 counts[here] += 1
                 within = ".".join(here)[:60] if len(lists) > 1 else None
@@ -307,9 +294,10 @@ def _single_memory_rows(document: JsonDocument, context: ReadContext) -> Iterato
     top = document.top
     if not (is_own_export(top) or find_item_reader(top)) and (names := key_values.fact_names(top)):
         listed = ", ".join(name[:40] for name in names[:8])
-        context.warn(
-            Message("The file was read as one memory, with these in its metadata: {names}.", names=listed)
+        warning = Message(
+            "The file was read as one memory, with these in its metadata: {names}.", names=listed
         )
+        context.warn(warning)
     yield from _top_rows(document, context)
 
 
@@ -333,9 +321,10 @@ def _name_format(document: JsonDocument) -> tuple[str, str]:
 def json_reader(document: JsonDocument) -> FileReader:
     """Chooses how to read a JSON document, or raises `UnreadableFile` if it holds no memories."""
     if product := find_document_reader(document):
-        read = product.read
         return FileReader(
-            product.format, product.title, lambda context: _product_rows(read(document, context), context)
+            product.format,
+            product.title,
+            lambda context: _product_rows(product.read(document, context), context),
         )
     format, title = _name_format(document)
     top = document.top
@@ -347,6 +336,5 @@ def json_reader(document: JsonDocument) -> FileReader:
     elif (lists := list(_find_lists(top))) and not key_values.has_lists_among_facts(top, lists):
         return FileReader(format, title, partial(_wrapped_rows, document, lists))
     key_values.require_memories(top)
-    return FileReader(
-        "key-value", Message("JSON (keys and values)"), partial(key_values.key_value_rows, document)
-    )
+    title = Message("JSON (keys and values)")
+    return FileReader("key-value", title, partial(key_values.key_value_rows, document))

@@ -9,17 +9,11 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 from memorybase.core.messages import Message
-from memorybase.portability.readers.base import (
-    UnreadableFile,
-    cut_off_error,
-    line_position,
-    row_position,
-    unrecognised_error,
-)
+from memorybase.portability.readers.base import UnreadableFile, cut_off_error, unrecognised_error
 from memorybase.portability.readers.source import MAX_ROW, TOO_LONG, TextSource
 
 # Editors leave raw tabs and line breaks in strings.
@@ -79,13 +73,12 @@ class JsonCursor:
     def error(self, cause: str, at: int | None = None) -> UnreadableFile:
         """Returns the error that refuses the file, with the line of the cursor or of index `at`."""
         line = self._lines_passed + self._text.count("\n", 0, self._at if at is None else at) + 1
-        return UnreadableFile(
-            Message(
-                "The file is cut off or is not valid JSON: {cause} on line {line}. Nothing was imported.",
-                cause=cause,
-                line=line,
-            )
+        detail = Message(
+            "The file is cut off or is not valid JSON: {cause} on line {line}. Nothing was imported.",
+            cause=cause,
+            line=line,
         )
+        return UnreadableFile(detail)
 
     def peek(self) -> str:
         """Returns the next character that is not white space, or "" at the end."""
@@ -124,18 +117,13 @@ class JsonCursor:
                     return value
 
     def children(self) -> Iterator[str | int]:
-        """Enters an array or object, and yields each index or name.
-
-        The caller must read or skip its value.
-        """
+        """Enters an array or object, and yields each index or name. The caller reads or skips its value."""
         closer = "]" if self.peek() == "[" else "}"
         self._at += 1
         if self._take(closer):
             return
-        index = 0
-        while True:
+        for index in count():
             yield index if closer == "]" else self._name()
-            index += 1
             if not self._take(","):
                 break
             if self.peek() == closer:
@@ -270,10 +258,6 @@ class JsonDocument:
     find: Callable[[JsonPath], Iterator[_Match]]
     is_lines: bool = False
 
-    def position(self, number: int) -> str:
-        """Words the position of one of its top rows."""
-        return line_position(number) if self.is_lines else row_position(number)
-
     @property
     def top(self) -> dict[str, Any]:
         """The outline if the document is one object, and else an empty one."""
@@ -298,19 +282,15 @@ def parse_json_line(line: str) -> Any:
     return BrokenValue(Message("It is not valid JSON: {cause}.", cause=cause), line.strip())
 
 
-def _jsonl_document(source: TextSource) -> JsonDocument:
+def open_json_lines(source: TextSource) -> JsonDocument:
     def find(query: JsonPath) -> Iterator[_Match]:
         for index, line in enumerate(source.lines()):
             if line.isspace() or not line:
                 continue
             # Files that were joined keep their byte order marks.
             value = parse_json_line(line.lstrip("\ufeff"))
-            if (
-                isinstance(value, BrokenValue)
-                and value.text
-                and line[-1] not in "\r\n"
-                and _is_cut_off(value.text)
-            ):
+            is_unended = line[-1] not in "\r\n"
+            if is_unended and isinstance(value, BrokenValue) and value.text and _is_cut_off(value.text):
                 raise cut_off_error(Message("line {number} ends in the middle of its JSON", number=index + 1))
             yield from _descend(value, query[1:], (index,))
 
@@ -331,15 +311,14 @@ def _is_cut_off(text: str) -> bool:
     try:
         JSON_DECODER.decode(text)
     except json.JSONDecodeError as error:
-        return text[0] in '{["' and (
-            error.msg.startswith("Unterm") or error.pos >= len(text) or text[-1] != "}"
-        )
+        ends_early = error.msg.startswith("Unterm") or error.pos >= len(text) or text[-1] != "}"
+        return text[0] in '{["' and ends_early
     except (RecursionError, ValueError):
         pass
     return False
 
 
-def _is_json_lines(source: TextSource, opener: str) -> bool:
+def is_json_lines(source: TextSource, opener: str) -> bool:
     """Whether the file has a value on each line, and these begin with `opener`."""
     if not source.head.lstrip().startswith(opener):
         return False
@@ -379,22 +358,16 @@ def _inner_text(source: TextSource) -> Iterator[str]:
         raise cursor.error(Message("more text follows the end"))
 
 
-def open_json_strings(source: TextSource) -> JsonDocument | None:
-    """Opens JSON Lines of strings. Call it only once the file is known to be no table of quoted cells."""
-    return _jsonl_document(source) if _is_json_lines(source, '"') else None
-
-
 def open_json(source: TextSource) -> JsonDocument | None:
     """Opens JSON, or JSON Lines of objects. Returns None if the text is neither."""
     if _ENCODED_TWICE.match(source.head):
         return _json_document(lambda: _inner_text(source))
     if _COMMENTED.match(source.head):
-        raise UnreadableFile(
-            Message("The file is not valid JSON: it starts with a comment. Remove its comments.")
-        )
+        detail = Message("The file is not valid JSON: it starts with a comment. Remove its comments.")
+        raise UnreadableFile(detail)
     if not _JSON.match(source.head):
         return None
-    return _jsonl_document(source) if _is_json_lines(source, "{") else _json_document(source.chunks)
+    return open_json_lines(source) if is_json_lines(source, "{") else _json_document(source.chunks)
 
 
 def _open_part(source: TextSource) -> JsonDocument:

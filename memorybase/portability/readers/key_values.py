@@ -11,6 +11,7 @@ from memorybase.core.messages import Message
 from memorybase.portability.readers.base import ReadContext, Row, row_position, unrecognised_error
 from memorybase.portability.readers.fields import (
     Item,
+    as_list,
     as_text,
     field_names_in,
     has_text,
@@ -39,6 +40,7 @@ _ABOUT_THE_FILE = ENVELOPE_NAMES | {
     *("app", "source", "format", "schema", "schemaversion", "title", "exportedby", "model"),
     *("role", "score", "confidence", "hash", "query"),
 }
+_NOT_FACTS = _ABOUT_THE_FILE | LIST_NAMES
 _SETTING = re.compile(
     "host(name)?|port|debug|version|main|license|private|timeout|retries|loglevel|env(ironment)?|schema|extends"
     "|semi|singlequote|tabwidth|enabled|ssl|database|db(host|name|user)|baseurl|endpoint|password|.*apikey"
@@ -50,18 +52,13 @@ _MAX_DEPTH = 8
 
 
 def _is_flat(value: object) -> bool:
-    parts = value if isinstance(value, list) else [value]
-    return not any(isinstance(part, list | dict) for part in parts)
+    return not any(isinstance(part, list | dict) for part in as_list(value))
 
 
 def fact_names(top: Item) -> list[str]:
     """Returns the names that are neither a memory's fields nor about the file, such as "allergy"."""
-    filled_names = (name for name, value in top.items() if not is_absent(value) and not field_of(name))
-    return [
-        name
-        for name in filled_names
-        if normalize_name(name) not in _ABOUT_THE_FILE and normalize_name(name) not in LIST_NAMES
-    ]
+    filled = (name for name, value in top.items() if not is_absent(value) and not field_of(name))
+    return [name for name in filled if normalize_name(name) not in _NOT_FACTS]
 
 
 def has_text_among_facts(top: Item) -> bool:
@@ -89,13 +86,14 @@ def require_memories(top: Item) -> None:
     listed = ", ".join(name[:40] for name in list(top)[:8])
     settings = sum(bool(_SETTING.fullmatch(name)) for name in names)
     if top and _ERROR_NAMES.issuperset(names):
-        raise unrecognised_error(
-            Message("The file holds a server's message instead of memories: {text}", text=as_text(top)[:200])
-        )
+        text = as_text(top)[:200]
+        detail = Message("The file holds a server's message instead of memories: {text}", text=text)
+        raise unrecognised_error(detail)
     if settings >= 2 and 3 * settings >= len(names):
-        raise unrecognised_error(
-            Message("The file looks like a program's settings, not memories. It has: {names}.", names=listed)
+        detail = Message(
+            "The file looks like a program's settings, not memories. It has: {names}.", names=listed
         )
+        raise unrecognised_error(detail)
     is_flat = all(map(_is_flat, values)) and not ENVELOPE_NAMES.issuperset(names)
     if top and not (is_flat or all(map(has_text, values)) or _ABOUT_SOMEONE.intersection(names)):
         raise unrecognised_error(
@@ -107,15 +105,17 @@ def require_memories(top: Item) -> None:
         )
 
 
+def _is_one_each(parts: list[Any]) -> bool:
+    """Whether each part of a list is a memory of its own, as opposed to a word of one."""
+    return not _is_flat(parts) or all(" " in str(part).strip() for part in parts)
+
+
 def named_facts(name: str, value: Any, depth: int = 0) -> Iterator[Item]:
     """Yields the memories that a value holds under its name, as items for `memory_row`."""
     if is_absent(value):
         return
-    is_unnamed = (
-        not name
-        or (normalize_name(name) in LIST_NAMES and not isinstance(value, str))
-        or bool(_NUMBERING.fullmatch(name))
-    )
+    is_list_name = normalize_name(name) in LIST_NAMES and not isinstance(value, str)
+    is_unnamed = not name or is_list_name or bool(_NUMBERING.fullmatch(name))
     if has_text(value):
         if is_unnamed:
             yield merge_items(value, {"id": name})
@@ -132,11 +132,6 @@ def named_facts(name: str, value: Any, depth: int = 0) -> Iterator[Item]:
             yield from named_facts(label, part, depth + 1 if has_text(part) else _MAX_DEPTH)
     else:
         yield {"text": as_text(value) if is_unnamed else f"{name}: {as_text(value)}"}
-
-
-def _is_one_each(parts: list[Any]) -> bool:
-    """Whether each part of a list is a memory of its own, as opposed to a word of one."""
-    return not _is_flat(parts) or all(" " in str(part).strip() for part in parts)
 
 
 def _file_scope(top: Item) -> Item:
@@ -157,19 +152,16 @@ def _file_scope(top: Item) -> Item:
 
 def _warn_of_doubts(top: Item, scope: Item, context: ReadContext) -> None:
     if texts := [name for name in top if normalize_name(name) in TEXT_NAMES and isinstance(top[name], str)]:
-        context.warn(
-            Message(
-                "{name} was read as one name among others, and each is a memory of its own.",
-                name=texts[0][:60],
-            )
+        name = texts[0][:60]
+        warning = Message(
+            "{name} was read as one name among others, and each is a memory of its own.", name=name
         )
+        context.warn(warning)
     if any(field_of(name) == "user_id" for name in scope):
         return
     warn_of_owner_names(context, (name for name in top if field_of(name) == "user_id"))
-    is_listed = (
-        isinstance(value, list) and normalize_name(name) not in KIND_NAMES for name, value in top.items()
-    )
-    if len(top) > 1 and all(is_listed):
+    lists = [name for name in top if isinstance(top[name], list) and normalize_name(name) not in KIND_NAMES]
+    if len(top) > 1 and len(lists) == len(top):
         warn_of_owner_lists(context)
 
 
@@ -191,10 +183,9 @@ def key_value_rows(document: JsonDocument, context: ReadContext) -> Iterator[Row
             if len(query) == 1:
                 if name in scope_members or name in wrappers or name in lists:
                     continue
-                is_about_file = (
-                    normalize_name(name) in ("version", "exportedat") or field_of(name) == "metadata"
-                )
-                if (wrappers and field_of(name)) or ((wrappers or lists) and is_about_file):
+                field = field_of(name)
+                is_about_file = normalize_name(name) in ("version", "exportedat") or field == "metadata"
+                if (wrappers and field) or ((wrappers or lists) and is_about_file):
                     context.warn(Message("{name} describes the file, and was left out.", name=name[:60]))
                     continue
             if isinstance(value, BrokenValue):

@@ -58,28 +58,24 @@ _FIELD_BY_NAME = {
 _NOISE = re.compile(r"\(utc\)|[\W_]")
 
 # The members of a JSON object that hold its memories.
-LIST_NAMES = frozenset(
-    (
-        *("memories", "memory", "results", "items", "data", "records", "rows", "entries", "facts", "notes"),
-        *("memoryrecordsummaries", "memoryrecords", "savedmemories", "usermemories", "observations"),
-    )
-)
+LIST_NAMES = {
+    *("memories", "memory", "results", "items", "data", "records", "rows", "entries", "facts", "notes"),
+    *("memoryrecordsummaries", "memoryrecords", "savedmemories", "usermemories", "observations"),
+}
 # Names that say what is kept under them, not for whom.
 KIND_NAMES = LIST_NAMES | {"preferences", "userpreferences", "profile", "userprofile", "knowledge"}
 
 PAGE_LINK_NAMES = frozenset(
     ("next", "previous", "nexttoken", "nextoffset", "nextcursor", "nextpage", "nextpagetoken", "hasmore")
 )
-TOTAL_NAMES = frozenset(("count", "total", "totalcount", "totalitems", "totalresults"))
+TOTAL_NAMES = {"count", "total", "totalcount", "totalitems", "totalresults"}
 # What a listing says of itself.
-ENVELOPE_NAMES = frozenset(
-    (
-        *PAGE_LINK_NAMES,
-        *TOTAL_NAMES,
-        *("page", "pages", "size", "pagesize", "limit", "offset", "pagination", "version", "status"),
-        *("success", "ok", "exportedat", "exportdate", "generatedat", "responsemetadata"),
-    )
-)
+ENVELOPE_NAMES = {
+    *PAGE_LINK_NAMES,
+    *TOTAL_NAMES,
+    *("page", "pages", "size", "pagesize", "limit", "offset", "pagination", "version", "status"),
+    *("success", "ok", "exportedat", "exportdate", "generatedat", "responsemetadata"),
+}
 
 
 def normalize_name(name: str) -> str:
@@ -100,13 +96,9 @@ def field_of(name: str) -> str | None:
 def group_names_by_field(names: Iterable[str]) -> dict[str, list[str]]:
     """Returns, for each field, those of the names that may hold it, best first."""
     names = list(names)
-    known = sorted(
-        (_FIELD_BY_NAME[normalize_name(name)], name)
-        for name in names
-        if normalize_name(name) in _FIELD_BY_NAME
-    )
+    known = [name for name in names if normalize_name(name) in _FIELD_BY_NAME]
     fields: dict[str, list[str]] = {}
-    for (field, _), name in known:
+    for (field, _), name in sorted((_FIELD_BY_NAME[normalize_name(name)], name) for name in known):
         fields.setdefault(field, []).append(name)
     # Price lists have a description too. It is a memory's text only among a memory's other fields.
     if (vague := fields.pop("vague_content", None)) and 2 * len(known) > len(names):
@@ -118,10 +110,8 @@ def group_names_by_field(names: Iterable[str]) -> dict[str, list[str]]:
 
 
 OWNER_ID_NAMES = {"userid": "user_id", "agentid": "agent_id"}
-_OWNER_GROUPS = dict.fromkeys(
-    ("users", "user", "userid", "byuser", "customers", "actors", "owners"), "user_id"
-)
-_OWNER_GROUPS |= {"agents": "agent_id", "agentid": "agent_id"}
+_USER_GROUPS = ("users", "user", "userid", "byuser", "customers", "actors", "owners")
+_OWNER_GROUPS = dict.fromkeys(_USER_GROUPS, "user_id") | {"agents": "agent_id", "agentid": "agent_id"}
 _LIKE_AN_OWNER = re.compile(
     "(enduser|user|owner|customer|client|member|patient|person|account|author)(ids?|key|ref|no|number|name|email)?"
     "|(user|owner|customer)(uuid|uid|login|handle|phone)|users|email(address)?|uid|who|createdby|belongsto"
@@ -159,12 +149,11 @@ def _may_name_an_owner(name: str) -> bool:
 
 
 def warn_of_no_owner(context: ReadContext, doubt: str) -> None:
-    context.warn(
-        Message(
-            "Some memories have no user, and equal ones count once. If {doubt}, give each its user_id.",
-            doubt=doubt,
-        )
+    warning = Message(
+        "Some memories have no user, and equal ones count once. If {doubt}, give each its user_id.",
+        doubt=doubt,
     )
+    context.warn(warning)
 
 
 def warn_of_owner_lists(context: ReadContext) -> None:

@@ -1,4 +1,4 @@
-"""Readers for the JSON of other memory products. `PRODUCT_READERS`, at the end, lists them.
+"""Readers for the JSON of other memory products. Two lists at the end name them all.
 
 To add a product, write a function that recognises it and one that reads it, and list the two.
 """
@@ -21,6 +21,7 @@ from memorybase.portability.readers.base import (
 )
 from memorybase.portability.readers.fields import (
     Item,
+    as_list,
     as_pairs,
     as_text,
     decode_json_cell,
@@ -68,24 +69,18 @@ class DocumentReader:
 _ACTOR = re.compile(r"(?:^|/)(?:actors?|users?)/([^/]+)")
 
 
-def _split_agentcore_content(content: Any) -> tuple[Any, Item]:
-    """Returns the text, and what else the content says. A preference is JSON inside the text."""
+def _read_agentcore(item: Item, position: str, context: ReadContext) -> Iterator[Row]:
+    content, rest = item.get("content"), without(item, "memoryRecordId", "content")
     text = content.get("text") if isinstance(content, dict) else content
+    # A preference is JSON inside the text.
     inner = decode_json_cell(text)
     if isinstance(inner, dict) and isinstance(inner.get("preference"), str):
-        return inner["preference"], {"type": "user-preference", **without(inner, "preference")}
-    return text, {}
-
-
-def _read_agentcore(item: Item, position: str, context: ReadContext) -> Iterator[Row]:
-    text, more = _split_agentcore_content(item.get("content"))
-    namespaces = item.get("namespaces")
-    actors = (
-        _ACTOR.search(str(name)) for name in (namespaces if isinstance(namespaces, list) else [namespaces])
-    )
+        text = inner["preference"]
+        rest = merge_items(rest, {"type": "user-preference", **without(inner, "preference")})
+    actors = (_ACTOR.search(str(name)) for name in as_list(item.get("namespaces")))
     known = {"id": item["memoryRecordId"], "user_id": next((actor[1] for actor in actors if actor), None)}
-    memory = merge_items(known, merge_items(without(item, "memoryRecordId", "content"), more))
-    yield memory_row({**memory, "content": text}, position, context, raw=item, product="agentcore")
+    memory = {**merge_items(known, rest), "content": text}
+    yield memory_row(memory, position, context, raw=item, product="agentcore")
 
 
 # ChatGPT: `conversations.json`. Its memories are the messages to `bio`, and the lists shown to the model
@@ -103,25 +98,6 @@ def _is_chatgpt_export(document: JsonDocument) -> bool:
     return any("mapping" in chat and ("current_node" in chat or "create_time" in chat) for chat in chats)
 
 
-def _chatgpt_saved(message: Item, content: Item) -> Iterator[tuple[float, Item]]:
-    """Yields the memory that a message to `bio` saves, with its rank."""
-    parts = content.get("parts") or [content.get("text")]
-    text = (
-        "\n".join(part for part in parts if isinstance(part, str)).strip() if isinstance(parts, list) else ""
-    )
-    if text:
-        time = message.get("create_time")
-        is_timed = isinstance(time, int | float) and 0 < time < _DATED_LINE
-        yield time if time and is_timed else _UNDATED, {"text": text, "created_at": time}
-
-
-def _chatgpt_listed(memory_list: str) -> Iterator[tuple[float, Item]]:
-    """Yields the memories of a numbered list that the model was shown, with their ranks."""
-    for line in _NUMBERED_LINE.split(memory_list)[1:]:
-        if (item := split_date(line.strip()))["text"]:
-            yield _DATED_LINE if "date" in item else _UNDATED, item
-
-
 def _chatgpt_memories(document: JsonDocument, context: ReadContext) -> Iterator[tuple[int, float, Item]]:
     """Yields each mention of a memory, after the number of its conversation and its rank."""
     is_list, last_list = isinstance(document.outline, list), ""
@@ -133,19 +109,24 @@ def _chatgpt_memories(document: JsonDocument, context: ReadContext) -> Iterator[
             continue
         number = path[0] + 1 if is_list else 1
         if message.get("recipient") == "bio":
-            for rank, item in _chatgpt_saved(message, content):
-                if _FORGET.match(item["text"]):
-                    context.warn_with_count(
-                        lambda count: Message(
-                            "Requests to forget that were left out: {count:,}. Look for what they name.",
-                            count=count,
-                        )
+            parts = content.get("parts") or [content.get("text")]
+            texts = [part for part in parts if isinstance(part, str)] if isinstance(parts, list) else []
+            text, time = "\n".join(texts).strip(), message.get("create_time")
+            if _FORGET.match(text):
+                context.warn_with_count(
+                    lambda count: Message(
+                        "Requests to forget that were left out: {count:,}. Look for what they name.",
+                        count=count,
                     )
-                else:
-                    yield number, rank, item
+                )
+            elif text:
+                rank = time if isinstance(time, int | float) and 0 < time < _DATED_LINE else _UNDATED
+                yield number, rank, {"text": text, "created_at": time}
         elif isinstance(memory_list := content.get("model_set_context"), str) and memory_list != last_list:
             last_list = memory_list
-            yield from ((number, rank, item) for rank, item in _chatgpt_listed(memory_list))
+            for line in _NUMBERED_LINE.split(memory_list)[1:]:
+                if (item := split_date(line.strip()))["text"]:
+                    yield number, _DATED_LINE if "date" in item else _UNDATED, item
 
 
 def _warn_of_broken_message(cause: str, context: ReadContext) -> None:
@@ -179,8 +160,7 @@ def _claude_texts(item: Item) -> Iterator[tuple[str, Any, Item]]:
             yield Message("project {name}", name=project[:60]), text, {"project": project}
     else:
         yield "project_memories", projects, {}
-    files = item.get("memory_files") or []
-    for file in files if isinstance(files, list) else [files]:
+    for file in as_list(item.get("memory_files") or []):
         file = file if isinstance(file, dict) else {"content": file}
         yield str(file.get("path", "memory_files"))[:60], file.get("content"), without(file, "content")
 
@@ -192,11 +172,8 @@ def _read_claude(item: Item, position: str, context: ReadContext) -> Iterator[Ro
                 memory = merge_items(note, merge_items(about, without(item, *_CLAUDE_PARTS)))
                 yield memory_row(memory, Message("{name}, line {number}", name=name, number=number), context)
         elif not is_absent(text):
-            yield Row(
-                Message("{position}, {name}", position=position, name=name),
-                text,
-                error=Message("Must be text."),
-            )
+            place = Message("{position}, {name}", position=position, name=name)
+            yield Row(place, text, error=Message("Must be text."))
 
 
 def _is_claude_chats(document: JsonDocument) -> bool:
@@ -204,13 +181,11 @@ def _is_claude_chats(document: JsonDocument) -> bool:
 
 
 def _refuse_claude_chats(document: JsonDocument, context: ReadContext) -> Iterator[Row]:
-    raise UnreadableFile(
-        Message(
-            "The file holds Claude's conversations, but no memories. Import the export's "
-            "memories.json, or its zip whose name starts with memories."
-        ),
-        code="no_memories",
+    detail = Message(
+        "The file holds Claude's conversations, but no memories. Import the export's "
+        "memories.json, or its zip whose name starts with memories."
     )
+    raise UnreadableFile(detail, code="no_memories")
 
 
 # LangGraph: the items of a store, LangMem's among them
@@ -294,11 +269,8 @@ def _letta_owner(document: JsonDocument, path: JsonPath, block: Item) -> Any:
     if path[0] == "agents":
         owners = agents[path[1] : path[1] + 1]
     else:
-        owners = [
-            agent
-            for agent in agents
-            if isinstance(agent.get("block_ids"), list) and block.get("id") in agent["block_ids"]
-        ]
+        with_blocks = [agent for agent in agents if isinstance(agent.get("block_ids"), list)]
+        owners = [agent for agent in with_blocks if block.get("id") in agent["block_ids"]]
     return owners[0].get("name") if len(owners) == 1 else document.top.get("name")
 
 
@@ -307,20 +279,16 @@ def _read_letta(document: JsonDocument, context: ReadContext) -> Iterator[Row]:
         for number, (path, block) in enumerate(document.find(query), start=1):
             position = Message("block {number}", number=number)
             if not isinstance(block, dict):
-                yield Row(
-                    position,
-                    None,
-                    error=block.cause if isinstance(block, BrokenValue) else Message("Must be an object."),
-                )
+                error = block.cause if isinstance(block, BrokenValue) else Message("Must be an object.")
+                yield Row(position, None, error=error)
             elif not is_absent(block.get("value")):
                 known = {"text": block["value"], "topic": [block.get("label")]}
                 known["agent_id"] = _letta_owner(document, path, block)
                 # Each file numbers its blocks anew, so their ids name nothing.
                 rest = {"settings": {name: block[name] for name in _LETTA_SETTINGS if block.get(name)}}
                 rest |= without(block, "value", "label", "id", "metadata_", *_LETTA_SETTINGS)
-                yield memory_row(
-                    merge_items(known, {"metadata": block.get("metadata_"), **rest}), position, context
-                )
+                memory = merge_items(known, {"metadata": block.get("metadata_"), **rest})
+                yield memory_row(memory, position, context)
 
 
 # The MCP reference memory server: a graph of entities with observations, and of relations
@@ -328,13 +296,12 @@ def _read_letta(document: JsonDocument, context: ReadContext) -> Iterator[Row]:
 
 def _read_mcp_entity(item: Item, position: str, context: ReadContext) -> Iterator[Row]:
     name = None if is_absent(item["name"]) else as_text(item["name"])
-    observations = item["observations"] or []
     known = {"entity": name, "topic": [item.get("entityType")]}
-    rest = without(item, "type", "name", "entityType", "observations")
-    for observation in observations if isinstance(observations, list) else [observations]:
+    rest = without(item, "type", "name", "entityType", "observations", "id")
+    for observation in as_list(item["observations"] or []):
         if not is_absent(observation):
             text = f"{name}: {as_text(observation)}" if name else as_text(observation)
-            memory = merge_items({"text": text, **known}, without(rest, "id"))
+            memory = merge_items({"text": text, **known}, rest)
             yield memory_row(memory, position, context, raw={**item, "observations": [observation]})
 
 
@@ -371,9 +338,8 @@ def _is_mem0_point(item: Item) -> bool:
 
 def _read_mem0_point(item: Item, position: str, context: ReadContext) -> Iterator[Row]:
     memory = merge_items(without(item, "payload"), without(item["payload"], "data"))
-    yield memory_row(
-        {**memory, "content": item["payload"]["data"]}, position, context, raw=item, product="mem0"
-    )
+    memory["content"] = item["payload"]["data"]
+    yield memory_row(memory, position, context, raw=item, product="mem0")
 
 
 def _is_mem0_relation(item: Item) -> bool:
@@ -424,11 +390,9 @@ def _read_openmemory(document: JsonDocument, context: ReadContext) -> Iterator[R
 # The Redis Agent Memory Server: long-term memories
 
 
-_REDIS_FIELDS = ("memory_hash", "discrete_memory_extracted", "persisted_at")
-
-
 def _is_redis_memory(item: Item) -> bool:
-    return "text" in item and any(mark in item for mark in _REDIS_FIELDS)
+    marks = ("memory_hash", "discrete_memory_extracted", "persisted_at")
+    return "text" in item and any(mark in item for mark in marks)
 
 
 def _read_redis(item: Item, position: str, context: ReadContext) -> Iterator[Row]:
@@ -447,18 +411,15 @@ def _read_rejected_row(item: Item, position: str, context: ReadContext) -> Itera
     if isinstance(row, dict) and row.keys() >= SESSION_CONTENTS:
         yield Row(position, row, kind="session", fields=row)
     elif isinstance(row, dict) and "more cells" in row:
-        yield Row(
-            position,
-            row,
-            error=Message('Move what is under "more cells" to its fields, and remove that name.'),
-        )
+        error = Message('Move what is under "more cells" to its fields, and remove that name.')
+        yield Row(position, row, error=error)
     else:
         # Only a line that was no JSON is kept as a string.
         yield Nested(parse_json_line(row) if isinstance(row, str) else row, position)
 
 
 # The first that recognises a file or an item reads it.
-PRODUCT_READERS: list[DocumentReader | ItemReader] = [
+DOCUMENT_READERS = [
     DocumentReader(
         "agent-state",
         Message("An agent's state"),
@@ -473,6 +434,8 @@ PRODUCT_READERS: list[DocumentReader | ItemReader] = [
         "letta", Message("Letta agent file"), lambda document: bool(_letta_block_paths(document)), _read_letta
     ),
     DocumentReader("openmemory", Message("OpenMemory backup"), _is_openmemory_backup, _read_openmemory),
+]
+ITEM_READERS = [
     ItemReader("agentcore", "AWS AgentCore", lambda item: "memoryRecordId" in item, _read_agentcore),
     ItemReader(
         "claude", Message("Claude's memories"), lambda item: not _CLAUDE_PARTS.isdisjoint(item), _read_claude
@@ -495,14 +458,8 @@ PRODUCT_READERS: list[DocumentReader | ItemReader] = [
 
 
 def find_document_reader(document: JsonDocument) -> DocumentReader | None:
-    for reader in PRODUCT_READERS:
-        if isinstance(reader, DocumentReader) and reader.recognises(document):
-            return reader
-    return None
+    return next((reader for reader in DOCUMENT_READERS if reader.recognises(document)), None)
 
 
 def find_item_reader(item: Item) -> ItemReader | None:
-    for reader in PRODUCT_READERS:
-        if isinstance(reader, ItemReader) and reader.recognises(item):
-            return reader
-    return None
+    return next((reader for reader in ITEM_READERS if reader.recognises(item)), None)

@@ -11,7 +11,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
@@ -46,15 +46,13 @@ UNPACK_ERRORS = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, Uni
 
 def _archive_too_large() -> UnreadableFile:
     limit = MAX_UNPACKED_BYTES // limits.GIB
-    return too_large_error(
-        Message("The archive unpacks to more than the limit of {limit} GiB. Split it.", limit=limit)
-    )
+    detail = Message("The archive unpacks to more than the limit of {limit} GiB. Split it.", limit=limit)
+    return too_large_error(detail)
 
 
 def _archive_damaged(cause: object) -> UnreadableFile:
-    return UnreadableFile(
-        Message("The archive is cut off or damaged ({cause}). Download or make it again.", cause=cause)
-    )
+    detail = Message("The archive is cut off or damaged ({cause}). Download or make it again.", cause=cause)
+    return UnreadableFile(detail)
 
 
 class _BoundedReader(io.RawIOBase):
@@ -64,7 +62,7 @@ class _BoundedReader(io.RawIOBase):
     """
 
     def __init__(
-        self, packed: IO[bytes] | gzip.GzipFile, will_pass_limit: Callable[[int], bool] | None = None
+        self, packed: IO[bytes] | gzip.GzipFile, will_pass_limit: Callable[[int], bool] = lambda _: False
     ) -> None:
         self._packed, self._will_pass_limit, self._unpacked = packed, will_pass_limit, 0
 
@@ -78,9 +76,7 @@ class _BoundedReader(io.RawIOBase):
         except UNPACK_ERRORS as error:
             raise _archive_damaged(error) from None
         self._unpacked += len(data)
-        if self._unpacked > MAX_UNPACKED_BYTES or (
-            self._will_pass_limit and self._will_pass_limit(self._unpacked)
-        ):
+        if self._unpacked > MAX_UNPACKED_BYTES or self._will_pass_limit(self._unpacked):
             raise _archive_too_large()
         view[: len(data)] = data
         return len(data)
@@ -94,9 +90,8 @@ class _DirectoryLimitedReader(io.BufferedReader):
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size is not None and size > _DIRECTORY_BYTES:
-            raise UnreadableFile(
-                Message("The archive holds too many files. Unpack it, and import the one with memories.")
-            )
+            detail = Message("The archive holds too many files. Unpack it, and import the one with memories.")
+            raise UnreadableFile(detail)
         return super().read(size)
 
 
@@ -122,9 +117,8 @@ def require_readable_member(member: zipfile.ZipInfo) -> None:
         raise UnreadableFile(Message("The archive has a password. Unpack it, and import the file inside."))
     # zipfile unpacks the other methods with no bound on memory.
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise UnreadableFile(
-            Message("The archive is packed by a rare method. Unpack it, and import the file inside.")
-        )
+        detail = Message("The archive is packed by a rare method. Unpack it, and import the file inside.")
+        raise UnreadableFile(detail)
 
 
 @contextmanager
@@ -206,9 +200,8 @@ def _detect_encoding(file: IO[bytes]) -> str:
     candidates = [*COMMON_ENCODINGS, "utf-8-sig"]
     found = chardet.detect(sample, include_encodings=candidates, compat_names=False)["encoding"]
     if found is None:
-        raise unrecognised_error(
-            Message("The file is binary, not text. Import JSON, JSON Lines, CSV, Markdown or text.")
-        )
+        detail = Message("The file is binary, not text. Import JSON, JSON Lines, CSV, Markdown or text.")
+        raise unrecognised_error(detail)
     return canonical_encoding(found)
 
 
@@ -237,8 +230,6 @@ _COMPANION_FILES = re.compile(
 _OFFICE_MEMBERS = {
     "word/document.xml": Message("a Word document"),
     "content.xml": Message("an OpenDocument file"),
-}
-_OFFICE_MEMBERS |= {
     "ppt/presentation.xml": Message("a presentation"),
     "Index/Document.iwa": Message("a Numbers or Pages file"),
 }
@@ -264,10 +255,7 @@ class TextSource:
 
     @classmethod
     def of(cls, opener: Opener, encoding: str | None) -> "TextSource":
-        """Makes a source, unless the bytes are of a kind that holds no text.
-
-        It detects a missing `encoding`.
-        """
+        """Makes a source, unless the bytes are of a kind that holds no text. Detects a missing `encoding`."""
         with opener() as file:
             start = file.read(limits.KIB)
         for signature, kind in _NOT_TEXT.items():
@@ -275,10 +263,6 @@ class TextSource:
                 raise unrecognised_error(Message("The file is {kind}.", kind=kind))
         with opener() as file:
             return cls(opener, encoding or _detect_encoding(file))
-
-    @classmethod
-    def from_text(cls, text: str) -> "TextSource":
-        return cls(lambda: nullcontext(io.BytesIO(text.encode())), "utf-8")
 
     @contextmanager
     def _open_text(self) -> Iterator[IO[str]]:
@@ -296,17 +280,14 @@ class TextSource:
                 for piece in iter(partial(file.readline, _CHUNK), b""):
                     line += decoder.decode(piece).count("\n")
         except UnicodeError:
-            return UnreadableFile(
-                Message(
-                    "Line {line} is not {encoding} text. Correct the file, or name its encoding.",
-                    line=line,
-                    encoding=self.encoding,
-                ),
-                code="wrong_encoding",
+            detail = Message(
+                "Line {line} is not {encoding} text. Correct the file, or name its encoding.",
+                line=line,
+                encoding=self.encoding,
             )
-        return cut_off_error(
-            Message("it ends in the middle of a character of {encoding}", encoding=self.encoding)
-        )
+            return UnreadableFile(detail, code="wrong_encoding")
+        cause = Message("it ends in the middle of a character of {encoding}", encoding=self.encoding)
+        return cut_off_error(cause)
 
     def chunks(self) -> Iterator[str]:
         with self._open_text() as text:
@@ -322,19 +303,6 @@ class TextSource:
                 while len(line) > MAX_ROW and line[-1] not in "\r\n":
                     line = read()
 
-    def short_lines(self) -> Iterator[str]:
-        """Yields the lines with their ends, and refuses the file if one is over `MAX_ROW`."""
-        for number, line in enumerate(self.lines(), start=1):
-            if len(line) > MAX_ROW:
-                raise too_large_error(
-                    Message(
-                        "Line {number} is longer than the limit of {limit:,} characters.",
-                        number=number,
-                        limit=MAX_ROW,
-                    )
-                )
-            yield line
-
     @cached_property
     def head(self) -> str:
         """The start of the text, with plain line ends. It is empty only if the file is blank."""
@@ -343,7 +311,7 @@ class TextSource:
 
 
 @contextmanager
-def _open_unpacked(path: Path, member: str | None) -> Iterator[IO[bytes]]:
+def open_unpacked(path: Path, member: str | None = None) -> Iterator[IO[bytes]]:
     """Opens the upload, or one member of it. Either may be packed with gzip."""
     with ExitStack() as stack:
         file: IO[bytes]
@@ -362,50 +330,39 @@ def zip_members(path: Path) -> list[str] | None:
         if file.read(4) not in (b"PK\x03\x04", b"PK\x05\x06"):
             return None
     with open_zip(path) as archive:
-        names = sorted(
-            {member.filename for member in archive.infolist() if not member.filename.endswith("/")}
-        )
-    return [name for name in names if not PurePosixPath(name).name.startswith(".")]
+        names = {name for name in archive.namelist() if not name.endswith("/")}
+    return sorted(name for name in names if not PurePosixPath(name).name.startswith("."))
 
 
-def _choose_members(members: list[str]) -> list[str]:
+def choose_members(members: list[str]) -> list[str]:
     """Returns the files of a zip that hold its memories, or refuses it."""
     for name, kind in _OFFICE_MEMBERS.items():
         if name in members:
             raise unrecognised_error(Message("The file is {kind}. Save it as CSV or plain text.", kind=kind))
     for pattern in _MEMORY_FILES:
-        if wanted := [name for name in members if re.fullmatch(f"(.*/)?{pattern}", name)]:
-            if len(wanted) > limits.BATCH:
-                raise too_large_error(
-                    Message(
-                        "The archive has its memories in more than {limit:,} files. Split it.",
-                        limit=limits.BATCH,
-                    )
-                )
+        wanted = [name for name in members if re.fullmatch(f"(.*/)?{pattern}", name)]
+        if len(wanted) > limits.BATCH:
+            detail = Message(
+                "The archive has its memories in more than {limit:,} files. Split it.", limit=limits.BATCH
+            )
+            raise too_large_error(detail)
+        if wanted:
             return wanted
     if len(members) == 1:
         return members
-    listed = ", ".join(name[:60] for name in members[:5])
+    if not members:
+        raise unrecognised_error(Message("The archive is empty."))
     raise unrecognised_error(
         Message(
             "The archive holds {count} files ({names}), and is no known product's export. "
             "Unpack it, and import each file that holds memories.",
             count=len(members),
-            names=listed,
+            names=", ".join(name[:60] for name in members[:5]),
         )
-        if members
-        else Message("The archive is empty.")
     )
 
 
-def unread_members(members: list[str]) -> list[str]:
+def unread_members(members: list[str], chosen: list[str]) -> list[str]:
     """Returns the files of a zip that are passed over, though they may hold memories."""
-    chosen = set(_choose_members(members))
-    others = (name for name in members if name not in chosen and not _COMPANION_FILES.fullmatch(name))
+    others = (name for name in sorted(set(members) - set(chosen)) if not _COMPANION_FILES.fullmatch(name))
     return [name for name in others if _MAY_HOLD_MEMORIES.fullmatch(name)]
-
-
-def open_text_sources(path: Path, members: list[str] | None, encoding: str | None) -> list[TextSource]:
-    """Returns the upload's text. There are several sources where an export was split into parts."""
-    chosen = [None] if members is None else _choose_members(members)
-    return [TextSource.of(partial(_open_unpacked, path, member), encoding) for member in chosen]

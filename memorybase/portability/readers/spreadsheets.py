@@ -68,14 +68,10 @@ def escape_formula(text: str, *, first: bool) -> str:
     return text
 
 
-def _unescape_formula(cell: str, *, first: bool) -> str:
-    return _ESCAPE[first].sub("", cell) if "'" in cell else cell
-
-
 def _own_item_from_cells(columns: list[str], cells: list[str]) -> Item:
-    """Reads a row of our own CSV. A cell that cannot be converted stays text, and is rejected later."""
+    """Reads a row of our own CSV, and undoes `escape_formula`. A bad cell stays text, and fails later."""
     item: dict[str, Any] = {
-        name: _unescape_formula(cell, first=name == "content") if "'" in cell else cell
+        name: _ESCAPE[name == "content"].sub("", cell) if "'" in cell else cell
         for name, cell in zip(columns, cells, strict=False)
         if cell
     }
@@ -123,9 +119,8 @@ class _Header:
     @property
     def is_convincing(self) -> bool:
         """Whether it names enough fields. The row "Lives in Oslo, fact, user" does not."""
-        return self.known_fields == self.width or (
-            self.known_fields > 2 and 2 * self.known_fields > self.width
-        )
+        known, width = self.known_fields, self.width
+        return known == width or (known > 2 and 2 * known > width)
 
     @property
     def names(self) -> list[str]:
@@ -145,12 +140,6 @@ def _filled(cells: list[str]) -> list[str]:
     return [cell.strip() for cell in cells if cell.strip()]
 
 
-def _header_fields(cells: list[str]) -> dict[str, list[str]]:
-    names = _filled(cells)
-    is_short = all(len(name) <= _MAX_NAME_LENGTH for name in names)
-    return group_names_by_field(name for name in names if is_short and not _NO_NAME.search(name))
-
-
 def _is_a_memory(cells: list[str], text: str, below: list[_Cells]) -> bool:
     """Whether a row only looks like a header, as "Lives in Oslo, fact" does above "Runs daily, habit"."""
     column = [cell.strip() for cell in cells].index(text)
@@ -162,9 +151,8 @@ def _is_a_memory(cells: list[str], text: str, below: list[_Cells]) -> bool:
 def _was_a_title(earlier: _Header, later: _Header) -> bool:
     """Whether a later row is so much the better header that the earlier one was only a title."""
     if later.is_convincing:
-        is_better = later.width > earlier.width or (
-            later.names_text_plainly and not earlier.names_text_plainly
-        )
+        is_plainer = later.names_text_plainly and not earlier.names_text_plainly
+        is_better = later.width > earlier.width or is_plainer
     else:
         is_better = len(later.cells) > len(earlier.cells) and later.names_text_plainly
     return is_better and later.known_fields > earlier.known_fields
@@ -178,7 +166,9 @@ def _find_header(rows: list[_Cells]) -> _Header | None:
     found = lone = None
     above: list[int] = []
     for index, (number, cells) in enumerate(rows):
-        fields = _header_fields(cells)
+        names = _filled(cells)
+        is_short = all(len(name) <= _MAX_NAME_LENGTH for name in names)
+        fields = group_names_by_field(name for name in names if is_short and not _NO_NAME.search(name))
         header = _Header(number, cells, len(fields), len(above))
         if "content" not in fields or _is_a_memory(cells, fields["content"][0], rows[index + 1 :]):
             # A word "Memories" above names of other fields is a title.
@@ -189,15 +179,13 @@ def _find_header(rows: list[_Cells]) -> _Header | None:
             found = header if _was_a_title(found, header) else found
         elif header.is_convincing or header.width > max(above, default=0):
             found = header
-        if header.width > 1 and not any(cell.endswith((":", "：")) for cell in _filled(cells)):
+        if header.width > 1 and not any(name.endswith((":", "：")) for name in names):
             above.append(header.width)
     return found or lone
 
 
 def _no_header_error(rows: list[_Cells]) -> UnreadableFile:
-    cells = max(
-        (cells for _, cells in rows), key=lambda cells: sum(bool(field_of(c)) for c in cells), default=[]
-    )
+    _, cells = max(rows, key=lambda row: sum(bool(field_of(cell)) for cell in row[1]), default=(0, []))
     listed = ", ".join(cell.strip()[:30] for cell in cells[:8] if cell.strip())
     return unrecognised_error(
         Message(
@@ -236,6 +224,7 @@ def _table_rows(
     others = header.cells[1:]
     if header.rows_above:
         context.warn(_header_warning(header.number, sheet))
+
     for row in rows:
         if isinstance(row, Row):
             yield row
@@ -258,9 +247,8 @@ def _table_rows(
             yield own_export_row(_own_item_from_cells(own, cells), position, context, own)
         else:
             plain = (cell.replace("\r\n", "\n").replace("\r", "\n").strip() for cell in cells)
-            yield memory_row(
-                dict.fromkeys(names, "") | dict(zip(names, plain, strict=False)), position, context
-            )
+            item = dict.fromkeys(names, "") | dict(zip(names, plain, strict=False))
+            yield memory_row(item, position, context)
 
 
 # CSV
@@ -275,17 +263,6 @@ _END = "\udfff"
 
 # The limit is the process's, and by default less than a long memory's row.
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW))
-
-
-@dataclass(frozen=True)
-class _CsvTable:
-    source: TextSource
-    separator: str
-    header: _Header
-
-    @property
-    def is_own(self) -> bool:
-        return bool(own_export_columns(self.header.names))
 
 
 class _LineFeed:
@@ -346,15 +323,15 @@ class _QuoteChecker:
         return [quoted.replace('""', '"') or plain for quoted, plain in cells]
 
 
-def _csv_cells(table: _CsvTable, context: ReadContext) -> Iterator[_Cells | Row]:
+def _csv_cells(
+    source: TextSource, separator: str, header: _Header, context: ReadContext
+) -> Iterator[_Cells | Row]:
     """Yields the cells of each row under the header, or a rejected `Row` where its quotes are broken."""
-    feed, header, width = _LineFeed(table.source), table.header, len(table.header.cells)
+    feed, width = _LineFeed(source), len(header.cells)
     # In our own cells, a space at the start is part of the text.
-    is_spaced = not table.is_own or f"{table.separator} " in table.source.head.partition("\n")[0]
-    quotes = _QuoteChecker(table.separator, is_spaced=is_spaced)
-    for number, cells in enumerate(
-        csv.reader(feed, delimiter=table.separator, skipinitialspace=is_spaced), 1
-    ):
+    is_spaced = not own_export_columns(header.names) or f"{separator} " in source.head.partition("\n")[0]
+    quotes = _QuoteChecker(separator, is_spaced=is_spaced)
+    for number, cells in enumerate(csv.reader(feed, delimiter=separator, skipinitialspace=is_spaced), 1):
         lines = feed.take()
         if cells and cells[-1].endswith(_END):
             if lines:
@@ -393,28 +370,18 @@ def _csv_cells(table: _CsvTable, context: ReadContext) -> Iterator[_Cells | Row]
         yield number, lines[:1] if is_split and (lines[0][0] != '"' or not is_well_formed) else cells
 
 
-def _csv_rows(table: _CsvTable, context: ReadContext) -> Iterator[Row]:
-    return _table_rows(table.header, _csv_cells(table, context), context)
-
-
-def _first_csv_rows(source: TextSource, separator: str) -> list[_Cells]:
-    lines = io.StringIO(next(source.chunks()), newline="")
-    rows = enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), start=1)
-    return list(islice((row for row in rows if not _is_empty(row[1])), _SEARCHED_ROWS))
-
-
 def _is_a_list(lines: list[str]) -> bool:
     """Whether the lines are notes, with bullets, headings, code blocks or dates."""
     marks = (BULLET, HEADING, FENCE)
     return any(any(mark.match(line) for mark in marks) or "date" in split_date(line) for line in lines)
 
 
-def _is_plausible_table(table: _CsvTable, rows: list[_Cells]) -> bool:
+def _is_plausible_table(source: TextSource, header: _Header, rows: list[_Cells]) -> bool:
     """Whether the header really heads a table.
 
     Notes may have a line that is just "Memories", or "Text, user and date are all I keep".
     """
-    header, lines = table.header, table.source.head.split("\n")[:_SEARCHED_ROWS]
+    lines = source.head.split("\n")[:_SEARCHED_ROWS]
     above = [number for number, _ in rows if number < header.number]
     below = [len(cells) for number, cells in rows if number > header.number]
     if any(FENCE.match(line) for line in lines[: header.number]):
@@ -424,7 +391,7 @@ def _is_plausible_table(table: _CsvTable, rows: list[_Cells]) -> bool:
     if len(header.cells) > 1:
         return len(above) <= _TITLE_ROWS and 2 * below.count(len(header.cells)) >= len(below)
     is_under_a_title = len(above) <= _TITLE_ROWS and header.number - 1 not in above
-    is_on_top = is_under_a_title or bool(_STATED_SEPARATOR.match(table.source.head))
+    is_on_top = is_under_a_title or bool(_STATED_SEPARATOR.match(source.head))
     return is_on_top and not _is_a_list(lines)
 
 
@@ -433,9 +400,8 @@ def _is_a_grid(source: TextSource, separator: str, rows: list[_Cells]) -> bool:
     lines = source.head.split("\n")[:_SEARCHED_ROWS]
     widths = [len(cells) for _, cells in rows]
     width = max(widths, key=widths.count, default=0)
-    tight = sum(
-        bool(re.search(rf"{re.escape(separator)}(?! |\d{{3}}\b[ .])", line.strip())) for line in lines
-    )
+    tight_separator = re.compile(rf"{re.escape(separator)}(?! |\d{{3}}\b[ .])")
+    tight = sum(bool(tight_separator.search(line.strip())) for line in lines)
     is_even = width > 1 and widths.count(width) >= max(2, 0.7 * len(widths))
     return is_even and tight >= 0.7 * len(widths) and not _is_a_list(lines)
 
@@ -446,20 +412,31 @@ def csv_reader(source: TextSource) -> FileReader | None:
     separators = stated[1] if stated and stated[1] not in '"\n ' else _SEPARATORS
     if _MARKDOWN_TABLE.search(source.head):
         separators = separators.replace("|", "")
-    starts = {separator: _first_csv_rows(source, separator) for separator in separators}
-    tables = [
-        _CsvTable(source, sep, header) for sep, rows in starts.items() if (header := _find_header(rows))
-    ]
-    tables = [table for table in tables if _is_plausible_table(table, starts[table.separator])]
-    table = max(tables, key=lambda table: (table.header.known_fields, len(table.header.cells)), default=None)
-    grids = [rows for separator, rows in starts.items() if _is_a_grid(source, separator, rows)]
-    if grids and (not table or len(table.header.cells) == 1):
-        raise _no_header_error(grids[0])
-    if not table:
+
+    tables, grids = [], []
+    for separator in separators:
+        lines = io.StringIO(next(source.chunks()), newline="")
+        numbered = enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), start=1)
+        rows = list(islice((row for row in numbered if not _is_empty(row[1])), _SEARCHED_ROWS))
+        found = _find_header(rows)
+        if found and _is_plausible_table(source, found, rows):
+            tables.append((found, separator))
+        if _is_a_grid(source, separator, rows):
+            grids.append(rows)
+
+    if not tables:
+        if grids:
+            raise _no_header_error(grids[0])
         return None
-    return FileReader(
-        "csv", "Memorybase (CSV)" if table.is_own else "Spreadsheet (CSV)", partial(_csv_rows, table)
-    )
+    header, separator = max(tables, key=lambda table: (table[0].known_fields, len(table[0].cells)))
+    if grids and len(header.cells) == 1:
+        raise _no_header_error(grids[0])
+
+    def read(context: ReadContext) -> Iterator[Row]:
+        return _table_rows(header, _csv_cells(source, separator, header, context), context)
+
+    title = "Memorybase (CSV)" if own_export_columns(header.names) else "Spreadsheet (CSV)"
+    return FileReader("csv", title, read)
 
 
 # Workbooks. Each sheet that has a column of memories is read as a table
@@ -495,9 +472,8 @@ def _sheet_rows(sheets: list[Any], context: ReadContext) -> Iterator[Row]:
             is_found = True
             # A sheet's rows end at their last value, so a cell past the header only lacks a name.
             header.cells.extend([""] * (max(len(cells) for _, cells in start) - len(header.cells)))
-            yield from _table_rows(
-                header, chain(start, rows), context, sheet=sheet.title if len(sheets) > 1 else None
-            )
+            name = sheet.title if len(sheets) > 1 else None
+            yield from _table_rows(header, chain(start, rows), context, sheet=name)
         elif start:
             context.warn(
                 Message(
@@ -521,21 +497,17 @@ def _workbook_rows(path: Path, context: ReadContext) -> Iterator[Row]:
             with closing(workbook):
                 yield from _sheet_rows(workbook.worksheets, context)
     except (*UNPACK_ERRORS, LookupError, ValueError, TypeError, SyntaxError, OSError) as error:
-        raise UnreadableFile(
-            Message("The workbook is damaged ({error}). Save it as CSV.", error=str(error)[:100])
-        ) from None
+        detail = Message("The workbook is damaged ({error}). Save it as CSV.", error=str(error)[:100])
+        raise UnreadableFile(detail) from None
 
 
 def workbook_reader(path: Path) -> FileReader:
     with open_zip(path) as archive:
         parts = [member for member in archive.infolist() if not member.filename.startswith("xl/media/")]
         if sum(member.file_size for member in parts) > _MAX_WORKBOOK_BYTES:
-            raise too_large_error(
-                Message(
-                    "The workbook unpacks to over {limit} MiB. Save it as CSV.",
-                    limit=_MAX_WORKBOOK_BYTES // limits.MIB,
-                )
-            )
+            limit = _MAX_WORKBOOK_BYTES // limits.MIB
+            detail = Message("The workbook unpacks to over {limit} MiB. Save it as CSV.", limit=limit)
+            raise too_large_error(detail)
         for member in parts:
             require_readable_member(member)
     return FileReader("xlsx", Message("Excel workbook"), partial(_workbook_rows, path))

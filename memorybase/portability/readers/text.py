@@ -3,10 +3,11 @@
 Any text could be split into lines, so code, settings and data are recognised and refused.
 """
 
+import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import islice, pairwise
 
 from memorybase.core import limits
@@ -17,11 +18,12 @@ from memorybase.portability.readers.base import (
     Row,
     cut_off_error,
     line_position,
+    too_large_error,
     unrecognised_error,
 )
 from memorybase.portability.readers.dates import is_date
 from memorybase.portability.readers.fields import NO_DATE, Item, as_pairs, has_text, memory_row
-from memorybase.portability.readers.source import TextSource
+from memorybase.portability.readers.source import MAX_ROW, TextSource
 
 _Lines = Iterable[tuple[int, str]]
 _Note = tuple[int, Item]
@@ -110,12 +112,6 @@ class _NoteSplitter:
             yield self.emphasized
         self.emphasized = None
 
-    def _emphasize(self, number: int, text: str) -> Iterator[_Note]:
-        yield from self.finish()
-        self.emphasized = number, {"text": text, "section": self.section}
-        if _ENDS_A_SENTENCE.search(text.rstrip("_")):
-            yield from self.finish()
-
     def _confirm_heading(self) -> None:
         if self.emphasized:
             self.section, self.emphasized = self.emphasized[1]["text"].strip("*_ "), None
@@ -162,7 +158,10 @@ class _NoteSplitter:
                 yield from self.flush()
         elif heading := HEADING.match(line):
             if heading[2] and not self.paragraphs and not text.rstrip("*_").endswith((":", "：")):
-                yield from self._emphasize(number, text)
+                yield from self.finish()
+                self.emphasized = number, {"text": text, "section": self.section}
+                if _ENDS_A_SENTENCE.search(text.rstrip("_")):
+                    yield from self.finish()
             else:
                 yield from self._heading(heading[1] or heading[2] or "")
         elif not self.block and _TITLE.fullmatch(text):
@@ -251,15 +250,6 @@ _SEARCHED_LINES, _SAMPLE_LINES, _SAMPLE_WIDTH = 5000, 200, 400
 _SHARE_OF_CODE = 0.3
 
 
-def _require_no_program(head: str) -> None:
-    if _MARKUP.match(head):
-        raise unrecognised_error(
-            Message("The file is HTML or XML. Copy its text and paste it, or import a JSON or CSV export.")
-        )
-    if _PROGRAM.match(head):
-        raise unrecognised_error(Message("The file is a script or source code, not memories."))
-
-
 def _is_code(line: str) -> bool:
     if BULLET.match(line) or "date" in split_date(line):
         return False
@@ -270,10 +260,8 @@ def _is_code(line: str) -> bool:
 def _require_prose(lines: _Lines) -> None:
     """Refuses a text in which too many of the first lines look like code or data."""
     shown = _visible_lines(islice(lines, _SEARCHED_LINES), ReadContext())
-    prose = (
-        (n, line[:_SAMPLE_WIDTH]) for n, line in shown if line.strip(" -=*_") and not HEADING.match(line)
-    )
-    sample = list(islice(prose, _SAMPLE_LINES))
+    prose = ((number, line) for number, line in shown if line.strip(" -=*_") and not HEADING.match(line))
+    sample = [(number, line[:_SAMPLE_WIDTH]) for number, line in islice(prose, _SAMPLE_LINES)]
     code = [(number, line) for number, line in sample if _is_code(line)]
     if len(code) > _SHARE_OF_CODE * len(sample):
         number, line = code[0]
@@ -303,22 +291,30 @@ def only_code_block(source: TextSource) -> TextSource | None:
     if len(fences) != 2 or len(list(islice(source.chunks(), 2))) > 1:
         return None
     outside = [line for line in lines[: fences[0]] + lines[fences[1] + 1 :] if line.strip()]
-    if len(outside) > _MAX_LINES_AROUND_BLOCK or any(
-        BULLET.match(line) or line[0] == "#" for line in outside
-    ):
+    has_notes = any(BULLET.match(line) or line[0] == "#" for line in outside)
+    if has_notes or len(outside) > _MAX_LINES_AROUND_BLOCK:
         return None
     # Empty lines keep the positions right.
-    return TextSource.from_text("\n" * (fences[0] + 1) + "\n".join(lines[fences[0] + 1 : fences[1]]) + "\n")
+    text = "\n" * (fences[0] + 1) + "\n".join(lines[fences[0] + 1 : fences[1]]) + "\n"
+    return TextSource(lambda: nullcontext(io.BytesIO(text.encode())), "utf-8")
 
 
 def _numbered_lines(source: TextSource) -> _Lines:
-    return enumerate(source.short_lines(), start=1)
+    for number, line in enumerate(source.lines(), start=1):
+        if len(line) > MAX_ROW:
+            detail = Message(
+                "Line {number} is longer than the limit of {limit:,} characters.",
+                number=number,
+                limit=MAX_ROW,
+            )
+            raise too_large_error(detail)
+        yield number, line
 
 
-def _with_fences(lines: _Lines) -> Iterator[tuple[int, str, str | None]]:
+def _with_fences(source: TextSource) -> Iterator[tuple[int, str, str | None]]:
     """Yields each line with the language of the code block that it is in. Fences come as empty lines."""
     language: str | None = None
-    for number, line in lines:
+    for number, line in _numbered_lines(source):
         if ("```" in line or "~~~" in line) and (fence := FENCE.match(line.rstrip())):
             language = fence[1].lower() if language is None else None
             yield number, "", language
@@ -326,48 +322,9 @@ def _with_fences(lines: _Lines) -> Iterator[tuple[int, str, str | None]]:
             yield number, line, language
 
 
-@dataclass
-class _Layout:
-    """What a scan of a text found. It counts the lines outside code blocks, and inside those of prose."""
-
-    has_gemini_section: bool = False
-    is_markdown: bool = False
-    outside: int = 0
-    bullets_outside: int = 0
-    inside: int = 0
-    dated_inside: int = 0
-    is_open: bool = False
-
-    @property
-    def is_assistant_answer(self) -> bool:
-        """Whether the text is an assistant's list in a code block, with a few words around it."""
-        is_alone = (
-            self.outside <= _MAX_LINES_AROUND_BLOCK and not self.bullets_outside and not self.is_markdown
-        )
-        return bool(self.inside) and (is_alone or self.dated_inside > self.bullets_outside)
-
-
-def _scan_layout(source: TextSource) -> _Layout:
-    layout = _Layout()
-    for _, line, language in _with_fences(_numbered_lines(source)):
-        layout.is_open = language is not None
-        if not line or line.isspace():
-            continue
-        if language is None:
-            layout.outside += 1
-            layout.bullets_outside += bool(BULLET.match(line))
-            layout.is_markdown |= line[0] == "#" and bool(HEADING.match(line))
-            layout.has_gemini_section |= bool(_GEMINI.match(line))
-        elif language in _PROSE_FENCES:
-            layout.inside += 1
-            layout.dated_inside += "date" in split_date(line.lstrip("-* "))
-    return layout
-
-
 def _code_block_lines(source: TextSource) -> _Lines:
-    return (
-        (n, line if kind in _PROSE_FENCES else "") for n, line, kind in _with_fences(_numbered_lines(source))
-    )
+    for number, line, language in _with_fences(source):
+        yield number, line if language in _PROSE_FENCES else ""
 
 
 def _gemini_section(source: TextSource) -> _Lines:
@@ -380,38 +337,52 @@ def _gemini_section(source: TextSource) -> _Lines:
             yield number, line
 
 
-def _note_rows(source: TextSource, name: str, context: ReadContext) -> Iterator[Row]:
-    for number, item in split_notes(_LINES_BY_FORMAT[name](source), context):
-        yield memory_row(item, line_position(number), context)
+def _choose_lines(source: TextSource) -> tuple[str, str, Callable[[TextSource], _Lines]]:
+    """Returns the text's format, its title, and the function that gives the lines with its memories."""
+    has_gemini_section = is_markdown = is_open = False
+    # These count the lines outside code blocks, and inside those that hold prose.
+    outside = bullets_outside = inside = dated_inside = 0
+    for _, line, language in _with_fences(source):
+        is_open = language is not None
+        if not line or line.isspace():
+            continue
+        if language is None:
+            outside += 1
+            bullets_outside += bool(BULLET.match(line))
+            is_markdown |= line[0] == "#" and bool(HEADING.match(line))
+            has_gemini_section |= bool(_GEMINI.match(line))
+        elif language in _PROSE_FENCES:
+            inside += 1
+            dated_inside += "date" in split_date(line.lstrip("-* "))
 
-
-_LINES_BY_FORMAT = {
-    "gemini": _gemini_section,
-    "saved-memories": _code_block_lines,
-    "markdown": _numbered_lines,
-    "text": _numbered_lines,
-}
-_TITLES = {
-    "gemini": Message("Gemini's added memories"),
-    "saved-memories": Message("An assistant's list of memories"),
-    "markdown": "Markdown",
-    "text": Message("Plain text"),
-}
+    if has_gemini_section:
+        return "gemini", Message("Gemini's added memories"), _gemini_section
+    # An assistant answers with its list in a code block, and a few words around it.
+    is_alone = outside <= _MAX_LINES_AROUND_BLOCK and not bullets_outside and not is_markdown
+    if inside and (is_alone or dated_inside > bullets_outside):
+        if is_open:
+            cause = Message("its code block is never closed. If nothing is missing, add a last line of ```")
+            raise cut_off_error(cause)
+        return "saved-memories", Message("An assistant's list of memories"), _code_block_lines
+    if is_markdown:
+        return "markdown", "Markdown", _numbered_lines
+    return "text", Message("Plain text"), _numbered_lines
 
 
 def text_reader(source: TextSource) -> FileReader:
-    """Chooses which lines of a text to read, or raises `UnreadableFile` if it is not prose."""
-    _require_no_program(source.head)
-    layout = _scan_layout(source)
-    if layout.has_gemini_section:
-        name = "gemini"
-    elif layout.is_assistant_answer:
-        name = "saved-memories"
-        if layout.is_open:
-            raise cut_off_error(
-                Message("its code block is never closed. If nothing is missing, add a last line of ```")
-            )
-    else:
-        name = "markdown" if layout.is_markdown else "text"
-    _require_prose(_LINES_BY_FORMAT[name](source))
-    return FileReader(name, _TITLES[name], partial(_note_rows, source, name))
+    """Returns the reader for a text, or raises `UnreadableFile` if it is not prose."""
+    if _MARKUP.match(source.head):
+        detail = Message(
+            "The file is HTML or XML. Copy its text and paste it, or import a JSON or CSV export."
+        )
+        raise unrecognised_error(detail)
+    if _PROGRAM.match(source.head):
+        raise unrecognised_error(Message("The file is a script or source code, not memories."))
+    format, title, lines_of = _choose_lines(source)
+    _require_prose(lines_of(source))
+
+    def read(context: ReadContext) -> Iterator[Row]:
+        for number, item in split_notes(lines_of(source), context):
+            yield memory_row(item, line_position(number), context)
+
+    return FileReader(format, title, read)

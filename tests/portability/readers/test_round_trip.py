@@ -72,7 +72,7 @@ PLAIN = {
 
 
 def written(name, rows):
-    return b"".join(WRITERS[name].write(iter(rows)))
+    return "".join(WRITERS[name](iter(rows))).encode()
 
 
 def records(rows):
