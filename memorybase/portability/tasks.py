@@ -8,6 +8,7 @@ from django.utils import timezone
 from memorybase.jobs.models import Job
 from memorybase.portability import uploads
 from memorybase.portability.imports import excerpts, start
+from memorybase.portability.models import Excerpt, Rejections
 
 
 @shared_task(name="transfer.prune_uploads")
@@ -20,6 +21,7 @@ def prune_uploads() -> None:
         in_use={job.payload["upload"] for job in jobs if job.is_open},
         retriable={job.payload["upload"] for job in jobs},
     )
-    excerpts.prune_rejections()
+    for rows in (Rejections.objects.all(), Excerpt.objects.filter(role=Excerpt.Role.ROW)):
+        rows.filter(job__finished_at__lt=timezone.now() - excerpts.REJECTIONS_KEPT).delete()
     # A preview quotes its file, and is of no use without it.
     previews.filter(finished_at__lt=timezone.now() - timedelta(seconds=uploads.KEPT_SECONDS)).delete()

@@ -5,13 +5,11 @@ with its cause in `Rejections`, as a file that can be corrected and imported aga
 kept in `Excerpt`. An erasure reaches both tables, and `results` adds their text when the job is shown.
 """
 
-import json
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
 from django.db.models import Q
-from django.utils import timezone
 
 from memorybase.core.iterables import batches
 from memorybase.core.messages import Message
@@ -87,16 +85,6 @@ def is_outdated(excerpt: Excerpt) -> bool:
     return dict(Memory.objects.filter(row__in=wanted).values_list("row", "fingerprint")) != wanted
 
 
-def rejection_line(about: dict[str, object], raw: object) -> str:
-    """Returns the line for a rejected row, as JSON that any database stores, whatever the row holds."""
-    try:
-        # NaN and Infinity become strings.
-        row = json.loads(json.dumps(raw, default=str), parse_constant=str)
-        return Rejections.as_line({**about, "row": row})
-    except (RecursionError, ValueError):
-        return Rejections.as_line({**about, "row": None})
-
-
 def save_rejections(job: Job, lines: str, handling: str) -> None:
     """Stores a batch's rejected rows, redacted as the base demands.
 
@@ -105,9 +93,3 @@ def save_rejections(job: Job, lines: str, handling: str) -> None:
     batch = Rejections(job=job, lines=lines)
     vars(batch).update(batch.redactions(barred_kinds(handling)))
     batch.save()
-
-
-def prune_rejections() -> None:
-    """Deletes old rejected rows, and the rows that dry runs of the same age show."""
-    for rows in (Rejections.objects.all(), Excerpt.objects.filter(role=Excerpt.Role.ROW)):
-        rows.filter(job__finished_at__lt=timezone.now() - REJECTIONS_KEPT).delete()

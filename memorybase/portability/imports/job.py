@@ -128,10 +128,9 @@ def _count_rows(run: JobRun, source: ImportSource) -> int:
                     loaders[entry.part].validate(entry)
                     has_valid_row = True
                 except (Invalid, Forbidden) as problem:
+                    cause = entry.error or problem.detail
                     first_error = first_error or Message(
-                        "The first fault is at {position}: {cause}",
-                        position=entry.position,
-                        cause=entry.error or problem.detail,
+                        "The first fault is at {position}: {cause}", position=entry.position, cause=cause
                     )
             if total % _REST_EVERY == 0:
                 throttle.rest()
@@ -171,6 +170,30 @@ def _import_bases(run: JobRun, source: ImportSource, report: ImportReport) -> li
         importer = _BaseImporter(run, report, context, forecast, vectors_profile)
         number = importer.import_entries(source.entries(index), number)
     return warnings
+
+
+def _result(job: Job, source: ImportSource, report: ImportReport) -> dict[str, Any]:
+    result = {
+        "base": next(iter(report.bases), None),
+        "bases": report.bases,
+        "format": source.format,
+        "format_title": source.title,
+        "encoding": source.encoding,
+        "dry_run": job.payload["dry_run"],
+        "imported": report.imported,
+        "duplicates": report.duplicates,
+        "rejected": report.rejected,
+        "no_user": report.no_user,
+        "shared": report.shared,
+        "retention": report.due,
+        "others": report.others,
+        "errors": report.errors,
+        "warnings": list(report.warnings()),
+    }
+    if job.payload["dry_run"]:
+        names = [] if report.bases else [_base_name(job, source, index) for index in range(source.base_count)]
+        result["new_bases"] = names
+    return result
 
 
 @dataclass
@@ -294,27 +317,3 @@ class _BaseImporter:
         lines = "".join(batch.rejected_lines)
         if lines and excerpts.may_quote_file(self.run.job):
             excerpts.save_rejections(self.run.job, lines, self.context.base.sensitive_data)
-
-
-def _result(job: Job, source: ImportSource, report: ImportReport) -> dict[str, Any]:
-    result = {
-        "base": next(iter(report.bases), None),
-        "bases": report.bases,
-        "format": source.format,
-        "format_title": source.title,
-        "encoding": source.encoding,
-        "dry_run": job.payload["dry_run"],
-        "imported": report.imported,
-        "duplicates": report.duplicates,
-        "rejected": report.rejected,
-        "no_user": report.no_user,
-        "shared": report.shared,
-        "retention": report.due,
-        "others": report.others,
-        "errors": report.errors,
-        "warnings": list(report.warnings()),
-    }
-    if job.payload["dry_run"]:
-        names = [] if report.bases else [_base_name(job, source, index) for index in range(source.base_count)]
-        result["new_bases"] = names
-    return result

@@ -1,5 +1,6 @@
 """Counts what becomes of an import's rows, now and at the next upkeep, and words its warnings."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -13,7 +14,6 @@ from memorybase.core.errors import Problem
 from memorybase.core.messages import Message
 from memorybase.memories.models import Memory, MemoryBase, MemoryVersion, State
 from memorybase.memories.schemas import serialize_memory
-from memorybase.portability.imports.excerpts import rejection_line
 from memorybase.portability.imports.rows import MEMORIES_PART, FileEntry, ImportRow, Verdict
 from memorybase.portability.models import Rejections
 from memorybase.privacy.policy import Blocked
@@ -23,10 +23,34 @@ from memorybase.sessions.models import Item, Session, SessionMessage
 
 _MAX_LISTED_ERRORS = 100
 _MAX_REJECTED_BYTES = 256 * limits.MIB
-_PREVIEW_ROWS = 5
+_MAX_PREVIEW_ROWS = 5
 _PREVIEW_FIELDS = ("content", "type", "user_id", "agent_id", "shared", "tags", "created_at")
 # The fields of `ImportReport` that quote the file, which a checkpoint leaves out.
 _QUOTING_FIELDS = ("preview", "first_differing")
+_RETENTION_WARNINGS = {
+    "expired": Message(
+        "Memories that have expired, which no search finds and the next upkeep deletes: {count:,}."
+    ),
+    "expired_kept": Message(
+        "Memories that have expired, which the base keeps but no search finds: {count:,}."
+    ),
+    "deleted": Message(
+        "Memories older than the base's retention allows, which the next upkeep deletes: {count:,}."
+    ),
+    "archived": Message(
+        "Memories so old that the next upkeep archives them, after which no search finds them: {count:,}."
+    ),
+    "versions_deleted": Message(
+        "Earlier versions beyond the base's retention, which the next upkeep deletes: {count:,}."
+    ),
+    "sessions_deleted": Message(
+        "Sessions older than the base's retention allows, which the next upkeep deletes: {count:,}."
+    ),
+    "messages_deleted": Message(
+        "Messages that have expired or are too old, which the next upkeep deletes: {count:,}."
+    ),
+    "items_deleted": Message("Stored items that have expired, which the next upkeep deletes: {count:,}."),
+}
 
 
 @dataclass
@@ -83,7 +107,13 @@ class ImportReport:
             return ""
         # A stored item may be a secret only by its key, which redacting its line would not see.
         withheld = isinstance(problem, Blocked) and entry.part != MEMORIES_PART
-        line = rejection_line(about, None if withheld else entry.as_rejected)
+        raw = None if withheld else entry.as_rejected
+        try:
+            # The line must be JSON that any database stores, so NaN and Infinity become strings.
+            row = json.loads(json.dumps(raw, default=str), parse_constant=str)
+            line = Rejections.as_line({**about, "row": row})
+        except (RecursionError, ValueError):
+            line = Rejections.as_line({**about, "row": None})
         self.rejected_bytes += len(Rejections.as_downloaded(line))
         return line
 
@@ -120,7 +150,7 @@ class ImportReport:
             self.first_differing = _storable(entry.position)
 
     def add_to_preview(self, row: ImportRow) -> None:
-        if row.entry.part != MEMORIES_PART or len(self.preview) >= _PREVIEW_ROWS:
+        if row.entry.part != MEMORIES_PART or len(self.preview) >= _MAX_PREVIEW_ROWS:
             return
         memory: dict[str, Any] = {**serialize_memory(row.instance)}
         given = row.entry.fields
@@ -164,7 +194,9 @@ class ImportReport:
                 "The base's memories stay as they are. Change them in its list.",
                 count=self.labelled_otherwise,
             )
-        yield from self._retention_warnings()
+        for action, warning in _RETENTION_WARNINGS.items():
+            if count := self.due.get(action):
+                yield Message(warning.code, count=count)
         if self.orphans:
             rows = _row_count(self.orphans)
             yield Message("{rows} belonged to a memory or a session that was not imported.", rows=rows)
@@ -172,56 +204,11 @@ class ImportReport:
             rows = _row_count(self.erased)
             yield Message("{rows} belonged to someone who was erased while the import ran.", rows=rows)
         if self.rejected > len(self.errors):
-            rows = _row_count(self.rejected)
-            yield Message(
-                "{rows} were rejected. The first {count} are listed.", rows=rows, count=len(self.errors)
-            )
+            rows, count = _row_count(self.rejected), len(self.errors)
+            yield Message("{rows} were rejected. The first {count} are listed.", rows=rows, count=count)
         if self.rejected_bytes > _MAX_REJECTED_BYTES:
             limit = _MAX_REJECTED_BYTES // limits.MIB
             yield Message("Only the first {limit} MiB of rejected rows can be downloaded.", limit=limit)
-
-    def _retention_warnings(self) -> Iterator[str]:
-        due = self.due.get
-        if count := due("expired"):
-            yield Message(
-                "Memories that have expired, which no search finds and the next upkeep deletes: {count:,}.",
-                count=count,
-            )
-        if count := due("expired_kept"):
-            yield Message(
-                "Memories that have expired, which the base keeps but no search finds: {count:,}.",
-                count=count,
-            )
-        if count := due("deleted"):
-            yield Message(
-                "Memories older than the base's retention allows, which the next upkeep deletes: {count:,}.",
-                count=count,
-            )
-        if count := due("archived"):
-            yield Message(
-                "Memories so old that the next upkeep archives them, after which no search finds them: "
-                "{count:,}.",
-                count=count,
-            )
-        if count := due("versions_deleted"):
-            yield Message(
-                "Earlier versions beyond the base's retention, which the next upkeep deletes: {count:,}.",
-                count=count,
-            )
-        if count := due("sessions_deleted"):
-            yield Message(
-                "Sessions older than the base's retention allows, which the next upkeep deletes: {count:,}.",
-                count=count,
-            )
-        if count := due("messages_deleted"):
-            yield Message(
-                "Messages that have expired or are too old, which the next upkeep deletes: {count:,}.",
-                count=count,
-            )
-        if count := due("items_deleted"):
-            yield Message(
-                "Stored items that have expired, which the next upkeep deletes: {count:,}.", count=count
-            )
 
 
 def _row_count(count: int) -> str:

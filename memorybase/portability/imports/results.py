@@ -40,7 +40,7 @@ def _plain_position(error: dict[str, Any]) -> dict[str, str]:
 
 def without_quotes(job: Job) -> dict[str, Any]:
     """Returns the job's result, checkpoint and error without what the first release quoted in them."""
-    clean = {name: copy.copy(getattr(job, name)) for name in ("result", "checkpoint", "error")}
+    clean = {name: copy.deepcopy(getattr(job, name)) for name in ("result", "checkpoint", "error")}
     if job.error and job.error["code"] in _QUOTING_FAILURES:
         clean["error"]["detail"] = CAUSE_NOT_SHOWN
     for report in filter(None, (clean["result"], clean["checkpoint"])):
@@ -54,13 +54,9 @@ def without_quotes(job: Job) -> dict[str, Any]:
         # Only a result of the first release has no `no_user`, and its warnings may quote.
         if "warnings" in report and "no_user" not in report:
             report["warnings"] = []
-        if "reasons" in report:
-            report["reasons"] = [
-                reason
-                if "row" in reason or reason["part"] in (MEMORIES_PART, "bases")
-                else reason | {"id": None}
-                for reason in report["reasons"]
-            ]
+        for reason in report.get("reasons", ()):
+            if "row" not in reason and reason["part"] not in (MEMORIES_PART, "bases"):
+                reason["id"] = None
     return clean
 
 
@@ -155,9 +151,8 @@ def stream_rejections(job: Job) -> Iterator[bytes]:
 def download_rejections(caller: Caller, job: Job) -> StreamingHttpResponse:
     start.require_job_layers(caller, job)
     if not job.rejections.exists():
-        raise NotFound(
-            Message("The job has no rejected rows. They are kept for {days} days.", days=REJECTIONS_KEPT.days)
-        )
+        days = REJECTIONS_KEPT.days
+        raise NotFound(Message("The job has no rejected rows. They are kept for {days} days.", days=days))
     for action in (Action.EXPORT, Action.SEALED_READ):
         audit.record(action, job.base, account_id=job.account_id, job_id=job.id, detail="rejected rows")
     return attachment_response(stream_rejections(job), "rejected-rows", "jsonl")

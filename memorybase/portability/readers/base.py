@@ -89,21 +89,23 @@ class ReadContext:
     find_orders: Callable[[], set[DateOrder]] | None = None
     in_sheet: bool = False
     orders_seen: set[DateOrder] = field(default_factory=set)
-    _warnings: dict[str, tuple[Callable[[int], str], int]] = field(default_factory=dict)
+    _warnings: dict[str, Message] = field(default_factory=dict)
 
-    def warn(self, warning: str) -> None:
+    def warn(self, warning: Message) -> None:
         """Adds a warning, unless the pass has it already."""
-        self.warn_with_count(lambda _: warning)
+        if len(self._warnings) < _MAX_WARNINGS:
+            self._warnings.setdefault(warning, warning)
 
-    def warn_with_count(self, warning: Callable[[int], str]) -> None:
-        """Adds a warning that is worded at the end, from the number of times that it was given."""
-        key = warning(0)
-        if key in self._warnings or len(self._warnings) < _MAX_WARNINGS:
-            _, count = self._warnings.get(key, (warning, 0))
-            self._warnings[key] = warning, count + 1
+    def warn_with_count(self, warning: Message) -> None:
+        """Adds a warning whose `count` is 1. Each time that it is given again, its count rises."""
+        if earlier := self._warnings.get(warning):
+            params = {**warning.params, "count": earlier.params["count"] + 1}
+            self._warnings[warning] = Message(warning.code, **params)
+        else:
+            self.warn(warning)
 
     def warnings(self) -> list[str]:
-        return [warning(count) for warning, count in self._warnings.values()]
+        return list(self._warnings.values())
 
     def read_time(self, name: str, value: object, position: str) -> str:
         """Returns the value of the field `name` as an ISO 8601 time, or raises `BadRow`."""
@@ -126,11 +128,11 @@ class ReadContext:
         if self.date_order and self.date_order != orders[0]:
             chosen, used = _ORDER_NAMES[self.date_order], _ORDER_NAMES[orders[0]]
             self.warn_with_count(
-                lambda count: Message(
+                Message(
                     "Dates that cannot be {chosen}, and were read {used}: {count:,}.",
                     chosen=chosen,
                     used=used,
-                    count=count,
+                    count=1,
                 )
             )
         return orders[0]

@@ -211,10 +211,10 @@ class _FieldMapper:
             if not isinstance(value, int | float):
                 raise
         self.context.warn_with_count(
-            lambda count: Message(
+            Message(
                 "Numbers under {field} that are no dates, and went into the metadata: {count:,}.",
                 field=repr(name[:40]),
-                count=count,
+                count=1,
             )
         )
         return None

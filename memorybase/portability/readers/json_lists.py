@@ -232,9 +232,7 @@ def _object_rows(item: Item, position: str, context: ReadContext) -> Iterator[Ro
     elif not has_text(item) and (lists := list(_find_lists(item))) and _is_a_wrapper(item, lists):
         yield from _nested_rows(item, lists, position, context)
     elif item.get("state") == "deleted":
-        context.warn_with_count(
-            lambda count: Message("Deleted memories that were left out: {count:,}.", count=count)
-        )
+        context.warn_with_count(Message("Deleted memories that were left out: {count:,}.", count=1))
     else:
         is_turn = item.get("role") in ("user", "assistant", "system", "tool") and "content" in item
         yield memory_row({"type": "turn", **item} if is_turn else item, position, context, raw=item)

@@ -103,7 +103,10 @@ def _chatgpt_memories(document: JsonDocument, context: ReadContext) -> Iterator[
     is_list, last_list = isinstance(document.outline, list), ""
     for path, node in document.find((..., "mapping", ...) if is_list else ("mapping", ...)):
         if isinstance(node, BrokenValue):
-            _warn_of_broken_message(node.cause, context)
+            warning = Message(
+                "Messages or lines that could not be read: {count:,}. {cause}", count=1, cause=node.cause
+            )
+            context.warn_with_count(warning)
         message = node.get("message") if isinstance(node, dict) else None
         if not isinstance(message, dict) or not isinstance(content := message.get("content"), dict):
             continue
@@ -114,9 +117,8 @@ def _chatgpt_memories(document: JsonDocument, context: ReadContext) -> Iterator[
             text, time = "\n".join(texts).strip(), message.get("create_time")
             if _FORGET.match(text):
                 context.warn_with_count(
-                    lambda count: Message(
-                        "Requests to forget that were left out: {count:,}. Look for what they name.",
-                        count=count,
+                    Message(
+                        "Requests to forget that were left out: {count:,}. Look for what they name.", count=1
                     )
                 )
             elif text:
@@ -127,14 +129,6 @@ def _chatgpt_memories(document: JsonDocument, context: ReadContext) -> Iterator[
             for line in _NUMBERED_LINE.split(memory_list)[1:]:
                 if (item := split_date(line.strip()))["text"]:
                     yield number, _DATED_LINE if "date" in item else _UNDATED, item
-
-
-def _warn_of_broken_message(cause: str, context: ReadContext) -> None:
-    context.warn_with_count(
-        lambda count: Message(
-            "Messages or lines that could not be read: {count:,}. {cause}", count=count, cause=cause
-        )
-    )
 
 
 def _read_chatgpt(document: JsonDocument, context: ReadContext) -> Iterator[Row]:

@@ -202,7 +202,7 @@ def _rejected_row(header: _Header, cells: list[str], position: str, cause: str) 
     return Row(position, {**dict(zip(names, cells, strict=False)), **more}, error=cause)
 
 
-def _header_warning(number: int, sheet: str | None) -> str:
+def _header_warning(number: int, sheet: str | None) -> Message:
     if sheet is None:
         return Message(
             "Row {number} was taken for the header, and the rows above it were left out.", number=number
@@ -360,9 +360,9 @@ def _csv_cells(
                     )
                 )
             context.warn_with_count(
-                lambda count: Message(
+                Message(
                     "Rows with fewer cells than the header, whose last fields were left empty: {count:,}.",
-                    count=count,
+                    count=1,
                 )
             )
         # With one column there is nothing to separate, so its commas are text.

@@ -116,10 +116,10 @@ class _NoteSplitter:
         if self.emphasized:
             self.section, self.emphasized = self.emphasized[1]["text"].strip("*_ "), None
             self.context.warn_with_count(
-                lambda count: Message(
+                Message(
                     "Lines in bold or italics that were taken for headings: {count:,}. "
                     "Put a dash before one that is a memory.",
-                    count=count,
+                    count=1,
                 )
             )
 
@@ -198,9 +198,7 @@ def _visible_lines(lines: _Lines, context: ReadContext) -> Iterator[tuple[int, s
                 closer = ""
             line = ""
         elif FENCE.match(line):
-            context.warn_with_count(
-                lambda count: Message("Code blocks that were left out: {count:,}.", count=count)
-            )
+            context.warn_with_count(Message("Code blocks that were left out: {count:,}.", count=1))
             closer, line = start[:3], ""
         elif start.startswith("<!--") and (line.endswith("-->") or "-->" not in line):
             closer, line = "" if line.endswith("-->") else "-->", ""
