@@ -12,7 +12,7 @@ from memorybase.core.errors import Problem
 
 ROOT = Path(__file__).parents[1]
 SOURCE = ("memorybase", "strategies", "metrics")
-INTERFACES_AND_CLIENTS = {"site", "dashboard", "api", "mem0_api", "mcp", "client", "langgraph"}
+INTERFACES_AND_CLIENTS = {"site", "dashboard", "api", "mem0_api", "mcp", "client.py", "langgraph"}
 
 
 @pytest.fixture(scope="module")
