@@ -28,6 +28,7 @@ from memorybase.core.errors import Invalid
 from memorybase.core.inputs import Id, Input, ScopedInput, parse
 from memorybase.core.messages import Message
 from memorybase.engine import embedding_profiles
+from memorybase.engine.adapter import engine_for
 from memorybase.insight import questions
 from memorybase.insight.models import Question
 from memorybase.memories import changes
@@ -45,7 +46,7 @@ from strategies.statements.wording import names
 MAX_WORDINGS = 300
 _NEAREST_COUNT = 3
 # How many of a group's searches are made again. Each of a hosted base's is a request to mem0.
-_MAX_CHECKED, _MAX_CHECKED_IF_HOSTED = 20, 5
+_MAX_CHECKED, _MAX_CHECKED_IF_REMOTE = 20, 5
 # How close two queries must be to ask the same thing, on a scale from unrelated texts (0) to equal ones (1).
 _ALIKE, _ALIKE_WITH_SHARED_WORDS = 0.85, 0.6
 # Topic words are compared by their first so many letters.
@@ -184,7 +185,7 @@ class Miss:
     @cached_property
     def searches(self) -> list[Wording]:
         """The newest of its searches, one for each wording in each scope."""
-        most = _MAX_CHECKED_IF_HOSTED if self.base.is_hosted else _MAX_CHECKED
+        most = _MAX_CHECKED_IF_REMOTE if engine_for(self.base).is_remote else _MAX_CHECKED
         counts = {latest: count for latest, count, _ in self._counts[:most]}
         queries = self.logged.filter(id__in=counts).order_by("-id")
         return [Wording(query, counts[query.id]) for query in queries]
