@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import UUID
 
 from django.apps import apps
+from django.core.exceptions import ObjectDoesNotExist
 from django.db.models import Model, Q, QuerySet
 
 from memorybase.accounts.models import Layer, Permission
@@ -164,9 +165,10 @@ class Caller:
 
     def base(self, base_id: UUID) -> MemoryBase:
         """Returns one of `bases()`. Asking for anyone else's is audited, and answered as not found."""
-        base = _all_bases().filter(id=base_id).first()
-        if base is None:
-            raise NotFound(Message("There is no such base."))
+        try:
+            base = _all_bases().get(id=base_id)
+        except ObjectDoesNotExist:
+            raise NotFound(Message("There is no such base.")) from None
         if base.account_id != self.account_id or self.base_id not in (None, base.id):
             raise NotVisible(Message("There is no such base."))
         return base

@@ -6,7 +6,7 @@ import secrets
 from typing import Annotated
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from django.utils import timezone
 from pydantic import Field
 
@@ -109,14 +109,15 @@ def list_keys(caller: Caller) -> QuerySet[ApiKey]:
 def authenticate(secret: str) -> Caller:
     """Returns the caller that a key stands for, or raises `Unauthenticated`."""
     context = audit.get_request_context()
-    key = ApiKey.objects.select_related("account").filter(digest=digest_secret(secret)).first()
+    keys = ApiKey.objects.annotate(is_account_active=F("account__is_active"))
+    key = next(iter(keys.filter(digest=digest_secret(secret))), None)
     if key:
         # Before the checks, so that a refusal is logged under the key's name.
         context.account_id = key.account_id
         context.actor = key.name
         context.key_id = key.id
         context.base_id = context.base_id or key.base_id
-    if key is None or not key.account.is_active:
+    if key is None or not key.is_account_active:
         raise Unauthenticated(Message("The key is unknown or revoked, or its account is disabled."))
     if key.erased_at and not _JOB_READ_ROUTE.fullmatch(context.route):
         raise Unauthenticated(

@@ -144,7 +144,11 @@ class BufferBodyMiddleware:
         request = Request(scope, receive)
         async with AsyncExitStack() as cleanup:
             try:
-                receive = _replay(await self._receive(request, cleanup), receive)
+                body = await self._receive(request, cleanup)
+                if isinstance(body, io.BytesIO):
+                    # `wsgi.py` reads a small body from here, which spares its thread a wait for this loop.
+                    scope["small_body"] = body.getvalue()
+                receive = _replay(body, receive)
             except ClientDisconnect:
                 return
             except _UnknownCaller:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from http import HTTPStatus
+from io import BytesIO
 from typing import Any
 from wsgiref.types import StartResponse, WSGIEnvironment
 
@@ -35,6 +36,8 @@ _django = _Handler()
 
 
 def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+    if body := environ.get("asgi.scope", {}).get("small_body"):
+        environ["wsgi.input"] = BytesIO(body)
     if "HTTP_TRANSFER_ENCODING" in environ:
         # Django reads only as much as Content-Length says, and so would take a chunked body for an empty one.
         environ["CONTENT_LENGTH"] = str(limits.UPLOAD_BYTES + limits.MIB)
