@@ -11,7 +11,6 @@ from functools import partial, wraps
 from typing import Annotated, Any, cast
 
 from django.conf import settings
-from django.db import DatabaseError
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
@@ -33,7 +32,7 @@ from memorybase.api import idempotency, parsers
 from memorybase.api.openapi import describe_later, json_schema, query_parameters
 from memorybase.api.schemas import JobBody, serialize_job
 from memorybase.core import fairness, limits
-from memorybase.core.errors import ErrorBody, Problem
+from memorybase.core.errors import ErrorBody
 from memorybase.core.inputs import Input, parse, parse_body
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
@@ -112,7 +111,7 @@ class Endpoint(APIView):
                 response = super().dispatch(request, *arguments, **ids)
                 if isinstance(response, Response) and response.status_code < 400:
                     response.data = self.caller.redact(response.data)
-        except (DatabaseError, Problem) as error:
+        except Exception as error:  # noqa: BLE001
             return self.finalize_response(self.request, self.handle_exception(error))
         return response
 

@@ -111,6 +111,16 @@ def test_encrypted_text_is_not_shown_if_its_read_cannot_be_logged(api, base, mon
     assert (listing.status_code, write.status_code) == (503, 503) and base.memories.count() == 1
 
 
+def test_any_failure_to_log_a_read_is_answered_as_json_without_the_text(api, base, monkeypatch):
+    api.remember(base, CARD)
+    monkeypatch.setattr(audit, "_insert", lambda entry: 1 / 0)
+
+    listing = api.get(f"bases/{base.id}/memories/")
+
+    assert (listing.status_code, listing.json()["code"]) == (500, "internal_error")
+    assert CARD not in listing.text
+
+
 def test_refused_access_is_logged_but_a_flood_of_it_is_not(api, base, make_agent, outsider):
     route, stranger = f"bases/{base.id}/memories/", make_agent(account=outsider)
     make_agent("read").post(route, {"content": "No"})
