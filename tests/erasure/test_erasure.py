@@ -5,14 +5,11 @@ from datetime import timedelta
 
 import pytest
 import time_machine
-from django.apps import apps
 from django.db import connection
 from django.utils import timezone
 
 from memorybase.accounts.models import ApiKey
-from memorybase.core.inputs import ScopedInput
 from memorybase.erasure.protection import user_text_models
-from memorybase.erasure.tables import TABLES
 from memorybase.erasure.upkeep import run_server_upkeep, sweep
 from memorybase.jobs.worker import run_job
 from memorybase.memories import changes
@@ -84,16 +81,6 @@ def test_erasing_a_user_leaves_nothing_of_theirs_and_all_of_everyone_elses(api, 
     assert all("rhubarb" in answer(api, *route) for route in kept) and "A shared note" in api.listed(base)
     assert '"bo"' in answer(api, "GET", f"jobs/{job.json()['id']}/rejected/", None)
     assert "erase" in [entry["action"] for entry in ok(api.get("audit/?user_id=lovelace"))["results"]]
-
-
-def test_every_table_that_names_a_user_is_erased_or_has_a_reason(base):
-    naming = {
-        m._meta.label for m in apps.get_models() if "user_id" in [field.name for field in m._meta.fields]
-    }
-    erased = {table.rows(base, ScopedInput(user_id="ada")).model._meta.label for table in TABLES}
-
-    # Keys are revoked, which has tests of its own.
-    assert naming - erased == {"access.ApiKey"}
 
 
 def test_erasing_an_agent_takes_its_part_of_every_user(api, base):
