@@ -100,9 +100,9 @@ def master_secret_for(key: DataKey) -> str:
             return secret
 
     names = {"path": master_key_file(), "variable": MASTER_KEY_VARIABLE}
-    cause = Message("The encryption key is not the one that the database was sealed with.")
+    cause = Message("The encryption key is not the one that the database was encrypted with.")
     if not candidates:
-        cause = Message("The encryption key is missing, and the database was sealed with one.")
+        cause = Message("The encryption key is missing, and the database was encrypted with one.")
         remedy = Message("Put {path} back, or set {variable} to the key.", **names)
     elif not settings.ENCRYPTION_KEY:
         remedy = Message("Put the right one in {path}, or set {variable} to it.", **names)

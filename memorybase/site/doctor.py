@@ -193,7 +193,7 @@ def _check_snapshots() -> Finding | None:
 def _check_encryption_key() -> Finding:
     data_key = DataKey.objects.first()
     if data_key is None:
-        return Finding(Level.OFF, Message("Nothing is sealed yet."))
+        return Finding(Level.OFF, Message("Nothing is encrypted yet."))
     try:
         keys.master_secret_for(data_key)
     except keys.WrongKey as error:

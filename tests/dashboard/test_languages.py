@@ -21,12 +21,15 @@ from memorybase.core.errors import Problem
 from memorybase.core.inputs import parse
 from memorybase.core.messages import Message, joined
 from memorybase.dashboard.shortcuts import translate
+from memorybase.dashboard.templatetags import labels as label_filters
 from memorybase.engine.embedding_profiles import get_profile
 from memorybase.insight.traces import Stage
 from memorybase.jobs.models import Job
 from memorybase.jobs.worker import run_job
 from memorybase.memories.models import MemoryBase, MemoryType, State
 from memorybase.memories.schemas import Draft
+from memorybase.portability.archive.parts import PARTS
+from memorybase.portability.imports import undo
 from memorybase.privacy.sensitivity import SensitiveKind, Sensitivity
 from memorybase.sessions.models import Session
 from strategies.models import Policy, StrategyType
@@ -100,6 +103,12 @@ def test_every_label_is_translated():
         labels += [translate(phrase) for phrase in phrases]
         assert {label for label in labels if not HAN.search(label)} == {"REST API", "MCP"}
         assert [str(label) for label in StrategyType.labels[:3]] == ["总结归纳", "用户偏好", "自定义提示"]
+
+
+def test_every_part_of_an_archive_has_a_name_in_chinese():
+    with translation.override("zh-hans"):
+        assert [name for name in PARTS if not HAN.search(translate(undo._PART_WORDS.get(name, name)))] == []
+        assert [name for name in PARTS if not HAN.search(str(label_filters.term(name, "part")))] == []
 
 
 def test_a_word_with_several_meanings_has_a_translation_for_each():

@@ -10,7 +10,7 @@ from memorybase.jobs.worker import run_job
 from memorybase.portability.models import Excerpt, Rejections
 from tests.portability.helpers import exported, import_job, worked
 from tests.support.agent import ok
-from tests.support.visitor import url
+from tests.support.visitor import url, words
 
 SHIFTED = (
     b"content,user_id,created_at\nShifted row,dora,Dora born in Tromso\nLate,bob,some Monday\nTea,bob,\n"
@@ -63,6 +63,17 @@ def test_an_erasure_leaves_the_errors_of_other_people(api, base):
 
     gone, kept = ok(api.get(f"jobs/{job['id']}/"))["result"]["errors"]
     assert (gone["detail"], kept) == ("This row is no longer kept.", job["result"]["errors"][1])
+
+
+def test_an_erased_error_is_not_shown_with_another_rows_number(api, visitor, base):
+    api.remember(base, "Likes jazz", user_id="dora")
+    job = import_job(api, SHIFTED, base)
+
+    erase(api, base)
+
+    # The file's first entry is on its second row, below the header.
+    shown = words(visitor.read("job", job["id"]))
+    assert "Entry 1 This row is no longer kept. Row 3 created_at" in shown
 
 
 def test_the_rows_of_a_users_own_import_are_theirs_though_they_do_not_say_so(api, base, make_agent):

@@ -129,6 +129,8 @@ _PARTS = {
     "interactions": pgettext_lazy("part", "interactions"),
     "habits": pgettext_lazy("part", "habits"),
     "questions": pgettext_lazy("part", "questions"),
+    "instructions": pgettext_lazy("part", "instructions"),
+    "feedback": pgettext_lazy("part", "feedback"),
 }
 # What a score is made of.
 _SIGNALS = {

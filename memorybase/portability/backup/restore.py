@@ -157,7 +157,7 @@ def _key_to_install(contents: Manifest) -> str | None:
             remedy = Message("Remove it, to use the key in the backup")
         raise keys.WrongKey(
             Message(
-                "The encryption key in {place} is not the one that the backup was sealed with. "
+                "The encryption key in {place} is not the one that the backup was encrypted with. "
                 "{remedy}. Nothing was changed.",
                 place=place,
                 remedy=remedy,

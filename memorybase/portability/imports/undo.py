@@ -33,7 +33,8 @@ _PART_WORDS: dict[str, str] = {
     for word in (
         *(Message("memories"), Message("versions"), Message("reviews"), Message("agents")),
         *(Message("sessions"), Message("messages"), Message("actions"), Message("storage")),
-        *(Message("interactions"), Message("habits")),
+        *(Message("interactions"), Message("habits"), Message("questions")),
+        *(Message("instructions"), Message("feedback")),
     )
 }
 

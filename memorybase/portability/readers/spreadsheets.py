@@ -435,7 +435,7 @@ def csv_reader(source: TextSource) -> FileReader | None:
     def read(context: ReadContext) -> Iterator[Row]:
         return _table_rows(header, _csv_cells(source, separator, header, context), context)
 
-    title = "Memorybase (CSV)" if own_export_columns(header.names) else "Spreadsheet (CSV)"
+    title = "Memorybase (CSV)" if own_export_columns(header.names) else Message("Spreadsheet (CSV)")
     return FileReader("csv", title, read)
 
 
