@@ -16,7 +16,7 @@ V = TypeVar("V")
 
 
 class Handling(models.TextChoices):
-    """Whatever sensitive text the last two leave is encrypted, as with the first."""
+    """Whatever sensitive text the last two leave is sealed, as with the first."""
 
     ENCRYPT = "encrypt", "Encrypt sensitive text"
     ENCRYPT_ALL = "encrypt-all", "Encrypt everything"
