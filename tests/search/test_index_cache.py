@@ -108,4 +108,6 @@ def test_one_users_searches_and_writes_never_read_through_the_whole_base(api, ba
     reads = [query["sql"] for query in queries if 'FROM "bases_memory"' in query["sql"]]
     plans = [str(connection.cursor().execute(f"EXPLAIN QUERY PLAN {sql}").fetchall()) for sql in reads]
     assert len(plans) > 5
-    assert [plan for plan in plans if not re.search(r"(user_id|rowid|key|\bid)=\?", plan)] == []
+    # The second is the unique index by which the writer reads its new rows back.
+    narrow = r"(user_id|rowid|key)=\?|\(id=\? AND base_id=\?\)"
+    assert [plan for plan in plans if not re.search(narrow, plan)] == []
