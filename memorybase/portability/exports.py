@@ -23,7 +23,7 @@ from memorybase.engine.sync import sync_before_export
 from memorybase.memories.models import MemoryBase
 from memorybase.portability.archive.files import write_archive
 from memorybase.portability.readers.names import OWN_FIELDS
-from memorybase.portability.readers.spreadsheets import escape_formula
+from memorybase.portability.readers.tables import escape_formula
 from memorybase.portability.records import ExportFilters, Selection, json_line, serialize_record
 
 _Rows = Iterable[Mapping[str, Any]]

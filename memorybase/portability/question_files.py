@@ -18,6 +18,7 @@ from memorybase.insight import questions
 from memorybase.insight.models import Question
 from memorybase.memories.models import MemoryBase
 from memorybase.portability.readers.base import UnreadableFile, row_position
+from memorybase.portability.readers.csv_files import SEPARATORS
 from memorybase.portability.readers.fields import as_list
 from memorybase.portability.readers.source import TextSource
 
@@ -36,7 +37,6 @@ _SPELLINGS = {
 _NAMES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 # What the API adds to a question, so that its list can be imported elsewhere.
 _IGNORED = {"id", "created_at", "sensitivity"}
-_SEPARATORS = ",;\t|"
 _STATED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
 _JSON = re.compile(r'\s*+(?:\Z|\{|\[\s*+[\[\]{"])')
 _TITLE_ROWS = 10
@@ -81,7 +81,7 @@ def _find_header(text: str, separator: str) -> int | None:
 
 def _csv_rows(text: str) -> _PlacedRows:
     stated = _STATED_SEPARATOR.match(text)
-    tried = stated[1] if stated and stated[1] in _SEPARATORS else _SEPARATORS
+    tried = stated[1] if stated and stated[1] in SEPARATORS else SEPARATORS
     found = [(separator, top) for separator in tried if (top := _find_header(text, separator))]
     if not found:
         raise UnreadableFile(joined([Message("The file has no column of queries."), _NO_HEADER]))

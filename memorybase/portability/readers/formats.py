@@ -14,6 +14,7 @@ from memorybase.portability.readers.base import (
     UnreadableFile,
     short_hash,
 )
+from memorybase.portability.readers.csv_files import csv_reader
 from memorybase.portability.readers.dates import DateOrder
 from memorybase.portability.readers.json_lists import json_reader
 from memorybase.portability.readers.json_stream import (
@@ -29,8 +30,8 @@ from memorybase.portability.readers.source import (
     unread_members,
     zip_members,
 )
-from memorybase.portability.readers.spreadsheets import WORKBOOK_MEMBER, csv_reader, workbook_reader
 from memorybase.portability.readers.text import only_code_block, text_reader
+from memorybase.portability.readers.workbooks import WORKBOOK_MEMBER, workbook_reader
 
 
 class ParsedFile:
