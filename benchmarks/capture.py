@@ -20,6 +20,7 @@ from tools.datasets import SETS, read_pairs
 
 if TYPE_CHECKING:
     from memorybase.memories.models import MemoryBase
+
 OUTCOMES = ("confirmed", "superseded", "review", "both kept", "not captured")
 REPEATS = 10
 

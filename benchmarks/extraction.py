@@ -19,8 +19,8 @@ from typing import Any
 from memorybase.search.embeddings import profiles
 from strategies.conversation import Brief, Kept, Utterance
 from strategies.extractors import classifier, extract
+from tools.datasets import SETS
 
-SETS = Path(__file__).parent / "sets"
 AT = datetime(2025, 1, 1, tzinfo=UTC)
 ORDER = ("user-preferences", "facts", "summarization")
 

@@ -3,18 +3,16 @@
 import json
 import re
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from statistics import mean
 from typing import Any
 
 from benchmarks.client import Api
 from benchmarks.stock_mem0 import StockMem0
 from benchmarks.targets import report
+from tools.datasets import SETS
 
 Conversation = dict[str, Any]
 Hits = list[dict[str, Any]]
-
-_SETS = Path(__file__).parent / "sets"
 
 
 def _percent(values: Iterable[float]) -> float:
@@ -101,7 +99,7 @@ def _locomo(api: Api, conversations: list[Conversation], kind: str, profile: str
 
 
 def _scores(api: Api, conversations: list[Conversation], bases: list[str]) -> None:
-    off_topic = json.loads((_SETS / "search_off_topic.json").read_bytes())["queries"]
+    off_topic = json.loads((SETS / "search_off_topic.json").read_bytes())["queries"]
 
     def passing(queries: Callable[[int], list[str]]) -> float:
         return _percent(
@@ -116,7 +114,7 @@ def _scores(api: Api, conversations: list[Conversation], bases: list[str]) -> No
 
 def _small_stores(api: Api, name: str, profile: str, *, least_passing: float | None) -> None:
     first, passing, off_topic = [], [], []
-    for store in json.loads((_SETS / f"search_{name}.json").read_bytes())["stores"]:
+    for store in json.loads((SETS / f"search_{name}.json").read_bytes())["stores"]:
         base = api.base(name, profile, [{"content": fact} for fact in store["facts"]])
         for question in store["questions"]:
             hits = api.search(base, question["query"], threshold=0)
