@@ -37,7 +37,7 @@ from memorybase.privacy.digests import query_digest
 from memorybase.privacy.sensitivity import Sensitivity, max_sensitivity_q
 from memorybase.search.query import Hit
 from memorybase.search.search import SearchRequest, search_memories
-from memorybase.search.text import LIGHT_WEIGHT, extract_keywords, extract_terms, has_words
+from memorybase.search.text import LIGHT_WEIGHT, extract_keywords, extract_terms
 from memorybase.sessions.models import SessionMessage
 from metrics.recall import STEPS, Period, TimeRange, is_success
 from strategies.statements.wording import names
@@ -250,7 +250,7 @@ def _group_wordings(
     texts = [wording.latest.text for wording in wordings]
     # For each wording, the position of the one that heads its group.
     head_of = list(range(len(texts)))
-    readable = [at for at, text in enumerate(texts) if has_words(text) and profile.can_read(text)]
+    readable = [at for at, text in enumerate(texts) if profile.trusts_query(text)]
     if readable:
         vectors = np.stack([profile.encoder.query(texts[at]) for at in readable])
         topics = [_topic_words(texts[at]) for at in readable]

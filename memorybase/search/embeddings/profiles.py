@@ -79,14 +79,15 @@ class Profile:
         """Whether the encoder knows the text's language, so that its vector means something."""
         return not self.english_only or is_english(text)
 
+    def trusts_query(self, text: str) -> bool:
+        """Whether a query's vector means something: it has real words, in a language that can be read."""
+        return has_words(text) and self.can_read(text)
+
     def build_probe(self, text: str, vector: Floats, now: datetime) -> Probe:
         """Prepares a query for the index, given its vector. A long query's parts are embedded here."""
-
-        def trusts(text: str) -> bool:
-            return has_words(text) and self.can_read(text)
-
-        parts = [Probe(part, self.encoder.query(part), now, trusts(part)) for part in split_query(text)]
-        return Probe(text, vector, now, trusts(text), parts=parts)
+        sentences = split_query(text)
+        parts = [Probe(part, self.encoder.query(part), now, self.trusts_query(part)) for part in sentences]
+        return Probe(text, vector, now, self.trusts_query(text), parts=parts)
 
     def embed(self, text: str) -> Floats:
         """Returns the vectors of a memory, a row for each window."""
