@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from django.contrib import messages
 from django.core.paginator import Page, Paginator
@@ -15,12 +15,10 @@ from django.utils.translation import gettext
 from django_htmx.http import HttpResponseClientRedirect, trigger_client_event
 from django_htmx.middleware import HtmxDetails
 
-from memorybase.core.inputs import Input, parse
+from memorybase.core.inputs import I, parse
 from memorybase.core.messages import Message
 from memorybase.memories import changes
 from memorybase.memories.models import MemoryBase
-
-InputT = TypeVar("InputT", bound=Input)
 
 
 def post_data(request: HttpRequest) -> QueryDict | None:
@@ -28,7 +26,7 @@ def post_data(request: HttpRequest) -> QueryDict | None:
     return request.POST if request.method == "POST" else None
 
 
-def parse_query(request: HttpRequest, kind: type[InputT], **defaults: str) -> InputT:
+def parse_query(request: HttpRequest, kind: type[I], **defaults: str) -> I:
     """Parses the query string as `kind`. Parameters that are empty, or that `kind` lacks, are ignored."""
     given = {name: request.GET[name] for name in kind.model_fields if request.GET.get(name)}
     return parse(kind, defaults | given, from_text=True)

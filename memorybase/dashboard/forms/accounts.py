@@ -13,7 +13,7 @@ from memorybase.accounts.audit import AuditFilters
 from memorybase.accounts.keys import KeyRequest
 from memorybase.accounts.models import Action, ActionCategory, Interface, Layer, Permission
 from memorybase.core.errors import Invalid
-from memorybase.core.inputs import parse
+from memorybase.core.inputs import I, parse
 from memorybase.core.messages import Message
 from memorybase.dashboard.forms.common import (
     DashboardForm,
@@ -25,7 +25,6 @@ from memorybase.dashboard.forms.common import (
     select,
     select_or_any,
 )
-from memorybase.dashboard.shortcuts import InputT
 from memorybase.memories.models import MemoryBase
 from memorybase.privacy.sensitivity import Sensitivity
 
@@ -47,7 +46,7 @@ class PasswordForm(DashboardForm):
     password = _password_field(_("New password"), hint=_("At least 8 characters, and not a common one."))
     repeated = _password_field(_("Repeat the password"))
 
-    def to_request(self, kind: type[InputT]) -> InputT:
+    def to_request(self, kind: type[I]) -> I:
         data = self.cleaned_data
         if data["password"] != data["repeated"]:
             raise Invalid.field("repeated", Message("The two passwords differ."))
