@@ -87,6 +87,10 @@ def available_master_secrets() -> list[str]:
     return [secret for secret in found if secret]
 
 
+def _wrap_key(master: Cipher, key_id: str, secret: bytes) -> bytes:
+    return master.encrypt(secret, key_id.encode())
+
+
 def unwrap_key(master: Cipher, key: DataKey) -> bytes:
     return master.decrypt(bytes(key.wrapped), key.id.encode())
 
@@ -136,7 +140,7 @@ def _load_key(row: DataKey) -> Key:
 
 def _new_key_columns(wrapper: Cipher) -> dict[str, object]:
     key_id = secrets.token_hex(KEY_ID_LENGTH // 2)
-    return {"id": key_id, "wrapped": wrapper.encrypt(os.urandom(_KEY_BYTES), key_id.encode())}
+    return {"id": key_id, "wrapped": _wrap_key(wrapper, key_id, os.urandom(_KEY_BYTES))}
 
 
 def lock_server_key() -> DataKey:
@@ -243,7 +247,7 @@ def rotate_master_key(secret: str) -> int:
             keyfiles.create(next_master_key_file(), secret)
         rows = list(DataKey.objects.all())
         for row in rows:
-            row.wrapped = new.encrypt(unwrap_key(old, row), row.id.encode())
+            row.wrapped = _wrap_key(new, row.id, unwrap_key(old, row))
             row.save(update_fields=["wrapped"])
     finish_rotation()
     return len(rows)
