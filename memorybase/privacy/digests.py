@@ -98,4 +98,5 @@ def is_erased(scope: HasScope, erasures: Iterable[Iterable[str]]) -> bool:
 
     An erasure covers a scope that has all of its subjects. One with no subjects covers nobody.
     """
-    return any(subjects and set(subjects) <= subject_digests([scope]) for subjects in erasures)
+    named = [subjects for subjects in erasures if subjects]
+    return bool(named) and any(map(subject_digests([scope]).issuperset, named))
