@@ -296,6 +296,10 @@ class ScopedInput(Input):
     user_id: Label | None = None
     agent_id: Label | None = None
 
+    def scope_ids(self) -> dict[str, str]:
+        """Returns the `user_id` and the `agent_id`, leaving out one that was not given."""
+        return self.model_dump(include=set(ScopedInput.model_fields), exclude_none=True)
+
 
 class ShareableInput(ScopedInput):
     """A request that stores memories."""

@@ -30,7 +30,7 @@ from memorybase.engine.adapter import engine_for
 from memorybase.engine.sync import sync_after_erasure
 from memorybase.erasure import tables
 from memorybase.erasure.people import NoSuchPerson
-from memorybase.erasure.tables import ErasureTable, jobs_naming, rows_in_scope, scope_ids
+from memorybase.erasure.tables import ErasureTable, jobs_naming, rows_in_scope
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
 from memorybase.jobs.run import JobRun
@@ -268,7 +268,7 @@ def scrub_files() -> tuple[bool, list[str]]:
 
 def keys_bound_to(base: MemoryBase, scope: ScopedInput) -> QuerySet[ApiKey]:
     """Returns the person's keys that reach the base. One bound to an agent alone is not a person's."""
-    keys = ApiKey.objects.filter(Q(base=base) | Q(base=None), account_id=base.account_id, **scope_ids(scope))
+    keys = ApiKey.objects.filter(Q(base=base) | Q(base=None), account_id=base.account_id, **scope.scope_ids())
     return keys if scope.user_id else keys.none()
 
 
@@ -280,7 +280,7 @@ def keys_to_revoke(base: MemoryBase, scope: ScopedInput, *, of_any_base: bool) -
     """
     keys = keys_bound_to(base, scope)
     other_bases = MemoryBase.objects.filter(account_id=base.account_id).exclude(id=base.id)
-    ids = scope_ids(scope)
+    ids = scope.scope_ids()
     elsewhere = (model.objects.filter(base__in=other_bases, **ids) for model in (Memory, Session, Item))
     if of_any_base and not any(rows.exists() for rows in elsewhere):
         return keys
@@ -344,7 +344,7 @@ def _erase_rejected_rows(imports: QuerySet[Job], scope: ScopedInput) -> int:
     """Deletes and counts those of the imports' rejected rows that may be the person's."""
     pattern = _id_pattern(scope)
     # The rows of a bound key's import are its user's, whether or not they say so.
-    their_imports = set(imports.filter(**scope_ids(scope)).values_list("id", flat=True))
+    their_imports = set(imports.filter(**scope.scope_ids()).values_list("id", flat=True))
 
     def may_be_theirs(line: str) -> bool:
         # An archive's message or version names only its session or its memory, and so may be anyone's.

@@ -23,15 +23,10 @@ from memorybase.privacy.digests import subject_digests
 DeletedCounts = Mapping[str, int]
 
 
-def scope_ids(scope: ScopedInput) -> dict[str, str]:
-    """Returns the `user_id` and the `agent_id`, leaving out one that was not given."""
-    return scope.model_dump(include=set(ScopedInput.model_fields), exclude_none=True)
-
-
 def rows_in_scope(model: type[Model], base: MemoryBase, scope: ScopedInput, via: str = "") -> QuerySet[Any]:
     """Returns a model's rows of this user or agent. `via` names the parent that has the ids, if one does."""
     prefix = f"{via}__" if via else ""
-    lookups = {"base": base, **scope_ids(scope)}
+    lookups = {"base": base, **scope.scope_ids()}
     return model._default_manager.filter(**{prefix + name: value for name, value in lookups.items()})
 
 
@@ -43,7 +38,7 @@ def jobs_naming(
     It is for jobs that are filed under nobody. `scopes_of` reads the ids from a payload, which keeps them
     until its job has succeeded.
     """
-    wanted = scope_ids(scope).items()
+    wanted = scope.scope_ids().items()
     jobs = jobs.exclude(state=Job.State.SUCCEEDED)
     ids = [job.id for job in jobs if any(wanted <= named.items() for named in scopes_of(job))]
     return jobs.filter(id__in=ids)

@@ -225,7 +225,7 @@ def list_misses(bases: QuerySet[MemoryBase], filters: MissFilters) -> list[Miss]
         base__in=bases,
         miss__isnull=False,
         created_at__gte=Period(filters.range, STEPS[filters.range][0], timezone.now()).since,
-        **filters.model_dump(include=set(ScopedInput.model_fields), exclude_none=True),
+        **filters.scope_ids(),
     )
     counted = missed.values("base_id", "miss").annotate(count=Count("id"), latest=Max("id"))
     counts = dict(counted.order_by("-count", "-latest").values_list("latest", "count")[:MAX_WORDINGS])

@@ -213,7 +213,7 @@ class Reviews(Endpoint):
     def get(self, base: MemoryBase, query: ReviewListing) -> Page[ReviewBody]:
         """Both memories of a pair stay in search until it is decided."""
         scoped = self.caller.apply_key_scope(query)
-        ids = scoped.model_dump(include=set(ScopedInput.model_fields), exclude_none=True)
+        ids = scoped.scope_ids()
         waiting = open_reviews(self.caller, base).filter(**{f"new__{name}": ids[name] for name in ids})
         return paginate(self.request, query, waiting, _serialize_review)
 
