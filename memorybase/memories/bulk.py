@@ -31,7 +31,7 @@ from memorybase.memories.models import Memory, MemoryBase, State
 from memorybase.memories.move import BatchOutcome
 from memorybase.memories.schemas import ListFilters
 from memorybase.memories.throttle import JobThrottle
-from memorybase.memories.write import merge_tags, screen_fields
+from memorybase.memories.write import merge_tags, screen_memory_fields
 from memorybase.memories.writer import Writer, writing
 
 KIND = "bulk"
@@ -121,7 +121,7 @@ def start_bulk(caller: Caller, base: MemoryBase, request: BulkRequest, as_of: As
     memories = select_memories(base, request.ids, request.filters)
     if request.ids and (unknown := set(request.ids) - set(memories.values_list("id", flat=True))):
         raise Invalid.field("ids", Message("The base has no memory {id}.", id=min(unknown)))
-    screened = screen_fields(base, {"tags": request.tags}) if request.action == "tag" else {}
+    screened = screen_memory_fields(base, {"tags": request.tags}) if request.action == "tag" else {}
     payload = {
         "request": request.model_dump(mode="json", exclude_unset=True) | screened,
         # The job stops at this row: the caller did not see later ones, and a move makes new rows.

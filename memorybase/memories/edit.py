@@ -76,7 +76,7 @@ def patch_memories(base: MemoryBase, patches: Sequence[Patch]) -> list[Memory]:
     screened = []
     for patch in patches:
         secrets = write.find_memory_secrets([patch.fields, {"metadata": dict(patch.metadata)}])
-        fields = {**patch.fields, **write.screen_fields(base, patch.fields, secrets=secrets)}
+        fields = {**patch.fields, **write.screen_memory_fields(base, patch.fields, secrets=secrets)}
         metadata = screen_value(base.sensitive_data, dict(patch.metadata), "metadata", secrets=secrets)
         screened.append(replace(patch, fields=fields, metadata=metadata))
     audit.note_subjects(patch.memory for patch in screened)

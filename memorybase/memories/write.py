@@ -285,12 +285,12 @@ def find_by_keys(base: MemoryBase, memories: Sequence[Memory]) -> list[Memory]:
 
 
 def screen_draft(base: MemoryBase, draft: I, path: str = "", secrets: Secrets | None = None) -> I:
-    """Returns the draft as the base's `sensitive_data` lets it be stored. See `screen_fields`."""
-    changed = screen_fields(base, vars(draft), path, secrets)
+    """Returns the draft as the base's `sensitive_data` lets it be stored. See `screen_memory_fields`."""
+    changed = screen_memory_fields(base, vars(draft), path, secrets)
     return draft.model_copy(update=changed) if changed else draft
 
 
-def screen_fields(
+def screen_memory_fields(
     base: MemoryBase, fields: Mapping[str, Any], path: str = "", secrets: Secrets | None = None
 ) -> dict[str, Any]:
     """Applies the base's `sensitive_data` to a memory's fields, and returns those that it redacted.
