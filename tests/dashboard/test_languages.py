@@ -28,8 +28,7 @@ from memorybase.jobs.models import Job
 from memorybase.jobs.worker import run_job
 from memorybase.memories.models import MemoryBase, MemoryType, State
 from memorybase.memories.schemas import Draft
-from memorybase.portability.archive.parts import PARTS
-from memorybase.portability.imports import undo
+from memorybase.portability.archive.parts import PART_NAMES, PARTS
 from memorybase.privacy.sensitivity import SensitiveKind, Sensitivity
 from memorybase.sessions.models import Session
 from strategies.models import Policy, StrategyType
@@ -107,7 +106,7 @@ def test_every_label_is_translated():
 
 def test_every_part_of_an_archive_has_a_name_in_chinese():
     with translation.override("zh-hans"):
-        assert [name for name in PARTS if not HAN.search(translate(undo._PART_WORDS.get(name, name)))] == []
+        assert [name for name in PARTS if not HAN.search(translate(PART_NAMES.get(name, name)))] == []
         assert [name for name in PARTS if not HAN.search(str(label_filters.term(name, "part")))] == []
 
 

@@ -7,6 +7,7 @@ it is.
 from collections.abc import Iterable, Mapping
 
 from django import template
+from django.utils.functional import lazy
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 from django.utils.text import capfirst
@@ -19,6 +20,7 @@ from memorybase.core import limits
 from memorybase.dashboard.shortcuts import translate
 from memorybase.jobs.models import Job
 from memorybase.memories.models import MemoryType
+from memorybase.portability.archive.parts import PART_NAMES
 from strategies.models import StrategyType
 
 register = template.Library()
@@ -113,25 +115,6 @@ _FIELDS = {
     "max_memories": pgettext_lazy("field", "max memories"),
     "similarity_threshold": pgettext_lazy("field", "similarity threshold"),
 }
-# The kinds of row that an import brings in.
-_PARTS = {
-    "bases": pgettext_lazy("part", "bases"),
-    "memories": pgettext_lazy("part", "memories"),
-    "versions": pgettext_lazy("part", "versions"),
-    "vectors": pgettext_lazy("part", "vectors"),
-    "reviews": pgettext_lazy("part", "reviews"),
-    "strategies": pgettext_lazy("part", "strategies"),
-    "agents": pgettext_lazy("part", "agents"),
-    "sessions": pgettext_lazy("part", "sessions"),
-    "messages": pgettext_lazy("part", "messages"),
-    "storage": pgettext_lazy("part", "storage"),
-    "actions": pgettext_lazy("part", "actions"),
-    "interactions": pgettext_lazy("part", "interactions"),
-    "habits": pgettext_lazy("part", "habits"),
-    "questions": pgettext_lazy("part", "questions"),
-    "instructions": pgettext_lazy("part", "instructions"),
-    "feedback": pgettext_lazy("part", "feedback"),
-}
 # What a score is made of.
 _SIGNALS = {
     "vector": pgettext_lazy("signal", "vector"),
@@ -164,7 +147,7 @@ _JOB_KINDS = {
 _TERMS: dict[str, Mapping[str, StrOrPromise]] = {
     "range": _RANGES,
     "field": _FIELDS,
-    "part": _PARTS,
+    "part": {code: lazy(translate, str)(name) for code, name in PART_NAMES.items()},
     "signal": _SIGNALS,
     "lifetime": _LIFETIMES,
     "job": _JOB_KINDS,

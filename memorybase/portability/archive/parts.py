@@ -470,3 +470,26 @@ _PARTS: list[Part] = [
     _Feedback("feedback", apps.get_model("compat.Feedback"), _FeedbackRow, _OF_A_MEMORY, ("memory_id",)),
 ]
 PARTS = {part.name: part for part in _PARTS}
+
+# The kinds of row that an import brings in, as words that a page can translate. Each equals its English.
+PART_NAMES: dict[str, str] = {
+    name: name
+    for name in (
+        Message("bases"),
+        Message("memories"),
+        Message("versions"),
+        Message("vectors"),
+        Message("reviews"),
+        Message("strategies"),
+        Message("agents"),
+        Message("sessions"),
+        Message("messages"),
+        Message("storage"),
+        Message("actions"),
+        Message("interactions"),
+        Message("habits"),
+        Message("questions"),
+        Message("instructions"),
+        Message("feedback"),
+    )
+}

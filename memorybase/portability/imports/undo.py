@@ -20,23 +20,13 @@ from memorybase.memories.bases import delete_base
 from memorybase.memories.models import MemoryBase
 from memorybase.memories.throttle import JobThrottle
 from memorybase.memories.writer import writing
-from memorybase.portability.archive.parts import PARTS
+from memorybase.portability.archive.parts import PART_NAMES, PARTS
 from memorybase.portability.imports import start
 from memorybase.portability.imports.rows import MEMORIES_PART
 from memorybase.portability.records import ExportFilters, Selection
 
 UNDO_KIND = "undo"
 _MAX_LISTED_REASONS = 100
-# The names of the parts as words that a page can translate. Each is equal to its English.
-_PART_WORDS: dict[str, str] = {
-    word: word
-    for word in (
-        *(Message("memories"), Message("versions"), Message("reviews"), Message("agents")),
-        *(Message("sessions"), Message("messages"), Message("actions"), Message("storage")),
-        *(Message("interactions"), Message("habits"), Message("questions")),
-        *(Message("instructions"), Message("feedback")),
-    )
-}
 
 
 def undo_refusal(job: Job) -> Conflict | None:
@@ -102,7 +92,7 @@ class _UndoReport:
 def _why_base_stays(base: MemoryBase) -> str | None:
     everything = Selection(Caller(base.account_id), base, ExportFilters())
     if names := [name for name, part in PARTS.items() if part.selected(everything).exists()]:
-        parts = listed(_PART_WORDS.get(name, name) for name in names)
+        parts = listed(PART_NAMES.get(name, name) for name in names)
         return Message("It is not empty: it has {parts}.", parts=parts)
     if ApiKey.objects.filter(base=base).exists():
         return Message("A key is bound to it.")
