@@ -113,7 +113,8 @@ def test_events_and_history_serve_no_text_that_is_gone_or_barred(api, base, wire
         redact = api.patch, f"bases/{base.id}/", {"sensitive_data": "redact"}
         send, *request = redact if how == "redact" else (api.post, f"bases/{base.id}/erase/", ADA)
         ok(send(*request))
-        for job in base.jobs.all():
+        # An erasure deletes the capture's job, which has ended already.
+        for job in base.jobs.exclude(kind="capture"):
             ok(api.get(f"jobs/{job.id}/?wait=30"))
 
     assert "vera.q" not in everything_served(wire, added["event_id"], ids.values())
