@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
+from django.db import connection
 from django.utils import timezone
 from tqdm import tqdm
 
@@ -103,6 +104,8 @@ class Command(MemorybaseCommand):
         try:
             job = results.job_for_display(_run_to_end(job), Caller(job.account_id))
         except KeyboardInterrupt:
+            # It may have come in the middle of a query, after which PostgreSQL's connection takes no other.
+            connection.close()
             with suppress(Conflict):
                 queue.cancel(job)
             # It ends with its batch. Cut off by the exit, it would fail with a traceback.
