@@ -195,6 +195,8 @@ class Memory(MemoryText):
         null=True, help_text="When it was last restated, reworded or restored."
     )
     superseded_by = models.UUIDField(null=True, help_text="The id of the memory that replaced it.")
+    outdated_by = models.UUIDField(null=True, help_text="The id of a later memory that may have replaced it.")
+    pinned = models.BooleanField(default=False, help_text="It is always in its user's profile.")
     recall_count = models.PositiveBigIntegerField(default=0, help_text="How often an agent was given it.")
     last_recalled_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField()

@@ -1,7 +1,7 @@
 """Turns the weights of a plain BERT model into an int8 ONNX file, without torch.
 
-Run it as `python -m memorybase.search.embeddings.convert SOURCE_FOLDER TARGET_FILE`. The conversion needs
-several times the model's size in memory, and a process of its own gives that back.
+Run it as `python -m memorybase.search.embeddings.convert SOURCE_FOLDER TARGET_FILE [TUNING_FILE]`. The
+conversion needs several times the model's size in memory, and a process of its own gives that back.
 """
 
 import json
@@ -96,12 +96,25 @@ class _Graph:
         return helper.make_model(graph, opset_imports=opsets, ir_version=9)
 
 
-def convert(source: Path, target: Path) -> None:
+def _apply_tuning(weights: dict[str, NDArray[Any]], tuning: dict[str, NDArray[Any]]) -> None:
+    """Changes the weights as `training` saved it: a matrix by the product of two thin ones, the rest whole."""
+    for name in weights:
+        if name in tuning:
+            weights[name] = tuning[name]
+        elif f"{name}.up" in tuning:
+            up, down = (tuning[f"{name}.{half}"].astype(np.float32) for half in ("up", "down"))
+            weights[name] = weights[name] + up @ down
+
+
+def convert(source: Path, target: Path, tuning: Path | None = None) -> None:
     config = json.loads((source / "config.json").read_bytes())
     if config.get("model_type") != "bert" or config.get("hidden_act") != "gelu":
         raise SystemExit("only a plain BERT model can be converted. Export this one to ONNX first")
+    weights = load_file(source / "model.safetensors")
+    if tuning:
+        _apply_tuning(weights, load_file(tuning))
     quantize_dynamic(
-        _Graph(load_file(source / "model.safetensors"), config).model(),
+        _Graph(weights, config).model(),
         target,
         weight_type=QuantType.QInt8,
         per_channel=True,
@@ -113,4 +126,4 @@ def convert(source: Path, target: Path) -> None:
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    convert(Path(sys.argv[1]), Path(sys.argv[2]))
+    convert(*map(Path, sys.argv[1:]))

@@ -3,11 +3,13 @@
 A model is fetched once. After that no network is needed.
 """
 
+import hashlib
 import re
 import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from urllib.request import getproxies
 
@@ -29,15 +31,24 @@ _ANSWER_SECONDS = 15
 
 @dataclass(frozen=True)
 class HubModel:
-    """A model on Hugging Face. Without an `onnx` file of its own, it is converted from its weights."""
+    """A model on Hugging Face. Without an `onnx` file of its own, it is converted from its weights.
+
+    `tuning` is a file of our own changes to those weights, which the conversion applies.
+    """
 
     repository: str
     revision: str
     onnx: str | None = None
+    tuning: Path | None = None
+
+    @cached_property
+    def _folder_name(self) -> str:
+        name = f"{self.repository.replace('/', '--')}-{self.revision[:12]}"
+        return f"{name}-{hashlib.sha256(self.tuning.read_bytes()).hexdigest()[:12]}" if self.tuning else name
 
     @property
     def folder(self) -> Path:
-        return Path(settings.MODEL_DIR) / f"{self.repository.replace('/', '--')}-{self.revision[:12]}"
+        return Path(settings.MODEL_DIR) / self._folder_name
 
     def is_ready(self) -> bool:
         return all((self.folder / name).is_file() for name in (GRAPH_FILE, TOKENIZER_FILE))
@@ -69,7 +80,7 @@ class HubModel:
         graph = staging / (self.onnx or GRAPH_FILE)
         if not self.onnx:
             print("Converting it for the CPU, which takes a few seconds.", file=sys.stderr, flush=True)
-            convert_to_onnx(staging, graph)
+            convert_to_onnx(staging, graph, self.tuning)
         # Renamed last, so that an interrupted download never looks finished.
         (staging / TOKENIZER_FILE).replace(self.folder / TOKENIZER_FILE)
         graph.replace(self.folder / GRAPH_FILE)
@@ -118,9 +129,10 @@ def _download_error_cause(error: Exception) -> str:
     return cause
 
 
-def convert_to_onnx(source: Path, target: Path) -> None:
+def convert_to_onnx(source: Path, target: Path, tuning: Path | None = None) -> None:
     """Converts a folder of BERT weights to an ONNX file, in a process of its own (see `convert`)."""
-    command = [sys.executable, "-P", "-m", "memorybase.search.embeddings.convert", str(source), str(target)]
+    paths = [str(path) for path in (source, target, tuning) if path]
+    command = [sys.executable, "-P", "-m", "memorybase.search.embeddings.convert", *paths]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         detail = Message(

@@ -1,0 +1,227 @@
+"""Reads what a sentence is, and how a later one bears on an earlier one, with two small fine-tuned encoders.
+
+One encoder reads English, and hands any other text to the multilingual one. Both have the same outputs, which
+`training/README.md` defines. This module turns their numbers into decisions, and holds every threshold.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+# Takes one text or two, and returns a score for each of `SENTENCE_OUTPUTS` or `PAIR_OUTPUTS`.
+Model = Callable[[Sequence[str]], Floats]
+Label = TypeVar("Label")
+
+WEIGHTS = Path(__file__).parent / "weights"
+# For each file of `WEIGHTS`, the repository and revision on Hugging Face that it was fine-tuned from.
+BASE_MODELS = {
+    "english": ("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"),
+    "multilingual": (
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+    ),
+}
+
+
+class Kind(StrEnum):
+    """What a user's sentence is."""
+
+    PREFERENCE = "preference"
+    FACT = "fact"
+    # A question or request that gives away a fact.
+    DETAIL = "detail"
+    REQUEST = "request"
+    HYPOTHETICAL = "hypothetical"
+    CHATTER = "chatter"
+    REMARK = "remark"
+    FORGET = "forget"
+    PRIVATE = "private"
+
+
+class AssistantKind(StrEnum):
+    """What an assistant's sentence is."""
+
+    ACTION = "action"
+    RECALL = "recall"
+    ADVICE = "advice"
+
+
+class Topic(StrEnum):
+    """The part of a user's profile that a sentence tells."""
+
+    NAME = "name"
+    HOME = "home"
+    WORK = "work"
+    ALLERGY = "allergy"
+    DIET = "diet"
+    MEDICATION = "medication"
+    ACCESSIBILITY = "accessibility"
+    INSTRUCTION = "instruction"
+
+
+class Flag(StrEnum):
+    LEANS = "leans"
+    RETRACTS = "retracts"
+    BARE = "bare"
+    INTRODUCES = "introduces"
+    PAST = "past"
+    FOREIGN = "foreign"
+
+
+class Relation(StrEnum):
+    """What a later statement does to an earlier one."""
+
+    SAME = "same"
+    REPLACES = "replaces"
+    UNSURE = "unsure"
+    BOTH = "both"
+    FORGETS = "forgets"
+
+
+class Reply(StrEnum):
+    ANSWERS = "answers"
+    EVADES = "evades"
+
+
+TOPICS: list[Topic | None] = [None, *Topic]
+SENTENCE_OUTPUTS = [*Kind, *AssistantKind, *TOPICS, *Flag]
+PAIR_OUTPUTS = [*Relation, *Reply]
+
+FACTUAL = frozenset({Kind.PREFERENCE, Kind.FACT, Kind.DETAIL})
+
+_MAX_TOKENS = 64
+_MAX_CHARACTERS = 1_000
+_CACHED = 50_000
+# Losing a fact is worse than keeping a dull one, so less than an even chance is enough.
+_FACTUAL_FROM = 0.35
+_PREFERENCE_FROM = 0.4
+_TOPIC_FROM = 0.5
+_FLAG_FROM = 0.5
+# Superseding and merging take a memory out of search, so they need more than flagging does.
+_SUPERSEDE_FROM = 0.8
+_SAME_FROM = 0.8
+_FLAG_PAIR_FROM = 0.35
+_FORGET_FROM = 0.5
+
+
+def encode(tokenizer: Any, texts: Sequence[str]) -> tuple[list[int], list[int]]:
+    """Returns the token ids and token types of one text or a pair, for training and for use alike.
+
+    A token's type is the number of its text, plus 2 if the other text has that token too. A small model
+    would otherwise need far more examples to learn whether two texts name the same thing.
+    """
+    first, *others = (tokenizer.encode(text[:_MAX_CHARACTERS]).ids for text in texts)
+    start, end = first[0], first[-1]
+    parts = [ids[1:-1][:_MAX_TOKENS] for ids in (first, *others)]
+    shared = set(parts[0]).intersection(parts[1]) if others else set()
+    ids, types = [start], [0]
+    for number, part in enumerate(parts):
+        ids += [*part, end]
+        types += [*(number + 2 * (token in shared) for token in part), number]
+    return ids, types
+
+
+def pool(vectors: Floats, types: Sequence[int]) -> Floats:
+    """Returns what a head reads: a text's mean token vector, or for a pair both means and their product."""
+    is_second = np.array(types) % 2 == 1
+    first: Floats = vectors[~is_second].mean(axis=0)
+    if not is_second.any():
+        return first
+    second = vectors[is_second].mean(axis=0)
+    return np.concatenate([first, second, first * second])
+
+
+def _odds(scores: Mapping[Any, float], labels: Sequence[Label]) -> dict[Label, float]:
+    values = np.array([scores[label] for label in labels])
+    raised = np.exp(values - values.max())
+    return dict(zip(labels, (raised / raised.sum()).tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a sentence is. `odds` take it for a user's, and `assistant_kind` for an assistant's."""
+
+    odds: Mapping[Kind, float]
+    assistant_kind: AssistantKind
+    topic: Topic | None
+    flags: frozenset[Flag]
+
+    @property
+    def factual(self) -> float:
+        """The chance that it tells something of the speaker or their affairs."""
+        return sum(self.odds[kind] for kind in FACTUAL)
+
+    @property
+    def kind(self) -> Kind:
+        likeliest = max(self.odds, key=self.odds.__getitem__)
+        if likeliest in (Kind.FORGET, Kind.PRIVATE) or self.factual < _FACTUAL_FROM:
+            return max((kind for kind in Kind if kind not in FACTUAL), key=self.odds.__getitem__)
+        if self.odds[Kind.PREFERENCE] >= _PREFERENCE_FROM:
+            return Kind.PREFERENCE
+        return Kind.DETAIL if self.odds[Kind.DETAIL] > self.odds[Kind.FACT] else Kind.FACT
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How a later statement bears on an earlier one."""
+
+    odds: Mapping[Relation, float]
+
+    @property
+    def conflict(self) -> float:
+        """The chance that the earlier one is out of date, in whole or in part."""
+        return self.odds[Relation.REPLACES] + self.odds[Relation.UNSURE]
+
+    @property
+    def relation(self) -> Relation:
+        if self.odds[Relation.FORGETS] >= _FORGET_FROM:
+            return Relation.FORGETS
+        if self.odds[Relation.REPLACES] >= _SUPERSEDE_FROM:
+            return Relation.REPLACES
+        if self.odds[Relation.SAME] >= _SAME_FROM:
+            return Relation.SAME
+        return Relation.UNSURE if self.conflict >= _FLAG_PAIR_FROM else Relation.BOTH
+
+
+class Reader:
+    """Reads sentences and pairs. It caches the texts, so make one for each job or request."""
+
+    def __init__(self, english: Model, multilingual: Model) -> None:
+        self._english, self._multilingual = lru_cache(_CACHED)(english), lru_cache(_CACHED)(multilingual)
+
+    def read(self, text: str) -> Reading:
+        is_foreign = self._is_foreign(text)
+        model = self._multilingual if is_foreign else self._english
+        scores = dict(zip(SENTENCE_OUTPUTS, model((text,)).tolist(), strict=True))
+        topics, assistant = _odds(scores, TOPICS), _odds(scores, list(AssistantKind))
+        topic = max(Topic, key=topics.__getitem__)
+        flags = {flag for flag in Flag if 1 / (1 + np.exp(-scores[flag])) >= _FLAG_FROM} - {Flag.FOREIGN}
+        return Reading(
+            odds=_odds(scores, list(Kind)),
+            assistant_kind=max(assistant, key=assistant.__getitem__),
+            topic=topic if topics[topic] >= _TOPIC_FROM else None,
+            flags=frozenset(flags | {Flag.FOREIGN} if is_foreign else flags),
+        )
+
+    def compare(self, earlier: str, later: str) -> Comparison:
+        """Judges two statements of one speaker."""
+        return Comparison(_odds(self._score_pair(earlier, later), list(Relation)))
+
+    def answers(self, question: str, reply: str) -> bool:
+        """Says whether a reply is worth keeping, and needs its question to be understood."""
+        scores = self._score_pair(question, reply)
+        return scores[Reply.ANSWERS] > scores[Reply.EVADES]
+
+    def _score_pair(self, *texts: str) -> dict[Any, float]:
+        model = self._multilingual if any(map(self._is_foreign, texts)) else self._english
+        return dict(zip(PAIR_OUTPUTS, model(texts).tolist(), strict=True))
+
+    def _is_foreign(self, text: str) -> bool:
+        return bool(self._english((text,))[SENTENCE_OUTPUTS.index(Flag.FOREIGN)] > 0)

@@ -1,0 +1,1 @@
+"""Model-written examples, and the script that makes the readers' weights from them."""

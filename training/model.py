@@ -1,0 +1,87 @@
+"""The model in training: a frozen encoder, with low-rank changes to its matrices and two heads."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import save_file
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+from transformers import AutoModel
+
+from strategies.reader import BASE_MODELS, PAIR_OUTPUTS, SENTENCE_OUTPUTS, Floats, encode
+
+_TOKEN_TYPES = 4
+
+
+class LowRank(nn.Module):
+    """A frozen linear layer, plus the product of two thin matrices that are trained (LoRA)."""
+
+    def __init__(self, frozen: nn.Linear, rank: int) -> None:
+        super().__init__()
+        self.weight, self.bias = frozen.weight, frozen.bias
+        self.down = nn.Parameter(torch.randn(rank, frozen.in_features) / frozen.in_features**0.5)
+        self.up = nn.Parameter(torch.zeros(frozen.out_features, rank))
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.flatten(end_dim=-2)
+        frozen = nn.functional.linear(rows, self.weight, self.bias)
+        return torch.addmm(frozen, rows @ self.down.T, self.up.T).unflatten(0, x.shape[:-1])
+
+
+class TunedEncoder(nn.Module):
+    def __init__(self, name: str, rank: int) -> None:
+        super().__init__()
+        repository, revision = BASE_MODELS[name]
+        self.tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json", revision=revision))
+        self.tokenizer.no_padding()
+        self.tokenizer.no_truncation()
+        # Dropout takes a third of a step's time on a CPU. Retyping the examples serves in its place.
+        options = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0, "add_pooling_layer": False}
+        self.encoder = AutoModel.from_pretrained(repository, revision=revision, **options)
+        for parameter in self.encoder.parameters():
+            parameter.requires_grad = parameter.ndim == 1
+        embeddings = self.encoder.embeddings
+        # Every type starts as the only one that a sentence encoder has seen.
+        types = embeddings.token_type_embeddings.weight[:1].repeat(_TOKEN_TYPES, 1)
+        embeddings.token_type_embeddings = nn.Embedding.from_pretrained(types, freeze=False)
+        for parent in list(self.encoder.encoder.modules()):
+            for child_name, child in list(parent.named_children()):
+                if isinstance(child, nn.Linear):
+                    setattr(parent, child_name, LowRank(child, rank))
+        width = self.encoder.config.hidden_size
+        self.sentence = nn.Linear(width, len(SENTENCE_OUTPUTS))
+        self.pair = nn.Linear(3 * width, len(PAIR_OUTPUTS))
+
+    def pooled(self, batch: Sequence[Sequence[str]]) -> Tensor:
+        """Does for a batch of single texts, or of pairs, what `strategies.reader.pool` does for one."""
+        encoded = [encode(self.tokenizer, texts) for texts in batch]
+        ids, types, mask = (
+            nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], batch_first=True)
+            for rows in (*zip(*encoded, strict=True), [[1] * len(ids) for ids, _ in encoded])
+        )
+        vectors = self.encoder(input_ids=ids, token_type_ids=types, attention_mask=mask).last_hidden_state
+        parts = [(mask * (types % 2 == number)).unsqueeze(-1) for number in range(len(batch[0]))]
+        first, *second = ((vectors * part).sum(1) / part.sum(1) for part in parts)
+        return torch.cat([first, second[0], first * second[0]], 1) if second else first
+
+    def forward(self, batch: Sequence[Sequence[str]]) -> Tensor:
+        return (self.pair if len(batch[0]) == 2 else self.sentence)(self.pooled(batch))
+
+    @torch.no_grad()
+    def embed(self, texts: list[str]) -> Floats:
+        """Returns unit vectors. Before training they are the base model's own."""
+        order = sorted(range(len(texts)), key=lambda at: len(texts[at]))
+        batches = (order[start : start + 64] for start in range(0, len(order), 64))
+        vectors = torch.cat([self.pooled([(texts[at],) for at in batch]) for batch in batches])
+        return nn.functional.normalize(vectors[torch.tensor(order).argsort()]).numpy()
+
+    def save(self, path: Path) -> None:
+        """Saves what was trained, under the names by which the product's converter finds it."""
+        trained = {}
+        for name, value in self.named_parameters():
+            if value.requires_grad:
+                stored = name.removeprefix("encoder.").replace(".up", ".weight.up")
+                trained[stored.replace(".down", ".weight.down")] = value.detach().half()
+        save_file(trained, path)

@@ -1,0 +1,110 @@
+"""Turns the examples into what one epoch trains on: sentences and pairs, each with its targets."""
+
+import random
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from strategies.reader import AssistantKind, Flag, Floats, Kind, Relation, Topic
+from training.corpus import Example
+
+# A person has one of each, so two families on it may well contradict each other.
+_ONE_AT_A_TIME = {Topic.NAME, Topic.HOME, Topic.WORK, Topic.DIET}
+# Lines of two families count as both true if their cosine lies here. Nearer ones may be about the same thing.
+_STRANGER_COSINES = (0.15, 0.42)
+# The later lines of families are mostly facts, and would swamp the rarer kinds.
+_SHARE_OF_LATER_LINES = 0.35
+_SHARE_OF_DERIVED_PAIRS = 0.3
+_SHARE_RETYPED = 0.4
+
+
+@dataclass(frozen=True)
+class Task:
+    """One text or a pair. A group of outputs is trained only if `labels` say something about it."""
+
+    texts: tuple[str, ...]
+    labels: frozenset[str]
+
+
+def sentences(examples: Sequence[Example], rng: random.Random | None = None) -> Iterator[Task]:
+    """Yields every line that has a kind. With `rng`, it yields only a share of the families' plain facts."""
+    for head in examples:
+        for line in (head, *head.later):
+            is_plain = line is not head and line.labels & {Kind.FACT, Kind.PREFERENCE}
+            if rng and is_plain and not line.labels & {*Flag} and rng.random() > _SHARE_OF_LATER_LINES:
+                continue
+            if line.labels & {*Kind, *AssistantKind}:
+                yield Task((line.text,), line.labels)
+
+
+def languages(examples: Sequence[Example]) -> Iterator[Task]:
+    """Yields the texts that teach the English model what to hand over, and the short replies that it keeps."""
+    for head in examples:
+        if head.language != "en":
+            lines = [head] if "asks" in head.labels else [head, *head.later]
+            yield from (Task((line.text,), frozenset({Flag.FOREIGN})) for line in lines)
+        elif "asks" in head.labels:
+            yield from (Task((line.text,), frozenset()) for line in (head, *head.later))
+
+
+def pairs(examples: Sequence[Example]) -> Iterator[Task]:
+    for head in examples:
+        yield from (Task((head.text, line.text), line.labels) for line in head.later)
+
+
+def derived_pairs(examples: Sequence[Example], rng: random.Random) -> Iterator[Task]:
+    """Yields some pairs that follow from a family: a restatement stands for its head, and `both` is mutual."""
+    for head in examples:
+        restated = [line for line in head.later if Relation.SAME in line.labels]
+        for line in head.later:
+            if rng.random() > _SHARE_OF_DERIVED_PAIRS:
+                continue
+            if restated and line not in restated:
+                yield Task((rng.choice(restated).text, line.text), line.labels)
+            elif line.labels & {Relation.BOTH, Relation.SAME} and Kind.FORGET not in line.labels:
+                yield Task((line.text, head.text), line.labels)
+
+
+class Strangers:
+    """Pairs lines of different families that are loosely related, as most of one user's memories are."""
+
+    def __init__(self, examples: Sequence[Example], embed: Callable[[list[str]], Floats]) -> None:
+        self._earlier = [head for head in examples if head.later and "asks" not in head.labels]
+        changes = {Relation.REPLACES, Relation.FORGETS}
+        self._later = [(head, line) for head in self._earlier for line in head.later if line.labels & changes]
+        earlier_vectors = embed([line.text for line in self._earlier])
+        self._cosines = embed([line.text for _, line in self._later]) @ earlier_vectors.T
+
+    def draw(self, count: int, rng: random.Random) -> Iterator[Task]:
+        low, high = _STRANGER_COSINES
+        for row in rng.choices(range(len(self._later)), k=count):
+            (own, later), cosines = self._later[row], self._cosines[row]
+            near = np.flatnonzero((cosines > low) & (cosines < high)).tolist()
+            if not near:
+                continue
+            earlier = self._earlier[max(rng.choices(near, k=3), key=cosines.__getitem__)]
+            same_topic = earlier.labels & (later.labels | own.labels) & _ONE_AT_A_TIME
+            if earlier is not own and earlier.language == later.language and not same_topic:
+                yield Task((earlier.text, later.text), frozenset({Relation.BOTH}))
+
+
+def retyped(task: Task, rng: random.Random) -> Task:
+    """Returns the task with some texts typed another way, so that spelling and punctuation decide nothing."""
+
+    def retype(text: str) -> str:
+        if rng.random() > _SHARE_RETYPED:
+            return text
+        match rng.randrange(4):
+            case 0:
+                return re.sub(r"['’]|[,.!?。，！？、]+(?= |$)", "", text.lower()) or text
+            case 1 if text[-1].isalnum():
+                asks = task.labels & {Kind.REQUEST, Kind.DETAIL} and len(task.texts) == 1
+                return text[0].upper() + text[1:] + ("?" if asks else rng.choice("..!"))
+            case 2 if long_words := list(re.finditer(r"\b[a-z]{6,}\b", text)):
+                at = rng.randrange(*rng.choice(long_words).span())
+                return text[:at] + text[at + 1 :]
+        return text.rstrip(".!。") or text
+
+    return replace(task, texts=tuple(map(retype, task.texts)))
