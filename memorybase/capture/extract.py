@@ -88,12 +88,18 @@ class StrategySpec:
 
 @dataclass
 class Extracted:
-    """What the strategies kept and skipped. `embedded` holds any vectors that were made on the way."""
+    """What the strategies kept and skipped. `embedded` holds any vectors that were made on the way.
+
+    `forget` are the user's requests to forget something. `unkept` are the user's factual sentences that no
+    strategy kept: one is stored only if it changes a stored memory.
+    """
 
     kept: list[tuple[StrategySpec, Kept]] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     embedded: TextVectors | None = None
     by_mem0: bool = False
+    forget: list[Kept] = field(default_factory=list)
+    unkept: list[Kept] = field(default_factory=list)
 
 
 # Runs some strategies on the conversation.
