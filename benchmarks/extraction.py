@@ -16,12 +16,15 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from memorybase.capture.readers import new_reader
 from memorybase.search.embeddings import profiles
+from memorybase.search.embeddings.encoders import Floats
 from strategies.conversation import Brief, Kept, Utterance
-from strategies.extractors import classifier, extract
+from strategies.extractors import extract
 from tools.datasets import SETS
 
 AT = datetime(2025, 1, 1, tzinfo=UTC)
+READER = new_reader()
 ORDER = ("user-preferences", "facts", "summarization")
 
 
@@ -45,7 +48,7 @@ class Figure:
 
 
 @cache
-def embed(text: str) -> classifier.Floats:
+def embed(text: str) -> Floats:
     return profiles.FAST.encoder.passage(text)
 
 
@@ -55,7 +58,7 @@ def load(path: Path) -> Any:
 
 def keeps(strategy: str, texts: Sequence[str], *, prompt: str | None = None) -> tuple[int, int]:
     """How many of the texts yield a memory, each as a conversation of its own, and out of how many."""
-    briefs = (Brief([Utterance("user", text, AT)], embed, prompt) for text in texts)
+    briefs = (Brief([Utterance("user", text, AT)], READER, embed, prompt) for text in texts)
     return sum(bool(extract(strategy, brief).kept) for brief in briefs), len(texts)
 
 
@@ -89,7 +92,7 @@ def summaries(conversations: list[Any]) -> Iterator[Figure]:
     for conversation in conversations:
         turns = {turn["id"]: turn for turn in conversation["turns"]}
         summary = {
-            number: "\n".join(kept.text for kept in extract("summarization", Brief(said, embed)).kept)
+            number: "\n".join(kept.text for kept in extract("summarization", Brief(said, READER, embed)).kept)
             for number, said in sessions(conversation).items()
         }
         size += sum(map(len, summary.values()))
@@ -106,7 +109,7 @@ def summaries(conversations: list[Any]) -> Iterator[Figure]:
 def capture(said: Sequence[Utterance]) -> set[str]:
     taken: list[Kept] = []
     for strategy in ORDER:
-        taken += extract(strategy, Brief(said, embed, taken=tuple(taken))).kept
+        taken += extract(strategy, Brief(said, READER, embed, taken=tuple(taken))).kept
     return {kept.text for kept in taken}
 
 
@@ -157,15 +160,12 @@ def figures(data: Path | None) -> Iterator[Figure]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder with prefeval.json and locomo.json")
-    parser.add_argument("--refit", action="store_true", help="first rebuild the classifier from its examples")
     options = parser.parse_args()
     for name in ("prefeval.json", "locomo.json") if options.data else ():
         if not (options.data / name).is_file():
             parser.error(f"{options.data} has no {name}")
     # The settings say where the models are.
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "memorybase.site.settings")
-    if options.refit:
-        classifier.fit(classifier.examples(), embed).save(classifier.WEIGHTS)
     met = True
     for figure in figures(options.data):
         print(figure, flush=True)

@@ -7,16 +7,24 @@ from datetime import datetime
 import numpy as np
 from numpy.typing import NDArray
 
+from strategies.reader import Reader
+
 # The roles whose words a strategy reads.
 SPOKEN = ("user", "assistant")
 
 # One text to its unit vector.
 Embed = Callable[[str], NDArray[np.float32]]
 
+# Who said a sentence, and what, whatever the punctuation.
+LineKey = tuple[str, str]
+
 
 def gettext_noop(text: str) -> str:
     """Marks a text for translation. Django's own function needs settings, and the extractors run without."""
     return text
+
+
+ECHO = gettext_noop("The assistant is repeating what is already known.")
 
 
 @dataclass(frozen=True)
@@ -31,10 +39,14 @@ class Utterance:
 
 @dataclass(frozen=True)
 class Kept:
-    """A text to store as a memory. `messages` are the positions of the utterances that it came from."""
+    """A text to store as a memory. `messages` are the positions of the utterances that it came from.
+
+    `lines` are the keys of its sentences, if a built-in extractor kept it.
+    """
 
     text: str
     messages: tuple[int, ...]
+    lines: frozenset[LineKey] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -60,6 +72,7 @@ class Brief:
     """
 
     utterances: Sequence[Utterance]
+    reader: Reader
     embed: Embed
     prompt: str | None = None
     taken: Sequence[Kept] = ()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from strategies.conversation import Extraction, Kept, Skipped, Utterance, gettext_noop
-from strategies.extractors.sentences import pieces
+from strategies.sentences import is_question, pieces
 
 NOT_ASKED = gettext_noop("The user did not ask to have this remembered.")
 
@@ -16,7 +16,8 @@ _ENGLISH = re.compile(
     r"(?:(?:i (?:want|need|would like)|i['’]d like) you to |you (?:should|must|need to) )?"
     r"(?:remember|memori[sz]e|(?:don['’]?t|do not|never) (?:ever )?forget"
     r"|(?:keep|bear) (?:this |that )?in mind|(?:make a|take) note(?: of)?|note (?:this )?down"
-    r"|note(?= that|:)|save (?:this|that)(?= ?:| to memory| for later)"
+    r"|(?:write|jot) (?:this )?down(?= that|:)|note(?= that|:)"
+    r"|save (?:this|that)(?= ?:| to memory| for later)"
     r"|for future reference)\b(?: this(?=\W*$| ?[:,]| for| to)| that\b)?"
     r"(?: to memory| for (?:later|next time|the future))?"
     r"(?:,? please)?[ ,:]*",
@@ -25,7 +26,7 @@ _ENGLISH = re.compile(
 _CHINESE = re.compile(
     r"(?:^|[，,；： ]|(?=[请請]))(?P<polite>你?(?:能不能|可不可以|能否|可以|能)(?=[帮幫]我))?"
     r"(?:[请請]你?|麻[烦煩]你?|你要|你得|你可|一定要|千[万萬]|[务務]必|[帮幫给給]我|我希望你|另外|[还還]有|也){0,3}"
-    r"(?:[记記](?:住(?![了啦])|一下|下(?!了)[来來]?|得(?![吗么嗎麼]))|牢[记記]|(?:[别別]|不要)忘[记記]?了?)"
+    r"(?:[记記](?:住(?![了啦])|[录錄]?一下|下(?!了)[来來]?|得(?![吗么嗎麼]))|牢[记記]|(?:[别別]|不要)忘[记記]?了?)"
     r"(?:[这這](?:一[点點]|[个個]|件事)(?=\W|$))?(?:[哦啊呀哈](?=\W|$))?[ ，,：:]*"
 )
 _REMINISCING = re.compile(r"(?:when|how|what|where|who|why|if|whether|me)\b|it\W*$", re.IGNORECASE)
@@ -34,11 +35,7 @@ _LOOKING_BACK = re.compile(r"(?:when we|th(?:e|at) time (?:when|we|I|you))\b", r
 _ENDING = " .!?。！？,，;；"
 
 
-def _is_question(sentence: str) -> bool:
-    return sentence.rstrip().endswith(("?", "？", "吗", "嗎"))
-
-
-def _split_request(sentence: str) -> tuple[str, str] | None:
+def split_request(sentence: str) -> tuple[str, str] | None:
     """Returns what stands before and after the request to remember, if the sentence holds one."""
     found = _ENGLISH.search(sentence) or _CHINESE.search(sentence)
     if found is None:
@@ -46,7 +43,7 @@ def _split_request(sentence: str) -> tuple[str, str] | None:
     before, after = sentence[: found.start()], sentence[found.end() :]
     if _LOOKING_BACK.match(after):
         return None
-    if _is_question(sentence):
+    if is_question(sentence):
         if not found["polite"] or _REMINISCING.match(after):
             return None
         after = after.rstrip("?？吗嗎 ")
@@ -68,7 +65,7 @@ def _requested_texts(sentences: list[str]) -> dict[int, str]:
     """
     kept: dict[int, str] = {}
     for position, sentence in enumerate(sentences):
-        if not (asked := _split_request(sentence)):
+        if not (asked := split_request(sentence)):
             continue
         kept[position] = asked[1] or asked[0]
         forward = sentence.rstrip().endswith((":", "：")) or position == 0
@@ -85,7 +82,7 @@ def asked_to_remember(utterances: Sequence[Utterance]) -> Extraction:
     for position, utterance in enumerate(utterances):
         if utterance.role != "user":
             # After a question and its answer, "Remember that." means the answer.
-            if previous and _is_question(previous.text) and utterance.role == "assistant":
+            if previous and is_question(previous.text) and utterance.role == "assistant":
                 previous = Kept(utterance.text, (position,))
             continue
         sentences = [piece.text for piece in pieces(utterance.text) if piece.text.strip()]

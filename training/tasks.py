@@ -4,10 +4,12 @@ import random
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import date, timedelta
 
 import numpy as np
 
-from strategies.reader import AssistantKind, Flag, Floats, Kind, Relation, Topic
+from strategies.reader import AssistantKind, Flag, Floats, Kind, Relation, Reply, Topic
+from strategies.sentences import in_reply
 from training.corpus import Example
 
 # A person has one of each, so two families on it may well contradict each other.
@@ -18,6 +20,12 @@ _STRANGER_COSINES = (0.15, 0.42)
 _SHARE_OF_LATER_LINES = 0.35
 _SHARE_OF_DERIVED_PAIRS = 0.3
 _SHARE_RETYPED = 0.4
+# A stored memory has a date after each of these, and the date must not change a verdict.
+_RELATIVE_DAY = re.compile(
+    r"\b(?:yesterday|today|tomorrow|(?:last|next) (?:week|month|\w+day)|ago|ayer|hoy|gestern|heute|hier)\b"
+    "|昨[天日]|今[天日]|明[天日]|上周|先週"
+)
+_SHARE_DATED = 0.4
 
 
 @dataclass(frozen=True)
@@ -37,10 +45,12 @@ def sentences(examples: Sequence[Example], rng: random.Random | None = None) -> 
                 continue
             if line.labels & {*Kind, *AssistantKind}:
                 yield Task((line.text,), line.labels)
+            elif Reply.ANSWERS in line.labels:
+                yield Task((in_reply(line.text, head.text),), line.labels | {Kind.FACT})
 
 
 def languages(examples: Sequence[Example]) -> Iterator[Task]:
-    """Yields the texts that teach the English model what to hand over, and the short replies that it keeps."""
+    """Yields the texts that teach the English model what to hand over, and the short replies not to."""
     for head in examples:
         if head.language != "en":
             lines = [head] if "asks" in head.labels else [head, *head.later]
@@ -55,7 +65,7 @@ def pairs(examples: Sequence[Example]) -> Iterator[Task]:
 
 
 def derived_pairs(examples: Sequence[Example], rng: random.Random) -> Iterator[Task]:
-    """Yields some pairs that follow from a family: a restatement stands for its head, and `both` is mutual."""
+    """Yields some pairs that a family implies: a restatement stands for its head, and `both` is mutual."""
     for head in examples:
         restated = [line for line in head.later if Relation.SAME in line.labels]
         for line in head.later:
@@ -93,7 +103,12 @@ class Strangers:
 def retyped(task: Task, rng: random.Random) -> Task:
     """Returns the task with some texts typed another way, so that spelling and punctuation decide nothing."""
 
+    def with_date(found: re.Match[str]) -> str:
+        day = date(2024, 1, 1) + timedelta(rng.randrange(1_500))
+        return f"{found[0]} ({day})" if rng.random() < _SHARE_DATED else found[0]
+
     def retype(text: str) -> str:
+        text = _RELATIVE_DAY.sub(with_date, text)
         if rng.random() > _SHARE_RETYPED:
             return text
         match rng.randrange(4):

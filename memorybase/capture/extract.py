@@ -28,10 +28,9 @@ from memorybase.privacy.policy import Handling, barred_kinds, blocked_reason, re
 from memorybase.privacy.redaction import kinds_in
 from memorybase.search.text import extract_terms
 from strategies import extractors
-from strategies.conversation import SPOKEN, Brief, Embed, Kept, Skipped, Utterance
+from strategies.conversation import ECHO, SPOKEN, Brief, Kept, Skipped, Utterance
 from strategies.explicit import asked_to_remember
 from strategies.extractors import statements
-from strategies.extractors.kinds import ECHO
 from strategies.extractors.subject import subject_of
 from strategies.models import MemoryStrategy, Policy, StrategyType
 from strategies.statements.echoes import is_echo
@@ -77,13 +76,15 @@ _ECHO_SUPERSEDED = 200
 class StrategySpec:
     """A strategy to run. It has no `id` if the base does not have it, as in a trial.
 
-    `verbatim` marks text that was kept as it was written, by no strategy and no LLM.
+    `verbatim` marks text that was kept as it was written, by no strategy and no LLM. `leftovers` marks what
+    the facts strategy keeps only so that it can be found.
     """
 
     type: str
     prompt: str | None = None
     id: UUID | None = None
     verbatim: bool = False
+    leftovers: bool = False
 
 
 @dataclass
@@ -98,6 +99,8 @@ class Extracted:
     skipped: list[Skipped] = field(default_factory=list)
     embedded: TextVectors | None = None
     by_mem0: bool = False
+    # The strategies that the built-in extractors ran.
+    built_in: list[StrategySpec] = field(default_factory=list)
     forget: list[Kept] = field(default_factory=list)
     unkept: list[Kept] = field(default_factory=list)
 
@@ -119,7 +122,7 @@ def choose_strategies(base: MemoryBase, request: CaptureRequest) -> list[Strateg
 
 
 def with_built_in(
-    strategies: Sequence[StrategySpec], said: Sequence[Utterance], embed: Embed, on_progress: ProgressCallback
+    strategies: Sequence[StrategySpec], brief: Brief, on_progress: ProgressCallback
 ) -> Extracted:
     """Runs each strategy's built-in extractor, in the order given. Each is told what those before it kept."""
     extracted = Extracted()
@@ -127,11 +130,29 @@ def with_built_in(
     for done, strategy in enumerate(strategies):
         on_progress(done, len(strategies))
         taken = [kept for _, kept in extracted.kept]
-        found = extractors.extract(strategy.type, Brief(said, embed, strategy.prompt, taken))
+        found = extractors.extract(strategy.type, replace(brief, prompt=strategy.prompt, taken=taken))
         extracted.kept += [(strategy, kept) for kept in found.kept]
         skipped[strategy.type] += found.skipped
     extracted.skipped = [item for items in skipped.values() for item in items]
+    extracted.built_in = list(strategies)
     return extracted
+
+
+def add_remainder(extracted: Extracted, brief: Brief, request: CaptureRequest) -> None:
+    """Adds what the built-in extractors left of the user's words.
+
+    A facts strategy keeps the informative parts as turns. Without one, the facts are only offered as
+    `unkept`, since they may change something that is stored.
+    """
+    if not extracted.built_in:
+        return
+    rules = request.instructions if isinstance(request, Mem0AddRequest) else None
+    brief = replace(brief, taken=[kept for _, kept in extracted.kept], rules=rules)
+    facts = next((each for each in extracted.built_in if each.type == StrategyType.FACTS), None)
+    if facts is None:
+        extracted.unkept = statements.facts(brief, actions=False).kept
+    elif not (isinstance(request, TransferRequest) and request.policy == Policy.FACTS_ONLY):
+        extracted.kept += [(replace(facts, leftovers=True), kept) for kept in statements.leftovers(brief)]
 
 
 def skipped_messages(
@@ -147,9 +168,7 @@ def skipped_messages(
     ]
 
 
-def for_mem0_add(
-    base: MemoryBase, request: Mem0AddRequest, said: Sequence[Utterance], extract: Extract, embed: Embed
-) -> Extracted:
+def for_mem0_add(base: MemoryBase, request: Mem0AddRequest, brief: Brief, extract: Extract) -> Extracted:
     """Extracts for an add in mem0's protocol, whose caller expects any plain statement to be kept.
 
     So a base keeps facts too, unless it says which to keep: by a custom prompt, or by a facts strategy, even
@@ -171,9 +190,9 @@ def for_mem0_add(
 
     # With no LLM, more built-in extractors keep what one would have kept as well.
     facts = next((strategy for strategy in strategies if strategy.type == StrategyType.FACTS), None)
-    roles = [utterance.role for utterance in said if utterance.role in SPOKEN and utterance.text.strip()]
+    roles = [said.role for said in brief.utterances if said.role in SPOKEN and said.text.strip()]
     more_extractors = []
-    if instructions and subject_of(instructions, embed).wanted:
+    if instructions and subject_of(instructions, brief.embed).wanted:
         more_extractors.append(statements.on_subject)
     if facts and roles == ["user"]:
         more_extractors.append(statements.notes)
@@ -181,7 +200,7 @@ def for_mem0_add(
         more_extractors.append(statements.of_assistant)
     for extractor in more_extractors:
         taken = [kept for _, kept in extracted.kept]
-        found = extractor(Brief(said, embed, instructions, taken, rules=instructions))
+        found = extractor(replace(brief, prompt=instructions, taken=taken, rules=instructions))
         extracted.kept += [(facts or StrategySpec(StrategyType.FACTS), kept) for kept in found.kept]
     return extracted
 
@@ -300,7 +319,7 @@ class CandidateBuilder:
             source["model"] = self.model
         draft = Draft.model_construct(
             content=text,
-            type=_MEMORY_TYPES[strategy.type],
+            type=MemoryType.TURN if strategy.leftovers else _MEMORY_TYPES[strategy.type],
             created_at=max(utterance.at for utterance in sources),
             **self.request.memory_fields,
         )

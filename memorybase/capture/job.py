@@ -22,6 +22,7 @@ from memorybase.capture.conflicts import ConflictResolver, WorkingSet
 from memorybase.capture.extract import Candidate, CandidateBuilder, Extracted, StrategySpec
 from memorybase.capture.llm import ConflictJudge, extract_with_llm
 from memorybase.capture.models import TokenUsage
+from memorybase.capture.readers import new_reader
 from memorybase.capture.results import build_result, drop_kept_from_skipped, serialize_usage
 from memorybase.capture.schemas import Mem0AddRequest, TransferRequest, TrialRequest, parse_job_payload
 from memorybase.capture.start import redact_request
@@ -38,7 +39,7 @@ from memorybase.memories.models import Memory, MemoryBase, has_users
 from memorybase.memories.writer import TextVectors, embed_texts, writing
 from memorybase.search.embeddings import profiles
 from memorybase.search.embeddings.encoders import Floats
-from strategies.conversation import Skipped
+from strategies.conversation import Brief, Skipped
 from strategies.models import StrategyType
 
 _NO_TEXT = Message("The conversation has no messages with text.")
@@ -93,6 +94,7 @@ class _Capture:
         self.judge: ConflictJudge | None = None
         # The built-in rules compare sentences with the fast model, whatever the base's profile is.
         self.embed_sentence = lru_cache(_MAX_CACHED_VECTORS)(self._embed_sentence)
+        self.reader = new_reader(self._heartbeat)
         self.warnings: list[str] = []
         latest = job.created_at + _CLOCK_SKEW
         if any(message.created_at and message.created_at > latest for message in self.request.all_messages):
@@ -111,6 +113,7 @@ class _Capture:
         """
         request = self.request
         extracted = self._extract_for_request()
+        extract.add_remainder(extracted, self._brief(), request)
         extract.screen_extracted(self.base.sensitive_data, extracted)
 
         extractor, model = extract.BUILT_IN, None
@@ -165,13 +168,16 @@ class _Capture:
     def _extract_for_request(self) -> Extracted:
         request = self.request
         if isinstance(request, Mem0AddRequest):
-            return extract.for_mem0_add(self.base, request, self.said, self._extract, self.embed_sentence)
+            return extract.for_mem0_add(self.base, request, self._brief(), self._extract)
         if not isinstance(request, TransferRequest):
             return self._extract(extract.choose_strategies(self.base, request))
         if request.reason:
             self.warnings.append(request.reason)
             return Extracted(skipped=[Skipped("", request.reason)])
         return extract.for_transfer(self.base, request, self.said, self._extract)
+
+    def _brief(self) -> Brief:
+        return Brief(self.said[: len(self.request.messages)], self.reader, self.embed_sentence)
 
     def _extract(self, strategies: list[StrategySpec]) -> Extracted:
         """Runs the strategies on the messages: by the base's engine if it can, else by an LLM or built in."""
@@ -200,7 +206,7 @@ class _Capture:
                 return Extracted(kept, extract.skipped_messages(said, kept, reason), by_mem0=True)
         if self.llm:
             return extract_with_llm(strategies, said, self.scope, self.llm, self._set_progress)
-        return extract.with_built_in(strategies, said, self.embed_sentence, self._set_progress)
+        return extract.with_built_in(strategies, self._brief(), self._set_progress)
 
     def _resolve(self, candidates: Sequence[Candidate]) -> ConflictResolver:
         """Loads the stored memories that the candidates may bear on, and decides what becomes of each."""

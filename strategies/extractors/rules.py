@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from strategies.conversation import Brief, Skipped, gettext_noop
-from strategies.extractors.reading import Line, read
+from strategies.extractors.lines import Line, read
 from strategies.extractors.subject import subject_of
 
 _RULED_OUT = gettext_noop("The custom instructions rule it out.")

@@ -6,13 +6,13 @@ from functools import cache
 
 from strategies.conversation import Embed
 from strategies.extractors import data, words
-from strategies.extractors.chinese import simplified
-from strategies.extractors.kinds import Kind
-from strategies.extractors.languages import Language, language_of
-from strategies.extractors.reading import Line
-from strategies.extractors.sentences import pieces
+from strategies.extractors.lines import Line
+from strategies.extractors.words import simplified
+from strategies.reader import Flag, Kind
+from strategies.sentences import pieces
 
 _MOST_FACETS = 40
+_HAN = re.compile(r"[\u3400-\u9fff]")
 _EXCLUDES = re.compile(
     r"\b(?:ignor(?:e|ing)|skip|exclud(?:e|ing)|omit|except|leave out|disregard|but not|other than"
     r"|nothing about|(?:do not|don['’]t|never) (?!forget|miss)\w+)\b|, (?:not|no|never) |忽略|不要|除了|排除"
@@ -74,7 +74,7 @@ class Facet:
             return float(line.kind is Kind.PREFERENCE)
         shared = len(self.words & line.content) / len(self.words)
         known = any(field.words & line.content for field in self.fields)
-        if line.language is not Language.ENGLISH:
+        if Flag.FOREIGN in line.reading.flags:
             # One shared word says more here, since the encoder has nothing to add.
             text = simplified(line.text)
             known = known or any(word in text for field in self.fields for word in field.chinese_words)
@@ -137,7 +137,7 @@ def _facet(phrase: str, embed: Embed) -> Facet:
         core = phrase
     stems = words.content(core)
     fields = [f for f in _fields() if f.names & stems or any(name in core for name in f.chinese_names)]
-    if language_of(phrase) is Language.CHINESE:
+    if _HAN.search(phrase):
         return Facet(" ".join(field.title for field in fields), stems, tuple(fields))
     if fields:
         return Facet(phrase, stems, tuple(fields))

@@ -2,17 +2,18 @@
 
 import heapq
 import math
+import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
-from strategies.conversation import Brief, Extraction, Kept, gettext_noop
+from strategies.conversation import ECHO, Brief, Extraction, Kept, LineKey, gettext_noop
 from strategies.extractors import words
-from strategies.extractors.cues import names_something
 from strategies.extractors.echoes import Known
-from strategies.extractors.kinds import ECHO, REASONS, REPEATED, TAKEN, Kind
-from strategies.extractors.reading import Key, Line, left_out, taken_keys
+from strategies.extractors.lines import REASONS, TAKEN, Line, left_out, taken_keys
 from strategies.extractors.rules import admitted
-from strategies.extractors.sentences import joined, size
+from strategies.reader import Kind
+from strategies.sentences import is_question, joined, size
 
 _SHORTEST = 160
 _SHARE = 0.3
@@ -25,6 +26,10 @@ _STRETCH = 8_000
 _FEWEST_NEW_WORDS = 2
 _LEAST_NEW = 0.35
 _SURE = 0.7
+# An assistant's long answer earns no more room than one of this length, or it would crowd the user's facts.
+_LONGEST_ANSWER = 1_000
+_NAME = re.compile(r"[a-z] (?!I\b)[A-Z]\w")
+_REPEATED = gettext_noop("It repeats something said earlier.")
 _SAYS_LITTLE = gettext_noop("Other sentences say more, and a summary has limited room.")
 
 # The weights of a line's worth, fitted on LoCoMo. The overhead stops fragments from beating whole statements.
@@ -39,38 +44,42 @@ def summarise(brief: Brief) -> Extraction:
     if sum(size(line.text) for line in lines) < _SHORTEST:
         reasons = dict.fromkeys(lines, gettext_noop("The exchange is too short to summarise."))
     else:
-        reasons = {line: why for line in lines if (why := _objection(line, taken, known))}
-    said: set[Key] = set()
+        reasons = {line: why for line in lines if (why := _objection(line, taken))}
+    said: set[LineKey] = set()
     passages = []
     for stretch in _stretches(lines):
         reasons |= _repeats([line for line in stretch if line not in reasons], said)
-        choice = _Choice(
-            stretch, [line for line in stretch if line not in reasons], alone=len(stretch) == len(lines)
-        )
+        candidates = [line for line in stretch if line not in reasons]
+        choice = _Choice(stretch, candidates, known, alone=len(stretch) == len(lines))
         passages += _passages(choice.make())
         reasons |= choice.reasons()
     return Extraction(passages, left_out(items, reasons))
 
 
-def _objection(line: Line, taken: set[Key], known: Known) -> str | None:
+def _objection(line: Line, taken: set[LineKey]) -> str | None:
+    """Returns the reason to leave a line out, where that takes no model."""
     if line.key in taken:
         return TAKEN
-    if line.clause.kind in (Kind.QUESTION, Kind.LEAD_IN, Kind.BORROWED, Kind.SMALL_TALK):
-        return REASONS[line.kind]
+    if is_question(line.text):
+        return gettext_noop("It is a question.")
+    if line.text.endswith((":", "：")):
+        return gettext_noop("It only introduces what follows.")
+    return _SAYS_LITTLE if len(line.content) < _FEWEST_NEW_WORDS else None
+
+
+def _readers_objection(line: Line, known: Known) -> str | None:
+    """Does the same by reading the line. Most of an assistant's lines are never chosen, and so never read."""
     if known.is_echoed_by(line):
         return ECHO
-    if line.from_user and line.odds.get(Kind.REQUEST, 0) >= _SURE:
-        return REASONS[Kind.REQUEST]
-    if len(line.content) < _FEWEST_NEW_WORDS or line.odds.get(Kind.SMALL_TALK, 0) >= _SURE:
-        return REASONS[Kind.SMALL_TALK] if line.kind is Kind.SMALL_TALK else _SAYS_LITTLE
-    return None
+    idle = (Kind.CHATTER, Kind.REQUEST, Kind.HYPOTHETICAL) if line.from_user else (Kind.CHATTER,)
+    return next((REASONS[kind] for kind in idle if line.reading.odds[kind] >= _SURE), None)
 
 
-def _repeats(lines: list[Line], said: set[Key]) -> dict[Line, str]:
+def _repeats(lines: list[Line], said: set[LineKey]) -> dict[Line, str]:
     repeats = {}
     for line in lines:
         if line.key in said:
-            repeats[line] = REPEATED
+            repeats[line] = _REPEATED
         said.add(line.key)
     return repeats
 
@@ -94,7 +103,9 @@ def _stretches(lines: list[Line]) -> Iterator[list[Line]]:
 class _Choice:
     """Takes the line with the most new words for its length, again and again, while there is room."""
 
-    def __init__(self, stretch: list[Line], candidates: list[Line], *, alone: bool) -> None:
+    def __init__(self, stretch: list[Line], candidates: list[Line], known: Known, *, alone: bool) -> None:
+        self._known = known
+        self._refused: dict[Line, str] = {}
         self._order = {line: at for at, line in enumerate(stretch)}
         self._stretch = stretch
         self._candidates = candidates
@@ -103,7 +114,11 @@ class _Choice:
         self._covered = {word for name in {line.speaker for line in stretch} for word in words.content(name)}
         self._chosen: list[Line] = []
         self._used = 0
-        length = sum(len(line.text) for line in stretch)
+        length = sum(len(line.text) for line in stretch if line.from_user)
+        answers: Counter[int] = Counter()
+        for line in stretch:
+            answers[line.position] += 0 if line.from_user else len(line.text)
+        length += sum(min(each, _LONGEST_ANSWER) for each in answers.values())
         brief = min(_BRIEF_SHARE * length + len("User: Assistant: "), _BRIEF_SIZE)
         self._room = max(_SHARE * length, brief if alone else 0)
 
@@ -123,7 +138,7 @@ class _Choice:
 
     def reasons(self) -> dict[Line, str]:
         left = set(self._candidates) - set(self._chosen)
-        return {line: _SAYS_LITTLE if self._is_new(line) else REPEATED for line in left}
+        return {line: _SAYS_LITTLE if self._is_new(line) else _REPEATED for line in left} | self._refused
 
     def _gain(self, line: Line) -> float:
         return self._worth[line] * len(self._terms[line] - self._covered) / (len(line.text) + _OVERHEAD)
@@ -136,6 +151,9 @@ class _Choice:
     def _take(self, line: Line) -> None:
         if self._chosen and self._used + len(line.text) > self._room:
             return
+        if reason := _readers_objection(line, self._known):
+            self._refused[line] = reason
+            return
         added = {line, *self._antecedent(line)}
         trial = sorted({*self._chosen, *added}, key=self._order.__getitem__)
         used = sum(len(passage.text) + 1 for passage in _passages(trial))
@@ -146,7 +164,7 @@ class _Choice:
     def _antecedent(self, line: Line) -> list[Line]:
         """The sentence that says what this one's "it" or "she" is."""
         before = self._stretch[self._order[line] - 1] if self._order[line] else None
-        if before and line.leans_on(before) and before in self._worth:
+        if before in self._worth and before.position == line.position and line.leans:
             return [before]
         return []
 
@@ -157,15 +175,15 @@ def _terms(line: Line) -> frozenset[str]:
 
 
 def _worths(stretch: list[Line], candidates: list[Line]) -> dict[Line, float]:
-    answering = {line.position + 1 for line in stretch if line.clause.kind is Kind.QUESTION}
+    answering = {line.position + 1 for line in stretch if is_question(line.text)}
     first_said = {word: line for line in reversed(stretch) for word in line.content}
     return {
         line: math.exp(
-            _FACTUAL * line.factual
-            + _NAMES * names_something(line.text)
+            (_FACTUAL * line.reading.factual if line.from_user else 0)
+            + _NAMES * bool(_NAME.search(line.text))
             + _ANSWERS * (line.position in answering)
             + _INTRODUCES * sum(first_said[word] is line for word in line.content) / (len(line.content) + 1)
-            + _SMALL_TALK * line.odds.get(Kind.SMALL_TALK, 0)
+            + (_SMALL_TALK * line.reading.odds[Kind.CHATTER] if line.from_user else 0)
         )
         for line in candidates
     }
@@ -187,4 +205,5 @@ def _passages(lines: list[Line]) -> list[Kept]:
 def _passage(lines: list[Line]) -> Kept:
     turns = groupby(lines, lambda line: line.speaker)
     text = "\n".join(f"{speaker}: {joined(line.text for line in turn)}" for speaker, turn in turns)
-    return Kept(text, tuple(sorted({line.position for line in lines})))
+    positions = tuple(sorted({line.position for line in lines}))
+    return Kept(text, positions, frozenset(line.key for line in lines))

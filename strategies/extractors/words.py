@@ -7,8 +7,6 @@ from itertools import pairwise
 import Stemmer
 
 from strategies.extractors import data
-from strategies.extractors.chinese import simplified
-from strategies.extractors.cues import spelled_out
 
 _UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _TOKEN = re.compile(rf"([{_UNSPACED}]+)|[^\W_{_UNSPACED}]+")
@@ -17,6 +15,45 @@ _SPECIFIC = re.compile(r"\d+|(?<=[a-z] )[A-Z]\w+")
 _NEGATION = re.compile(r"\b(?:not|never|cannot|no)\b|[不没]")
 # A sign or a separator can be all that tells two numbers or names apart: -5, 1.5, C++.
 _ESSENCE = re.compile(r"-?\d+(?:[.,:/-]\d+)*|[^\W\d]+|[+#$€£¥%]")
+# The traditional characters that the rules and the subjects' words need.
+_PAIRS = (
+    "歡欢 愛爱 討讨 厭厌 習习 慣惯 過过 對对 從从 來来 總总 會会 們们 嗎吗 麼么 誰谁 為为 樣样 幾几 請请 "
+    "幫帮 給给 寫写 薦荐 謝谢 見见 氣气 錯错 興兴 媽妈 爺爷 兒儿 後后 別别 覆复 復复 說说 話话 訴诉 記记 "
+    "設设 決决 訂订 單单 號号 歲岁 點点 個个 這这 沒没 還还 經经 傾倾 寧宁 願愿 絕绝 歡欢 飯饭 飲饮 麵面 "
+    "魚鱼 雞鸡 醫医 藥药 機机 車车 遊游 錢钱 費费 預预 項项 貓猫 學学 電电 樂乐 書书 運运 動动 買买 貨货 "
+    "壞坏 開开 關关 問问 題题 時时 間间 週周 長长 簡简 體体 職职 業业 師师 員员 闆板 應应 該该 讓让 聽听 "
+    "實实 現现 當当 準准 備备 計计 劃划 議议 儘尽 盡尽"
+)
+_SIMPLIFY = str.maketrans({pair[0]: pair[1] for pair in _PAIRS.split()})
+_CONTRACTIONS = {
+    re.compile(pattern): full
+    for pattern, full in {
+        r"\bcan'?t\b|\bcan not\b": "cannot",
+        r"\bwon'?t\b": "will not",
+        r"\b(do|does|did|is|are|was|would|could|have)n'?t\b": r"\1 not",
+        r"\bi'?m\b": "i am",
+        r"\bive\b": "i have",
+        r"'ve\b": " have",
+        r"'re\b": " are",
+        r"'ll\b": " will",
+        r"'d\b": " would",
+        r"\blet'?s\b": "let us",
+        r"\b(it|that|he|she|there|here|name)'s\b": r"\1 is",
+    }.items()
+}
+
+
+def simplified(text: str) -> str:
+    """With the common traditional Chinese characters in their simplified form."""
+    return text.translate(_SIMPLIFY)
+
+
+def spelled_out(text: str) -> str:
+    """Lower case, with no contractions."""
+    text = text.lower().replace("’", "'")
+    for pattern, full in _CONTRACTIONS.items():
+        text = pattern.sub(full, text)
+    return text
 
 
 def content(text: str) -> frozenset[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from strategies.extractors.sentences import joined, leans, reply_parts, sentences
+from strategies.sentences import joined, leans, reply_parts, sentences
 from strategies.statements import chinese, english, wording
 from strategies.statements.shapes import USER, Claim, Reading, Statement
 

@@ -3,8 +3,7 @@
 import re
 import unicodedata
 
-from strategies.extractors.chinese import simplified
-from strategies.extractors.cues import spelled_out
+from strategies.extractors.words import simplified, spelled_out
 
 HAN = re.compile(r"[\u3400-\u9fff]")
 # A sign, a separator or a symbol can be all that tells two values apart: -5, 1.5, C++, a@b.c.

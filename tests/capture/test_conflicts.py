@@ -5,11 +5,11 @@ from itertools import permutations
 
 import pytest
 from django.db import connection
+from strategies.extractors.kinds import ECHO
 
 from memorybase.jobs import lanes
 from memorybase.jobs.worker import run_job
 from memorybase.memories.edit import reactivate_memory
-from strategies.extractors.kinds import ECHO
 from tests.support.agent import ok
 from tests.support.conversations import said, texts
 

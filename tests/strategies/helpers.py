@@ -1,11 +1,13 @@
 from datetime import UTC, datetime
 from functools import cache
 
+from memorybase.capture.readers import new_reader
 from memorybase.search.embeddings import profiles
 from strategies.conversation import Brief, Utterance
 from strategies.extractors import extract
 
 AT = datetime(2025, 3, 1, tzinfo=UTC)
+READER = new_reader()
 TYPES = ("custom-prompt", "user-preferences", "facts", "summarization")
 
 
@@ -18,7 +20,7 @@ def run(strategy, *messages, prompt=None, taken=()):
     """A message is the user's text, or (role, text) or (role, text, name)."""
     parts = [("user", message) if isinstance(message, str) else message for message in messages]
     said = [Utterance(role, text, AT, *name) for role, text, *name in parts]
-    return extract(strategy, Brief(said, embed, prompt, taken))
+    return extract(strategy, Brief(said, READER, embed, prompt, taken))
 
 
 def kept(strategy, *messages, **options):

@@ -1,12 +1,8 @@
-import json
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from strategies.extractors import classifier
-from tests.strategies.helpers import TYPES, embed, run
-from tools import datasets
+from tests.strategies.helpers import TYPES, run
 
 FRAGMENTS = [
     *(
@@ -87,26 +83,3 @@ def test_no_memory_passes_the_limit_whatever_the_message_or_name(strategy):
 def test_an_unknown_type_is_refused_by_name():
     with pytest.raises(ValueError, match=r"no extractor for 'gist'.*summarization"):
         run("gist", "I love tea.")
-
-
-def test_the_shipped_weights_know_the_features_of_the_shipped_examples():
-    """Fails when examples or cues were changed without `python -m benchmarks.extraction --refit`."""
-    assert classifier.shipped().features == classifier.features_of(classifier.examples())
-
-
-def test_a_refitted_classifier_learns_its_examples():
-    sample = classifier.examples()[::25]
-    fitted = classifier.fit(sample, embed)
-    odds = [(fitted.odds(text, embed), kind) for text, kind in sample]
-
-    assert sum(shares[kind] > 0.5 for shares, kind in odds) >= 0.9 * len(sample)
-
-
-def test_the_benchmarks_rows_are_held_out_from_the_examples():
-    rows = json.loads((datasets.SETS / "capture_english.json").read_text("utf-8"))
-    groups = [
-        *rows["hard_negatives"].values(),
-        *(group for group in rows.values() if isinstance(group, list)),
-    ]
-
-    assert {text for group in groups for text in group} & {text for text, _ in classifier.examples()} == set()

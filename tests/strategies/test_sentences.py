@@ -1,6 +1,6 @@
 import pytest
 
-from strategies.extractors.sentences import LONGEST, Piece, pieces
+from strategies.sentences import LONGEST, Piece, pieces
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ for name in """
     onnxruntime openai phonenumbers posthog prometheus_client psycopg pydantic qdrant_client redis requests
     rich.console simsimd stamina starlette.responses tokenizers tqdm uvicorn uvloop yaml
     memorybase.core.inputs memorybase.privacy.detect.scan memorybase.search.intent memorybase.search.ranking
-    strategies.extractors.sentences strategies.extractors.statements strategies.statements.relations
+    strategies.sentences strategies.extractors.statements
 """.split():  # noqa: SIM905
     import_module(name)
 gc.freeze()

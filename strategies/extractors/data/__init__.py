@@ -1,4 +1,4 @@
-"""The extractors' word lists, example sentences and weights. All of the text is model-written."""
+"""The extractors' word lists. All of the text is model-written."""
 
 from pathlib import Path
 

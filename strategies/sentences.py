@@ -35,12 +35,6 @@ _OPENS_SENTENCE = re.compile(
 _PUNCTUATION = re.compile(r"[,;.!?] ")
 _NEW_THOUGHT = re.compile(r" (?:(?:oh )?and (?:also |then )?|but |also |anyway |btw )(?=(?:i|im|my)\b)", re.I)
 _QUOTATION = re.compile(r'(?<![A-Za-z\d])"(?=\S)[^"]{1,500}+"|“[^“”]{1,500}+”')
-_LEANS = re.compile(
-    r"(?:(?:and|but|so) )?(?:it|its|they|their|he|his|she|her|that|those|both|because|which)\b"
-    r"|the \w+ (?:was|were|had)\b|(?:\S+ ){1,5}(?:it|them|there|him)\W*$|[他她它]|这[个样让是]|那[个里儿]"
-    r"|因为|所以",
-    re.I,
-)
 _IN_REPLY = re.compile(r"(.{1,300}?) \((?:In reply to: |回应：)(.+)\)")
 _BREAKS = ("; ", "；", "，", ", ", " and ", " but ", " ")
 
@@ -80,9 +74,9 @@ def joined(texts: Iterable[str]) -> str:
     return "".join(map(_closed, first)) + last
 
 
-def leans(sentence: str) -> bool:
-    """Whether it needs the sentence before it to be understood."""
-    return bool(_LEANS.match(sentence))
+def is_question(sentence: str) -> bool:
+    """Whether it is written as one. People leave the mark off, so the opposite says little."""
+    return sentence.rstrip('*_"”) ').endswith(("?", "？", "؟", "吗", "嗎"))
 
 
 def in_reply(answer: str, question: str) -> str:
