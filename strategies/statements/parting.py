@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from strategies.sentences import joined, leans, reply_parts, sentences
+from strategies.sentences import joined, reply_parts, sentences
 from strategies.statements import chinese, english, wording
 from strategies.statements.shapes import USER, Claim, Reading, Statement
 
@@ -52,7 +52,7 @@ _CHINESE_JOINT = re.compile(
 
 
 def _leans(sentence: str) -> bool:
-    return leans(sentence) or bool(_MAY_LEAN.match(sentence))
+    return bool(_MAY_LEAN.match(sentence))
 
 
 def _clauses(sentence: str) -> list[str]:

@@ -97,7 +97,7 @@ class _Graph:
 
 
 def _apply_tuning(weights: dict[str, NDArray[Any]], tuning: dict[str, NDArray[Any]]) -> None:
-    """Changes the weights as `training` saved it: a matrix by the product of two thin ones, the rest whole."""
+    """Applies what `training` saved: it changes a matrix by two thin ones, and replaces the rest."""
     for name in weights:
         if name in tuning:
             weights[name] = tuning[name]
