@@ -197,6 +197,9 @@ class Memory(MemoryText):
     superseded_by = models.UUIDField(null=True, help_text="The id of the memory that replaced it.")
     outdated_by = models.UUIDField(null=True, help_text="The id of a later memory that may have replaced it.")
     pinned = models.BooleanField(default=False, help_text="It is always in its user's profile.")
+    topic = models.CharField(
+        max_length=16, null=True, help_text="A keyed digest of its topic in a profile. Null until it is read."
+    )
     recall_count = models.PositiveBigIntegerField(default=0, help_text="How often an agent was given it.")
     last_recalled_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField()

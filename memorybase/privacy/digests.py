@@ -63,7 +63,10 @@ def set_digests(memory: "Memory") -> "Memory":
     base_id = memory.base_id
     # A memory with no app has no fourth part. Fingerprints are stored, so this must not change.
     app = [memory.app_id] if memory.app_id else []
-    memory.fingerprint = _digest(base_id, 16, memory.user_id, memory.agent_id, memory.content, *app)
+    fingerprint = _digest(base_id, 16, memory.user_id, memory.agent_id, memory.content, *app)
+    if fingerprint != memory.fingerprint:
+        # The topic was read from other words, and is read again when a profile needs it.
+        memory.fingerprint, memory.topic = fingerprint, None
     facets = [tag_facet(base_id, tag) for tag in memory.tags]
     facets += [metadata_facet(base_id, key, value) for key, value in memory.metadata.items()]
     memory.facets = "".join(facets)

@@ -45,6 +45,7 @@ LEFT_OUT = {
     **{f"bases.MemoryBase.{name}": "It follows from the memories." for name in COUNT_COLUMNS.values()},
     "bases.MemoryBase.revision": "The number of the newest change.",
     "bases.Memory.fingerprint": "Made from the content and the base's id.",
+    "bases.Memory.topic": "A keyed digest, which the next prompt makes again from the content.",
     "bases.Memory.facets": "Made from the tags, the metadata and the base's id.",
 }
 TABLES = [part for part in PARTS.values() if isinstance(part, TablePart)]
@@ -102,7 +103,7 @@ def without_strategy_ids(data):
 
 def columns(model, path, base_id):
     """Read from the database, so that it also catches what both exports would leave out."""
-    digests = {"fingerprint", "facets"}
+    digests = {"fingerprint", "facets", "topic"}
     names = [f.name for f in model._meta.fields if not (f.primary_key or f.is_relation or f.name in digests)]
     return list(model.objects.filter(**{path: base_id}).order_by("pk").values_list(*names))
 
