@@ -50,6 +50,8 @@ urlpatterns = [
     path(f"{_MEMORY}restore/", memories.memory_restore, name="restore"),
     path(f"{_MEMORY}delete/", memories.memory_delete, name="delete-memory"),
     path(f"{_MEMORY}bring-back/", memories.memory_bring_back, name="bring-back"),
+    path(f"{_MEMORY}pin/", memories.memory_pin, {"pinned": True}, name="pin"),
+    path(f"{_MEMORY}unpin/", memories.memory_pin, {"pinned": False}, name="unpin"),
     path(f"{_MEMORY}compare/", memories.memory_compare, name="compare"),
     *(
         path(f"{_BASE}memories/{action}/", memories.bulk_change, {"action": action}, name=f"{action}-many")

@@ -26,7 +26,7 @@ from memorybase.core.inputs import (
     Tags,
     Time,
 )
-from memorybase.memories.models import MemoryType
+from memorybase.memories.models import MemoryType, State
 from memorybase.memories.schemas import TypeChoice
 from memorybase.search.search import QueryText
 
@@ -46,6 +46,7 @@ class _DetailArguments(Input):
     importance: Proportion | None = Field(None, description="From 0 to 1. An ordinary memory has 0.5.")
     metadata: Metadata | None = Field(None, description="Any JSON object to keep beside the text.")
     expires_at: Time | None = Field(None, description="An ISO 8601 time after which it is not recalled.")
+    pinned: bool | None = Field(None, description="Whether get_context always has it. For vital facts only.")
 
 
 class _ContentArguments(Input):
@@ -136,6 +137,10 @@ class MemoryResult(TypedDict, total=False):
     agent_id: str
     shared: bool
     session_id: str
+    pinned: bool
+    state: Annotated[str, Field(description="Only if it no longer holds: superseded or archived.")]
+    superseded_by: Annotated[str, Field(description="The id of the memory that replaced it.")]
+    outdated_by: Annotated[str, Field(description="The id of a later memory. Prefer that one to this.")]
     version: int
     created_at: str
     expires_at: str
@@ -176,8 +181,9 @@ class ContextResult(TypedDict):
 def compact_result(body: Mapping[str, Any]) -> MemoryResult:
     """Cuts REST's form of a memory or a hit down to the fields of `MemoryResult` that are not empty."""
     fields = {name: body.get(name) for name in MemoryResult.__annotations__}
-    if not fields["shared"]:
-        del fields["shared"]
+    for name, usual in {"shared": False, "pinned": False, "state": State.ACTIVE}.items():
+        if fields[name] == usual:
+            del fields[name]
     return cast(MemoryResult, {name: value for name, value in fields.items() if value not in (None, [], {})})
 
 

@@ -379,7 +379,10 @@ class MemoryFeedback(MemoryEndpoint):
 
 
 def _to_patch(memory: Memory, update: schemas.UpdateRequest) -> Patch:
-    return Patch(memory, update.changes(), update.metadata or {}, by_session=True)
+    # A client may send back the metadata that it read, with the marks that are no part of it.
+    marks = schemas.change_marks(memory).items()
+    metadata = dict(item for item in (update.metadata or {}).items() if item not in marks)
+    return Patch(memory, update.changes(), metadata, by_session=True)
 
 
 def _serialize_feedback(feedback: Feedback | None) -> dict[str, str | None]:

@@ -393,6 +393,15 @@ def _categories(version: Versioned) -> list[str]:
     return list(dict.fromkeys(filter(None, [version.category, *version.tags])))
 
 
+def change_marks(memory: Memory) -> dict[str, str]:
+    """Returns the keys that an answer adds to the metadata of a memory that is superseded or outdated.
+
+    Many of mem0's integrations show an agent only a memory's text and metadata.
+    """
+    ids = {"superseded_by": memory.superseded_by, "outdated_by": memory.outdated_by}
+    return {name: str(later) for name, later in ids.items() if later}
+
+
 def serialize_mem0_memory(memory: Memory) -> dict[str, Any]:
     mark_shown(memory)
     # mem0 gives an expiry as the last day on which the memory can be found.
@@ -402,13 +411,15 @@ def serialize_mem0_memory(memory: Memory) -> dict[str, Any]:
         "memory": memory.content,
         **serialize_ids(memory),
         "shared": memory.shared,
-        "metadata": memory.metadata,
+        "metadata": memory.metadata | change_marks(memory),
         "categories": _categories(memory),
         "created_at": format_time(memory.created_at),
         "updated_at": format_time(memory.updated_at),
         "expiration_date": last_day,
         "replaced_by": str(memory.superseded_by) if memory.superseded_by else None,
         "lifecycle_state": memory.state,
+        "outdated_by": str(memory.outdated_by) if memory.outdated_by else None,
+        "pinned": memory.pinned,
     }
 
 

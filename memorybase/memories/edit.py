@@ -1,4 +1,4 @@
-"""Edits, restores and deletes single memories. Every edit that changes something makes a new version."""
+"""Edits, restores and deletes single memories. An edit makes a new version, unless it only pins or unpins."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -31,6 +31,7 @@ class Edit(EditableFields):
 
     content: Content = ""
     shared: bool = Field(False, description="Only for a memory with no user.")
+    pinned: bool = Field(False, description="Keep it in its user's profile. This alone makes no new version.")
 
 
 class Restore(Input):
@@ -97,7 +98,10 @@ def apply_patch(writer: Writer, memory: Memory, patch: Patch) -> Memory:
         merged = {**memory.metadata, **patch.metadata}
         kept = {key: value for key, value in merged.items() if value is not None or key not in patch.metadata}
         fields |= parse(Edit, {"metadata": kept}).explicit_fields()
-    if all(getattr(memory, name) == value for name, value in fields.items()):
+    changed = {name: value for name, value in fields.items() if getattr(memory, name) != value}
+    if changed.keys() <= {"pinned"}:
+        if changed:
+            writer.update(memory, changed)
         return memory
 
     edited = copy.copy(memory)

@@ -42,6 +42,7 @@ class Draft(EditableFields, inputs.ShareableInput):
     app_id: Label | None = Field(None, description="The same content under another app is another memory.")
     key: Label | None = Field(None, description="Writing the same key in the same scope makes a new version.")
     created_at: Time | None = None
+    pinned: bool = Field(False, description="Keep it in its user's profile, which every prompt has.")
 
 
 class Batch(Input):
@@ -64,12 +65,14 @@ class Filters(inputs.ScopedInput):
     until: inputs.EndTime | None = Field(None, description="Created at or before this time, or on this date.")
     shared: bool | None = None
     no_user: bool | None = Field(None, description="True for the memories with no user, shared or not.")
+    pinned: bool | None = None
 
     def condition(self, base_id: UUID) -> Q:
         lookups = {
             "user_id": self.user_id,
             "user_id__isnull": self.no_user,
             "shared": self.shared,
+            "pinned": self.pinned,
             "agent_id": self.agent_id,
             "session_id": self.session_id,
             "app_id": self.app_id,
@@ -179,6 +182,8 @@ class MemoryBody(VersionBody):
     strategy: IdText | None
     state: str
     superseded_by: IdText | None
+    outdated_by: IdText | None
+    pinned: bool
     confirmations: int
     confirmed_at: TimeText | None
     recall_count: int
@@ -234,6 +239,8 @@ def serialize_memory(memory: Memory) -> MemoryBody:
         "strategy": str(memory.strategy_id) if memory.strategy_id else None,
         "state": memory.state,
         "superseded_by": str(memory.superseded_by) if memory.superseded_by else None,
+        "outdated_by": str(memory.outdated_by) if memory.outdated_by else None,
+        "pinned": memory.pinned,
         "confirmations": memory.confirmations,
         "confirmed_at": format_time(memory.confirmed_at),
         "recall_count": memory.recall_count,

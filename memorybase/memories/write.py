@@ -115,6 +115,8 @@ def upsert_memories(
             if existing.shared and not memory.shared:
                 warnings.append(_NO_LONGER_SHARED)
             fields = {name: getattr(memory, name) for name in _REPLACED_BY_KEY}
+            if "pinned" in given:
+                fields["pinned"] = memory.pinned
             versions.append(advance_version(existing, {**fields, "state": State.ACTIVE}))
             # Writing a key again restates it, even in the same words.
             if memory.stated_at > existing.stated_at:
@@ -163,8 +165,8 @@ def merge_duplicate(
 ) -> tuple[dict[str, Any], list[str]]:
     """Returns the fields that a duplicate changes in a stored memory, and a warning for each that it cannot.
 
-    A duplicate only adds: a later expiry, sharing, and the tags, metadata and category that the memory lacks.
-    `named` are the fields that the duplicate's caller gave.
+    A duplicate only adds: a later expiry, sharing, a pin, and the tags, metadata and category that the memory
+    lacks. `named` are the fields that the duplicate's caller gave.
     """
     fields: dict[str, Any] = {}
     if expires_sooner(existing.expires_at, duplicate.expires_at):
@@ -194,6 +196,7 @@ def merge_duplicate(
         # The stored keys come first, and keep their values.
         "metadata": existing.metadata | duplicate.metadata | existing.metadata,
         "category": existing.category or duplicate.category,
+        "pinned": existing.pinned or duplicate.pinned,
     }
     for name, value in merged.items():
         if value == getattr(existing, name):
@@ -206,7 +209,7 @@ def merge_duplicate(
             warnings.append(warning)
             continue
         try:
-            parse(EditableFields, {"content": existing.content, name: value})
+            parse(Draft, {"content": existing.content, name: value})
             fields[name] = value
         except Invalid:
             warnings.append(

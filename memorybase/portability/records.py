@@ -48,6 +48,7 @@ class MemoryRecord(Draft):
     sensitivity: Label | None = None
     state: StateChoice = State.ACTIVE
     superseded_by: Id | None = None
+    outdated_by: Id | None = None
     confirmations: Annotated[int, Field(ge=0, le=2**30)] = 0
     confirmed_at: Time | None = None
     recall_count: Annotated[int, Field(ge=0, le=2**62)] = 0
@@ -89,6 +90,7 @@ def build_memory_from_record(
         secrets=record.secrets,
         state=record.state,
         superseded_by=record.superseded_by,
+        outdated_by=record.outdated_by,
         confirmations=record.confirmations,
         confirmed_at=record.confirmed_at,
         recall_count=record.recall_count,

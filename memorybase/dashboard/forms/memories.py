@@ -92,7 +92,7 @@ class EditMemoryForm(ChangeForm):
 
     def to_edit(self) -> Edit:
         """Returns an edit of only the fields that were changed."""
-        changed = {name: self._value(name) for name in Edit.model_fields if self.field_changed(name)}
+        changed = {name: self._value(name) for name in self.fields if self.field_changed(name)}
         return parse(Edit, changed, from_text=True)
 
 
@@ -130,6 +130,7 @@ class MemoryFilterForm(DashboardForm):
     type = TextField(_("Type"), select_or_any(MemoryType.choices))
     strategy = TextField(_("Strategy"))
     sensitivity = TextField(_("Sensitivity"), select_or_any(Sensitivity.choices))
+    pinned = TextField(_("Pinned"), select_or_any([("true", _("Pinned")), ("false", _("Not pinned"))]))
     state = TextField(
         _("State"), select([("", State.ACTIVE.label), *State.choices[1:], ("expired", _("Expired"))])
     )

@@ -125,10 +125,9 @@ def lookup(key: str, names: dict[str, str]) -> str:
 
 @register.filter
 def successor(memory: Memory) -> Memory | None:
-    """Returns the memory that superseded this one, if the base still has it."""
-    if memory.superseded_by is None:
-        return None
-    return Memory.objects.filter(base_id=memory.base_id, id=memory.superseded_by).first()
+    """Returns the memory that superseded or outdated this one, if the base still has it."""
+    later = memory.superseded_by or memory.outdated_by
+    return Memory.objects.filter(base_id=memory.base_id, id=later).first() if later else None
 
 
 @register.filter

@@ -121,6 +121,15 @@ def memory_bring_back(request: HttpRequest, caller: Caller, base_id: UUID, memor
     return _finish_saved(request, base, memory, message)
 
 
+@action_view
+def memory_pin(
+    request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID, pinned: bool
+) -> HttpResponse:
+    base = caller.base(base_id)
+    memory = edit.edit_memory(base, caller.writable_memory(base, memory_id), edit.Edit(pinned=pinned))
+    return _finish_saved(request, base, memory, _("Pinned it.") if pinned else _("Unpinned it."))
+
+
 @dialog_view
 def memory_delete(request: HttpRequest, caller: Caller, base_id: UUID, memory_id: UUID) -> HttpResponse:
     base = caller.base(base_id)

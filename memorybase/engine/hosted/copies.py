@@ -33,6 +33,7 @@ LABEL_NAMES = (
     "importance",
     "expires_at",
     "shared",
+    "pinned",
 )
 
 _BASE_PREFIX = re.compile(r"memorybase-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -111,6 +112,8 @@ class Copy:
             labels = {"agent_id": memory.agent_id, "shared": memory.shared}
         if not memory.shared:
             del labels["shared"]
+        if not memory.pinned:
+            labels.pop("pinned", None)
         ours = {MARKER: str(memory.id), LABELS: labels}
         metadata = {k: v for k, v in memory.metadata.items() if k not in _SCOPE_KEYS} | ours
         owner = owner_for(memory.base_id, memory.user_id, shared=memory.shared)

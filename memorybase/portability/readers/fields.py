@@ -275,8 +275,10 @@ class _FieldMapper:
                 fields[field] = self.take_if_valid(field)
         if self.in_our_names:
             for name in list(self.rest):
-                if is_valid(MemoryRecord, {"content": "x", name: self.rest[name]}):
-                    fields[name] = self.rest.pop(name)
+                value = as_boolean(self.rest[name]) if name == "pinned" else self.rest[name]
+                if is_valid(MemoryRecord, {"content": "x", name: value}):
+                    fields[name] = value
+                    del self.rest[name]
         for name in self.names_for("vector"):
             vector = decode_json_cell(self.rest[name])
             if isinstance(vector, list) and len(vector) >= _MIN_VECTOR_LENGTH:
@@ -340,7 +342,8 @@ def memory_row(
 
 _OWN_COLUMNS = {normalize_name(name): name for name in (*OWN_FIELDS, "base")}
 _EXPORT_MARKS = frozenset(("content", "source", "version", "confirmations"))
-_IN_EVERY_EXPORT = _OWN_FIELD_SET - {"recall_count", "last_recalled_at", "shared", "secrets"}
+_NOT_IN_FIRST_RELEASE = {"recall_count", "last_recalled_at", "shared", "secrets", "outdated_by", "pinned"}
+_IN_EVERY_EXPORT = _OWN_FIELD_SET - _NOT_IN_FIRST_RELEASE
 _NUMBERS = {"importance": float, "version": int, "confirmations": int, "recall_count": int}
 
 
@@ -366,8 +369,9 @@ def _normalize_own_fields(fields: Item) -> None:
             except ValueError:
                 continue
             fields[name] = kind(number) if number.is_integer() else number
-    if not is_absent(shared := fields.pop("shared", None)):
-        fields["shared"] = as_boolean(shared)
+    for name in ("shared", "pinned"):
+        if not is_absent(value := fields.pop(name, None)):
+            fields[name] = as_boolean(value)
     for name in ("type", "state"):
         if isinstance(value := fields.get(name), str):
             fields[name] = value.strip().lower()

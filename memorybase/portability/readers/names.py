@@ -19,7 +19,7 @@ OWN_FIELDS = (
     *("content", "user_id", "agent_id", "session_id", "app_id", "tags", "type", "category", "importance"),
     *("key", "state", "created_at", "updated_at", "expires_at", "metadata", "id", "version", "source"),
     *("strategy", "sensitivity", "superseded_by", "confirmations", "confirmed_at", "recall_count"),
-    *("last_recalled_at", "shared", "secrets"),
+    *("last_recalled_at", "shared", "secrets", "outdated_by", "pinned"),
 )
 TIME_FIELDS = ("created_at", "updated_at", "expires_at", "confirmed_at", "last_recalled_at")
 SCOPE_FIELDS = ("user_id", "agent_id", "session_id", "app_id")
