@@ -29,12 +29,13 @@ ECHO = gettext_noop("The assistant is repeating what is already known.")
 
 @dataclass(frozen=True)
 class Utterance:
-    """A message, reduced to its text."""
+    """A message, reduced to its text. With `is_context` it was captured before, and only explains others."""
 
     role: str
     text: str
     at: datetime
     name: str | None = None
+    is_context: bool = False
 
 
 @dataclass(frozen=True)

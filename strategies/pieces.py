@@ -7,6 +7,7 @@ from functools import cached_property
 
 from strategies.conversation import SPOKEN, Kept, Utterance
 from strategies.extractors.words import content
+from strategies.sentences import is_question
 
 _BREAKS = ("\n", ". ", "。", "! ", "? ", "！", "？", "，", " ")
 _BYTES_PER_MESSAGE = 20
@@ -41,6 +42,12 @@ class Part:
         return content(f"{self.utterance.name or ''} {told}")
 
 
+def is_given(utterance: Utterance) -> bool:
+    """Says whether an LLM is given a message. Of old ones it needs only a question that a new one answers."""
+    asks = utterance.role == "assistant" and is_question(utterance.text.strip())
+    return bool(utterance.text.strip()) and (asks or not utterance.is_context)
+
+
 def split_conversation(utterances: Sequence[Utterance], size: int) -> list[list[Part]]:
     """Cuts a conversation into pieces of at most about `size` bytes.
 
@@ -49,7 +56,7 @@ def split_conversation(utterances: Sequence[Utterance], size: int) -> list[list[
     found: list[list[Part]] = []
     room = 0
     for position, utterance in enumerate(utterances):
-        if utterance.role not in SPOKEN or not utterance.text.strip():
+        if utterance.role not in SPOKEN or not is_given(utterance):
             continue
         for text in _split_text(utterance.text, size):
             weight = len(f"{utterance.name or ''}{text}".encode()) + _BYTES_PER_MESSAGE

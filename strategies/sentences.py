@@ -121,7 +121,7 @@ def _paragraphs(lines: list[str]) -> Iterator[Piece]:
         leads_in = bool(parts) and parts[-1].endswith((":", "："))
         if leads_in and not body:
             continue
-        if _is_code(line):
+        if is_code(line):
             yield from (Piece("".join(parts)), Piece(line, code=True))
             parts, listing = [], False
         elif (leads_in or (listing and marker)) and _is_item(body):
@@ -135,7 +135,7 @@ def _paragraphs(lines: list[str]) -> Iterator[Piece]:
     yield Piece("".join(parts))
 
 
-def _is_code(line: str) -> bool:
+def is_code(line: str) -> bool:
     return bool(_CODE_LINE.match(line[:200])) or line.endswith((");", "{", "};"))
 
 

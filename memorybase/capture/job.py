@@ -1,6 +1,7 @@
 """The capture job. `_Capture.run_steps` has its steps in order:
 
 1. Extract: the strategies pick what is worth keeping, through mem0's service, an LLM or built-in extractors.
+   They are given only the speakers' own words, from the messages that no earlier capture had.
 2. Build an unsaved memory, a candidate, from each thing that was kept.
 3. Resolve conflicts: each candidate confirms, supersedes or joins the stored memories, or goes to review.
 4. Embed the new memories, and store everything with the job's result in one short transaction.
@@ -22,6 +23,7 @@ from memorybase.capture.conflicts import ConflictResolver, WorkingSet
 from memorybase.capture.extract import Candidate, CandidateBuilder, Extracted, StrategySpec
 from memorybase.capture.llm import ConflictJudge, extract_with_llm
 from memorybase.capture.models import TokenUsage
+from memorybase.capture.own_words import OwnWordsFilter
 from memorybase.capture.readers import new_reader
 from memorybase.capture.results import build_result, drop_kept_from_skipped, serialize_usage
 from memorybase.capture.schemas import Mem0AddRequest, TransferRequest, TrialRequest, parse_job_payload
@@ -89,7 +91,6 @@ class _Capture:
         # The setting may have changed while the job waited.
         self.request = redact_request(self.base.sensitive_data, parse_job_payload(job.payload))
         self.scope = CaptureScope(self.base, job.user_id, job.agent_id, self.request.scope_columns)
-        self.said = [message.to_utterance(job.created_at) for message in self.request.all_messages]
         self.llm = llm.Llm(self._report_progress) if llm.is_configured() else None
         self.judge: ConflictJudge | None = None
         # The built-in rules compare sentences with the fast model, whatever the base's profile is.
@@ -101,6 +102,9 @@ class _Capture:
             self.warnings.append(_IN_THE_FUTURE)
         self._progress = (0, 1)
         self._reported_at = 0.0
+        self.own_words = OwnWordsFilter(run, self.scope, self.request, self.reader)
+        saved = self.request.all_messages[len(self.request.messages) :]
+        self.said = [*self.own_words.said, *(message.to_utterance(job.created_at) for message in saved)]
 
     def run_steps(self) -> None:
         """Extracts, resolves conflicts, and stores the outcome.
@@ -114,6 +118,7 @@ class _Capture:
         request = self.request
         extracted = self._extract_for_request()
         extract.add_remainder(extracted, self._brief(), request)
+        self.own_words.finish(extracted, by_model=bool(self.llm or extracted.by_mem0))
         extract.screen_extracted(self.base.sensitive_data, extracted)
 
         extractor, model = extract.BUILT_IN, None
@@ -148,7 +153,7 @@ class _Capture:
                 self.judge.ask_about([candidate.memory.content for candidate in candidates])
             resolver = self._resolve(candidates)
             if not will_store:
-                self.run.succeed(self._result(resolver, builder, skipped))
+                self.own_words.succeed(self._result(resolver, builder, skipped))
                 return
             embedded = self._embed_memories(resolver.working_set.new_memories, embedded)
             with writing(self.base, list(embedded.vectors), ready=embedded) as writer:
@@ -162,7 +167,7 @@ class _Capture:
                 new_memories = resolver.working_set.new_memories
                 if all(memory.content in writer.embedded.vectors for memory in new_memories):
                     resolver.working_set.save(writer)
-                    self.run.succeed(self._result(resolver, builder, skipped))
+                    self.own_words.succeed(self._result(resolver, builder, skipped))
                     return
 
     def _extract_for_request(self) -> Extracted:
@@ -182,7 +187,9 @@ class _Capture:
     def _extract(self, strategies: list[StrategySpec]) -> Extracted:
         """Runs the strategies on the messages: by the base's engine if it can, else by an LLM or built in."""
         said = self.said[: len(self.request.messages)]
-        texts = [utterance.text for utterance in said if utterance.text.strip()]
+        texts = [utterance.text for utterance in said if utterance.text.strip() and not utterance.is_context]
+        if not texts and self.own_words.has_set_aside:
+            return Extracted()
         if not texts or not strategies:
             reason = _NO_STRATEGY if texts else _NO_TEXT
             self.warnings.append(reason)

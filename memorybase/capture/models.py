@@ -23,6 +23,27 @@ class Mark(models.Model):
     edition = models.PositiveSmallIntegerField(help_text="Of the rules that made it.")
 
 
+class SeenMessage(models.Model):
+    """Keyed digests of a message that was captured, by which `history.py` knows it when it is sent again."""
+
+    base = models.ForeignKey(MemoryBase, models.CASCADE, related_name="seen_messages", db_index=False)
+    user_id = models.CharField(max_length=limits.LABEL, null=True)
+    agent_id = models.CharField(max_length=limits.LABEL, null=True)
+    app_id = models.CharField(max_length=limits.LABEL, null=True)
+    session_id = models.CharField(max_length=limits.LABEL, null=True)
+    message = models.CharField(max_length=32)
+    chain = models.CharField(max_length=32, help_text="Of the message, and of all before it.")
+    is_last = models.BooleanField(default=False, help_text="A capture ended with it.")
+    seen_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["base", "chain"], name="one_row_per_chain")]
+        indexes = [
+            models.Index(fields=["base", "message"], name="seen_by_message"),
+            models.Index(fields=["base", "user_id"], name="seen_by_user"),
+        ]
+
+
 class Decision(models.TextChoices):
     KEEP_BOTH = "keep-both", _("Keep both")
     KEEP_NEW = "keep-new", _("Keep new")

@@ -32,6 +32,8 @@ _TURN = re.compile(r"^[ \t]*([^\W\d_][\w.' -]{0,39})[:：](?!//)[ \t]*", re.MULT
 _ROLES = {"system": "system"} | dict.fromkeys(["user", "human", "customer", "me", "用户"], "user")
 _ROLES |= dict.fromkeys(["assistant", "ai", "agent", "bot", "助手"], "assistant")
 _MAX_NAME_WORDS = 3
+# The key under which a job's payload holds its messages' digests, beside the request's own fields.
+DIGESTS = "digests"
 TEXT_PARTS = ("text", "input_text", "output_text")
 
 
@@ -125,6 +127,8 @@ class TransferRequest(CaptureRequest):
 
     messages: list[ChatMessage]
     saved: list[ChatMessage] = Field([], description="Kept as they are written.")
+    first_new: int = Field(0, description="The messages before this one were transferred before.")
+    message_ids: list[int] = Field([], description="Of the messages, in the session's transcript.")
     policy: str
     reason: str | None = None
     quotes: References = Field({}, description="The result shows what was skipped only while these last.")
@@ -150,6 +154,7 @@ class TrialRequest(CaptureRequest):
 
 def parse_job_payload(payload: dict[str, Any]) -> CaptureRequest:
     """Reads a request back from its job. A field that only one kind of request has tells which it is."""
+    payload = {name: value for name, value in payload.items() if name != DIGESTS}
     if "policy" in payload:
         return parse(TransferRequest, payload)
     if "instructions" in payload:

@@ -1,11 +1,15 @@
-"""Starts a capture: screens the conversation by the base's `sensitive_data`, and stores it as a job."""
+"""Starts a capture: takes out what is private or barred by `sensitive_data`, and stores the rest as a job."""
 
 from typing import Any
 
+from django.utils import timezone
+
 from memorybase.accounts import audit
 from memorybase.accounts.models import Action
-from memorybase.capture.schemas import CaptureRequest, ChatMessage, TransferRequest, TrialRequest
-from memorybase.core import limits, transactions
+from memorybase.capture.history import message_digests
+from memorybase.capture.readers import new_reader
+from memorybase.capture.schemas import DIGESTS, CaptureRequest, ChatMessage, TransferRequest, TrialRequest
+from memorybase.core import fairness, limits, transactions
 from memorybase.jobs.models import Job
 from memorybase.jobs.queue import enqueue
 from memorybase.memories.models import MemoryBase
@@ -13,6 +17,7 @@ from memorybase.memories.write import truncate_to_limit
 from memorybase.privacy.detect.repeats import Secrets
 from memorybase.privacy.policy import Handling, barred_kinds, redact_barred, screen_value
 from memorybase.privacy.redaction import secrets_in
+from strategies.private import likely_cues, without_private
 
 KIND = "capture"
 
@@ -27,6 +32,13 @@ def start_trial(account_id: int, base: MemoryBase | None, request: TrialRequest)
 
 
 def _start(account_id: int, base: MemoryBase | None, request: CaptureRequest) -> Job:
+    digests = {}
+    # A session has done this before it took the lock, and knows which of its messages are new.
+    if not isinstance(request, TransferRequest):
+        digests = (
+            {DIGESTS: message_digests(request)} if base and not isinstance(request, TrialRequest) else {}
+        )
+        request = _without_private(request)
     if base:
         handling = base.sensitive_data
         # A session's messages were stored already and nobody would hear a refusal, so they are only redacted.
@@ -41,13 +53,25 @@ def _start(account_id: int, base: MemoryBase | None, request: CaptureRequest) ->
             KIND,
             account_id=account_id,
             base_id=base.id if base else None,
-            payload=request.model_dump(mode="json"),
+            payload=request.model_dump(mode="json") | digests,
             user_id=request.user_id,
             agent_id=request.agent_id,
         )
         if not request.dry_run:
             audit.record(Action.CAPTURE, base, job_id=job.id, scopes=[request])
     return job
+
+
+def _without_private(request: CaptureRequest) -> CaptureRequest:
+    """Reads only the likely sentences, so that a long chat is accepted quickly. The job reads them all."""
+    now = timezone.now()
+    said = [message.to_utterance(now) for message in request.messages]
+    left = without_private(said, new_reader(fairness.give_way, wait=False), likely_cues(said))
+    messages = [
+        message.model_copy(update={"content": utterance.text[: limits.MESSAGE]})
+        for message, utterance in zip(request.messages, left, strict=True)
+    ]
+    return request.model_copy(update={"messages": messages})
 
 
 def redact_request(handling: str, request: CaptureRequest) -> CaptureRequest:

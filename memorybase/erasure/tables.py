@@ -94,6 +94,7 @@ TABLES = [
     ErasureTable("agent_sessions.SessionMessage", via="session"),
     ErasureTable("agent_sessions.Session"),
     ErasureTable("jobs.Job", only={"kind": "capture"}, long_term=True),
+    ErasureTable("memories.SeenMessage", long_term=True),
     ErasureTable("jobs.Job", find=_bulk_jobs, long_term=True),
     ErasureTable("agent_sessions.Interaction", long_term=True),
     ErasureTable("agent_sessions.Item"),

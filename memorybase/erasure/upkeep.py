@@ -19,6 +19,8 @@ from django.utils import timezone
 
 from memorybase.accounts import audit
 from memorybase.accounts.models import Action, ApiKey, AuditEntry
+from memorybase.capture import history
+from memorybase.capture.models import SeenMessage
 from memorybase.core import database, transactions
 from memorybase.core.errors import NotFound
 from memorybase.core.iterables import batches
@@ -119,6 +121,7 @@ def run_server_upkeep(*, scheduled: bool) -> Report:
         audit_cutoff = report.created_at - timedelta(days=settings.AUDIT_DAYS)
         figures["jobs_deleted"] += _prune(retention.expired_jobs(report.created_at).filter(base=None))
         figures["audit_entries_deleted"] = _prune(AuditEntry.objects.filter(at__lte=audit_cutoff))
+        _prune(SeenMessage.objects.filter(seen_at__lte=report.created_at - history.RETENTION))
         _prune(Erasure.objects.filter(created_at__lte=audit_cutoff))
         _prune(Report.objects.filter(created_at__lte=report.created_at - timedelta(days=settings.JOB_DAYS)))
     except Interrupted:

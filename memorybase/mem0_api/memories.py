@@ -107,7 +107,8 @@ class AddEndpoint(Mem0Endpoint):
         messages = [each.model_copy(update={"created_at": add.message_time(each)}) for each in add.messages]
         instructions = self._instructions(add, for_agent=bool(ids["agent_id"] and not ids["user_id"]))
         request = Mem0AddRequest(messages=messages, instructions=instructions, **ids, **add.memory_fields())
-        with transaction.atomic():
+        # The event commits together with the job.
+        with transactions.keep_transaction_open(lambda: None):
             job = start_capture(self.base, request)
             event = Event.objects.create(id=job.id, base=self.base, kind=Event.Kind.ADD, job=job, **ids)
         try:
@@ -242,6 +243,7 @@ class BulkDeleteEndpoint(Mem0Endpoint):
                 adds = self.base.events.filter(parsed.node, kind=Event.Kind.ADD, **self.caller.scope)
                 Job.objects.filter(event__in=adds).only("id").delete()
                 adds.delete()
+                self.base.seen_messages.filter(parsed.node, **self.caller.scope).delete()
             else:
                 # With a filter on text, the count would tell a key about memories that it may not read.
                 memories = memories.filter(self.caller.readable_q)

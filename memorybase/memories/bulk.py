@@ -176,6 +176,8 @@ def run_bulk_job(run: JobRun) -> None:
         _run_batch(base, request, selected, partial(save_progress, batch))
         throttle.rest()
 
+    if request.action == "delete" and request.filters and not request.dry_run:
+        _reset_history(base, request.filters)
     changed, unchanged = counts.pop("changed", 0), counts.pop("unchanged", 0)
     result = {
         "action": request.action,
@@ -185,6 +187,13 @@ def run_bulk_job(run: JobRun) -> None:
         "reasons": dict(counts),
     }
     run.succeed(result | redacted if request.to else result)
+
+
+def _reset_history(base: MemoryBase, filters: ListFilters) -> None:
+    """Lets conversations be captured again after a whole base, user or agent was cleared."""
+    given = filters.model_dump(exclude_defaults=True)
+    if given.keys() <= {"user_id", "agent_id"}:
+        base.seen_messages.filter(**given).delete()
 
 
 def _run_batch(

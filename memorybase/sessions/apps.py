@@ -8,4 +8,4 @@ class SessionsConfig(AppConfig):
     label = "agent_sessions"
 
     def ready(self) -> None:
-        from memorybase.sessions import signals  # noqa: F401
+        from memorybase.sessions import opt_outs, signals  # noqa: F401

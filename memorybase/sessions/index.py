@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 from sys import getsizeof
 from uuid import UUID
@@ -88,6 +89,10 @@ def delete_messages(session: Session) -> None:
         unlinked.filter(id__in=[pk for pk, query in earliest if query == text]).delete()
     while ids := list(session.messages.values_list("id", flat=True)[:_BATCH]):
         SessionMessage.objects.filter(id__in=ids).only("id").delete()
+    drop_index(session)
+
+
+def drop_index(session: Session) -> None:
     index_cache.drop(
         session.base_id, lambda part: isinstance(part, _SessionPartition) and part.row == session.row
     )
@@ -111,13 +116,15 @@ class _SessionPartition:
     """A session as a partition of the index cache.
 
     Messages are only ever appended, so the number of the last one serves as the revision, and a cached
-    segment is never stale. A process catches up by loading the messages after the last that it has.
+    segment is never stale. A process catches up by loading the messages after the last that it has. Removing
+    words from messages sets `cleared_at`, which makes it another partition.
     """
 
     base_id: UUID
     profile: str
     row: int
     user_id: str | None
+    cleared_at: datetime | None
     everyone = False
 
     def is_stale(self, segment: Segment, revision: int) -> bool:
@@ -206,7 +213,9 @@ def find_messages(
         matching = session.messages.filter(query.among).values_list("number", flat=True)
         allowed = np.fromiter(matching, np.int64)
         numbers = allowed if numbers is None else np.intersect1d(numbers, allowed)
-    partition = _SessionPartition(session.base_id, query.profile.name, session.row, session.user_id)
+    partition = _SessionPartition(
+        session.base_id, query.profile.name, session.row, session.user_id, session.cleared_at
+    )
     with index_cache.current(partition, session.last_number) as segment:
         candidates = query.gather(segment, numbers)
     scores = query.rank(candidates, read_texts)

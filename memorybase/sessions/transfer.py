@@ -34,7 +34,6 @@ from memorybase.jobs import queue
 from memorybase.jobs.models import Job
 from memorybase.memories import changes
 from memorybase.memories.models import MemoryBase
-from memorybase.memories.quotes import remove_sentences
 from memorybase.memories.schemas import Draft
 from memorybase.memories.write import WriteResult, remember
 from memorybase.privacy.digests import subject_digests
@@ -43,9 +42,15 @@ from memorybase.sessions import lifecycle
 from memorybase.sessions.agents import explicit_policy
 from memorybase.sessions.index import delete_messages
 from memorybase.sessions.models import Lifetime, Session, SessionMessage
-from memorybase.sessions.transcript import live_messages
+from memorybase.sessions.opt_outs import (
+    OptOuts,
+    find_opt_outs,
+    is_spoken,
+    messages_to_transfer,
+    remove_opt_outs,
+    text_to_transfer,
+)
 from memorybase.sessions.working_memory import clear_working_memory, delete_items, delete_rows_made_in
-from strategies.conversation import SPOKEN
 from strategies.models import Policy
 
 logger = logging.getLogger(__name__)
@@ -67,37 +72,43 @@ _REVISING_TOOL = re.compile(r"(?:.*[_.:/-])?(?:forget|update)_memory")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-@transactions.idempotent_atomic()
 def end_session(caller: Caller, base: MemoryBase, session_id: str) -> Job:
     """Ends a session, and returns its transfer job. Ending it again only retries one that failed."""
-    require_active_base(changes.lock_base(base))
-    session = lifecycle.get_session_or_404(caller, base, session_id)
-    if explicit_policy(session) == Policy.NONE:
-        caller.require_layers(Layer.EPHEMERAL)
-    elif session.may_transfer:
-        caller.require_layers(Layer.PERSISTENT)
-    return _close_session(base, session, Session.State.ENDED)
+    require_active_base(base)
+    opt_outs = find_opt_outs(base, lifecycle.get_session_or_404(caller, base, session_id))
+    with transactions.idempotent_atomic():
+        require_active_base(changes.lock_base(base))
+        session = lifecycle.get_session_or_404(caller, base, session_id)
+        if explicit_policy(session) == Policy.NONE:
+            caller.require_layers(Layer.EPHEMERAL)
+        elif session.may_transfer:
+            caller.require_layers(Layer.PERSISTENT)
+        return _close_session(base, session, Session.State.ENDED, opt_outs)
 
 
 def end_idle_sessions() -> None:
     """Transfers the sessions whose idle timeout has passed. Those of an inactive base wait for it."""
     due = Session.objects.filter(idle_at__lte=timezone.now(), base__status=MemoryBase.Status.ACTIVE)
-    for row, base_id in list(due.values_list("row", "base_id")):
+    for row in list(due.values_list("row", flat=True)):
         try:
+            if not (found := due.filter(row=row).select_related("base").first()):
+                continue
+            opt_outs = find_opt_outs(found.base, found)
             with suppress(NotFound), transaction.atomic():
-                base = changes.lock_base(MemoryBase(id=base_id))
+                base = changes.lock_base(found.base)
                 # A write may have come since the list was read.
                 if session := due.filter(row=row).first():
-                    _close_session(base, session, Session.State.IDLE)
+                    _close_session(base, session, Session.State.IDLE, opt_outs)
         except Exception:
             # The session is due again at every run, and must not hold up those behind it for ever.
             logger.exception("Could not end the idle session in row %s.", row)
 
 
-def _close_session(base: MemoryBase, session: Session, state: str) -> Job:
+def _close_session(base: MemoryBase, session: Session, state: str, opt_outs: OptOuts) -> Job:
     """Transfers the session, and marks it as idle or ended. The caller holds the base's lock."""
     named_policy = explicit_policy(session)
-    job = _start_transfer(base, session, named_policy)
+    job = _start_transfer(base, session, named_policy, opt_outs)
+    remove_opt_outs(session, opt_outs)
     if named_policy == Policy.NONE:
         delete_messages(session)
         clear_working_memory(session, Lifetime.SESSION)
@@ -114,7 +125,7 @@ def _close_session(base: MemoryBase, session: Session, state: str) -> Job:
     return job
 
 
-def _start_transfer(base: MemoryBase, session: Session, named_policy: str | None) -> Job:
+def _start_transfer(base: MemoryBase, session: Session, named_policy: str | None, opt_outs: OptOuts) -> Job:
     """Starts the capture job for the session's new messages.
 
     If nothing is to be kept there is still a job, whose result says why. If nothing is new and the last job
@@ -137,7 +148,7 @@ def _start_transfer(base: MemoryBase, session: Session, named_policy: str | None
     if skip_reason is None and last and last.state == Job.State.FAILED:
         # It holds the messages from before the session was reopened, and the new job will take its place.
         queue.retry(last)
-    request = _build_transfer_request(session, named_policy or Policy.FACTS_ONLY, skip_reason)
+    request = _build_transfer_request(session, named_policy or Policy.FACTS_ONLY, skip_reason, opt_outs)
     job = start_capture(base, request)
     if skip_reason is None:
         session.transferred = session.last_number
@@ -148,20 +159,21 @@ def _start_transfer(base: MemoryBase, session: Session, named_policy: str | None
     return job
 
 
-def _build_transfer_request(session: Session, policy: str, skip_reason: str | None) -> TransferRequest:
+def _build_transfer_request(
+    session: Session, policy: str, skip_reason: str | None, opt_outs: OptOuts
+) -> TransferRequest:
     """Builds the capture job's request. It copies the messages, so the session can go before the job runs."""
-    new: list[SessionMessage] = []
-    if not skip_reason:
-        new = list(live_messages(session).filter(number__gt=session.transferred).order_by("number"))
+    context, new = ([], []) if skip_reason else messages_to_transfer(session)
+    messages = [*context, *filter(is_spoken, new)]
+    replies = set(opt_outs.replies(new))
     spoken: list[Any] = [
         {
             "role": message.role,
-            "content": remove_sentences(message.content, message.forgotten)[: limits.MESSAGE],
+            "content": opt_outs.for_job.get(message.pk, text_to_transfer(message))[: limits.MESSAGE],
             "name": message.name,
             "created_at": message.created_at,
         }
-        for message in new
-        if message.role in SPOKEN and message.content.strip()
+        for message in messages
     ]
     # The job's copy is withheld once any of its messages is gone. Messages are deleted oldest first, or when
     # they expire, so it is enough to refer to the oldest and to the first that will expire.
@@ -169,7 +181,9 @@ def _build_transfer_request(session: Session, policy: str, skip_reason: str | No
     return TransferRequest(
         quotes=references_to([*new[:1], *expiring[:1]]),
         messages=spoken,
-        saved=list(_saved_by_tool_calls(session, new))[::-1],
+        first_new=len(context),
+        message_ids=[message.pk for message in messages],
+        saved=list(_saved_by_tool_calls(session, [each for each in new if each not in replies]))[::-1],
         policy=policy,
         reason=skip_reason,
         user_id=session.user_id,

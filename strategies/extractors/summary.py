@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 
 from strategies.conversation import ECHO, Brief, Extraction, Kept, LineKey, gettext_noop
@@ -38,7 +39,8 @@ _OVERHEAD = 40
 
 
 def summarise(brief: Brief) -> Extraction:
-    items = list(admitted(brief))
+    new = [replace(each, text="") if each.is_context else each for each in brief.utterances]
+    items = list(admitted(replace(brief, utterances=new)))
     lines = [item for item in items if isinstance(item, Line)]
     taken, known = taken_keys(brief), Known(brief)
     if sum(size(line.text) for line in lines) < _SHORTEST:

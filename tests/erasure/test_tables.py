@@ -24,5 +24,8 @@ def test_a_table_that_names_a_user_names_an_agent_too():
 
 
 def test_a_receipt_counts_every_table_that_is_erased():
-    # An event of mem0's protocol is only a record of a job.
-    assert {table.label for table in TABLES} - RECEIPT_NAMES.keys() == {"compat.Event"}
+    # An event of mem0's protocol is only a record of a job, and a seen message only digests.
+    assert {table.label for table in TABLES} - RECEIPT_NAMES.keys() == {
+        "compat.Event",
+        "memories.SeenMessage",
+    }
