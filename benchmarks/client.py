@@ -1,7 +1,8 @@
-"""A lean client of the REST API, on one kept connection, so that timings are the server's."""
+"""A lean client of the REST API. Each thread keeps one connection, so that timings are the server's."""
 
 import json
 import shutil
+import threading
 import uuid
 from collections.abc import Mapping, Sequence
 from http.client import HTTPConnection, HTTPResponse
@@ -17,7 +18,15 @@ class Api:
     def __init__(self, server: Server) -> None:
         self.key = server.create_key()
         self._headers = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
-        self._connection = HTTPConnection("127.0.0.1", server.port, timeout=600)
+        self._port = server.port
+        self._thread = threading.local()
+
+    @property
+    def _connection(self) -> HTTPConnection:
+        if not hasattr(self._thread, "connection"):
+            self._thread.connection = HTTPConnection("127.0.0.1", self._port, timeout=600)
+        connection: HTTPConnection = self._thread.connection
+        return connection
 
     def reconnect(self) -> None:
         """Opens a new connection. It is needed after a long pause, in which the server closes the old."""

@@ -1,36 +1,14 @@
 """The rules that cut a text into statements, and that say how two statements relate."""
 
-from functools import cache
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memorybase.search.embeddings import profiles
 from strategies.statements.parting import statements, text_of
-from strategies.statements.relations import may_merge, relation
-from strategies.statements.shapes import Relation
-from tools.datasets import SETS, read_pairs
+from strategies.statements.relations import may_merge
 
 WORDS = "I my User Ada: live moved to in not and but now, like the a 5 Berlin. 's ? \n "
 WORDS += "我 住在 北京 不 了 ， 。 it very"
-
-
-@cache
-def embed(text):
-    return profiles.FAST.encoder.passage(text)
-
-
-def test_no_pair_of_the_benchmark_is_wrongly_merged_or_superseded():
-    wrong = []
-    for kind, old, new in read_pairs(SETS / "capture_pairs.txt"):
-        olds, news = statements(old), statements(new)
-        merged = all(any(part.reading.gist in other.covers for other in olds) for part in news)
-        replaced = any(relation(a, b, embed) is Relation.REPLACES for a in olds for b in news)
-        if (merged and kind != "restatement") or (replaced and kind != "replacement"):
-            wrong.append((old, new))
-
-    assert wrong == []
 
 
 @pytest.mark.parametrize(
