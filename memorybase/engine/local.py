@@ -106,8 +106,9 @@ class LocalEngine:
         """Returns the best hits for the query. mem0 embeds it, and our own index ranks."""
         profile = get_profile(self.base.active_embedding)
         store = VectorStore(find=partial(run_query, self.base, profile, query))
+        # Leads come beside the limit.
         answer = build_memory(store, embedder=Embedder(profile)).search(
-            query.text, top_k=query.cutoff.limit, threshold=0, filters={"user_id": str(self.base.id)}
+            query.text, top_k=2 * query.cutoff.limit, threshold=0, filters={"user_id": str(self.base.id)}
         )
         return QueryResult([item["metadata"][OBJECT_KEY] for item in answer["results"]], store.searched)
 

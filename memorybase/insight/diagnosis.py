@@ -154,7 +154,15 @@ def _diagnose_trace(
     base: MemoryBase, request: SearchRequest, trace: Trace, matched_by: MatchedBy, readable: Q
 ) -> Diagnosis:
     """Diagnoses a trace: by the ranking if a search could find it, and else by its own stage or scope."""
-    if trace.stage == Stage.RECALLED and trace.memory and not trace.elsewhere:
+    is_searched = trace.stage == Stage.RECALLED
+    if (
+        trace.stage in (Stage.SUPERSEDED, Stage.ARCHIVED)
+        and trace.memory
+        and trace.text == trace.memory.content
+    ):
+        # A search by state or by time, or a question about the past, may return it all the same.
+        is_searched = bool(_rank_of(search_memories(base, request, condition=readable).hits, trace.memory))
+    if is_searched and trace.memory and not trace.elsewhere:
         found = _diagnose_ranking(base, request, trace.memory, readable)
     elif trace.stage == Stage.RECALLED or (
         request.user_id and trace.memory and trace.memory.user_id not in (None, request.user_id)

@@ -189,7 +189,7 @@ class MemorybaseStore(BaseStore):
         seen = set()
         if query := items.clean_text(op.query or "")[: limits.QUERY]:
             scope = {"all_users": True} if self._spans_users(prefix) else {"user_id": self._owner(prefix)}
-            filters = {"tag": items.namespace_tag(prefix), "metadata": {"indexed": True}}
+            filters = {"tag": items.namespace_tag(prefix), "metadata": {"indexed": True}, "state": "active"}
             request = {"query": query, "filters": filters, "limit": limit, "threshold": 0, **scope}
             for stored in self._own_items(self._rest.call("POST", "search/", request)["results"]):
                 seen.add(stored.memory["id"])

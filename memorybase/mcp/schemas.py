@@ -27,7 +27,7 @@ from memorybase.core.inputs import (
     Time,
 )
 from memorybase.memories.models import MemoryType, State
-from memorybase.memories.schemas import TypeChoice
+from memorybase.memories.schemas import StateChoice, TypeChoice
 from memorybase.search.search import QueryText
 
 _NULL_WORDS = ("", "null", "none")
@@ -95,6 +95,10 @@ class SearchArguments(_LookupArguments):
     query: QueryText = Field(description="A question or a few words, in plain language.")
     limit: ResultCount | None = Field(None, description="The most results. By default, the base's setting.")
     threshold: Proportion | None = Field(None, description="The least score. By default, the base's setting.")
+    as_of: EndTime | None = Field(None, description="Search what was true at this ISO 8601 time or date.")
+    state: list[StateChoice] | None = Field(
+        None, description="Only memories in these states. Usually left out: archived ones were forgotten."
+    )
     layers: Layers | None = Field(
         None,
         description="Where to look: persistent (long-term memory, the default), and with a session_id also "

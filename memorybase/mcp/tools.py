@@ -115,8 +115,11 @@ def search_memory(
 ) -> schemas.SearchResult:
     """Search long-term memory by meaning and by keywords. Use it before answering anything that may depend on
     earlier conversations, or on the user's facts and preferences. The best match comes first, and each has a
-    score from 0 to 1. No results means that nothing relevant is stored."""
+    score from 0 to 1. No results means that nothing relevant is stored. A result with superseded_by is no
+    longer true, and one with outdated_by may not be: trust the later memory."""
     filters = _parse_as(schemas.FilterArguments, arguments).explicit_fields()
+    if arguments.state:
+        filters["state"] = arguments.state
     request = _parse_as(LayeredSearch, arguments, filters=filters or None)
     body = answer_search(caller, base, request)
     found = {name: value for name, value in body.items() if value}

@@ -162,18 +162,21 @@ class LookupEndpoint(Mem0Endpoint):
     def search(self, search: schemas.Mem0SearchRequest) -> list[Body]:
         parsed = self._checked_filter(search)
         user_id = parsed.pinned.get("user_id") or self.caller.user_id
+        current_or_not = [State.ACTIVE, State.SUPERSEDED]
+        states = {None: None, True: [State.ACTIVE], False: current_or_not}[search.latest_only]
         request = SearchRequest(
             query=search.query,
             user_id=user_id,
             all_users=user_id is None,
-            filters=SearchFilters.model_validate(dict(parsed.pinned)),
+            filters=SearchFilters.model_validate({**parsed.pinned, "state": states}),
             limit=search.top_k or search.limit,
             threshold=search.threshold,
             rerank=bool(search.rerank),
         )
         condition = None
         if not parsed.only_pinned:
-            condition = compile_condition(parsed.node, self.caller.memories(self.base).live())
+            findable = self.caller.memories(self.base).filter(unexpired_q(), state__in=current_or_not)
+            condition = compile_condition(parsed.node, findable)
         now = search.localize(search.reference_date)
         hits = recall(self.caller, self.base, request, condition=condition, now=now).found.hits
         return [

@@ -10,7 +10,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import models
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
@@ -91,6 +91,18 @@ COUNT_COLUMNS: dict[str, str] = {state: f"{state}_count" for state in State.valu
 
 def unexpired_q(now: datetime | None = None) -> Q:
     return Q(expires_at=None) | Q(expires_at__gt=now or timezone.now())
+
+
+def true_at_q(moment: datetime) -> Q:
+    """Matches the memories that were made by then, and not yet superseded by one that was stated by then.
+
+    A successor that is the older of the two took over when it was restated. If it was deleted, nothing says
+    when that was, and the memory that it superseded is left out.
+    """
+    came_back_later = Q(created_at__lt=OuterRef("created_at"), confirmed_at__gt=moment)
+    successor = Memory.objects.filter(base_id=OuterRef("base_id"), id=OuterRef("superseded_by"))
+    superseded_later = Exists(successor.filter(Q(created_at__gt=moment) | came_back_later))
+    return Q(created_at__lte=moment) & (~Q(state=State.SUPERSEDED) | superseded_later)
 
 
 def expires_sooner(one: datetime | None, other: datetime | None) -> bool:

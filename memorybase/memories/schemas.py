@@ -4,7 +4,7 @@ The names and docstrings of these classes are part of the OpenAPI schema.
 """
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, NotRequired, overload
+from typing import Annotated, Any, NotRequired, overload
 from uuid import UUID
 
 from django.db.models import Q
@@ -20,6 +20,14 @@ from memorybase.privacy.sensitivity import SensitivityChoice
 
 TypeChoice = Annotated[MemoryType, Field(strict=False)]
 StateChoice = Annotated[State, Field(strict=False)]
+States = Annotated[
+    list[StateChoice],
+    Field(min_length=1, max_length=len(State)),
+    BeforeValidator(
+        lambda states: [states] if isinstance(states, str) else states,
+        json_schema_input_type=State | Annotated[list[State], Field(min_length=1, max_length=len(State))],
+    ),
+]
 
 _MAX_METADATA_KEYS = 50
 
@@ -99,7 +107,9 @@ class ListFilters(Filters):
 
 
 class SearchFilters(Filters):
-    state: Literal["active"] = Field("active", description="A search finds only active memories.")
+    state: States | None = Field(
+        None, description="One or several. Without it: active, and superseded for a question about the past."
+    )
     metadata: Annotated[Metadata, Field(max_length=_MAX_METADATA_KEYS)] | None = Field(
         None, description="Top-level keys, and the value that each must have."
     )

@@ -206,5 +206,5 @@ def writing(
             writer = Writer(locked, embedded)
             yield writer
             writer.finish()
-        base.revision = locked.revision
+        base.revision, base.superseded_count = locked.revision, locked.superseded_count
         return

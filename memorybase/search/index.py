@@ -8,7 +8,7 @@ no message between processes. The cache is bounded by bytes, and drops what was 
 import math
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -18,12 +18,12 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import Error, connection
-from django.db.models import FilteredRelation, Q, QuerySet
+from django.db.models import Case, FilteredRelation, Q, QuerySet, When
 from django.utils import timezone
 
 from memorybase.core.iterables import batches
 from memorybase.memories import changes
-from memorybase.memories.models import Erasure, Memory, MemoryBase, MemoryType, State
+from memorybase.memories.models import Erasure, Memory, MemoryBase, MemoryQuerySet, MemoryType, State
 from memorybase.privacy import keys
 from memorybase.privacy.digests import user_digest
 from memorybase.search.embeddings.encoders import unpack_vectors
@@ -43,20 +43,35 @@ class ProfileChanged(Exception):
     """
 
 
-def read_entries(memories: QuerySet[Memory], profile: str, *, stream: bool = False) -> Iterator[IndexEntry]:
-    """Yields the active ones among the memories. With `stream`, they are fetched a batch at a time."""
+def is_secondary(kind: str, source: dict[str, Any]) -> bool:
+    """Whether a memory of this type and source only backs up the facts: a summary, or a captured turn."""
+    return kind == MemoryType.SUMMARY or (kind == MemoryType.TURN and source.get("kind") == "capture")
+
+
+def read_entries(
+    memories: QuerySet[Memory],
+    profile: str,
+    *,
+    states: Collection[State] = (State.ACTIVE,),
+    stream: bool = False,
+) -> Iterator[IndexEntry]:
+    """Yields those of the memories that are in `states`. With `stream`, they come a batch at a time."""
     own = FilteredRelation("embeddings", condition=Q(embeddings__profile=profile))
-    active = memories.filter(state=State.ACTIVE).annotate(own=own)
-    selected = active.values_list(
+    wanted = memories.filter(state__in=states).annotate(own=own)
+    # A source may be long and encrypted, and only a turn's matters here.
+    turn_source = Case(When(type=MemoryType.TURN, then="source"))
+    selected = wanted.values_list(
         *("row", "content", "type", "user_id", "agent_id", "session_id", "strategy_id"),
-        *("created_at", "expires_at", "own__vectors", "own__windows", "own__trusted"),
+        *("created_at", "expires_at", "state", turn_source, "own__vectors", "own__windows", "own__trusted"),
     )
     rows: Iterable[tuple[Any, ...]] = selected.iterator(_BATCH_SIZE) if stream else selected
     # Memories share one UUID object for each strategy, to save memory.
     strategies: dict[UUID | None, UUID | None] = {}
-    for row, text, kind, user, agent, session, strategy, created, expires, vectors, windows, trusted in rows:
+    for row, text, kind, user, agent, session, strategy, created, expires, state, source, *embedding in rows:
+        vectors, windows, trusted = embedding
         if vectors is None:
             raise ProfileChanged
+        secondary = is_secondary(kind, source)
         yield IndexEntry(
             row=row,
             text=text,
@@ -66,7 +81,10 @@ def read_entries(memories: QuerySet[Memory], profile: str, *, stream: bool = Fal
             expires_at=expires.timestamp() if expires else math.inf,
             agent_id=agent,
             strategy=strategies.setdefault(strategy, strategy),
-            thread=(user, session) if session and kind == MemoryType.TURN else None,
+            # Captured turns are what was left of a conversation, so they are not each other's neighbours.
+            thread=(user, session) if session and kind == MemoryType.TURN and not secondary else None,
+            secondary=secondary,
+            superseded=state == State.SUPERSEDED,
         )
 
 
@@ -111,13 +129,13 @@ class MemoryPart:
     shared: bool = False
 
     @property
-    def owned(self) -> QuerySet[Memory]:
+    def owned(self) -> MemoryQuerySet:
         """The memories that are in the part or may have been: a user never changes, but `shared` does."""
         memories = Memory.objects.filter(base_id=self.base_id)
         return memories if self.everyone else memories.filter(user_id=self.user_id)
 
     @property
-    def memories(self) -> QuerySet[Memory]:
+    def memories(self) -> MemoryQuerySet:
         """The part's memories, in any state."""
         return self.owned.filter(shared=True) if self.shared else self.owned
 
@@ -142,17 +160,18 @@ class MemoryPart:
         if segment.revision is None:
             # A load that failed may have left some rows behind.
             segment.remove(segment.rows.values.tolist())
-            self._add(segment, memories)
+            self._add(segment, memories, [State.ACTIVE])
         else:
             rows = list(set(changes.rows_changed_between(self.base_id, segment.revision, revision)))
             segment.remove(rows)
             for batch in batches(rows, _BATCH_SIZE):
-                self._add(segment, memories.filter(row__in=batch))
+                self._add(segment, memories.filter(row__in=batch), [State.ACTIVE, State.SUPERSEDED])
         segment.revision = revision
 
-    def _add(self, segment: Segment, memories: QuerySet[Memory]) -> None:
-        for batch in batches(read_entries(memories, self.profile, stream=True), _BATCH_SIZE):
-            segment.add(batch)
+    def _add(self, segment: Segment, memories: QuerySet[Memory], states: Collection[State]) -> None:
+        for batch in batches(read_entries(memories, self.profile, states=states, stream=True), _BATCH_SIZE):
+            segment.add([entry for entry in batch if not entry.superseded])
+            segment.may_have_superseded |= any(entry.superseded for entry in batch)
             self.require_room(segment)
 
     def require_room(self, segment: Segment, *, taken: int = 0) -> None:
@@ -177,8 +196,8 @@ class IndexCache:
     There are two kinds of lock. The cache's own guards its tables, and is never held during a database read
     or while waiting for a segment. A segment's lock is held for a whole catch-up and scan, so that searches
     of one part wait for one load and do not each repeat it. A search that takes two segments takes them in
-    the order of `parts_in_scope`, so no two searches deadlock. A segment may be evicted while it is in use:
-    its search finishes with it, and it is no longer counted.
+    the order of `parts_in_scope`, and then those of superseded memories, so no two searches deadlock. A
+    segment may be evicted while it is in use: its search finishes with it, and it is no longer counted.
     """
 
     def __init__(self) -> None:

@@ -2,14 +2,14 @@
 
 `run_query` brings the index up to date (`index`, or `large` for a scope that does not fit in memory), picks
 candidates (`candidates`), orders and scores them (`ranking`, `score`), applies the cutoffs and reads the
-memories that are left.
+memories that are left. Those that are not active come from `set_aside`.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from itertools import chain
+from itertools import chain, islice
 from uuid import UUID
 
 import numpy as np
@@ -24,7 +24,9 @@ from memorybase.search.index import MemoryPart, PartTooLarge, index_cache, parts
 from memorybase.search.large import scopes
 from memorybase.search.large.excerpts import build_excerpt
 from memorybase.search.models import LargeScope
-from memorybase.search.ranking import CANDIDATE_DEPTH, rank_candidates
+from memorybase.search.ranking import CANDIDATE_DEPTH, Ranking, rank_candidates
+from memorybase.search.segment import Segment
+from memorybase.search.set_aside import SupersededPart, open_superseded, read_set_aside
 from strategies.models import RecallConfig
 
 # The most candidates that a large scope is asked for, since each is read from the database.
@@ -51,7 +53,8 @@ class Query:
     """What a search asks of an engine.
 
     `cutoff` caps the total, and applies to each memory whose strategy is not in `strategy_cutoffs`.
-    `condition` is a filter on `Memory`.
+    `condition` is a filter on `Memory`, and `states` are those that it searches. With `with_leads`, an engine
+    also returns as many superseded memories again, beside the limit, for `successors` to follow.
     """
 
     text: str
@@ -61,6 +64,8 @@ class Query:
     agent_id: str | None = None
     all_users: bool = False
     condition: Q | None = None
+    states: frozenset[State] = frozenset({State.ACTIVE})
+    with_leads: bool = False
     rerank: bool = False
     explain: bool = False
     # The moment that dates in the text count from. They are read in its time zone.
@@ -118,16 +123,21 @@ def run_query(base: MemoryBase, profile: Profile, query: Query, vector: Floats) 
     sentences = [replace(part, dates_from=query.now) for part in probe.parts]
     probe = replace(probe, agent_id=query.agent_id, dates_from=query.now, parts=sentences)
     parts = parts_in_scope(base, query.user_id, all_users=query.all_users)
+    set_aside = []
+    if states := query.states - {State.ACTIVE}:
+        set_aside = [read_set_aside(part, states, query.agent_id, query.condition or Q()) for part in parts]
+    if State.ACTIVE not in query.states:
+        parts = []
     uncached = [part for part in parts if not index_cache.holds(part)]
     large = scopes.find_large_scopes(base, uncached, len(vector))
 
     def read_texts(rows: Sequence[int]) -> dict[int, str]:
-        return {row: memory.content for row, memory in _read_memories(base, rows).items()}
+        return {row: memory.content for row, memory in _read_memories(base, query, rows).items()}
 
     depth = max(CANDIDATE_DEPTH, query.cutoff.limit)
     while True:
         try:
-            found = _gather(base, parts, large, probe, query.condition, depth)
+            found, leads = _gather(base, query, parts, large, set_aside, probe, depth)
         except PartTooLarge as overflow:
             large[overflow.part] = scopes.declare_large(base, overflow.part, overflow.fitting)
             index_cache.drop(base.id, large.__contains__)
@@ -139,14 +149,18 @@ def run_query(base: MemoryBase, profile: Profile, query: Query, vector: Floats) 
             return QueryResult([], searched=0)
         reader = read_texts if query.rerank else None
         ranking = rank_candidates(found, probe, profile.calibration, rerank=reader)
-        chosen, held_back = query.cut(zip(ranking.scores, ranking.strategies, strict=True))
+        chosen, held_back = _choose(query, ranking, leads)
         # A strategy that reached its limit may have crowded others out of the candidates. If so, look deeper.
         crowded = len(chosen) < query.cutoff.limit and held_back >= CANDIDATE_DEPTH // 2
         if not crowded or depth >= found.searched or (large and depth >= _MAX_LARGE_DEPTH):
             break
         depth *= 10
 
-    memories = _read_memories(base, [ranking.rows[position] for position in chosen])
+    if leads:
+        matching = (at for at, row in enumerate(ranking.rows) if row in leads)
+        best = islice((at for at in matching if ranking.scores[at] >= query.least_score), query.cutoff.limit)
+        chosen = sorted([*chosen, *best])
+    memories = _read_memories(base, query, [ranking.rows[position] for position in chosen])
     hits = [
         Hit(memory, ranking.scores[position], ranking.shares(position) if query.explain else None)
         for position in chosen
@@ -155,32 +169,47 @@ def run_query(base: MemoryBase, profile: Profile, query: Query, vector: Floats) 
     return QueryResult(hits, found.searched)
 
 
+def _choose(query: Query, ranking: Ranking, leads: Collection[int]) -> tuple[list[int], int]:
+    """Applies `Query.cut` to the ranked memories that are not leads."""
+    positions = [position for position, row in enumerate(ranking.rows) if row not in leads]
+    chosen, held_back = query.cut((ranking.scores[at], ranking.strategies[at]) for at in positions)
+    return [positions[at] for at in chosen], held_back
+
+
 def _gather(
     base: MemoryBase,
+    query: Query,
     parts: Sequence[MemoryPart],
     large: Mapping[MemoryPart, LargeScope],
+    set_aside: Sequence[Segment],
     probe: Probe,
-    condition: Q | None,
     depth: int,
-) -> Candidates | None:
-    """Picks the candidates from the cached parts and the large ones together."""
+) -> tuple[Candidates | None, set[int]]:
+    """Picks the candidates from all kinds of segment together. Also returns the rows that would be leads."""
     cached = [part for part in parts if part not in large]
-    narrowed = condition or Q()
-    excerpts = [build_excerpt(base, part, scope, probe, narrowed, depth) for part, scope in large.items()]
+    condition, with_leads = query.condition or Q(), query.with_leads and base.superseded_count > 0
+    excerpts = [build_excerpt(base, part, scope, probe, condition, depth) for part, scope in large.items()]
+    filtered = [*excerpts, *set_aside]
     if condition:
         # A query for each, since SQLite would answer "this user or none" by reading the whole base.
-        passing = (part.active.filter(condition).values_list("row", flat=True) for part in cached)
-        rows = chain(*passing, *(excerpt.rows.values for excerpt in excerpts))
+        wanted = condition & Q(state__in=[State.ACTIVE, State.SUPERSEDED] if with_leads else [State.ACTIVE])
+        passing = [part.memories.filter(wanted).values_list("row", flat=True) for part in cached]
+        passing += [SupersededPart(part).rows(condition) for part in large if with_leads]
+        rows = chain(*passing, *(segment.rows.values for segment in filtered))
         probe = replace(probe, rows=np.fromiter(rows, np.int64))
     with index_cache.open(cached, base.revision) as segments:
-        return gather_candidates([*segments, *excerpts], probe, depth)
+        active = dict(zip(cached, segments, strict=True))
+        with open_superseded(index_cache, parts if with_leads else [], active, base.revision) as superseded:
+            leads = {row for segment in superseded for row in segment.held_rows()}
+            return gather_candidates([*segments, *filtered, *superseded], probe, depth), leads
 
 
-def _read_memories(base: MemoryBase, rows: Sequence[int]) -> dict[int, Memory]:
+def _read_memories(base: MemoryBase, query: Query, rows: Sequence[int]) -> dict[int, Memory]:
     """Reads memories by row, without any that left the base or search since the index was updated."""
+    states = query.states | {State.SUPERSEDED} if query.with_leads else query.states
     # Checked here and not in SQL, so that the planner has no index to choose but the primary key.
     return {
         memory.row: memory
         for memory in Memory.objects.filter(row__in=rows).order_by()
-        if memory.base_id == base.id and memory.state == State.ACTIVE
+        if memory.base_id == base.id and memory.state in states
     }

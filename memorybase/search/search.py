@@ -1,12 +1,13 @@
 """Searches a base's long-term memory, and logs agents' searches.
 
 Every search starts here. `search_memories` turns a request into a `Query` and hands it to the base's engine,
-which on a local base calls `query.run_query` through mem0. `recall` does the same for an agent, and also
-writes the log from which the recall rate and the list of misses are made.
+which on a local base calls `query.run_query` through mem0. `successors` then adds the later memories.
+`recall` does the same for an agent, and also writes the log from which the recall rate and the list of misses
+are made.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from sys import getsizeof
@@ -22,10 +23,12 @@ from memorybase.accounts.caller import Caller, require_active_base
 from memorybase.accounts.keys import Layers
 from memorybase.accounts.models import Layer
 from memorybase.capture.models import LoggedQuery
+from memorybase.capture.readers import new_reader
 from memorybase.core import deferred, limits
 from memorybase.core.database import bulk_insert
 from memorybase.core.errors import Forbidden, NotFound, Unavailable
 from memorybase.core.inputs import (
+    EndTime,
     Label,
     Proportion,
     ResultCount,
@@ -36,7 +39,7 @@ from memorybase.core.inputs import (
 from memorybase.core.messages import Message
 from memorybase.engine.adapter import engine_for
 from memorybase.memories.changes import ErasedScopes
-from memorybase.memories.models import Erasure, Memory, MemoryBase
+from memorybase.memories.models import Erasure, Memory, MemoryBase, State, true_at_q
 from memorybase.memories.schemas import SearchFilters
 from memorybase.privacy.digests import query_digest
 from memorybase.privacy.policy import redact_barred
@@ -44,10 +47,12 @@ from memorybase.privacy.sensitivity import Sensitivity
 from memorybase.privacy.user_text import classify_rows
 from memorybase.search.index import ProfileChanged
 from memorybase.search.query import Cutoff, Query, QueryResult
+from memorybase.search.successors import add_successors
 from memorybase.sessions.models import SessionMessage
 from metrics.models import Retrieval
 from metrics.recall import build_retrieval
 from strategies.models import MemoryStrategy
+from strategies.reader import Flag
 
 QueryText = Annotated[str, Field(max_length=limits.QUERY), AfterValidator(validate_not_blank)]
 
@@ -61,6 +66,7 @@ class SearchRequest(ScopedInput):
     query: QueryText
     all_users: bool = False
     filters: SearchFilters | None = None
+    as_of: EndTime | None = Field(None, description="Search what was true at this time, or on this date.")
     limit: ResultCount | None = Field(
         None, description="Overrides the base's and the strategies' max_memories."
     )
@@ -118,7 +124,7 @@ def recall(
     request = caller.apply_key_scope(request)
     require_active_base(base)
     options = request.model_dump(
-        mode="json", include={"filters", "limit", "threshold", "rerank"}, exclude_defaults=True
+        mode="json", include={"filters", "as_of", "limit", "threshold", "rerank"}, exclude_defaults=True
     )
     if caller.max_sensitivity != Sensitivity.CONFIDENTIAL:
         options["max_sensitivity"] = str(caller.max_sensitivity)
@@ -142,7 +148,7 @@ def search_memories(
     """
     query = build_query(base, request, condition=condition, now=now)
     try:
-        return engine_for(base).search(query)
+        found = engine_for(base).search(query)
     except ProfileChanged as error:
         current = MemoryBase.objects.filter(id=base.id).first()
         if current is None:
@@ -153,6 +159,18 @@ def search_memories(
             "Some of the base's memories have no vectors. Change its embedding profile to make them."
         )
         raise Unavailable(detail, code="vectors_missing") from error
+    return replace(found, hits=add_successors(base, query, found.hits, partial(_asks_about_past, request)))
+
+
+def _asks_about_past(request: SearchRequest) -> bool:
+    """Whether the query asks how something was before it changed, and the request names no state."""
+    if request.filters and request.filters.state:
+        return False
+    try:
+        return Flag.PAST in new_reader().read(request.query).flags
+    except Unavailable:
+        # A server that cannot download the reader can still say what is true today.
+        return False
 
 
 def build_query(
@@ -162,6 +180,11 @@ def build_query(
     cutoff = partial(Cutoff.from_config, limit=request.limit, threshold=request.threshold)
     if request.filters:
         condition = request.filters.condition(base.id) & (condition or Q())
+    states = {State.ACTIVE}
+    if request.as_of:
+        states, condition = {State.ACTIVE, State.SUPERSEDED}, true_at_q(request.as_of) & (condition or Q())
+    if request.filters and request.filters.state:
+        states = set(request.filters.state)
     # Not `base.strategies.all()`, which would serve strategies that were prefetched earlier.
     strategies = MemoryStrategy.objects.filter(base_id=base.id).order_by()
     return Query(
@@ -173,6 +196,8 @@ def build_query(
         agent_id=request.agent_id,
         all_users=request.all_users,
         condition=condition,
+        states=frozenset(states),
+        with_leads=states == {State.ACTIVE} and not request.as_of,
         rerank=request.rerank,
         explain=request.explain,
         now=now,

@@ -49,7 +49,8 @@ class IndexEntry:
     """A memory as the index takes it.
 
     `vectors` has a row for each window. `trusted` says that the profile can read the text. Turns with the
-    same `thread`, which is a user and a session, are neighbours in the order of `row`.
+    same `thread`, which is a user and a session, are neighbours in the order of `row`. `secondary` is as
+    in `ranking.SECONDARY_SHARE`.
     """
 
     row: int
@@ -61,6 +62,8 @@ class IndexEntry:
     agent_id: str | None = None
     strategy: UUID | None = None
     thread: Thread | None = None
+    secondary: bool = False
+    superseded: bool = False
 
     def is_readable(self) -> bool:
         """Whether its vectors mean anything."""
@@ -147,6 +150,8 @@ class Segment:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.revision: int | None = None
+        # False once the same scope is known to have no superseded memory. Those have a segment of their own.
+        self.may_have_superseded = True
         self.rows = Column(np.int64)
         self.lengths = Column(np.float32)
         self.trusted = Column(np.bool_)
@@ -155,7 +160,7 @@ class Segment:
         self.before, self.after = Column(np.int64), Column(np.int64)
         self.window_counts = Column(np.int32)
         self.asks, self.tells_time = Column(np.bool_), Column(np.bool_)
-        self.has_subject = Column(np.bool_)
+        self.has_subject, self.secondary = Column(np.bool_), Column(np.bool_)
         self.vectors = Vectors()
         # The slots of all windows but the first, and the first slot of the memory that each belongs to.
         self.later_windows, self.owners = Column(np.int64), Column(np.int64)
@@ -172,6 +177,9 @@ class Segment:
 
     def __len__(self) -> int:
         return len(self._slots)
+
+    def held_rows(self) -> set[int]:
+        return set(self._slots)
 
     @property
     def nbytes(self) -> int:
@@ -238,6 +246,7 @@ class Segment:
         self.window_counts.extend([len(entry.vectors) for entry in owners])
         self.trusted.extend([entry.is_readable() for entry in owners])
         self.has_subject.extend([opens_with_subject(entry.text) for entry in owners])
+        self.secondary.extend([entry.secondary for entry in owners])
         self.asks.extend(["?" in parts[-1] or "？" in parts[-1] for parts in texts for _ in parts])
         self.created_at.extend([entry.created_at for entry in owners])
         self.strategies.extend([entry.strategy for entry in owners])
@@ -289,7 +298,7 @@ class Segment:
         self.vectors.keep(live)
         for column in (
             *(self.rows, self.lengths, self.trusted, self.created_at, self.strategies, self.window_counts),
-            *(self.has_subject, self.asks, self.tells_time),
+            *(self.has_subject, self.secondary, self.asks, self.tells_time),
             *(self.before, self.after, self._expires_at, self._agents),
         ):
             column.keep(live)

@@ -5,6 +5,7 @@ import pytest
 
 from memorybase.dashboard.templatetags.dashboard import score_segments
 from tests.support.agent import ok
+from tests.support.timelines import store_timeline
 from tests.support.visitor import errors, url, words
 
 AWKWARD = {
@@ -167,3 +168,35 @@ def test_a_memory_is_shared_only_by_its_switch(visitor, api, base):
 def test_the_bar_of_shares_copes_with_any_signal():
     bar = score_segments({"vector": 0.75, "date": 0, "novel": 0.25})
     assert [(part.name, part.start, part.width) for part in bar] == [("vector", 0, 75), ("novel", 75, 25)]
+
+
+def test_a_memory_is_pinned_filtered_and_unpinned(visitor, base, memory):
+    unpin = url("unpin", base.id, memory)
+    assert unpin not in visitor.read("base", base.id)
+
+    visitor.post(url("pin", base.id, memory))
+    assert unpin in visitor.read("base", base.id, pinned="true")
+    assert unpin not in visitor.read("base", base.id, pinned="false")
+
+    visitor.post(unpin)
+    assert not base.memories.get().pinned
+
+
+def test_an_outdated_memory_links_to_the_later_one(visitor, api, base):
+    _, later = store_timeline(api, base, "I drink tea.", "Only water these days.", link="outdated_by")
+
+    page = visitor.read("base", base.id)
+
+    assert "Outdated" in words(page) and "May be replaced by Only water these days." in words(page)
+    assert page.count(url("history", base.id, later)) == 2
+
+
+@pytest.mark.parametrize("looking_back", [{"as_of": "2020-12-31T10:00:00.000Z"}, {"state": "superseded"}])
+def test_a_search_can_look_back(visitor, api, base, looking_back):
+    old, new = store_timeline(api, base, "I live in Berlin.", "I live in Lisbon.")
+
+    page = visitor.post(
+        url("search", base.id), {"query": "Where do I live?", "user_id": "ada", **looking_back}
+    )
+
+    assert f"hit-edit-{old}" in page.text and f"hit-edit-{new}" not in page.text

@@ -6,6 +6,7 @@ import uuid
 import pytest
 
 from tests.support.mcp_client import over_http
+from tests.support.timelines import timeline
 
 READING = {"search_memory", "list_memories", "get_context"}
 WRITING = {"save_memory", "update_memory", "forget_memory"}
@@ -300,3 +301,30 @@ def test_in_a_base_that_is_switched_off_only_a_manage_key_edits(served, assistan
     for tool, more in [("update_memory", {"content": "I live in Bergen"}), ("forget_memory", {})]:
         assert agent.refused(tool, **which, **more).startswith("base_inactive")
         manager.call(tool, **which, **more)
+
+
+def test_a_memory_is_pinned_and_unpinned(assistant):
+    ada = assistant(user_id="ada")
+
+    saved = ada.call("save_memory", content="Ada uses a wheelchair.", pinned=True)
+
+    assert saved["pinned"] and "state" not in saved
+    assert "pinned" not in ada.call("update_memory", memory_id=saved["id"], pinned=False)
+
+
+def test_a_search_marks_what_changed_and_can_look_back(served, assistant):
+    homes = timeline("I live in Berlin.", "I live in Lisbon.")
+    drinks = timeline("I drink tea.", "Only water these days.", link="outdated_by")
+    file = {"file": ("memories.json", json.dumps(homes + drinks))}
+    served.http.post(f"bases/{served.id}/import/?wait=30", files=file).raise_for_status()
+    ada = assistant(user_id="ada")
+
+    later, older = ada.call("search_memory", query="tea", limit=2)["results"]
+    assert older["outdated_by"] == later["id"]
+    for looking_back in ({"as_of": "2020-12-31"}, {"state": "superseded"}):
+        [hit] = ada.call("search_memory", query="Where do I live?", limit=1, **looking_back)["results"]
+        assert (hit["id"], hit["state"], hit["superseded_by"]) == (
+            homes[0]["id"],
+            "superseded",
+            homes[1]["id"],
+        )

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.agent import ok
 from tests.support.llm_server import facts
+from tests.support.timelines import store_timeline
 
 pytestmark = pytest.mark.usefixtures("worker")
 
@@ -96,3 +97,22 @@ def test_a_repeat_adds_its_categories_and_metadata_and_reports_a_clash(wire):
     (result,), (warning,) = again["results"], again["warnings"]
     assert (result["metadata"], result["categories"]) == ({"from": "chat", "n": 1}, ["home", "city"])
     assert result["event"] == "NOOP" and "metadata.from" in warning
+
+
+def test_results_say_in_their_metadata_that_a_memory_is_outdated_or_superseded(wire, api, base):
+    old, new = store_timeline(api, base, "I drink tea.", "Only water these days.", link="outdated_by")
+    _, home = store_timeline(api, base, "I live in Berlin.", "I live in Lisbon.", metadata={"kind": "home"})
+
+    def marks(query, filters=ADA, **options):
+        results = ok(wire.try_search(query, filters, **options))["results"]
+        return [(result["memory"], result["metadata"]) for result in results[:2]]
+
+    assert marks("tea") == [("Only water these days.", {}), ("I drink tea.", {"outdated_by": new})]
+    berlin = ("I live in Berlin.", {"kind": "home", "superseded_by": home})
+    assert berlin in marks("Berlin", {**ADA, "metadata": {"kind": "home"}}, latest_only=False)
+    assert berlin in marks("Where did I live before?")
+    assert berlin not in marks("Where did I live before?", latest_only=True)
+
+    read = wire.get(f"/v1/memories/{old}/")
+    ok(wire.send("PUT", f"/v1/memories/{old}/", {"metadata": read["metadata"] | {"seen": True}}))
+    assert (read["outdated_by"], base.memories.get(id=old).metadata) == (new, {"seen": True})

@@ -157,12 +157,17 @@ class SearchForm(DashboardForm):
     agent_id = IdField(_("Agent"), placeholder=_("Any"))
     all_users = SwitchField(_("All users"))
     rerank = SwitchField(_("Rerank"))
+    state = TextField(_("State"), select([("", _("Default")), *State.choices]))
+    as_of = TextField(_("As of"), LocalDateTimeInput())
 
     def __init__(self, data: QueryDict | None = None) -> None:
         super().__init__(data, auto_id="search-%s", initial={"all_users": True})
 
     def to_request(self) -> SearchRequest:
-        return parse(SearchRequest, {**self.filled_data(), "explain": True}, from_text=True)
+        given = self.filled_data()
+        if state := given.pop("state", None):
+            given["filters"] = {"state": state}
+        return parse(SearchRequest, {**given, "explain": True}, from_text=True)
 
 
 class _SelectionExportFilters(ExportFilters):

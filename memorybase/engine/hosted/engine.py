@@ -28,9 +28,11 @@ from memorybase.engine.hosted.remote import RemoteBase
 from memorybase.engine.local import CaptureInput, LocalEngine, StrategyT
 from memorybase.jobs import queue
 from memorybase.jobs.models import Job
-from memorybase.memories.models import Memory
+from memorybase.memories.models import Memory, State
 from memorybase.privacy.policy import Handling
+from memorybase.search.index import is_secondary, parts_in_scope
 from memorybase.search.query import Hit, Query, QueryResult
+from memorybase.search.ranking import SECONDARY_SHARE
 from strategies.conversation import Kept
 
 _RECONCILE_KIND = "reconcile"
@@ -126,18 +128,34 @@ class HostedEngine(LocalEngine):
         The sender may deliver a memory while this runs, so the unsent ones are searched first, and the
         `Mirror` is read after that. A memory that has left the queue by then has also raised `Mirror.sent`,
         which is part of the cache's key. So it is in one answer or the other, and no cached ranking hides it.
+
+        mem0 has only the active memories, so the mirror gives the leads and searches the other states.
         """
+        if query.states != {State.ACTIVE}:
+            return super().search(query)
         until = shared_deadline.get() or service.deadline_after(SEARCH_SECONDS)
-        unsent = self._unsent(query)
+        of_active = replace(query, with_leads=False)
+        unsent = self._unsent(of_active)
         remote = RemoteBase(mirrors.get_mirror(self.base.id), until=until)
         try:
-            hits = self._search_remote(remote, query)
+            hits = self._search_remote(remote, of_active)
         except (Misconfigured, Rejected):
             raise
         except ServiceError:
             return replace(super().search(query), degraded=True)
         by_row = {hit.memory.row: hit for hit in [*unsent, *hits]}
-        return QueryResult(_best_hits(by_row.values(), query), self._visible(query).count())
+        best = sorted([*_best_hits(by_row.values(), query), *self._leads(query)], key=lambda hit: -hit.score)
+        return QueryResult(best, self._visible(query).count())
+
+    def _leads(self, query: Query) -> list[Hit]:
+        """Returns the superseded memories that the mirror finds for the query."""
+        if not (query.with_leads and self.base.superseded_count):
+            return []
+        parts = parts_in_scope(self.base, query.user_id, all_users=query.all_users)
+        if not any(part.memories.filter(state=State.SUPERSEDED).exists() for part in parts):
+            return []
+        hits = super().search(replace(query, rerank=False)).hits
+        return [hit for hit in hits if hit.memory.state == State.SUPERSEDED]
 
     def _unsent(self, query: Query) -> list[Hit]:
         """Searches the mirror among the memories whose changes still wait to be sent."""
@@ -202,7 +220,8 @@ class HostedEngine(LocalEngine):
             # mem0's score is for the text that it has, which an edit that still waits has replaced.
             if link.wording == wording_digest(memory):
                 explanation = {"mem0": 1.0} if query.explain else None
-                hits.append(Hit(memory, scores[str(link.remote_id)], explanation))
+                share = SECONDARY_SHARE if is_secondary(memory.type, memory.source) else 1
+                hits.append(Hit(memory, share * scores[str(link.remote_id)], explanation))
         return hits
 
 
