@@ -1,5 +1,6 @@
 """Stores memories that are already superseded or outdated, so that no model's verdict shapes a test."""
 
+from itertools import pairwise
 from uuid import uuid4
 
 from tests.portability.helpers import imported
@@ -12,7 +13,7 @@ def timeline(*memories, link="superseded_by", **common):
         | (memory if isinstance(memory, dict) else {"content": memory})
         for number, memory in enumerate(memories)
     ]
-    for earlier, later in zip(rows, rows[1:], strict=False):
+    for earlier, later in pairwise(rows):
         earlier[link] = later["id"]
         if link == "superseded_by":
             earlier["state"] = "superseded"
