@@ -102,7 +102,7 @@ def true_at_q(moment: datetime) -> Q:
     came_back_later = Q(created_at__lt=OuterRef("created_at"), confirmed_at__gt=moment)
     successor = Memory.objects.filter(base_id=OuterRef("base_id"), id=OuterRef("superseded_by"))
     superseded_later = Exists(successor.filter(Q(created_at__gt=moment) | came_back_later))
-    return Q(created_at__lte=moment) & (~Q(state=State.SUPERSEDED) | superseded_later)
+    return Q(created_at__lte=moment) & (~Q(state=State.SUPERSEDED) | Q(superseded_later))
 
 
 def expires_sooner(one: datetime | None, other: datetime | None) -> bool:

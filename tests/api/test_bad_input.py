@@ -66,7 +66,7 @@ def test_input_right_at_the_limits_is_taken(api, base):
         ("search/", {"query": "a", "threshold": float("nan")}, "threshold"),
         ("search/", {"query": "a", "user_id": "ada", "all_users": True}, "all_users"),
         ("search/", {"query": "a", "filters": {"AND": [{"user_id": "bob"}]}}, "filters.AND"),
-        ("search/", {"query": "a", "filters": {"state": "archived"}}, "filters.state"),
+        ("search/", {"query": "a", "filters": {"state": "gone"}}, "filters.state.0"),
         ("search/", {"query": "a", "layers": ["contextual"]}, "session_id"),
         ("search/", [], "body"),
         ("memories/", {"memories": [{"content": "a"}] * 1001}, "memories"),
