@@ -18,7 +18,7 @@ from typing import Any
 
 from django.db import transaction
 
-from memorybase.capture import extract
+from memorybase.capture import dating, extract
 from memorybase.capture.conflicts import ConflictResolver, WorkingSet
 from memorybase.capture.extract import Candidate, CandidateBuilder, Extracted, StrategySpec
 from memorybase.capture.llm import ConflictJudge, extract_with_llm
@@ -120,6 +120,7 @@ class _Capture:
         extract.add_remainder(extracted, self._brief(), request)
         self.own_words.finish(extracted, by_model=bool(self.llm or extracted.by_mem0))
         extract.screen_extracted(self.base.sensitive_data, extracted)
+        dating.add_dates(extracted, self.said[: len(request.messages)])
 
         extractor, model = extract.BUILT_IN, None
         if extracted.by_mem0:

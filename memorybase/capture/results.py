@@ -26,6 +26,7 @@ from memorybase.privacy.disclosure import mark_shown, references_intact, track_e
 from memorybase.privacy.redaction import kinds_in, redact, repeated_secrets, safe_cut_position
 from memorybase.privacy.sensitivity import sensitivities_up_to
 from strategies.conversation import Skipped
+from strategies.dates import without_dates
 from strategies.statements.wording import tokens
 
 _MAX_LISTED = 1_000
@@ -92,13 +93,13 @@ def drop_kept_from_skipped(skipped: Iterable[Skipped], kept: Iterable[str]) -> l
     """Returns each skipped text once, with its first reason, unless another strategy kept its words."""
     lines_by_word: defaultdict[str, list[str]] = defaultdict(list)
     for text in set(kept):
-        words = tokens(text[: _EXCERPT_LENGTH * 4])
+        words = tokens(without_dates(text)[: _EXCERPT_LENGTH * 4])
         line = f" {' '.join(words)} "
         for word in set(words):
             lines_by_word[word].append(line)
     left = []
     for item in _first_of_each_text(skipped):
-        words = tokens(item.text[: _EXCERPT_LENGTH * 4])
+        words = tokens(without_dates(item.text)[: _EXCERPT_LENGTH * 4])
         phrase = f" {' '.join(words)} "
         # Only the kept texts that have its rarest word can contain it.
         lines: list[str] = min((lines_by_word.get(word, []) for word in words), key=len, default=[])

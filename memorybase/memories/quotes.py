@@ -25,6 +25,7 @@ from memorybase.jobs.models import Job
 from memorybase.memories.models import Memory, MemoryBase, MemoryType, MemoryVersion
 from memorybase.privacy.redaction import safe_cut_position
 from memorybase.search.text import extract_terms
+from strategies.dates import without_dates
 
 # Sent under the base's lock, before the memories go. Its arguments are `base`; `users`, a condition for the
 # rows of the memories' users; `matchers`; and `asked`, as in `Writer.delete`.
@@ -53,7 +54,7 @@ def quote_around(text: str, content: str, length: int) -> str:
     """Cuts a long message to about `length` characters around the place where `content` starts."""
     if len(text) <= length:
         return text
-    opening = content.split(": ", 1)[-1][:30]
+    opening = without_dates(content, [text]).split(": ", 1)[-1][:30]
     start = max(text.find(opening) - length // 4, 0)
     start = safe_cut_position(text, min(start, len(text) - length))
     end = safe_cut_position(text, start + length)
@@ -94,6 +95,7 @@ def _clause_spans(text: str) -> list[Span]:
 
 def _source_spans(content: str, texts: Sequence[str]) -> list[list[Span]]:
     """Returns, for each of the texts, the parts that the content was made from."""
+    content = without_dates(content, texts)
     wanted = content.lower()
     if len(texts) == 1:
         lower = texts[0].lower()
@@ -140,7 +142,7 @@ class SentenceMatcher:
         texts: set[str] = set()
         for version in [*memories, *MemoryVersion.objects.filter(memory__in=edited)]:
             quoted = [message["content"] for message in _quoted_messages(version.source)]
-            texts.add(version.content)
+            texts.add(without_dates(version.content))
             texts.update(map(_excerpt, quoted, _source_spans(version.content, quoted)))
         # The sentences are numbered. These give the number of words in each, and those that hold a word.
         self._sizes: list[int] = []
@@ -174,7 +176,8 @@ class SentenceMatcher:
 
     def _matches(self, text: str, *, shortest_piece: int) -> bool:
         """Says whether the text repeats one of the sentences, or is a piece of one with enough words."""
-        words = set(extract_terms(text))
+        # Two sentences of one day would otherwise have its date's words in common.
+        words = set(extract_terms(without_dates(text)))
         in_common = Counter(number for word in words for number in self._by_word.get(word, ()))
         as_piece = max(_PIECE_SHARE * len(words), shortest_piece)
         return any(

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memorybase.search.embeddings.encoders import Floats
-from memorybase.search.intent import Intent, date_fit, parse_intent
+from memorybase.search.intent import Intent, date_fit, parse_intent, stated_terms
 from memorybase.search.segment import (
     LEADS,
     MAX_TERM_COUNT,
@@ -74,7 +74,7 @@ class CandidateArrays:
     - `matches` has a row for each keyword, with BM25's factor for its count.
     - `leader` is the row of the keyword that opens the memory, or NO_SLOT.
     - `centrality` is the part of the cosine that a shared name explains (see `_Scan._centrality`).
-    - `dated` is how well the memory's time fits the dates in the query.
+    - `dated` is how well the memory's time, or a date that it states, fits the dates in the query.
     - If the query has a code, `has_code` says that the memory has one too, and `like_code` one of that kind.
     - `best_windows` has two rows: the best window by vector, and by keyword.
     """
@@ -272,7 +272,7 @@ class _Scan:
         # Counts and lengths seldom change who is a candidate, so only candidates get the whole of BM25.
         words = np.bincount(self.slots, priorities.astype(np.float64).repeat(self.sizes), len(self.visible))
         winners = self._merge_windows(self.cosine, nothing=_NO_COSINE), self._merge_windows(words, nothing=0)
-        dated = date_fit(intent.periods, segment.created_at.values) if intent.periods else None
+        dated = self._date_fit(intent) if intent.periods else None
         slots = self._choose(words, dated, depth)
         position = np.full(len(words) + 1, NO_SLOT, np.int32)
         position[slots] = np.arange(len(slots))
@@ -311,6 +311,14 @@ class _Scan:
             window_counts=segment.window_counts.values[slots],
             best_windows=best_windows,
         )
+
+    def _date_fit(self, intent: Intent) -> Floats:
+        """Returns how well each slot fits the query's dates, by when it was made or by a date in its text."""
+        fits = date_fit(intent.periods, self.segment.created_at.values)
+        for period in intent.periods:
+            states_it = self._holds_any(stated_terms(period), np.arange(len(fits)))
+            fits[states_it] = np.maximum(fits[states_it], period.strength)
+        return fits
 
     def _holds_any(self, terms: set[str], slots: Ints) -> Mask:
         if not terms:

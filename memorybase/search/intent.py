@@ -7,7 +7,7 @@ words of Japanese and Korean.
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,12 +21,13 @@ from memorybase.search.text import (
     extract_terms,
     fold_text,
     is_mostly_cjk,
-    word_list,
 )
+from strategies import date_words
 
 _Span = tuple[datetime, datetime]
 
 _DAY_SECONDS = 86_400
+_SHORTEST_MONTH = 28
 _MAX_PHRASES = 4
 _YEARS_BACK = 10
 # People tell of an event after it, so a memory made some days after a period's end still fits it this well.
@@ -34,38 +35,27 @@ _DAYS_LATE, _FIT = (0, 1e-6, 1.5, 2, 8), (1, 0.85, 0.85, 0.45, 0.3)
 # A period that is not over counts for less: "What should I cook today?" is seldom about what was said today.
 _ONGOING_STRENGTH = 0.55
 
-_MONTHS = word_list("january february march april may june july august september october november december")
-_WEEKDAYS = word_list("monday tuesday wednesday thursday friday saturday sunday")
+_MONTHS, _WEEKDAYS = list(date_words.MONTHS), list(date_words.ENGLISH_WEEKDAYS)
 _SEASONS = {"spring": 3, "summer": 6, "autumn": 9, "fall": 9, "winter": 12}
-_ENGLISH_NUMBERS = word_list("one two three four five six seven eight nine ten eleven twelve")
-_NUMBERS = {"a": 1, "an": 1, "couple": 2, "few": 3, "两": 2, "几": 3}
-_NUMBERS |= {word: n for n, word in enumerate(_ENGLISH_NUMBERS, 1)}
-_NUMBERS |= {word: n for n, word in enumerate("一二三四五六七八九十", 1)}
-_HAN_UNITS = {"天": "day", "日": "day", "周": "week", "週": "week", "星期": "week"}
-_HAN_UNITS |= {"月": "month", "年": "year"}
 _DAYS_IN = {"day": 1, "week": 7, "month": 31, "year": 366}
+_KOREAN_NAMES = {"어제": ("day", -1), "오늘": ("day", 0), "지난주": ("week", -1), "지난달": ("month", -1)}
+_KOREAN_NAMES |= {"작년": ("year", -1), "올해": ("year", 0)}
+# Each name's unit, and how many of them ago it is. No memory was made in a period that is still to come.
 _NAMED_PERIODS = {
-    **dict.fromkeys(("day before yesterday", "前天", "一昨日"), ("day", 2)),
-    **dict.fromkeys(("yesterday", "last night", "昨天", "昨日", "昨晚", "어제"), ("day", 1)),
-    **dict.fromkeys(("today", "this morning", "tonight", "今天", "今日", "오늘"), ("day", 0)),
-    **dict.fromkeys(("上上周", "week before last"), ("week", 2)),
-    **dict.fromkeys(("last week", "上周", "上週", "上星期", "上个星期", "先週", "지난주"), ("week", 1)),
-    **dict.fromkeys(("this week", "本周", "这周", "這週", "这个星期", "今週"), ("week", 0)),
-    **dict.fromkeys(("last month", "上个月", "上個月", "上月", "先月", "지난달"), ("month", 1)),
-    **dict.fromkeys(("this month", "这个月", "這個月", "本月", "今月"), ("month", 0)),
-    **dict.fromkeys(("last year", "去年", "昨年", "작년"), ("year", 1)),
-    **dict.fromkeys(("this year", "今年", "올해"), ("year", 0)),
-    "前年": ("year", 2),
+    name: (unit, -offset)
+    for name, (unit, offset) in (date_words.ENGLISH_NAMES | date_words.HAN_NAMES | _KOREAN_NAMES).items()
+    if offset <= 0
 }
 
 _MONTH = f"(?P<month>{'|'.join(_MONTHS)}|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)\\b\\.?"
 _DATE = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?\b"
 _YEAR = r"(?P<year>(?:19|20)\d\d)"
-_NUMBER = "|".join([r"\d{1,3}", *filter(str.isascii, _NUMBERS)])
+_NUMBER = "|".join([r"\d{1,3}", *date_words.ENGLISH_NUMBERS, "couple", "few"])
 _COUNT = f"(?P<count>{_NUMBER})(?: of)?"
 _UNIT = r"(?P<unit>day|week|month|year)s?"
 _HAN = "[一二两三四五六七八九十几]{1,3}"
-_HAN_COUNT_AND_UNIT = rf"(?P<count>\d{{1,3}}|{_HAN})[个個]?(?P<unit>{'|'.join(_HAN_UNITS)})"
+_HAN_UNIT = "|".join(sorted(date_words.HAN_UNITS, key=len, reverse=True))
+_HAN_COUNT_AND_UNIT = rf"(?P<count>\d{{1,3}}|{_HAN})[个個]?(?P<unit>{_HAN_UNIT})"
 
 
 @dataclass(frozen=True)
@@ -85,12 +75,8 @@ class DatePeriod:
 
 def _parse_number(word: str) -> int:
     """Reads a number in digits, English or Chinese. One that it does not know counts as a few."""
-    if word.isdigit():
-        return int(word)
-    tens, ten, ones = word.partition("十")
-    if ten:
-        return 10 * _NUMBERS.get(tens, 1) + _NUMBERS.get(ones, 0)
-    return _NUMBERS.get(word, 3)
+    number = 2 if word == "couple" else date_words.parse_number(word)
+    return 3 if number is None else number
 
 
 def _midnight(now: datetime) -> datetime:
@@ -180,14 +166,16 @@ def _read_named_period(match: re.Match[str], now: datetime) -> Iterator[_Span]:
 
 def _read_ago(match: re.Match[str], now: datetime) -> Iterator[_Span]:
     """Reads "three days ago". A vague count, such as "a few", gives a wider span."""
-    unit, count = _HAN_UNITS.get(match["unit"], match["unit"]), _parse_number(match["count"])
+    unit, count = date_words.HAN_UNITS.get(match["unit"], match["unit"]), _parse_number(match["count"])
     vague = match["count"] in ("few", "couple", "几")
     yield _span_back(now, unit, count + 2 * vague)[0], _span_back(now, unit, count - vague)[1]
 
 
 def _read_past(match: re.Match[str], now: datetime) -> Iterator[_Span]:
     """Reads "the past two weeks", which runs up to now."""
-    days = _DAYS_IN[_HAN_UNITS.get(match["unit"], match["unit"])] * _parse_number(match["count"] or "1")
+    days = _DAYS_IN[date_words.HAN_UNITS.get(match["unit"], match["unit"])] * _parse_number(
+        match["count"] or "1"
+    )
     yield _midnight(now) - timedelta(days), now
 
 
@@ -231,7 +219,7 @@ _RULES: list[tuple[re.Pattern[str], _Reader]] = [
 ]
 # One cheap pass spares most queries all the rules.
 _DATE_HINT = re.compile(
-    r"[\d天日周週期月年晚어오지작올]|day|week|month|year|last|this|\b(?:ja|fe|ma|ap|ju|au|se|oc|no|de)"
+    r"[\d天日周週期拜月年晚晩夜早朝とう어오지작올]|day|week|month|year|last|this|toni|\b(?:ja|fe|ma|ap|ju|au|se|oc|no|de)"
 )
 _ASKS_WHEN = re.compile(
     r"\bwhen\b(?! (?:i|we|you|he|she|they|it)\b)|\bhow long\b|\b(?:what|which) (?:year|month|day|date)\b"
@@ -258,6 +246,19 @@ def matching_spans(named: list[DatePeriod]) -> tuple[list[tuple[float, float]], 
     spans = [span for period in named for span in period.spans]
     soon, latest = _DAYS_LATE[2] * _DAY_SECONDS, _DAYS_LATE[-1] * _DAY_SECONDS
     return [(start, end + soon) for start, end in spans], [(end + soon, end + latest) for _, end in spans]
+
+
+def stated_terms(period: DatePeriod) -> set[str]:
+    """Returns the terms of a memory that states a day or a month of the period, as in "2026-03-06"."""
+    terms = set()
+    for start, end in period.spans:
+        first, days = datetime.fromtimestamp(start, UTC), round((end - start) / _DAY_SECONDS)
+        if days <= _DAYS_IN["year"]:
+            for day in (first + timedelta(number) for number in range(days)):
+                terms.add(f"{day.year}{day.month:02}{day.day:02}")
+                if day.day == 1 and days >= _SHORTEST_MONTH:
+                    terms.add(f"{day.year}{day.month:02}")
+    return terms
 
 
 def date_fit(named: list[DatePeriod], created_at: NDArray[np.float64]) -> Floats:

@@ -27,6 +27,7 @@ from memorybase.search.text import (
     opens_with_subject,
     window_texts,
 )
+from strategies.dates import without_dates
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -260,7 +261,10 @@ class Segment:
         found = extract_keywords(text)
         counts = Counter([keyword.term for keyword in found])
         if any(keyword.is_code for keyword in found):
-            counts.update([ANY_CODE, *code_kinds(text)])
+            # The date after "yesterday" must not pass for some other order's number.
+            plain = without_dates(text)
+            if plain == text or any(keyword.is_code for keyword in extract_keywords(plain)):
+                counts.update([ANY_CODE, *code_kinds(plain)])
         for term, count in counts.items():
             if (postings := self._postings.get(term)) is None:
                 postings = self._postings[term] = array("I")

@@ -34,6 +34,8 @@ REPEATED = [
             "User has a dog called Rex",
             "…and my dog is called Rex.",
         ),
+        ("I ran today at 6. Is it late?", "I ran today (2026-03-02) at 6.", "I ran today at 6.…"),
+        ("I ran today (2026-03-02), so rest", "I ran today (2026-03-02)", "I ran today (2026-03-02)…"),
         ("我住在北京。我喜欢喝绿茶。", "用户喜欢绿茶", "…我喜欢喝绿茶。"),
         ("Ich wohne in Köln.", "User lives in Cologne", "Ich wohne in Köln."),
         ("Ich wohne in Köln. Mein Code ist 4417.", "User lives in Cologne", "…"),

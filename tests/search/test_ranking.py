@@ -150,6 +150,35 @@ def test_a_dated_memory_is_found_outside_the_nearest_hundred():
     assert "Quarks have fractional charge" in dict(store.search("What did the janitor inspect yesterday?"))
 
 
+@pytest.mark.parametrize(
+    ("query", "when"),
+    [
+        ("What appointment is on 6 March?", "next Friday (2020-03-06)"),
+        ("What appointment did I have last month?", "next month (2025-05)"),
+        ("What happened yesterday?", "tomorrow (2025-06-17)"),
+    ],
+)
+def test_a_date_in_the_text_counts_like_the_time_of_making(query, when):
+    times = (
+        "next Friday (2020-03-06)",
+        "next month (2025-05)",
+        "tomorrow (2025-06-17)",
+        "today (2020-01-01)",
+    )
+    store = Store([*CHORES, *(f"I have an appointment {each}" for each in times)])
+
+    assert store.returned(query)[0] == f"I have an appointment {when}"
+
+
+def test_a_date_is_not_taken_for_another_orders_number():
+    memory = "I ordered a lamp yesterday (2026-03-01) and the order arrived broken"
+    query = "My lamp order 55102938 arrived broken"
+    dated, plain = (Store([*FACTS, text]) for text in (memory, memory.replace(" (2026-03-01)", "")))
+
+    assert dated.search(query)[0] == (memory, pytest.approx(plain.search(query)[0][1], abs=0.1))
+    assert not dated.gather(query)[0].has_code[-1]
+
+
 def test_today_does_not_bury_an_older_answer():
     store = Store(["My favourite dinner to cook is lasagne"])
     for text in FACTS:
