@@ -23,7 +23,7 @@ def write_search_and_export(server: Server) -> None:
         assert [memory["content"] for memory in exported] == [MEMORY], exported
         assert json.loads(server.run("export", "Wheel", "-").stdout) == exported
 
-        # The extractors read data files, which the wheel must carry.
+        # The extractors read data files and the readers' weights, which the wheel must carry.
         messages = [{"role": "user", "content": "I live in Lisbon, and I love green tea."}]
         job = api.post(f"{base}/capture/?wait=60", json={"messages": messages}).raise_for_status().json()
         assert job["state"] == "succeeded" and job["result"]["memories"], job

@@ -33,6 +33,7 @@ from strategies.explicit import asked_to_remember
 from strategies.extractors import statements
 from strategies.extractors.subject import subject_of
 from strategies.models import MemoryStrategy, Policy, StrategyType
+from strategies.reader import Flag, Reader
 from strategies.statements.echoes import is_echo
 from strategies.statements.parting import text_of
 from strategies.statements.shapes import ASSISTANT, Statement
@@ -153,6 +154,16 @@ def add_remainder(extracted: Extracted, brief: Brief, request: CaptureRequest) -
         extracted.unkept = statements.facts(brief, actions=False).kept
     elif not (isinstance(request, TransferRequest) and request.policy == Policy.FACTS_ONLY):
         extracted.kept += [(replace(facts, leftovers=True), kept) for kept in statements.leftovers(brief)]
+
+
+def keep_unread(extracted: Extracted, reader: Reader) -> None:
+    """Keeps as turns the sentences that no model could read, if they may be preferences that are wanted."""
+    for strategy in extracted.built_in:
+        if strategy.type == StrategyType.USER_PREFERENCES:
+            unread = {kept for kept in extracted.unkept if Flag.FOREIGN in reader.read(kept.text).flags}
+            turns = replace(strategy, leftovers=True)
+            extracted.kept += [(turns, kept) for kept in extracted.unkept if kept in unread]
+            extracted.unkept = [kept for kept in extracted.unkept if kept not in unread]
 
 
 def skipped_messages(

@@ -52,6 +52,10 @@ _IN_THE_FUTURE = Message(
 _NO_USER = Message(
     "This names no user, so no user finds its memories, and every search that names none does."
 )
+_UNREAD = Message(
+    "The model that reads other languages than English could not be downloaded. Such sentences were kept as "
+    "they are, and changed or forgot no memory. The server's log has the cause."
+)
 # A client's clock may be this far ahead of ours without a warning.
 _CLOCK_SKEW = timedelta(minutes=5)
 _HEARTBEAT_SECONDS = 1
@@ -95,7 +99,7 @@ class _Capture:
         self.judge: ConflictJudge | None = None
         # The built-in rules compare sentences with the fast model, whatever the base's profile is.
         self.embed_sentence = lru_cache(_MAX_CACHED_VECTORS)(self._embed_sentence)
-        self.reader = new_reader(self._heartbeat)
+        self.reader = new_reader(self._heartbeat, on_missing=lambda: self.warnings.append(_UNREAD))
         self.warnings: list[str] = []
         latest = job.created_at + _CLOCK_SKEW
         if any(message.created_at and message.created_at > latest for message in self.request.all_messages):
@@ -118,6 +122,8 @@ class _Capture:
         request = self.request
         extracted = self._extract_for_request()
         extract.add_remainder(extracted, self._brief(), request)
+        if _UNREAD in self.warnings:
+            extract.keep_unread(extracted, self.reader)
         self.own_words.finish(extracted, by_model=bool(self.llm or extracted.by_mem0))
         extract.screen_extracted(self.base.sensitive_data, extracted)
         dating.add_dates(extracted, self.said[: len(request.messages)])

@@ -11,6 +11,7 @@ from typing import Any
 
 from django.utils import timezone
 
+from memorybase.capture.readers import prepare_readers
 from memorybase.core.errors import Conflict
 from memorybase.engine.hosted import engine, mirrors, remote, service
 from memorybase.engine.hosted.copies import belongs_to_a_base
@@ -34,6 +35,7 @@ def warm_up() -> None:
     # An operator's own profile may need a service, and one that is down must not stop the start.
     for name in (in_use & BUILT_IN_PROFILES.keys()) | {ENGLISH.name}:
         BUILT_IN_PROFILES[name].encoder.query("ready")
+    prepare_readers(in_use)
 
 
 def release_leases() -> None:

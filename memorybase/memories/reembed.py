@@ -11,6 +11,7 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 from django.dispatch import Signal
 
+from memorybase.capture.readers import lacks_reader, prepare_readers
 from memorybase.core.iterables import batches
 from memorybase.engine import embedding_profiles
 from memorybase.jobs import queue
@@ -41,7 +42,7 @@ def reembedding_job(base: MemoryBase) -> Job | None:
 def start_reembedding(locked: MemoryBase) -> None:
     """Queues the job if one is needed, in place of any for another profile. Save the chosen profile first.
 
-    An empty base switches at once, but gets a job if its model must be downloaded before the first write.
+    An empty base switches at once, but gets a job if a model must be downloaded before the first write.
     """
     running = list(locked.jobs.filter(kind=KIND, state__in=Job.OPEN))
     if any(job.payload["profile"] == locked.embedding for job in running):
@@ -52,7 +53,8 @@ def start_reembedding(locked: MemoryBase) -> None:
         locked.active_embedding = locked.embedding
         locked.save(update_fields=["active_embedding"])
     must_switch = locked.embedding != locked.active_embedding
-    if running or must_switch or not embedding_profiles.get_profile(locked.embedding).is_ready():
+    is_ready = embedding_profiles.get_profile(locked.embedding).is_ready()
+    if running or must_switch or not is_ready or lacks_reader(locked.embedding):
         payload = {"profile": locked.embedding}
         queue.enqueue(KIND, account_id=locked.account_id, base_id=locked.id, payload=payload)
 
@@ -65,6 +67,8 @@ def run_reembed_job(run: JobRun) -> None:
     profile = base.embedding
     run.update(payload={"profile": profile})
     embedding_profiles.get_profile(profile).encoder.query("ready")
+    if lacks_reader(profile):
+        prepare_readers([profile], lambda: run.progress(0, 1))
     has_vectors = Exists(Embedding.objects.filter(memory=OuterRef("row"), profile=profile))
     pending = Memory.objects.filter(~has_vectors, base=base).only("content").order_by("row")
     total = base.memories.count()

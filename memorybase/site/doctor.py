@@ -23,6 +23,7 @@ from django.utils import timezone
 from django.utils.timesince import timesince
 
 from memorybase.capture import start
+from memorybase.capture.readers import ENGLISH_READER, lacks_reader, new_reader
 from memorybase.core import database, limits
 from memorybase.core.errors import Problem
 from memorybase.core.messages import Message, joined
@@ -309,7 +310,7 @@ def _check_upkeep() -> Finding:
 
 
 def _check_models(*, thorough: bool) -> Finding:
-    """Checks the models of the default embedding profile, and of each profile that a base uses."""
+    """Checks the models of the default embedding profile, of each that a base uses, and the readers."""
     in_use = {ENGLISH.name}
     with suppress(Error):
         in_use.update(MemoryBase.objects.values_list("active_embedding", flat=True).distinct())
@@ -326,17 +327,44 @@ def _check_models(*, thorough: bool) -> Finding:
     for name in names:
         if finding := _check_profile(name, thorough=thorough):
             return finding
+    if finding := _check_readers(names, thorough=thorough):
+        return finding
     if thorough:
         return Finding(Level.OK, Message("Working: {names}.", names=", ".join(names)))
     return Finding(Level.OK, Message("In place: {names}.", names=", ".join(names)))
 
 
+def _check_readers(profiles: list[str], *, thorough: bool) -> Finding | None:
+    """Returns a finding only if a reader that the profiles call for is missing or broken."""
+    remedy = Message("Start `memorybase serve`, which downloads them, or correct MEMORYBASE_MODEL_DIR.")
+    if not ENGLISH_READER.is_ready():
+        detail = Message("{folder} lacks the models that read conversations.", folder=settings.MODEL_DIR)
+        return Finding(Level.FAULT, detail, remedy)
+    if thorough:
+        try:
+            new_reader().read("I live in Oslo.")
+        except Exception as error:  # noqa: BLE001 (the model's runtime has errors of its own)
+            detail = Message("The model that reads conversations raises {error}.", error=type(error).__name__)
+            return Finding(Level.FAULT, detail, _download_again())
+    if any(map(lacks_reader, profiles)):
+        detail = Message(
+            "{folder} lacks the models that read conversations in other languages than English.",
+            folder=settings.MODEL_DIR,
+        )
+        return Finding(Level.WARNING, detail, remedy)
+    return None
+
+
+def _download_again() -> Message:
+    return Message(
+        "Delete {folder}, and restart the server to download the models again.", folder=settings.MODEL_DIR
+    )
+
+
 def _check_profile(name: str, *, thorough: bool) -> Finding | None:
     """Returns a finding only if something is wrong with the profile."""
     if name in BUILT_IN_PROFILES:
-        remedy = Message(
-            "Delete {folder}, and restart the server to download the models again.", folder=settings.MODEL_DIR
-        )
+        remedy = _download_again()
     else:
         remedy = Message("Bring back its model or its service, or move its bases to another profile.")
         row = OperatorProfile.objects.filter(name=name).first()

@@ -25,6 +25,15 @@ def models_run_once_for_each_text():
 
 
 @pytest.fixture(scope="session", autouse=True)
+def readers_are_on_disk():
+    """One worker fetches them while the others wait, so that no server or request meets a download."""
+    from memorybase.capture.readers import ENGLISH_READER, MULTILINGUAL_READER
+
+    ENGLISH_READER.fetch()
+    MULTILINGUAL_READER.fetch()
+
+
+@pytest.fixture(scope="session", autouse=True)
 def certificates_are_read_once():
     """Each new HTTP client would read them all, though every server here is plain HTTP on loopback."""
     with pytest.MonkeyPatch.context() as patch:

@@ -41,9 +41,13 @@ class HubModel:
     onnx: str | None = None
     tuning: Path | None = None
 
+    @property
+    def _base_name(self) -> str:
+        return f"{self.repository.replace('/', '--')}-{self.revision[:12]}"
+
     @cached_property
     def _folder_name(self) -> str:
-        name = f"{self.repository.replace('/', '--')}-{self.revision[:12]}"
+        name = self._base_name
         return f"{name}-{hashlib.sha256(self.tuning.read_bytes()).hexdigest()[:12]}" if self.tuning else name
 
     @property
@@ -85,6 +89,14 @@ class HubModel:
         (staging / TOKENIZER_FILE).replace(self.folder / TOKENIZER_FILE)
         graph.replace(self.folder / GRAPH_FILE)
         shutil.rmtree(staging)
+        if self.tuning:
+            self._remove_old_tunings()
+
+    def _remove_old_tunings(self) -> None:
+        """Deletes the folders of earlier tunings but the last, which a rollback or an older process needs."""
+        others = set(self.folder.parent.glob(f"{self._base_name}-*")) - {self.folder}
+        for folder in sorted(others, key=lambda each: each.stat().st_mtime)[:-1]:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _download(self, files: list[str], staging: Path) -> None:
         from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
