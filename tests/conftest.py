@@ -11,8 +11,10 @@ from django.core.cache import cache
 from memorybase.accounts.caller import Caller
 from memorybase.accounts.keys import KeyRequest, create_key
 from memorybase.accounts.models import Account
+from memorybase.capture.models import PendingWrite
 from memorybase.core.inputs import parse
 from memorybase.engine.hosted import sender, service
+from memorybase.jobs import lanes
 from memorybase.jobs.models import Job
 from memorybase.jobs.worker import run_job
 from memorybase.memories.bases import BaseRequest, create_base
@@ -95,6 +97,12 @@ def worker(transactional_db, celery_threads):
     Job.objects.filter(state="queued").update(state="cancelled")
     deadline = time.monotonic() + 60
     while Job.objects.filter(state="running").exists() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    PendingWrite.objects.all().delete()
+    while time.monotonic() < deadline:
+        with lanes.DIRECT_WRITES.try_enter() as is_idle:
+            if is_idle:
+                break
         time.sleep(0.02)
 
 

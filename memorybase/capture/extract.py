@@ -10,11 +10,13 @@ from functools import cached_property
 from typing import Any
 from uuid import UUID
 
+from django.db.models import Q
 from django.utils.translation import gettext_noop
 
+from memorybase.capture.nearest import nearest_rows
 from memorybase.capture.schemas import CaptureRequest, Mem0AddRequest, TransferRequest, TrialRequest
 from memorybase.capture.start import find_request_secrets
-from memorybase.capture.statement_index import CaptureScope, similar_memories
+from memorybase.capture.statement_index import CaptureScope
 from memorybase.core import limits
 from memorybase.core.messages import Message
 from memorybase.engine import llm
@@ -26,17 +28,15 @@ from memorybase.memories.writer import TextVectors
 from memorybase.privacy.detect.repeats import Secrets
 from memorybase.privacy.policy import Handling, barred_kinds, blocked_reason, redact_barred
 from memorybase.privacy.redaction import kinds_in
-from memorybase.search.text import extract_terms
 from strategies import extractors
 from strategies.conversation import ECHO, SPOKEN, Brief, Kept, Skipped, Utterance
 from strategies.explicit import asked_to_remember
 from strategies.extractors import statements
 from strategies.extractors.subject import subject_of
+from strategies.extractors.words import content
 from strategies.models import MemoryStrategy, Policy, StrategyType
-from strategies.reader import Flag, Reader
-from strategies.statements.echoes import is_echo
-from strategies.statements.parting import text_of
-from strategies.statements.shapes import ASSISTANT, Statement
+from strategies.reader import FACTUAL, AssistantKind, Flag, Reader
+from strategies.statements import ASSISTANT, Statement, echo_words, is_echo, text_of
 
 # The name of the built-in extractors, in a memory's `source` and in a job's result.
 BUILT_IN = gettext_noop("built-in")
@@ -275,13 +275,19 @@ def screen_extracted(handling: str, extracted: Extracted) -> None:
 class Candidate:
     """An unsaved memory that a capture may store.
 
-    `position` is that of its last message, and orders messages of the same time. `hearsay` means that only
-    the assistant said it, and then it supersedes nothing.
+    `messages` are the positions of those that it came from. `hearsay` means that only the assistant said it,
+    and then it supersedes nothing. With `only_as_change`, it is stored only if it changes another memory.
     """
 
     memory: Memory
-    position: int
+    messages: tuple[int, ...]
     hearsay: bool = False
+    only_as_change: bool = False
+
+    @property
+    def position(self) -> int:
+        """That of its last message. It orders messages of the same time."""
+        return max(self.messages)
 
 
 @dataclass
@@ -290,6 +296,7 @@ class CandidateBuilder:
 
     An echo is a statement in which the assistant repeats a memory that it recalled. `echoes` collects those,
     and `echoed` the ids of the memories that they repeat. `model` names the LLM, if one did the extracting.
+    `embed` returns vectors that include those of the texts that it is given.
     """
 
     scope: CaptureScope
@@ -297,15 +304,16 @@ class CandidateBuilder:
     said: Sequence[Utterance]
     extractor: str
     model: str | None
+    embed: Callable[[Sequence[str]], TextVectors]
     echoes: list[Skipped] = field(default_factory=list)
     echoed: set[UUID] = field(default_factory=set)
 
     def build(self, strategy: StrategySpec, kept: Kept) -> Candidate | None:
         """Returns the candidate for a kept text, or None if all of it is an echo."""
         sources = [self.said[position] for position in kept.messages]
-        parts = self.scope.split(kept.text)
+        parts = self.scope.reader.split(kept.text)
         hearsay = [part for part in parts if self._is_hearsay(part, sources)]
-        echoes = [part for part in hearsay if self._is_echo(part)]
+        echoes = self._find_echoes(kept.text, hearsay) if hearsay and self.scope.base.revision else []
         self.echoes += [Skipped(part.text, ECHO) for part in echoes]
         if len(echoes) == len(parts):
             return None
@@ -339,34 +347,43 @@ class CandidateBuilder:
         memory.note_secrets(self._secrets)
         # Saving would classify it, but a dry run shows its sensitivity too.
         memory.classify(memory.base_id, base.sensitive_data)
-        return Candidate(memory, max(kept.messages), hearsay=len(hearsay) == len(parts))
+        return Candidate(memory, kept.messages, hearsay=len(hearsay) == len(parts))
 
-    @staticmethod
-    def _is_hearsay(part: Statement, sources: Sequence[Utterance]) -> bool:
+    def _is_hearsay(self, part: Statement, sources: Sequence[Utterance]) -> bool:
         """Says whether a statement is only the assistant's word.
 
         It is not if a named speaker in the assistant's role, who may be a person, tells of their own life.
         """
         speakers = {(source.name or ASSISTANT).lower() for source in sources if source.role == "assistant"}
-        by_assistant = part.label.lower() in speakers or all(source.role == "assistant" for source in sources)
-        about_own_life = part.reading.who in speakers - {ASSISTANT} and part.reading.personal
-        return by_assistant and not about_own_life
+        if part.speaker in speakers - {ASSISTANT}:
+            reading = self.scope.reader.read(part.text)
+            return not (reading and reading.kind in FACTUAL)
+        return part.speaker in speakers or all(source.role == "assistant" for source in sources)
 
-    def _is_echo(self, part: Statement) -> bool:
-        """Says whether a statement repeats a memory, and if so notes the memories that it may repeat."""
-        similar = similar_memories(self.scope, part.text, _ECHO_SIMILAR, exact=False)
-        recalled = [(memory.id, memory.content) for memory in similar] + self._superseded
-        if not is_echo(part, (each for _, text in recalled for each in self.scope.split(text))):
-            return False
-        words = set(extract_terms(part.text))
-        self.echoed.update(key for key, text in recalled if not words.isdisjoint(extract_terms(text)))
-        return True
+    def _find_echoes(self, text: str, parts: Sequence[Statement]) -> list[Statement]:
+        """Returns those of a text's statements that repeat a memory, and notes the memories."""
+        embedded, no_turns = self.embed([text]), ~Q(type=MemoryType.TURN)
+        rows = nearest_rows(self.scope, embedded, [text], no_turns, _ECHO_SIMILAR, with_shared=True)
+        similar = Memory.objects.filter(row__in=rows.get(text, ())).values_list("id", "content")
+        recalled = [(key, words) for key, said in similar for words in echo_words(said)] + self._superseded
+        echoes = []
+        for part in parts:
+            if not is_echo(part.text, (words for _, words in recalled)):
+                continue
+            # What the assistant did is news, even in the words in which it was asked for.
+            reading = self.scope.reader.read(part.text) if part.speaker == ASSISTANT else None
+            if reading is None or reading.assistant_kind is not AssistantKind.ACTION:
+                echoes.append(part)
+                said = content(part.text)
+                self.echoed.update(key for key, words in recalled if words & said)
+        return echoes
 
     @cached_property
-    def _superseded(self) -> list[tuple[UUID, str]]:
-        """The ids and texts of the newest superseded memories, which it may have recalled while active."""
+    def _superseded(self) -> list[tuple[UUID, frozenset[str]]]:
+        """The ids and words of the newest superseded memories, which it may have recalled while active."""
         memories = self.scope.memories().filter(state=State.SUPERSEDED).order_by("-row")
-        return list(memories[:_ECHO_SUPERSEDED].values_list("id", "content"))
+        newest = memories[:_ECHO_SUPERSEDED].values_list("id", "content")
+        return [(key, words) for key, text in newest for words in echo_words(text)]
 
     @cached_property
     def _secrets(self) -> Secrets:

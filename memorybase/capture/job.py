@@ -3,14 +3,15 @@
 1. Extract: the strategies pick what is worth keeping, through mem0's service, an LLM or built-in extractors.
    They are given only the speakers' own words, from the messages that no earlier capture had.
 2. Build an unsaved memory, a candidate, from each thing that was kept.
-3. Resolve conflicts: each candidate confirms, supersedes or joins the stored memories, or goes to review.
-4. Embed the new memories, and store everything with the job's result in one short transaction.
+3. Forget what the user asked to have forgotten.
+4. Resolve conflicts: each candidate confirms, supersedes or joins the stored memories, or goes to review.
+5. Store everything with the job's result in one short transaction.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import timedelta
 from functools import lru_cache
 from itertools import count
@@ -18,17 +19,20 @@ from typing import Any
 
 from django.db import transaction
 
-from memorybase.capture import dating, extract
-from memorybase.capture.conflicts import ConflictResolver, WorkingSet
+from memorybase.capture import dating, extract, forget, rivals
+from memorybase.capture.conflicts import ConflictResolver
 from memorybase.capture.extract import Candidate, CandidateBuilder, Extracted, StrategySpec
 from memorybase.capture.llm import ConflictJudge, extract_with_llm
 from memorybase.capture.models import TokenUsage
+from memorybase.capture.nearest import nearest_rows
 from memorybase.capture.own_words import OwnWordsFilter
 from memorybase.capture.readers import new_reader
 from memorybase.capture.results import build_result, drop_kept_from_skipped, serialize_usage
 from memorybase.capture.schemas import Mem0AddRequest, TransferRequest, TrialRequest, parse_job_payload
 from memorybase.capture.start import redact_request
-from memorybase.capture.statement_index import CaptureScope, refresh_base, statement_keys
+from memorybase.capture.statement_index import CaptureScope, refresh_base
+from memorybase.capture.statement_reader import StatementReader
+from memorybase.capture.working_set import WorkingSet
 from memorybase.core.errors import NotFound
 from memorybase.core.messages import Message
 from memorybase.engine import llm
@@ -37,11 +41,11 @@ from memorybase.engine.local import CaptureInput
 from memorybase.jobs.models import Job
 from memorybase.jobs.run import JobRun
 from memorybase.memories import changes
-from memorybase.memories.models import Memory, MemoryBase, has_users
+from memorybase.memories.models import MemoryBase, MemoryType, has_users
 from memorybase.memories.writer import TextVectors, embed_texts, writing
 from memorybase.search.embeddings import profiles
 from memorybase.search.embeddings.encoders import Floats
-from strategies.conversation import Brief, Skipped
+from strategies.conversation import Brief, Kept, Skipped
 from strategies.models import StrategyType
 
 _NO_TEXT = Message("The conversation has no messages with text.")
@@ -61,8 +65,9 @@ _CLOCK_SKEW = timedelta(minutes=5)
 _HEARTBEAT_SECONDS = 1
 # Each takes 1.5 KB, and its text is a sentence.
 _MAX_CACHED_VECTORS = 10_000
-# After this many, the rules alone judge what others wrote meanwhile, or a busy scope could starve a job.
-_MAX_LLM_ROUNDS = 3
+# After so many rounds, the LLM and then the reader are no longer asked about what others wrote meanwhile,
+# or a busy scope could starve a job.
+_MAX_LLM_ROUNDS, _MAX_ROUNDS = 3, 6
 
 
 def run_capture_job(run: JobRun) -> None:
@@ -94,13 +99,15 @@ class _Capture:
         self.base = job.base or MemoryBase(active_embedding=profiles.FAST.name)
         # The setting may have changed while the job waited.
         self.request = redact_request(self.base.sensitive_data, parse_job_payload(job.payload))
-        self.scope = CaptureScope(self.base, job.user_id, job.agent_id, self.request.scope_columns)
         self.llm = llm.Llm(self._report_progress) if llm.is_configured() else None
         self.judge: ConflictJudge | None = None
         # The built-in rules compare sentences with the fast model, whatever the base's profile is.
         self.embed_sentence = lru_cache(_MAX_CACHED_VECTORS)(self._embed_sentence)
         self.reader = new_reader(self._heartbeat, on_missing=lambda: self.warnings.append(_UNREAD))
         self.warnings: list[str] = []
+        reader = StatementReader(self.reader)
+        self.scope = CaptureScope(self.base, reader, job.user_id, job.agent_id, self.request.scope_columns)
+        self.embedded = TextVectors(self.base.active_embedding, {}, set())
         latest = job.created_at + _CLOCK_SKEW
         if any(message.created_at and message.created_at > latest for message in self.request.all_messages):
             self.warnings.append(_IN_THE_FUTURE)
@@ -111,14 +118,7 @@ class _Capture:
         self.said = [*self.own_words.said, *(message.to_utterance(job.created_at) for message in saved)]
 
     def run_steps(self) -> None:
-        """Extracts, resolves conflicts, and stores the outcome.
-
-        Resolving may call an LLM, so it is done before the base's lock is taken, and the base's revision is
-        noted first. If the revision is the same under the lock, nobody wrote meanwhile and the outcome holds.
-        If not, the rules resolve again under the lock. But when another write touched this very scope and an
-        LLM is judging, the lock is given up and the LLM is asked about the new pairs. Resolving again can
-        also split an old memory, whose remainder has no vectors: that too means another round.
-        """
+        """Extracts, builds candidates, and hands them on to be resolved and stored."""
         request = self.request
         extracted = self._extract_for_request()
         extract.add_remainder(extracted, self._brief(), request)
@@ -134,13 +134,13 @@ class _Capture:
         elif self.llm:
             extractor = "llm"
             model = self.llm.model if extracted.kept else None
-        builder = CandidateBuilder(self.scope, request, self.said, extractor, model)
+        self.embedded = extracted.embedded or self.embedded
+        builder = CandidateBuilder(self.scope, request, self.said, extractor, model, self._embed)
         candidates = []
         for strategy, kept in extracted.kept:
             self._heartbeat()
             if candidate := builder.build(strategy, kept):
                 candidates.append(candidate)
-        skipped = drop_kept_from_skipped(extracted.skipped, (kept.text for _, kept in extracted.kept))
 
         # mem0's protocol has a warning of its own for this, and a trial needs no user.
         needs_user = not (request.shared or isinstance(request, Mem0AddRequest | TrialRequest))
@@ -149,32 +149,56 @@ class _Capture:
         if self.llm and extracted.embedded:
             self.judge = ConflictJudge(self.scope, self.llm, extracted.embedded)
 
-        will_store = bool(candidates) and not request.dry_run
-        embedded = extracted.embedded
+        for kept in extracted.unkept:
+            if candidate := builder.build(StrategySpec(StrategyType.FACTS), kept):
+                candidates.append(replace(candidate, only_as_change=True))
+        self._resolve_and_store(candidates, extracted, builder)
+
+    def _resolve_and_store(
+        self, candidates: Sequence[Candidate], extracted: Extracted, builder: CandidateBuilder
+    ) -> None:
+        """Decides what becomes of each candidate, and commits that with the job's result.
+
+        Deciding runs models, so it is done before the base's lock is taken, and the base's revision is noted
+        first. If no write since then touched this scope, the outcome holds under the lock. Otherwise the lock
+        is given up for another round, in which only the new pairs cost anything. The last round decides
+        again under the lock, by the answers that the reader has given so far, and leaves the new memories to
+        be weighed like direct writes.
+        """
+        scope, requests = self.scope, extracted.forget
+        will_store = bool(candidates or requests) and not self.request.dry_run
+        texts = [each.memory.content for each in candidates if each.memory.type != MemoryType.TURN]
+        asked = [request.text for request in requests]
         for round_number in count(1):
+            embedded = self._embed([*(each.memory.content for each in candidates), *asked])
             refresh_base(self.base)
             revision = self.base.revision
             if will_store:
-                self.scope.across_sessions.catch_up(self.run.update)
-            if self.judge:
-                self.judge.ask_about([candidate.memory.content for candidate in candidates])
-            resolver = self._resolve(candidates)
+                scope.catch_up(self.run.update)
+            if self.judge and round_number <= _MAX_LLM_ROUNDS:
+                self.judge.ask_about(texts)
+            nearest = nearest_rows(scope, embedded, texts, scope.rivals_q, rivals.NEAREST)
+            nearest |= nearest_rows(scope, embedded, asked, forget.forgettable_q(scope), forget.NEAREST)
+            resolver, forgetter = self._resolve(candidates, requests, nearest)
             if not will_store:
-                self.own_words.succeed(self._result(resolver, builder, skipped))
+                self.own_words.succeed(self._result(resolver, forgetter, extracted, builder))
                 return
-            embedded = self._embed_memories(resolver.working_set.new_memories, embedded)
+            embedded = self._embed(memory.content for memory in resolver.working_set.new_memories)
             with writing(self.base, list(embedded.vectors), ready=embedded) as writer:
-                if writer.base.revision != revision:
-                    written = self.scope.changed_since(revision)
-                    if self.judge and round_number < _MAX_LLM_ROUNDS and written.exists():
-                        continue
-                    for batch in self.scope.unindexed(written):
-                        self.scope.index(batch)
-                    resolver = self._resolve(candidates)
+                is_stale = resolver.working_set.is_stale(revision, writer.base.revision)
+                if is_stale and round_number < _MAX_ROUNDS:
+                    continue
+                if is_stale:
+                    for keys in scope.unindexed_keys():
+                        scope.index(keys)
+                    resolver, forgetter = self._resolve(candidates, requests, nearest)
                 new_memories = resolver.working_set.new_memories
+                # Deciding again can split an old memory, whose remainder has no vectors.
                 if all(memory.content in writer.embedded.vectors for memory in new_memories):
                     resolver.working_set.save(writer)
-                    self.own_words.succeed(self._result(resolver, builder, skipped))
+                    if is_stale:
+                        writer.weigh_later(new_memories)
+                    self.own_words.succeed(self._result(resolver, forgetter, extracted, builder))
                     return
 
     def _extract_for_request(self) -> Extracted:
@@ -222,43 +246,49 @@ class _Capture:
             return extract_with_llm(strategies, said, self.scope, self.llm, self._set_progress)
         return extract.with_built_in(strategies, self._brief(), self._set_progress)
 
-    def _resolve(self, candidates: Sequence[Candidate]) -> ConflictResolver:
-        """Loads the stored memories that the candidates may bear on, and decides what becomes of each."""
-        scope = self.scope
-        keys = statement_keys(part for each in candidates for part in scope.split(each.memory.content))
-        rows = scope.rows_with(keys)
-        if self.judge:
-            rows |= self.judge.rows
-        if scope.across_sessions != scope:
-            rows |= scope.across_sessions.rows_with(keys)
-        if self.request.dry_run and candidates:
-            rows |= scope.unindexed_rows_with(keys)
-        verdicts = self.judge.verdicts if self.judge else {}
-        resolver = ConflictResolver(WorkingSet(scope, rows), self.embed_sentence, verdicts)
-        resolver.resolve(candidates)
-        return resolver
+    def _resolve(
+        self, candidates: Sequence[Candidate], requests: Sequence[Kept], nearest: Mapping[str, Sequence[int]]
+    ) -> tuple[ConflictResolver, forget.Forgetter]:
+        """Works the requests to forget, and then the candidates, into a new working set."""
+        working_set = WorkingSet(self.scope, self.embedded)
+        if self.request.dry_run and (candidates or requests):
+            working_set.read_unindexed()
+        working_set.load_rows(self.judge.rows if self.judge else ())
+        finder = rivals.RivalFinder(working_set, nearest)
+        forgetter = forget.Forgetter(working_set, finder, self.said, nearest)
+        resolver = ConflictResolver(working_set, finder, self.judge.verdicts if self.judge else {})
+        resolver.resolve(forgetter.apply(requests, candidates))
+        return resolver, forgetter
 
-    def _embed_memories(self, memories: Sequence[Memory], ready: TextVectors | None) -> TextVectors:
-        """Adds the vectors that `ready` lacks, one memory at a time so that the job can be cancelled."""
+    def _embed(self, texts: Iterable[str]) -> TextVectors:
+        """Adds to `embedded` the vectors that it lacks, one at a time so that the job can be cancelled."""
         profile = self.base.active_embedding
-        embedded = ready if ready and ready.profile == profile else TextVectors(profile, {}, set())
-        for memory in memories:
+        if self.embedded.profile != profile:
+            self.embedded = TextVectors(profile, {}, set())
+        for text in texts:
             self._heartbeat()
-            if memory.content not in embedded.vectors:
-                more = embed_texts(self.base, profile, [memory.content])
-                embedded.vectors.update(more.vectors)
-                embedded.unreadable.update(more.unreadable)
-        return embedded
+            if text not in self.embedded.vectors:
+                more = embed_texts(self.base, profile, [text])
+                self.embedded.vectors.update(more.vectors)
+                self.embedded.unreadable.update(more.unreadable)
+        return self.embedded
 
     def _result(
-        self, resolver: ConflictResolver, builder: CandidateBuilder, skipped: list[Skipped]
+        self,
+        resolver: ConflictResolver,
+        forgetter: forget.Forgetter,
+        extracted: Extracted,
+        builder: CandidateBuilder,
     ) -> dict[str, Any]:
-        request = self.request
-        warnings = [*self.warnings, *sorted(resolver.warnings)]
+        request, working_set = self.request, resolver.working_set
+        warnings = [*self.warnings, *sorted(resolver.warnings | forgetter.warnings)]
         if self.judge and self.judge.warning:
             warnings.append(self.judge.warning)
+        kept = [each.text for _, each in extracted.kept] + [each.content for each in working_set.new_memories]
+        skipped = [*resolver.skipped, *builder.echoes, *drop_kept_from_skipped(extracted.skipped, kept)]
+        skipped = [item for item in skipped if not forgetter.mentions_forgotten(item.text)]
         return {
-            **build_result(resolver.working_set, [*resolver.skipped, *builder.echoes, *skipped], request),
+            **build_result(working_set, [*forgetter.skipped, *skipped], request),
             "mentions": sorted(map(str, resolver.mentioned | builder.echoed)),
             "quotes": request.quotes if isinstance(request, TransferRequest) else {},
             "extractor": builder.extractor,

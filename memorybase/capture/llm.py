@@ -10,7 +10,8 @@ from django.conf import settings
 
 from memorybase.capture.extract import Extracted, ProgressCallback, StrategySpec, skipped_messages
 from memorybase.capture.models import TokenUsage
-from memorybase.capture.statement_index import CaptureScope, similar_memories, statement_keys
+from memorybase.capture.nearest import similar_memories
+from memorybase.capture.statement_index import CaptureScope
 from memorybase.core.messages import Message
 from memorybase.engine import embedding_profiles, extraction
 from memorybase.engine.llm import Llm
@@ -21,8 +22,8 @@ from memorybase.search.embeddings.encoders import Floats
 from strategies import prompts
 from strategies.conversation import Utterance
 from strategies.pieces import Part, split_conversation, trace_sources
-from strategies.statements.relations import may_merge
-from strategies.statements.shapes import Relation
+from strategies.reader import Relation
+from strategies.statements import may_merge, repeat_keys
 
 # A new text, and an older one.
 Pair = tuple[str, str]
@@ -37,6 +38,13 @@ _PEERS = 3
 _PEER_WINDOW = 200
 _MAX_PAIRS_PER_CALL = 40
 _MAX_PAIR_LENGTH = 2_000
+# The words in which the prompt asks for a verdict.
+_VERDICTS = {
+    "same": Relation.SAME,
+    "replaces": Relation.REPLACES,
+    "doubtful": Relation.UNSURE,
+    "unrelated": Relation.BOTH,
+}
 
 
 def extract_with_llm(
@@ -115,13 +123,12 @@ class ConflictJudge:
 
     def _find_rivals(self, text: str, earlier: Sequence[str]) -> list[str]:
         """Returns the texts to compare a new one with. There are none if active memories say all of it."""
-        scope, parts = self.scope, self.scope.split(text)
+        scope, keys = self.scope, repeat_keys(text)
         memories = scope.memories()
-        rows = scope.rows_with(statement_keys(parts))
-        indexed = list(memories.filter(row__in=rows).order_by("state", "-row"))
+        by_key = scope.rows_by_key(keys | scope.reader.topic_keys(text))
+        indexed = list(memories.filter(row__in=set().union(*by_key.values())).order_by("state", "-row"))
         active = [memory for memory in indexed if memory.state == State.ACTIVE]
-        known = {key for memory in active for part in scope.split(memory.content) for key in part.covers}
-        if all(part.reading.gist in known for part in parts):
+        if keys <= {key for memory in active for key in repeat_keys(memory.content)}:
             return []
         stored = [*indexed[:_STORED_RIVALS], *similar_memories(scope, text, _STORED_RIVALS)]
         # A conversation that is captured again may be worded anew, and so may its superseded facts.
@@ -140,7 +147,7 @@ class ConflictJudge:
     def _ask(self, pairs: list[Pair]) -> None:
         def read_verdicts(items: list[Any]) -> list[Relation]:
             try:
-                given = {int(item["pair"]): Relation(item["verdict"].lower()) for item in items}
+                given = {int(item["pair"]): _VERDICTS[item["verdict"].lower()] for item in items}
                 return [given[number] for number in range(len(pairs))]
             except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
                 raise BadReply(Message("does not give each pair a verdict")) from None
@@ -151,9 +158,9 @@ class ConflictJudge:
             prompts.JUDGE_SYSTEM, question, field="verdicts", read=read_verdicts, purpose=TokenUsage.JUDGING
         )
         for (text, other), verdict in zip(pairs, verdicts, strict=True):
-            # A wrong merge loses a fact, so the rules can veto one.
+            # A wrong merge loses a fact, so the words can veto one.
             is_vetoed = verdict is Relation.SAME and not may_merge(text, other)
-            self.verdicts.setdefault(text, {})[other] = Relation.UNRELATED if is_vetoed else verdict
+            self.verdicts.setdefault(text, {})[other] = Relation.BOTH if is_vetoed else verdict
 
 
 def _batch_pairs(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:

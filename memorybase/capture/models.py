@@ -1,4 +1,4 @@
-"""The tables of capture (the statement index, reviews and token usage) and the log of searches.
+"""The tables of capture (the statement index, pending writes, reviews, token usage) and the log of searches.
 
 The app's label is `memories`, so each table's name starts with `memories_`.
 """
@@ -42,6 +42,12 @@ class SeenMessage(models.Model):
             models.Index(fields=["base", "message"], name="seen_by_message"),
             models.Index(fields=["base", "user_id"], name="seen_by_user"),
         ]
+
+
+class PendingWrite(models.Model):
+    """Says that a memory was written directly, and has yet to be compared with the others."""
+
+    memory = models.OneToOneField(Memory, models.CASCADE, related_name="+")
 
 
 class Decision(models.TextChoices):

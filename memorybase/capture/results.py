@@ -13,10 +13,10 @@ from typing import Any
 
 from memorybase.accounts.caller import Caller
 from memorybase.accounts.models import Action, AuditEntry, Layer
-from memorybase.capture.conflicts import WorkingSet
 from memorybase.capture.models import TokenUsage
 from memorybase.capture.schemas import CaptureRequest
 from memorybase.capture.start import find_request_secrets
+from memorybase.capture.working_set import WorkingSet
 from memorybase.core.iterables import batches
 from memorybase.jobs.models import Job
 from memorybase.memories.models import Memory, State
@@ -27,7 +27,7 @@ from memorybase.privacy.redaction import kinds_in, redact, repeated_secrets, saf
 from memorybase.privacy.sensitivity import sensitivities_up_to
 from strategies.conversation import Skipped
 from strategies.dates import without_dates
-from strategies.statements.wording import tokens
+from strategies.statements import tokens
 
 _MAX_LISTED = 1_000
 _MAX_LIST_CHARACTERS = 2_000_000
@@ -43,7 +43,7 @@ def build_result(
     working_set: WorkingSet, skipped: Iterable[Skipped], request: CaptureRequest
 ) -> dict[str, Any]:
     """Returns the lists that the job stores. Only a dry run's holds memories, which exist nowhere else."""
-    added, confirmed, superseded = [], [], []
+    added, confirmed, superseded, forgotten = [], [], [], []
     for entry in working_set.entries.values():
         memory = entry.memory
         was_superseded = entry.stored_state == State.SUPERSEDED
@@ -52,7 +52,9 @@ def build_result(
             added.append(memory)
         if entry.confirmed and entry.is_active:
             confirmed.append({"id": str(memory.id), "confirmations": memory.confirmations})
-        if not entry.is_active and not was_superseded:
+        if entry.is_forgotten:
+            forgotten.append({"id": str(memory.id)})
+        elif not entry.is_active and not was_superseded:
             superseded.append({"id": str(memory.id), "superseded_by": str(memory.superseded_by)})
     reviews = [
         {"id": str(r.id), "old": {"id": str(r.old.id)}, "new": {"id": str(r.new.id)}, "reason": r.reason}
@@ -77,6 +79,7 @@ def build_result(
         "skipped": listed_skipped,
         "confirmed": confirmed[:_MAX_LISTED],
         "superseded": superseded[:_MAX_LISTED],
+        "forgotten": forgotten[:_MAX_LISTED],
         "review": reviews[:_MAX_LISTED],
         "relayed": relayed,
         "counts": {
@@ -84,6 +87,7 @@ def build_result(
             "skipped": len(skipped),
             "confirmed": len(confirmed),
             "superseded": len(superseded),
+            "forgotten": len(forgotten),
             "review": len(reviews),
         },
     }
@@ -136,7 +140,9 @@ def resolve_result(job: Job, caller: Caller, most: int | None = None) -> Resolve
     """
     stored = job.result
     in_review = [pair[side] for pair in stored["review"] for side in ("old", "new")]
-    items = [*stored["memories"], *stored["confirmed"], *stored["superseded"], *in_review]
+    # A result that an earlier release stored has no such list.
+    forgotten = stored.get("forgotten", [])
+    items = [*stored["memories"], *stored["confirmed"], *stored["superseded"], *forgotten, *in_review]
     listed = [item["id"] for item in items]
     ids = {*listed, *stored.get("mentions", [])}
     unsaved = {body["id"]: body for body in stored["memories"]} if job.dry_run else {}
@@ -162,6 +168,8 @@ def resolve_result(job: Job, caller: Caller, most: int | None = None) -> Resolve
         "skipped": _readable_skipped(job, caller, has_every_memory=texts.keys() == ids),
         "confirmed": [with_text(item) for item in stored["confirmed"] if item["id"] in texts],
         "superseded": [with_text(item) for item in stored["superseded"] if item["id"] in texts],
+        "forgotten": [with_text(item) for item in forgotten if item["id"] in texts],
+        "counts": {"forgotten": 0} | stored["counts"],
         "review": [
             {**pair, "old": with_text(pair["old"]), "new": with_text(pair["new"])}
             for pair in stored["review"]
@@ -215,7 +223,7 @@ def _withhold(item: dict[str, Any]) -> dict[str, Any]:
 def _first_of_each_text(skipped: Iterable[Skipped]) -> list[Skipped]:
     first: dict[str, Skipped] = {}
     for item in skipped:
-        first.setdefault(item.text, item)
+        first.setdefault(item.text or item.reason, item)
     return list(first.values())
 
 

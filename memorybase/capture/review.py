@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 from itertools import takewhile
 from typing import Annotated
 
@@ -14,8 +13,10 @@ from pydantic import Field
 from memorybase.accounts import audit
 from memorybase.accounts.caller import Caller, get_or_404
 from memorybase.accounts.models import Action
-from memorybase.capture.conflicts import copy_with_statements
 from memorybase.capture.models import Decision, Review
+from memorybase.capture.readers import new_reader
+from memorybase.capture.statement_reader import MAX_WEIGHED, StatementReader
+from memorybase.capture.working_set import copy_with_statements
 from memorybase.core.errors import Conflict
 from memorybase.core.inputs import Input
 from memorybase.core.messages import Message
@@ -23,11 +24,9 @@ from memorybase.memories.models import MemoryBase, State
 from memorybase.memories.write import upsert_memories
 from memorybase.memories.writer import writing
 from memorybase.privacy.sensitivity import max_sensitivity_q
-from memorybase.search.embeddings import profiles
 from memorybase.search.text import extract_terms
-from strategies.statements.parting import statements, text_of
-from strategies.statements.relations import relation
-from strategies.statements.shapes import Relation, Statement
+from strategies.reader import Relation
+from strategies.statements import Statement, text_of
 
 _CLAUSE_BREAK = re.compile(r"[,;]? (?:and|but|because) |[,;] | (?=with (?:my|our|his|her|their) )")
 _DETERMINER = re.compile(r"(?:the|my|our|his|her|their) ", re.IGNORECASE)
@@ -43,7 +42,7 @@ class Verdict(Input):
 
 def readable_reviews(caller: Caller, base: MemoryBase) -> QuerySet[Review]:
     """Returns the reviews that the caller may read, open or not. A bound key sees only its own scope's."""
-    own = {f"new__{name}": bound for name, bound in caller.scope.items()}
+    own = {f"{side}__{name}": bound for side in ("old", "new") for name, bound in caller.scope.items()}
     readable = [max_sensitivity_q(caller.max_sensitivity, f"{side}__") for side in ("old", "new")]
     return Review.objects.filter(*readable, base=base, **own).select_related("old", "new")
 
@@ -82,6 +81,10 @@ def decide_review(base: MemoryBase, review: Review, decision: Decision) -> Revie
             writer.update(other, {"state": State.SUPERSEDED, "superseded_by": kept.id})
         review.decision = decision
         review.save(update_fields=["decision"])
+        if review.old.state == State.ACTIVE:
+            others = current.filter(_open_q(), old=review.old).order_by("new_id")
+            review.old.outdated_by = others.values_list("new__id", flat=True).last()
+            writer.set_outdated_by(review.old.row, review.old.outdated_by)
         targets = [review.old.id, review.new.id]
         audit.record(Action.REVIEW_DECIDE, base, targets=targets, scopes=[review.new], detail=decision)
     return review
@@ -90,17 +93,17 @@ def decide_review(base: MemoryBase, review: Review, decision: Decision) -> Revie
 def _undisputed_statements(review: Review, keep_new: bool) -> list[Statement]:
     """Returns what the memory that is not kept says beside the disputed matter."""
     kept, other = (review.new, review.old) if keep_new else (review.old, review.new)
-    rivals, parts = statements(kept.content), statements(other.content)
-    embed = cache(profiles.FAST.encoder.passage)
-
-    def is_disputed(part: Statement) -> bool:
-        pairs = ((part, rival) if keep_new else (rival, part) for rival in rivals)
-        return any(relation(older, newer, embed) is not Relation.UNRELATED for older, newer in pairs)
-
-    disputed = [part for part in parts if is_disputed(part)]
-    if not disputed:
-        # An LLM saw a conflict that the rules do not. It was about the statement nearest in meaning.
-        disputed = [max(parts, key=lambda part: float(embed(part.text) @ embed(kept.content)))]
+    reader = new_reader()
+    rivals, parts = map(StatementReader(reader).split, (kept.content, other.content))
+    conflict, disputed = dict.fromkeys(parts, 0.0), set()
+    for part in parts if len(parts) > 1 else []:
+        for rival in (each for each in rivals[:MAX_WEIGHED] if each.speaker == part.speaker):
+            comparison = reader.compare(*((part.text, rival.text) if keep_new else (rival.text, part.text)))
+            conflict[part] = max(conflict[part], comparison.conflict)
+            if comparison.relation in (Relation.REPLACES, Relation.UNSURE):
+                disputed.add(part)
+    # An LLM may have seen a conflict that the reader does not. It was about the likeliest statement.
+    disputed = disputed or {max(parts, key=conflict.__getitem__)}
     undisputed: list[Statement] = []
     for part in parts:
         undisputed += _independent_clauses(part, kept.content) if part in disputed else [part]

@@ -33,8 +33,7 @@ from memorybase.search.query import Hit
 from memorybase.search.search import QueryText, SearchRequest, build_query, search_memories
 from memorybase.search.text import extract_keywords, extract_terms, split_windows
 from metrics.recall import SUCCESS_ABOVE, is_success
-from strategies.statements.relations import may_merge
-from strategies.statements.wording import is_negation, tokens
+from strategies.statements import is_negation, may_merge, tokens
 
 MatchedBy = Literal["id", "words", "meaning"]
 

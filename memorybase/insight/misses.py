@@ -40,7 +40,7 @@ from memorybase.search.search import SearchRequest, search_memories
 from memorybase.search.text import LIGHT_WEIGHT, extract_keywords, extract_terms
 from memorybase.sessions.models import SessionMessage
 from metrics.recall import STEPS, Period, TimeRange, is_success
-from strategies.statements.wording import names
+from strategies.statements import names
 
 # The most wordings that are listed, since each is embedded whenever the list is drawn up.
 MAX_WORDINGS = 300

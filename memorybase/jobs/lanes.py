@@ -64,6 +64,8 @@ REMOTE = Lane(BULK.width, spare=1)
 # All other jobs, such as captures by the built-in extractors.
 QUICK = Lane(BULK.width, spare=2)
 SCHEDULED_UPKEEP = Lane(1)
+# Comparing direct writes with other memories.
+DIRECT_WRITES = Lane(1)
 
 
 def resize_lanes(concurrency: int) -> int:
@@ -73,4 +75,5 @@ def resize_lanes(concurrency: int) -> int:
     """
     BULK.width = REMOTE.width = max(concurrency // 2, 1)
     QUICK.width = max(concurrency - concurrency // 2, 2)
-    return sum(lane.width + lane.spare for lane in (BULK, REMOTE, QUICK, SCHEDULED_UPKEEP)) + 1
+    every = (BULK, REMOTE, QUICK, SCHEDULED_UPKEEP, DIRECT_WRITES)
+    return sum(lane.width + lane.spare for lane in every) + 1

@@ -62,7 +62,8 @@ def event_results(event: Event, caller: Caller) -> list[Body]:
     if event.job:
         result = event.job.result or {}
         by_id: dict[str, str] = {}
-        for name, outcome in [("memories", ADDED), ("confirmed", KNOWN), ("superseded", REPLACED)]:
+        lists = {"memories": ADDED, "confirmed": KNOWN, "superseded": REPLACED, "forgotten": REPLACED}
+        for name, outcome in lists.items():
             for entry in result.get(name, []):
                 by_id.setdefault(entry["id"], outcome)
         outcomes = list(by_id.items())

@@ -134,6 +134,12 @@ def _prepare_reactivation(writer: Writer, memory: Memory) -> None:
         if other != memory and other.state == State.ACTIVE:
             detail = Message("The active memory {id} has this one's key. Delete it first.", id=other.id)
             raise Conflict(detail, code="key_in_use")
+    if memory.state != State.ACTIVE:
+        # It counts as said now, so it is outdated by nothing. What it put in doubt is in doubt again.
+        memory.reviews_as_old.filter(decision=None).delete()
+        doubted = memory.reviews_as_new.filter(decision=None, old__state=State.ACTIVE)
+        for row in doubted.values_list("old", flat=True):
+            writer.set_outdated_by(row, memory.id)
     successor = memory.superseded_by and writer.base.memories.filter(id=memory.superseded_by).first()
     if successor:
         # Without this decision, the next capture that restates the successor would supersede it again.

@@ -239,6 +239,9 @@ class Memory(MemoryText):
             models.Index(
                 fields=["superseded_by"], name="memory_by_successor", condition=Q(superseded_by__isnull=False)
             ),
+            models.Index(
+                fields=["outdated_by"], name="memory_outdated", condition=Q(outdated_by__isnull=False)
+            ),
         ]
 
     @property

@@ -195,6 +195,11 @@ def _replace_rows(
     children = [(child, moved) for memory, moved in moves for child in _child_rows(memory)]
     reviews = list(Review.objects.filter(old__in=list(copies), new__in=list(copies)))
 
+    moving_ids = {moved.id for moved in copies.values()}
+    for moved in copies.values():
+        if moved.outdated_by not in moving_ids:
+            moved.outdated_by = None
+
     leaving.delete(list(copies), moving=True)
     arriving.insert(list(copies.values()))
     for child, moved in children:

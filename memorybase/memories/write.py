@@ -77,6 +77,9 @@ def remember(
         if only_new and not all(result.created for result in results):
             detail = Message("The base has this memory already, for the same user and agent.")
             raise Conflict(detail, code="duplicate")
+        # A duplicate says nothing new, unless it restates a memory that a later one put in doubt.
+        news = [each for each in results if each.created or each.memory.key or each.memory.outdated_by]
+        writer.weigh_later(each.memory for each in news)
         return results
 
 
@@ -126,8 +129,9 @@ def upsert_memories(
             if fields:
                 versions.append(advance_version(existing, fields))
             is_restated = existing.row and memory.stated_at > existing.stated_at
-            if is_restated and (base_has_retention or (existing.strategy and existing.strategy.retention)):
-                # The caller is told that it is remembered, so it must not be deleted as old tonight.
+            time_matters = base_has_retention or existing.outdated_by
+            if is_restated and (time_matters or (existing.strategy and existing.strategy.retention)):
+                # The caller is told that it is remembered, so it must not be deleted as old or stay flagged.
                 existing.confirmed_at = memory.stated_at
                 restated[existing.row] = existing
         current = existing or memory

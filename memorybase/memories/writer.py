@@ -12,21 +12,31 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
 
-from django.db import DEFAULT_DB_ALIAS
+from django.db import DEFAULT_DB_ALIAS, transaction
 from django.db.models import Q
 from django.utils import timezone
 
 from memorybase.accounts import audit
 from memorybase.accounts.models import Action
-from memorybase.capture.models import Review
+from memorybase.capture.models import PendingWrite, Review
 from memorybase.core import transactions
 from memorybase.core.database import bulk_insert
 from memorybase.core.iterables import batches
 from memorybase.engine import embedding_profiles
 from memorybase.engine.adapter import engine_for
-from memorybase.memories import changes, quotes
-from memorybase.memories.models import VERSIONED_FIELDS, Embedding, Memory, MemoryBase, MemoryVersion, State
+from memorybase.jobs.queue import JOB_PRIORITY, try_send_task
+from memorybase.memories import changes, outdated, quotes
+from memorybase.memories.models import (
+    VERSIONED_FIELDS,
+    Embedding,
+    Memory,
+    MemoryBase,
+    MemoryType,
+    MemoryVersion,
+    State,
+)
 from memorybase.privacy.digests import set_digests
 from memorybase.privacy.policy import require_no_stricter_handling
 from memorybase.privacy.user_text import classify_rows
@@ -77,7 +87,7 @@ def advance_version(memory: Memory, fields: Mapping[str, Any]) -> MemoryVersion:
     restored = fields.get("state") == State.ACTIVE and memory.state != State.ACTIVE
     now = timezone.now()
     if reworded or restored:
-        memory.confirmed_at = now
+        memory.confirmed_at, memory.outdated_by = now, None
     if restored:
         memory.superseded_by = None
     for name, value in {**fields, "version": memory.version + 1, "updated_at": now}.items():
@@ -90,13 +100,15 @@ class Writer:
     """Inserts, changes and deletes the memories of a base that is locked. `writing` makes it.
 
     `base` is the base's current row. Only the texts that `writing` was given can be stored, since only they
-    have vectors in `embedded`. `changed` collects the rows for the change log.
+    have vectors in `embedded`. `changed` collects the rows for the change log, and `withdrawn` the ids of
+    the memories that no longer say what they did, so that no other stays outdated by them.
     """
 
     def __init__(self, base: MemoryBase, embedded: TextVectors) -> None:
         self.base = base
         self.embedded = embedded
         self.changed: set[int] = set()
+        self.withdrawn: set[UUID] = set()
         self._to_audit: defaultdict[Action, list[Memory]] = defaultdict(list)
         self._count_deltas: Counter[str] = Counter()
 
@@ -131,15 +143,35 @@ class Writer:
             Review.objects.filter(Q(old__in=reworded) | Q(new__in=reworded)).delete()
             Embedding.objects.filter(memory__in=reworded).delete()
             self.embedded.store(reworded)
+            self.withdrawn.update(memory.id for memory in reworded)
+            self.weigh_later(reworded)
 
     def update(self, memory: Memory, fields: Mapping[str, Any]) -> None:
         """Sets the fields and saves the memory, with no new version. That suits a change of state."""
         for name, value in fields.items():
             setattr(memory, name, value)
+        if memory.state != State.ACTIVE:
+            memory.outdated_by = None
+            self.withdrawn.add(memory.id)
         # The caller may have changed `memory.state` already, so only the row says what it was.
         self._count_deltas.subtract(Memory.objects.filter(row=memory.row).values_list("state", flat=True))
         set_digests(memory).save()
         self._note(Action.MEMORY_UPDATE, [memory])
+
+    def set_outdated_by(self, row: int, later: UUID | None) -> None:
+        """Flags a memory, or clears its flag. That is no edit, so it is not audited."""
+        Memory.objects.filter(row=row).update(outdated_by=later)
+        self.changed.add(row)
+
+    def weigh_later(self, memories: Iterable[Memory]) -> None:
+        """Has a worker compare these memories with the others, once this transaction has committed."""
+        rows = sorted({memory.row for memory in memories if memory.type != MemoryType.TURN})
+        for batch in batches(rows):
+            # A new row, so that a worker which is weighing the earlier words does not take it off.
+            PendingWrite.objects.filter(memory__in=batch).delete()
+            bulk_insert(*(PendingWrite(memory_id=row) for row in batch))
+        if rows:
+            transaction.on_commit(lambda: try_send_task("capture.weigh_writes", priority=JOB_PRIORITY))
 
     def delete(self, rows: Sequence[int], *, asked: bool = False, moving: bool = False) -> dict[str, int]:
         """Deletes memories, and returns how many rows of each model went.
@@ -152,6 +184,7 @@ class Writer:
         if not moving:
             quotes.remove_copies(self.base, found, asked=asked)
         self._note(Action.MEMORY_DELETE, found)
+        self.withdrawn.update(memory.id for memory in found)
         return memories.only("row").delete()[1]
 
     def audit_as(self, action: Action, detail: str) -> None:
@@ -171,6 +204,8 @@ class Writer:
 
     def finish(self) -> None:
         """Records what was done: in the audit log, the counts and the change log. `writing` calls it."""
+        for row, later in outdated.new_flags(self.base, self.withdrawn).items():
+            self.set_outdated_by(row, later)
         for action, memories in self._to_audit.items():
             targets = dict.fromkeys(memory.id for memory in memories)
             audit.record(action, self.base, targets=targets, scopes=memories)

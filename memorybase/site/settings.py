@@ -261,6 +261,8 @@ CELERY_BEAT_SCHEDULE = {
     for task, seconds in {
         "jobs.sweep": 10,
         "operations.pulse": 10,
+        "capture.weigh_writes": 10,
+        "capture.unflag_outlived": 60,
         "hosted.send": 3,
         "hosted.probe": 10,
         "hosted.reconcile_due": 30,

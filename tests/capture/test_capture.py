@@ -77,7 +77,7 @@ def test_a_dry_run_shows_what_a_real_one_does_and_changes_nothing(api, base, cap
     assert not Mark.objects.exists() and not Review.objects.exists()
     real = capture(base, *conversation)
     assert dry["counts"] == real["counts"]
-    assert all(real["counts"].values())
+    assert all(count for name, count in real["counts"].items() if name != "forgotten")
     assert [texts(dry[name]) for name in ("memories", "skipped")] == [
         texts(real[name]) for name in ("memories", "skipped")
     ]

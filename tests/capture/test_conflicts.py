@@ -5,17 +5,24 @@ from itertools import permutations
 
 import pytest
 from django.db import connection
-from strategies.extractors.kinds import ECHO
 
+from memorybase.capture import job
+from memorybase.capture.conflicts import ConflictResolver
+from memorybase.capture.direct_writes import weigh_pending
 from memorybase.jobs import lanes
 from memorybase.jobs.worker import run_job
 from memorybase.memories.edit import reactivate_memory
+from memorybase.memories.schemas import Draft
+from memorybase.memories.write import remember
+from memorybase.search.embeddings.encoders import Transformer
+from strategies.conversation import ECHO
+from tests.capture.helpers import flags, open_pairs
 from tests.support.agent import ok
 from tests.support.conversations import said, texts
 
 BERLIN, LISBON = "I live in Berlin.", "I moved to Lisbon."
 TALK = [
-    said("Hello! I live in Berlin and work at Acme. I love green tea. I have two kids."),
+    said("Hello! I live in Berlin and I work at Acme. I love green tea. I have two kids."),
     said(
         "Berlin has fine tea houses. The Tajik tea room on Oranienburger Strasse opens at four.",
         role="assistant",
@@ -67,8 +74,8 @@ def test_concurrent_requests_store_a_fact_once(api, base, monkeypatch):
     wordings = [BERLIN, "I'm based in Berlin.", "I am living in Berlin."] * 2
     jobs = [ok(api.post(f"bases/{base.id}/capture/", {"messages": [said(text)]}))["id"] for text in wordings]
 
-    def work(job):
-        run_job(job)
+    def work(job_id):
+        run_job(job_id)
         connection.close()
 
     with ThreadPoolExecutor(len(jobs)) as pool:
@@ -131,14 +138,14 @@ def test_a_conversation_captured_ten_times_adds_no_more_than_once(api, base, cap
     once = state()
     again = [capture(base, *talk) for _ in range(9)]
 
-    assert first["superseded"] and first["review"]
+    assert first["superseded"]
     assert state() == once
     assert not any(result["memories"] or result["superseded"] for result in again)
 
 
 def test_what_is_still_true_in_a_replaced_memory_stays(api, base, capture):
     api.remember(
-        base, "User: I live in Berlin and work at Acme.\nAssistant: The fee is waived.", type="summary"
+        base, "User: I live in Berlin and I work at Acme.\nAssistant: The fee is waived.", type="summary"
     )
 
     capture(base, LISBON)
@@ -146,21 +153,125 @@ def test_what_is_still_true_in_a_replaced_memory_stays(api, base, capture):
     assert sorted(api.listed(base)) == [LISBON, "User: I work at Acme.\nAssistant: The fee is waived."]
 
 
-def test_a_summary_that_mentions_an_outdated_fact_goes_to_review(api, base, capture):
-    summaries = {f"The user, who lives in Berlin, asked about form {number}." for number in range(5)}
-    api.remember_all(base, summaries, type="summary")
+def test_a_sentence_loses_only_its_outdated_half_within_one_conversation(api, facts_base, capture):
+    capture(facts_base, "I live in Berlin and I work at Acme.", LISBON)
 
-    assert {review["old"]["content"] for review in capture(base, LISBON)["review"]} == summaries
+    assert sorted(api.listed(facts_base)) == [LISBON, "I work at Acme."]
 
 
-def test_turns_and_keyed_memories_are_never_superseded(api, base, capture):
-    api.remember_all(
-        base, [{"content": BERLIN, "type": "turn"}, {"content": "User lives in Berlin", "key": "home"}]
-    )
+def test_every_summary_with_an_outdated_sentence_loses_it(api, base, capture):
+    notes = [f"Assistant: Form {number} is due in May." for number in range(12)]
+    api.remember_all(base, [BERLIN, *(f"User: {BERLIN}\n{note}" for note in notes)], type="summary")
+
+    capture(base, LISBON)
+
+    assert sorted(api.listed(base)) == sorted([LISBON, *notes])
+
+
+def test_a_memory_on_the_same_topic_is_found_behind_nearer_ones(api, facts_base, capture):
+    capture(facts_base, "I work at Deloitte.")
+    api.remember_all(facts_base, [f"Stripe opened office number {number} this year." for number in range(40)])
+
+    assert texts(capture(facts_base, "I work at Stripe now.")["superseded"]) == ["I work at Deloitte."]
+
+
+def test_a_transcript_does_not_crowd_out_a_rival(api, facts_base, capture):
+    api.remember(facts_base, "I drink coffee every morning.")
+    api.remember_all(facts_base, ["I stopped drinking coffee."] * 40, type="turn")
+
+    result = capture(facts_base, "I stopped drinking coffee.")
+
+    assert (texts(result["superseded"]), result["review"]) == (["I drink coffee every morning."], [])
+
+
+@pytest.mark.parametrize("fields", [{"key": "home"}, {"pinned": True}])
+def test_a_keyed_or_pinned_memory_is_flagged_and_not_superseded(api, base, capture, fields):
+    api.remember(base, BERLIN, **fields)
 
     result = capture(base, LISBON)
 
-    assert (result["superseded"], len(result["review"])) == ([], 1)
+    assert (result["superseded"], len(result["review"]), flags(base)) == ([], 1, {BERLIN: LISBON})
+
+
+def test_a_captured_turn_goes_out_of_date_and_replaces_nothing(api, facts_base, capture):
+    capture(facts_base, said(BERLIN, 5))
+    facts_base.memories.update(type="turn")
+
+    assert capture(facts_base, said("I live in Rome.", 1))["counts"]["superseded"] == 0
+    capture(facts_base, said(LISBON, 9))
+
+    assert (sorted(api.listed(facts_base)), flags(facts_base)) == ([BERLIN, LISBON], {BERLIN: LISBON})
+
+
+def test_a_change_is_heard_whatever_strategy_kept_the_old_fact(api, make_base, capture):
+    base = make_base(strategies=[{"type": "user-preferences"}])
+    api.remember(base, BERLIN, type="user-preference")
+    base.memories.update(strategy=base.strategies.get())
+
+    result = capture(base, LISBON, "My sister is a doctor.")
+
+    assert [(m["content"], m["type"], m["strategy"]) for m in result["memories"]] == [
+        (LISBON, "user-preference", str(base.strategies.get().id))
+    ]
+    assert (texts(result["superseded"]), texts(result["skipped"])) == ([BERLIN], ["My sister is a doctor."])
+
+
+def test_a_general_fact_supersedes_each_agents_own(api, facts_base, capture):
+    for agent in ("cook", "guide"):
+        capture(facts_base, BERLIN, user_id="ada", agent_id=agent)
+
+    capture(facts_base, LISBON, user_id="ada")
+
+    assert api.listed(facts_base) == [LISBON]
+
+
+def test_an_agents_fact_only_flags_a_general_one_that_other_agents_rely_on(
+    api, facts_base, capture, make_agent
+):
+    api.remember(facts_base, BERLIN, user_id="ada")
+
+    (review,) = capture(facts_base, LISBON, user_id="ada", agent_id="guide")["review"]
+
+    assert flags(facts_base) == {BERLIN: LISBON}
+    assert api.found(facts_base, BERLIN, user_id="ada", agent_id="cook") == [BERLIN]
+    path = f"bases/{facts_base.id}/review/{review['id']}/"
+    assert make_agent("write", agent_id="guide").post(path, {"decision": "keep-new"}).status_code == 404
+
+
+def test_a_flag_passes_to_the_successor_and_ends_when_the_fact_is_restated(api, facts_base, capture):
+    api.remember(facts_base, BERLIN, user_id="ada")
+    guide = {"user_id": "ada", "agent_id": "guide"}
+    capture(facts_base, LISBON, **guide)
+
+    capture(facts_base, "I moved to Oslo.", **guide)
+    assert flags(facts_base) == open_pairs(api, facts_base) == {BERLIN: "I moved to Oslo."}
+
+    capture(facts_base, BERLIN, user_id="ada")
+    assert BERLIN not in flags(facts_base) and BERLIN not in open_pairs(api, facts_base)
+
+
+def test_no_model_runs_under_the_lock_when_a_scope_is_too_busy_to_try_again(
+    api, facts_base, capture, monkeypatch
+):
+    run, resolve = Transformer.run, ConflictResolver.resolve
+
+    def run_unlocked(*arguments):
+        assert not connection.in_atomic_block
+        return run(*arguments)
+
+    def write_meanwhile(resolver, candidates):
+        if not connection.in_atomic_block:
+            remember(facts_base, [Draft(content=BERLIN, created_at=facts_base.created_at)])
+        resolve(resolver, candidates)
+
+    monkeypatch.setattr(job, "_MAX_ROUNDS", 1)
+    monkeypatch.setattr(Transformer, "run", run_unlocked)
+    monkeypatch.setattr(ConflictResolver, "resolve", write_meanwhile)
+
+    capture(facts_base, LISBON)
+    weigh_pending()
+
+    assert flags(facts_base) == {BERLIN: LISBON}
 
 
 def test_an_edited_memory_is_weighed_by_its_new_words(api, base, capture):
@@ -179,14 +290,15 @@ def test_each_named_speaker_has_a_home_of_their_own(api, base, capture):
     assert sorted(api.listed(base)) == [f"Ada: {LISBON}", f"Bob: {BERLIN}"]
 
 
-def test_nothing_crosses_the_exact_scope(api, base, make_base, capture):
-    for scope in ({}, {"user_id": "bob"}, {"user_id": "ada", "agent_id": "helper"}):
+def test_nothing_crosses_to_another_user_agent_app_or_base(api, base, make_base, capture):
+    own = {"user_id": "ada", "agent_id": "guide"}
+    for scope in ({}, {**own, "user_id": "bob"}, {**own, "agent_id": "cook"}, {**own, "app_id": "shop"}):
         capture(base, BERLIN, "I love tea.", **scope)
-    capture(make_base("Other"), BERLIN, "I love tea.", user_id="ada")
+    capture(make_base("Other"), BERLIN, "I love tea.", **own)
 
-    result = capture(base, LISBON, "I love tea.", user_id="ada")
+    result = capture(base, LISBON, "I love tea.", **own)
 
-    assert result["counts"] == {"memories": 2, "skipped": 0, "confirmed": 0, "superseded": 0, "review": 0}
+    assert {name: count for name, count in result["counts"].items() if count} == {"memories": 2}
 
 
 @pytest.mark.parametrize("door", ["api", "core"])
@@ -204,8 +316,9 @@ def test_a_memory_that_was_brought_back_stays(api, base, capture, door):
 
 @pytest.mark.parametrize(("decision", "kept"), [("keep-both", [0, 1]), ("keep-old", [0]), ("keep-new", [1])])
 def test_a_doubtful_pair_waits_for_a_decision(api, base, capture, decision, kept):
-    pair = [said("I have two kids.", 1), said("I have three kids.", 2)]
-    capture(base, *pair)
+    pair = [said(BERLIN, 1), said(LISBON, 2)]
+    api.remember_all(base, [{"content": each["content"], "created_at": each["created_at"]} for each in pair])
+    weigh_pending()
     (review,) = ok(api.get(f"bases/{base.id}/review/"))["results"]
     assert texts([review["old"], review["new"]]) == texts(pair) == api.listed(base, "order=oldest")
     path = f"bases/{base.id}/review/{review['id']}/"
@@ -214,12 +327,13 @@ def test_a_doubtful_pair_waits_for_a_decision(api, base, capture, decision, kept
 
     capture(base, *pair)
     assert api.listed(base, "order=oldest") == [pair[position]["content"] for position in kept]
-    assert ok(api.get(f"bases/{base.id}/review/"))["count"] == 0
+    assert flags(base) == open_pairs(api, base) == {}
     assert api.post(path, {"decision": decision}).status_code == 409
 
 
-def test_a_bound_key_reviews_only_its_own_users_memories(base, capture, make_agent):
-    (review,) = capture(base, "I have two kids.", "I have three kids.", user_id="ada")["review"]
+def test_a_bound_key_reviews_only_its_own_users_memories(api, base, capture, make_agent):
+    api.remember(base, BERLIN, key="home", user_id="ada")
+    (review,) = capture(base, LISBON, user_id="ada")["review"]
     ada, bob = make_agent("write", user_id="ada"), make_agent("write", user_id="bob")
     path = f"bases/{base.id}/review/"
 

@@ -27,6 +27,7 @@ LEFT_OUT = {
     "jobs.Job": "Work that was done on this server.",
     "memories.Mark": "Digests made with the base's id, which the next capture makes again.",
     "memories.SeenMessage": "Digests made with this server's key.",
+    "memories.PendingWrite": "Work that this server has yet to do.",
     "memories.TokenUsage": "What this server spent.",
     "metrics.RecallMetrics": "This server's traffic.",
     "insight.Evaluation": "Work that was done on this server.",
