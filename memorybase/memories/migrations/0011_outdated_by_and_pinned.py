@@ -2,13 +2,15 @@
 
 from django.db import migrations, models
 
+from memorybase.core.migration_helpers import preserve_sequences
+
 
 class Migration(migrations.Migration):
     dependencies = [
         ("bases", "0010_repeated_secrets"),
     ]
 
-    operations = [
+    operations = preserve_sequences(
         migrations.AddField(
             model_name="memory",
             name="outdated_by",
@@ -21,4 +23,4 @@ class Migration(migrations.Migration):
             name="pinned",
             field=models.BooleanField(default=False, help_text="It is always in its user's profile."),
         ),
-    ]
+    )
