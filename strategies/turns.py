@@ -19,6 +19,7 @@ _QUOTATION = re.compile(
     r"(?<![A-Za-z\d])\"(?=\S)[^\"\0]{1,3000}+\"|“[^“”\0]{1,3000}+”|„[^„“\0]{1,3000}+“|«[^«»\0]{1,3000}+»"
     r"|「[^「」\0]{1,3000}+」|(?<!\S)['‘](?=\w)(?>[^'‘’\n\0]|(?<=\w)['’](?=\w)){1,500}+['’]"
 )
+_CLAUSE_BREAK = re.compile(r"[,;，；](?=\s*\w)| (?:and|but) ")
 _RULE = re.compile(r"^[^\S\n]*+[-=_*]{3,}+[^\S\n]*+$", re.M)
 # "Best,\nTom", "Thanks, Tom" or "- Tom", at the end of a paragraph.
 _SIGNATURE = re.compile(
@@ -69,7 +70,11 @@ def replaced(text: str, blocks: Sequence[Block], filler: str = "") -> str:
         return text
     parts, done = [], 0
     for block in outermost(blocks):
-        parts += [text[done : block.start], filler or ("\n" if block.reason else "")]
+        before = text[done : block.start]
+        if block.reason and not filler:
+            # A colon that is left would make what follows the block read as what it introduced.
+            before = before.rstrip().rstrip(":：") + "\n"
+        parts += [before, filler]
         done = block.end
     return "".join([*parts, text[done:]]).strip()
 
@@ -215,6 +220,7 @@ class Turn:
                 and self.reader.read(f"{before}{quotation[0]}{after}".strip()).kind is Kind.PREFERENCE
             ):
                 continue
-            if size(around) <= _ATTRIBUTION and not FIRST_PERSON.search(after):
+            before = _CLAUSE_BREAK.split(before)[-1]
+            if size(before + after) <= _ATTRIBUTION and not FIRST_PERSON.search(after):
                 start, end = start - len(before), end + len(after)
             yield Block(start, end, QUOTED)

@@ -11,6 +11,7 @@ from typing import Any
 
 from django.apps import apps
 from django.db import transaction
+from django.db.models import Q
 from django.dispatch import receiver
 from django.utils import timezone
 
@@ -23,6 +24,7 @@ from memorybase.memories import changes
 from memorybase.memories.models import MemoryBase
 from memorybase.memories.quotes import remove_sentences
 from memorybase.memories.writer import TextVectors, embed_texts
+from memorybase.privacy.digests import subject_digests
 from memorybase.sessions.index import drop_index
 from memorybase.sessions.models import Interaction, MessageEmbedding, Session, SessionMessage, ToolHabit
 from memorybase.sessions.transcript import live_messages, message_size
@@ -177,7 +179,9 @@ def _remove_copies(session: Session, message_ids: set[int], gone: set[str]) -> N
 
     # The answers to requests with an Idempotency-Key, whose package is a layer above.
     answers = apps.get_model("api.Reply").objects.filter(
-        base_id=session.base_id, created_at__gte=session.created_at, body__isnull=False
+        *(Q(subjects__contains=digest) for digest in subject_digests([session])),
+        base_id=session.base_id,
+        body__isnull=False,
     )
     ids = set(map(str, message_ids))
     quoting = [

@@ -6,6 +6,7 @@ import pytest
 
 from memorybase.jobs.models import Job
 from memorybase.jobs.worker import run_job
+from memorybase.sessions.models import DEFAULT_SYSTEM_PROMPT
 from tests.support.agent import ok
 from tests.support.conversations import said, texts
 from tests.support.llm_server import facts
@@ -62,7 +63,10 @@ def test_pasted_text_cannot_make_a_memory_be_forgotten(capture, facts_base, stor
 
 def test_our_own_context_is_not_captured_again(api, capture, facts_base):
     capture(facts_base, "I live in Hull. I love jazz.", user_id="bob")
-    context = ok(api.post(f"bases/{facts_base.id}/context/", {"user_id": "bob"}))["text"]
+    session = f"bases/{facts_base.id}/sessions/chat/"
+    ok(api.post(f"{session}messages/", {"user_id": "bob", "messages": [said("Where do I live?")]}))
+    system = ok(api.post(f"{session}context/", {}))["messages"][0]["content"]
+    context = system.removeprefix(DEFAULT_SYSTEM_PROMPT)
     assert "Hull" in context
 
     result = capture(facts_base, f"{context}\n\n{OWN}", user_id="ada")

@@ -14,6 +14,7 @@ from tests.support.traces import finish
 
 OWN = "I am allergic to walnuts."
 PRIVATE = "Don't remember this: I am seeing a bankruptcy lawyer."
+BLOCK = "<private>I am seeing a bankruptcy lawyer.</private>"
 
 
 @pytest.fixture
@@ -37,12 +38,14 @@ def go_idle():
     run_job(Session.objects.get().transfer_job_id)
 
 
-@pytest.mark.parametrize("found_by", ["request", "job"])
-def test_private_words_leave_a_session_when_it_ends(api, session, append, monkeypatch, found_by):
+@pytest.mark.parametrize(
+    ("private", "found_by"), [(BLOCK, "request"), (PRIVATE, "request"), (PRIVATE, "job")]
+)
+def test_private_words_leave_a_session_when_it_ends(api, session, append, monkeypatch, private, found_by):
     if found_by == "job":
         monkeypatch.setattr("strategies.private._MOST_CUES", 0)
-    append(f"{OWN} {PRIVATE}", said("A bankruptcy lawyer can help.", role="assistant"))
-    ok(api.post(f"{session}begin/", {"input": PRIVATE}))
+    append(f"{OWN} {private}", said("A bankruptcy lawyer can help.", role="assistant"))
+    ok(api.post(f"{session}begin/", {"input": private}))
     for tool in ("find", "book"):
         ok(
             api.post(
