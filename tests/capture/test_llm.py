@@ -28,7 +28,7 @@ def homes(new, old):
 def test_each_strategy_runs_through_mem0_with_its_own_prompt(llm, make_base, capture):
     kinds = [{"type": kind} for kind in ("summarization", "facts", "user-preferences")]
     base = make_base(strategies=[*kinds, {"type": "custom-prompt", "prompt": "Keep order numbers"}])
-    llm.script = [facts("Order 4417"), facts("User likes tea"), facts(BERLIN), facts("A refund was agreed")]
+    llm.script = [facts("Order 4417"), facts("User likes tea"), facts(BERLIN), facts("They spoke of an order")]
 
     result = capture(base, "I like tea, and I live in Berlin.", "It is about order 4417.")
 
@@ -134,7 +134,7 @@ def test_json_is_found_inside_fences_chatter_and_thoughts(llm, facts_base, captu
     text = "用户 writes <think>tags</think> and ``` fences"
     llm.script = [wrap.format(facts(text))]
 
-    assert texts(capture(facts_base, "Hello")["memories"]) == [text]
+    assert texts(capture(facts_base, "I write tags.")["memories"]) == [text]
 
 
 @pytest.mark.parametrize(
