@@ -67,6 +67,11 @@ def without_dates(text: str, spoken: Sequence[str] = ()) -> str:
     return _ADDED.sub(lambda found: found[0] if any(found[0] in each for each in spoken) else "", text)
 
 
+def added_dates(text: str) -> frozenset[str]:
+    """Returns what `without_dates` takes out."""
+    return frozenset(_ADDED.findall(text))
+
+
 def _letters(text: str) -> str:
     return "".join(filter(str.isalnum, text.lower()))
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
+from strategies.dates import added_dates, without_dates
 from strategies.extractors.words import content, simplified, spelled_out
 from strategies.sentences import joined, reply_parts, sentences
 
@@ -175,14 +176,18 @@ def may_merge(one: str, other: str) -> bool:
 
 def echo_words(text: str) -> list[frozenset[str]]:
     """Returns the words of each statement of a memory, as `is_echo` takes them."""
-    return [content(part.text) for part in statements(text)]
+    return [content(without_dates(part.text)) | added_dates(part.text) for part in statements(text)]
 
 
 def is_echo(said: str, remembered: Iterable[frozenset[str]]) -> bool:
     """Says whether a text has the words of some remembered statements, and no name or number beside them."""
-    words = content(said)
+    words, dates = content(without_dates(said)), added_dates(said)
     known: set[str] = set()
-    for own in remembered:
+    for dated in remembered:
+        # Sharing a date makes no echo, but another date means another event.
+        own = {word for word in dated if not word.startswith(" (")}
+        if dates and own != dated and dates.isdisjoint(dated):
+            continue
         # The assistant may repeat all of a short memory, or a part of a long one.
         if own and (len(own & words) >= _ECHO_HELD * len(own) or (len(words) > 1 and words <= own)):
             known |= own

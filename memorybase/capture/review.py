@@ -17,7 +17,7 @@ from memorybase.capture.models import Decision, Review
 from memorybase.capture.readers import new_reader
 from memorybase.capture.statement_reader import MAX_WEIGHED, StatementReader
 from memorybase.capture.working_set import copy_with_statements
-from memorybase.core.errors import Conflict
+from memorybase.core.errors import Conflict, Unavailable
 from memorybase.core.inputs import Input
 from memorybase.core.messages import Message
 from memorybase.memories.models import MemoryBase, State
@@ -93,7 +93,8 @@ def decide_review(base: MemoryBase, review: Review, decision: Decision) -> Revie
 def _undisputed_statements(review: Review, keep_new: bool) -> list[Statement]:
     """Returns what the memory that is not kept says beside the disputed matter."""
     kept, other = (review.new, review.old) if keep_new else (review.old, review.new)
-    reader = new_reader()
+    missing: list[bool] = []
+    reader = new_reader(wait=False, on_missing=lambda: missing.append(True))
     rivals, parts = map(StatementReader(reader).split, (kept.content, other.content))
     conflict, disputed = dict.fromkeys(parts, 0.0), set()
     for part in parts if len(parts) > 1 else []:
@@ -102,6 +103,9 @@ def _undisputed_statements(review: Review, keep_new: bool) -> list[Statement]:
             conflict[part] = max(conflict[part], comparison.conflict)
             if comparison.relation in (Relation.REPLACES, Relation.UNSURE):
                 disputed.add(part)
+    if missing and len(parts) > 1:
+        # A guess at the disputed statement might keep the wrong one.
+        raise Unavailable(Message("The models are not downloaded yet."), code="model_unavailable")
     # An LLM may have seen a conflict that the reader does not. It was about the likeliest statement.
     disputed = disputed or {max(parts, key=conflict.__getitem__)}
     undisputed: list[Statement] = []

@@ -166,11 +166,7 @@ def _asks_about_past(request: SearchRequest) -> bool:
     """Whether the query asks how something was before it changed, and the request names no state."""
     if request.filters and request.filters.state:
         return False
-    try:
-        return Flag.PAST in new_reader().read(request.query).flags
-    except Unavailable:
-        # A server that cannot download the reader can still say what is true today.
-        return False
+    return Flag.PAST in new_reader(wait=False).read(request.query).flags
 
 
 def build_query(

@@ -9,10 +9,12 @@ import pytest
 from huggingface_hub import constants
 
 from memorybase.capture import readers
+from memorybase.capture.models import Review
 from memorybase.capture.readers import ENGLISH_READER, MULTILINGUAL_READER, new_reader
 from memorybase.core.errors import Unavailable
 from memorybase.engine.adapter import warm_up
 from memorybase.jobs.worker import run_job
+from memorybase.memories.models import Memory
 from memorybase.search.embeddings.download import GRAPH_FILE, TOKENIZER_FILE, HubModel
 from memorybase.search.embeddings.profiles import E5, MINILM, PARAPHRASE
 from memorybase.site.doctor import run_checks
@@ -119,6 +121,17 @@ def test_no_request_waits_for_a_download(api, base, chat, hub, has_english):
     assert hub.asked.wait(60)
     model = MULTILINGUAL_READER if has_english else ENGLISH_READER
     assert readers._downloads[model.folder].is_alive()
+
+
+def test_a_review_is_not_settled_by_guessing_which_statement_is_disputed(api, base, hub):
+    old, new = (
+        Memory.objects.get(id=api.remember(base, text)["id"]) for text in (f"{BEIJING}我有猫。", SHANGHAI)
+    )
+    review = Review.objects.create(base=base, old=old, new=new)
+
+    response = api.post(f"bases/{base.id}/review/{review.id}/", {"decision": "keep-new"})
+
+    assert (response.status_code, len(api.listed(base, "state=active"))) == (503, 2)
 
 
 def test_a_multilingual_base_asks_for_its_reader_ahead_and_works_without(api, hub):

@@ -77,6 +77,11 @@ def test_an_echo_adds_no_name_or_number_to_a_memory():
     assert is_echo("You mentioned that you keep bees in Leeds.", remembered)
     assert not is_echo("You keep 40 bees in Leeds.", remembered)
 
+    dated = echo_words("I saw the dentist yesterday (2026-03-01).")
+    assert is_echo("You saw the dentist yesterday (2026-03-01).", dated)
+    assert not is_echo("You saw the dentist yesterday (2026-03-08).", dated)
+    assert not is_echo("I refunded it yesterday (2026-03-01).", dated)
+
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
 @given(
