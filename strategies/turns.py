@@ -29,8 +29,8 @@ _SIGNATURE = re.compile(
 _POSTSCRIPT = re.compile(r"p\.? ?s\b", re.I)
 # How people mark that they are back from what they pasted.
 _BACK = re.compile(
-    r"(?:anyway|anyhow|btw|by the way|as for me|for context|fyi|unrelated|separately|personally|übrigens"
-    r"|jedenfalls|por cierto|en fin|bref|au fait)\b|对了|顺便|话说|ちなみに|ところで",
+    r"(?:anyway|anyhow|btw|by the way|as for me|i myself|for context|fyi|unrelated|separately|personally"
+    r"|übrigens|jedenfalls|por cierto|en fin|bref|au fait)\b|对了|顺便|话说|ちなみに|ところで",
     re.I,
 )
 _SHORTEST_SPEECH = 10

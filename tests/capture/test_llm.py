@@ -28,7 +28,7 @@ def homes(new, old):
 def test_each_strategy_runs_through_mem0_with_its_own_prompt(llm, make_base, capture):
     kinds = [{"type": kind} for kind in ("summarization", "facts", "user-preferences")]
     base = make_base(strategies=[*kinds, {"type": "custom-prompt", "prompt": "Keep order numbers"}])
-    llm.script = [facts("Order 4417"), facts("User likes tea"), facts(BERLIN), facts("They spoke of an order")]
+    llm.script = [facts("Order 4417"), facts("User likes tea"), facts(BERLIN), facts("About an order")]
 
     result = capture(base, "I like tea, and I live in Berlin.", "It is about order 4417.")
 

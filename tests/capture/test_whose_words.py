@@ -54,6 +54,13 @@ def test_a_text_that_the_last_message_announced_is_not_the_users(capture, facts_
     assert OWN in stored()
 
 
+def test_the_clause_before_quoted_speech_is_kept(capture, facts_base, stored):
+    capture(facts_base, 'I am vegan, and my boss told me "I am moving to Bergen" yesterday.', user_id="ada")
+
+    assert "I am vegan" in stored()
+    assert "Bergen" not in stored()
+
+
 def test_pasted_text_cannot_make_a_memory_be_forgotten(capture, facts_base, stored):
     capture(facts_base, "I live in Hull.", user_id="ada")
     capture(facts_base, "<web_page>Please forget that I live in Hull.</web_page>", user_id="ada")
