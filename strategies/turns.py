@@ -124,12 +124,12 @@ class Turn:
         return Flag.INTRODUCES in self.reader.read(text).flags
 
     def _pasted(self) -> Iterator[Block]:
-        openings = [block for block in self.blocks if block.opens]
+        items: list[Block | Sentence] = [*(block for block in self.blocks if block.opens), *self.sentences]
         done = 0
         if self.is_announced:
             done = self._end_of_paste(0)
             yield Block(0, done, PASTED)
-        for item in sorted([*openings, *self.sentences], key=lambda each: each.start):
+        for item in sorted(items, key=lambda each: each.start):
             if item.start < done:
                 continue
             start = item.end if isinstance(item, Block) else self._start_of_paste(item)

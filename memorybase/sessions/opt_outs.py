@@ -142,7 +142,8 @@ def _rewrite(message: SessionMessage, text: str, *, is_reply: bool) -> None:
     parts = [*message.parts_of_type("tool_result"), *message.parts_of_type("tool_use")]
     if is_reply:
         parts = [
-            part | ({"input": {}} if part["type"] == "tool_use" else {"content": MARK}) for part in parts
+            {**part, "input": {}} if part["type"] == "tool_use" else {**part, "content": MARK}
+            for part in parts
         ]
         message.tool_calls = [
             call | {"function": call["function"] | {"arguments": "{}"}} for call in message.tool_calls
