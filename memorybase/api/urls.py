@@ -45,6 +45,7 @@ ROUTES = [
     path(f"{_SESSION}suggestion/", sessions.Suggestion.as_view()),
     path(_SESSION, sessions.Session.as_view()),
     path(f"{_BASE}sessions/", sessions.Sessions.as_view()),
+    path(f"{_BASE}user-profile/", sessions.UserProfile.as_view()),
     path(f"{_BASE}agents/", sessions.Agents.as_view()),
     path(f"{_BASE}agents/<path:agent_id>/", sessions.Agent.as_view()),
     path(_MEMORY, memories.Memory.as_view()),

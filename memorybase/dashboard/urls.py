@@ -58,6 +58,7 @@ urlpatterns = [
         for action in memories.BULK_ACTIONS
     ),
     path(f"{_BASE}users/", memories.scope_list, name="scopes"),
+    path(f"{_BASE}users/profile/", memories.user_profile, name="user-profile"),
     path("insight/", insight.insight_overview, name="insight"),
     path("misses/", insight.miss_list, name="misses"),
     path(f"{_BASE}insight/", insight.insight_overview, name="base-insight"),

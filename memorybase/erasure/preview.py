@@ -17,7 +17,7 @@ from memorybase.privacy.detect.repeats import NO_SECRETS, Secrets
 from memorybase.privacy.disclosure import mark_shown
 from memorybase.privacy.policy import Handling, barred_kinds
 from memorybase.privacy.sensitivity import Sensitivity
-from memorybase.sessions.prompt import truncate
+from memorybase.sessions.pieces import truncate
 
 _SAMPLES = 5
 _SAMPLE_LENGTH = 300

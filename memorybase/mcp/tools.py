@@ -179,9 +179,10 @@ def forget_memory(
 def get_context(
     caller: Caller, base: MemoryBase, arguments: schemas.ContextArguments
 ) -> schemas.ContextResult:
-    """Get what you should know before you answer, as one block of text: the user's preferences, and the
-    memories that bear on the query, or the most important ones if there is no query. Call it when a
-    conversation or a new topic starts. An empty context means that nothing is remembered yet."""
+    """Get what you should know before you answer, as one block of text: the user's profile and
+    preferences, and the memories that bear on the query, or the most important ones if there is no query.
+    Call it when a conversation or a new topic starts. A card number, password or the like is left out unless
+    the query asks for it. An empty context means that nothing is remembered yet."""
     if arguments.session_id:
         return _session_context(caller, base, arguments.session_id, arguments)
     caller.require_layers(Layer.PERSISTENT)
@@ -199,7 +200,9 @@ def _session_context(
     lifecycle.require_same_scope(session, caller.apply_key_scope(_parse_as(ScopedInput, arguments)))
     context = build_context(caller, base, session, _parse_as(ContextRequest, arguments))
     system, *conversation = context.messages
-    memories = dict.fromkeys([*context.preferences, *(hit.memory for hit in context.memories)])
+    memories = dict.fromkeys(
+        [*context.profile, *context.preferences, *(hit.memory for hit in context.memories)]
+    )
     return {
         "context": system["content"],
         "messages": conversation,

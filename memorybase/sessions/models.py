@@ -28,7 +28,7 @@ DEFAULT_SYSTEM_PROMPT = "You are a helpful assistant."
 DEFAULT_REFLECTION_PROMPT = (
     "Look back at the task and the actions below. Say what worked, what did not, and what to do next."
 )
-DEFAULT_LTM_MAX_RESULTS = 10
+DEFAULT_LTM_MAX_RESULTS = 30
 DEFAULT_STM_WINDOW = 50
 DEFAULT_IDLE_TIMEOUT = 1800
 DEFAULT_PRIORITY = 0.5

@@ -1,15 +1,20 @@
-"""The periodic Celery tasks that look after sessions."""
+"""The Celery tasks that look after sessions."""
 
 from celery import shared_task
 from django.utils import timezone
 
-from memorybase.sessions import transfer
+from memorybase.sessions import topics, transfer
 from memorybase.sessions.models import Item, SessionMessage
 
 
 @shared_task(name="sessions.end_idle")
 def end_idle() -> None:
     transfer.end_idle_sessions()
+
+
+@shared_task(name=topics.BACKLOG_TASK)
+def read_topics(row: str) -> None:
+    topics.read_backlog(int(row))
 
 
 @shared_task(name="sessions.drop_expired")

@@ -20,7 +20,7 @@ from memorybase.privacy.policy import screen_request
 from memorybase.sessions import working_memory
 from memorybase.sessions.agents import explicit_policy, get_agent_profile
 from memorybase.sessions.models import Interaction, Lifetime, Session, SessionMessage, ToolHabit
-from memorybase.sessions.prompt import format_entry, format_section, truncate
+from memorybase.sessions.pieces import format_entry, format_section, truncate
 from memorybase.sessions.providers import CallId, build_tool_call, new_call_id
 from memorybase.sessions.secrets import find_session_secrets
 from memorybase.sessions.transcript import append_and_lock

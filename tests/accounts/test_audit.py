@@ -179,7 +179,7 @@ def test_mcp_is_logged_and_redacted_as_rest_is(served):
     writer, barred = served.key(), served.key("read", max_sensitivity="restricted")
     call(writer, "save_memory", content=f"The card is {CARD}")
 
-    assert CARD in call(writer, "get_context")
+    assert CARD in call(writer, "get_context", query="What is my card number?")
     assert not any("card is" in call(barred, tool) for tool in ("get_context", "list_memories"))
     call(barred, "save_memory", content="No")
     entries = served.call("GET", f"audit/?door=mcp&base={served.id}")["results"]

@@ -23,7 +23,7 @@ def test_an_agent_with_no_profile_has_the_defaults_and_put_replaces_them(api, ba
     defaults = ok(api.get(route))
     assert [
         defaults[name] for name in ("transfer_policy", "ltm_max_results", "stm_window", "idle_timeout")
-    ] == [*("facts_only", 10, 50, 1800)]
+    ] == [*("facts_only", 30, 50, 1800)]
 
     profile(ltm_max_results=3)
     assert profile(stm_window=5) == ok(api.get(route)) == {**defaults, "stm_window": 5}

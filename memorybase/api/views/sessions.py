@@ -1,6 +1,6 @@
 """The routes for sessions, their working memory, and agents."""
 
-from typing import Annotated, Any, NotRequired, cast
+from typing import Annotated, Any, NotRequired, TypeVar, cast
 
 from django.utils import timezone
 from pydantic import Field
@@ -11,10 +11,12 @@ from memorybase.accounts.models import Layer
 from memorybase.api.endpoint import Endpoint, Operation
 from memorybase.api.pagination import Page, Paging, paginate
 from memorybase.api.schemas import HitBody, serialize_hit
+from memorybase.core.errors import Invalid
 from memorybase.core.inputs import Content, Input, Label, ScopedInput, parse
+from memorybase.core.messages import Message
 from memorybase.erasure.erase import clear_long_term
 from memorybase.jobs.models import Job
-from memorybase.memories.models import MemoryBase, MemoryType
+from memorybase.memories.models import Memory, MemoryBase, MemoryType
 from memorybase.memories.schemas import (
     Draft,
     IdText,
@@ -26,6 +28,8 @@ from memorybase.memories.schemas import (
 )
 from memorybase.memories.write import remember
 from memorybase.privacy.disclosure import mark_shown
+from memorybase.privacy.redaction import redact_except_ids
+from memorybase.privacy.sensitivity import CONFIDENTIAL_KINDS
 from memorybase.sessions import (
     agents,
     lifecycle,
@@ -42,8 +46,11 @@ from memorybase.sessions.lifecycle import lock_for_clear, lock_for_write
 from memorybase.sessions.models import Lifetime
 from memorybase.sessions.prompt import ContextRequest, build_context
 from memorybase.sessions.schemas import AgentBody, ItemBody, MessageBody, SessionBody, WorkingBody
+from memorybase.sessions.user_profile import get_user_profile
 
 _BOTH_LAYERS = (Layer.CONTEXTUAL, Layer.EPHEMERAL)
+
+B = TypeVar("B", bound=MemoryBody)
 
 
 class SessionListing(Paging, ScopedInput):
@@ -70,6 +77,7 @@ class ContextBody(TypedDict):
     messages: list[dict[str, Any]]
     memories: list[HitBody]
     preferences: list[MemoryBody]
+    profile: list[MemoryBody]
     tokens: int
     token_counting: str
     dropped: int
@@ -136,13 +144,51 @@ class Context(SessionEndpoint):
     def post(self, base: MemoryBase, session_id: str, body: ContextRequest) -> ContextBody:
         """The system message comes first, and holds what was recalled."""
         context = build_context(self.caller, base, self.get_session(base, session_id), body)
+
+        def as_in_prompt(memory: Memory, shown: B) -> B:
+            if memory not in context.redacted:
+                return shown
+            return cast(B, redact_except_ids(shown, CONFIDENTIAL_KINDS, secrets=memory.known_secrets()))
+
         return {
             "messages": context.messages,
-            "memories": [serialize_hit(hit) for hit in context.memories],
-            "preferences": [serialize_memory(memory) for memory in context.preferences],
+            "memories": [as_in_prompt(hit.memory, serialize_hit(hit)) for hit in context.memories],
+            "preferences": [as_in_prompt(each, serialize_memory(each)) for each in context.preferences],
+            "profile": [as_in_prompt(each, serialize_memory(each)) for each in context.profile],
             "tokens": context.tokens,
             "token_counting": tokens.TOKEN_COUNT_DESCRIPTION,
             "dropped": context.dropped,
+        }
+
+
+class ProfileEntryBody(MemoryBody):
+    topic: str | None
+
+
+class UserProfileBody(TypedDict):
+    user_id: str
+    text: str
+    memories: list[ProfileEntryBody]
+    dropped: int
+    unread: int
+
+
+class UserProfile(Endpoint):
+    layers = (Layer.PERSISTENT,)
+
+    @Operation("Get the profile that opens each of a user's prompts", "read")
+    def get(self, base: MemoryBase, query: ScopedInput) -> UserProfileBody:
+        """`user_id` is required, unless the key is bound to a user. `text` is the section of the prompt."""
+        scope = self.caller.apply_key_scope(query)
+        if scope.user_id is None:
+            raise Invalid.field("user_id", Message("This field is required."))
+        profile = get_user_profile(base, scope, self.caller.readable_q)
+        return {
+            "user_id": scope.user_id,
+            "text": profile.text,
+            "memories": [{**serialize_memory(each.memory), "topic": each.topic} for each in profile.entries],
+            "dropped": profile.dropped,
+            "unread": profile.unread,
         }
 
 

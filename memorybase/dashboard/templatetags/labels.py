@@ -144,6 +144,17 @@ _JOB_KINDS = {
     "evaluate": pgettext_lazy("job", "evaluate"),
     "bulk": pgettext_lazy("job", "bulk"),
 }
+# The topics of a user's profile.
+_TOPICS = {
+    "name": pgettext_lazy("topic", "Name"),
+    "home": pgettext_lazy("topic", "Home"),
+    "work": pgettext_lazy("topic", "Work"),
+    "allergy": pgettext_lazy("topic", "Allergy"),
+    "diet": pgettext_lazy("topic", "Diet"),
+    "medication": pgettext_lazy("topic", "Medication or condition"),
+    "accessibility": pgettext_lazy("topic", "Accessibility"),
+    "instruction": pgettext_lazy("topic", "Standing instruction"),
+}
 _TERMS: dict[str, Mapping[str, StrOrPromise]] = {
     "range": _RANGES,
     "field": _FIELDS,
@@ -151,6 +162,7 @@ _TERMS: dict[str, Mapping[str, StrOrPromise]] = {
     "signal": _SIGNALS,
     "lifetime": _LIFETIMES,
     "job": _JOB_KINDS,
+    "topic": _TOPICS,
     "extractor": {"built-in": pgettext_lazy("extractor", "built-in")},
     "layer": dict(Layer.choices),
 }

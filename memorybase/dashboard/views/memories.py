@@ -15,7 +15,7 @@ from django_stubs_ext import StrOrPromise
 
 from memorybase.accounts.caller import Caller, get_or_404
 from memorybase.core.errors import Invalid
-from memorybase.core.inputs import Id, Input, parse
+from memorybase.core.inputs import Id, Input, ScopedInput, parse
 from memorybase.core.messages import Message
 from memorybase.dashboard import masking, status
 from memorybase.dashboard.decorators import action_view, dialog_view, page_view
@@ -32,6 +32,7 @@ from memorybase.memories.models import Memory, MemoryBase
 from memorybase.memories.write import remember
 from memorybase.privacy.policy import barred_kinds
 from memorybase.search.search import search_memories
+from memorybase.sessions.user_profile import get_user_profile
 from metrics.recall import SUCCESS_ABOVE
 
 # A bulk change of one page of memories ends within this, and needs no dialog for its progress.
@@ -161,6 +162,14 @@ def scope_list(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpRespo
     scopes = paginate(request, rows.order_by("-memory_count", "name", "is_shared"))
     context = {"by": by, "sought": sought, "scopes": scopes}
     return render(request, "scopes/page.html", status.tabs_context(caller, base) | context)
+
+
+@page_view
+def user_profile(request: HttpRequest, caller: Caller, base_id: UUID) -> HttpResponse:
+    """Shows the memories that open each of a user's prompts."""
+    base, scope = caller.base(base_id), parse_query(request, ScopedInput)
+    profile = get_user_profile(base, scope, caller.readable_q)
+    return render(request, "dialogs/user_profile.html", {"base": base, "scope": scope, "profile": profile})
 
 
 class _BulkAction(NamedTuple):
