@@ -313,7 +313,8 @@ class CandidateBuilder:
         sources = [self.said[position] for position in kept.messages]
         parts = self.scope.reader.split(kept.text)
         hearsay = [part for part in parts if self._is_hearsay(part, sources)]
-        echoes = self._find_echoes(kept.text, hearsay) if hearsay and self.scope.base.revision else []
+        has_memories = bool(self.scope.base.revision)
+        echoes = self._find_echoes(strategy, kept.text, hearsay) if hearsay and has_memories else []
         self.echoes += [Skipped(part.text, ECHO) for part in echoes]
         if len(echoes) == len(parts):
             return None
@@ -360,7 +361,7 @@ class CandidateBuilder:
             return not (reading and reading.kind in FACTUAL)
         return part.speaker in speakers or all(source.role == "assistant" for source in sources)
 
-    def _find_echoes(self, text: str, parts: Sequence[Statement]) -> list[Statement]:
+    def _find_echoes(self, strategy: StrategySpec, text: str, parts: Sequence[Statement]) -> list[Statement]:
         """Returns those of a text's statements that repeat a memory, and notes the memories."""
         embedded, no_turns = self.embed([text]), ~Q(type=MemoryType.TURN)
         rows = nearest_rows(self.scope, embedded, [text], no_turns, _ECHO_SIMILAR, with_shared=True)
@@ -371,11 +372,13 @@ class CandidateBuilder:
             if not is_echo(part.text, (words for _, words in recalled)):
                 continue
             # What the assistant did is news, even in the words in which it was asked for.
-            reading = self.scope.reader.read(part.text) if part.speaker == ASSISTANT else None
+            may_be_action = part.speaker == ASSISTANT and strategy.type != StrategyType.SUMMARIZATION
+            is_quoted = any(part.text in said for _, said in similar)
+            reading = self.scope.reader.read(part.text) if may_be_action and not is_quoted else None
             if reading is None or reading.assistant_kind is not AssistantKind.ACTION:
                 echoes.append(part)
-                said = content(part.text)
-                self.echoed.update(key for key, words in recalled if words & said)
+                own = content(part.text)
+                self.echoed.update(key for key, words in recalled if words & own)
         return echoes
 
     @cached_property
