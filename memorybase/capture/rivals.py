@@ -8,6 +8,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -28,8 +29,11 @@ _RIVAL_FROM, _RIVAL_FROM_IF_LONG = 0.05, 0.25
 # closest few. Only a near one can be superseded. Another is flagged, and only where the reader is sure.
 _VERY_CLOSE, _FAIRLY_CLOSE, _CLOSEST_FEW = 0.35, 0.15, 2
 # The comparisons of one capture are shared among its memories. Each statement gets between these two numbers.
-_PAIRS_PER_CAPTURE, _FEWEST_PAIRS, _MOST_PAIRS = 300, 2, 6
-# Beside those, it is compared with this many of the newest memories on its topic.
+_PAIRS_PER_CAPTURE, _FEWEST_PAIRS, _MOST_PAIRS = 180, 2, 6
+# A pair costs by its length. In a long conversation, a statement with more characters than this is compared
+# only with the one statement that is nearest, and only if that is this close.
+_WORDY, _RIVAL_FROM_IF_WORDY = 120, 0.5
+# Any other statement is also compared with this many of the newest memories on its topic.
 _TOPIC_RIVALS = 3
 # Of a rival with many statements, this many are compared: those with the most words in common.
 _STATEMENTS_PER_RIVAL = 3
@@ -118,8 +122,14 @@ class RivalFinder:
         pool = self.with_heirs([*stored, *forerunners, *self._nearest_peers(said)])
         closeness = {entry: self.closeness(said, entry) for entry in pool if entry not in itself}
         least = _RIVAL_FROM if self._pairs == _MOST_PAIRS else _RIVAL_FROM_IF_LONG
+        is_wordy = self._pairs < _MOST_PAIRS and len(part.text) > _WORDY
+        if is_wordy:
+            least = _RIVAL_FROM_IF_WORDY
         close = [entry for entry in closeness if closeness[entry] >= least]
         close.sort(key=lambda entry: (closeness[entry], entry.said_at), reverse=True)
+        if is_wordy:
+            nearest = (Rival(entry, self.statements_of(entry, part)[:1], is_near=True) for entry in close)
+            return list(islice((rival for rival in nearest if rival.statements and rival.entry.is_active), 1))
 
         topic = self._reader.topic_key(part)
         on_topic = self.with_heirs(self._by_topic[topic][-NEAREST * _TOPIC_RIVALS :] if topic else [])
@@ -145,7 +155,7 @@ class RivalFinder:
         if len(entry.memory.content) > LONGEST or (entry.is_summary and part.speaker == ASSISTANT):
             return []
         own = [each for each in entry.statements if each.speaker == part.speaker]
-        if len(own) <= _STATEMENTS_PER_RIVAL:
+        if len(own) <= 1:
             return own
         words, topic = content(part.text), self._reader.topic_key(part)
         on_topic = [each for each in own[:MAX_WEIGHED] if topic and self._reader.topic_key(each) == topic]

@@ -175,6 +175,16 @@ def test_a_memory_on_the_same_topic_is_found_behind_nearer_ones(api, facts_base,
     assert texts(capture(facts_base, "I work at Stripe now.")["superseded"]) == ["I work at Deloitte."]
 
 
+def test_a_rival_is_found_in_a_scope_that_overflows_the_index_cache(api, facts_base, capture, settings):
+    settings.INDEX_CACHE_BYTES = 10_000
+    notes = [f"Invoice {number} was paid." for number in range(60)]
+    api.remember_all(facts_base, ["I drink coffee every morning.", *notes])
+
+    result = capture(facts_base, "I stopped drinking coffee.")
+
+    assert texts(result["superseded"]) == ["I drink coffee every morning."]
+
+
 def test_a_transcript_does_not_crowd_out_a_rival(api, facts_base, capture):
     api.remember(facts_base, "I drink coffee every morning.")
     api.remember_all(facts_base, ["I stopped drinking coffee."] * 40, type="turn")

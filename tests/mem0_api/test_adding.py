@@ -113,6 +113,14 @@ def test_an_app_id_is_kept_filtered_on_and_exported_by_our_own_api(wire, api, ba
     assert [memory["app_id"] for memory in api.export(copy.id)] == ["shop", None]
 
 
+def test_a_forgotten_memory_is_reported_as_deleted(wire):
+    wire.add("I live in Berlin", **ADA)
+
+    [gone] = wire.add("Please forget that I live in Berlin.", **ADA)["results"]
+
+    assert (gone["event"], gone["memory"], wire.listed(ADA)) == ("DELETE", "I live in Berlin", [])
+
+
 def test_a_superseded_memory_is_reported_and_listed_on_request(wire):
     wire.add("I live in Berlin", **ADA)
     new, old = wire.add("I moved to Lisbon", **ADA)["results"]

@@ -66,6 +66,15 @@ def test_what_a_capture_drops_or_supersedes_leaves_mem0(api, base, mem0, capture
         assert mem0.texts() == api.listed(base) == [text]
 
 
+def test_what_the_user_asks_to_forget_leaves_mem0(api, base, mem0, capture):
+    capture(base, "I live in Berlin", user_id="ada")
+
+    result = capture(base, "Please forget that I live in Berlin.", user_id="ada")
+    drain()
+
+    assert (texts(result["forgotten"]), mem0.texts(), api.listed(base)) == (["I live in Berlin"], [], [])
+
+
 def test_in_an_outage_a_capture_is_extracted_here_and_sent_later(api, base, mem0, capture):
     go_down(mem0)
 
