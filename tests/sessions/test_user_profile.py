@@ -179,4 +179,5 @@ def test_the_dashboard_shows_it_with_health_data_masked(api, base, visitor):
     page = words(visitor.read("user-profile", base.id, user_id="ada"))
 
     assert f"{HOME} Home" in page and "Restricted" in page and "peanuts" not in page
+    assert "Allergy" not in page
     assert "The profile is empty" in visitor.read("user-profile", base.id, user_id="bob")
