@@ -34,7 +34,8 @@ _RATE = 1e-3
 _WARM_UP = 0.06
 _SMOOTHING = 0.03
 # For each pair of the examples, an epoch has this many pairs of strangers.
-_STRANGERS_PER_PAIR = 0.25
+_STRANGERS_PER_PAIR = 0.15
+_SHARE_OF_NEIGHBOURS = 0.35
 
 
 @dataclass(frozen=True)
@@ -117,11 +118,13 @@ def train(name: str, target: Path, epochs: int) -> None:
     everything = read_examples()
     examples = [each for each in everything if not each.is_held_out]
     own = [each for each in everything if (each.language == "en") == (name == "english")]
-    strangers = tasks.Strangers([each for each in own if not each.is_held_out], model.embed)
+    learnt = [each for each in own if not each.is_held_out]
+    strangers, neighbours = tasks.Strangers(learnt, model.embed), list(tasks.neighbours(learnt, model.embed))
     plan = []
     for _ in range(epochs):
         found = epoch_tasks(name, examples, rng)
         found += strangers.draw(int(_STRANGERS_PER_PAIR * sum(len(task.texts) - 1 for task in found)), rng)
+        found += rng.sample(neighbours, int(_SHARE_OF_NEIGHBOURS * len(neighbours)))
         plan.append(batches_of([tasks.retyped(task, rng) for task in found], rng))
 
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -140,7 +143,7 @@ def train(name: str, target: Path, epochs: int) -> None:
             schedule.step()
         scores = accuracy(model, [each for each in own if each.is_held_out])
         print(f"Epoch {epoch}, {time.monotonic() - started:.0f} s. Held out: {scores}", flush=True)
-    model.save(target)
+        model.save(target)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from pathlib import Path
 from strategies.reader import PAIR_OUTPUTS, SENTENCE_OUTPUTS
 
 FOLDER = Path(__file__).parent / "examples"
-_LABELS = {*SENTENCE_OUTPUTS, *PAIR_OUTPUTS, "asks"}
+_LABELS = {*SENTENCE_OUTPUTS, *PAIR_OUTPUTS, "asks", "person"}
 _HELD_OUT_ONE_IN = 14
 
 

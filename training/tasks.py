@@ -19,6 +19,7 @@ _STRANGER_COSINES = (0.15, 0.42)
 # The later lines of families are mostly facts, and would swamp the rarer kinds.
 _SHARE_OF_LATER_LINES = 0.35
 _SHARE_OF_DERIVED_PAIRS = 0.3
+_NEIGHBOURS = 2
 _SHARE_RETYPED = 0.4
 # A stored memory has a date after each of these, and the date must not change a verdict.
 _RELATIVE_DAY = re.compile(
@@ -61,7 +62,19 @@ def languages(examples: Sequence[Example]) -> Iterator[Task]:
 
 def pairs(examples: Sequence[Example]) -> Iterator[Task]:
     for head in examples:
-        yield from (Task((head.text, line.text), line.labels) for line in head.later)
+        if "person" not in head.labels:
+            yield from (Task((head.text, line.text), line.labels) for line in head.later)
+
+
+def neighbours(examples: Sequence[Example], embed: Callable[[list[str]], Floats]) -> Iterator[Task]:
+    """Yields each line of a `person` with the lines of that person that are nearest to it."""
+    for head in examples:
+        if "person" in head.labels:
+            texts = [line.text for line in (head, *head.later)]
+            vectors = embed(texts)
+            for text, cosines in zip(texts, vectors @ vectors.T, strict=True):
+                nearest = np.argsort(-cosines)[1 : 1 + _NEIGHBOURS]
+                yield from (Task((texts[at], text), frozenset({Relation.BOTH})) for at in nearest)
 
 
 def derived_pairs(examples: Sequence[Example], rng: random.Random) -> Iterator[Task]:
@@ -69,7 +82,7 @@ def derived_pairs(examples: Sequence[Example], rng: random.Random) -> Iterator[T
     for head in examples:
         restated = [line for line in head.later if Relation.SAME in line.labels]
         for line in head.later:
-            if rng.random() > _SHARE_OF_DERIVED_PAIRS:
+            if rng.random() > _SHARE_OF_DERIVED_PAIRS or "person" in head.labels:
                 continue
             if restated and line not in restated:
                 yield Task((rng.choice(restated).text, line.text), line.labels)
@@ -81,7 +94,7 @@ class Strangers:
     """Pairs lines of different families that are loosely related, as most of one user's memories are."""
 
     def __init__(self, examples: Sequence[Example], embed: Callable[[list[str]], Floats]) -> None:
-        self._earlier = [head for head in examples if head.later and "asks" not in head.labels]
+        self._earlier = [head for head in examples if head.later and not head.labels & {"asks", "person"}]
         changes = {Relation.REPLACES, Relation.FORGETS}
         self._later = [(head, line) for head in self._earlier for line in head.later if line.labels & changes]
         earlier_vectors = embed([line.text for line in self._earlier])
