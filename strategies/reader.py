@@ -23,6 +23,7 @@ WEIGHTS = Path(__file__).parent / "weights"
 # For each file of `WEIGHTS`, the repository and revision on Hugging Face that it was fine-tuned from.
 BASE_MODELS = {
     "english": ("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"),
+    "judge": ("cross-encoder/nli-deberta-v3-xsmall", "a150876415327c80daeff35ca6f68f5ed8cf5c24"),
     "multilingual": (
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
         "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
@@ -95,6 +96,9 @@ SENTENCE_OUTPUTS = [*Kind, *AssistantKind, *TOPICS, *Flag]
 PAIR_OUTPUTS = [*Relation, *Reply]
 
 FACTUAL = frozenset({Kind.PREFERENCE, Kind.FACT, Kind.DETAIL})
+
+# The judge tells distances between tokens apart up to this, and not to its own 256, which is slower.
+DISTANCES = 48
 
 _MAX_TOKENS = 64
 _MAX_CHARACTERS = 1_000

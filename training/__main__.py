@@ -1,4 +1,4 @@
-"""Fine-tunes one of the two readers, and writes its weights: `python -m training english`."""
+"""Fine-tunes one of the reader's three models, and writes its weights: `python -m training english`."""
 
 import argparse
 import random
@@ -30,35 +30,50 @@ from training.tasks import Task
 
 _SEED = 0
 _BATCH = 32
-_RATE = 1e-3
-_WARM_UP = 0.06
-_SMOOTHING = 0.03
+# The heads and the token types are new, and learn faster than the rest.
+_RATE_OF_NEW_PARTS = 1.5e-3
+_WARM_UP = 0.05
+_SMOOTHING = 0.02
 # For each pair of the examples, an epoch has this many pairs of strangers.
-_STRANGERS_PER_PAIR = 0.15
+_STRANGERS_PER_PAIR = 0.08
 _SHARE_OF_NEIGHBOURS = 0.35
+# Each epoch draws this share of the examples in the languages that are not a model's own.
+_SHARE_OF_OTHERS = 0.15
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`others` is the share of the examples in the other model's languages that each epoch draws."""
-
     rank: int
     epochs: int
-    others: float
+    rate: float
 
 
-RECIPES = {"english": Recipe(rank=32, epochs=5, others=0.2), "multilingual": Recipe(16, 4, 0.3)}
+RECIPES = {
+    "english": Recipe(rank=32, epochs=3, rate=6e-4),
+    "judge": Recipe(rank=16, epochs=1, rate=4e-4),
+    "multilingual": Recipe(rank=16, epochs=2, rate=4e-4),
+}
+
+
+def is_own(name: str, example: Example) -> bool:
+    return (example.language == "en") != (name == "multilingual")
 
 
 def epoch_tasks(name: str, examples: Sequence[Example], rng: random.Random) -> list[Task]:
-    own = [each for each in examples if (each.language == "en") == (name == "english")]
-    others = [each for each in examples if (each.language == "en") != (name == "english")]
-    drawn = rng.sample(others, int(RECIPES[name].others * len(others)))
+    """Returns one epoch's tasks. The English model reads only sentences, and the judge only pairs."""
+    own = [each for each in examples if is_own(name, each)]
+    others = [each for each in examples if not is_own(name, each)]
+    drawn = rng.sample(others, int(_SHARE_OF_OTHERS * len(others)))
     if name == "english":
-        found = list(tasks.languages(own + drawn))
+        return [*tasks.sentences(own, rng), *tasks.languages(own + drawn)]
+    if name == "judge":
+        neighbours = list(tasks.neighbours(own, TunedEncoder("english", rank=1).embed))
+        found = rng.sample(neighbours, int(_SHARE_OF_NEIGHBOURS * len(neighbours)))
     else:
-        found, own = [], own + drawn
-    return [*found, *tasks.sentences(own, rng), *tasks.pairs(own), *tasks.derived_pairs(own, rng)]
+        own += drawn
+        found = list(tasks.sentences(own, rng))
+    pairs = [*tasks.pairs(own), *tasks.derived_pairs(own, rng)]
+    return [*found, *pairs, *tasks.strangers(own, int(_STRANGERS_PER_PAIR * len(pairs)), rng)]
 
 
 def batches_of(found: list[Task], rng: random.Random) -> list[list[Task]]:
@@ -96,15 +111,15 @@ def loss_of(batch: Sequence[Task], scores: Tensor) -> Tensor:
         flagged = torch.tensor([[float(flag in task.labels) for flag in Flag] for task in batch])
         known = torch.tensor([[f is Flag.FOREIGN or bool(t.labels & {*Kind}) for f in Flag] for t in batch])
         flags = scores[:, -len(Flag) :]
-        loss = loss + functional.binary_cross_entropy_with_logits(flags, flagged, known, reduction="sum")
+        loss = loss + functional.binary_cross_entropy_with_logits(flags, flagged, 2 * known, reduction="sum")
     return loss / _BATCH
 
 
 @torch.no_grad()
-def accuracy(model: TunedEncoder, held_out: Sequence[Example]) -> str:
+def accuracy(model: TunedEncoder, held_out: list[Task]) -> str:
     right: Counter[str] = Counter()
     total: Counter[str] = Counter()
-    for batch in batches_of([*tasks.sentences(held_out), *tasks.pairs(held_out)], random.Random(_SEED)):
+    for batch in batches_of(held_out, random.Random(_SEED)):
         for name, group, targets in choices(batch, model([task.texts for task in batch])):
             right[name] += int((group.argmax(1) == targets).sum())
             total[name] += len(targets)
@@ -117,18 +132,20 @@ def train(name: str, target: Path, epochs: int) -> None:
     model = TunedEncoder(name, RECIPES[name].rank)
     everything = read_examples()
     examples = [each for each in everything if not each.is_held_out]
-    own = [each for each in everything if (each.language == "en") == (name == "english")]
-    learnt = [each for each in own if not each.is_held_out]
-    strangers, neighbours = tasks.Strangers(learnt, model.embed), list(tasks.neighbours(learnt, model.embed))
-    plan = []
-    for _ in range(epochs):
-        found = epoch_tasks(name, examples, rng)
-        found += strangers.draw(int(_STRANGERS_PER_PAIR * sum(len(task.texts) - 1 for task in found)), rng)
-        found += rng.sample(neighbours, int(_SHARE_OF_NEIGHBOURS * len(neighbours)))
-        plan.append(batches_of([tasks.retyped(task, rng) for task in found], rng))
+    unseen = [each for each in everything if each.is_held_out and is_own(name, each)]
+    held_out = [*tasks.sentences(unseen)] * (name != "judge") + [*tasks.pairs(unseen)] * (name != "english")
+    plan = [
+        batches_of([tasks.retyped(task, rng) for task in epoch_tasks(name, examples, rng)], rng)
+        for _ in range(epochs)
+    ]
 
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(trained, _RATE, weight_decay=0, fused=True)
+    trained = {key: parameter for key, parameter in model.named_parameters() if parameter.requires_grad}
+    new = [key for key in trained if not key.startswith("encoder.") or "token_type" in key]
+    groups = [
+        {"params": [trained[key] for key in new], "lr": _RATE_OF_NEW_PARTS},
+        {"params": [trained[key] for key in trained if key not in new], "lr": RECIPES[name].rate},
+    ]
+    optimizer = torch.optim.AdamW(groups, weight_decay=0, fused=True)
     steps = sum(map(len, plan))
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / (_WARM_UP * steps), (steps - step) / steps)
@@ -138,10 +155,11 @@ def train(name: str, target: Path, epochs: int) -> None:
         for batch in batches:
             optimizer.zero_grad()
             loss_of(batch, model([task.texts for task in batch])).backward()
-            torch.nn.utils.clip_grad_norm_(trained, 1)
+            torch.nn.utils.clip_grad_norm_(trained.values(), 1)
             optimizer.step()
             schedule.step()
-        scores = accuracy(model, [each for each in own if each.is_held_out])
+            print(f"Step {schedule.last_epoch} of {steps}", end="\r", flush=True)
+        scores = accuracy(model, held_out)
         print(f"Epoch {epoch}, {time.monotonic() - started:.0f} s. Held out: {scores}", flush=True)
         model.save(target)
 

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from transformers import AutoModel
 
-from strategies.reader import BASE_MODELS, PAIR_OUTPUTS, SENTENCE_OUTPUTS, Floats, encode
+from strategies.reader import BASE_MODELS, DISTANCES, PAIR_OUTPUTS, SENTENCE_OUTPUTS, Floats, encode
 
 _TOKEN_TYPES = 4
 
@@ -38,21 +38,34 @@ class TunedEncoder(nn.Module):
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
         # Dropout takes a third of a step's time on a CPU. Retyping the examples serves in its place.
-        options = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0, "add_pooling_layer": False}
+        options = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
         self.encoder = AutoModel.from_pretrained(repository, revision=revision, **options)
+        self.encoder.pooler = None
         for parameter in self.encoder.parameters():
             parameter.requires_grad = parameter.ndim == 1
-        embeddings = self.encoder.embeddings
-        # Every type starts as the only one that a sentence encoder has seen.
-        types = embeddings.token_type_embeddings.weight[:1].repeat(_TOKEN_TYPES, 1)
+        width, embeddings = self.encoder.config.hidden_size, self.encoder.embeddings
+        if self.encoder.config.model_type == "deberta-v2":
+            self._limit_distances()
+            types = torch.zeros(_TOKEN_TYPES, width)
+        else:
+            # Every type starts as the only one that the base model has seen.
+            types = embeddings.token_type_embeddings.weight[:1].repeat(_TOKEN_TYPES, 1)
         embeddings.token_type_embeddings = nn.Embedding.from_pretrained(types, freeze=False)
         for parent in list(self.encoder.encoder.modules()):
             for child_name, child in list(parent.named_children()):
                 if isinstance(child, nn.Linear):
                     setattr(parent, child_name, LowRank(child, rank))
-        width = self.encoder.config.hidden_size
         self.sentence = nn.Linear(width, len(SENTENCE_OUTPUTS))
         self.pair = nn.Linear(3 * width, len(PAIR_OUTPUTS))
+
+    def _limit_distances(self) -> None:
+        """Keeps only the middle of DeBERTa's table of distances. Any greater one counts as the greatest."""
+        layers = self.encoder.encoder
+        middle = layers.position_buckets
+        table = layers.rel_embeddings.weight[middle - DISTANCES : middle + DISTANCES]
+        layers.rel_embeddings = nn.Embedding.from_pretrained(table.clone())
+        for layer in layers.layer:
+            layer.attention.self.pos_ebd_size = DISTANCES
 
     def pooled(self, batch: Sequence[Sequence[str]]) -> Tensor:
         """Does for a batch of single texts, or of pairs, what `strategies.reader.pool` does for one."""

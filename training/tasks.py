@@ -14,11 +14,9 @@ from training.corpus import Example
 
 # A person has one of each, so two families on it may well contradict each other.
 _ONE_AT_A_TIME = {Topic.NAME, Topic.HOME, Topic.WORK, Topic.DIET}
-# Lines of two families count as both true if their cosine lies here. Nearer ones may be about the same thing.
-_STRANGER_COSINES = (0.15, 0.42)
 # The later lines of families are mostly facts, and would swamp the rarer kinds.
-_SHARE_OF_LATER_LINES = 0.35
-_SHARE_OF_DERIVED_PAIRS = 0.3
+_SHARE_OF_LATER_LINES = 0.2
+_SHARE_OF_DERIVED_PAIRS = 0.15
 _NEIGHBOURS = 2
 _SHARE_RETYPED = 0.4
 # A stored memory has a date after each of these, and the date must not change a verdict.
@@ -38,14 +36,15 @@ class Task:
 
 
 def sentences(examples: Sequence[Example], rng: random.Random | None = None) -> Iterator[Task]:
-    """Yields every line that has a kind. With `rng`, it yields only a share of the families' plain facts."""
+    """Yields every line that has a kind. With `rng`, plain facts are thinned out and rare cues doubled."""
     for head in examples:
         for line in (head, *head.later):
             is_plain = line is not head and line.labels & {Kind.FACT, Kind.PREFERENCE}
             if rng and is_plain and not line.labels & {*Flag} and rng.random() > _SHARE_OF_LATER_LINES:
                 continue
             if line.labels & {*Kind, *AssistantKind}:
-                yield Task((line.text,), line.labels)
+                is_rare = rng and line is head and line.labels & {Kind.PRIVATE, Kind.FORGET, *Flag}
+                yield from [Task((line.text,), line.labels)] * (2 if is_rare else 1)
             elif Reply.ANSWERS in line.labels:
                 yield Task((in_reply(line.text, head.text),), line.labels | {Kind.FACT})
 
@@ -90,27 +89,15 @@ def derived_pairs(examples: Sequence[Example], rng: random.Random) -> Iterator[T
                 yield Task((line.text, head.text), line.labels)
 
 
-class Strangers:
-    """Pairs lines of different families that are loosely related, as most of one user's memories are."""
-
-    def __init__(self, examples: Sequence[Example], embed: Callable[[list[str]], Floats]) -> None:
-        self._earlier = [head for head in examples if head.later and not head.labels & {"asks", "person"}]
-        changes = {Relation.REPLACES, Relation.FORGETS}
-        self._later = [(head, line) for head in self._earlier for line in head.later if line.labels & changes]
-        earlier_vectors = embed([line.text for line in self._earlier])
-        self._cosines = embed([line.text for _, line in self._later]) @ earlier_vectors.T
-
-    def draw(self, count: int, rng: random.Random) -> Iterator[Task]:
-        low, high = _STRANGER_COSINES
-        for row in rng.choices(range(len(self._later)), k=count):
-            (own, later), cosines = self._later[row], self._cosines[row]
-            near = np.flatnonzero((cosines > low) & (cosines < high)).tolist()
-            if not near:
-                continue
-            earlier = self._earlier[max(rng.choices(near, k=3), key=cosines.__getitem__)]
-            same_topic = earlier.labels & (later.labels | own.labels) & _ONE_AT_A_TIME
-            if earlier is not own and earlier.language == later.language and not same_topic:
-                yield Task((earlier.text, later.text), frozenset({Relation.BOTH}))
+def strangers(examples: Sequence[Example], count: int, rng: random.Random) -> Iterator[Task]:
+    """Yields pairs of a change and another family's first line, which it leaves true."""
+    families = [head for head in examples if head.later and not head.labels & {"asks", "person"}]
+    changes = {Relation.REPLACES, Relation.FORGETS}
+    later = [(head, line) for head in families for line in head.later if line.labels & changes]
+    for own, line in rng.choices(later, k=count):
+        earlier = rng.choice([head for head in families if head.language == own.language])
+        if earlier is not own and not earlier.labels & (line.labels | own.labels) & _ONE_AT_A_TIME:
+            yield Task((earlier.text, line.text), frozenset({Relation.BOTH}))
 
 
 def retyped(task: Task, rng: random.Random) -> Task:
