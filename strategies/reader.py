@@ -1,7 +1,8 @@
-"""Reads what a sentence is, and how a later one bears on an earlier one, with two small fine-tuned encoders.
+"""Reads what a sentence is, and how a later one bears on an earlier one, with small fine-tuned models.
 
-One encoder reads English, and hands any other text to the multilingual one. Both have the same outputs, which
-`training/README.md` defines. This module turns their numbers into decisions, and holds every threshold.
+One reads English sentences, and says which are in another language. The judge compares English pairs. The
+multilingual model does both for any other language. `training/README.md` defines their outputs.
+ This module turns their numbers into decisions, and holds every threshold.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -197,8 +198,10 @@ class Comparison:
 class Reader:
     """Reads sentences and pairs. It caches the texts, so make one for each job or request."""
 
-    def __init__(self, english: Model, multilingual: Model) -> None:
-        self._english, self._multilingual = lru_cache(_CACHED)(english), lru_cache(_CACHED)(multilingual)
+    def __init__(self, english: Model, judge: Model, multilingual: Model) -> None:
+        self._english, self._judge, self._multilingual = map(
+            lru_cache(_CACHED), (english, judge, multilingual)
+        )
 
     def read(self, text: str) -> Reading:
         is_foreign = self._is_foreign(text)
@@ -224,7 +227,7 @@ class Reader:
         return scores[Reply.ANSWERS] > scores[Reply.EVADES]
 
     def _score_pair(self, *texts: str) -> dict[Any, float]:
-        model = self._multilingual if any(map(self._is_foreign, texts)) else self._english
+        model = self._multilingual if any(map(self._is_foreign, texts)) else self._judge
         return dict(zip(PAIR_OUTPUTS, model(texts).tolist(), strict=True))
 
     def _is_foreign(self, text: str) -> bool:

@@ -1,7 +1,7 @@
-"""Loads the two models behind a `Reader`: a base model from the hub, with our fine-tuning added to it.
+"""Loads the models behind a `Reader`: each a base model from the hub, with our fine-tuning added to it.
 
-The English one is fetched at the start. The multilingual one is large, so it is fetched when a base or a text
-first needs it, by a thread of its own. Until it is there, `_unread` answers in its place.
+The English ones are fetched at the start. The multilingual one is large, so it is fetched when a base or a
+text first needs it, by a thread of its own. Until it is there, `_unread` answers in its place.
 """
 
 import logging
@@ -34,9 +34,9 @@ from strategies.reader import (
 
 logger = logging.getLogger(__name__)
 
-ENGLISH_READER, MULTILINGUAL_READER = (
+ENGLISH_READER, ENGLISH_JUDGE, MULTILINGUAL_READER = _MODELS = tuple(
     HubModel(*BASE_MODELS[name], tuning=WEIGHTS / f"{name}.safetensors")
-    for name in ("english", "multilingual")
+    for name in ("english", "judge", "multilingual")
 )
 
 _RETRY_SECONDS = 300
@@ -56,14 +56,14 @@ def new_reader(
 
     `before_each` is called before every run of a model and during a download, so that a long job can report
     and be cancelled. A request passes `wait=False`, and then never waits for a download or fails for lack of
-    a model. Otherwise only the English model is required. `on_missing` is called once for each model that
+    a model. Otherwise only the English models are required. `on_missing` is called once for each model that
     the reader has to do without.
     """
 
     # Decided once, so that the end of a download cannot change a job's judgements halfway.
     @cache
     def has(model: HubModel) -> bool:
-        if (wait and model is ENGLISH_READER) or _obtain(model, before_each if wait else None):
+        if (wait and model is not MULTILINGUAL_READER) or _obtain(model, before_each if wait else None):
             return True
         on_missing()
         return False
@@ -77,7 +77,11 @@ def new_reader(
         heads, head = _heads(model.tuning), "pair" if len(texts) == 2 else "sentence"
         return heads[f"{head}.weight"] @ pool(transformer.run(ids, types), types) + heads[f"{head}.bias"]
 
-    return Reader(partial(score, ENGLISH_READER), partial(score, MULTILINGUAL_READER))
+    return Reader(*(partial(score, model) for model in _MODELS))
+
+
+def has_english_models() -> bool:
+    return ENGLISH_READER.is_ready() and ENGLISH_JUDGE.is_ready()
 
 
 def lacks_reader(profile: str) -> bool:
@@ -86,8 +90,9 @@ def lacks_reader(profile: str) -> bool:
 
 
 def prepare_readers(profiles: Iterable[str], while_waiting: Callable[[], None] = lambda: None) -> None:
-    """Loads the readers that bases of these embedding profiles call for. Only the English one is required."""
+    """Loads the readers that bases of these embedding profiles call for. It can do without the last."""
     load_model(ENGLISH_READER)
+    load_model(ENGLISH_JUDGE)
     if MULTILINGUAL.name in profiles and _obtain(MULTILINGUAL_READER, while_waiting):
         load_model(MULTILINGUAL_READER)
 

@@ -23,7 +23,7 @@ from django.utils import timezone
 from django.utils.timesince import timesince
 
 from memorybase.capture import start
-from memorybase.capture.readers import ENGLISH_READER, lacks_reader, new_reader
+from memorybase.capture.readers import has_english_models, lacks_reader, new_reader
 from memorybase.core import database, limits
 from memorybase.core.errors import Problem
 from memorybase.core.messages import Message, joined
@@ -337,7 +337,7 @@ def _check_models(*, thorough: bool) -> Finding:
 def _check_readers(profiles: list[str], *, thorough: bool) -> Finding | None:
     """Returns a finding only if a reader that the profiles call for is missing or broken."""
     remedy = Message("Start `memorybase serve`, which downloads them, or correct MEMORYBASE_MODEL_DIR.")
-    if not ENGLISH_READER.is_ready():
+    if not has_english_models():
         detail = Message("{folder} lacks the models that read conversations.", folder=settings.MODEL_DIR)
         return Finding(Level.FAULT, detail, remedy)
     if thorough:

@@ -15,7 +15,7 @@ from memorybase.accounts.caller import Caller
 from memorybase.accounts.models import Interface
 from memorybase.api.endpoint import authenticate_and_count
 from memorybase.api.errors import as_problem, problem_response
-from memorybase.capture.readers import ENGLISH_READER
+from memorybase.capture.readers import has_english_models
 from memorybase.core.errors import Problem, Unavailable
 from memorybase.core.messages import Message
 from memorybase.dashboard.decorators import dialog_view
@@ -34,7 +34,7 @@ def healthz(request: HttpRequest) -> JsonResponse:
         MemoryBase.objects.exists()
     except Error:
         return problem_response(Unavailable("The database cannot be read.", retry_after=_RETRY_SECONDS))
-    if not (ENGLISH.is_ready() and ENGLISH_READER.is_ready()):
+    if not (ENGLISH.is_ready() and has_english_models()):
         return problem_response(Unavailable("The models are not downloaded yet.", retry_after=_RETRY_SECONDS))
     return JsonResponse({"status": "ok"})
 

@@ -10,7 +10,7 @@ from huggingface_hub import constants
 
 from memorybase.capture import readers
 from memorybase.capture.models import Review
-from memorybase.capture.readers import ENGLISH_READER, MULTILINGUAL_READER, new_reader
+from memorybase.capture.readers import ENGLISH_JUDGE, ENGLISH_READER, MULTILINGUAL_READER, new_reader
 from memorybase.core.errors import Unavailable
 from memorybase.engine.adapter import warm_up
 from memorybase.jobs.worker import run_job
@@ -28,7 +28,7 @@ BEIJING, SHANGHAI = "我住在北京。", "我搬到上海了。"
 @pytest.fixture
 def hub(settings, tmp_path, monkeypatch):
     """A model folder without the multilingual reader, and a hub that answers 503 while `hub.open` is set."""
-    for folder in [model.fetch() for model in (E5, MINILM, PARAPHRASE, ENGLISH_READER)]:
+    for folder in [model.fetch() for model in (E5, MINILM, PARAPHRASE, ENGLISH_READER, ENGLISH_JUDGE)]:
         (tmp_path / folder.name).symlink_to(folder)
     settings.MODEL_DIR = tmp_path
 

@@ -27,9 +27,10 @@ def models_run_once_for_each_text():
 @pytest.fixture(scope="session", autouse=True)
 def readers_are_on_disk():
     """One worker fetches them while the others wait, so that no server or request meets a download."""
-    from memorybase.capture.readers import ENGLISH_READER, MULTILINGUAL_READER
+    from memorybase.capture.readers import ENGLISH_JUDGE, ENGLISH_READER, MULTILINGUAL_READER
 
     ENGLISH_READER.fetch()
+    ENGLISH_JUDGE.fetch()
     MULTILINGUAL_READER.fetch()
 
 

@@ -1,4 +1,4 @@
-"""Turns the weights of a plain BERT model into an int8 ONNX file, without torch.
+"""Turns the weights of a plain BERT model, or of our DeBERTa judge, into an int8 ONNX file, without torch.
 
 Run it as `python -m memorybase.search.embeddings.convert SOURCE_FOLDER TARGET_FILE [TUNING_FILE]`. The
 conversion needs several times the model's size in memory, and a process of its own gives that back.
@@ -16,6 +16,8 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from safetensors.numpy import load_file
 
+from strategies.reader import DISTANCES
+
 _CONTRIB = "com.microsoft"
 _PROJECTIONS = ("query", "key", "value")
 
@@ -24,10 +26,12 @@ class _Graph:
     """Builds a graph for one unpadded text at a time, which therefore needs no attention mask."""
 
     def __init__(self, weights: dict[str, NDArray[Any]], config: dict[str, Any]) -> None:
-        self.weights = {name.removeprefix("bert."): value for name, value in weights.items()}
+        self.weights = weights
         self.config = config
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
+        # The names of the nodes that stay in floating point.
+        self.exact: list[str] = []
 
     def constant(self, value: NDArray[Any]) -> str:
         name = f"constant{len(self.constants)}"
@@ -96,30 +100,91 @@ class _Graph:
         return helper.make_model(graph, opset_imports=opsets, ir_version=9)
 
 
+class _DebertaGraph(_Graph):
+    """DeBERTa v3 has no table of positions. Each layer's attention adds terms for the distance of two tokens."""
+
+    def integers(self, *values: int) -> str:
+        return self.constant(np.array(values, np.int64))
+
+    def embeddings(self) -> str:
+        length = self.op("Squeeze", self.op("Shape", "input_ids", start=1))
+        zero, one, most = (self.constant(np.array(value, np.int64)) for value in (0, 1, 2 * DISTANCES - 1))
+        places = self.op("Range", zero, length, one)
+        apart = self.op("Sub", self.op("Unsqueeze", places, self.integers(1)), places)
+        rows = self.op("Clip", self.op("Add", apart, self.integers(DISTANCES)), zero, most)
+        # For each head and pair of tokens, the row of their distance.
+        self.by_query = self.op("Expand", rows, self.integers(self.config["num_attention_heads"], 1, 1))
+        self.by_key = self.op("Transpose", self.by_query, perm=[0, 2, 1])
+
+        middle = self.config["position_buckets"]
+        table = self.weights["encoder.rel_embeddings.weight"][middle - DISTANCES : middle + DISTANCES]
+        table = (table - table.mean(1, keepdims=True)) / table.std(1, keepdims=True)
+        self.distances = (
+            table * self.weights["encoder.LayerNorm.weight"] + self.weights["encoder.LayerNorm.bias"]
+        )
+
+        words = self.op("Gather", self.weight("embeddings.word_embeddings.weight"), "input_ids")
+        types = self.op("Gather", self.weight("embeddings.token_type_embeddings.weight"), "token_type_ids")
+        return self.add_and_norm(words, types, "embeddings")
+
+    def attention(self, x: str, layer: str) -> str:
+        heads, width = self.config["num_attention_heads"], self.config["hidden_size"]
+        size = width // heads
+
+        def by_head(part: str) -> str:
+            y = self.op("Reshape", self.dense(x, f"{layer}.self.{part}_proj"), self.integers(-1, heads, size))
+            return self.op("Transpose", y, perm=[1, 0, 2])
+
+        def distance_term(vectors: str, part: str, rows: str) -> str:
+            weight, bias = (self.weights[f"{layer}.self.{part}_proj.{name}"] for name in ("weight", "bias"))
+            table = (self.distances @ weight.T + bias).reshape(-1, heads, size).transpose(1, 2, 0)
+            scores = self.op("MatMul", vectors, self.constant(table))
+            self.exact.append(self.nodes[-1].name)
+            return self.op("GatherElements", scores, rows, axis=2)
+
+        query, key, value = map(by_head, _PROJECTIONS)
+        scores = self.op(
+            "Sum",
+            self.op("MatMul", query, self.op("Transpose", key, perm=[0, 2, 1])),
+            distance_term(query, "key", self.by_query),
+            self.op("Transpose", distance_term(key, "query", self.by_key), perm=[0, 2, 1]),
+        )
+        shares = self.op("Softmax", self.op("Div", scores, self.constant(np.sqrt([3 * size]))))
+        y = self.op("Transpose", self.op("MatMul", shares, value), perm=[1, 0, 2])
+        y = self.op("Reshape", y, self.integers(1, -1, width))
+        return self.add_and_norm(self.dense(y, f"{layer}.output.dense"), x, f"{layer}.output")
+
+
 def _apply_tuning(weights: dict[str, NDArray[Any]], tuning: dict[str, NDArray[Any]]) -> None:
     """Applies what `training` saved: it changes a matrix by two thin ones, and replaces the rest."""
-    for name in weights:
-        if name in tuning:
-            weights[name] = tuning[name]
-        elif f"{name}.up" in tuning:
-            up, down = (tuning[f"{name}.{half}"].astype(np.float32) for half in ("up", "down"))
-            weights[name] = weights[name] + up @ down
+    # The base model's own head gives way to ours, which runs outside the graph.
+    weights.pop("classifier.weight", None)
+    for name, value in tuning.items():
+        matrix, _, half = name.rpartition(".")
+        if half == "up":
+            weights[matrix] = weights[matrix] + value.astype("f") @ tuning[f"{matrix}.down"].astype("f")
+        elif half != "down":
+            weights[name] = value.astype("f")
 
 
 def convert(source: Path, target: Path, tuning: Path | None = None) -> None:
     config = json.loads((source / "config.json").read_bytes())
-    if config.get("model_type") != "bert" or config.get("hidden_act") != "gelu":
+    is_judge = tuning and config["model_type"] == "deberta-v2"
+    if not is_judge and (config.get("model_type") != "bert" or config.get("hidden_act") != "gelu"):
         raise SystemExit("only a plain BERT model can be converted. Export this one to ONNX first")
-    weights = load_file(source / "model.safetensors")
+    stored = load_file(source / "model.safetensors")
+    weights = {name.removeprefix("bert.").removeprefix("deberta."): value for name, value in stored.items()}
     if tuning:
         _apply_tuning(weights, load_file(tuning))
+    graph = (_DebertaGraph if is_judge else _Graph)(weights, config)
     quantize_dynamic(
-        _Graph(weights, config).model(),
+        graph.model(),
         target,
         weight_type=QuantType.QInt8,
         per_channel=True,
         # Processors without VNNI saturate on full-range weights.
         reduce_range=True,
+        nodes_to_exclude=graph.exact,
         extra_options={"DefaultTensorType": TensorProto.FLOAT},
     )
 
