@@ -51,7 +51,7 @@ class Recipe:
 RECIPES = {
     "english": Recipe(rank=32, epochs=3, rate=6e-4),
     "judge": Recipe(rank=16, epochs=1, rate=4e-4),
-    "multilingual": Recipe(rank=16, epochs=2, rate=4e-4),
+    "multilingual": Recipe(rank=16, epochs=3, rate=5e-4),
 }
 
 
