@@ -1,6 +1,7 @@
 """A server under measurement, and the calls that the benchmark's parts share."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from tools.server import Server
 # How much recalled text is scored.
 BUDGET = 4_000
 _CLIENTS = 2
+_LOG_SHOWN = 8_000
 _LLM_SETTINGS = ("MEMORYBASE_LLM_", "OPENAI_")
 
 Case = TypeVar("Case")
@@ -74,7 +76,11 @@ def serve(checkout: Path, *, limit: int | None, verbose: bool) -> Iterator[Run]:
     env = {name: value for name, value in os.environ.items() if name.startswith(_LLM_SETTINGS)}
     env |= {"PYTHONPATH": str(checkout.absolute()), "MEMORYBASE_RATE_LIMIT": "off"}
     with Server(env=env) as server:
-        yield Run(Api(server), limit=limit, verbose=verbose)
+        try:
+            yield Run(Api(server), limit=limit, verbose=verbose)
+        except RuntimeError:
+            print(server.logs[-_LOG_SHOWN:], file=sys.stderr)
+            raise
 
 
 def report_share(

@@ -152,7 +152,7 @@ def add_remainder(extracted: Extracted, brief: Brief, request: CaptureRequest) -
     facts = next((each for each in extracted.built_in if each.type == StrategyType.FACTS), None)
     if facts is None:
         extracted.unkept = statements.facts(brief, actions=False).kept
-    elif not (isinstance(request, TransferRequest) and request.policy == Policy.FACTS_ONLY):
+    else:
         extracted.kept += [(replace(facts, leftovers=True), kept) for kept in statements.leftovers(brief)]
 
 
