@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,7 +70,8 @@ class Brief:
     """An extractor's input: a conversation, and one strategy's instructions.
 
     `taken` is what the strategies before it kept from the same conversation. `rules` are instructions that
-    only ever rule things out.
+    only ever rule things out. `lines` is where the first extractor leaves the conversation's lines for the
+    others, so it must not be passed on with other utterances.
     """
 
     utterances: Sequence[Utterance]
@@ -78,3 +80,4 @@ class Brief:
     prompt: str | None = None
     taken: Sequence[Kept] = ()
     rules: str | None = None
+    lines: list[Any] = field(default_factory=list, compare=False)

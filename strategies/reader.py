@@ -199,11 +199,12 @@ class Reader:
     """Reads sentences and pairs. It caches the texts, so make one for each job or request."""
 
     def __init__(self, english: Model, judge: Model, multilingual: Model) -> None:
+        self.read = lru_cache(_CACHED)(self._read)
         self._english, self._judge, self._multilingual = map(
             lru_cache(_CACHED), (english, judge, multilingual)
         )
 
-    def read(self, text: str) -> Reading:
+    def _read(self, text: str) -> Reading:
         is_foreign = self._is_foreign(text)
         model = self._multilingual if is_foreign else self._english
         scores = dict(zip(SENTENCE_OUTPUTS, model((text,)).tolist(), strict=True))

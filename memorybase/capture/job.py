@@ -34,6 +34,7 @@ from memorybase.capture.statement_index import CaptureScope, refresh_base
 from memorybase.capture.statement_reader import StatementReader
 from memorybase.capture.working_set import WorkingSet
 from memorybase.core.errors import NotFound
+from memorybase.core.iterables import batches
 from memorybase.core.messages import Message
 from memorybase.engine import llm
 from memorybase.engine.adapter import engine_for
@@ -64,6 +65,7 @@ _UNREAD = Message(
 _CLOCK_SKEW = timedelta(minutes=5)
 _HEARTBEAT_SECONDS = 1
 # Each takes 1.5 KB, and its text is a sentence.
+_EMBEDDED_AT_ONCE = 64
 _MAX_CACHED_VECTORS = 10_000
 # After so many rounds, the LLM and then the reader are no longer asked about what others wrote meanwhile,
 # or a busy scope could starve a job.
@@ -101,7 +103,7 @@ class _Capture:
         self.request = redact_request(self.base.sensitive_data, parse_job_payload(job.payload))
         self.llm = llm.Llm(self._report_progress) if llm.is_configured() else None
         self.judge: ConflictJudge | None = None
-        # The built-in rules compare sentences with the fast model, whatever the base's profile is.
+        # A custom prompt's subject is matched with the fast model, whatever the base's profile is.
         self.embed_sentence = lru_cache(_MAX_CACHED_VECTORS)(self._embed_sentence)
         self.reader = new_reader(self._heartbeat, on_missing=lambda: self.warnings.append(_UNREAD))
         self.warnings: list[str] = []
@@ -116,12 +118,13 @@ class _Capture:
         self.own_words = OwnWordsFilter(run, self.scope, self.request, self.reader)
         saved = self.request.all_messages[len(self.request.messages) :]
         self.said = [*self.own_words.said, *(message.to_utterance(job.created_at) for message in saved)]
+        self._brief = Brief(self.own_words.said, self.reader, self.embed_sentence)
 
     def run_steps(self) -> None:
         """Extracts, builds candidates, and hands them on to be resolved and stored."""
         request = self.request
         extracted = self._extract_for_request()
-        extract.add_remainder(extracted, self._brief(), request)
+        extract.add_remainder(extracted, self._brief, request)
         if _UNREAD in self.warnings:
             extract.keep_unread(extracted, self.reader)
         self.own_words.finish(extracted, by_model=bool(self.llm or extracted.by_mem0))
@@ -136,6 +139,7 @@ class _Capture:
             model = self.llm.model if extracted.kept else None
         self.embedded = extracted.embedded or self.embedded
         builder = CandidateBuilder(self.scope, request, self.said, extractor, model, self._embed)
+        self._embed(kept.text for _, kept in extracted.kept)
         candidates = []
         for strategy, kept in extracted.kept:
             self._heartbeat()
@@ -204,16 +208,13 @@ class _Capture:
     def _extract_for_request(self) -> Extracted:
         request = self.request
         if isinstance(request, Mem0AddRequest):
-            return extract.for_mem0_add(self.base, request, self._brief(), self._extract)
+            return extract.for_mem0_add(self.base, request, self._brief, self._extract)
         if not isinstance(request, TransferRequest):
             return self._extract(extract.choose_strategies(self.base, request))
         if request.reason:
             self.warnings.append(request.reason)
             return Extracted(skipped=[Skipped("", request.reason)])
         return extract.for_transfer(self.base, request, self.said, self._extract)
-
-    def _brief(self) -> Brief:
-        return Brief(self.said[: len(self.request.messages)], self.reader, self.embed_sentence)
 
     def _extract(self, strategies: list[StrategySpec]) -> Extracted:
         """Runs the strategies on the messages: by the base's engine if it can, else by an LLM or built in."""
@@ -244,7 +245,7 @@ class _Capture:
                 return Extracted(kept, extract.skipped_messages(said, kept, reason), by_mem0=True)
         if self.llm:
             return extract_with_llm(strategies, said, self.scope, self.llm, self._set_progress)
-        return extract.with_built_in(strategies, self._brief(), self._set_progress)
+        return extract.with_built_in(strategies, self._brief, self._set_progress)
 
     def _resolve(
         self, candidates: Sequence[Candidate], requests: Sequence[Kept], nearest: Mapping[str, Sequence[int]]
@@ -261,16 +262,16 @@ class _Capture:
         return resolver, forgetter
 
     def _embed(self, texts: Iterable[str]) -> TextVectors:
-        """Adds to `embedded` the vectors that it lacks, one at a time so that the job can be cancelled."""
+        """Adds to `embedded` the vectors that it lacks, in batches so that the job can be cancelled."""
         profile = self.base.active_embedding
         if self.embedded.profile != profile:
             self.embedded = TextVectors(profile, {}, set())
-        for text in texts:
+        missing = [text for text in dict.fromkeys(texts) if text not in self.embedded.vectors]
+        for batch in batches(missing, _EMBEDDED_AT_ONCE):
             self._heartbeat()
-            if text not in self.embedded.vectors:
-                more = embed_texts(self.base, profile, [text])
-                self.embedded.vectors.update(more.vectors)
-                self.embedded.unreadable.update(more.unreadable)
+            more = embed_texts(self.base, profile, batch)
+            self.embedded.vectors.update(more.vectors)
+            self.embedded.unreadable.update(more.unreadable)
         return self.embedded
 
     def _result(

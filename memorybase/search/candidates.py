@@ -91,7 +91,7 @@ class CandidateArrays:
     leader: Ints
     dated: Floats
     has_subject: Mask
-    secondary: Mask
+    weight: Floats
     asks: Mask
     tells_time: Mask
     has_code: Mask
@@ -302,7 +302,7 @@ class _Scan:
             leader=leader,
             dated=np.zeros(len(slots), np.float32) if dated is None else dated[slots],
             has_subject=segment.has_subject.values[slots],
-            secondary=segment.secondary.values[slots],
+            weight=segment.weight.values[slots],
             asks=segment.asks.values[slots],
             tells_time=segment.tells_time.values[slots],
             has_code=self._holds_any({ANY_CODE} if intent.code_kinds else set(), nearest),

@@ -35,6 +35,8 @@ _POLL_SECONDS = 1
 # An erasure may commit well after the time that it bears, and clocks differ, so polls overlap by this much.
 _POLL_OVERLAP = timedelta(minutes=2)
 
+_SECONDARY_WEIGHT, _PREFERENCE_WEIGHT = 0.8, 1.2
+
 
 class ProfileChanged(Exception):
     """A memory has no vectors of the profile that was asked for.
@@ -43,9 +45,15 @@ class ProfileChanged(Exception):
     """
 
 
-def is_secondary(kind: str, source: dict[str, Any]) -> bool:
-    """Whether a memory of this type and source only backs up the facts: a summary, or a captured turn."""
-    return kind == MemoryType.SUMMARY or (kind == MemoryType.TURN and source.get("kind") == "capture")
+def rank_weight(kind: str, source: dict[str, Any], strategy_id: UUID | None) -> float:
+    """Returns what the rank of a memory of this type, source and strategy counts for.
+
+    A summary or a captured turn only backs up the facts. A captured preference bears on requests that share
+    few of its words, and would otherwise be crowded out by the facts from the same conversations.
+    """
+    if kind == MemoryType.SUMMARY or (kind == MemoryType.TURN and source.get("kind") == "capture"):
+        return _SECONDARY_WEIGHT
+    return _PREFERENCE_WEIGHT if kind == MemoryType.USER_PREFERENCE and strategy_id else 1
 
 
 def read_entries(
@@ -71,7 +79,7 @@ def read_entries(
         vectors, windows, trusted = embedding
         if vectors is None:
             raise ProfileChanged
-        secondary = is_secondary(kind, source)
+        weight = rank_weight(kind, source, strategy)
         yield IndexEntry(
             row=row,
             text=text,
@@ -82,8 +90,8 @@ def read_entries(
             agent_id=agent,
             strategy=strategies.setdefault(strategy, strategy),
             # Captured turns are what was left of a conversation, so they are not each other's neighbours.
-            thread=(user, session) if session and kind == MemoryType.TURN and not secondary else None,
-            secondary=secondary,
+            thread=(user, session) if session and kind == MemoryType.TURN and weight == 1 else None,
+            weight=weight,
             superseded=state == State.SUPERSEDED,
         )
 

@@ -35,8 +35,6 @@ _Scores = NDArray[np.float64]
 
 # How many candidates are taken by vector, and again by keyword and by date.
 CANDIDATE_DEPTH = 100
-# What the rank of a summary or a captured turn counts for, so that a fact which matches as well comes first.
-SECONDARY_SHARE = 0.85
 
 # The signals' weights are log odds, rounded from a softmax fit. A fact's vector gets the strong weight and
 # its keywords the weak one. A turn is chatter around a few telling words, so it has them the other way round.
@@ -243,10 +241,9 @@ def _compute_signals(found: Candidates, evidence: Evidence) -> dict[str, Floats]
         "subject": np.float32(_SUBJECT_WEIGHT) * (evidence.subject & ~evidence.subject.all()),
         "date": _date_signal(found, evidence) + told * relevance * found.tells_time,
     }
-    if not found.secondary.any():
+    if (found.weight == 1).all():
         return signals
-    share = np.where(found.secondary, np.float32(SECONDARY_SHARE), np.float32(1))
-    return {name: values * share for name, values in signals.items()}
+    return {name: values * found.weight for name, values in signals.items()}
 
 
 def _vector_signal(found: Candidates, evidence: Evidence) -> Floats:

@@ -50,8 +50,8 @@ class IndexEntry:
     """A memory as the index takes it.
 
     `vectors` has a row for each window. `trusted` says that the profile can read the text. Turns with the
-    same `thread`, which is a user and a session, are neighbours in the order of `row`. `secondary` is as
-    in `ranking.SECONDARY_SHARE`.
+    same `thread`, which is a user and a session, are neighbours in the order of `row`. `weight` is from
+    `index.rank_weight`.
     """
 
     row: int
@@ -63,7 +63,7 @@ class IndexEntry:
     agent_id: str | None = None
     strategy: UUID | None = None
     thread: Thread | None = None
-    secondary: bool = False
+    weight: float = 1
     superseded: bool = False
 
     def is_readable(self) -> bool:
@@ -161,7 +161,7 @@ class Segment:
         self.before, self.after = Column(np.int64), Column(np.int64)
         self.window_counts = Column(np.int32)
         self.asks, self.tells_time = Column(np.bool_), Column(np.bool_)
-        self.has_subject, self.secondary = Column(np.bool_), Column(np.bool_)
+        self.has_subject, self.weight = Column(np.bool_), Column(np.float32)
         self.vectors = Vectors()
         # The slots of all windows but the first, and the first slot of the memory that each belongs to.
         self.later_windows, self.owners = Column(np.int64), Column(np.int64)
@@ -247,7 +247,7 @@ class Segment:
         self.window_counts.extend([len(entry.vectors) for entry in owners])
         self.trusted.extend([entry.is_readable() for entry in owners])
         self.has_subject.extend([opens_with_subject(entry.text) for entry in owners])
-        self.secondary.extend([entry.secondary for entry in owners])
+        self.weight.extend([entry.weight for entry in owners])
         self.asks.extend(["?" in parts[-1] or "？" in parts[-1] for parts in texts for _ in parts])
         self.created_at.extend([entry.created_at for entry in owners])
         self.strategies.extend([entry.strategy for entry in owners])
@@ -302,7 +302,7 @@ class Segment:
         self.vectors.keep(live)
         for column in (
             *(self.rows, self.lengths, self.trusted, self.created_at, self.strategies, self.window_counts),
-            *(self.has_subject, self.secondary, self.asks, self.tells_time),
+            *(self.has_subject, self.weight, self.asks, self.tells_time),
             *(self.before, self.after, self._expires_at, self._agents),
         ):
             column.keep(live)

@@ -84,8 +84,14 @@ class Line:
         return text if self.from_user and not self.utterance.name else f"{self.speaker}: {text}"
 
 
-def read(brief: Brief) -> Iterator[Line | Skipped]:
+def read(brief: Brief) -> list[Line | Skipped]:
     """The users' and the assistant's lines, and everything else as skipped, in the order spoken."""
+    if not brief.lines:
+        brief.lines.extend(_parse(brief))
+    return brief.lines
+
+
+def _parse(brief: Brief) -> Iterator[Line | Skipped]:
     for position, utterance in enumerate(brief.utterances):
         if utterance.role in SPOKEN:
             for piece in pieces(utterance.text):

@@ -24,7 +24,7 @@ Objection = Callable[[Line], str | None]
 _NOT_THE_USER = gettext_noop("The assistant said it, not the user.")
 _MOST_JOINED = 4
 # An assistant reports what it did at the start or the end of a message. The rest of a long one is not read.
-_SHORT_MESSAGE_LINES, _EDGE_LINES = 8, 2
+_SHORT_MESSAGE_LINES, _OPENING_LINES = 8, 2
 _LONGEST_ANSWER = 100
 _LONGEST_QUESTION = 300
 # A sentence of this size that is surely a fact stands alone, even after a question.
@@ -140,8 +140,9 @@ class _Conversation:
 
     def reports_action(self, line: Line) -> bool:
         place, count = self._places[line], len(self.messages[line.position])
-        at_an_edge = count <= _SHORT_MESSAGE_LINES or not _EDGE_LINES <= place < count - _EDGE_LINES
-        return at_an_edge and bool(line.content) and line.reading.assistant_kind is AssistantKind.ACTION
+        at_an_edge = count <= _SHORT_MESSAGE_LINES or place < _OPENING_LINES or place == count - 1
+        is_action = at_an_edge and line.content and line.reading.assistant_kind is AssistantKind.ACTION
+        return bool(is_action) and line.kind in FACTUAL
 
     def question_of(self, line: Line) -> Line | None:
         """Returns the question or proposal that a line answers, if the line means little without it."""

@@ -28,7 +28,7 @@ _FEWEST_NEW_WORDS = 2
 _LEAST_NEW = 0.35
 _SURE = 0.7
 # An assistant's long answer earns no more room than one of this length, or it would crowd the user's facts.
-_LONGEST_ANSWER = 1_000
+_LONGEST_ANSWER = 400
 _NAME = re.compile(r"[a-z] (?!I\b)[A-Z]\w")
 _REPEATED = gettext_noop("It repeats something said earlier.")
 _SAYS_LITTLE = gettext_noop("Other sentences say more, and a summary has limited room.")

@@ -30,9 +30,8 @@ from memorybase.jobs import queue
 from memorybase.jobs.models import Job
 from memorybase.memories.models import Memory, State
 from memorybase.privacy.policy import Handling
-from memorybase.search.index import is_secondary, parts_in_scope
+from memorybase.search.index import parts_in_scope, rank_weight
 from memorybase.search.query import Hit, Query, QueryResult
-from memorybase.search.ranking import SECONDARY_SHARE
 from strategies.conversation import Kept
 
 _RECONCILE_KIND = "reconcile"
@@ -220,7 +219,7 @@ class HostedEngine(LocalEngine):
             # mem0's score is for the text that it has, which an edit that still waits has replaced.
             if link.wording == wording_digest(memory):
                 explanation = {"mem0": 1.0} if query.explain else None
-                share = SECONDARY_SHARE if is_secondary(memory.type, memory.source) else 1
+                share = min(rank_weight(memory.type, memory.source, memory.strategy_id), 1)
                 hits.append(Hit(memory, share * scores[str(link.remote_id)], explanation))
         return hits
 
