@@ -189,7 +189,7 @@ def get_database(name: str, default: Path) -> dict[str, Any]:
             "Point DATABASE_URL at a writable folder."
         ) from error
     return {
-        "ENGINE": "django.db.backends.sqlite3",
+        "ENGINE": "memorybase.core.sqlite",
         "NAME": path,
         "OPTIONS": _SQLITE_OPTIONS,
         "CONN_MAX_AGE": None,

@@ -1,5 +1,6 @@
 """A search is answered while another holds the write lock or the disk is full, and is logged afterwards."""
 
+import gc
 import sqlite3
 import threading
 import time
@@ -90,6 +91,23 @@ def test_searches_are_answered_and_each_is_logged_once(make_agent, base, unwrita
     assert [query.text for query in LoggedQuery.objects.all()] == ["green tea"] * 2
     assert (Retrieval.objects.count(), Memory.objects.get().recall_count) == (2, 2)
     assert MemoryBase.objects.get().last_used_at
+
+
+@pytest.mark.only_on("sqlite")
+def test_a_thread_that_once_found_the_lock_taken_does_not_stall_a_writer_who_collects_garbage(base, request):
+    def collect_and_commit():
+        gc.collect()
+        writer.close()
+
+    writer = sqlite3.connect(connection.settings_dict["NAME"], check_same_thread=False)
+    writer.execute("BEGIN IMMEDIATE")
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    deferred.write(lambda: None)
+    threading.Timer(0.5, collect_and_commit).start()
+
+    with transaction.atomic():
+        assert changes.lock_base(base) == base
 
 
 def test_a_search_is_logged_before_its_answer_if_the_lock_is_free(api, base, monkeypatch):
