@@ -19,7 +19,7 @@ from memorybase.memories.models import Memory, State
 from strategies.conversation import Kept, Skipped, Utterance
 from strategies.dates import without_dates
 from strategies.extractors.words import content
-from strategies.reader import Relation
+from strategies.reader import Flag, Kind, Relation
 from strategies.statements import ASSISTANT, LONGEST, USER, Statement, may_merge, statements, tokens
 
 # A request is compared with this many active memories, as many superseded ones, and as many candidates.
@@ -154,9 +154,13 @@ class Forgetter:
     ) -> Iterable[tuple[Entry, Statement]]:
         """Yields the statements that a request names. The reader sees only those of the `close` memories.
 
-        A bare "forget that" has the text of the sentence that it points at, so a repeat matches too.
+        A bare "forget that" has the text of the sentence that it points at, so a repeat matches too. The
+        reader's word that something is to be forgotten counts only for a request that names its subject, and
+        for a memory that is related to it.
         """
         reader, text = self.working_set.scope.reader, asked.memory.content
+        reading = reader.read(text)
+        names_subject = reading and reading.kind is Kind.FORGET and Flag.BARE not in reading.flags
         own = self._own_statements(asked)
         speakers, phrases = {USER, *(part.speaker for part in own)}, {_phrase(part.text) for part in own}
         for entry in others:
@@ -172,10 +176,12 @@ class Forgetter:
             if not entry.is_summary:
                 parts += [part for part in entry.statements if part.speaker == ASSISTANT]
             parts.sort(key=lambda part: len(content(part.text) & asked.words), reverse=True)
+            may_be_named = names_subject and self.finder.are_related(asked, entry)
             for part in parts[:_STATEMENTS_PER_MEMORY]:
                 plain = without_dates(part.text)
                 relation = reader.relation(plain, text)
-                if relation is Relation.FORGETS or (relation is Relation.SAME and may_merge(plain, text)):
+                is_named = may_be_named and relation is Relation.FORGETS
+                if is_named or (relation is Relation.SAME and may_merge(plain, text)):
                     yield entry, part
 
     def _moment(self, candidate: Candidate, text: str) -> Moment:

@@ -111,6 +111,9 @@ class RivalFinder:
             return _FAIRLY_CLOSE + len(one.words & other.words) / (len(one.words | other.words) + 1)
         return (float((one.vectors @ other.vectors.T).max()) - self._floor) / (1 - self._floor)
 
+    def are_related(self, one: Entry, other: Entry) -> bool:
+        return not one.words.isdisjoint(other.words) or self.closeness(one, other) > _FAIRLY_CLOSE
+
     def find(self, said: Entry, part: Statement, known: Entry | None = None) -> list[Rival]:
         """Returns the rivals of a statement of `said`, the nearest first. `known` is what it repeats.
 

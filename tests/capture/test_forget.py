@@ -3,6 +3,7 @@
 import pytest
 
 from memorybase.jobs.models import Job
+from strategies.reader import Comparison, Relation
 from tests.support.conversations import said, texts
 from tests.support.llm_server import facts
 
@@ -50,7 +51,7 @@ def test_only_the_users_own_and_general_memories_are_forgotten(api, base, captur
 def test_what_is_said_and_then_forgotten_is_not_stored_and_replaces_nothing(api, base, capture):
     capture(base, "I work at Acme.")
 
-    result = capture(base, TEA, "I work at Globex now.", "Forget that.")
+    result = capture(base, TEA, "I work at Globex now.", "Please forget what I just said.")
 
     assert sorted(api.listed(base)) == [TEA, "I work at Acme."]
     assert "Globex" not in str(result) and base.memories.count() == 2
@@ -74,17 +75,33 @@ def test_a_request_that_matches_nothing_is_reported_without_its_text(api, base, 
     assert api.listed(base) == [TEA]
 
 
+@pytest.mark.parametrize(
+    "talk",
+    [
+        ["Delete that from your memory."],
+        ["Erase what I told you."],
+        ["I drink black tea at work.", "Please forget what I just said."],
+    ],
+)
+def test_a_request_that_names_nothing_archives_no_other_memory(api, base, capture, monkeypatch, talk):
+    api.remember_all(base, [TEA, BERLIN])
+    monkeypatch.setattr(Comparison, "relation", Relation.FORGETS)
+
+    assert capture(base, *talk)["forgotten"] == []
+    assert sorted(api.listed(base)) == [BERLIN, TEA]
+
+
 def test_a_dry_run_forgets_nothing(api, base, capture):
     api.remember(base, BERLIN)
 
     assert texts(capture(base, FORGET, dry_run=True)["forgotten"]) == api.listed(base) == [BERLIN]
 
 
-@pytest.mark.parametrize("extracted", [[], ["User lives in Berlin"]])
+@pytest.mark.parametrize("extracted", [[], ["User works at Acme"]])
 def test_it_holds_with_an_llm(llm, api, facts_base, capture, extracted):
-    api.remember(facts_base, "User lives in Berlin")
+    api.remember(facts_base, "User works at Acme")
     llm.script = [facts(*extracted)]
 
-    capture(facts_base, "As you know, my home is Berlin.", FORGET)
+    capture(facts_base, "I work at Acme.", "Forget where I work.")
 
     assert api.listed(facts_base) == []
