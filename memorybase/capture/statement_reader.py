@@ -2,6 +2,7 @@
 
 from django.db import connection
 
+from strategies.dates import without_dates
 from strategies.reader import Flag, Reader, Reading, Relation, Topic
 from strategies.statements import ASSISTANT, LONGEST, Statement, statements
 
@@ -30,7 +31,9 @@ class StatementReader:
 
     def relation(self, earlier: str, later: str) -> Relation:
         if (earlier, later) not in self._relations and not connection.in_atomic_block:
-            self._relations[earlier, later] = self._reader.compare(earlier, later).relation
+            # The judge knows sentences as people say them, and an added date makes it less sure.
+            comparison = self._reader.compare(without_dates(earlier), without_dates(later))
+            self._relations[earlier, later] = comparison.relation
         return self._relations.get((earlier, later), Relation.BOTH)
 
     def split(self, text: str) -> list[Statement]:
