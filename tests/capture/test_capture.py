@@ -67,8 +67,10 @@ def test_captured_chinese_is_found(api, base, capture):
 
 
 def test_a_dry_run_shows_what_a_real_one_does_and_changes_nothing(api, base, capture):
-    api.remember_all(base, ["I live in Berlin.", "I love tea.", "I have two kids."])
-    conversation = ["I moved to Lisbon.", "I really love tea.", "I have three kids.", "Thanks!"]
+    api.remember_all(
+        base, ["I live in Berlin.", "I love tea.", {"content": "I work at Acme.", "pinned": True}]
+    )
+    conversation = ["I moved to Lisbon.", "I really love tea.", "I work at Globex now.", "Thanks!"]
     before = api.export(base.id)
 
     dry = capture(base, *conversation, dry_run=True)
@@ -123,14 +125,15 @@ def test_a_pasted_conversation_becomes_messages(text, messages):
     assert parse_pasted_conversation(text) == messages
 
 
-def test_the_result_and_the_sources_of_a_long_conversation_are_bounded(facts_base, capture):
-    questions = " ".join(f"Where is parcel {number}?" for number in range(1_500))
+def test_the_result_and_the_sources_of_a_long_conversation_are_bounded(make_base, capture):
+    base = make_base(embedding="fast", strategies=[{"type": "user-preferences"}])
+    questions = " ".join(f"What is {number} times two?" for number in range(1_500))
 
-    result = capture(facts_base, f"{questions} I live in Berlin. {questions}")
+    result = capture(base, f"{questions} I love green tea. {questions}")
 
     assert (len(result["skipped"]), result["counts"]["skipped"]) == (1_000, 1_500)
     (quote,) = texts(result["memories"][0]["source"]["messages"])
-    assert "I live in Berlin." in quote and len(quote) < 1_100
+    assert "I love green tea." in quote and len(quote) < 1_100
 
 
 def test_a_job_that_is_cancelled_at_the_last_moment_stores_nothing(base, run_capture, monkeypatch):

@@ -91,9 +91,7 @@ def test_an_expired_fact_is_stored_again(api, base, capture):
 
 
 @pytest.mark.parametrize("embedding", ["english", "fast", "multilingual"])
-@pytest.mark.parametrize(
-    ("old", "new"), [("User lives in Berlin", LISBON), ("我住在北京。", "我搬到上海了。")]
-)
+@pytest.mark.parametrize(("old", "new"), [(BERLIN, LISBON), ("我住在北京。", "我搬到上海了。")])
 def test_a_replaced_memory_leaves_search_and_names_its_successor(
     api, make_base, capture, embedding, old, new
 ):
@@ -243,6 +241,8 @@ def test_an_agents_fact_only_flags_a_general_one_that_other_agents_rely_on(
     (review,) = capture(facts_base, LISBON, user_id="ada", agent_id="guide")["review"]
 
     assert flags(facts_base) == {BERLIN: LISBON}
+    for query in (BERLIN, "Where do I live?"):
+        assert api.found(facts_base, query, user_id="ada", agent_id="guide") == [LISBON, BERLIN]
     assert api.found(facts_base, BERLIN, user_id="ada", agent_id="cook") == [BERLIN]
     path = f"bases/{facts_base.id}/review/{review['id']}/"
     assert make_agent("write", agent_id="guide").post(path, {"decision": "keep-new"}).status_code == 404

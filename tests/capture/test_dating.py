@@ -4,9 +4,9 @@ import pytest
 
 from memorybase.privacy.redaction import kinds_in
 from strategies.dates import add_dates, without_dates
-from tests.strategies.test_dates import DATED, MONDAY
 from tests.support.chat import calling, user
 from tests.support.conversations import said, texts
+from tests.support.dated import DATED, MONDAY
 
 MOVED = "I moved to Leeds yesterday."
 

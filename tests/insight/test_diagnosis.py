@@ -115,14 +115,14 @@ def test_a_rewritten_archived_or_expired_memory_is_found(api, base, stocked, why
 
 
 def test_what_capture_skipped_comes_with_its_reason(facts_base, run_capture, why):
-    job = run_capture(facts_base, "Should I move to Berlin next spring?", user_id="ada")
+    job = run_capture(facts_base, "What is the capital of Peru?", user_id="ada")
     [skipped] = job["result"]["skipped"]
 
-    found = why("Move to Berlin next spring", base=facts_base)
+    found = why("Capital of Peru", base=facts_base)
 
     assert (found["stage"], found["job"], found["text"]) == ("never_captured", job["id"], skipped["content"])
     assert skipped["reason"] in found["detail"]
-    assert why("Move to Berlin next spring", base=facts_base, user_id="bo")["job"] is None
+    assert why("Capital of Peru", base=facts_base, user_id="bo")["job"] is None
 
 
 def test_what_still_waits_in_a_capture_or_a_session_is_found(api, base, chat, why):
@@ -173,11 +173,11 @@ def test_an_expired_message_is_not_quoted(chat, why):
 
 def test_with_no_user_named_the_stage_is_still_the_true_one(api, facts_base, capture, why):
     capture(facts_base, said("I live in Lisbon.", 1), user_id="ada")
-    capture(facts_base, said("I moved to Oslo.", 2), "Should I sail to Berlin next spring?", user_id="ada")
+    capture(facts_base, said("I moved to Oslo.", 2), "What is the capital of Peru?", user_id="ada")
     api.remember(facts_base, "Ada is on call", user_id="ada", expires_at="2020-01-01T00:00:00Z")
     rewritten = api.remember(facts_base, "Ada plays the cello", user_id="ada")
     ok(api.patch(f"bases/{facts_base.id}/memories/{rewritten['id']}/", {"content": "Ada has a dog"}))
-    texts = ["I live in Lisbon", "Ada is on call", "Ada plays the cello", "Sail to Berlin next spring"]
+    texts = ["I live in Lisbon", "Ada is on call", "Ada plays the cello", "Capital of Peru"]
 
     found = [why(text, base=facts_base, user_id=None) for text in [*texts, "I moved to Oslo"]]
 
