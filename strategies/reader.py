@@ -108,7 +108,7 @@ _CACHED = 50_000
 _FACTUAL_FROM = 0.35
 _PREFERENCE_FROM = 0.4
 _TOPIC_FROM = 0.5
-_FLAG_FROM = 0.5
+_FLAG_FROM, _POSSIBLE_FROM = 0.5, 0.1
 # Superseding and merging take a memory out of search, so they need more than flagging does.
 _SUPERSEDE_FROM = 0.8
 _SAME_FROM = 0.8
@@ -157,6 +157,8 @@ class Reading:
     assistant_kind: AssistantKind
     topic: Topic | None
     flags: frozenset[Flag]
+    # The flags that are not ruled out, for where the layout already points to one.
+    possible_flags: frozenset[Flag]
 
     @property
     def factual(self) -> float:
@@ -199,10 +201,13 @@ class Reader:
     """Reads sentences and pairs. It caches the texts, so make one for each job or request."""
 
     def __init__(self, english: Model, judge: Model, multilingual: Model) -> None:
-        self.read = lru_cache(_CACHED)(self._read)
+        self._cached_read = lru_cache(_CACHED)(self._read)
         self._english, self._judge, self._multilingual = map(
             lru_cache(_CACHED), (english, judge, multilingual)
         )
+
+    def read(self, text: str) -> Reading:
+        return self._cached_read(text)
 
     def _read(self, text: str) -> Reading:
         is_foreign = self._is_foreign(text)
@@ -210,12 +215,13 @@ class Reader:
         scores = dict(zip(SENTENCE_OUTPUTS, model((text,)).tolist(), strict=True))
         topics, assistant = _odds(scores, TOPICS), _odds(scores, list(AssistantKind))
         topic = max(Topic, key=topics.__getitem__)
-        flags = {flag for flag in Flag if 1 / (1 + np.exp(-scores[flag])) >= _FLAG_FROM} - {Flag.FOREIGN}
+        chances = {flag: 1 / (1 + np.exp(-scores[flag])) for flag in Flag} | {Flag.FOREIGN: is_foreign}
         return Reading(
             odds=_odds(scores, list(Kind)),
             assistant_kind=max(assistant, key=assistant.__getitem__),
             topic=topic if topics[topic] >= _TOPIC_FROM else None,
-            flags=frozenset(flags | {Flag.FOREIGN} if is_foreign else flags),
+            flags=frozenset(flag for flag in Flag if chances[flag] >= _FLAG_FROM),
+            possible_flags=frozenset(flag for flag in Flag if chances[flag] >= _POSSIBLE_FROM),
         )
 
     def compare(self, earlier: str, later: str) -> Comparison:

@@ -26,6 +26,11 @@ _SIGNATURE = re.compile(
     r"(?:^|\n)(?:[^\W\d][\w ]{1,24}[,，]\s+|(?:--?|[–—~]) ?)[A-ZÀ-Þ][\w.'-]*(?: [A-ZÀ-Þ][\w.'-]*){0,2}"
     r"(?:\n[^\n.!?]{1,50}){0,3}\s*\Z"
 )
+_SALUTATION = re.compile(
+    r"(?:dear|hi|hello|liebe[rs]?|sehr geehrte|hallo|estimad[oa]|querid[oa]|hola|ch[eè]re?|bonjour)\b"
+    r"[^\n,.!?:]{0,30}[,:!]",
+    re.I,
+)
 _POSTSCRIPT = re.compile(r"p\.? ?s\b", re.I)
 # How people mark that they are back from what they pasted.
 _BACK = re.compile(
@@ -37,6 +42,7 @@ _SHORTEST_SPEECH = 10
 # What is left of a sentence without its quotation, if no longer than this, only says who spoke.
 _ATTRIBUTION = 45
 _LONGEST_SIGNATURE = 250
+_LONGEST_OPENING = 200
 
 
 @dataclass(frozen=True)
@@ -141,11 +147,20 @@ class Turn:
     def _start_of_paste(self, sentence: Sentence) -> int | None:
         colon = _COLON.search(self._plain, sentence.start, sentence.end)
         head = " ".join(self._plain[sentence.start : colon.end()].split()) if colon else sentence.text
+        second = self._paragraphs[0] if self._paragraphs else 0
+        is_opening = sentence.end <= second <= _LONGEST_OPENING
         if self._introduces(head) or self._introduces(sentence.text):
-            if not colon and _QUOTATION.search(sentence.text):
+            if colon:
+                return colon.end()
+            if _QUOTATION.search(sentence.text):
                 # What it introduces is within it.
                 return None
-            return colon.end() if colon else sentence.end
+            return second if is_opening else sentence.end
+        # A short paragraph before another needs less to count as an introduction.
+        if is_opening:
+            may_introduce = Flag.INTRODUCES in self.reader.read(sentence.text).possible_flags
+            if may_introduce or _SALUTATION.match(self._plain, second):
+                return second
         return None
 
     @cached_property
