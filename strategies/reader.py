@@ -5,6 +5,7 @@ multilingual model does both for any other language. `training/README.md` define
  This module turns their numbers into decisions, and holds every threshold.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -104,15 +105,19 @@ DISTANCES = 48
 _MAX_TOKENS = 64
 _MAX_CHARACTERS = 1_000
 _CACHED = 50_000
+# An agent's note about "the user" and the user's own "I" mean one person, whom the judge would take for two.
+_THE_USER = re.compile(r"^(?:the )?user(['’]s)?(?= )", re.IGNORECASE)
 # Losing a fact is worse than keeping a dull one, so less than an even chance is enough.
 _FACTUAL_FROM = 0.35
+_ANSWER_HEAD_START = 1
 _PREFERENCE_FROM = 0.4
 _TOPIC_FROM = 0.5
 _FLAG_FROM, _POSSIBLE_FROM = 0.5, 0.1
 # Superseding and merging take a memory out of search, so they need more than flagging does.
-_SUPERSEDE_FROM = 0.8
+# The multilingual model is seldom as sure as the judge, even where it is right.
+_SUPERSEDE_FROM, _SUPERSEDE_FOREIGN_FROM = 0.85, 0.7
 _SAME_FROM = 0.8
-_FLAG_PAIR_FROM = 0.35
+_FLAG_PAIR_FROM = 0.4
 _FORGET_FROM = 0.5
 
 
@@ -180,6 +185,7 @@ class Comparison:
     """How a later statement bears on an earlier one."""
 
     odds: Mapping[Relation, float]
+    is_foreign: bool
 
     @property
     def conflict(self) -> float:
@@ -190,7 +196,7 @@ class Comparison:
     def relation(self) -> Relation:
         if self.odds[Relation.FORGETS] >= _FORGET_FROM:
             return Relation.FORGETS
-        if self.odds[Relation.REPLACES] >= _SUPERSEDE_FROM:
+        if self.odds[Relation.REPLACES] >= (_SUPERSEDE_FOREIGN_FROM if self.is_foreign else _SUPERSEDE_FROM):
             return Relation.REPLACES
         if self.odds[Relation.SAME] >= _SAME_FROM:
             return Relation.SAME
@@ -226,16 +232,19 @@ class Reader:
 
     def compare(self, earlier: str, later: str) -> Comparison:
         """Judges two statements of one speaker."""
-        return Comparison(_odds(self._score_pair(earlier, later), list(Relation)))
+        earlier, later = (_THE_USER.sub(lambda it: "My" if it[1] else "I", text) for text in (earlier, later))
+        odds = _odds(self._score_pair(earlier, later), list(Relation))
+        return Comparison(odds, self._is_foreign(earlier) or self._is_foreign(later))
 
     def answers(self, question: str, reply: str) -> bool:
         """Says whether a reply is worth keeping, and needs its question to be understood."""
         scores = self._score_pair(question, reply)
-        return scores[Reply.ANSWERS] > scores[Reply.EVADES]
+        return scores[Reply.ANSWERS] + _ANSWER_HEAD_START > scores[Reply.EVADES]
 
     def _score_pair(self, *texts: str) -> dict[Any, float]:
         model = self._multilingual if any(map(self._is_foreign, texts)) else self._judge
         return dict(zip(PAIR_OUTPUTS, model(texts).tolist(), strict=True))
 
     def _is_foreign(self, text: str) -> bool:
-        return bool(self._english((text,))[SENTENCE_OUTPUTS.index(Flag.FOREIGN)] > 0)
+        score = self._english((text,))[SENTENCE_OUTPUTS.index(Flag.FOREIGN)]
+        return bool(score > 0) and any(map(str.isalpha, text))

@@ -101,7 +101,7 @@ class _Graph:
 
 
 class _DebertaGraph(_Graph):
-    """DeBERTa v3 has no table of positions. Each layer's attention adds terms for the distance of two tokens."""
+    """DeBERTa v3 has no table of positions. Attention adds terms for the distance between two tokens."""
 
     def integers(self, *values: int) -> str:
         return self.constant(np.array(values, np.int64))
