@@ -39,19 +39,23 @@ _STRANGERS_PER_PAIR = 0.08
 _SHARE_OF_NEIGHBOURS = 0.35
 # Each epoch draws this share of the examples in the languages that are not a model's own.
 _SHARE_OF_OTHERS = 0.15
+_REPEATS_OF_HARD, _PACE_OF_LAST_ROUND = 2, 0.4
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """`replayed` is the share of the ordinary examples that the last round mixes with the hard ones."""
+
     rank: int
     epochs: int
     rate: float
+    replayed: float
 
 
 RECIPES = {
-    "english": Recipe(rank=32, epochs=3, rate=6e-4),
-    "judge": Recipe(rank=16, epochs=1, rate=4e-4),
-    "multilingual": Recipe(rank=16, epochs=3, rate=5e-4),
+    "english": Recipe(rank=32, epochs=3, rate=6e-4, replayed=0.25),
+    "judge": Recipe(rank=16, epochs=1, rate=4e-4, replayed=0.2),
+    "multilingual": Recipe(rank=16, epochs=3, rate=5e-4, replayed=0.6),
 }
 
 
@@ -126,24 +130,17 @@ def accuracy(model: TunedEncoder, held_out: list[Task]) -> str:
     return ", ".join(f"{name} {right[name] / total[name]:.1%} of {total[name]}" for name in sorted(total))
 
 
-def train(name: str, target: Path, epochs: int) -> None:
-    torch.manual_seed(_SEED)
-    rng = random.Random(_SEED)
-    model = TunedEncoder(name, RECIPES[name].rank)
-    everything = read_examples()
-    examples = [each for each in everything if not each.is_held_out]
-    unseen = [each for each in everything if each.is_held_out and is_own(name, each)]
+def fit(model: TunedEncoder, name: str, epochs: list[list[Task]], rng: random.Random, pace: float) -> None:
+    """Trains on each epoch's tasks, at `pace` times the recipe's rate, which falls to nothing at the end."""
+    unseen = [each for each in read_examples() if each.is_held_out and is_own(name, each)]
     held_out = [*tasks.sentences(unseen)] * (name != "judge") + [*tasks.pairs(unseen)] * (name != "english")
-    plan = [
-        batches_of([tasks.retyped(task, rng) for task in epoch_tasks(name, examples, rng)], rng)
-        for _ in range(epochs)
-    ]
+    plan = [batches_of([tasks.retyped(task, rng) for task in found], rng) for found in epochs]
 
     trained = {key: parameter for key, parameter in model.named_parameters() if parameter.requires_grad}
     new = [key for key in trained if not key.startswith("encoder.") or "token_type" in key]
     groups = [
-        {"params": [trained[key] for key in new], "lr": _RATE_OF_NEW_PARTS},
-        {"params": [trained[key] for key in trained if key not in new], "lr": RECIPES[name].rate},
+        {"params": [trained[key] for key in new], "lr": pace * _RATE_OF_NEW_PARTS},
+        {"params": [trained[key] for key in trained if key not in new], "lr": pace * RECIPES[name].rate},
     ]
     optimizer = torch.optim.AdamW(groups, weight_decay=0, fused=True)
     steps = sum(map(len, plan))
@@ -161,14 +158,30 @@ def train(name: str, target: Path, epochs: int) -> None:
             print(f"Step {schedule.last_epoch} of {steps}", end="\r", flush=True)
         scores = accuracy(model, held_out)
         print(f"Epoch {epoch}, {time.monotonic() - started:.0f} s. Held out: {scores}", flush=True)
+
+
+def train(name: str, target: Path, start: Path | None) -> None:
+    """Learns the ordinary examples, unless `start` has the weights from that, and then the hard ones."""
+    torch.manual_seed(_SEED)
+    model = TunedEncoder(name, RECIPES[name].rank)
+    examples = [each for each in read_examples() if not each.is_held_out]
+    if start is None:
+        rng = random.Random(_SEED)
+        fit(model, name, [epoch_tasks(name, examples, rng) for _ in range(RECIPES[name].epochs)], rng, pace=1)
         model.save(target)
+    model.load(start or target)
+
+    rng = random.Random(_SEED)
+    replayed = rng.sample(examples, int(RECIPES[name].replayed * len(examples)))
+    last_round = epoch_tasks(name, replayed + _REPEATS_OF_HARD * read_examples(hard=True), rng)
+    fit(model, name, [last_round], rng, _PACE_OF_LAST_ROUND)
+    model.save(target)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m training", description=__doc__)
     parser.add_argument("name", choices=RECIPES)
-    parser.add_argument("--epochs", type=int, help="in place of the recipe's, for a quick trial")
+    parser.add_argument("--start", type=Path, help="weights to start from, to run only the last round")
     parser.add_argument("--output", type=Path, help="in place of the shipped file")
     options = parser.parse_args()
-    output = options.output or WEIGHTS / f"{options.name}.safetensors"
-    train(options.name, output, options.epochs or RECIPES[options.name].epochs)
+    train(options.name, options.output or WEIGHTS / f"{options.name}.safetensors", options.start)

@@ -27,9 +27,10 @@ class Example:
         return zlib.crc32(self.text.encode()) % _HELD_OUT_ONE_IN == 0
 
 
-def read_examples() -> list[Example]:
-    """Returns the unindented lines of every file."""
-    return [example for path in sorted(FOLDER.glob("*.txt")) for example in _read_file(path)]
+def read_examples(*, hard: bool = False) -> list[Example]:
+    """Returns the unindented lines of the ordinary files, or of those that are named `LANGUAGE-hard.txt`."""
+    paths = [path for path in sorted(FOLDER.glob("*.txt")) if path.stem.endswith("-hard") == hard]
+    return [example for path in paths for example in _read_file(path)]
 
 
 def _read_file(path: Path) -> Iterator[Example]:

@@ -1,11 +1,12 @@
 """The model in training: a frozen encoder, with low-rank changes to its matrices and two heads."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from huggingface_hub import hf_hub_download
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 from transformers import AutoModel
@@ -90,11 +91,18 @@ class TunedEncoder(nn.Module):
         vectors = torch.cat([self.pooled([(texts[at],) for at in batch]) for batch in batches])
         return nn.functional.normalize(vectors[torch.tensor(order).argsort()]).numpy()
 
+    def _trained(self) -> dict[str, Tensor]:
+        """Returns what is trained, under the names by which the product's converter finds it."""
+        return {
+            re.sub(r"\.(up|down)$", r".weight.\1", name.removeprefix("encoder.")): value.detach()
+            for name, value in self.named_parameters()
+            if value.requires_grad
+        }
+
     def save(self, path: Path) -> None:
-        """Saves what was trained, under the names by which the product's converter finds it."""
-        trained = {}
-        for name, value in self.named_parameters():
-            if value.requires_grad:
-                stored = name.removeprefix("encoder.").replace(".up", ".weight.up")
-                trained[stored.replace(".down", ".weight.down")] = value.detach().half()
-        save_file(trained, path)
+        save_file({name: value.half() for name, value in self._trained().items()}, path)
+
+    def load(self, path: Path) -> None:
+        saved = load_file(path)
+        for name, value in self._trained().items():
+            value.copy_(saved[name])

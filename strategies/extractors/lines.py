@@ -33,6 +33,7 @@ _JOINT = re.compile(
     r"| (?:so|since|because) | (?=(?:can|could) (?:you|u) )",
     re.I,
 )
+_OPENING_REASON = re.compile(r"^(?:since|because) ", re.I)
 _MOST_JOINTS = 3
 # A sentence is parted only if each side is clearly what it is.
 _CLEAR = 0.8
@@ -120,9 +121,10 @@ def _clauses(sentence: str, reader: Reader) -> list[str]:
         if not (words.content(head) and tail):
             continue
         if _only_asks(reader.read(tail)) and _only_states(reader.read(head)):
+            return [_OPENING_REASON.sub("", head), tail]
+        tail = tail.rstrip("?？") or tail
+        if _only_asks(reader.read(head)) and _only_states(reader.read(tail)):
             return [head, tail]
-        if _only_states(reader.read(tail)) and _only_asks(reader.read(head)):
-            return [head, tail.rstrip("?？")]
     return [sentence]
 
 

@@ -29,7 +29,7 @@ def reply(capture, base):
             "A-4471",
             "A-4471 (In reply to: What's your order number?)",
         ),
-        ("您有什么过敏吗？", "有，青霉素。", "有。青霉素。 (回应：您有什么过敏吗？)"),
+        ("您有什么过敏吗？", "有，青霉素。", "有，青霉素。 (回应：您有什么过敏吗？)"),
         ("Do you have any other questions?", "No", None),
         ("How are you today?", "Fine", None),
         ("What's your name?", "Never mind", None),

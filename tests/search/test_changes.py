@@ -4,7 +4,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from memorybase.core.errors import Unavailable
+from memorybase.capture import readers
 from memorybase.search import search, set_aside
 from memorybase.search.search import SearchRequest, search_memories
 from tests.portability.helpers import imported, worked
@@ -137,10 +137,7 @@ def test_a_question_about_the_past_also_finds_what_was_superseded(api, any_base)
 
 
 def test_a_search_answers_without_the_reader(api, base, monkeypatch):
-    def offline():
-        raise Unavailable("No hub.", code="model_unavailable")
-
-    monkeypatch.setattr(search, "new_reader", offline)
+    monkeypatch.setattr(readers, "_obtain", lambda model, while_waiting: False)
     store_timeline(api, base, *HOMES[:2])
 
     assert api.found(base, "Where did I live before?", **ADA) == HOMES[1:2]

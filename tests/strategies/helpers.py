@@ -4,7 +4,7 @@ from functools import cache
 from memorybase.capture.readers import new_reader
 from memorybase.search.embeddings import profiles
 from strategies.conversation import Brief, Utterance
-from strategies.extractors import extract
+from strategies.extractors import extract, statements
 
 AT = datetime(2025, 3, 1, tzinfo=UTC)
 READER = new_reader()
@@ -29,3 +29,8 @@ def kept(strategy, *messages, **options):
 
 def reasons(strategy, *messages, **options):
     return {item.text: item.reason for item in run(strategy, *messages, **options).skipped}
+
+
+def leftovers(*texts):
+    said = [Utterance("user", text, AT) for text in texts]
+    return [memory.text for memory in statements.leftovers(Brief(said, READER, embed))]

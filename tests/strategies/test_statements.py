@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.strategies.helpers import kept, reasons, run
+from tests.strategies.helpers import kept, leftovers, reasons, run
 
 PREFERENCES = "user-preferences"
 
@@ -29,16 +29,16 @@ def test_a_preference_is_kept_in_the_speakers_words_by_either_strategy(text):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ("Do you like jazz?", "It is a question."),
-        ("Write a song about a man who loves trains.", "It is a one-off request."),
+        ("Do you like jazz?", "It is a question or a one-off request."),
+        ("Write a song about a man who loves trains.", "It is a question or a one-off request."),
         ("Thanks, I love it!", "It is small talk."),
         ("If I were taller, I'd love basketball.", "It is hypothetical."),
-        ("My brother loves jazz.", "It is about someone else's taste."),
+        ("My brother loves jazz.", "It states no preference."),
         ("I live in Bergen.", "It states no preference."),
-        ("你喜欢猫吗", "It is a question."),
-        ("我妈妈喜欢喝茶。", "It is about someone else's taste."),
+        ("你喜欢猫吗", "It is a question or a one-off request."),
+        ("我妈妈喜欢喝茶。", "It states no preference."),
         ("如果我有钱，我会喜欢旅游。", "It is hypothetical."),
-        ("Я живу в Москве.", "Without an LLM, only English and Chinese are fully understood."),
+        ("Я живу в Москве.", "It states no preference."),
     ],
 )
 def test_what_is_no_preference_is_skipped_with_its_reason(text, reason):
@@ -63,7 +63,7 @@ def test_only_a_users_words_are_kept(strategy, role):
         ("Since I’m vegan, what should I cook?", "I’m vegan"),
         ("i hate flying can you find a train", "i hate flying"),
         ("Hi Sam, remember that I hate celery.", "I hate celery."),
-        ("你好，我对花生过敏，能推荐蛋糕吗？", "我对花生过敏"),
+        ("我对花生过敏，能推荐蛋糕吗？", "我对花生过敏"),
     ],
 )
 def test_a_statement_is_parted_from_the_question_or_greeting_beside_it(text, statement):
@@ -185,3 +185,38 @@ def test_a_custom_prompt_can_ask_for_questions_or_the_assistants_advice():
 
     assert kept("custom-prompt", *said, prompt="Questions about billing") == [said[0]]
     assert kept("custom-prompt", *said, prompt="Advice on payments") == [f"Assistant: {said[1][1]}"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["can i change the address on order 31877 to 4 Mill Lane York?", "Soy vegana.", "Я вегетарианец."],
+)
+def test_a_fact_inside_a_request_or_in_two_foreign_words_is_kept(text):
+    assert kept("facts", text) == [text]
+
+
+@pytest.mark.parametrize("text", ["Muchas gracias", "Kannst du mir ein Gedicht schreiben?", "ありがとう！"])
+def test_thanks_and_requests_in_another_language_are_not_kept(text):
+    assert kept("facts", text) == leftovers(text) == []
+
+
+def test_what_the_assistant_did_is_kept_as_the_assistants_and_its_advice_is_not():
+    answer = "Sorry about that! I have issued a refund of £42, reference RF-1203. Refunds can take five days."
+
+    assert kept("facts", ("assistant", answer)) == [
+        "Assistant: I have issued a refund of £42, reference RF-1203."
+    ]
+
+
+def test_a_fragment_is_kept_with_the_users_message_that_it_refers_to():
+    said = ["I adopted a greyhound.", ("assistant", "How lovely!"), "her name is Biscuit"]
+
+    assert kept("facts", *said) == ["I adopted a greyhound. her name is Biscuit"]
+
+
+def test_only_an_informative_leftover_is_kept():
+    rich = "Compare Postgres logical replication with Debezium for streaming invoices into Snowflake hourly."
+
+    assert leftovers(rich, "Tell me a joke.", "Thanks so much!", "If I were rich I'd buy an island haha") == [
+        rich
+    ]

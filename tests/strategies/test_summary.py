@@ -24,9 +24,8 @@ def test_a_summary_leaves_out_what_was_taken_and_the_assistants_echoes():
     taken = run("facts", *SUPPORT).kept
     why = reasons("summarization", *SUPPORT, taken=taken)
 
-    assert kept("summarization", *SUPPORT, taken=taken) == [
-        "Assistant: A replacement will ship from Leipzig on Monday."
-    ]
+    assert kept("summarization", *SUPPORT, taken=taken) == []
+    assert why["A replacement will ship from Leipzig on Monday."] == "Another strategy kept it."
     assert why["Order 4417 arrived broken."] == "Another strategy kept it."
     assert why["Your dog is named Rex."] == "The assistant is repeating what is already known."
 
@@ -74,6 +73,12 @@ def test_chinese_is_summarised():
         "那就订周六晚上六点，四个人。谢谢！",
     ]
 
-    assert kept("summarization", *said) == [
-        "Assistant: 西湖边的绿茶餐厅人均八十元左右。\nUser: 那就订周六晚上六点，四个人。"
-    ]
+    assert kept("summarization", *said) == ["User: 我想在杭州订一家餐厅。那就订周六晚上六点，四个人。"]
+
+
+def test_an_assistants_long_answer_earns_little_room():
+    answer = " ".join(
+        f"Depot {number} in Leipzig ships crate {number + 1000} by rail." for number in range(80)
+    )
+
+    assert 0 < sum(map(len, kept("summarization", "List the depots.", ("assistant", answer)))) <= 300
