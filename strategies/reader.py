@@ -109,8 +109,8 @@ _CACHED = 50_000
 _THE_USER = re.compile(r"^(?:the )?user(['’]s)?(?= )", re.IGNORECASE)
 # Losing a fact is worse than keeping a dull one, so less than an even chance is enough.
 _FACTUAL_FROM = 0.35
-_ANSWER_HEAD_START = 1
 _PREFERENCE_FROM = 0.4
+_ANSWER_FROM, _ACTION_FROM, _RECALL_FROM = 0.7, 0.7, 0.35
 _TOPIC_FROM = 0.5
 _FLAG_FROM, _POSSIBLE_FROM = 0.5, 0.1
 # Superseding and merging take a memory out of search, so they need more than flagging does.
@@ -222,9 +222,11 @@ class Reader:
         topics, assistant = _odds(scores, TOPICS), _odds(scores, list(AssistantKind))
         topic = max(Topic, key=topics.__getitem__)
         chances = {flag: 1 / (1 + np.exp(-scores[flag])) for flag in Flag} | {Flag.FOREIGN: is_foreign}
+        needed = {AssistantKind.ACTION: _ACTION_FROM, AssistantKind.RECALL: _RECALL_FROM}
+        likely = (kind for kind in needed if assistant[kind] >= needed[kind])
         return Reading(
             odds=_odds(scores, list(Kind)),
-            assistant_kind=max(assistant, key=assistant.__getitem__),
+            assistant_kind=next(likely, AssistantKind.ADVICE),
             topic=topic if topics[topic] >= _TOPIC_FROM else None,
             flags=frozenset(flag for flag in Flag if chances[flag] >= _FLAG_FROM),
             possible_flags=frozenset(flag for flag in Flag if chances[flag] >= _POSSIBLE_FROM),
@@ -238,8 +240,7 @@ class Reader:
 
     def answers(self, question: str, reply: str) -> bool:
         """Says whether a reply is worth keeping, and needs its question to be understood."""
-        scores = self._score_pair(question, reply)
-        return scores[Reply.ANSWERS] + _ANSWER_HEAD_START > scores[Reply.EVADES]
+        return _odds(self._score_pair(question, reply), list(Reply))[Reply.ANSWERS] >= _ANSWER_FROM
 
     def _score_pair(self, *texts: str) -> dict[Any, float]:
         model = self._multilingual if any(map(self._is_foreign, texts)) else self._judge

@@ -18,6 +18,7 @@ from itertools import count
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Q
 
 from memorybase.capture import dating, extract, forget, rivals
 from memorybase.capture.conflicts import ConflictResolver
@@ -182,6 +183,10 @@ class _Capture:
             if self.judge and round_number <= _MAX_LLM_ROUNDS:
                 self.judge.ask_about(texts)
             nearest = nearest_rows(scope, embedded, texts, scope.rivals_q, rivals.NEAREST)
+            if scope.narrowed_by.get("session_id"):
+                # The same fact in many other sessions must not hide this session's own.
+                own = nearest_rows(scope, embedded, texts, Q(**scope.columns), rivals.NEAREST)
+                nearest = {text: [*rows, *own[text]] for text, rows in nearest.items()}
             nearest |= nearest_rows(scope, embedded, asked, forget.forgettable_q(scope), forget.NEAREST)
             resolver, forgetter = self._resolve(candidates, requests, nearest)
             if not will_store:

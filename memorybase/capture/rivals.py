@@ -129,7 +129,7 @@ class RivalFinder:
         if is_wordy:
             least = _RIVAL_FROM_IF_WORDY
         close = [entry for entry in closeness if closeness[entry] >= least]
-        close.sort(key=lambda entry: (closeness[entry], entry.said_at), reverse=True)
+        close.sort(key=lambda entry: (closeness[entry], not entry.is_elsewhere, entry.said_at), reverse=True)
         if is_wordy:
             nearest = (Rival(entry, self.statements_of(entry, part)[:1], is_near=True) for entry in close)
             return list(islice((rival for rival in nearest if rival.statements and rival.entry.is_active), 1))

@@ -73,7 +73,9 @@ def _readers_objection(line: Line, known: Known) -> str | None:
     """Does the same by reading the line. Most of an assistant's lines are never chosen, and so never read."""
     if known.is_echoed_by(line):
         return ECHO
-    idle = (Kind.CHATTER, Kind.REQUEST, Kind.HYPOTHETICAL) if line.from_user else (Kind.CHATTER,)
+    if not line.from_user:
+        return REASONS[Kind.CHATTER] if line.kind is Kind.CHATTER else None
+    idle = (Kind.CHATTER, Kind.REQUEST, Kind.HYPOTHETICAL)
     return next((REASONS[kind] for kind in idle if line.reading.odds[kind] >= _SURE), None)
 
 

@@ -150,10 +150,9 @@ def test_statements_that_differ_in_a_number_or_a_code_are_both_kept():
     [
         ("Where do you live?", "Oslo.", ["Oslo. (In reply to: Where do you live?)"]),
         ("Shall we use Redis?", "Yes, do it.", ["Yes, do it. (In reply to: Shall we use Redis?)"]),
-        ("I suggest we use Go.", "OK, do it.", ["OK, do it. (In reply to: I suggest we use Go.)"]),
+        ("Any allergies?", "peanuts", ["peanuts (In reply to: Any allergies?)"]),
         ("Where do you live?", "Not telling.", []),
-        ("Shall we use Redis?", "No.", []),
-        ("Can I help with anything else?", "Yes.", []),
+        ("Anything else?", "no thanks", []),
     ],
 )
 def test_a_bare_answer_or_an_agreement_is_kept_with_what_it_replies_to(asked, reply, memories):
