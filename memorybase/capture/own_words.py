@@ -14,6 +14,8 @@ from memorybase.core.messages import Message
 from memorybase.jobs.run import JobRun
 from memorybase.memories import changes
 from memorybase.memories.models import State
+from memorybase.privacy.policy import Handling, barred_kinds, blocked_reason
+from memorybase.privacy.redaction import kinds_in
 from strategies import voice
 from strategies.conversation import Kept, Skipped, Utterance
 from strategies.footing import Footing
@@ -87,7 +89,7 @@ class OwnWordsFilter:
         for strategy, each in extracted.kept:
             if footing and not strategy.verbatim and not footing.supports(each.text):
                 # Its text may be that of a memory which the model was shown.
-                skipped.append(Skipped("[unsupported]", _NO_FOOTING))
+                skipped.append(Skipped("[unsupported]", self._reason_to_drop(each.text)))
             elif self._is_new(each):
                 kept.append((strategy, each))
         extracted.kept = kept
@@ -96,6 +98,12 @@ class OwnWordsFilter:
         extracted.skipped = [*self._words.skipped, *skipped]
         if self.first_new and self._history:
             extracted.skipped.append(Skipped("[resent]", _RESENT))
+
+    def _reason_to_drop(self, unsupported: str) -> str:
+        """A model may write in digits a number that was said in words. If that is blocked, it is told so."""
+        handling = self._scope.base.sensitive_data
+        blocked = kinds_in(unsupported) & barred_kinds(handling) if handling == Handling.BLOCK else None
+        return blocked_reason(blocked) if blocked else _NO_FOOTING
 
     def _is_new(self, kept: Kept) -> bool:
         return max(kept.messages) >= self.first_new

@@ -50,8 +50,9 @@ def test_redacting_keeps_ids_and_leaves_a_tool_calls_arguments_valid(api, base):
 def test_an_llm_never_sees_what_is_redacted_and_cannot_write_it_back(api, base, llm):
     change_handling(api, base, "redact")
     llm.script = [facts(f"Ada's address is {EMAIL}")]
+    said = user(f"My card is {CARD}. My address is my first name, at the usual place.")
 
-    result = finish(api, api.post(f"bases/{base.id}/capture/", {"messages": user(f"My card is {CARD}")}))
+    result = finish(api, api.post(f"bases/{base.id}/capture/", {"messages": said}))
 
     assert "[CARD]" in llm.extractions[0].prompt and CARD not in str([*llm.extractions, *llm.judgings])
     assert [memory["content"] for memory in result["memories"]] == ["Ada's address is [EMAIL]"]
@@ -115,13 +116,14 @@ def test_block_refuses_confidential_text_at_every_route_and_names_its_kind(api, 
     assert not is_held(CARD) and not is_stored("asthma")
 
 
-def test_block_rejects_an_imports_rows_and_an_llms_facts_and_keeps_the_rest(api, base, llm):
+@pytest.mark.parametrize("digits", ["My card is four, then fifteen ones.", "Four, then fifteen ones."])
+def test_block_rejects_an_imports_rows_and_an_llms_facts_and_keeps_the_rest(api, base, llm, digits):
     change_handling(api, base, "block")
     llm.script = [facts("Ada keeps bees", f"Ada's card is {CARD}")]
 
     imported = finish(api, api.upload(f"bases/{base.id}/import/", [{"content": CARD}, {"content": "Fine"}]))
     captured = finish(
-        api, api.post(f"bases/{base.id}/capture/", {"messages": user("Four, then fifteen ones")})
+        api, api.post(f"bases/{base.id}/capture/", {"messages": user(f"I keep bees. {digits}")})
     )
 
     assert (
