@@ -197,9 +197,14 @@ def run_sessions_and_review(page, server):
     secret = dialog.locator("#secret").text_content()
     run_snippets(dialog, "session", "succeeded")
     press(dialog, "Done")
-    said = {"user_id": "ada", "messages": [{"role": "user", "content": "I live in Portugal."}]}
-    address = page.url.replace(server.url, f"{server.url}/api/v1") + "sessions/next/messages/"
-    assert page.request.post(address, data=said, headers={"Authorization": f"Bearer {secret}"}).ok
+    base = page.url.replace(server.url, f"{server.url}/api/v1")
+    key = {"Authorization": f"Bearer {secret}"}
+    # A change to a pinned memory waits for review.
+    listed = page.request.get(f"{base}memories/?user_id=ada", headers=key).json()["results"]
+    [home] = [memory["id"] for memory in listed if memory["content"] == "I live in Lisbon."]
+    assert page.request.patch(f"{base}memories/{home}/", data={"pinned": True}, headers=key).ok
+    said = {"user_id": "ada", "messages": [{"role": "user", "content": "I moved to Berlin."}]}
+    assert page.request.post(f"{base}sessions/next/messages/", data=said, headers=key).ok
 
     page.click("#tab-sessions")
     page.get_by_role("link", name="next").click()
@@ -211,7 +216,7 @@ def run_sessions_and_review(page, server):
     page.keyboard.press("Escape")
     press(page, "End")
     press(dialog, "End session")
-    expect(page.locator("#left .memory")).to_contain_text("I live in Portugal.")
+    expect(page.locator("#left .memory")).to_contain_text("I moved to Berlin.")
 
     page.click(".crumb")
     page.get_by_role("link", name="Review 1 waiting").click()

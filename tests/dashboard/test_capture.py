@@ -37,7 +37,7 @@ def test_a_superseded_memory_shows_its_successor_and_comes_back(visitor, facts_b
     ("decision", "left"), [("keep-both", {"two", "three"}), ("keep-new", {"three"}), ("keep-old", {"two"})]
 )
 def test_a_pair_waits_with_a_count_until_it_is_decided(visitor, facts_base, capture, api, decision, left):
-    capture(facts_base, "I have two kids.")
+    api.remember(facts_base, "I have two kids.", pinned=True)
     [pair] = capture(facts_base, "I have three kids.")["review"]
     assert "Review 1 waiting" in words(visitor.read("base-status", facts_base.id))
     assert "I have two kids" in visitor.read("review", facts_base.id)

@@ -284,10 +284,11 @@ def test_a_captures_token_is_refused_once_any_of_its_memories_is_deleted(visitor
 
 def test_a_transfers_token_is_refused_once_the_messages_that_it_skipped_have_expired(visitor, base, api):
     session = f"bases/{base.id}/sessions/s/"
-    said = [{"role": "user", "content": "Is ada@example.com on file?", "ttl": 60}]
+    said = [{"role": "user", "content": "Imagine if I were ada@example.com.", "ttl": 60}]
     ok(api.post(f"{session}messages/", {"messages": said, "user_id": "ada"}))
     ok(api.post(f"{session}end/"))
     run_job(job := base.jobs.get().id)
+    assert api.listed(base) == []
     [token] = tokens(visitor.read("job", job))
     assert "ada@example.com" in reveal(visitor, token).text
 

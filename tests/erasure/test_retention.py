@@ -208,7 +208,9 @@ def test_a_wrong_policy_is_refused_by_name(api, base, policy, field):
 
 
 def test_a_memory_counts_each_time_that_an_agent_is_given_it(api, base):
-    found, missed = api.remember_all(base, ["Ada drinks green tea", "The crane is blue"], user_id="ada")
+    found, filler = api.remember_all(base, ["Ada drinks green tea", "The crane is blue"], user_id="ada")
+    # A weak match fills a prompt's spare room, unless it is a turn.
+    missed = api.remember(base, "The harbour is closed", type="turn", user_id="ada")
     liked = api.remember(base, "Short answers, please", type="user-preference", user_id="ada")
     session = f"bases/{base.id}/sessions/s/"
     ok(
@@ -219,10 +221,11 @@ def test_a_memory_counts_each_time_that_an_agent_is_given_it(api, base):
 
     api.search(base, "green tea", user_id="ada", limit=1)
     for _ in range(2):
-        ok(api.post(f"{session}context/"))
+        prompt = str(ok(api.post(f"{session}context/"))["messages"])
+        assert filler["content"] in prompt and missed["content"] not in prompt
 
     now = {memory["id"]: memory for memory in api.export(base.id)}
-    assert [now[memory["id"]]["recall_count"] for memory in (found, liked, missed)] == [3, 2, 0]
+    assert [now[memory["id"]]["recall_count"] for memory in (found, liked, filler, missed)] == [3, 2, 2, 0]
     assert now[found["id"]]["last_recalled_at"] and now[found["id"]]["updated_at"] == found["updated_at"]
 
 

@@ -119,14 +119,17 @@ class Planted:
         talk = said(f"{fact('capture')} I work at the harbour.")
         for dry_run in (True, False, False):
             finish(self.api, self.post("capture/", messages=talk, dry_run=dry_run, **ADA))
-        finish(self.api, self.post("capture/", messages=said(f"Who is {marker('skipped')}?"), **ADA))
+        finish(
+            self.api, self.post("capture/", messages=said(f"Imagine if I were {marker('skipped')}."), **ADA)
+        )
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr("memorybase.mem0_api.memories.WAIT_SECONDS", 0)
             added = mem0(self.keys["hers"], "POST", "/v3/memories/add/", {"messages": said(fact("add"))})
         run_job(ok(added)["event_id"])
 
     def _chat(self):
-        talk = said(f"{fact('transfer')} Can you write to {marker('message')}?")
+        # A hypothetical is not kept, so its marker is the session's alone.
+        talk = said(f"{fact('transfer')} Imagine if I were {marker('message')}.")
         ok(self.post("sessions/ended/messages/", messages=talk, **ADA))
         ok(self.api.post(f"{self.route}sessions/ended/context/", {}))
         finish(self.api, self.post("sessions/ended/end/"))
