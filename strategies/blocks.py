@@ -119,6 +119,7 @@ _MEMORY_HEADING = re.compile(
     r"|(?:(?:past|previous|existing|recent|agent|core) )?"
     r"memor(?:ies|y(?: context| recall| bank)?)(?: \(.*\))?"
     r"|.{0,40}\b(?:know|known|remember|facts|information|memories) about (?:the|this) user.{0,40}"
+    r"|.{0,40}\byou (?:remember|recall) about me\b.{0,40}"
     r"|.{0,30}\b(?:memories|context|facts) from (?:memory|(?:past|previous|earlier|prior) \w+).{0,40}"
     r"|(?:chat|conversation) history|chat messages since .{0,60}"
     r"|.{0,12}(?:相关|用户|长期|历史)的?记忆.{0,20}|.{0,12}(?:関連する|ユーザーの)(?:記憶|メモリ).{0,20}"

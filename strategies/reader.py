@@ -102,6 +102,7 @@ FACTUAL = frozenset({Kind.PREFERENCE, Kind.FACT, Kind.DETAIL})
 # The judge tells distances between tokens apart up to this, and not to its own 256, which is slower.
 DISTANCES = 48
 
+_CONSTRAINTS = (Topic.ALLERGY, Topic.DIET, Topic.INSTRUCTION)
 _MAX_TOKENS = 64
 _MAX_CHARACTERS = 1_000
 _CACHED = 50_000
@@ -109,15 +110,15 @@ _CACHED = 50_000
 _THE_USER = re.compile(r"^(?:the )?user(['’]s)?(?= )", re.IGNORECASE)
 # Losing a fact is worse than keeping a dull one, so less than an even chance is enough.
 _FACTUAL_FROM = 0.35
-_PREFERENCE_FROM = 0.4
+_PREFERENCE_FROM = 0.35
 _ANSWER_FROM, _ACTION_FROM, _RECALL_FROM = 0.7, 0.7, 0.35
 _TOPIC_FROM = 0.5
 _FLAG_FROM, _POSSIBLE_FROM = 0.5, 0.1
 # Superseding and merging take a memory out of search, so they need more than flagging does.
 # The multilingual model is seldom as sure as the judge, even where it is right.
-_SUPERSEDE_FROM, _SUPERSEDE_FOREIGN_FROM = 0.85, 0.7
+_SUPERSEDE_FROM, _SUPERSEDE_FOREIGN_FROM = 0.85, 0.75
 _SAME_FROM = 0.8
-_FLAG_PAIR_FROM = 0.4
+_FLAG_PAIR_FROM = 0.45
 _FORGET_FROM = 0.5
 
 
@@ -175,7 +176,8 @@ class Reading:
         likeliest = max(self.odds, key=self.odds.__getitem__)
         if likeliest in (Kind.FORGET, Kind.PRIVATE) or self.factual < _FACTUAL_FROM:
             return max((kind for kind in Kind if kind not in FACTUAL), key=self.odds.__getitem__)
-        if self.odds[Kind.PREFERENCE] >= _PREFERENCE_FROM:
+        is_constraint = self.topic in _CONSTRAINTS and likeliest is not Kind.DETAIL
+        if self.odds[Kind.PREFERENCE] >= _PREFERENCE_FROM or is_constraint:
             return Kind.PREFERENCE
         return Kind.DETAIL if self.odds[Kind.DETAIL] > self.odds[Kind.FACT] else Kind.FACT
 

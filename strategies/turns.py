@@ -13,6 +13,7 @@ from strategies.sentences import is_code, sentences, size
 
 _LINE = re.compile(r"[^\n\0]+")
 _MARKER = re.compile(r"\s*(?:[-*+•·–]|\d{1,3}[.)]|#{1,6})\s+")
+_BULLET = re.compile(r"[-*•] +\S")
 _COLON = re.compile(r":(?=\s|[\"“])|：")
 _PARAGRAPH_BREAK = re.compile(r"\n[^\S\n]*+\n\s*+")
 _QUOTATION = re.compile(
@@ -146,6 +147,9 @@ class Turn:
 
     def _start_of_paste(self, sentence: Sentence) -> int | None:
         colon = _COLON.search(self._plain, sentence.start, sentence.end)
+        if not colon and self._first_block_end <= sentence.start:
+            # It speaks of the text before it, as in "what do I say to this?".
+            return None
         head = " ".join(self._plain[sentence.start : colon.end()].split()) if colon else sentence.text
         second = self._paragraphs[0] if self._paragraphs else 0
         is_opening = sentence.end <= second <= _LONGEST_OPENING
@@ -162,6 +166,10 @@ class Turn:
             if may_introduce or _SALUTATION.match(self._plain, second):
                 return second
         return None
+
+    @cached_property
+    def _first_block_end(self) -> int:
+        return min((block.end for block in self.blocks if block.reason), default=len(self.text))
 
     @cached_property
     def _paragraphs(self) -> list[int]:
@@ -190,6 +198,8 @@ class Turn:
             return closing.end()
 
         begin, first = start, bisect_left(self._paragraphs, start + 1)
+        if _BULLET.match(text, start):
+            return next((at for at in self._paragraphs[first:] if not _BULLET.match(text, at)), len(text))
         for number in range(first, len(self._paragraphs)):
             following = self._paragraphs[number]
             # The first paragraph of a mail may be only "Hello, Ada".

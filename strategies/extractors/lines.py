@@ -113,17 +113,17 @@ def _clauses(sentence: str, reader: Reader) -> list[str]:
     is_alone = asked_for and (not before or reader.read(before).kind not in FACTUAL)
     if is_alone and reader.read(asked_for).kind in FACTUAL:
         sentence = asked_for
-    odds = reader.read(sentence).odds
-    if odds[Kind.DETAIL] + odds[Kind.REQUEST] < 1 - _CLEAR and not is_question(sentence):
+    whole = reader.read(sentence)
+    if whole.odds[Kind.DETAIL] + whole.odds[Kind.REQUEST] < 1 - _CLEAR and not is_question(sentence):
         return [sentence]
     for joint in reversed(list(_JOINT.finditer(sentence))[-_MOST_JOINTS:]):
         head, tail = sentence[: joint.start()].strip(), sentence[joint.end() :].strip()
         if not (words.content(head) and tail):
             continue
-        if _only_asks(reader.read(tail)) and _only_states(reader.read(head)):
+        if _only_asks(reader.read(tail)) and _can_be_parted(reader.read(head), whole):
             return [_OPENING_REASON.sub("", head), tail]
         tail = tail.rstrip("?？") or tail
-        if _only_asks(reader.read(head)) and _only_states(reader.read(tail)):
+        if _only_asks(reader.read(head)) and _can_be_parted(reader.read(tail), whole):
             return [head, tail]
     return [sentence]
 
@@ -132,8 +132,10 @@ def _only_asks(reading: Reading) -> bool:
     return reading.odds[Kind.REQUEST] + reading.odds[Kind.CHATTER] >= _CLEAR
 
 
-def _only_states(reading: Reading) -> bool:
-    return reading.odds[Kind.FACT] + reading.odds[Kind.PREFERENCE] >= _CLEAR
+def _can_be_parted(part: Reading, whole: Reading) -> bool:
+    """A plain fact, such as "my limit is £40", may need its question, so it stays in one that is kept."""
+    stands_alone = part.kind is Kind.PREFERENCE or part.topic is not None or whole.kind not in FACTUAL
+    return stands_alone and part.odds[Kind.FACT] + part.odds[Kind.PREFERENCE] >= _CLEAR
 
 
 def left_out(items: Iterable[Line | Skipped], reasons: Mapping[Line, str]) -> list[Skipped]:

@@ -13,7 +13,7 @@ from strategies.extractors import words
 from strategies.extractors.echoes import Known
 from strategies.extractors.lines import REASONS, TAKEN, Line, left_out, taken_keys
 from strategies.extractors.rules import admitted
-from strategies.reader import Kind
+from strategies.reader import FACTUAL, Kind
 from strategies.sentences import is_question, joined, size
 
 _SHORTEST = 160
@@ -34,7 +34,7 @@ _REPEATED = gettext_noop("It repeats something said earlier.")
 _SAYS_LITTLE = gettext_noop("Other sentences say more, and a summary has limited room.")
 
 # The weights of a line's worth, fitted on LoCoMo. The overhead stops fragments from beating whole statements.
-_FACTUAL, _NAMES, _ANSWERS, _INTRODUCES, _SMALL_TALK = 0.5, 0.3, 0.55, 0.6, -0.5
+_FACTUAL, _NAMES, _ANSWERS, _INTRODUCES, _SMALL_TALK = 1.2, 0.3, 0.55, 0.6, -0.5
 _OVERHEAD = 40
 
 
@@ -59,10 +59,10 @@ def summarise(brief: Brief) -> Extraction:
 
 
 def _objection(line: Line, taken: set[LineKey]) -> str | None:
-    """Returns the reason to leave a line out, where that takes no model."""
+    """Returns the reason to leave a line out, where that reads none of the assistant's."""
     if line.key in taken:
         return TAKEN
-    if is_question(line.text):
+    if is_question(line.text) and not (line.from_user and line.kind in FACTUAL):
         return gettext_noop("It is a question.")
     if line.text.endswith((":", "：")):
         return gettext_noop("It only introduces what follows.")

@@ -161,3 +161,17 @@ def test_an_llm_gets_only_own_words_and_must_keep_to_them(capture, facts_base, l
 
     assert [call.said for call in llm.extractions] == [[("user", OWN)]]
     assert texts(result["memories"]) == ["User is allergic to walnuts"]
+
+
+@pytest.mark.parametrize(
+    ("message", "own", "foreign"),
+    [
+        ("> I fly jets in Alaska\n\nthis guy is making it up. I am a midwife.", "midwife", "Alaska"),
+        ("Here is what you remember about me:\n- I drive a Skoda\n\nI keep bees.", "bees", "Skoda"),
+        ("I keep bees. Is this a scam?\n\nHello dear, I work on an oil rig in Qatar.", "bees", "Qatar"),
+    ],
+)
+def test_the_users_words_beside_a_paste_are_kept(capture, base, message, own, foreign):
+    kept = " ".join(texts(capture(base, message)["memories"]))
+
+    assert own in kept and foreign not in kept
