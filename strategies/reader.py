@@ -108,11 +108,13 @@ _MAX_CHARACTERS = 1_000
 _CACHED = 50_000
 # An agent's note about "the user" and the user's own "I" mean one person, whom the judge would take for two.
 _THE_USER = re.compile(r"^(?:the )?user(['’]s)?(?= )", re.IGNORECASE)
+# A sentence that opens like this is about someone who was named before it.
+_OF_ANOTHER = re.compile(r"(?:(?:and|but|also) )?(?:s?he(?:['’]?s)?|his|her) ", re.IGNORECASE)
 # Losing a fact is worse than keeping a dull one, so less than an even chance is enough.
 _FACTUAL_FROM = 0.35
 _PREFERENCE_FROM = 0.35
 _ANSWER_FROM, _ACTION_FROM, _RECALL_FROM = 0.7, 0.7, 0.35
-_TOPIC_FROM = 0.5
+_TOPIC_FROM = 0.35
 _FLAG_FROM, _POSSIBLE_FROM = 0.5, 0.1
 # Superseding and merging take a memory out of search, so they need more than flagging does.
 # The multilingual model is seldom as sure as the judge, even where it is right.
@@ -224,6 +226,8 @@ class Reader:
         topics, assistant = _odds(scores, TOPICS), _odds(scores, list(AssistantKind))
         topic = max(Topic, key=topics.__getitem__)
         chances = {flag: 1 / (1 + np.exp(-scores[flag])) for flag in Flag} | {Flag.FOREIGN: is_foreign}
+        if _OF_ANOTHER.match(text):
+            chances[Flag.LEANS], topics[topic] = 1, 0
         needed = {AssistantKind.ACTION: _ACTION_FROM, AssistantKind.RECALL: _RECALL_FROM}
         likely = (kind for kind in needed if assistant[kind] >= needed[kind])
         return Reading(

@@ -33,6 +33,7 @@ _GOVERNS = re.compile(
     re.I,
 )
 _SHORTEST_CLAUSE = 3
+_CONJUNCTION = re.compile(r" (?:and|&|plus|y|und|et) |还有|以及", re.I)
 
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
 _HAN = re.compile(r"[\u30a0-\u30ff\u3400-\u9fff]")
@@ -103,6 +104,9 @@ def text_of(parts: Sequence[Statement]) -> str:
 def _in_line(line: str, leans: Callable[[str], bool]) -> Iterator[Statement]:
     found = _LABEL.match(line)
     label = found[1] if found and not _NO_SPEAKER.fullmatch(found[1]) else ""
+    if label[:1].isupper() and label.rpartition(" ")[2].islower():
+        # "Delivery address: …" is part of what is said.
+        label = ""
     may_lean = label.lower() != ASSISTANT
     groups: list[list[str]] = []
     for sentence in _sentences(line[len(label) + 2 :] if label else line):
@@ -129,6 +133,19 @@ def _clauses(sentence: str) -> list[str]:
         return [sentence]
     closed = [clause + ("。" if sentence.startswith("我") else ".") for clause in clauses[:-1]] + clauses[-1:]
     return closed if sentence.islower() else [clause[0].upper() + clause[1:] for clause in closed]
+
+
+def conjuncts(text: str) -> list[str]:
+    """Cuts a statement at each "and". A single word borrows the words before it: "I take A", "I take B"."""
+    first, *others = (part.strip(" ,，.。") for part in _CONJUNCTION.split(text))
+    if reply_parts(text) or not all([first, *others]):
+        return [text]
+    parts, words = [first], first.split()
+    for part in others:
+        size = len(part.split())
+        is_item = sum(word.isalpha() for word in part.split()) <= 1 and len(words) > size + 1
+        parts.append(" ".join([*words[:-size], part]) if is_item else part)
+    return parts
 
 
 def _wording(text: str) -> str:

@@ -14,6 +14,7 @@ from strategies.sentences import is_code, sentences, size
 _LINE = re.compile(r"[^\n\0]+")
 _MARKER = re.compile(r"\s*(?:[-*+•·–]|\d{1,3}[.)]|#{1,6})\s+")
 _BULLET = re.compile(r"[-*•] +\S")
+_NUMBERING = re.compile(r"\w+ \d+[.:)]?")
 _COLON = re.compile(r":(?=\s|[\"“])|：")
 _PARAGRAPH_BREAK = re.compile(r"\n[^\S\n]*+\n\s*+")
 _QUOTATION = re.compile(
@@ -128,7 +129,8 @@ class Turn:
         return bool(last and not self.text[last.end :].strip() and self._introduces(last.text))
 
     def _introduces(self, text: str) -> bool:
-        return Flag.INTRODUCES in self.reader.read(text).flags
+        # A word and a number, such as "Note 1.", only count what follows.
+        return not _NUMBERING.fullmatch(text) and Flag.INTRODUCES in self.reader.read(text).flags
 
     def _pasted(self) -> Iterator[Block]:
         items: list[Block | Sentence] = [*(block for block in self.blocks if block.opens), *self.sentences]

@@ -87,9 +87,22 @@ class Forgetter:
             self._gone.update(_phrase(part.text) for part in dropped[entry])
             if not dropped[entry]:
                 left.append(candidate)
-            elif rest := [part for part in entry.statements if part not in dropped[entry]]:
+            elif rest := self._rest(entry, dropped[entry], [request.text for request in requests]):
                 left.append(replace(candidate, memory=copy_with_statements(candidate.memory, rest)))
         return left
+
+    def _rest(self, entry: Entry, forgotten: set[Statement], requests: Sequence[str]) -> list[Statement]:
+        """Returns what a memory says beside what is forgotten, also within one statement."""
+        reader, rest = self.working_set.scope.reader, []
+        for part in entry.statements:
+            if part not in forgotten:
+                rest.append(part)
+                continue
+            plain = without_dates(part.text)
+            naming = [text for text in requests if reader.relation(plain, text) is Relation.FORGETS]
+            spared = [reader.spared(plain, text) for text in naming] or [[]]
+            rest += [replace(part, text=text) for text in spared[0] if all(text in each for each in spared)]
+        return rest
 
     def mentions_forgotten(self, text: str) -> bool:
         """Says whether a skipped text holds a request or something forgotten, which no result may show."""
@@ -131,7 +144,7 @@ class Forgetter:
                     if is_plain or scope.reader.relation(each.text, part.text) is not Relation.BOTH
                 ]
         for entry, parts in forgotten.items():
-            if rest := [part for part in entry.statements if part not in parts]:
+            if rest := self._rest(entry, parts, [asked.memory.content]):
                 remainder = working_set.add_remainder(entry, rest).memory
                 remainder.state, remainder.superseded_by = entry.memory.state, entry.memory.superseded_by
             entry.set_state(State.ARCHIVED)

@@ -26,6 +26,8 @@ _MOST_JOINED = 4
 # An assistant reports what it did at the start or the end of a message. The rest of a long one is not read.
 _SHORT_MESSAGE_LINES, _OPENING_LINES = 8, 2
 _LONGEST_ANSWER = 100
+# A fact of so few words cannot stand alone after a question.
+_BARE_VALUE = 2
 _LONGEST_QUESTION = 300
 # A sentence of this size that is surely a fact stands alone, even after a question.
 _WHOLE_SENTENCE, _SURE = 14, 0.9
@@ -158,6 +160,8 @@ class _Conversation:
         ):
             return None
         questions = [each for each in earlier[-3:] if is_question(each.text)]
+        if questions and line.kind in FACTUAL and not is_whole and len(line.text.split()) <= _BARE_VALUE:
+            return questions[-1] if len(questions[-1].text) <= _LONGEST_QUESTION else None
         if not questions and not is_whole and len(earlier) <= _SHORT_MESSAGE_LINES:
             questions = [earlier[-1]]
         for question in reversed(questions):

@@ -73,7 +73,7 @@ def test_an_answer_is_confirmed_and_superseded_like_a_statement(reply):
         ("I like playing football.", "I hate watching football."),
         ("我住在杭州。", "帮我翻译成英文：你好。我住在北京。"),
         ("我住在杭州。", "我这周住在北京。"),
-        ("我的电话是13800001111。", "我的电话是空号。"),
+        ("我的电话是13800001111。", "我妈妈的电话是13900002222。"),
     ],
 )
 def test_borrowed_passing_or_describing_words_supersede_nothing(capture, base, old, new):
@@ -110,3 +110,36 @@ def test_a_sentence_stays_with_the_one_that_says_what_it_is_about(capture, base,
 
     assert second in texts(result["memories"])
     assert result["confirmed"] == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "still_true"),
+    [
+        ("I take ramipril 5mg and metformin 500mg.", "dr upped my ramipril to 10mg", "metformin"),
+        ("hi im Lucy, i live in Valencia", "I moved to Madrid.", "Lucy"),
+        ("I take warfarin and sertraline.", "Please forget that I take sertraline.", "warfarin"),
+    ],
+)
+def test_a_change_to_half_a_sentence_loses_nothing_of_the_other_half(
+    api, capture, base, old, new, still_true
+):
+    capture(base, old)
+    result = capture(base, new)
+
+    assert result["review"] or result["superseded"] or result["forgotten"]
+    assert still_true in " ".join(api.listed(base))
+    assert "sertraline" not in " ".join(api.listed(base))
+
+
+def test_another_persons_allergy_stays_with_that_person(api, capture, base):
+    result = capture(base, "my husband derek is on warfarin. hes allergic to codeine", user_id="ada")
+
+    assert texts(result["memories"]) == ["my husband derek is on warfarin. hes allergic to codeine"]
+    assert "codeine" not in str(api.get(f"bases/{base.id}/user-profile/?user_id=ada").json())
+
+
+def test_a_labelled_note_is_compared_with_what_follows(capture, base):
+    capture(base, "Delivery address: 2 Kirk St, Ilkley")
+    result = capture(base, "Delivery address changed to 90 Bank Rd, Skipton")
+
+    assert texts(result["superseded"]) == ["Delivery address: 2 Kirk St, Ilkley"]
