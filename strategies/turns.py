@@ -15,6 +15,7 @@ _LINE = re.compile(r"[^\n\0]+")
 _MARKER = re.compile(r"\s*(?:[-*+•·–]|\d{1,3}[.)]|#{1,6})\s+")
 _BULLET = re.compile(r"[-*•] +\S")
 _NUMBERING = re.compile(r"\w+ \d+[.:)]?")
+_FIELD_LABEL = re.compile(r"[A-Za-z]+(?: [A-Za-z]+){0,2}:|[A-Z][a-z]+(?: [A-Z][a-z]+){0,2}\s*")
 _COLON = re.compile(r":(?=\s|[\"“])|：")
 _PARAGRAPH_BREAK = re.compile(r"\n[^\S\n]*+\n\s*+")
 _QUOTATION = re.compile(
@@ -87,6 +88,11 @@ def replaced(text: str, blocks: Sequence[Block], filler: str = "") -> str:
     return "".join([*parts, text[done:]]).strip()
 
 
+def _is_field(label: str, value: str) -> bool:
+    """Says whether two texts have the shape of "Delivery address: 2 Kirk St", in which nobody speaks."""
+    return bool(_FIELD_LABEL.fullmatch(label)) and not FIRST_PERSON.search(value[:_LONGEST_OPENING])
+
+
 class Turn:
     """One message. Nothing is read until it is asked for. `taken_out` collects what later words undo."""
 
@@ -130,7 +136,8 @@ class Turn:
 
     def _introduces(self, text: str) -> bool:
         # A word and a number, such as "Note 1.", only count what follows.
-        return not _NUMBERING.fullmatch(text) and Flag.INTRODUCES in self.reader.read(text).flags
+        may_introduce = size(text) <= 2 * _LONGEST_OPENING and not _NUMBERING.fullmatch(text)
+        return may_introduce and Flag.INTRODUCES in self.reader.read(text).flags
 
     def _pasted(self) -> Iterator[Block]:
         items: list[Block | Sentence] = [*(block for block in self.blocks if block.opens), *self.sentences]
@@ -144,7 +151,10 @@ class Turn:
             start = item.end if isinstance(item, Block) else self._start_of_paste(item)
             if start is not None:
                 done = self._end_of_paste(start)
-                if self._plain[start:done].strip("\0 \t\r\n"):
+                pasted = self._plain[start:done].strip("\0 \t\r\n")
+                if isinstance(item, Sentence) and _is_field(self._plain[item.start : start], pasted):
+                    done = start
+                elif pasted:
                     yield Block(start, done, PASTED)
 
     def _start_of_paste(self, sentence: Sentence) -> int | None:

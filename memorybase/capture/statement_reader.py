@@ -49,6 +49,10 @@ class StatementReader:
         """Returns the judge's verdict, softened where a wrong one would lose a fact or be a mere nuisance."""
         comparison = self._reader.compare(earlier, later)
         relation = comparison.relation
+        if relation is Relation.SAME:
+            # A merge keeps only one of the two, so each must say what the other does.
+            is_mutual = self._reader.compare(later, earlier).odds[Relation.SAME] >= _CLEARLY
+            return relation if is_mutual else Relation.BOTH
         if relation not in (Relation.REPLACES, Relation.UNSURE):
             return relation
         old, new = self._reader.read(earlier).topic, self._reader.read(later).topic
@@ -73,7 +77,7 @@ class StatementReader:
         facts = [
             part
             for part in (parts[:MAX_WEIGHED] if len(parts) > 1 else [])
-            if read(part).factual >= _CLEARLY and Flag.LEANS not in read(part).flags
+            if (read(part).factual >= _CLEARLY or read(part).topic) and Flag.LEANS not in read(part).flags
         ]
         spared = [part for part in facts if self._reader.compare(part, later).odds[Relation.BOTH] >= _CLEARLY]
         # If it touches no part alone, it is about the whole.

@@ -74,7 +74,9 @@ def test_chinese_is_summarised():
         "那就订周六晚上六点，四个人。谢谢！",
     ]
 
-    assert kept("summarization", *said) == ["User: 我想在杭州订一家餐厅。那就订周六晚上六点，四个人。"]
+    assert kept("summarization", *said) == [
+        "User: 我想在杭州订一家餐厅，你能推荐吗？那就订周六晚上六点，四个人。"
+    ]
 
 
 def test_an_assistants_long_answer_earns_little_room():
