@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from strategies.conversation import SPOKEN, Utterance
 from strategies.extractors.words import content, specifics
 from strategies.pieces import is_given
+from strategies.prompts import EXAMPLE
 from strategies.reader import Flag, Reader
 
 _SUBJECTS = "user assistant 用户"
@@ -25,6 +26,9 @@ class Footing:
         own, borrowed = words & self._own, words & self._others
         names = {word for word in specifics(text) if not word.isdigit()}
         if borrowed & names or len(borrowed) > len(own):
+            return False
+        # A small model may copy the prompt's example, which shares a word with any talk of a home.
+        if content(EXAMPLE) - content(_SUBJECTS) == words != own:
             return False
         # A translation shares no word with its source.
         return bool(own) or self._is_foreign(text) != self._is_foreign(self._sample)

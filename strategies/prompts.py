@@ -4,14 +4,15 @@ import json
 
 from strategies.models import StrategyType
 
-SHORT_SYSTEM = """\
+EXAMPLE = "User lives in Oslo"
+SHORT_SYSTEM = f"""\
 You pick out what is worth remembering from a conversation, for an assistant's long-term memory.
 Read the section "New Messages", and follow the section "Custom Instructions".
 Write each memory as one sentence that stands alone and says whom it is about. Call an unnamed user "User".
 Keep names, numbers and negations exactly. Add nothing that was not said.
 Leave out greetings, questions and filler. The other sections are background: take no memories from them.
-Answer with JSON only: {"memory": [{"text": "User lives in Oslo", "attributed_to": "user"}]}
-"attributed_to" is "user" or "assistant", whichever said it. With nothing to keep, answer {"memory": []}."""
+Answer with JSON only: {{"memory": [{{"text": "{EXAMPLE}", "attributed_to": "user"}}]}}
+"attributed_to" is "user" or "assistant", whichever said it. With nothing to keep, answer {{"memory": []}}."""
 
 JUDGE_SYSTEM = """\
 You keep an assistant's long-term memory free of repeats and contradictions.

@@ -57,7 +57,7 @@ class _Conflict:
 class ConflictResolver:
     """Works candidates into a working set, in the order in which they were said.
 
-    `verdicts` are an LLM's, and overrule the reader for the pairs that it saw. `skipped` collects the
+    `verdicts` are an LLM's, checked against the reader, for the pairs that it saw. `skipped` collects the
     statements that were known already, and `mentioned` the ids of the stored memories that they repeat.
     """
 

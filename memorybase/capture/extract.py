@@ -17,6 +17,7 @@ from memorybase.capture.nearest import nearest_rows
 from memorybase.capture.schemas import CaptureRequest, Mem0AddRequest, TransferRequest, TrialRequest
 from memorybase.capture.start import find_request_secrets
 from memorybase.capture.statement_index import CaptureScope
+from memorybase.capture.statement_reader import StatementReader
 from memorybase.core import limits
 from memorybase.core.messages import Message
 from memorybase.engine import llm
@@ -33,7 +34,7 @@ from strategies.conversation import ECHO, SPOKEN, Brief, Kept, Skipped, Utteranc
 from strategies.explicit import asked_to_remember
 from strategies.extractors import statements
 from strategies.extractors.subject import subject_of
-from strategies.extractors.words import content
+from strategies.extractors.words import content, specifics
 from strategies.models import MemoryStrategy, Policy, StrategyType
 from strategies.reader import FACTUAL, AssistantKind, Flag, Reader
 from strategies.statements import ASSISTANT, Statement, echo_words, is_echo, text_of
@@ -77,7 +78,7 @@ _ECHO_SUPERSEDED = 200
 class StrategySpec:
     """A strategy to run. It has no `id` if the base does not have it, as in a trial.
 
-    `verbatim` marks text that was kept as it was written, by no strategy and no LLM. `leftovers` marks what
+    `verbatim` marks text that was kept as it was written, and not by an LLM. `leftovers` marks what
     the facts strategy keeps only so that it can be found.
     """
 
@@ -102,6 +103,8 @@ class Extracted:
     by_mem0: bool = False
     # The strategies that the built-in extractors ran.
     built_in: list[StrategySpec] = field(default_factory=list)
+    # The strategies that our own LLM ran.
+    by_llm: list[StrategySpec] = field(default_factory=list)
     forget: list[Kept] = field(default_factory=list)
     unkept: list[Kept] = field(default_factory=list)
 
@@ -154,6 +157,24 @@ def add_remainder(extracted: Extracted, brief: Brief, request: CaptureRequest) -
         extracted.unkept = statements.facts(brief, actions=False).kept
     else:
         extracted.kept += [(replace(facts, leftovers=True), kept) for kept in statements.leftovers(brief)]
+
+
+def keep_overlooked(extracted: Extracted, brief: Brief, reader: StatementReader, first_new: int) -> None:
+    """Keeps, in the user's words, the facts that an LLM left out though it was asked for all facts."""
+    facts = next((each for each in extracted.by_llm if each.type == StrategyType.FACTS), None)
+    if facts is None or facts.prompt:
+        return
+    written = content(
+        " ".join(kept.text for each, kept in extracted.kept if each.type != StrategyType.SUMMARIZATION)
+    )
+
+    def is_covered(part: Statement) -> bool:
+        words = content(part.text)
+        return specifics(part.text) <= written and 2 * len(words & written) >= len(words)
+
+    for kept in statements.facts(brief, actions=False).kept:
+        if max(kept.messages) >= first_new and not all(map(is_covered, reader.split(kept.text))):
+            extracted.kept.append((replace(facts, verbatim=True), kept))
 
 
 def keep_unread(extracted: Extracted, reader: Reader) -> None:

@@ -129,6 +129,7 @@ class _Capture:
         if _UNREAD in self.warnings:
             extract.keep_unread(extracted, self.reader)
         self.own_words.finish(extracted, by_model=bool(self.llm or extracted.by_mem0))
+        extract.keep_overlooked(extracted, self._brief, self.scope.reader, self.own_words.first_new)
         extract.screen_extracted(self.base.sensitive_data, extracted)
         dating.add_dates(extracted, self.said[: len(request.messages)])
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from typing import Any
 
 from django.conf import settings
@@ -12,6 +13,7 @@ from memorybase.capture.extract import Extracted, ProgressCallback, StrategySpec
 from memorybase.capture.models import TokenUsage
 from memorybase.capture.nearest import similar_memories
 from memorybase.capture.statement_index import CaptureScope
+from memorybase.capture.statement_reader import MAX_WEIGHED
 from memorybase.core.messages import Message
 from memorybase.engine import embedding_profiles, extraction
 from memorybase.engine.llm import Llm
@@ -84,7 +86,7 @@ def extract_with_llm(
                 vectors[fact.text] = fact.vectors
                 taken.append(fact.text)
     skipped = skipped_messages(said, kept, Message("The LLM found nothing to keep in it."))
-    return Extracted(kept, skipped, TextVectors.of(profile, vectors))
+    return Extracted(kept, skipped, TextVectors.of(profile, vectors), by_llm=list(strategies))
 
 
 @dataclass
@@ -158,9 +160,27 @@ class ConflictJudge:
             prompts.JUDGE_SYSTEM, question, field="verdicts", read=read_verdicts, purpose=TokenUsage.JUDGING
         )
         for (text, other), verdict in zip(pairs, verdicts, strict=True):
-            # A wrong merge loses a fact, so the words can veto one.
-            is_vetoed = verdict is Relation.SAME and not may_merge(text, other)
-            self.verdicts.setdefault(text, {})[other] = Relation.BOTH if is_vetoed else verdict
+            self.verdicts.setdefault(text, {})[other] = self._checked(verdict, text, other)
+
+    def _checked(self, verdict: Relation, text: str, other: str) -> Relation:
+        """Returns the verdict, unless the built-in judge plainly disagrees. Then both memories stay.
+
+        A wrong merge or replacement loses a fact, and a missed one leaves a stale fact unmarked.
+        """
+        reader = self.scope.reader
+        own = {
+            reader.relation(older.text, newer.text)
+            for older, newer in product(reader.split(other)[:MAX_WEIGHED], reader.split(text)[:MAX_WEIGHED])
+            if older.keys.isdisjoint(newer.keys)
+        }
+        sees_no_link = own == {Relation.BOTH}
+        if verdict is Relation.REPLACES:
+            return Relation.UNSURE if sees_no_link or own == {Relation.SAME} else verdict
+        if Relation.REPLACES in own:
+            return Relation.UNSURE
+        if verdict is Relation.SAME and (sees_no_link or not may_merge(text, other)):
+            return Relation.UNSURE if Relation.UNSURE in own else Relation.BOTH
+        return verdict
 
 
 def _batch_pairs(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:

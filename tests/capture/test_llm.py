@@ -328,3 +328,53 @@ def test_a_strategy_that_is_deleted_during_the_job_loses_no_memory(llm, api, fac
     llm.script = [lambda call: facts_base.strategies.all().delete() and facts(BERLIN)]
 
     assert [memory["strategy"] for memory in capture(facts_base, "I live in Berlin.")["memories"]] == [None]
+
+
+@pytest.mark.parametrize(
+    ("new", "verdict", "is_flagged"),
+    [
+        ("User keeps bees", "replaces", True),
+        ("User moved to Lisbon", "unrelated", True),
+        ("User moved to Lisbon", "same", True),
+        ("User keeps bees", "same", False),
+    ],
+)
+def test_a_verdict_that_the_built_in_judge_disputes_loses_nothing(
+    llm, api, facts_base, capture, new, verdict, is_flagged
+):
+    api.remember(facts_base, BERLIN)
+    llm.script, llm.verdict = [facts(new)], lambda new, old: verdict
+
+    capture(facts_base, new)
+
+    assert set(api.listed(facts_base)) == {BERLIN, new}
+    assert bool(Memory.objects.get(content=BERLIN).outdated_by) == is_flagged
+
+
+def test_a_same_verdict_does_not_merge_two_different_likings(llm, api, facts_base, capture):
+    api.remember(facts_base, "User likes tea")
+    llm.script, llm.verdict = [facts("User likes hiking")], lambda new, old: "same"
+
+    assert texts(capture(facts_base, "I like hiking.")["memories"]) == ["User likes hiking"]
+
+
+def test_a_fact_that_the_llm_leaves_out_is_kept_in_the_users_words(llm, facts_base, capture):
+    llm.script = [facts(BERLIN)]
+
+    result = capture(facts_base, "I live in Berlin. I am allergic to walnuts. How do tides work?")
+
+    extractors = {memory["content"]: memory["source"]["extractor"] for memory in result["memories"]}
+    assert extractors == {BERLIN: "llm", "I am allergic to walnuts.": "built-in"}
+
+
+def test_a_base_that_wants_only_some_facts_keeps_none_that_the_llm_leaves_out(llm, make_base, capture):
+    base = make_base(strategies=[{"type": "custom-prompt", "prompt": "Keep order numbers"}])
+
+    assert capture(base, "I am allergic to walnuts.")["memories"] == []
+
+
+@pytest.mark.parametrize(("city", "kept"), [("Berlin", "I live in Berlin."), ("Oslo", prompts.EXAMPLE)])
+def test_the_prompts_example_is_kept_only_if_the_user_said_it(llm, facts_base, capture, city, kept):
+    llm.script = [facts(prompts.EXAMPLE)]
+
+    assert texts(capture(facts_base, f"I live in {city}.")["memories"]) == [kept]
