@@ -3,12 +3,17 @@
 from collections.abc import Iterable, Sequence
 
 from strategies.conversation import SPOKEN, Utterance
+from strategies.dates import without_dates
 from strategies.extractors.words import content, specifics
 from strategies.pieces import is_given
-from strategies.prompts import EXAMPLE
 from strategies.reader import Flag, Reader
 
 _SUBJECTS = "user assistant 用户"
+
+
+def is_restated(memory: str, said: str) -> bool:
+    """Says whether a text has all the names and numbers of a memory, as it must to state it again."""
+    return specifics(without_dates(memory)) - content(_SUBJECTS) <= content(said)
 
 
 class Footing:
@@ -26,9 +31,6 @@ class Footing:
         own, borrowed = words & self._own, words & self._others
         names = {word for word in specifics(text) if not word.isdigit()}
         if borrowed & names or len(borrowed) > len(own):
-            return False
-        # A small model may copy the prompt's example, which shares a word with any talk of a home.
-        if content(EXAMPLE) - content(_SUBJECTS) == words != own:
             return False
         # A translation shares no word with its source.
         return bool(own) or self._is_foreign(text) != self._is_foreign(self._sample)

@@ -105,6 +105,8 @@ class Extracted:
     built_in: list[StrategySpec] = field(default_factory=list)
     # The strategies that our own LLM ran.
     by_llm: list[StrategySpec] = field(default_factory=list)
+    # The messages in which it saw sensitive data. They may have it in words that screening does not know.
+    sensitive: set[int] = field(default_factory=set)
     forget: list[Kept] = field(default_factory=list)
     unkept: list[Kept] = field(default_factory=list)
 
@@ -168,12 +170,16 @@ def keep_overlooked(extracted: Extracted, brief: Brief, reader: StatementReader,
         " ".join(kept.text for each, kept in extracted.kept if each.type != StrategyType.SUMMARIZATION)
     )
 
+    # An answer is kept with its question, whose words the LLM need not repeat.
+    own = content(" ".join(each.text for each in brief.utterances if each.role == "user"))
+
     def is_covered(part: Statement) -> bool:
-        words = content(part.text)
-        return specifics(part.text) <= written and 2 * len(words & written) >= len(words)
+        words = content(part.text) & own
+        return specifics(part.text) & own <= written and 2 * len(words & written) >= len(words)
 
     for kept in statements.facts(brief, actions=False).kept:
-        if max(kept.messages) >= first_new and not all(map(is_covered, reader.split(kept.text))):
+        may_keep = max(kept.messages) >= first_new and extracted.sensitive.isdisjoint(kept.messages)
+        if may_keep and not all(map(is_covered, reader.split(kept.text))):
             extracted.kept.append((replace(facts, verbatim=True), kept))
 
 

@@ -20,9 +20,11 @@ from memorybase.engine.llm import Llm
 from memorybase.engine.llm_errors import BadReply
 from memorybase.memories.models import State
 from memorybase.memories.writer import TextVectors
+from memorybase.privacy.redaction import kinds_in
 from memorybase.search.embeddings.encoders import Floats
 from strategies import prompts
 from strategies.conversation import Utterance
+from strategies.footing import is_restated
 from strategies.pieces import Part, split_conversation, trace_sources
 from strategies.reader import Relation
 from strategies.statements import may_merge, repeat_keys
@@ -58,13 +60,16 @@ def extract_with_llm(
 ) -> Extracted:
     """Cuts the conversation into pieces that fit a prompt, and runs the strategies on each in turn."""
     profile = embedding_profiles.get_profile(scope.base.active_embedding)
+    # What the prompts held besides the conversation. A small model may copy it, whatever the user said.
+    shown = {prompts.EXAMPLE}
 
     def known_texts(piece: Sequence[Part], taken: list[str], vector: Floats) -> list[str]:
         """Returns what the LLM must not extract again: similar memories, and what other strategies kept."""
         text = " ".join(part.utterance.text for part in piece)
         same_profile = scope.base.active_embedding == profile.name
         stored = similar_memories(scope, text, _KNOWN_TEXTS, vector=vector if same_profile else None)
-        return [*(memory.content for memory in stored), *taken]
+        shown.update(memory.content for memory in stored)
+        return list(dict.fromkeys([*(memory.content for memory in stored), *taken]))
 
     kept = []
     vectors = {}
@@ -72,6 +77,7 @@ def extract_with_llm(
     for number, piece in enumerate(pieces):
         earlier = pieces[number - 1][-_EARLIER_MESSAGES:] if number else []
         taken: list[str] = []
+        spoken = " ".join(f"{part.utterance.name or ''} {part.utterance.text}" for part in piece)
         for done, strategy in enumerate(strategies, start=number * len(strategies)):
             on_progress(done, len(pieces) * len(strategies))
             task = extraction.ExtractionTask(
@@ -82,11 +88,15 @@ def extract_with_llm(
                 purpose=strategy,
             )
             for fact in extraction.extract_facts(scope.base, profile, llm, task):
+                if fact.text in shown and not is_restated(fact.text, spoken):
+                    continue
                 kept.append((strategy, trace_sources(fact.text, fact.role, piece)))
                 vectors[fact.text] = fact.vectors
                 taken.append(fact.text)
     skipped = skipped_messages(said, kept, Message("The LLM found nothing to keep in it."))
-    return Extracted(kept, skipped, TextVectors.of(profile, vectors), by_llm=list(strategies))
+    sensitive = {at for _, each in kept if kinds_in(each.text) for at in each.messages}
+    embedded = TextVectors.of(profile, vectors)
+    return Extracted(kept, skipped, embedded, by_llm=list(strategies), sensitive=sensitive)
 
 
 @dataclass

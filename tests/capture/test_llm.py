@@ -251,7 +251,7 @@ def test_a_key_for_openrouter_diverts_nothing(llm, facts_base, capture, settings
 
 
 def test_the_llm_judges_what_replaces_what_and_the_times_say_which_is_newer(llm, api, facts_base, capture):
-    llm.script, llm.verdict = [facts(LISBON), facts(BERLIN), facts("Berlin is where User lives")], homes
+    llm.script, llm.verdict = [facts(LISBON), facts(BERLIN), facts("User is living in Berlin")], homes
 
     capture(facts_base, said("Lisbon it is.", 5))
     capture(facts_base, said("Berlin it is.", 1))
@@ -378,3 +378,12 @@ def test_the_prompts_example_is_kept_only_if_the_user_said_it(llm, facts_base, c
     llm.script = [facts(prompts.EXAMPLE)]
 
     assert texts(capture(facts_base, f"I live in {city}.")["memories"]) == [kept]
+
+
+def test_a_model_that_only_copies_a_stored_memory_does_not_hide_a_change(llm, api, facts_base, capture):
+    llm.script, llm.verdict = [facts("I live in Berlin.")], homes
+    capture(facts_base, said("I live in Berlin.", 1))
+
+    capture(facts_base, said("I live in Lisbon now.", 5))
+
+    assert api.listed(facts_base) == ["I live in Lisbon now."]
