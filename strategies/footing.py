@@ -1,19 +1,29 @@
 """Checks a memory that an LLM wrote against the words that it was given."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from strategies.conversation import SPOKEN, Utterance
 from strategies.dates import without_dates
 from strategies.extractors.words import content, specifics
 from strategies.pieces import is_given
+from strategies.prompts import EXAMPLE
 from strategies.reader import Flag, Reader
 
 _SUBJECTS = "user assistant 用户"
 
 
-def is_restated(memory: str, said: str) -> bool:
-    """Says whether a text has all the names and numbers of a memory, as it must to state it again."""
-    return specifics(without_dates(memory)) - content(_SUBJECTS) <= content(said)
+def is_copied(text: str, shown: Collection[str], said: str) -> bool:
+    """Says whether an LLM took a memory from its prompt's example or the stored memories that it was shown.
+
+    Such a memory has a name or a number that was not said.
+    """
+    plain, spoken, subjects = without_dates(text), content(said), content(_SUBJECTS)
+    unsaid = specifics(plain) - subjects - spoken
+    if not unsaid:
+        return False
+    words = content(plain) - subjects
+    borrowed = (words & content(" ".join(shown))) - spoken
+    return text in shown or bool(unsaid & content(EXAMPLE)) or len(borrowed) > len(words & spoken)
 
 
 class Footing:

@@ -24,7 +24,7 @@ from memorybase.privacy.redaction import kinds_in
 from memorybase.search.embeddings.encoders import Floats
 from strategies import prompts
 from strategies.conversation import Utterance
-from strategies.footing import is_restated
+from strategies.footing import is_copied
 from strategies.pieces import Part, split_conversation, trace_sources
 from strategies.reader import Relation
 from strategies.statements import may_merge, repeat_keys
@@ -60,8 +60,8 @@ def extract_with_llm(
 ) -> Extracted:
     """Cuts the conversation into pieces that fit a prompt, and runs the strategies on each in turn."""
     profile = embedding_profiles.get_profile(scope.base.active_embedding)
-    # What the prompts held besides the conversation. A small model may copy it, whatever the user said.
-    shown = {prompts.EXAMPLE}
+    # The stored memories in the prompts. A small model may copy them, whatever the user said.
+    shown: set[str] = set()
 
     def known_texts(piece: Sequence[Part], taken: list[str], vector: Floats) -> list[str]:
         """Returns what the LLM must not extract again: similar memories, and what other strategies kept."""
@@ -77,6 +77,7 @@ def extract_with_llm(
     for number, piece in enumerate(pieces):
         earlier = pieces[number - 1][-_EARLIER_MESSAGES:] if number else []
         taken: list[str] = []
+        shown.clear()
         spoken = " ".join(f"{part.utterance.name or ''} {part.utterance.text}" for part in piece)
         for done, strategy in enumerate(strategies, start=number * len(strategies)):
             on_progress(done, len(pieces) * len(strategies))
@@ -88,7 +89,7 @@ def extract_with_llm(
                 purpose=strategy,
             )
             for fact in extraction.extract_facts(scope.base, profile, llm, task):
-                if fact.text in shown and not is_restated(fact.text, spoken):
+                if is_copied(fact.text, shown, spoken):
                     continue
                 kept.append((strategy, trace_sources(fact.text, fact.role, piece)))
                 vectors[fact.text] = fact.vectors

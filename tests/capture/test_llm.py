@@ -387,3 +387,14 @@ def test_a_model_that_only_copies_a_stored_memory_does_not_hide_a_change(llm, ap
     capture(facts_base, said("I live in Lisbon now.", 5))
 
     assert api.listed(facts_base) == ["I live in Lisbon now."]
+
+
+@pytest.mark.parametrize("city", ["Oslo", "Berlin"])
+def test_a_memory_pieced_together_from_the_prompt_replaces_nothing(llm, api, facts_base, capture, city):
+    stored = {"I live in Lisbon.", "I work as a nurse."}
+    api.remember_all(facts_base, [{"content": text} for text in stored])
+    llm.script = [facts(f"I live in {city} and I work as a nurse.")]
+
+    capture(facts_base, "Can you explain how tides work?")
+
+    assert set(api.listed(facts_base)) == stored
