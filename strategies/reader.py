@@ -110,10 +110,12 @@ _CACHED = 50_000
 _THE_USER = re.compile(r"^(?:the )?user(['’]s)?(?= )", re.IGNORECASE)
 # A sentence that opens like this is about someone who was named before it.
 _OF_ANOTHER = re.compile(r"(?:(?:and|but|also) )?(?:s?he(?:['’]?s)?|his|her) ", re.IGNORECASE)
+# The model can take this for its opposite, and the fact would then be stored nowhere.
+_DO_NOT_FORGET = re.compile(r"\b(?:don['’]?t|do not|never) (?:let me )?forget\b", re.IGNORECASE)
 # Losing a fact is worse than keeping a dull one, so less than an even chance is enough.
 _FACTUAL_FROM = 0.35
 _PREFERENCE_FROM = 0.35
-_ANSWER_FROM, _ACTION_FROM, _RECALL_FROM = 0.7, 0.7, 0.35
+_ANSWER_FROM, _ACTION_FROM, _RECALL_FROM = 0.7, 0.88, 0.35
 _TOPIC_FROM = 0.35
 _FLAG_FROM, _POSSIBLE_FROM = 0.5, 0.1
 # Superseding and merging take a memory out of search, so they need more than flagging does.
@@ -228,6 +230,8 @@ class Reader:
         chances = {flag: 1 / (1 + np.exp(-scores[flag])) for flag in Flag} | {Flag.FOREIGN: is_foreign}
         if _OF_ANOTHER.match(text):
             chances[Flag.LEANS], topics[topic] = 1, 0
+        if _DO_NOT_FORGET.search(text):
+            scores[Kind.FORGET] = scores[Kind.PRIVATE] = -np.inf
         needed = {AssistantKind.ACTION: _ACTION_FROM, AssistantKind.RECALL: _RECALL_FROM}
         likely = (kind for kind in needed if assistant[kind] >= needed[kind])
         return Reading(

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from strategies.blocks import FIRST_PERSON, PASTED, QUOTED, Block, blanked, find_blocks, outermost
 from strategies.conversation import Utterance
@@ -38,7 +39,7 @@ _POSTSCRIPT = re.compile(r"p\.? ?s\b", re.I)
 # How people mark that they are back from what they pasted.
 _BACK = re.compile(
     r"(?:anyway|anyhow|btw|by the way|as for me|i myself|for context|fyi|unrelated|separately|personally"
-    r"|übrigens|jedenfalls|por cierto|en fin|bref|au fait)\b|对了|顺便|话说|ちなみに|ところで",
+    r"|übrigens|jedenfalls|por cierto|en fin|bref|au fait)\b|\^|对了|顺便|话说|ちなみに|ところで",
     re.I,
 )
 _SHORTEST_SPEECH = 10
@@ -171,7 +172,12 @@ class Turn:
             if _QUOTATION.search(sentence.text):
                 # What it introduces is within it.
                 return None
-            return second if is_opening else sentence.end
+            if is_opening:
+                return second
+            # On the same line, what follows is mostly the speaker's own. It takes a request and a capital.
+            rest = self._plain[sentence.end : sentence.end + _LONGEST_OPENING].lstrip(" ")
+            asks = self.reader.read(sentence.text).kind is Kind.REQUEST and not rest[:1].islower()
+            return sentence.end if asks or rest.startswith((*'\r\n"“„«「',)) else None
         # A short paragraph before another needs less to count as an introduction.
         if is_opening:
             may_introduce = Flag.INTRODUCES in self.reader.read(sentence.text).possible_flags
@@ -229,9 +235,11 @@ class Turn:
         last = self._plain[self._paragraphs[number] :]
         if _SIGNATURE.search(last[-_LONGEST_SIGNATURE:]):
             return False
-        first = next(find_sentences(last), None)
-        asks = first and self.reader.read(first.text).kind in (Kind.REQUEST, Kind.DETAIL)
-        return bool(asks or _BACK.match(last) or _RULE.match(last))
+        opening = islice(find_sentences(last), 2)
+        asks = any(self.reader.read(each.text).kind in (Kind.REQUEST, Kind.DETAIL) for each in opening)
+        # Someone who types without capitals pastes text that has them.
+        is_typed = last[:1].islower() and not self._plain.islower()
+        return bool(asks or is_typed or _BACK.match(last) or _RULE.match(last))
 
     def _quoted_speech(self, text: str) -> Iterator[Block]:
         """Finds the quotations in which someone speaks. A title or a phrase to use stays in its sentence."""

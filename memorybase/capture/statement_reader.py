@@ -6,7 +6,7 @@ from django.db import connection
 
 from strategies.dates import without_dates
 from strategies.extractors.words import content
-from strategies.reader import Flag, Reader, Reading, Relation, Topic
+from strategies.reader import Flag, Kind, Reader, Reading, Relation, Topic
 from strategies.statements import ASSISTANT, LONGEST, Statement, conjuncts, statements
 
 # Only so many of a memory's statements are weighed against other memories.
@@ -49,6 +49,9 @@ class StatementReader:
         """Returns the judge's verdict, softened where a wrong one would lose a fact or be a mere nuisance."""
         comparison = self._reader.compare(earlier, later)
         relation = comparison.relation
+        if self._reader.read(later).kind is Kind.FORGET and content(earlier) & content(later):
+            # Whatever else a request to forget seems to do to a statement with its words, it forgets it.
+            return Relation.FORGETS if comparison.odds[Relation.BOTH] < 1 - _CLEARLY else relation
         if relation is Relation.SAME:
             # A merge keeps only one of the two, so each must say what the other does.
             is_mutual = self._reader.compare(later, earlier).odds[Relation.SAME] >= _CLEARLY

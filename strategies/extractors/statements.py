@@ -15,7 +15,7 @@ from strategies.extractors.echoes import Known
 from strategies.extractors.lines import REASONS, TAKEN, Line, left_out, taken_keys
 from strategies.extractors.rules import admitted
 from strategies.extractors.subject import subject_of
-from strategies.reader import FACTUAL, AssistantKind, Kind
+from strategies.reader import FACTUAL, AssistantKind, Flag, Kind
 from strategies.sentences import LONGEST, in_reply, is_question, joined, size
 
 # The reason to skip a line, or None to keep it.
@@ -31,7 +31,8 @@ _BARE_VALUE = 2
 _LONGEST_QUESTION = 300
 # A sentence of this size that is surely a fact stands alone, even after a question.
 _WHOLE_SENTENCE, _SURE = 14, 0.9
-# A leftover is worth keeping with this many words that carry meaning, or with a few if it may be a fact.
+# A leftover is worth keeping with this many words that carry meaning, or with a few if it may be a fact
+# or has a name or a number.
 _RICH, _FEW, _MAY_BE_FACTUAL = 8, 2, 0.15
 
 
@@ -111,14 +112,20 @@ def leftovers(brief: Brief) -> list[Kept]:
         for _, part in groupby(left, {line: end // LONGEST for line, end in ends.items()}.get):
             lines = list(part)
             terms = frozenset().union(*(line.content for line in lines))
-            if len(terms) >= _RICH or any(map(_may_be_factual, lines)):
+            is_specific = len(terms) > _FEW and any(map(_names_something, lines))
+            if len(terms) >= _RICH or is_specific or any(map(_may_be_factual, lines)):
                 kept = _Statement(lines, {lines[0].position}).kept()
                 found.setdefault(kept.text, kept)
     return list(found.values())
 
 
+def _names_something(line: Line) -> bool:
+    """Capitals say less in other languages: German gives one to every noun."""
+    return Flag.FOREIGN not in line.reading.flags and bool(words.specifics(line.text))
+
+
 def _may_be_factual(line: Line) -> bool:
-    is_meant = line.kind not in (Kind.HYPOTHETICAL, Kind.FORGET, Kind.PRIVATE)
+    is_meant = line.kind not in (Kind.FORGET, Kind.PRIVATE)
     return is_meant and line.reading.factual >= _MAY_BE_FACTUAL and len(line.content) >= _FEW
 
 

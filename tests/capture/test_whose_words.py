@@ -175,3 +175,15 @@ def test_the_users_words_beside_a_paste_are_kept(capture, base, message, own, fo
     kept = " ".join(texts(capture(base, message)["memories"]))
 
     assert own in kept and foreign not in kept
+
+
+@pytest.mark.parametrize(
+    ("message", "own"),
+    [
+        ("Back from the hospital. The cardiologist has put me on apixaban.", "apixaban"),
+        ("resume help. been at the warehouse 6 yrs, trained 11 new hires", "warehouse"),
+        ("my son turns 8 on 21 november, dont let me forget", "november"),
+    ],
+)
+def test_an_opening_remark_or_a_reminder_sets_nothing_aside(capture, base, message, own):
+    assert own in " ".join(texts(capture(base, message)["memories"]))
