@@ -47,7 +47,7 @@ def test_a_source_quotes_only_what_its_memory_was_made_from(message, content, qu
 
 def test_of_a_message_that_expires_only_what_was_kept_stays(api, base):
     session = f"bases/{base.id}/sessions/chat/"
-    message = {"role": "user", "content": "I work at the harbour. What is 4417 times two?", "ttl": 3}
+    message = {"role": "user", "content": "I work at the harbour. What is 4417 squared?", "ttl": 3}
     ok(api.post(f"{session}messages/", {"user_id": "ada", "messages": [message]}))
     assert "4417" in str(finish(api, api.post(f"{session}end/"))["skipped"])
 
