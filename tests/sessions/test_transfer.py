@@ -62,7 +62,9 @@ def test_with_an_llm_only_the_policys_strategies_ask_it(chat, settings):
     assert [(memory["content"], memory["source"]["extractor"]) for memory in told["memories"]] == [
         ("I row.", "built-in")
     ]
-    assert [spent["purpose"] for spent in extracted["tokens"]["by_strategy"]] == ["user-preferences", "facts"]
+    purposes = [spent["purpose"] for spent in extracted["tokens"]["by_strategy"]]
+    # The fact that the LLM left out is kept in the user's words, and so is judged against the first.
+    assert purposes == ["user-preferences", "facts", "judging"]
 
 
 def test_facts_only_has_its_two_strategies_when_the_base_lacks_them(api, base, chat):
