@@ -7,7 +7,6 @@ from itertools import takewhile
 from typing import Annotated
 
 from django.db.models import Q, QuerySet
-from django.utils import timezone
 from pydantic import Field
 
 from memorybase.accounts import audit
@@ -20,7 +19,7 @@ from memorybase.capture.working_set import copy_with_statements
 from memorybase.core.errors import Conflict, Unavailable
 from memorybase.core.inputs import Input
 from memorybase.core.messages import Message
-from memorybase.memories.models import MemoryBase, State
+from memorybase.memories.models import MemoryBase, State, unexpired_q
 from memorybase.memories.write import upsert_memories
 from memorybase.memories.writer import writing
 from memorybase.privacy.sensitivity import max_sensitivity_q
@@ -55,8 +54,7 @@ def _open_q() -> Q:
     """Matches the undecided reviews whose memories are both still active and unexpired."""
     condition = Q(decision=None)
     for side in ("old", "new"):
-        unexpired = Q((f"{side}__expires_at", None)) | Q((f"{side}__expires_at__gt", timezone.now()))
-        condition &= unexpired & Q((f"{side}__state", State.ACTIVE))
+        condition &= unexpired_q(prefix=f"{side}__") & Q((f"{side}__state", State.ACTIVE))
     return condition
 
 

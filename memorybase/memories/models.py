@@ -89,8 +89,9 @@ class State(models.TextChoices):
 COUNT_COLUMNS: dict[str, str] = {state: f"{state}_count" for state in State.values}
 
 
-def unexpired_q(now: datetime | None = None) -> Q:
-    return Q(expires_at=None) | Q(expires_at__gt=now or timezone.now())
+def unexpired_q(now: datetime | None = None, *, prefix: str = "") -> Q:
+    """Matches what has not expired. `prefix`, such as "new__", leads to a related memory."""
+    return Q((f"{prefix}expires_at", None)) | Q((f"{prefix}expires_at__gt", now or timezone.now()))
 
 
 def true_at_q(moment: datetime) -> Q:

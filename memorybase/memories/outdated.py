@@ -4,11 +4,10 @@ from collections.abc import Collection
 from uuid import UUID
 
 from django.db.models import Q
-from django.utils import timezone
 
 from memorybase.capture.models import Review
 from memorybase.core.iterables import batches
-from memorybase.memories.models import Memory, MemoryBase, State
+from memorybase.memories.models import Memory, MemoryBase, State, unexpired_q
 
 
 def new_flags(base: MemoryBase, withdrawn: Collection[UUID]) -> dict[int, UUID | None]:
@@ -17,7 +16,7 @@ def new_flags(base: MemoryBase, withdrawn: Collection[UUID]) -> dict[int, UUID |
     It is that memory's successor, to which the open review passes too. Failing that it is the later memory of
     another open review, or None. Call it under the base's lock.
     """
-    unexpired = Q(new__expires_at=None) | Q(new__expires_at__gt=timezone.now())
+    unexpired = unexpired_q(prefix="new__")
     flags: dict[int, UUID | None] = {}
     for ids in batches(withdrawn):
         # With no other condition, the database has no index to choose but that of `outdated_by`.
