@@ -105,6 +105,7 @@ _MAIL_OPENING = re.compile(
     r"|fwd?: ",
     re.I,
 )
+_PARAGRAPH = re.compile(r"\s*+[^\n\0]++(?>\n[^\S\n]*+[^\s\0][^\n\0]*+)*+")
 _SUBJECT = r"subject|betreff|asunto|objet|主题|件名"
 _MAIL_HEADER = re.compile(
     rf"\**(?:({_SUBJECT})|from|to|b?cc|date|sent|reply-to|von|an|datum|gesendet|de|para|fecha|enviado"
@@ -157,12 +158,11 @@ _MOST_LINES_IN_TURN = 4
 
 @dataclass(frozen=True)
 class Block:
-    """A part of a text. With no `reason` it is mere wrapping. With `opens`, pasted text follows it."""
+    """A part of a text. With no `reason` it is mere wrapping."""
 
     start: int
     end: int
     reason: str = ""
-    opens: bool = False
 
 
 def blanked(text: str, blocks: Iterable[Block]) -> str:
@@ -181,7 +181,7 @@ def outermost(blocks: Iterable[Block]) -> list[Block]:
         if not found or block.start >= found[-1].end:
             found.append(block)
         elif block.end > found[-1].end:
-            found[-1] = Block(found[-1].start, block.end, found[-1].reason or block.reason, block.opens)
+            found[-1] = Block(found[-1].start, block.end, found[-1].reason or block.reason)
     return found
 
 
@@ -334,7 +334,18 @@ def _continues(run: Block, before: _Line, line: _Line) -> bool:
 
 
 def _mail(text: str) -> Iterator[Block]:
-    """Finds the lines that open a forwarded or quoted mail, and its headers."""
+    """Finds the lines that open a forwarded or quoted mail, its headers and its first paragraph.
+
+    The tagger finds where the rest of it ends.
+    """
+    done = 0
+
+    def with_paragraph(start: int, end: int) -> Block:
+        nonlocal done
+        if end >= done and (paragraph := _PARAGRAPH.match(text, end)):
+            done = paragraph.end()
+        return Block(start, max(end, done), PASTED)
+
     headers: list[_Line] = []
     for line in [*_lines(text), None]:
         if line and _MAIL_HEADER.match(line.text):
@@ -344,10 +355,10 @@ def _mail(text: str) -> Iterator[Block]:
         has_subject = any((found := _MAIL_HEADER.match(each.text)) and found[1] for each in headers)
         has_address = any("@" in each.text for each in headers)
         if headers and has_subject + has_address + (len(headers) > 1) + bool(line and has_address) > 1:
-            yield Block(headers[0].start, headers[-1].end, PASTED, opens=True)
+            yield with_paragraph(headers[0].start, headers[-1].end)
         headers = []
         if line and _MAIL_OPENING.match(line.text):
-            yield Block(line.start, line.end, PASTED, opens=True)
+            yield with_paragraph(line.start, line.end)
 
 
 def _transcripts(text: str) -> Iterator[Block]:

@@ -1,7 +1,8 @@
 """Takes out of a conversation what its user asked not to have remembered.
 
 `MARK` stands where the words were. A message that ends in `OPEN` makes its speaker's next message private
-too. Both read as <private> blocks, so a conversation can pass through here again and come out the same.
+too, and one that ends in `OPEN_ALL` all that follow. They read as <private> blocks, so a conversation can
+pass through here again and come out the same.
 """
 
 import re
@@ -10,44 +11,39 @@ from dataclasses import replace
 
 from strategies.blocks import PRIVATE, Block, blanked, find_blocks, private_blocks
 from strategies.conversation import Utterance
-from strategies.reader import Flag, Kind, Reader
-from strategies.turns import Turn, find_sentences, replaced
+from strategies.reader import FACTUAL, Flag, Kind, Reader
+from strategies.turns import CUE_WORD, Turn, find_sentences, replaced
+from strategies.voice import Span, Voice
 
 OPEN = "<private>"
+OPEN_ALL = OPEN * 2
 MARK = "<private></private>"
-
-# Says whether a sentence is to be read.
-Wanted = Callable[[str], bool]
-
-# Words of which a request about memory nearly always has one. They only choose what is read first.
-_CUE_WORD = re.compile(
-    r"\b(?:re?mem|rembe|memor|mémo|forg[eo]?t|sav(?:e|ing)|stor(?:e|ing|age)|keep|kept|retain|record"
-    r"|log(?:ged)?\b|note[sd]?\b|priva|confiden|secret|between (?:us|you)|off[- ](?:the|rec)|otr\b"
-    r"|incognito|delet|eras|wipe"
-    r"|remov|discard|scrub|purge|persist|un(?:sav|rec|rem|writ|offic)|h[oa](?:ld|ng) on|write (?:\w+ )?down"
-    r"|this (?:chat|conv|session)|(?:my|on) (?:file|profile)|never (?:said|heard|told)|didn.?t hear|hush"
-    r"|merk|vergiss|vergess|(?:ab|ge)?speicher|lösch|unter uns|vertrau|behalt|notier|gedächtnis|inoffiziell"
-    r"|guard|recuerd|olvid|borr|anot|apunt|registr|almacen|entre no|elimin|reti?en|oubli|effac|enregistr|gard"
-    r"|conserv|stock|supprim|en off|esque[cç]|dimentic|ricord|vergeet|onthoud"
-    r"|запомин|забуд|сохран|unut|kaydet)"
-    r"|[记記忘存删刪密覚憶]|私下|留|消[しす去]|オフレコ|ここだけ|内緒|残[さし]|メモ|기억|저장|تحفظ",
+# How far a request reaches that names no subject.
+WHOLE_CHAT = re.compile(
+    r"\b(?:this|our|the)(?: whole| entire)? (?:chat|convo|conversation|session|thread)\b"
+    r"|esta (?:conversación|charla)|diese[ms]? (?:gespräch|chat|unterhaltung)"
+    r"|cette (?:conversation|discussion)|[这本整][次段个]?(?:对话|聊天)|この(?:会話|チャット)",
     re.I,
 )
-_MOST_CUES = 300
-# A cue still stands alone after this many sentences of small talk, and ends its message before a "thanks".
-_GREETINGS, _AFTERWORD = 3, 15
+
+# Says whether a message is to be read.
+Wanted = Callable[[str], bool]
+
+_MOST_CHARACTERS = 12_000
+# The tagger does not see all of a longer message at once, so there a request covers all the rest.
+_SEEN_AT_ONCE = 800
 
 
 def likely_cues(utterances: Sequence[Utterance]) -> Wanted:
-    """Chooses the few sentences to read when there is no time for all. The newest come first."""
+    """Chooses the few messages to read when there is no time for all. The newest come first."""
     found: set[str] = set()
+    room = _MOST_CHARACTERS
     for utterance in reversed(utterances):
-        if utterance.role == "user" and _CUE_WORD.search(utterance.text):
-            for sentence in reversed(
-                list(find_sentences(blanked(utterance.text, find_blocks(utterance.text))))
-            ):
-                if len(found) < _MOST_CUES and _CUE_WORD.search(sentence.text):
-                    found.add(sentence.text)
+        if utterance.role == "user" and CUE_WORD.search(utterance.text):
+            plain = blanked(utterance.text, find_blocks(utterance.text)).replace("\0", "")
+            if len(plain) <= room and CUE_WORD.search(plain):
+                found.add(utterance.text)
+                room -= len(plain)
     return found.__contains__
 
 
@@ -56,19 +52,18 @@ def without_private(
 ) -> list[Utterance]:
     """Returns the utterances with `MARK` for what is private, and for the replies to it, which echo it."""
     found = []
-    announced: set[str | None] = set()
+    # Each speaker's last message, as it was left.
+    last: dict[str | None, str] = {}
     is_reply = False
     for position, utterance in enumerate(utterances):
         text = utterance.text
         if utterance.role == "user" and text.strip():
-            text = (
-                MARK
-                if utterance.name in announced
-                else _users_text(Turn(position, utterance, reader), wanted)
-            )
-            announced.discard(utterance.name)
-            if text.endswith(OPEN):
-                announced.add(utterance.name)
+            before = last.get(utterance.name, "")
+            if before.endswith(OPEN):
+                text = MARK + OPEN_ALL * before.endswith(OPEN_ALL)
+            else:
+                text = _users_text(Turn(position, utterance, reader), wanted, is_first=not before)
+            last[utterance.name] = text
             is_reply = MARK in text
         elif is_reply and utterance.role not in ("system", "developer") and text.strip():
             text = MARK
@@ -78,34 +73,51 @@ def without_private(
     return found
 
 
-def _users_text(turn: Turn, wanted: Wanted | None) -> str:
-    text, reader = turn.text, turn.reader
+def _users_text(turn: Turn, wanted: Wanted | None, *, is_first: bool) -> str:
+    text = turn.text
     blocks = private_blocks(text)
-    if blocks and text[blocks[-1].start :].strip().lower() == OPEN:
-        return replaced(text[: blocks[-1].start], blocks[:-1], MARK) + OPEN
-    sentences = turn.sentences if wanted is None or _CUE_WORD.search(text) else []
-    for number, sentence in enumerate(sentences):
-        if (wanted and not wanted(sentence.text)) or reader.read(sentence.text).kind is not Kind.PRIVATE:
+    if blocks and (ending := text[blocks[-1].start :].strip().lower()) in (OPEN, OPEN_ALL):
+        return replaced(text[: blocks[-1].start], blocks[:-1], MARK) + ending
+    for span in turn.spans if wanted is None or wanted(text) else ():
+        is_for_all = bool(WHOLE_CHAT.search(text, span.start, span.end))
+        if span.voice not in (Voice.PRIVATE, Voice.AHEAD, *[Voice.BACK] * (is_for_all and is_first)):
             continue
-        is_bare = Flag.BARE in reader.read(sentence.text).flags
-        rest = sentences[number + 1 :]
-        ends = not any(block.reason for block in turn.blocks if block.start >= sentence.end) and (
-            not rest
-            or (len(rest) == 1 and len(rest[0].text) < _AFTERWORD and _is_chatter(reader, rest[0].text))
-        )
-        if not (is_bare and ends):
-            return replaced(text, [*blocks, Block(sentence.start, len(text), PRIVATE)], MARK)
-        before = sentences[:number]
-        is_alone = not any(block.reason for block in turn.blocks) and (
-            len(before) <= _GREETINGS and all(_is_chatter(reader, each.text) for each in before)
-        )
-        if is_alone:
-            return OPEN
-        if sentence.text.endswith((":", "：")):
-            return replaced(text[: sentence.start], blocks, MARK) + OPEN
-        return MARK
+        said = (turn.reader.read(each.text) for each in find_sentences(text[span.start : span.end]))
+        is_bare = all(each.kind is Kind.CHATTER or Flag.BARE in each.flags for each in said)
+        if span.voice is Voice.PRIVATE and not is_bare:
+            blocks.append(Block(_start_of_private(turn, span), _end_of_private(turn, span), PRIVATE))
+        elif is_for_all:
+            return MARK + OPEN_ALL
+        elif _says_something(turn, span.end, len(text)):
+            blocks.append(Block(span.start, len(text), PRIVATE))
+        elif span.voice is Voice.PRIVATE and _says_something(turn, 0, span.start):
+            return MARK
+        else:
+            return replaced(text[: span.start], [b for b in blocks if b.end <= span.start], MARK) + OPEN
     return replaced(text, blocks, MARK)
 
 
-def _is_chatter(reader: Reader, text: str) -> bool:
-    return reader.read(text).kind is Kind.CHATTER
+def _start_of_private(turn: Turn, span: Span) -> int:
+    """A request that leads into its subject, as "Don't save this: …" does, covers nothing before it."""
+    for sentence in find_sentences(blanked(turn.text[: span.end], [Block(0, span.start, PRIVATE)])):
+        cue, colon, subject = sentence.text.partition(": ")
+        if CUE_WORD.search(cue) or turn.reader.read(sentence.text).kind is Kind.PRIVATE:
+            return sentence.start if colon and turn.reader.read(subject).kind in FACTUAL else span.start
+    return span.start
+
+
+def _end_of_private(turn: Turn, span: Span) -> int:
+    """A request also covers a paste that follows it, and the sentences that lean on what it covers."""
+    if len(turn.text) > _SEEN_AT_ONCE:
+        return len(turn.text)
+    for sentence in find_sentences(blanked(turn.text, [Block(0, span.end, PRIVATE), *turn.others_words])):
+        if Flag.LEANS not in turn.reader.read(sentence.text).flags:
+            return len(turn.text[: sentence.start].rstrip())
+    return len(turn.text)
+
+
+def _says_something(turn: Turn, start: int, end: int) -> bool:
+    """Says whether a part of a message has more than small talk."""
+    has_block = any(block.reason and start <= block.start < end for block in turn.blocks)
+    said = find_sentences(turn.text[start:end])
+    return has_block or any(turn.reader.read(each.text).kind is not Kind.CHATTER for each in said)

@@ -1,8 +1,8 @@
 """Reads what a sentence is, and how a later one bears on an earlier one, with small fine-tuned models.
 
-One reads English sentences, and says which are in another language. The judge compares English pairs. The
-multilingual model does both for any other language. `training/README.md` defines their outputs.
- This module turns their numbers into decisions, and holds every threshold.
+One reads English sentences, and says which are in another language. The judge compares English pairs, and
+tags whole messages. The multilingual model does all three for any other language. `training/README.md`
+defines their outputs. This module turns their numbers into decisions, and holds the thresholds.
 """
 
 import re
@@ -16,6 +16,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from strategies.voice import Span, Tagger, spans_of
+
 Floats = NDArray[np.float32]
 # Takes one text or two, and returns a score for each of `SENTENCE_OUTPUTS` or `PAIR_OUTPUTS`.
 Model = Callable[[Sequence[str]], Floats]
@@ -27,8 +29,8 @@ BASE_MODELS = {
     "english": ("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"),
     "judge": ("cross-encoder/nli-deberta-v3-xsmall", "a150876415327c80daeff35ca6f68f5ed8cf5c24"),
     "multilingual": (
-        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-        "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+        "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli",
+        "8adb042d524ecd5c26d3e3ba0e3fbcf7e2d0864c",
     ),
 }
 
@@ -101,6 +103,8 @@ FACTUAL = frozenset({Kind.PREFERENCE, Kind.FACT, Kind.DETAIL})
 
 # The judge tells distances between tokens apart up to this, and not to its own 256, which is slower.
 DISTANCES = 48
+# See `encode`.
+TOKEN_TYPES = 4
 
 _CONSTRAINTS = (Topic.ALLERGY, Topic.DIET, Topic.INSTRUCTION)
 _MAX_TOKENS = 64
@@ -120,9 +124,9 @@ _TOPIC_FROM = 0.35
 _FLAG_FROM, _POSSIBLE_FROM = 0.5, 0.1
 # Superseding and merging take a memory out of search, so they need more than flagging does.
 # The multilingual model is seldom as sure as the judge, even where it is right.
-_SUPERSEDE_FROM, _SUPERSEDE_FOREIGN_FROM = 0.85, 0.8
+_SUPERSEDE_FROM, _SUPERSEDE_FOREIGN_FROM = 0.9, 0.75
 _SAME_FROM = 0.8
-_FLAG_PAIR_FROM = 0.45
+_FLAG_PAIR_FROM = 0.38
 _FORGET_FROM = 0.5
 
 
@@ -210,9 +214,13 @@ class Comparison:
 
 
 class Reader:
-    """Reads sentences and pairs. It caches the texts, so make one for each job or request."""
+    """Reads sentences, pairs and messages. It caches the texts, so make one for each job or request.
 
-    def __init__(self, english: Model, judge: Model, multilingual: Model) -> None:
+    `taggers` are the English one and the multilingual one.
+    """
+
+    def __init__(self, english: Model, judge: Model, multilingual: Model, taggers: Sequence[Tagger]) -> None:
+        self._taggers = [lru_cache(_CACHED)(tagger) for tagger in taggers]
         self._cached_read = lru_cache(_CACHED)(self._read)
         self._english, self._judge, self._multilingual = map(
             lru_cache(_CACHED), (english, judge, multilingual)
@@ -251,6 +259,11 @@ class Reader:
     def answers(self, question: str, reply: str) -> bool:
         """Says whether a reply is worth keeping, and needs its question to be understood."""
         return _odds(self._score_pair(question, reply), list(Reply))[Reply.ANSWERS] >= _ANSWER_FROM
+
+    def voices(self, message: str) -> list[Span]:
+        """Cuts a user's message into spans, each in one voice."""
+        tagger = self._taggers[self._is_foreign(message)]
+        return list(spans_of(message, *tagger(message)))
 
     def _score_pair(self, *texts: str) -> dict[Any, float]:
         model = self._multilingual if any(map(self._is_foreign, texts)) else self._judge

@@ -33,7 +33,12 @@ _GOVERNS = re.compile(
     re.I,
 )
 _SHORTEST_CLAUSE = 3
-_CONJUNCTION = re.compile(r" (?:and|&|plus|y|und|et) |还有|以及", re.I)
+_CONJUNCTION = re.compile(
+    r",? (?:and|but|because|&|plus|y|und|et) |; | (?=with (?:my|our|his|her|their) )|还有|以及", re.I
+)
+COMMA = re.compile(r", |，")
+_DETERMINER = re.compile(r"(?:the|my|our|his|her|their) ", re.I)
+_VERB = re.compile(r"(?:am|is|are|was|were|has|have|had|(?:live|work|like|love|hate|prefer|need|take)s?) ")
 
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
 _HAN = re.compile(r"[\u30a0-\u30ff\u3400-\u9fff]")
@@ -76,7 +81,7 @@ class Statement:
         """A key for each clause, which ignores case and punctuation. A text with all of them repeats it."""
         if len(self.text) > LONGEST:
             return frozenset([" ".join(self.text.split())])
-        clauses = [clause for sentence in _sentences(self.text) for clause in _clauses(sentence)]
+        clauses = [clause for sentence in sentences_of(self.text) for clause in _clauses(sentence)]
         return frozenset(f"{self.speaker}|{_wording(clause)}" for clause in clauses or [self.text])
 
 
@@ -109,7 +114,7 @@ def _in_line(line: str, leans: Callable[[str], bool]) -> Iterator[Statement]:
         label = ""
     may_lean = label.lower() != ASSISTANT
     groups: list[list[str]] = []
-    for sentence in _sentences(line[len(label) + 2 :] if label else line):
+    for sentence in sentences_of(line[len(label) + 2 :] if label else line):
         if groups and may_lean and leans(sentence):
             groups[-1].append(sentence)
             continue
@@ -119,7 +124,7 @@ def _in_line(line: str, leans: Callable[[str], bool]) -> Iterator[Statement]:
     return (Statement(joined(group), label) for group in groups)
 
 
-def _sentences(text: str) -> list[str]:
+def sentences_of(text: str) -> list[str]:
     """An answer and its question count as one, since neither means anything alone."""
     return [text] if reply_parts(text) else list(sentences(text))
 
@@ -135,16 +140,30 @@ def _clauses(sentence: str) -> list[str]:
     return closed if sentence.islower() else [clause[0].upper() + clause[1:] for clause in closed]
 
 
-def conjuncts(text: str) -> list[str]:
-    """Cuts a statement at each "and". A single word borrows the words before it: "I take A", "I take B"."""
-    first, *others = (part.strip(" ,，.。") for part in _CONJUNCTION.split(text))
+def conjuncts(text: str, joint: re.Pattern[str] = _CONJUNCTION) -> list[str]:
+    """Cuts a statement at each "and" or the like, and lends each part the opening words that it lacks.
+
+    So "I take A and B" gives "I take B", and "I live in Rome and have a dog" gives "I have a dog".
+    """
+    first, *others = (part.strip(" ,，.。") for part in joint.split(text))
     if reply_parts(text) or not all([first, *others]):
         return [text]
     parts, words = [first], first.split()
+    subject = 2 if _DETERMINER.match(first) else 1
     for part in others:
-        size = len(part.split())
-        is_item = sum(word.isalpha() for word in part.split()) <= 1 and len(words) > size + 1
-        parts.append(" ".join([*words[:-size], part]) if is_item else part)
+        own = part.split()
+        is_item = (
+            sum(word.isalpha() and word not in ("a", "an") for word in own) <= 1 and len(words) > len(own) + 1
+        )
+        if own[0] == "who":
+            lent, part = words, part.removeprefix("who ")
+        elif _VERB.match(part):
+            lent = words[:subject]
+        elif own[0] == "with":
+            lent = words[: subject + 1]
+        else:
+            lent = words[: -len(own)] if is_item and joint is not COMMA else []
+        parts.append(" ".join([*lent, part]))
     return parts
 
 

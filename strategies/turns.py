@@ -1,52 +1,43 @@
 """A message as the sentences that its speaker wrote, and the blocks that are set aside from it."""
 
 import re
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import pairwise
 
-from strategies.blocks import FIRST_PERSON, PASTED, QUOTED, Block, blanked, find_blocks, outermost
+from strategies.blocks import HARNESS, PASTED, PRIVATE, RECALLED, Block, blanked, find_blocks, outermost
 from strategies.conversation import Utterance
-from strategies.reader import FACTUAL, Flag, Kind, Reader
-from strategies.sentences import is_code, sentences, size
+from strategies.reader import Flag, Kind, Reader
+from strategies.sentences import is_code, sentences
+from strategies.voice import Span, Voice
 
 _LINE = re.compile(r"[^\n\0]+")
 _MARKER = re.compile(r"\s*(?:[-*+•·–]|\d{1,3}[.)]|#{1,6})\s+")
-_BULLET = re.compile(r"[-*•] +\S")
-_NUMBERING = re.compile(r"\w+ \d+[.:)]?")
-_FIELD_LABEL = re.compile(r"[A-Za-z]+(?: [A-Za-z]+){0,2}:|[A-Z][a-z]+(?: [A-Z][a-z]+){0,2}\s*")
-_COLON = re.compile(r":(?=\s|[\"“])|：")
-_PARAGRAPH_BREAK = re.compile(r"\n[^\S\n]*+\n\s*+")
-_QUOTATION = re.compile(
-    r"(?<![A-Za-z\d])\"(?=\S)[^\"\0]{1,3000}+\"|“[^“”\0]{1,3000}+”|„[^„“\0]{1,3000}+“|«[^«»\0]{1,3000}+»"
-    r"|「[^「」\0]{1,3000}+」|(?<!\S)['‘](?=\w)(?>[^'‘’\n\0]|(?<=\w)['’](?=\w)){1,500}+['’]"
-)
-_CLAUSE_BREAK = re.compile(r"[,;，；](?=\s*\w)| (?:and|but) ")
-_RULE = re.compile(r"^[^\S\n]*+[-=_*]{3,}+[^\S\n]*+$", re.M)
-# "Best,\nTom", "Thanks, Tom" or "- Tom", at the end of a paragraph.
-_SIGNATURE = re.compile(
-    r"(?:^|\n)(?:[^\W\d][\w ]{1,24}[,，]\s+|(?:--?|[–—~]) ?)[A-ZÀ-Þ][\w.'-]*(?: [A-ZÀ-Þ][\w.'-]*){0,2}"
-    r"(?:\n[^\n.!?]{1,50}){0,3}\s*\Z"
-)
-_SALUTATION = re.compile(
-    r"(?:dear|hi|hello|liebe[rs]?|sehr geehrte|hallo|estimad[oa]|querid[oa]|hola|ch[eè]re?|bonjour)\b"
-    r"[^\n,.!?:]{0,30}[,:!]",
+_UNBLOCKED = re.compile(r"[^\0\s][^\0]*")
+# Words of which a request about memory nearly always has one. They only choose what is read.
+CUE_WORD = re.compile(
+    r"\b(?:re?mem|rembe|memor|mémo|forg[eo]?t|sav(?:e|ing)|stor(?:e|ing|age)|keep|kept|retain|record"
+    r"|log(?:ged)?\b|note[sd]?\b|priva|confiden|secret|between (?:us|you)|off[- ](?:the|rec)|otr\b"
+    r"|incognito|delet|eras|wipe"
+    r"|disregard|ignore|retract|strike|unlearn|expunge|take \w+ back"
+    r"|remov|discard|scrub|purge|persist|un(?:sav|rec|rem|writ|offic)|h[oa](?:ld|ng) on|write (?:\w+ )?down"
+    r"|this (?:chat|conv|session)|(?:my|on) (?:file|profile)|never (?:said|heard|told)|didn.?t hear|hush"
+    r"|merk|vergiss|vergess|(?:ab|ge)?speicher|lösch|unter uns|vertrau|behalt|notier|gedächtnis|inoffiziell"
+    r"|guard|recuerd|olvid|borr|anot|apunt|registr|almacen|entre no|elimin|reti?en|oubli|effac|enregistr|gard"
+    r"|conserv|stock|supprim|en off|esque[cç]|dimentic|ricord|vergeet|onthoud"
+    r"|запомин|забуд|сохран|unut|kaydet)"
+    r"|[记記忘存删刪密覚憶]|私下|留|消[しす去]|オフレコ|ここだけ|内緒|残[さし]|メモ|기억|저장|تحفظ",
     re.I,
 )
-_POSTSCRIPT = re.compile(r"p\.? ?s\b", re.I)
-# How people mark that they are back from what they pasted.
-_BACK = re.compile(
-    r"(?:anyway|anyhow|btw|by the way|as for me|i myself|for context|fyi|unrelated|separately|personally"
-    r"|übrigens|jedenfalls|por cierto|en fin|bref|au fait)\b|\^|对了|顺便|话说|ちなみに|ところで",
-    re.I,
-)
-_SHORTEST_SPEECH = 10
-# What is left of a sentence without its quotation, if no longer than this, only says who spoke.
-_ATTRIBUTION = 45
-_LONGEST_SIGNATURE = 250
-_LONGEST_OPENING = 200
+# A message is tagged if it has such a word, one of these signs, or a sentence that may be a cue.
+_LAYOUT = re.compile(r"""\n\s*\S|:\s|[：\0"“„«「（【(\[|>]|\s['‘]\w""")
+_MAY_BE_CUE = 0.02
+# A wrong request loses facts, so one without such a word needs this much from the sentence model.
+_LIKELY_CUE = 0.25
+_QUOTATION = re.compile(r'"[^"]++"(?!\w)|“[^“”]++”|„[^„“]++“|«[^«»]++»|「[^「」]++」')
+_LONGEST_LEAD_IN = 200
+_REASONS = {Voice.OTHER: PASTED, Voice.RECALLED: RECALLED}
 
 
 @dataclass(frozen=True)
@@ -89,11 +80,6 @@ def replaced(text: str, blocks: Sequence[Block], filler: str = "") -> str:
     return "".join([*parts, text[done:]]).strip()
 
 
-def _is_field(label: str, value: str) -> bool:
-    """Says whether two texts have the shape of "Delivery address: 2 Kirk St", in which nobody speaks."""
-    return bool(_FIELD_LABEL.fullmatch(label)) and not FIRST_PERSON.search(value[:_LONGEST_OPENING])
-
-
 class Turn:
     """One message. Nothing is read until it is asked for. `taken_out` collects what later words undo."""
 
@@ -101,8 +87,16 @@ class Turn:
         self.position, self.utterance, self.reader = position, utterance, reader
         self.text = utterance.text
         self.taken_out: set[Block] = set()
-        # True if the message before it announced it, as in "Here is the mail:".
-        self.is_announced = False
+        self._lead_in = ""
+
+    def follow(self, previous: "Turn") -> None:
+        """Has it read after the speaker's last message, if that only announced a text: "Here is the mail"."""
+        lead_in = previous.text.strip()
+        if len(lead_in) > _LONGEST_LEAD_IN or not previous.sentences:
+            return
+        introduces = Flag.INTRODUCES in self.reader.read(previous.sentences[-1].text).flags
+        if lead_in.endswith((":", "：")) or (introduces and not previous.others_words):
+            self._lead_in = lead_in.rstrip(".:：") + ":\n\n"
 
     @cached_property
     def blocks(self) -> list[Block]:
@@ -118,154 +112,74 @@ class Turn:
         return list(find_sentences(self._plain))
 
     @cached_property
+    def spans(self) -> list[Span]:
+        """The parts outside its blocks that are not plainly the speaker's own words.
+
+        The stretches between blocks are tagged apart, or the tagger would take what follows one for more
+        of it. It sees only those blocks whose text may run on: a mail's opening, or a program's line.
+        """
+        closed = [block for block in self.blocks if block.reason not in (PASTED, HARNESS)]
+        found = []
+        for stretch in _UNBLOCKED.finditer(blanked(self.text, closed)):
+            lead_in = "" if stretch.start() else self._lead_in
+            plain = self._plain[stretch.start() : stretch.end()].rstrip("\0 \r\n")
+            has_sign = lead_in or _LAYOUT.search(plain) or self._may_introduce(plain)
+            if not (has_sign or self._may_be_cue(plain, _MAY_BE_CUE)):
+                continue
+            text, shift = lead_in + stretch[0], stretch.start() - len(lead_in)
+            for span in self._tagged(text):
+                parts = _UNBLOCKED.finditer(self._plain, max(span.start + shift, 0), max(span.end + shift, 0))
+                found += [Span(*part.span(), span.voice) for part in parts if any(map(str.isalnum, part[0]))]
+        return found
+
+    def _tagged(self, text: str) -> Iterator[Span]:
+        """Yields the tagger's spans in other voices than the speaker's, corrected where it tends to err."""
+        spans = self.reader.voices(text)
+        for span in spans:
+            if span.voice is Voice.OTHER and (quotation := _QUOTATION.match(text, span.start)):
+                yield replace(span, end=min(span.end, quotation.end()))
+            elif span.voice in _REASONS:
+                # With no layout and no lead-in, nothing but its style says that a text was pasted.
+                if _LAYOUT.search(text) or (len(spans) > 1 and self._may_introduce(text)):
+                    yield span
+            elif span.voice is not Voice.OWN and self._may_be_cue(text[span.start : span.end], _LIKELY_CUE):
+                yield span
+        if not self.blocks and all(span.voice is Voice.OWN for span in spans):
+            # A request such as "Let's role-play." introduces what follows it with a capital.
+            for sentence, following in pairwise(find_sentences(text)):
+                reading = self.reader.read(sentence.text)
+                if Flag.INTRODUCES in reading.flags and reading.kind is Kind.REQUEST:
+                    yield from [Span(following.start, len(text), Voice.OTHER)] * following.text[0].isupper()
+                    return
+
+    def _may_introduce(self, text: str) -> bool:
+        return any(
+            Flag.INTRODUCES in self.reader.read(each.text).possible_flags for each in find_sentences(text)
+        )
+
+    def _may_be_cue(self, text: str, least: float) -> bool:
+        odds = (self.reader.read(each.text).odds for each in find_sentences(text))
+        return bool(CUE_WORD.search(text)) or any(
+            each[Kind.FORGET] + each[Kind.PRIVATE] >= least for each in odds
+        )
+
+    @cached_property
     def others_words(self) -> list[Block]:
-        """Its blocks, the text that it introduces as someone else's, and quoted speech."""
-        found = [*self.blocks, *self._pasted()]
-        return outermost([*found, *self._quoted_speech(blanked(self.text, found))])
+        """Its blocks, and the text that was pasted, quoted or recalled."""
+        tagged = [
+            Block(each.start, each.end, _REASONS[each.voice]) for each in self.spans if each.voice in _REASONS
+        ]
+        return outermost([*self.blocks, *tagged])
+
+    @cached_property
+    def requests(self) -> list[Span]:
+        """Its requests to forget something."""
+        return [span for span in self.spans if span.voice in (Voice.FORGET, Voice.BACK)]
 
     @cached_property
     def own(self) -> list[Sentence]:
-        if self.others_words == self.blocks:
+        """The speaker's own sentences, but for those requests."""
+        if not self.spans:
             return self.sentences
-        return list(find_sentences(blanked(self.text, self.others_words)))
-
-    @property
-    def announces(self) -> bool:
-        """Whether it ends by introducing a text that is still to come."""
-        last = self.own[-1] if self.text.rstrip().endswith((":", "：")) and self.own else None
-        return bool(last and not self.text[last.end :].strip() and self._introduces(last.text))
-
-    def _introduces(self, text: str) -> bool:
-        # A word and a number, such as "Note 1.", only count what follows.
-        may_introduce = size(text) <= 2 * _LONGEST_OPENING and not _NUMBERING.fullmatch(text)
-        return may_introduce and Flag.INTRODUCES in self.reader.read(text).flags
-
-    def _pasted(self) -> Iterator[Block]:
-        items: list[Block | Sentence] = [*(block for block in self.blocks if block.opens), *self.sentences]
-        done = 0
-        if self.is_announced:
-            done = self._end_of_paste(0)
-            yield Block(0, done, PASTED)
-        for item in sorted(items, key=lambda each: each.start):
-            if item.start < done:
-                continue
-            start = item.end if isinstance(item, Block) else self._start_of_paste(item)
-            if start is not None:
-                done = self._end_of_paste(start)
-                pasted = self._plain[start:done].strip("\0 \t\r\n")
-                if isinstance(item, Sentence) and _is_field(self._plain[item.start : start], pasted):
-                    done = start
-                elif pasted:
-                    yield Block(start, done, PASTED)
-
-    def _start_of_paste(self, sentence: Sentence) -> int | None:
-        colon = _COLON.search(self._plain, sentence.start, sentence.end)
-        if not colon and self._first_block_end <= sentence.start:
-            # It speaks of the text before it, as in "what do I say to this?".
-            return None
-        head = " ".join(self._plain[sentence.start : colon.end()].split()) if colon else sentence.text
-        second = self._paragraphs[0] if self._paragraphs else 0
-        is_opening = sentence.end <= second <= _LONGEST_OPENING
-        if self._introduces(head) or self._introduces(sentence.text):
-            if colon:
-                return colon.end()
-            if _QUOTATION.search(sentence.text):
-                # What it introduces is within it.
-                return None
-            if is_opening:
-                return second
-            # On the same line, what follows is mostly the speaker's own. It takes a request and a capital.
-            rest = self._plain[sentence.end : sentence.end + _LONGEST_OPENING].lstrip(" ")
-            asks = self.reader.read(sentence.text).kind is Kind.REQUEST and not rest[:1].islower()
-            return sentence.end if asks or rest.startswith((*'\r\n"“„«「',)) else None
-        # A short paragraph before another needs less to count as an introduction.
-        if is_opening:
-            may_introduce = Flag.INTRODUCES in self.reader.read(sentence.text).possible_flags
-            if may_introduce or _SALUTATION.match(self._plain, second):
-                return second
-        return None
-
-    @cached_property
-    def _first_block_end(self) -> int:
-        return min((block.end for block in self.blocks if block.reason), default=len(self.text))
-
-    @cached_property
-    def _paragraphs(self) -> list[int]:
-        """Where each paragraph but the first starts."""
-        return [gap.end() for gap in _PARAGRAPH_BREAK.finditer(self._plain.rstrip())]
-
-    @cached_property
-    def _block_at(self) -> dict[int, Block]:
-        return {block.start: block for block in self.blocks if block.reason}
-
-    def _end_of_paste(self, start: int) -> int:
-        """Returns where the speaker's own voice plainly resumes, or else the end of the message."""
-        text = self._plain
-        while True:
-            while start < len(text) and text[start].isspace():
-                start += 1
-            block = self._block_at.get(start)
-            if not (block and block.opens):
-                break
-            start = block.end
-        if block:
-            return block.end
-        if quotation := _QUOTATION.match(text, start):
-            return quotation.end()
-        if (rule := _RULE.match(text, start)) and (closing := _RULE.search(text, rule.end())):
-            return closing.end()
-
-        begin, first = start, bisect_left(self._paragraphs, start + 1)
-        if _BULLET.match(text, start):
-            return next((at for at in self._paragraphs[first:] if not _BULLET.match(text, at)), len(text))
-        for number in range(first, len(self._paragraphs)):
-            following = self._paragraphs[number]
-            # The first paragraph of a mail may be only "Hello, Ada".
-            tail = text[max(begin, following - _LONGEST_SIGNATURE) : following]
-            is_signed = _SIGNATURE.search(tail) and (number > first or "\n" in tail.strip())
-            if (is_signed and not _POSTSCRIPT.match(text, following)) or self._resumes_at(number):
-                return following
-            begin = following
-        return len(text)
-
-    def _resumes_at(self, number: int) -> bool:
-        """Says whether a paragraph is the last, and turns from the pasted text to the assistant."""
-        if number < len(self._paragraphs) - 1:
-            return False
-        last = self._plain[self._paragraphs[number] :]
-        if _SIGNATURE.search(last[-_LONGEST_SIGNATURE:]):
-            return False
-        opening = islice(find_sentences(last), 2)
-        asks = any(self.reader.read(each.text).kind in (Kind.REQUEST, Kind.DETAIL) for each in opening)
-        # Someone who types without capitals pastes text that has them.
-        is_typed = last[:1].islower() and not self._plain.islower()
-        return bool(asks or is_typed or _BACK.match(last) or _RULE.match(last))
-
-    def _quoted_speech(self, text: str) -> Iterator[Block]:
-        """Finds the quotations in which someone speaks. A title or a phrase to use stays in its sentence."""
-        whole = len(text.strip())
-        for quotation in _QUOTATION.finditer(text):
-            start, end = quotation.span()
-            said = quotation[0][1:-1].strip()
-            capitals = [word[0].isupper() for word in said.split() if len(word) > 3]
-            is_title = len(capitals) > 1 and all(capitals)
-            if size(said) < _SHORTEST_SPEECH or is_title or end - start == whole:
-                continue
-            if not FIRST_PERSON.search(said):
-                # Many languages leave the pronoun out.
-                reading = self.reader.read(said)
-                if Flag.FOREIGN not in reading.flags or reading.kind not in FACTUAL:
-                    continue
-            before = re.split(r"[.!?]\s|[。！？\n\0]", text[max(0, start - 300) : start])[-1]
-            is_closed = said.endswith((*".!?。！？",))
-            after = "" if is_closed else re.split(r"(?<=[.!?。！？])|[\n\0]", text[end : end + 300])[0]
-            around = before + after
-            if (
-                around.strip()
-                and self.reader.read(f"{before}{quotation[0]}{after}".strip()).kind is Kind.PREFERENCE
-            ):
-                continue
-            before = _CLAUSE_BREAK.split(before)[-1]
-            if size(before + after) <= _ATTRIBUTION and not FIRST_PERSON.search(after):
-                start, end = start - len(before), end + len(after)
-            yield Block(start, end, QUOTED)
+        requests = [Block(span.start, span.end, PRIVATE) for span in self.requests]
+        return list(find_sentences(blanked(self.text, [*self.others_words, *requests])))

@@ -1,226 +1,115 @@
-"""Reduces a conversation to its speakers' own words, before anything is extracted from it.
+"""Says of each word in a user's message whose it is, or what it asks of memory.
 
-Only the user's own voice may assert, change or forget a fact. `blocks.py` finds others' words by their
-layout, `turns.py` by what introduces them, and `private.py` what is off the record. This module adds what a
-later sentence undoes: by taking it back, or by asking to have it forgotten.
+The model scores every token with the rest of the message in view. This module lays a message out for it, and
+turns the scores into spans, which prefer to end where a line or a sentence does.
 """
 
 import re
-from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import groupby
+from typing import Any
 
-from strategies.blocks import PRIVATE, RECALLED, Block, outermost, private_blocks
-from strategies.conversation import Kept, Skipped, Utterance, gettext_noop
-from strategies.extractors.words import content
-from strategies.private import MARK, Wanted
-from strategies.reader import FACTUAL, Flag, Kind, Reader, Relation
-from strategies.turns import Sentence, Turn, replaced
+import numpy as np
+from numpy.typing import NDArray
 
-FORGOTTEN = gettext_noop("The user asked to have it forgotten.")
-TAKEN_BACK = gettext_noop("The user took it back.")
-# A result shows these in place of the text. Recalled text may be that of a memory that was deleted since.
-_SHOWN_AS = {PRIVATE: "[private]", FORGOTTEN: "[forgotten]", RECALLED: "[recalled]"}
 
-_JOINT = re.compile(r"[,;:] | ?[–—] ?| - |[，、；：]")
-_MOST_JOINTS = 3
-# "That" reaches back this many sentences at most.
-_REACH = 5
-# A request to forget is compared with the latest sentences, and the latest that have each of its words.
-_LATEST, _MOST_COMPARED = 8, 30
+class Voice(StrEnum):
+    """`training/README.md` defines these."""
 
-Said = tuple[Turn, Sentence]
+    OWN = "own"
+    OTHER = "other"
+    RECALLED = "recalled"
+    PRIVATE = "private"
+    AHEAD = "ahead"
+    BACK = "back"
+    FORGET = "forget"
 
 
 @dataclass(frozen=True)
-class OwnWords:
-    """A conversation after this step. Both lists of utterances keep the positions.
+class Span:
+    start: int
+    end: int
+    voice: Voice
 
-    `utterances` hold only their speakers' own words. `storable` lack only what is private or to be forgotten.
-    Each of `forget` is a request to forget, or the sentence that a bare request points at.
+
+# Takes a message, and returns where each token starts, and its score for each voice.
+Tagger = Callable[[str], tuple[list[int], NDArray[np.float32]]]
+
+_LINE = re.compile(r"([^\n]*)(\n\s*\n|\n|$)")
+# A longer message is read in windows, each between the message's first and last tokens.
+_WINDOW, _EDGE = 224, 32
+# What a change of voice costs, in log odds: before a line, after a mark, and anywhere else.
+_AT_LINE, _AT_MARK, _ELSEWHERE = 1.0, 2.0, 6.0
+# After an opening and a paste, the last paragraph is the user's own more often than the model thinks.
+_EMPTY_LINE, _OWN_AT_THE_END = re.compile(r"\n[^\S\n]*+\n"), 1.3
+_MARKS = frozenset(".!?:;,)]}>\"”’'»」。！？：；，、）】—–-")
+_OPENING_MARKS = frozenset("([{<\"“„‘'«「（【")
+
+
+def encode_message(tokenizer: Any, text: str) -> tuple[list[int], list[int]]:
+    """Returns the token ids, and where each token starts, for training and for use alike.
+
+    The tokenizer drops line breaks, so a separator stands for one, and two for an empty line.
     """
-
-    utterances: list[Utterance]
-    storable: list[Utterance]
-    skipped: list[Skipped]
-    forget: list[Kept]
-    # The text that was set aside, which no memory may rest on.
-    set_aside: list[str]
-
-
-def own_words(utterances: Sequence[Utterance], reader: Reader) -> OwnWords:
-    """Takes the utterances as `without_private` returns them."""
-    turns = [Turn(at, each, reader) for at, each in enumerate(utterances)]
-    forget = _Undoing(reader).apply(turns)
-    own, skipped, set_aside = [], [], []
-    for turn in turns:
-        is_user = turn.utterance.role == "user"
-        blocks = outermost([*(turn.others_words if is_user else private_blocks(turn.text)), *turn.taken_out])
-        own.append(replace(turn.utterance, text=replaced(turn.text, blocks)))
-        # A sentence that is to be forgotten may lie inside a block that has another reason.
-        hides = any(block.reason == FORGOTTEN for block in turn.taken_out)
-        for block in blocks:
-            if block.reason and (text := turn.text[block.start : block.end].strip()):
-                set_aside.append(text)
-                reason = FORGOTTEN if hides else block.reason
-                if not turn.utterance.is_context:
-                    skipped.append(Skipped(_SHOWN_AS.get(reason, text), reason))
-    return OwnWords(own, _storable(turns), skipped, forget, set_aside)
+    first, separator = tokenizer.encode("").ids
+    ids, starts = [first], [0]
+    for line in _LINE.finditer(text):
+        encoded = tokenizer.encode(line[1], add_special_tokens=False)
+        ids += encoded.ids
+        # A token's offsets may include the space before it.
+        starts += [line.start() + end - len(line[1][start:end].lstrip()) for start, end in encoded.offsets]
+        breaks = min(line[2].count("\n"), 2) if len(ids) > 1 else 0
+        ids += [separator] * breaks
+        starts += [line.end(1)] * breaks
+    return [*ids, separator], [*starts, len(text)]
 
 
-def without_forgotten(utterances: Sequence[Utterance], reader: Reader, wanted: Wanted) -> list[Utterance]:
-    """Returns the utterances with `MARK` for the `wanted` requests to forget, and for what they are about."""
-    turns = [Turn(at, each, reader) for at, each in enumerate(utterances)]
-    _Undoing(reader, wanted).apply(turns)
-    return _storable(turns)
+def in_windows(ids: Sequence[int], run: Callable[[list[int]], NDArray[np.float32]]) -> NDArray[np.float32]:
+    """Returns what `run` gives for each token, in a time that grows only as the message does."""
+    if len(ids) <= _WINDOW:
+        return run(list(ids))
+    head, middle, tail = list(ids[:_EDGE]), ids[_EDGE:-_EDGE], list(ids[-_EDGE:])
+    count = -(-len(middle) // (_WINDOW - 2 * _EDGE))
+    rows = [run([*head, *part.tolist(), *tail]) for part in np.array_split(middle, count)]
+    return np.vstack([rows[0][:_EDGE], *(each[_EDGE:-_EDGE] for each in rows), rows[-1][-_EDGE:]])
 
 
-def _storable(turns: Iterable[Turn]) -> list[Utterance]:
-    return [
-        replace(
-            turn.utterance,
-            text=replaced(turn.text, [each for each in turn.taken_out if each.reason == FORGOTTEN], MARK),
-        )
-        for turn in turns
-    ]
+def spans_of(text: str, starts: Sequence[int], scores: NDArray[np.float32]) -> Iterator[Span]:
+    """Yields the likeliest spans, without the space round them. They cover every word."""
+    spoken = [at for at in range(1, len(starts) - 1) if text[starts[at] : starts[at] + 1].strip()]
+    starts = [starts[at] for at in spoken]
+    if not starts:
+        return
+    scores = scores[spoken]
+    if len(gaps := list(_EMPTY_LINE.finditer(text.rstrip()))) > 1:
+        scores[np.array(starts) >= gaps[-1].end(), 0] += _OWN_AT_THE_END
+    path = _best_path(scores, [_cost_of_change(text, start) for start in starts])
+    runs = [next(run) for _, run in groupby(zip(starts, path, strict=True), lambda token: token[1])]
+    for (start, voice), (end, _) in zip(runs, [*runs[1:], (len(text), 0)], strict=True):
+        yield Span(start, start + len(text[start:end].rstrip()), list(Voice)[voice])
 
 
-class _Undoing:
-    """Goes through the users' turns, and adds to `taken_out` what each one takes back or wants forgotten."""
+def _cost_of_change(text: str, at: int) -> float:
+    before = text[max(0, at - 20) : at]
+    mark = before.rstrip(" \t\r")[-1:]
+    if mark == "\n":
+        return _AT_LINE
+    if not before[-1:].isspace() and before[-1:] < "\u3000" and text[at] < "\u3000":
+        # Within a word, or between it and its punctuation.
+        return np.inf
+    return _AT_MARK if mark in _MARKS or text[at] in _OPENING_MARKS else _ELSEWHERE
 
-    def __init__(self, reader: Reader, wanted: Wanted | None = None) -> None:
-        self.reader, self.wanted = reader, wanted
-        self.forget: list[Kept] = []
-        self.turns: defaultdict[str | None, list[Turn]] = defaultdict(list)
-        # Each speaker's latest sentences with each word, and under "" their latest of all. It is filled only
-        # when a request needs it, up to the turn that `indexed` gives.
-        self.by_word: defaultdict[tuple[str | None, str], deque[Said]] = defaultdict(
-            lambda: deque(maxlen=_LATEST)
-        )
-        self.indexed: defaultdict[str | None, int] = defaultdict(int)
-        self.answers_to_taken_back: set[int] = set()
 
-    def apply(self, turns: Sequence[Turn]) -> list[Kept]:
-        for turn in turns:
-            if turn.utterance.role == "user" and turn.text.strip():
-                earlier = self.turns[turn.utterance.name]
-                previous = earlier[-1] if earlier else None
-                turn.is_announced = bool(previous and self.wanted is None and previous.announces)
-                if self.wanted is None or any(map(self._asks_to_forget, turn.sentences)):
-                    self._read(turn, previous)
-                earlier.append(turn)
-        # The reply to what was undone echoes it.
-        reasons: set[str] = set()
-        for turn in turns:
-            if turn.utterance.role == "user":
-                reasons = {block.reason for block in turn.taken_out} if turn.text.strip() else reasons
-            elif turn.utterance.role not in ("system", "developer") and turn.text.strip():
-                if FORGOTTEN in reasons:
-                    turn.taken_out.add(Block(0, len(turn.text), FORGOTTEN))
-                elif turn.position in self.answers_to_taken_back:
-                    turn.taken_out.add(Block(0, len(turn.text), TAKEN_BACK))
-        return self.forget
-
-    def _asks_to_forget(self, sentence: Sentence) -> bool:
-        is_wanted = self.wanted is None or self.wanted(sentence.text)
-        return is_wanted and self.reader.read(sentence.text).kind is Kind.FORGET
-
-    def _read(self, turn: Turn, previous: Turn | None) -> None:
-        for number, sentence in enumerate(turn.own):
-            flags = self.reader.read(sentence.text).flags
-            if self._asks_to_forget(sentence):
-                turn.taken_out.add(sentence.block(FORGOTTEN))
-                if Flag.BARE in flags:
-                    targets = self._pointed_at(turn, number, previous)
-                    texts = [each.text for _, each in targets]
-                else:
-                    targets, texts = self._named_by(turn, number), [sentence.text]
-                for owner, target in targets:
-                    owner.taken_out.add(target.block(FORGOTTEN))
-                self._pass_on(turn, texts)
-            elif Flag.RETRACTS in flags:
-                self._take_back(turn, number, previous)
-        # After pasted text, "don't save that" may be the user's or the text's. It covers only this message.
-        last = turn.sentences[-1] if turn.sentences else None
-        is_pasted = last and last not in turn.own[-1:] and self._asks_to_forget(last)
-        if last and is_pasted and Flag.BARE in self.reader.read(last.text).flags:
-            turn.taken_out.add(Block(0, len(turn.text), FORGOTTEN))
-
-    def _pass_on(self, turn: Turn, texts: Iterable[str]) -> None:
-        if not turn.utterance.is_context:
-            self.forget += [Kept(text, (turn.position,)) for text in texts]
-
-    def _pointed_at(self, turn: Turn, number: int, previous: Turn | None) -> list[Said]:
-        """Returns what "that" means: the sentences before it that say something, or the last message's."""
-        for owner, end in ((turn, number), (previous, len(previous.own) if previous else 0)):
-            if owner is None:
-                break
-            before = owner.own[max(0, end - _REACH) : end]
-            empty = (Kind.CHATTER, Kind.FORGET)
-            if found := [(owner, each) for each in before if self.reader.read(each.text).kind not in empty]:
-                return found
-            if pasted := [block for block in owner.others_words if block.reason]:
-                if self.reader.read(turn.own[number].text).kind is Kind.FORGET:
-                    owner.taken_out.update(replace(block, reason=FORGOTTEN) for block in pasted)
-                break
-        return []
-
-    def _named_by(self, turn: Turn, number: int) -> list[Said]:
-        """Returns the speaker's earlier sentences that a request to forget is about."""
-        name, request = turn.utterance.name, turn.own[number].text
-        for earlier in self.turns[name][self.indexed[name] :]:
-            for sentence in earlier.sentences:
-                for word in ("", *content(sentence.text)):
-                    self.by_word[name, word].append((earlier, sentence))
-        self.indexed[name] = len(self.turns[name])
-        candidates = [(turn, each) for each in turn.own[max(0, number - _LATEST) : number]]
-        for word in (*sorted(content(request)), ""):
-            candidates += self.by_word.get((name, word), ())
-        return [
-            (owner, sentence)
-            for owner, sentence in list(dict.fromkeys(candidates))[:_MOST_COMPARED]
-            if self.reader.compare(sentence.text, request).relation is Relation.FORGETS
-        ]
-
-    def _take_back(self, turn: Turn, number: int, previous: Turn | None) -> None:
-        sentence = turn.own[number]
-        reading = self.reader.read(sentence.text)
-        is_bare = Flag.BARE in reading.flags
-        if not is_bare and Flag.LEANS in reading.flags and reading.topic is None:
-            # "Sorry, I meant Thursday" says nothing without what it corrects, so the two are kept together.
-            return
-        targets = self._pointed_at(turn, number, previous)
-        corrections = turn.own[number + 1 : number + 2] if is_bare else [sentence]
-        contradicted = [
-            (owner, target)
-            for owner, target in targets
-            for correction in corrections
-            if self.reader.compare(target.text, correction.text).relation
-            in (Relation.REPLACES, Relation.UNSURE)
-        ]
-        if contradicted:
-            targets = contradicted
-        elif targets and targets[-1][0] is turn:
-            targets = targets[-1:]
-        elif not is_bare:
-            # It may correct the assistant, and leave the user's previous message standing.
-            targets = []
-        for owner, target in targets:
-            owner.taken_out.add(target.block(TAKEN_BACK))
-            self.answers_to_taken_back.update(range(owner.position, turn.position))
-            if owner.utterance.is_context and self.reader.read(target.text).kind in FACTUAL:
-                self._pass_on(turn, [target.text])
-        if is_bare:
-            turn.taken_out.add(sentence.block(TAKEN_BACK))
-        elif targets:
-            self._drop_cue(turn, sentence)
-
-    def _drop_cue(self, turn: Turn, sentence: Sentence) -> None:
-        """Takes "No wait, that's wrong," from the front of a correction, so that the rest stands alone."""
-        joints = list(_JOINT.finditer(turn.text, sentence.start, sentence.end))[:_MOST_JOINTS]
-        for joint in reversed(joints):
-            head = self.reader.read(turn.text[sentence.start : joint.start()])
-            tail = self.reader.read(turn.text[joint.end() : sentence.end])
-            if head.kind not in FACTUAL and tail.kind in FACTUAL and Flag.LEANS not in tail.flags:
-                turn.taken_out.add(Block(sentence.start, joint.end()))
-                return
+def _best_path(scores: NDArray[np.float32], costs: Sequence[float]) -> list[int]:
+    """Returns the voices whose scores, less the costs of changing, have the greatest sum (Viterbi)."""
+    totals, came_from = np.zeros(len(Voice)), []
+    for row, cost in zip(scores, costs, strict=True):
+        changed = totals.max() - cost
+        came_from.append(np.where(totals >= changed, range(len(Voice)), totals.argmax()))
+        totals = np.maximum(totals, changed) + row
+    path = [int(totals.argmax())]
+    for origins in reversed(came_from[1:]):
+        path.append(int(origins[path[-1]]))
+    return path[::-1]

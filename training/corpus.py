@@ -9,7 +9,7 @@ from strategies.reader import PAIR_OUTPUTS, SENTENCE_OUTPUTS
 
 FOLDER = Path(__file__).parent / "examples"
 _LABELS = {*SENTENCE_OUTPUTS, *PAIR_OUTPUTS, "asks", "person"}
-_HELD_OUT_ONE_IN = 14
+HELD_OUT_ONE_IN = 14
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Example:
     @property
     def is_held_out(self) -> bool:
         """Says whether it is kept from training, with its later lines, to measure each epoch on."""
-        return zlib.crc32(self.text.encode()) % _HELD_OUT_ONE_IN == 0
+        return zlib.crc32(self.text.encode()) % HELD_OUT_ONE_IN == 0
 
 
 def read_examples(*, hard: bool = False) -> list[Example]:

@@ -1,4 +1,4 @@
-"""The model in training: a frozen encoder, with low-rank changes to its matrices and two heads."""
+"""The model in training: a frozen encoder, with low-rank changes to its matrices and three heads."""
 
 import re
 from collections.abc import Sequence
@@ -11,9 +11,16 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from transformers import AutoModel
 
-from strategies.reader import BASE_MODELS, DISTANCES, PAIR_OUTPUTS, SENTENCE_OUTPUTS, Floats, encode
-
-_TOKEN_TYPES = 4
+from strategies.reader import (
+    BASE_MODELS,
+    DISTANCES,
+    PAIR_OUTPUTS,
+    SENTENCE_OUTPUTS,
+    TOKEN_TYPES,
+    Floats,
+    encode,
+)
+from strategies.voice import Voice, encode_message
 
 
 class LowRank(nn.Module):
@@ -32,7 +39,7 @@ class LowRank(nn.Module):
 
 
 class TunedEncoder(nn.Module):
-    def __init__(self, name: str, rank: int) -> None:
+    def __init__(self, name: str, rank: int, frozen_layers: int = 0) -> None:
         super().__init__()
         repository, revision = BASE_MODELS[name]
         self.tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json", revision=revision))
@@ -40,24 +47,33 @@ class TunedEncoder(nn.Module):
         self.tokenizer.no_truncation()
         # Dropout takes a third of a step's time on a CPU. Retyping the examples serves in its place.
         options = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
-        self.encoder = AutoModel.from_pretrained(repository, revision=revision, **options)
+        self.encoder = AutoModel.from_pretrained(
+            repository, revision=revision, dtype=torch.float32, **options
+        )
         self.encoder.pooler = None
         for parameter in self.encoder.parameters():
             parameter.requires_grad = parameter.ndim == 1
         width, embeddings = self.encoder.config.hidden_size, self.encoder.embeddings
         if self.encoder.config.model_type == "deberta-v2":
             self._limit_distances()
-            types = torch.zeros(_TOKEN_TYPES, width)
+            types = torch.zeros(TOKEN_TYPES, width)
         else:
             # Every type starts as the only one that the base model has seen.
-            types = embeddings.token_type_embeddings.weight[:1].repeat(_TOKEN_TYPES, 1)
+            types = embeddings.token_type_embeddings.weight[:1].repeat(TOKEN_TYPES, 1)
         embeddings.token_type_embeddings = nn.Embedding.from_pretrained(types, freeze=False)
-        for parent in list(self.encoder.encoder.modules()):
+        layers = self.encoder.encoder.layer
+        if frozen_layers:
+            # No gradient then passes through them, which saves a part of each step.
+            for part in (embeddings, layers[:frozen_layers]):
+                part.requires_grad_(requires_grad=False)
+            self.encoder.encoder.LayerNorm.requires_grad_(requires_grad=False)
+        for parent in list(layers[frozen_layers:].modules()):
             for child_name, child in list(parent.named_children()):
                 if isinstance(child, nn.Linear):
                     setattr(parent, child_name, LowRank(child, rank))
         self.sentence = nn.Linear(width, len(SENTENCE_OUTPUTS))
         self.pair = nn.Linear(3 * width, len(PAIR_OUTPUTS))
+        self.voice = nn.Linear(width, len(Voice))
 
     def _limit_distances(self) -> None:
         """Keeps only the middle of DeBERTa's table of distances. Any greater one counts as the greatest."""
@@ -68,14 +84,24 @@ class TunedEncoder(nn.Module):
         for layer in layers.layer:
             layer.attention.self.pos_ebd_size = DISTANCES
 
-    def pooled(self, batch: Sequence[Sequence[str]]) -> Tensor:
-        """Does for a batch of single texts, or of pairs, what `strategies.reader.pool` does for one."""
-        encoded = [encode(self.tokenizer, texts) for texts in batch]
+    def _run(self, encoded: Sequence[tuple[list[int], list[int]]]) -> tuple[Tensor, Tensor, Tensor]:
+        """Takes the ids and types of each text's tokens, and returns padded vectors, types and a mask."""
         ids, types, mask = (
             nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], batch_first=True)
             for rows in (*zip(*encoded, strict=True), [[1] * len(ids) for ids, _ in encoded])
         )
         vectors = self.encoder(input_ids=ids, token_type_ids=types, attention_mask=mask).last_hidden_state
+        return vectors, types, mask
+
+    def tagged(self, texts: Sequence[str]) -> list[tuple[list[int], Tensor]]:
+        """Returns for each message where its tokens start, and their scores for each voice."""
+        encoded = [encode_message(self.tokenizer, text) for text in texts]
+        scores = self.voice(self._run([(ids, [0] * len(ids)) for ids, _ in encoded])[0])
+        return [(starts, rows[: len(starts)]) for (_, starts), rows in zip(encoded, scores, strict=True)]
+
+    def pooled(self, batch: Sequence[Sequence[str]]) -> Tensor:
+        """Does for a batch of single texts, or of pairs, what `strategies.reader.pool` does for one."""
+        vectors, types, mask = self._run([encode(self.tokenizer, texts) for texts in batch])
         parts = [(mask * (types % 2 == number)).unsqueeze(-1) for number in range(len(batch[0]))]
         first, *second = ((vectors * part).sum(1) / part.sum(1) for part in parts)
         return torch.cat([first, second[0], first * second[0]], 1) if second else first
@@ -102,7 +128,8 @@ class TunedEncoder(nn.Module):
     def save(self, path: Path) -> None:
         save_file({name: value.half() for name, value in self._trained().items()}, path)
 
-    def load(self, path: Path) -> None:
-        saved = load_file(path)
+    def load(self, *paths: Path) -> None:
+        """Loads the mean of the weights in these files."""
+        saved = [load_file(path) for path in paths]
         for name, value in self._trained().items():
-            value.copy_(saved[name])
+            value.copy_(torch.stack([each[name].float() for each in saved]).mean(0))

@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
@@ -10,6 +11,7 @@ import numpy as np
 
 from strategies.reader import AssistantKind, Flag, Floats, Kind, Relation, Reply, Topic
 from strategies.sentences import in_reply
+from strategies.voice import Voice
 from training.corpus import Example
 
 # A person has one of each, so two families on it may well contradict each other.
@@ -17,6 +19,7 @@ _ONE_AT_A_TIME = {Topic.NAME, Topic.HOME, Topic.WORK, Topic.DIET}
 # The later lines of families are mostly facts, and would swamp the rarer kinds.
 _SHARE_OF_LATER_LINES = 0.2
 _SHARE_OF_DERIVED_PAIRS = 0.15
+_SHARE_OF_PADDED_PAIRS = 0.12
 _NEIGHBOURS = 2
 _SHARE_RETYPED = 0.4
 # A stored memory has a date after each of these, and the date must not change a verdict.
@@ -29,10 +32,18 @@ _SHARE_DATED = 0.4
 
 @dataclass(frozen=True)
 class Task:
-    """One text or a pair. A group of outputs is trained only if `labels` say something about it."""
+    """A sentence or a pair with its `labels`, or a message with the voice of each character.
+
+    A group of outputs is trained only if the labels say something about it.
+    """
 
     texts: tuple[str, ...]
-    labels: frozenset[str]
+    labels: frozenset[str] = frozenset()
+    voices: tuple[Voice, ...] = ()
+
+    @property
+    def shape(self) -> str:
+        return "message" if self.voices else "pair" if len(self.texts) == 2 else "sentence"
 
 
 def sentences(examples: Sequence[Example], rng: random.Random | None = None) -> Iterator[Task]:
@@ -89,6 +100,35 @@ def derived_pairs(examples: Sequence[Example], rng: random.Random) -> Iterator[T
                 yield Task((line.text, head.text), line.labels)
 
 
+def padded_pairs(examples: Sequence[Example], rng: random.Random) -> Iterator[Task]:
+    """Yields some pairs with more words round one side, since a real statement seldom says only one thing.
+
+    Where the earlier one gains a second fact, a change outdates only a part of it.
+    """
+    asides: defaultdict[tuple[str, bool], list[str]] = defaultdict(list)
+    for head in examples:
+        if head.labels <= {Kind.FACT, Kind.REQUEST, Kind.CHATTER}:
+            asides[head.language, Kind.FACT in head.labels].append(head.text)
+    for head in examples:
+        for line in head.later if head.labels.isdisjoint({"asks", "person"}) else ():
+            if rng.random() > _SHARE_OF_PADDED_PAIRS or Relation.SAME in line.labels:
+                continue
+            texts, labels, side, is_fact = (
+                [head.text, line.text],
+                line.labels,
+                rng.randrange(2),
+                rng.random() < 0.6,
+            )
+            if Kind.FORGET in labels:
+                side = 0
+            parts = rng.sample([texts[side], rng.choice(asides[head.language, is_fact] or ["ok"])], 2)
+            joint = rng.choice((". ", ", ", " and ") if head.language == "en" else (". ", ", "))
+            texts[side] = parts[0].rstrip(".。") + joint + parts[1]
+            if is_fact and not side and Relation.REPLACES in labels:
+                labels = frozenset({Relation.UNSURE})
+            yield Task(tuple(texts), labels)
+
+
 def strangers(examples: Sequence[Example], count: int, rng: random.Random) -> Iterator[Task]:
     """Yields pairs of a change and another family's first line, which it leaves true."""
     families = [head for head in examples if head.later and not head.labels & {"asks", "person"}]
@@ -122,4 +162,4 @@ def retyped(task: Task, rng: random.Random) -> Task:
                 return text[:at] + text[at + 1 :]
         return text.rstrip(".!。") or text
 
-    return replace(task, texts=tuple(map(retype, task.texts)))
+    return task if task.voices else replace(task, texts=tuple(map(retype, task.texts)))

@@ -36,6 +36,7 @@ from strategies.extractors import statements
 from strategies.extractors.subject import subject_of
 from strategies.extractors.words import content, specifics
 from strategies.models import MemoryStrategy, Policy, StrategyType
+from strategies.own_words import ToForget
 from strategies.reader import FACTUAL, AssistantKind, Flag, Reader
 from strategies.statements import ASSISTANT, Statement, echo_words, is_echo, text_of
 
@@ -107,7 +108,7 @@ class Extracted:
     by_llm: list[StrategySpec] = field(default_factory=list)
     # The messages in which it saw sensitive data. They may have it in words that screening does not know.
     sensitive: set[int] = field(default_factory=set)
-    forget: list[Kept] = field(default_factory=list)
+    forget: list[ToForget] = field(default_factory=list)
     unkept: list[Kept] = field(default_factory=list)
 
 

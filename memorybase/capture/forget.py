@@ -1,6 +1,6 @@
 """Honours a user's requests to forget something: stored memories are archived, and candidates are dropped.
 
-`strategies.voice` has taken the requests out of the conversation, with the nearby sentences that they name.
+`strategies.own_words` has taken the requests out of the conversation, with the sentences that they name.
 This step runs before conflicts are resolved, so that what is said and then forgotten supersedes nothing.
 """
 
@@ -16,10 +16,11 @@ from memorybase.capture.statement_index import CaptureScope
 from memorybase.capture.working_set import Entry, Moment, WorkingSet, copy_with_statements
 from memorybase.core.messages import Message
 from memorybase.memories.models import Memory, State
-from strategies.conversation import Kept, Skipped, Utterance
+from strategies.conversation import Skipped, Utterance
 from strategies.dates import without_dates
 from strategies.extractors.words import content
-from strategies.reader import Flag, Kind, Relation
+from strategies.own_words import ToForget
+from strategies.reader import Relation
 from strategies.statements import ASSISTANT, LONGEST, USER, Statement, may_merge, statements, tokens
 
 # A request is compared with this many active memories, as many superseded ones, and as many candidates.
@@ -54,7 +55,7 @@ class Forgetter:
     # The words of each request, and of each statement that was forgotten.
     _gone: set[str] = field(default_factory=set)
 
-    def apply(self, requests: Sequence[Kept], candidates: Sequence[Candidate]) -> list[Candidate]:
+    def apply(self, requests: Sequence[ToForget], candidates: Sequence[Candidate]) -> list[Candidate]:
         """Archives what the requests name, and returns the candidates without it."""
         if not requests:
             return list(candidates)
@@ -67,13 +68,14 @@ class Forgetter:
         superseded = working_set.scope.stored(forgettable_q(working_set.scope)).filter(state=State.SUPERSEDED)
         past = working_set.load(superseded.order_by("-row")[:_WINDOW])
         for request in requests:
-            position = max(request.messages)
+            position = request.position
             asked = working_set.new_entry(Memory(content=request.text), (self.said[position].at, position))
             self._gone.add(_phrase(request.text))
-            archived = self._archive(asked, past)
+            archived = self._archive(asked, request, past)
             earlier = [entry for entry, each in unsaved.items() if self._moment(each, "") < asked.said_at]
             is_matched = False
-            for entry, part in self._matches(asked, self._closest(asked, earlier[-_WINDOW:]), earlier):
+            close = self._closest(asked, earlier[-_WINDOW:])
+            for entry, part in self._matches(asked, request, close, earlier):
                 if self._moment(unsaved[entry], part.text) < asked.said_at:
                     dropped[entry].add(part)
                     is_matched = True
@@ -87,20 +89,21 @@ class Forgetter:
             self._gone.update(_phrase(part.text) for part in dropped[entry])
             if not dropped[entry]:
                 left.append(candidate)
-            elif rest := self._rest(entry, dropped[entry], [request.text for request in requests]):
+            elif rest := self._rest(entry, dropped[entry], requests):
                 left.append(replace(candidate, memory=copy_with_statements(candidate.memory, rest)))
         return left
 
-    def _rest(self, entry: Entry, forgotten: set[Statement], requests: Sequence[str]) -> list[Statement]:
+    def _rest(self, entry: Entry, forgotten: set[Statement], requests: Sequence[ToForget]) -> list[Statement]:
         """Returns what a memory says beside what is forgotten, also within one statement."""
         reader, rest = self.working_set.scope.reader, []
         for part in entry.statements:
             if part not in forgotten:
                 rest.append(part)
                 continue
-            plain = without_dates(part.text)
-            naming = [text for text in requests if reader.relation(plain, text) is Relation.FORGETS]
-            spared = [reader.spared(plain, text) for text in naming] or [[]]
+            naming = [
+                each.text for each in requests if each.is_request and reader.is_named(part.text, each.text)
+            ]
+            spared = [reader.spared(part.text, text) for text in naming] or [[]]
             rest += [replace(part, text=text) for text in spared[0] if all(text in each for each in spared)]
         return rest
 
@@ -109,7 +112,7 @@ class Forgetter:
         phrase = _phrase(text) if self._gone else ""
         return any(gone in phrase for gone in self._gone if gone.strip())
 
-    def _archive(self, asked: Entry, past: list[Entry]) -> bool:
+    def _archive(self, asked: Entry, request: ToForget, past: list[Entry]) -> bool:
         """Archives the stored memories that a request names, and says whether there were any."""
         working_set, scope = self.working_set, self.working_set.scope
 
@@ -125,7 +128,7 @@ class Forgetter:
         for part in self._own_statements(asked):
             found += working_set.copies_of(part)
         pool = list(filter(may_forget, self.finder.with_heirs(found)))
-        matches = list(self._matches(asked, pool, pool))
+        matches = list(self._matches(asked, request, pool, pool))
         forgotten: dict[Entry, set[Statement]] = {}
         while matches:
             entry, part = matches.pop()
@@ -144,7 +147,7 @@ class Forgetter:
                     if is_plain or scope.reader.relation(each.text, part.text) is not Relation.BOTH
                 ]
         for entry, parts in forgotten.items():
-            if rest := self._rest(entry, parts, [asked.memory.content]):
+            if rest := self._rest(entry, parts, [request]):
                 remainder = working_set.add_remainder(entry, rest).memory
                 remainder.state, remainder.superseded_by = entry.memory.state, entry.memory.superseded_by
             entry.set_state(State.ARCHIVED)
@@ -163,7 +166,7 @@ class Forgetter:
         return [replace(part, label=part.label or label) for label in labels for part in parts]
 
     def _matches(
-        self, asked: Entry, close: Sequence[Entry], others: Sequence[Entry]
+        self, asked: Entry, request: ToForget, close: Sequence[Entry], others: Sequence[Entry]
     ) -> Iterable[tuple[Entry, Statement]]:
         """Yields the statements that a request names. The reader sees only those of the `close` memories.
 
@@ -172,8 +175,6 @@ class Forgetter:
         for a memory that is related to it.
         """
         reader, text = self.working_set.scope.reader, asked.memory.content
-        reading = reader.read(text)
-        names_subject = reading and reading.kind is Kind.FORGET and Flag.BARE not in reading.flags
         own = self._own_statements(asked)
         speakers, phrases = {USER, *(part.speaker for part in own)}, {_phrase(part.text) for part in own}
         for entry in others:
@@ -189,12 +190,11 @@ class Forgetter:
             if not entry.is_summary:
                 parts += [part for part in entry.statements if part.speaker == ASSISTANT]
             parts.sort(key=lambda part: len(content(part.text) & asked.words), reverse=True)
-            may_be_named = names_subject and self.finder.are_related(asked, entry)
+            may_be_named = request.is_request and self.finder.are_related(asked, entry)
             for part in parts[:_STATEMENTS_PER_MEMORY]:
                 plain = without_dates(part.text)
-                relation = reader.relation(plain, text)
-                is_named = may_be_named and relation is Relation.FORGETS
-                if is_named or (relation is Relation.SAME and may_merge(plain, text)):
+                is_repeat = may_merge(plain, text) and reader.relation(plain, text) is Relation.SAME
+                if is_repeat or (may_be_named and reader.is_named(plain, text)):
                     yield entry, part
 
     def _moment(self, candidate: Candidate, text: str) -> Moment:

@@ -47,8 +47,9 @@ from memorybase.memories.models import MemoryBase, MemoryType, has_users
 from memorybase.memories.writer import TextVectors, embed_texts, writing
 from memorybase.search.embeddings import profiles
 from memorybase.search.embeddings.encoders import Floats
-from strategies.conversation import Brief, Kept, Skipped
+from strategies.conversation import Brief, Skipped
 from strategies.models import StrategyType
+from strategies.own_words import ToForget
 
 _NO_TEXT = Message("The conversation has no messages with text.")
 _NO_STRATEGY = Message("The base has no enabled strategy. Add or enable one.")
@@ -254,7 +255,10 @@ class _Capture:
         return extract.with_built_in(strategies, self._brief, self._set_progress)
 
     def _resolve(
-        self, candidates: Sequence[Candidate], requests: Sequence[Kept], nearest: Mapping[str, Sequence[int]]
+        self,
+        candidates: Sequence[Candidate],
+        requests: Sequence[ToForget],
+        nearest: Mapping[str, Sequence[int]],
     ) -> tuple[ConflictResolver, forget.Forgetter]:
         """Works the requests to forget, and then the candidates, into a new working set."""
         working_set = WorkingSet(self.scope, self.embedded)

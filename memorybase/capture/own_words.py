@@ -16,9 +16,9 @@ from memorybase.memories import changes
 from memorybase.memories.models import State
 from memorybase.privacy.policy import Handling, barred_kinds, blocked_reason
 from memorybase.privacy.redaction import kinds_in
-from strategies import voice
 from strategies.conversation import Kept, Skipped, Utterance
 from strategies.footing import Footing
+from strategies.own_words import own_words
 from strategies.private import without_private
 from strategies.reader import Reader
 from strategies.sentences import joined, pieces
@@ -52,9 +52,9 @@ class OwnWordsFilter:
         old = [replace(each, text=each.text * (at >= start), is_context=True) for at, each in enumerate(old)]
         given = [*old, *new]
         private = without_private(given, reader)
-        self._words = voice.own_words(private, reader)
+        self._words = own_words(private, reader)
         if changed := _changed(given, private):
-            # The request read only the likely sentences. A job that fails keeps its payload.
+            # The request read only the likely messages. A job that fails keeps its payload.
             messages = enumerate(job.payload["messages"])
             kept = [{**each, "content": changed.get(at, each["content"])} for at, each in messages]
             run.update(payload={**job.payload, "messages": kept})

@@ -31,6 +31,7 @@ from strategies.reader import (
     encode,
     pool,
 )
+from strategies.voice import Voice, encode_message, in_windows
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ _POLL_SECONDS = 1
 # A text that no model read is a plain fact, which changes no other, and is kept with any question before it.
 _ASSUMED = (Kind.FACT, AssistantKind.ADVICE, None, Relation.BOTH, Reply.ANSWERS)
 _SURE = 10
+_HEADS = ("sentence.", "pair.", "voice.")
 
 
 def new_reader(
@@ -77,7 +79,20 @@ def new_reader(
         heads, head = _heads(model.tuning), "pair" if len(texts) == 2 else "sentence"
         return heads[f"{head}.weight"] @ pool(transformer.run(ids, types), types) + heads[f"{head}.bias"]
 
-    return Reader(*(partial(score, model) for model in _MODELS))
+    def tag(model: HubModel, message: str) -> tuple[list[int], Floats]:
+        if not has(model):
+            return [], np.zeros((0, len(Voice)), np.float32)
+        transformer, heads = load_model(model), _heads(model.tuning)
+
+        def run(ids: list[int]) -> Floats:
+            before_each()
+            return transformer.run(ids) @ heads["voice.weight"].T + heads["voice.bias"]
+
+        ids, starts = encode_message(transformer.tokenizer, message)
+        return starts, in_windows(ids, run)
+
+    english, judge, multilingual = (partial(score, model) for model in _MODELS)
+    return Reader(english, judge, multilingual, [partial(tag, model) for model in _MODELS[1:]])
 
 
 def has_english_models() -> bool:
@@ -145,4 +160,4 @@ def _unread(texts: Sequence[str]) -> Floats:
 @cache
 def _heads(tuning: Path) -> dict[str, Floats]:
     weights = load_file(tuning)
-    return {name: weights[name].astype("f") for name in weights if name.startswith(("sentence.", "pair."))}
+    return {name: weights[name].astype("f") for name in weights if name.startswith(_HEADS)}

@@ -28,6 +28,8 @@ _RIVAL_FROM, _RIVAL_FROM_IF_LONG = 0.05, 0.25
 # A rival is near if it is on the same topic, if it is very close, or if it is fairly close and one of the
 # closest few. Only a near one can be superseded. Another is flagged, and only where the reader is sure.
 _VERY_CLOSE, _FAIRLY_CLOSE, _CLOSEST_FEW = 0.35, 0.15, 2
+# The very closest needs only this.
+_CLOSE_IF_CLOSEST = 0.08
 # The comparisons of one capture are shared among its memories. Each statement gets between these two numbers.
 _PAIRS_PER_CAPTURE, _FEWEST_PAIRS, _MOST_PAIRS = 180, 2, 6
 # A pair costs by its length. In a long conversation, a statement with more characters than this is compared
@@ -145,7 +147,8 @@ class RivalFinder:
             if pairs >= self._pairs:
                 break
             if parts := self.statements_of(entry, part):
-                is_near = closeness[entry] >= (_FAIRLY_CLOSE if places < _CLOSEST_FEW else _VERY_CLOSE)
+                needed = _FAIRLY_CLOSE if places < _CLOSEST_FEW else _VERY_CLOSE
+                is_near = closeness[entry] >= (needed if places else _CLOSE_IF_CLOSEST)
                 rivals[entry] = Rival(entry, parts, is_near)
                 pairs += len(parts) * entry.is_active
                 places += entry.is_active

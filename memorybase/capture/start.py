@@ -63,7 +63,7 @@ def _start(account_id: int, base: MemoryBase | None, request: CaptureRequest) ->
 
 
 def _without_private(request: CaptureRequest) -> CaptureRequest:
-    """Reads only the likely sentences, so that a long chat is accepted quickly. The job reads them all."""
+    """Reads only the likely messages, so that a long chat is accepted quickly. The job reads them all."""
     now = timezone.now()
     said = [message.to_utterance(now) for message in request.messages]
     left = without_private(said, new_reader(fairness.give_way, wait=False), likely_cues(said))

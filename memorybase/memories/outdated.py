@@ -16,7 +16,6 @@ def new_flags(base: MemoryBase, withdrawn: Collection[UUID]) -> dict[int, UUID |
     It is that memory's successor, to which the open review passes too. Failing that it is the later memory of
     another open review, or None. Call it under the base's lock.
     """
-    unexpired = unexpired_q(prefix="new__")
     flags: dict[int, UUID | None] = {}
     for ids in batches(withdrawn):
         # With no other condition, the database has no index to choose but that of `outdated_by`.
@@ -24,13 +23,19 @@ def new_flags(base: MemoryBase, withdrawn: Collection[UUID]) -> dict[int, UUID |
         for row, base_id, later_id in flagged:
             if base_id != base.id or later_id is None:
                 continue
-            reviews = Review.objects.filter(old=row)
             later = base.memories.filter(id=later_id, state=State.SUPERSEDED)
             successors = base.memories.live().filter(id__in=later.values("superseded_by")).exclude(row=row)
             successor = successors.values_list("row", flat=True).first()
             is_paired = Q(old=row, new=successor) | Q(old=successor, new=row)
             if successor and not Review.objects.filter(is_paired).exists():
-                reviews.filter(new__id=later_id, decision=None).update(new=successor)
-            still_open = reviews.filter(unexpired, decision=None, new__state=State.ACTIVE)
-            flags[row] = still_open.order_by("new_id").values_list("new__id", flat=True).last()
+                Review.objects.filter(old=row, new__id=later_id, decision=None).update(new=successor)
+            flags[row] = flag_of_open_reviews(row)
     return flags
+
+
+def flag_of_open_reviews(row: int) -> UUID | None:
+    """Returns the id of the latest memory that an open review sets against the one in this row."""
+    reviews = Review.objects.filter(
+        unexpired_q(prefix="new__"), old=row, decision=None, new__state=State.ACTIVE
+    )
+    return reviews.order_by("new_id").values_list("new__id", flat=True).last()

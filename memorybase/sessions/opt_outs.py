@@ -1,6 +1,6 @@
 """Removes from a session what its user asked not to have remembered, when the session is transferred.
 
-Until then the running conversation needs those words. The transfer reads the likely sentences, before it
+Until then the running conversation needs those words. The transfer reads the likely messages, before it
 takes the base's lock. Its job reads them all, and reports what else it finds.
 """
 
@@ -31,8 +31,8 @@ from memorybase.sessions.transcript import live_messages, message_size
 from memorybase.sessions.working_memory import visible_items
 from strategies.conversation import SPOKEN, Utterance
 from strategies.extractors.words import content
+from strategies.own_words import without_forgotten
 from strategies.private import MARK, OPEN, likely_cues, without_private
-from strategies.voice import without_forgotten
 
 # A transfer is given this many messages of the one before it, as context.
 _CONTEXT_MESSAGES = 4
@@ -80,11 +80,11 @@ def find_opt_outs(base: MemoryBase, session: Session) -> OptOuts:
     context, new = messages_to_transfer(session)
     messages = [*context, *filter(is_spoken, new)] if new else []
     said = [Utterance(each.role, text_to_transfer(each), each.created_at, each.name) for each in messages]
-    reader, wanted = new_reader(fairness.give_way, wait=False), likely_cues(said)
-    private = without_private(said, reader, wanted)
+    reader = new_reader(fairness.give_way, wait=False)
+    private = without_private(said, reader, likely_cues(said))
     for_job, for_transcript = (
         {row.pk: now.text for row, was, now in zip(messages, said, left, strict=True) if now != was}
-        for left in (private, without_forgotten(private, reader, wanted))
+        for left in (private, without_forgotten(private, reader, likely_cues(private)))
     )
     return OptOuts(for_job, for_transcript, _embed(base, for_transcript))
 

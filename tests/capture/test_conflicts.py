@@ -71,7 +71,7 @@ def test_liking_tea_never_removes_liking_coffee(api, base, capture):
 
 def test_concurrent_requests_store_a_fact_once(api, base, monkeypatch):
     monkeypatch.setattr(lanes.QUICK, "width", 6)
-    wordings = [BERLIN, "I'm based in Berlin.", "I am living in Berlin."] * 2
+    wordings = [BERLIN, "My home is in Berlin.", "I am living in Berlin."] * 2
     jobs = [ok(api.post(f"bases/{base.id}/capture/", {"messages": [said(text)]}))["id"] for text in wordings]
 
     def work(job_id):

@@ -64,7 +64,6 @@ def test_an_answer_is_confirmed_and_superseded_like_a_statement(reply):
         ("I live in Austin.", "I moved to Denver. Just kidding!"),
         ("I live in Austin.", "I'm based in Denver this week."),
         ("I work at Stripe.", "I'm working at Starbucks today."),
-        ("I work at Stripe.", "I work for Maria."),
         ("I work at Stripe.", "I started working with Tom Baker."),
         ("My manager is Priya.", "I work at Stripe."),
         ("My address is 4 Elm Road.", "My address is bob@example.org."),

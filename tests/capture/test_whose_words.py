@@ -107,8 +107,29 @@ def test_private_words_are_not_in_the_job_the_result_or_a_memory(api, facts_base
     assert OWN in stored()
 
 
+@pytest.mark.parametrize(
+    "messages",
+    [
+        ["Please don't keep anything from this chat.", assistant("Fine."), OWN, assistant("Noted."), SECRET],
+        [SECRET, assistant("Good luck."), OWN, assistant("Noted."), "Please forget this whole conversation."],
+    ],
+)
+def test_a_request_about_the_whole_chat_covers_every_message(capture, facts_base, stored, messages):
+    result = capture(facts_base, *messages, user_id="ada")
+
+    assert result["memories"] == []
+    assert "bankruptcy" not in str(result) + stored()
+
+
+def test_a_request_to_forget_leaves_the_rest_of_the_sentence(capture, facts_base, stored):
+    capture(facts_base, "I am a vet and I earn 61,000 a year.", "Please forget my salary.", user_id="ada")
+
+    assert "I am a vet" in stored()
+    assert "61,000" not in stored()
+
+
 def test_the_job_finds_a_cue_that_the_request_had_no_time_for(capture, facts_base, stored, monkeypatch):
-    monkeypatch.setattr("strategies.private._MOST_CUES", 0)
+    monkeypatch.setattr("strategies.private._MOST_CHARACTERS", 0)
 
     result = capture(facts_base, f"{OWN} Don't remember this: {SECRET}", user_id="ada")
 

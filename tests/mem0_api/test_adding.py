@@ -100,7 +100,7 @@ def test_a_run_knows_its_own_fact_however_many_later_runs_have_it(wire):
     for run in range(25):
         wire.store("I live in Oslo", run_id=f"run {run}", **ADA)
 
-    assert [r["event"] for r in wire.add("I'm based in Oslo", run_id="first", **ADA)["results"]] == ["NOOP"]
+    assert [r["event"] for r in wire.add("I am living in Oslo", run_id="first", **ADA)["results"]] == ["NOOP"]
 
 
 def test_an_app_id_is_kept_filtered_on_and_exported_by_our_own_api(wire, api, base, make_base):

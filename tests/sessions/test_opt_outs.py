@@ -43,7 +43,7 @@ def go_idle():
 )
 def test_private_words_leave_a_session_when_it_ends(api, session, append, monkeypatch, private, found_by):
     if found_by == "job":
-        monkeypatch.setattr("strategies.private._MOST_CUES", 0)
+        monkeypatch.setattr("strategies.private._MOST_CHARACTERS", 0)
     append(f"{OWN} {private}", said("A bankruptcy lawyer can help.", role="assistant"))
     ok(api.post(f"{session}begin/", {"input": private}))
     for tool in ("find", "book"):

@@ -37,7 +37,7 @@ def test_a_preference_is_kept_in_the_speakers_words_by_either_strategy(text):
         ("I live in Bergen.", "It states no preference."),
         ("你喜欢猫吗", "It is a question or a one-off request."),
         ("我妈妈喜欢喝茶。", "It states no preference."),
-        ("如果我有钱，我会喜欢旅游。", "It is hypothetical."),
+        ("如果我中了彩票，我就搬去巴黎。", "It is hypothetical."),
         ("Я живу в Москве.", "It states no preference."),
     ],
 )

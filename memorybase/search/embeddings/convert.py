@@ -1,4 +1,4 @@
-"""Turns the weights of a plain BERT model, or of our DeBERTa judge, into an int8 ONNX file, without torch.
+"""Turns the weights of a plain BERT model, or of a tuned DeBERTa one, into an int8 ONNX file, without torch.
 
 Run it as `python -m memorybase.search.embeddings.convert SOURCE_FOLDER TARGET_FILE [TUNING_FILE]`. The
 conversion needs several times the model's size in memory, and a process of its own gives that back.
@@ -16,7 +16,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from safetensors.numpy import load_file
 
-from strategies.reader import DISTANCES
+from strategies.reader import DISTANCES, TOKEN_TYPES
 
 _CONTRIB = "com.microsoft"
 _PROJECTIONS = ("query", "key", "value")
@@ -106,6 +106,21 @@ class _DebertaGraph(_Graph):
     def integers(self, *values: int) -> str:
         return self.constant(np.array(values, np.int64))
 
+    def project(self, x: str, layer: str) -> str:
+        """A few tokens have huge values. Each is scaled alone, or in int8 the others' would round to 0."""
+        top = self.op("ReduceMax", self.op("Abs", x), axes=[-1])
+        return self.op("Mul", super().project(self.op("Div", x, top), layer), top)
+
+    def words(self) -> str:
+        """The table is most of the model. Rounding it here takes a fraction of the quantizer's memory."""
+        table = self.weights["embeddings.word_embeddings.weight"]
+        scales = np.maximum(table.max(1), -table.min(1))[:, None].astype("f") / 127
+        rounded = np.empty(table.shape, np.int8)
+        for rows in np.array_split(np.arange(len(table)), 100):
+            rounded[rows] = np.rint(table[rows] / scales[rows])
+        found = self.op("Cast", self.op("Gather", self.constant(rounded), "input_ids"), to=TensorProto.FLOAT)
+        return self.op("Mul", found, self.op("Gather", self.constant(scales), "input_ids"))
+
     def embeddings(self) -> str:
         length = self.op("Squeeze", self.op("Shape", "input_ids", start=1))
         zero, one, most = (self.constant(np.array(value, np.int64)) for value in (0, 1, 2 * DISTANCES - 1))
@@ -117,15 +132,18 @@ class _DebertaGraph(_Graph):
         self.by_key = self.op("Transpose", self.by_query, perm=[0, 2, 1])
 
         middle = self.config["position_buckets"]
-        table = self.weights["encoder.rel_embeddings.weight"][middle - DISTANCES : middle + DISTANCES]
+        table = self.weights["encoder.rel_embeddings.weight"][middle - DISTANCES : middle + DISTANCES].astype(
+            "f"
+        )
         table = (table - table.mean(1, keepdims=True)) / table.std(1, keepdims=True)
         self.distances = (
             table * self.weights["encoder.LayerNorm.weight"] + self.weights["encoder.LayerNorm.bias"]
         )
 
-        words = self.op("Gather", self.weight("embeddings.word_embeddings.weight"), "input_ids")
-        types = self.op("Gather", self.weight("embeddings.token_type_embeddings.weight"), "token_type_ids")
-        return self.add_and_norm(words, types, "embeddings")
+        # DeBERTa has no types of tokens, unless training added them.
+        untrained = np.zeros((TOKEN_TYPES, self.config["hidden_size"]))
+        by_type = self.constant(self.weights.get("embeddings.token_type_embeddings.weight", untrained))
+        return self.add_and_norm(self.words(), self.op("Gather", by_type, "token_type_ids"), "embeddings")
 
     def attention(self, x: str, layer: str) -> str:
         heads, width = self.config["num_attention_heads"], self.config["hidden_size"]
@@ -169,14 +187,14 @@ def _apply_tuning(weights: dict[str, NDArray[Any]], tuning: dict[str, NDArray[An
 
 def convert(source: Path, target: Path, tuning: Path | None = None) -> None:
     config = json.loads((source / "config.json").read_bytes())
-    is_judge = tuning and config["model_type"] == "deberta-v2"
-    if not is_judge and (config.get("model_type") != "bert" or config.get("hidden_act") != "gelu"):
+    is_deberta = tuning and config["model_type"] == "deberta-v2"
+    if not is_deberta and (config.get("model_type") != "bert" or config.get("hidden_act") != "gelu"):
         raise SystemExit("only a plain BERT model can be converted. Export this one to ONNX first")
     stored = load_file(source / "model.safetensors")
     weights = {name.removeprefix("bert.").removeprefix("deberta."): value for name, value in stored.items()}
     if tuning:
         _apply_tuning(weights, load_file(tuning))
-    graph = (_DebertaGraph if is_judge else _Graph)(weights, config)
+    graph = (_DebertaGraph if is_deberta else _Graph)(weights, config)
     quantize_dynamic(
         graph.model(),
         target,
@@ -185,6 +203,7 @@ def convert(source: Path, target: Path, tuning: Path | None = None) -> None:
         # Processors without VNNI saturate on full-range weights.
         reduce_range=True,
         nodes_to_exclude=graph.exact,
+        op_types_to_quantize=["MatMul"] if is_deberta else None,
         extra_options={"DefaultTensorType": TensorProto.FLOAT},
     )
 
