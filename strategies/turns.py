@@ -94,7 +94,8 @@ class Turn:
         lead_in = previous.text.strip()
         if len(lead_in) > _LONGEST_LEAD_IN or not previous.sentences:
             return
-        introduces = Flag.INTRODUCES in self.reader.read(previous.sentences[-1].text).flags
+        *before, last = previous.sentences
+        introduces = len(before) <= 1 and Flag.INTRODUCES in self.reader.read(last.text).flags
         if lead_in.endswith((":", "：")) or (introduces and not previous.others_words):
             self._lead_in = lead_in.rstrip(".:：") + ":\n\n"
 
