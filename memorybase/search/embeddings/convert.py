@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper, save_model
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from safetensors.numpy import load_file
 
@@ -20,6 +20,8 @@ from strategies.reader import DISTANCES, TOKEN_TYPES
 
 _CONTRIB = "com.microsoft"
 _PROJECTIONS = ("query", "key", "value")
+# Processors without VNNI saturate on weights that use the full range of int8.
+_REDUCED_RANGE = 64
 
 
 class _Graph:
@@ -30,8 +32,6 @@ class _Graph:
         self.config = config
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
-        # The names of the nodes that stay in floating point.
-        self.exact: list[str] = []
 
     def constant(self, value: NDArray[Any]) -> str:
         name = f"constant{len(self.constants)}"
@@ -99,9 +99,33 @@ class _Graph:
         opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_CONTRIB, 1)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=9)
 
+    def save(self, target: Path) -> None:
+        quantize_dynamic(
+            self.model(),
+            target,
+            weight_type=QuantType.QInt8,
+            per_channel=True,
+            reduce_range=True,
+            extra_options={"DefaultTensorType": TensorProto.FLOAT},
+        )
+
 
 class _DebertaGraph(_Graph):
-    """DeBERTa v3 has no table of positions. Attention adds terms for the distance between two tokens."""
+    """DeBERTa v3 has no table of positions. Attention adds terms for the distance between two tokens.
+
+    The weights are rounded to int8 as the graph is built, since the quantizer would take 4 GB of memory.
+    """
+
+    def save(self, target: Path) -> None:
+        save_model(self.model(), target)
+
+    def rounded(self, rows: NDArray[Any], most: int) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+        """Returns the rows as integers up to `most`, and the scale of each."""
+        scales = np.maximum(rows.max(1), -rows.min(1)).astype("f") / most
+        whole = np.empty(rows.shape, np.int8)
+        for part in np.array_split(np.arange(len(rows)), 100):
+            whole[part] = np.rint(rows[part] / scales[part, None])
+        return whole, scales
 
     def integers(self, *values: int) -> str:
         return self.constant(np.array(values, np.int64))
@@ -109,17 +133,14 @@ class _DebertaGraph(_Graph):
     def project(self, x: str, layer: str) -> str:
         """A few tokens have huge values. Each is scaled alone, or in int8 the others' would round to 0."""
         top = self.op("ReduceMax", self.op("Abs", x), axes=[-1])
-        return self.op("Mul", super().project(self.op("Div", x, top), layer), top)
+        whole, scales = self.rounded(self.weights[f"{layer}.weight"], _REDUCED_RANGE)
+        inputs = self.op("Div", x, top), self.constant(whole.T), self.constant(scales)
+        return self.op("Mul", self.op("DynamicQuantizeMatMul", *inputs, domain=_CONTRIB), top)
 
     def words(self) -> str:
-        """The table is most of the model. Rounding it here takes a fraction of the quantizer's memory."""
-        table = self.weights["embeddings.word_embeddings.weight"]
-        scales = np.maximum(table.max(1), -table.min(1))[:, None].astype("f") / 127
-        rounded = np.empty(table.shape, np.int8)
-        for rows in np.array_split(np.arange(len(table)), 100):
-            rounded[rows] = np.rint(table[rows] / scales[rows])
-        found = self.op("Cast", self.op("Gather", self.constant(rounded), "input_ids"), to=TensorProto.FLOAT)
-        return self.op("Mul", found, self.op("Gather", self.constant(scales), "input_ids"))
+        whole, scales = self.rounded(self.weights["embeddings.word_embeddings.weight"], 127)
+        found = self.op("Cast", self.op("Gather", self.constant(whole), "input_ids"), to=TensorProto.FLOAT)
+        return self.op("Mul", found, self.op("Gather", self.constant(scales[:, None]), "input_ids"))
 
     def embeddings(self) -> str:
         length = self.op("Squeeze", self.op("Shape", "input_ids", start=1))
@@ -157,7 +178,6 @@ class _DebertaGraph(_Graph):
             weight, bias = (self.weights[f"{layer}.self.{part}_proj.{name}"] for name in ("weight", "bias"))
             table = (self.distances @ weight.T + bias).reshape(-1, heads, size).transpose(1, 2, 0)
             scores = self.op("MatMul", vectors, self.constant(table))
-            self.exact.append(self.nodes[-1].name)
             return self.op("GatherElements", scores, rows, axis=2)
 
         query, key, value = map(by_head, _PROJECTIONS)
@@ -194,18 +214,7 @@ def convert(source: Path, target: Path, tuning: Path | None = None) -> None:
     weights = {name.removeprefix("bert.").removeprefix("deberta."): value for name, value in stored.items()}
     if tuning:
         _apply_tuning(weights, load_file(tuning))
-    graph = (_DebertaGraph if is_deberta else _Graph)(weights, config)
-    quantize_dynamic(
-        graph.model(),
-        target,
-        weight_type=QuantType.QInt8,
-        per_channel=True,
-        # Processors without VNNI saturate on full-range weights.
-        reduce_range=True,
-        nodes_to_exclude=graph.exact,
-        op_types_to_quantize=["MatMul"] if is_deberta else None,
-        extra_options={"DefaultTensorType": TensorProto.FLOAT},
-    )
+    (_DebertaGraph if is_deberta else _Graph)(weights, config).save(target)
 
 
 if __name__ == "__main__":

@@ -148,7 +148,7 @@ def convert_to_onnx(source: Path, target: Path, tuning: Path | None = None) -> N
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         detail = Message(
-            "Could not convert the model in {source} ({cause}). Make sure that 3 GB of memory "
+            "Could not convert the model in {source} ({cause}). Make sure that 4 GB of memory "
             "and 1 GB of disk are free, delete that folder, and try again.",
             source=source,
             cause=done.stderr.strip().rpartition("\n")[2] or "the converter was stopped",
