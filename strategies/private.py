@@ -94,6 +94,8 @@ def _users_text(turn: Turn, wanted: Wanted | None, *, is_first: bool) -> str:
             return MARK
         else:
             return replaced(text[: span.start], [b for b in blocks if b.end <= span.start], MARK) + OPEN
+        if blocks[-1].end == len(text):
+            break
     return replaced(text, blocks, MARK)
 
 
