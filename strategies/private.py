@@ -82,9 +82,12 @@ def _users_text(turn: Turn, wanted: Wanted | None, *, is_first: bool) -> str:
         is_for_all = bool(WHOLE_CHAT.search(text, span.start, span.end))
         if span.voice not in (Voice.PRIVATE, Voice.AHEAD, *[Voice.BACK] * (is_for_all and is_first)):
             continue
-        said = (turn.reader.read(each.text) for each in find_sentences(text[span.start : span.end]))
-        is_bare = all(each.kind is Kind.CHATTER or Flag.BARE in each.flags for each in said)
-        if span.voice is Voice.PRIVATE and not is_bare:
+        said = {
+            each.text: turn.reader.read(each.text) for each in find_sentences(text[span.start : span.end])
+        }
+        bare = [each for each in said if said[each].kind is Kind.CHATTER or Flag.BARE in said[each].flags]
+        # "The conversation" may also be a part of what is told.
+        if span.voice is Voice.PRIVATE and len(bare) < len(said) and not any(map(WHOLE_CHAT.search, bare)):
             blocks.append(Block(_start_of_private(turn, span), _end_of_private(turn, span), PRIVATE))
         elif is_for_all:
             return MARK + OPEN_ALL

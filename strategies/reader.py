@@ -124,7 +124,7 @@ _TOPIC_FROM = 0.35
 _FLAG_FROM, _POSSIBLE_FROM = 0.5, 0.1
 # Superseding and merging take a memory out of search, so they need more than flagging does.
 # The multilingual model is seldom as sure as the judge, even where it is right.
-_SUPERSEDE_FROM, _SUPERSEDE_FOREIGN_FROM = 0.9, 0.75
+_SUPERSEDE_FROM, _SUPERSEDE_FOREIGN_FROM = 0.9, 0.87
 _SAME_FROM = 0.8
 _FLAG_PAIR_FROM = 0.38
 _FORGET_FROM = 0.5

@@ -35,7 +35,13 @@ _LAYOUT = re.compile(r"""\n\s*\S|:\s|[：\0"“„«「（【(\[|>]|\s['‘]\w""
 _MAY_BE_CUE = 0.02
 # A wrong request loses facts, so one without such a word needs this much from the sentence model.
 _LIKELY_CUE = 0.25
+# This much overrules the tagger.
+_SURE_CUE = 0.9
 _QUOTATION = re.compile(r'"[^"]++"(?!\w)|“[^“”]++”|„[^„“]++“|«[^«»]++»|「[^「」]++」')
+# What a client puts between the memories that it recalled and the user's message.
+_HANDOVER = re.compile(
+    r"^[=#*\[【 ]*(?:query|question|(?:current|now)(?: \w+){0,3}|当前\w{0,4}) ?[=*\]】:：>]+", re.I | re.M
+)
 _LONGEST_LEAD_IN = 200
 _REASONS = {Voice.OTHER: PASTED, Voice.RECALLED: RECALLED}
 
@@ -138,20 +144,38 @@ class Turn:
         spans = self.reader.voices(text)
         for span in spans:
             if span.voice is Voice.OTHER and (quotation := _QUOTATION.match(text, span.start)):
-                yield replace(span, end=min(span.end, quotation.end()))
+                yield replace(span, end=quotation.end())
+            elif span.voice is Voice.RECALLED and (label := _HANDOVER.search(text, span.start + 1, span.end)):
+                yield replace(span, end=label.end())
             elif span.voice in _REASONS:
-                # With no layout and no lead-in, nothing but its style says that a text was pasted.
-                if _LAYOUT.search(text) or (len(spans) > 1 and self._may_introduce(text)):
+                # With no layout and no lead-in, nothing but its style says that a text was pasted. Beside a
+                # block, a lead-in is about that.
+                is_led_in = len(spans) > 1 and not any(block.reason for block in self.blocks)
+                if _LAYOUT.search(text) or (is_led_in and self._may_introduce(text)):
                     yield span
-            elif span.voice is not Voice.OWN and self._may_be_cue(text[span.start : span.end], _LIKELY_CUE):
+            elif span.voice is Voice.OWN:
+                yield from self._overlooked_requests(text, span)
+            elif self._may_be_cue(text[span.start : span.end], _LIKELY_CUE):
                 yield span
         if not self.blocks and all(span.voice is Voice.OWN for span in spans):
             # A request such as "Let's role-play." introduces what follows it with a capital.
             for sentence, following in pairwise(find_sentences(text)):
                 reading = self.reader.read(sentence.text)
+                if "\n" in text[: sentence.start]:
+                    return
                 if Flag.INTRODUCES in reading.flags and reading.kind is Kind.REQUEST:
                     yield from [Span(following.start, len(text), Voice.OTHER)] * following.text[0].isupper()
                     return
+
+    def _overlooked_requests(self, text: str, span: Span) -> Iterator[Span]:
+        """Yields the sentences of a span that the sentence model is sure are requests about memory."""
+        for sentence in find_sentences(text[span.start : span.end]):
+            reading = self.reader.read(sentence.text)
+            is_sure = reading.odds[Kind.FORGET] + reading.odds[Kind.PRIVATE] >= _SURE_CUE
+            if is_sure and CUE_WORD.search(sentence.text) and Flag.RETRACTS not in reading.flags:
+                voice = Voice.BACK if Flag.BARE in reading.flags else Voice.FORGET
+                voice = Voice.PRIVATE if reading.kind is Kind.PRIVATE else voice
+                yield Span(span.start + sentence.start, span.start + sentence.end, voice)
 
     def _may_introduce(self, text: str) -> bool:
         return any(

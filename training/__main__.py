@@ -53,7 +53,7 @@ class Recipe:
     """How a model is trained.
 
     An epoch shows each written message `showings` times, and `composed` messages for each written one.
-    The last round runs at `last_pace` times the rate. With the hard examples it mixes the shares `replayed`
+    A hard round runs at `hard_pace` times the rate. With the hard examples it mixes the shares `replayed`
     of the ordinary ones, and `replayed_messages` of the ordinary messages. With `is_averaged`, the result is
     the mean of the weights before and after that round, which alone makes the judge doubt plain changes.
     """
@@ -66,13 +66,14 @@ class Recipe:
     showings: int = 0
     composed: float = 0
     frozen_layers: int = 0
-    last_pace: float = 0.4
+    hard_rounds: int = 2
+    hard_pace: float = 0.4
     is_averaged: bool = False
     is_balanced: bool = False
 
 
 RECIPES = {
-    "english": Recipe(rank=32, epochs=3, rate=6e-4, replayed=0.25),
+    "english": Recipe(rank=32, epochs=3, rate=6e-4, replayed=0.25, hard_rounds=1),
     "judge": Recipe(
         rank=16,
         epochs=2,
@@ -92,7 +93,7 @@ RECIPES = {
         showings=2,
         composed=1,
         frozen_layers=4,
-        last_pace=0.9,
+        hard_pace=0.9,
         is_balanced=True,
     ),
 }
@@ -257,45 +258,50 @@ def balance(model: TunedEncoder, name: str) -> None:
         optimizer.step()
 
 
+def hard_round(model: TunedEncoder, name: str, start: Path, target: Path) -> None:
+    """Goes on from the weights in `start` with the hard examples, and a share of the ordinary ones."""
+    recipe, rng = RECIPES[name], random.Random(_SEED)
+    examples = [each for each in read_examples() if not each.is_held_out]
+    replayed = rng.sample(examples, int(recipe.replayed * len(examples)))
+    found = epoch_tasks(name, replayed + _REPEATS_OF_HARD * read_examples(hard=True), rng)
+    hard = read_messages(hard=True)
+    for language, written in read_messages().items():
+        drawn = rng.sample(written, int(recipe.replayed_messages * len(written)))
+        found += message_tasks(name, {language: drawn + hard[language]}, examples, rng)
+    model.load(start)
+    fit(model, name, [found], rng, recipe.hard_pace)
+    model.save(target)
+    model.load(*[start] * recipe.is_averaged, target)
+    if recipe.is_balanced:
+        balance(model, name)
+    model.save(target)
+
+
 def train(name: str, target: Path, start: Path | None) -> None:
-    """Learns the ordinary examples, unless `start` has the weights from that, and then the hard ones."""
+    """Learns the ordinary examples and then the hard ones. From `start`, it runs only one hard round."""
     torch.manual_seed(_SEED)
     recipe = RECIPES[name]
     model = TunedEncoder(name, recipe.rank, recipe.frozen_layers)
-    messages = read_messages()
+    if start:
+        hard_round(model, name, start, target)
+        return
+    rng, messages = random.Random(_SEED), read_messages()
     examples = [each for each in read_examples() if not each.is_held_out]
-    if start is None:
-        rng = random.Random(_SEED)
-        epochs = [
-            [*epoch_tasks(name, examples, rng), *message_tasks(name, messages, examples, rng)]
-            for _ in range(recipe.epochs)
-        ]
-        fit(model, name, epochs, rng, pace=1)
-        start = target.with_suffix(".main")
+    epochs = [
+        [*epoch_tasks(name, examples, rng), *message_tasks(name, messages, examples, rng)]
+        for _ in range(recipe.epochs)
+    ]
+    fit(model, name, epochs, rng, pace=1)
+    for number in range(recipe.hard_rounds):
+        start = target.with_suffix(f".{number}")
         model.save(start)
-    model.load(start)
-
-    rng = random.Random(_SEED)
-    replayed = rng.sample(examples, int(recipe.replayed * len(examples)))
-    last_round = epoch_tasks(name, replayed + _REPEATS_OF_HARD * read_examples(hard=True), rng)
-    hard = read_messages(hard=True)
-    for language, written in messages.items():
-        drawn = rng.sample(written, int(recipe.replayed_messages * len(written)))
-        last_round += message_tasks(name, {language: drawn + hard[language]}, examples, rng)
-    fit(model, name, [last_round], rng, recipe.last_pace)
-    model.save(target)
-    if recipe.is_averaged:
-        model.load(start, target)
-    if recipe.is_balanced:
-        model.load(target)
-        balance(model, name)
-    model.save(target)
+        hard_round(model, name, start, target)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m training", description=__doc__)
     parser.add_argument("name", choices=RECIPES)
-    parser.add_argument("--start", type=Path, help="weights to start from, to run only the last round")
+    parser.add_argument("--start", type=Path, help="weights to start from, to run only one hard round")
     parser.add_argument("--output", type=Path, help="in place of the shipped file")
     options = parser.parse_args()
     train(options.name, options.output or WEIGHTS / f"{options.name}.safetensors", options.start)

@@ -28,7 +28,7 @@ class Example:
 
 
 def read_examples(*, hard: bool = False) -> list[Example]:
-    """Returns the unindented lines of the ordinary files, or of those that are named `LANGUAGE-hard.txt`."""
+    """Returns the unindented lines of the ordinary files, or of those whose names end in `-hard.txt`."""
     paths = [path for path in sorted(FOLDER.glob("*.txt")) if path.stem.endswith("-hard") == hard]
     return [example for path in paths for example in _read_file(path)]
 

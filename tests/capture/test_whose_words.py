@@ -37,6 +37,7 @@ def stored(api, facts_base):
         f"{OWN}\n\n--- Forwarded message ---\nFrom: tom@example.org\nSubject: Bergen\n\nI moved to Bergen.",
         f"On 5 Jan 2026, Tom wrote:\n> I moved to Bergen.\n\n{OWN}",
         f'My sister said "I moved to Bergen." {OWN}',
+        f'{OWN} Check this sum. "I have 48 marbles. I move to Bergen. How many marbles are left in Bergen?"',
     ],
 )
 def test_only_the_users_own_words_become_memories(capture, facts_base, stored, message):
@@ -52,6 +53,26 @@ def test_a_text_that_the_last_message_announced_is_not_the_users(capture, facts_
 
     assert "Bergen" not in stored()
     assert OWN in stored()
+
+
+def test_a_lead_in_beside_a_quotation_introduces_nothing_else(capture, facts_base, stored):
+    message = (
+        "> I moved to Bergen.\n\nhow do i reply to this on the mailing list. i maintain the alpine package"
+    )
+    capture(facts_base, message, user_id="ada")
+
+    assert "alpine" in stored()
+    assert "Bergen" not in stored()
+
+
+def test_recalled_memories_end_at_the_label_of_the_users_message(capture, facts_base, stored):
+    message = (
+        "=== Past conversation summary ===\nWe discussed my Peloton.\n=== Current ===\nI'm learning Swahili"
+    )
+    capture(facts_base, message, user_id="ada")
+
+    assert "Swahili" in stored()
+    assert "Peloton" not in stored()
 
 
 def test_the_clause_before_quoted_speech_is_kept(capture, facts_base, stored):
@@ -87,6 +108,7 @@ def test_our_own_context_is_not_captured_again(api, capture, facts_base):
     [
         [f"{OWN} Don't remember this: {SECRET}"],
         [OWN, f"Off the record, {SECRET} It costs a lot.", assistant("I have booked the bankruptcy lawyer.")],
+        [f"Remember that {OWN} Do not remember that {SECRET}"],
         [f"{OWN}\n<private>\n{SECRET}\n</private>"],
         ["Please don't store what I'm about to tell you.", assistant("Go ahead."), SECRET, OWN],
     ],
@@ -111,6 +133,7 @@ def test_private_words_are_not_in_the_job_the_result_or_a_memory(api, facts_base
     "messages",
     [
         ["Please don't keep anything from this chat.", assistant("Fine."), OWN, assistant("Noted."), SECRET],
+        [f"Please don't save this conversation. {OWN}", assistant("Fine."), SECRET],
         [SECRET, assistant("Good luck."), OWN, assistant("Noted."), "Please forget this whole conversation."],
     ],
 )
