@@ -117,14 +117,16 @@ _OF_ANOTHER = re.compile(r"(?:(?:and|but|also) )?(?:s?he(?:['’]?s)?|his|her) "
 # The model can take this for its opposite, and the fact would then be stored nowhere.
 _DO_NOT_FORGET = re.compile(r"\b(?:don['’]?t|do not|never) (?:let me )?forget\b", re.IGNORECASE)
 # Losing a fact is worse than keeping a dull one, so less than an even chance is enough.
-_FACTUAL_FROM = 0.35
+_FACTUAL_FROM, _FACTUAL_FOREIGN_FROM = 0.35, 0.2
 _PREFERENCE_FROM = 0.35
 _ANSWER_FROM, _ACTION_FROM, _RECALL_FROM = 0.7, 0.88, 0.35
 _TOPIC_FROM = 0.35
+# To leave one of these out of a profile is far worse than to add a line to it.
+_VITAL_TOPICS, _VITAL_FROM = (Topic.ALLERGY, Topic.MEDICATION, Topic.ACCESSIBILITY), 0.15
 _FLAG_FROM, _POSSIBLE_FROM = 0.5, 0.1
 # Superseding and merging take a memory out of search, so they need more than flagging does.
 # The multilingual model is seldom as sure as the judge, even where it is right.
-_SUPERSEDE_FROM, _SUPERSEDE_FOREIGN_FROM = 0.9, 0.87
+_SUPERSEDE_FROM, _SUPERSEDE_FOREIGN_FROM = 0.9, 0.8
 _SAME_FROM = 0.8
 _FLAG_PAIR_FROM = 0.38
 _FORGET_FROM = 0.5
@@ -182,10 +184,11 @@ class Reading:
     @property
     def kind(self) -> Kind:
         likeliest = max(self.odds, key=self.odds.__getitem__)
-        if likeliest in (Kind.FORGET, Kind.PRIVATE) or self.factual < _FACTUAL_FROM:
+        least = _FACTUAL_FOREIGN_FROM if Flag.FOREIGN in self.flags else _FACTUAL_FROM
+        if likeliest in (Kind.FORGET, Kind.PRIVATE) or self.factual < least:
             return max((kind for kind in Kind if kind not in FACTUAL), key=self.odds.__getitem__)
         is_constraint = self.topic in _CONSTRAINTS and likeliest is not Kind.DETAIL
-        if self.odds[Kind.PREFERENCE] >= _PREFERENCE_FROM or is_constraint:
+        if self.odds[Kind.PREFERENCE] >= min(_PREFERENCE_FROM, self.factual / 2) or is_constraint:
             return Kind.PREFERENCE
         return Kind.DETAIL if self.odds[Kind.DETAIL] > self.odds[Kind.FACT] else Kind.FACT
 
@@ -245,7 +248,9 @@ class Reader:
         return Reading(
             odds=_odds(scores, list(Kind)),
             assistant_kind=next(likely, AssistantKind.ADVICE),
-            topic=topic if topics[topic] >= _TOPIC_FROM else None,
+            topic=topic
+            if topics[topic] >= (_VITAL_FROM if topic in _VITAL_TOPICS else _TOPIC_FROM)
+            else None,
             flags=frozenset(flag for flag in Flag if chances[flag] >= _FLAG_FROM),
             possible_flags=frozenset(flag for flag in Flag if chances[flag] >= _POSSIBLE_FROM),
         )

@@ -42,6 +42,9 @@ _QUOTATION = re.compile(r'"[^"]++"(?!\w)|“[^“”]++”|„[^„“]++“|«[
 _HANDOVER = re.compile(
     r"^[=#*\[【 ]*(?:query|question|(?:current|now)(?: \w+){0,3}|当前\w{0,4}) ?[=*\]】:：>]+", re.I | re.M
 )
+# How someone turns from a paste to their own words.
+_ASIDE = re.compile(r"\W*(?:btw|fyi|anyway|thing is|but|me|mine|s?he|they|his|her|their)\b", re.I)
+_COLON = re.compile(r":\s|：")
 _LONGEST_LEAD_IN = 200
 _REASONS = {Voice.OTHER: PASTED, Voice.RECALLED: RECALLED}
 
@@ -152,7 +155,7 @@ class Turn:
                 # block, a lead-in is about that.
                 is_led_in = len(spans) > 1 and not any(block.reason for block in self.blocks)
                 if _LAYOUT.search(text) or (is_led_in and self._may_introduce(text)):
-                    yield span
+                    yield self._round_colon(text, span)
             elif span.voice is Voice.OWN:
                 yield from self._overlooked_requests(text, span)
             elif self._may_be_cue(text[span.start : span.end], _LIKELY_CUE):
@@ -166,6 +169,25 @@ class Turn:
                 if Flag.INTRODUCES in reading.flags and reading.kind is Kind.REQUEST:
                     yield from [Span(following.start, len(text), Voice.OTHER)] * following.text[0].isupper()
                     return
+
+    def _round_colon(self, text: str, span: Span) -> Span:
+        """Starts a paste after its lead-in, and runs it on over the statements that follow on its line."""
+        colon = _COLON.search(text, 0, span.end)
+        if span.voice is not Voice.OTHER or not colon:
+            return span
+        if not span.start and colon.end() < min(span.end, _LONGEST_LEAD_IN):
+            lead_in = [*find_sentences(text[: colon.end()])][-1:]
+            if any(Flag.INTRODUCES in self.reader.read(each.text).flags for each in lead_in):
+                span = replace(span, start=colon.end())
+        if text[span.end - 1] in '"”“»」':
+            return span
+        end = span.end
+        for sentence in find_sentences(text[span.end :].partition("\n")[0]):
+            is_statement = self.reader.read(sentence.text).kind in (Kind.FACT, Kind.PREFERENCE)
+            if not is_statement or _ASIDE.match(sentence.text):
+                break
+            end = span.end + sentence.end
+        return replace(span, end=end)
 
     def _overlooked_requests(self, text: str, span: Span) -> Iterator[Span]:
         """Yields the sentences of a span that the sentence model is sure are requests about memory."""

@@ -50,16 +50,15 @@ def is_named(reader: Reader, statement: str, request: str) -> bool:
 def spared(reader: Reader, earlier: str, later: str) -> list[str]:
     """Returns the facts in a statement that a later one leaves alone: "B" of "I take A and B"."""
     read = reader.read
-    parts = conjuncts(earlier)
-    if len(parts) == 1:
+    parts = conjuncts(earlier)[:_MOST_PARTS]
+    if len(parts) > 1:
+        facts = [part for part in parts if read(part).factual >= _CLEARLY or read(part).topic]
+    else:
         # Commas also stand inside one fact, such as an address, so they part only different topics.
-        by_topic = {read(part).topic: part for part in conjuncts(earlier, COMMA)[:_MOST_PARTS]}
-        parts = [part for topic, part in by_topic.items() if topic]
-    facts = [
-        part
-        for part in (parts[:_MOST_PARTS] if len(parts) > 1 else [])
-        if (read(part).factual >= _CLEARLY or read(part).topic) and Flag.LEANS not in read(part).flags
-    ]
+        clauses = conjuncts(earlier, COMMA)[:_MOST_PARTS]
+        by_topic = {read(part).topic: part for part in clauses if read(part).topic or part.count(" ") > 2}
+        parts, facts = [*by_topic.values()], [part for topic, part in by_topic.items() if topic]
+    facts = [part for part in facts if len(parts) > 1 and Flag.LEANS not in read(part).flags]
     found = [part for part in facts if reader.compare(part, later).odds[Relation.BOTH] >= _CLEARLY]
     # If it touches no part alone, it is about the whole.
     return found if len(found) < len(parts) else []

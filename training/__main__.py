@@ -44,7 +44,7 @@ _STRANGERS_PER_PAIR = 0.08
 _SHARE_OF_NEIGHBOURS = 0.35
 # Each epoch draws this share of the examples in the languages that are not a model's own.
 _SHARE_OF_OTHERS = 0.2
-_REPEATS_OF_HARD = 2
+_HARD_ROUNDS, _REPEATS_OF_HARD = 2, 2
 _RATE_OF_BALANCING, _EPOCHS_OF_BALANCING = 3e-4, 8
 
 
@@ -66,14 +66,13 @@ class Recipe:
     showings: int = 0
     composed: float = 0
     frozen_layers: int = 0
-    hard_rounds: int = 2
     hard_pace: float = 0.4
     is_averaged: bool = False
     is_balanced: bool = False
 
 
 RECIPES = {
-    "english": Recipe(rank=32, epochs=3, rate=6e-4, replayed=0.25, hard_rounds=1),
+    "english": Recipe(rank=32, epochs=3, rate=6e-4, replayed=0.25),
     "judge": Recipe(
         rank=16,
         epochs=2,
@@ -292,7 +291,7 @@ def train(name: str, target: Path, start: Path | None) -> None:
         for _ in range(recipe.epochs)
     ]
     fit(model, name, epochs, rng, pace=1)
-    for number in range(recipe.hard_rounds):
+    for number in range(_HARD_ROUNDS):
         start = target.with_suffix(f".{number}")
         model.save(start)
         hard_round(model, name, start, target)

@@ -405,6 +405,7 @@ def test_deciding_a_pair_keeps_the_part_that_was_not_in_doubt(api, base, older, 
             ["The user is allergic to penicillin."],
         ),
         ("I live in Berlin, near the river.", []),
+        ("Send my post to Berlin, I use a wheelchair", ["I use a wheelchair."]),
     ],
 )
 def test_a_move_that_is_kept_leaves_what_was_said_beside_the_old_home(api, base, older, stays):

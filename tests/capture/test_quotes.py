@@ -47,15 +47,15 @@ def test_a_source_quotes_only_what_its_memory_was_made_from(message, content, qu
 
 def test_of_a_message_that_expires_only_what_was_kept_stays(api, base):
     session = f"bases/{base.id}/sessions/chat/"
-    message = {"role": "user", "content": "I work at the harbour. What is 4417 squared?", "ttl": 3}
+    message = {"role": "user", "content": "I work at the harbour. Where is Tuvalu?", "ttl": 3}
     ok(api.post(f"{session}messages/", {"user_id": "ada", "messages": [message]}))
-    assert "4417" in str(finish(api, api.post(f"{session}end/"))["skipped"])
+    assert "Tuvalu" in str(finish(api, api.post(f"{session}end/"))["skipped"])
 
     with time_machine.travel(timezone.now() + timedelta(seconds=4)):
         served = str([api.export(base.id), ok(api.get("jobs/"))])
 
     assert "I work at the harbour." in served
-    assert "4417" not in served
+    assert "Tuvalu" not in served
 
 
 def test_deleting_a_memory_takes_its_words_from_a_source_that_quotes_a_whole_message(api, base, capture):

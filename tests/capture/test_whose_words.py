@@ -75,6 +75,16 @@ def test_recalled_memories_end_at_the_label_of_the_users_message(capture, facts_
     assert "Peloton" not in stored()
 
 
+def test_a_text_after_a_colon_runs_to_the_end_of_its_line(capture, facts_base, stored):
+    message = (
+        "Plumber just texted: running late, I live in Bolton. im diabetic so need to stop for lunch first"
+    )
+    capture(facts_base, f"{OWN}\n{message}", message, user_id="ada")
+
+    assert OWN in stored()
+    assert "diabetic" not in stored()
+
+
 def test_the_clause_before_quoted_speech_is_kept(capture, facts_base, stored):
     capture(facts_base, 'I am vegan, and my boss told me "I am moving to Bergen" yesterday.', user_id="ada")
 
@@ -142,6 +152,24 @@ def test_a_request_about_the_whole_chat_covers_every_message(capture, facts_base
 
     assert result["memories"] == []
     assert "bankruptcy" not in str(result) + stored()
+
+
+@pytest.mark.parametrize(
+    ("messages", "gone"),
+    [
+        (["Vivo en Gante.", "Olvida que vivo en Gante."], "Gante"),
+        (["我住在北京。", "请忘记我住在北京。"], "北京"),
+        (["Ich hatte 2019 eine Privatinsolvenz.", "Danke. Vergiss das bitte wieder."], "Privatinsolvenz"),
+        (["Entre nous, je cherche un autre travail."], "travail"),
+        (["英語に訳して：私は東京で看護師をしています。"], "東京"),
+        (["Aquí está el correo de mi casero:\n\nMe mudé a Oporto. Mi teléfono es 600 123 456."], "600"),
+    ],
+)
+def test_requests_and_pastes_are_heard_in_other_languages(capture, facts_base, stored, messages, gone):
+    capture(facts_base, OWN, *messages, user_id="ada")
+
+    assert OWN in stored()
+    assert gone not in stored()
 
 
 def test_a_request_to_forget_leaves_the_rest_of_the_sentence(capture, facts_base, stored):
