@@ -20,6 +20,7 @@ from memorybase.capture.working_set import Entry, Moment, WorkingSet, copy_with_
 from memorybase.core.messages import Message
 from memorybase.memories.models import MemoryType, State, expires_sooner, has_users
 from strategies.conversation import Skipped
+from strategies.extractors.words import content
 from strategies.reader import Relation
 from strategies.statements import Statement, may_merge
 
@@ -257,7 +258,8 @@ class ConflictResolver:
                     if not part.keys.isdisjoint(theirs.keys):
                         continue
                     relation = self._relation(entry, part, rival.entry, theirs)
-                    if relation is Relation.REPLACES or (relation is Relation.UNSURE and rival.is_near):
+                    is_related = rival.is_near or not content(part.text).isdisjoint(content(theirs.text))
+                    if relation is Relation.REPLACES or (relation is Relation.UNSURE and is_related):
                         older = theirs if entry.said_at >= rival.entry.said_at else part
                         is_sure = relation is Relation.REPLACES and rival.is_near
                         found.setdefault(rival.entry, _Conflict()).note(older, is_sure=is_sure)

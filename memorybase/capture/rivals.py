@@ -26,7 +26,8 @@ NEAREST = 8
 # less close than this is no rival, unless it is on the same topic. A long conversation asks for more.
 _RIVAL_FROM, _RIVAL_FROM_IF_LONG = 0.05, 0.25
 # A rival is near if it is on the same topic, if it is very close, or if it is fairly close and one of the
-# closest few. Only a near one can be superseded. Another is flagged, and only where the reader is sure.
+# closest few. Only a near one can be superseded. Another is flagged, where the reader is sure or the two
+# have a word in common.
 _VERY_CLOSE, _FAIRLY_CLOSE, _CLOSEST_FEW = 0.35, 0.15, 2
 # The very closest needs only this.
 _CLOSE_IF_CLOSEST = 0.08
