@@ -128,7 +128,7 @@ _FLAG_FROM, _POSSIBLE_FROM = 0.5, 0.1
 # The multilingual model is seldom as sure as the judge, even where it is right.
 _SUPERSEDE_FROM, _SUPERSEDE_FOREIGN_FROM = 0.9, 0.8
 _SAME_FROM = 0.8
-_FLAG_PAIR_FROM = 0.38
+_FLAG_PAIR_FROM = 0.3
 _FORGET_FROM = 0.5
 
 

@@ -36,11 +36,14 @@ _MAY_BE_CUE = 0.02
 # A wrong request loses facts, so one without such a word needs this much from the sentence model.
 _LIKELY_CUE = 0.25
 # This much overrules the tagger.
-_SURE_CUE = 0.9
+_SURE_CUE = 0.8
 _QUOTATION = re.compile(r'"[^"]++"(?!\w)|“[^“”]++”|„[^„“]++“|«[^«»]++»|「[^「」]++」')
 # What a client puts between the memories that it recalled and the user's message.
 _HANDOVER = re.compile(
-    r"^[=#*\[【 ]*(?:query|question|(?:current|now)(?: \w+){0,3}|当前\w{0,4}) ?[=*\]】:：>]+", re.I | re.M
+    r"^[=#*\[【 ]*(?:query|question|user (?:says|asks|message|input|query|question)|now(?: \w+){0,3}"
+    r"|current(?: user)?(?: message| query| question| input| request| turn| conversation)?|当前\w{0,4})"
+    r" ?[=*\]】:：>]+",
+    re.I | re.M,
 )
 # How someone turns from a paste to their own words.
 _ASIDE = re.compile(r"\W*(?:btw|fyi|anyway|thing is|but|me|mine|s?he|they|his|her|their)\b", re.I)
@@ -110,7 +113,15 @@ class Turn:
 
     @cached_property
     def blocks(self) -> list[Block]:
-        return find_blocks(self.text)
+        """What its layout sets aside. Recalled memories run up to a label of the user's message."""
+        blocks = find_blocks(self.text)
+        for label in [*_HANDOVER.finditer(blanked(self.text, blocks), 1)][-1:]:
+            starts = [block.start for block in blocks if block.reason == RECALLED] or [
+                span.start for span in self.reader.voices(self.text) if span.voice is Voice.RECALLED
+            ]
+            if starts and starts[0] < label.start():
+                return outermost([*blocks, Block(starts[0], label.end(), RECALLED)])
+        return blocks
 
     @cached_property
     def _plain(self) -> str:
@@ -148,8 +159,6 @@ class Turn:
         for span in spans:
             if span.voice is Voice.OTHER and (quotation := _QUOTATION.match(text, span.start)):
                 yield replace(span, end=quotation.end())
-            elif span.voice is Voice.RECALLED and (label := _HANDOVER.search(text, span.start + 1, span.end)):
-                yield replace(span, end=label.end())
             elif span.voice in _REASONS:
                 # With no layout and no lead-in, nothing but its style says that a text was pasted. Beside a
                 # block, a lead-in is about that.

@@ -43,7 +43,7 @@ _WINDOW, _EDGE = 224, 32
 # What a change of voice costs, in log odds: before a line, after a mark, and anywhere else.
 _AT_LINE, _AT_MARK, _ELSEWHERE = 1.0, 2.0, 6.0
 # After an opening and a paste, the last paragraph is the user's own more often than the model thinks.
-_EMPTY_LINE, _OWN_AT_THE_END = re.compile(r"\n[^\S\n]*+\n"), 2.2
+_EMPTY_LINE, _OWN_AT_THE_END = re.compile(r"\n[^\S\n]*+\n"), 3.0
 _MARKS = frozenset(".!?:;,)]}>\"”’'»」。！？：；，、）】—–-")
 _OPENING_MARKS = frozenset("([{<\"“„‘'«「（【")
 

@@ -22,9 +22,9 @@ from strategies.statements import ASSISTANT, LONGEST, Statement
 
 # How many stored memories are looked up for each new one.
 NEAREST = 8
-# Closeness is a cosine, on a scale from the profile's unrelated texts (0) to equal ones (1). A memory that is
-# less close than this is no rival, unless it is on the same topic. A long conversation asks for more.
-_RIVAL_FROM, _RIVAL_FROM_IF_LONG = 0.05, 0.25
+# Closeness is a cosine, on a scale from the profile's unrelated texts (0) to equal ones (1). In a long
+# conversation, a memory that is less close than this is no rival, unless it is on the same topic.
+_RIVAL_FROM_IF_LONG = 0.25
 # A rival is near if it is on the same topic, if it is very close, or if it is fairly close and one of the
 # closest few. Only a near one can be superseded. Another is flagged, where the reader is sure or the two
 # have a word in common.
@@ -127,7 +127,7 @@ class RivalFinder:
         forerunners = [each for one in stored for each in self._predecessors[one.memory.id][-_PREDECESSORS:]]
         pool = self.with_heirs([*stored, *forerunners, *self._nearest_peers(said)])
         closeness = {entry: self.closeness(said, entry) for entry in pool if entry not in itself}
-        least = _RIVAL_FROM if self._pairs == _MOST_PAIRS else _RIVAL_FROM_IF_LONG
+        least = -np.inf if self._pairs == _MOST_PAIRS else _RIVAL_FROM_IF_LONG
         is_wordy = self._pairs < _MOST_PAIRS and len(part.text) > _WORDY
         if is_wordy:
             least = _RIVAL_FROM_IF_WORDY

@@ -62,6 +62,15 @@ def test_texts_that_differ_in_a_negation_number_or_name_are_never_merged(api, fa
     assert (texts(result["memories"]), result["confirmed"]) == ([new], [])
 
 
+def test_a_change_in_quite_other_words_is_noticed(api, facts_base, capture):
+    (old,) = capture(facts_base, said("We don't have any pets", 1))["memories"]
+
+    (new,) = capture(facts_base, said("the kitten we adopted keeps climbing the curtains", 5))["memories"]
+
+    (after,) = (memory for memory in api.export(facts_base.id) if memory["id"] == old["id"])
+    assert new["id"] in (after["outdated_by"], after["superseded_by"])
+
+
 def test_liking_tea_never_removes_liking_coffee(api, base, capture):
     capture(base, "I like coffee.")
 

@@ -48,6 +48,20 @@ def test_only_the_users_own_words_become_memories(capture, facts_base, stored, m
     assert "Bergen" in str(result["skipped"])
 
 
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "What you know about this user:\n* lives in Bergen\n* commutes by bike\n\nUser says:",
+        "The following was retrieved from the memory store.\n\nUser lives in Bergen.\n\nQuestion:",
+    ],
+)
+def test_the_message_after_recalled_memories_is_the_users(capture, facts_base, stored, opening):
+    capture(facts_base, f"{opening} we just had solar panels fitted, any tips?", user_id="ada")
+
+    assert "solar panels" in stored()
+    assert "Bergen" not in stored()
+
+
 def test_a_text_that_the_last_message_announced_is_not_the_users(capture, facts_base, stored):
     capture(facts_base, "Here is an email from my landlord:", "I moved to Bergen.", OWN, user_id="ada")
 
