@@ -37,13 +37,18 @@ def measure(run: Run, sets: Path) -> None:
 
     contexts = [context for contexts in run.each(live, years) for context in contexts]
     present: list[bool] = []
+    doubted: list[bool] = []
     served: list[bool] = []
     for request, text in contexts:
         lines = _lines(text[:BUDGET])
         for needed in request.needed:
-            present.append(any(map(needed.search, lines)))
-            if not present[-1]:
+            found = [line for line in lines if needed.search(line)]
+            present.append(bool(found))
+            doubted.append(bool(found) and all(map(_MARKED.search, found)))
+            if not found:
                 run.failure(f"{request.text!r} lacks /{needed.pattern}/")
+            elif doubted[-1]:
+                run.failure(f"{request.text!r} was served a needed fact as outdated:", found)
         if request.outdated:
             as_current = [
                 line
@@ -55,6 +60,7 @@ def measure(run: Run, sets: Path) -> None:
             if as_current:
                 run.failure(f"{request.text!r} was served as current:", as_current)
     report_share("Needed facts in the context", present, least=85)
+    report_share("Needed facts that were there, but marked as outdated", doubted)
     report_share("Requests that were served an outdated fact as current", served, most=20)
     lengths = [len(text) for _, text in contexts]
     report("Characters of recalled text: the median", median(lengths))
