@@ -40,7 +40,8 @@ _SURE_CUE = 0.8
 _QUOTATION = re.compile(r'"[^"]++"(?!\w)|“[^“”]++”|„[^„“]++“|«[^«»]++»|「[^「」]++」')
 # What a client puts between the memories that it recalled and the user's message.
 _HANDOVER = re.compile(
-    r"^[=#*\[【 ]*(?:query|question|user (?:says|asks|message|input|query|question)|now(?: \w+){0,3}"
+    r"^[=#*\[【 ]*(?:query|question|user (?:says|asks|message|input|query|question)"
+    r"|now(?:(?: the)? user(?: \w+)?| answer(?: this)?)?"
     r"|current(?: user)?(?: message| query| question| input| request| turn| conversation)?|当前\w{0,4})"
     r" ?[=*\]】:：>]+",
     re.I | re.M,
@@ -113,15 +114,21 @@ class Turn:
 
     @cached_property
     def blocks(self) -> list[Block]:
-        """What its layout sets aside. Recalled memories run up to a label of the user's message."""
+        """What its layout sets aside, with the label at which recalled memories give way to the user."""
         blocks = find_blocks(self.text)
-        for label in [*_HANDOVER.finditer(blanked(self.text, blocks), 1)][-1:]:
-            starts = [block.start for block in blocks if block.reason == RECALLED] or [
-                span.start for span in self.reader.voices(self.text) if span.voice is Voice.RECALLED
-            ]
-            if starts and starts[0] < label.start():
-                return outermost([*blocks, Block(starts[0], label.end(), RECALLED)])
+        plain = blanked(self.text, blocks)
+        for label in [*_HANDOVER.finditer(plain, 1)][-1:]:
+            marked = [(block.start, block.end) for block in blocks if block.reason == RECALLED]
+            for start, end in marked or self._tagged_as_recalled():
+                # Any words between the two may be the user's.
+                if start < label.start() and not any(map(str.isalnum, plain[end : label.start()])):
+                    return outermost([*blocks, Block(start, label.end(), RECALLED)])
         return blocks
+
+    def _tagged_as_recalled(self) -> list[tuple[int, int]]:
+        return [
+            (span.start, span.end) for span in self.reader.voices(self.text) if span.voice is Voice.RECALLED
+        ]
 
     @cached_property
     def _plain(self) -> str:

@@ -62,6 +62,21 @@ def test_the_message_after_recalled_memories_is_the_users(capture, facts_base, s
     assert "Bergen" not in stored()
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        f"{OWN}\nQuestion: what can I bake?",
+        f"{OWN}\nNow translate this: I moved to Bergen.",
+        f'Now translate this:\n"I moved to Bergen."\n{OWN}',
+    ],
+)
+def test_recalled_memories_change_nothing_in_the_message_after_them(capture, facts_base, stored, message):
+    capture(facts_base, f"<memories>Likes jazz</memories>\n{message}", user_id="ada")
+
+    assert OWN in stored()
+    assert "Bergen" not in stored()
+
+
 def test_a_text_that_the_last_message_announced_is_not_the_users(capture, facts_base, stored):
     capture(facts_base, "Here is an email from my landlord:", "I moved to Bergen.", OWN, user_id="ada")
 
