@@ -34,7 +34,7 @@ from memorybase.search.embeddings import profiles
 from memorybase.search.embeddings.encoders import CachingEncoder, Encoder
 from memorybase.search.score import Calibration
 from memorybase.search.segment import IndexEntry, Segment
-from memorybase.search.text import split_windows
+from memorybase.search.windows import split_windows
 
 _STIFFNESS = 0.0003
 # The say of answerable, swapped and off-topic questions, over all the conversations.

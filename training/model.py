@@ -38,6 +38,23 @@ class LowRank(nn.Module):
         return torch.addmm(frozen, rows @ self.down.T, self.up.T).unflatten(0, x.shape[:-1])
 
 
+def add_low_rank(module: nn.Module, rank: int) -> None:
+    """Puts a `LowRank` in the place of each of the module's linear layers."""
+    for parent in list(module.modules()):
+        for name, child in list(parent.named_children()):
+            if isinstance(child, nn.Linear):
+                setattr(parent, name, LowRank(child, rank))
+
+
+def trained_weights(module: nn.Module, prefix: str) -> dict[str, Tensor]:
+    """Returns what is trained, without `prefix`, under the names that the product's converter looks for."""
+    return {
+        re.sub(r"\.(up|down)$", r".weight.\1", name.removeprefix(prefix)): value.detach()
+        for name, value in module.named_parameters()
+        if value.requires_grad
+    }
+
+
 class TunedEncoder(nn.Module):
     def __init__(self, name: str, rank: int, frozen_layers: int = 0) -> None:
         super().__init__()
@@ -67,10 +84,7 @@ class TunedEncoder(nn.Module):
             for part in (embeddings, layers[:frozen_layers]):
                 part.requires_grad_(requires_grad=False)
             self.encoder.encoder.LayerNorm.requires_grad_(requires_grad=False)
-        for parent in list(layers[frozen_layers:].modules()):
-            for child_name, child in list(parent.named_children()):
-                if isinstance(child, nn.Linear):
-                    setattr(parent, child_name, LowRank(child, rank))
+        add_low_rank(layers[frozen_layers:], rank)
         self.sentence = nn.Linear(width, len(SENTENCE_OUTPUTS))
         self.pair = nn.Linear(3 * width, len(PAIR_OUTPUTS))
         self.voice = nn.Linear(width, len(Voice))
@@ -117,19 +131,11 @@ class TunedEncoder(nn.Module):
         vectors = torch.cat([self.pooled([(texts[at],) for at in batch]) for batch in batches])
         return nn.functional.normalize(vectors[torch.tensor(order).argsort()]).numpy()
 
-    def _trained(self) -> dict[str, Tensor]:
-        """Returns what is trained, under the names by which the product's converter finds it."""
-        return {
-            re.sub(r"\.(up|down)$", r".weight.\1", name.removeprefix("encoder.")): value.detach()
-            for name, value in self.named_parameters()
-            if value.requires_grad
-        }
-
     def save(self, path: Path) -> None:
-        save_file({name: value.half() for name, value in self._trained().items()}, path)
+        save_file({name: value.half() for name, value in trained_weights(self, "encoder.").items()}, path)
 
     def load(self, *paths: Path) -> None:
         """Loads the mean of the weights in these files."""
         saved = [load_file(path) for path in paths]
-        for name, value in self._trained().items():
+        for name, value in trained_weights(self, "encoder.").items():
             value.copy_(torch.stack([each[name].float() for each in saved]).mean(0))

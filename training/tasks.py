@@ -140,26 +140,29 @@ def strangers(examples: Sequence[Example], count: int, rng: random.Random) -> It
             yield Task((earlier.text, line.text), frozenset({Relation.BOTH}))
 
 
-def retyped(task: Task, rng: random.Random) -> Task:
-    """Returns the task with some texts typed another way, so that spelling and punctuation decide nothing."""
+def retype(text: str, rng: random.Random, *, asks: bool = False) -> str:
+    """Sometimes types a text another way, so that spelling and punctuation decide nothing."""
 
     def with_date(found: re.Match[str]) -> str:
         day = date(2024, 1, 1) + timedelta(rng.randrange(1_500))
         return f"{found[0]} ({day})" if rng.random() < _SHARE_DATED else found[0]
 
-    def retype(text: str) -> str:
-        text = _RELATIVE_DAY.sub(with_date, text)
-        if rng.random() > _SHARE_RETYPED:
-            return text
-        match rng.randrange(4):
-            case 0:
-                return re.sub(r"['’]|[,.!?。，！？、]+(?= |$)", "", text.lower()) or text
-            case 1 if text[-1].isalnum():
-                asks = task.labels & {Kind.REQUEST, Kind.DETAIL} and len(task.texts) == 1
-                return text[0].upper() + text[1:] + ("?" if asks else rng.choice("..!"))
-            case 2 if long_words := list(re.finditer(r"\b[a-z]{6,}\b", text)):
-                at = rng.randrange(*rng.choice(long_words).span())
-                return text[:at] + text[at + 1 :]
-        return text.rstrip(".!。") or text
+    text = _RELATIVE_DAY.sub(with_date, text)
+    if rng.random() > _SHARE_RETYPED:
+        return text
+    match rng.randrange(4):
+        case 0:
+            return re.sub(r"['’]|[,.!?。，！？、]+(?= |$)", "", text.lower()) or text
+        case 1 if text[-1].isalnum():
+            return text[0].upper() + text[1:] + ("?" if asks else rng.choice("..!"))
+        case 2 if long_words := list(re.finditer(r"\b[a-z]{6,}\b", text)):
+            at = rng.randrange(*rng.choice(long_words).span())
+            return text[:at] + text[at + 1 :]
+    return text.rstrip(".!。") or text
 
-    return task if task.voices else replace(task, texts=tuple(map(retype, task.texts)))
+
+def retyped(task: Task, rng: random.Random) -> Task:
+    if task.voices:
+        return task
+    asks = bool(task.labels & {Kind.REQUEST, Kind.DETAIL}) and len(task.texts) == 1
+    return replace(task, texts=tuple(retype(text, rng, asks=asks) for text in task.texts))

@@ -19,6 +19,7 @@ from memorybase.capture.start import find_request_secrets
 from memorybase.capture.statement_index import CaptureScope
 from memorybase.capture.statement_reader import StatementReader
 from memorybase.core import limits
+from memorybase.core.days import offset_minutes
 from memorybase.core.messages import Message
 from memorybase.engine import llm
 from memorybase.memories import quotes
@@ -354,6 +355,7 @@ class CandidateBuilder:
                 **({"name": utterance.name} if utterance.name else {}),
                 "content": quotes.quote_around(utterance.text, text, _MAX_QUOTE_LENGTH),
                 "created_at": format_time(utterance.at),
+                **({"utc_offset": offset} if (offset := offset_minutes(utterance.at)) else {}),
             }
             for utterance in sources[:_MAX_QUOTED_MESSAGES]
         ]

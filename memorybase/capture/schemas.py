@@ -2,18 +2,18 @@
 
 import json
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from memorybase.core import limits
 from memorybase.core.errors import Invalid
 from memorybase.core.inputs import (
     Input,
     Label,
+    LocalTime,
     Metadata,
     ShareableInput,
     Tags,
@@ -60,13 +60,6 @@ MessageText = Annotated[
 ]
 
 
-def _keep_time_zone(value: object, check: Callable[[object], datetime]) -> datetime:
-    """Validates a time and leaves it in its own zone, since "yesterday" depends on the speaker's date."""
-    moment = check(value)
-    given = datetime.fromisoformat(value) if isinstance(value, str) else value
-    return moment.astimezone(given.tzinfo) if isinstance(given, datetime) and given.tzinfo else moment
-
-
 class ChatMessage(Input):
     # Providers add fields of their own to a message.
     model_config = ConfigDict(extra="ignore")
@@ -74,12 +67,13 @@ class ChatMessage(Input):
     role: Literal["user", "assistant", "system", "developer", "tool", "function"]
     content: MessageText = ""
     name: Label | None = None
-    created_at: Annotated[Time, WrapValidator(_keep_time_zone)] | None = None
+    created_at: LocalTime | None = None
 
     def to_utterance(self, received_at: datetime) -> Utterance:
         """Its time is at most `received_at`, since one in the future would outrank all that follows."""
         role = "tool" if self.role == "function" else self.role
-        return Utterance(role, self.content, min(self.created_at or received_at, received_at), self.name)
+        given = self.created_at or received_at
+        return Utterance(role, self.content, min(given, received_at).astimezone(given.tzinfo), self.name)
 
 
 class CaptureRequest(ShareableInput):

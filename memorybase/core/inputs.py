@@ -6,11 +6,12 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, tzinfo
 from functools import partial
 from io import BytesIO
 from typing import Annotated, Any, Self, TypeVar
 from uuid import UUID
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import (
     AfterValidator,
@@ -19,6 +20,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    WrapValidator,
     model_validator,
 )
 from pydantic_core import ErrorDetails, from_json
@@ -290,6 +292,42 @@ _EXPECTED_TIME = Message("an ISO 8601 time, such as 2026-03-01T09:30:00Z")
 Time = Annotated[datetime, _from_text(datetime.fromisoformat, _EXPECTED_TIME), AfterValidator(_to_utc)]
 # The end of a span. A date with no time takes in that whole day.
 EndTime = Annotated[datetime, _from_text(_parse_end_time, _EXPECTED_TIME), AfterValidator(_to_utc)]
+
+
+def _keep_offset(value: object, check: Callable[[object], datetime]) -> datetime:
+    moment = check(value)
+    given = datetime.fromisoformat(value) if isinstance(value, str) else value
+    return moment.astimezone(given.tzinfo) if isinstance(given, datetime) and given.tzinfo else moment
+
+
+# A time that stays in its own zone, since "yesterday" depends on the speaker's date.
+LocalTime = Annotated[Time, WrapValidator(_keep_offset)]
+
+
+def parse_zone(name: str) -> tzinfo:
+    """Reads the name of a time zone, or an offset from UTC."""
+    try:
+        return datetime.strptime(name, "%z").tzinfo or UTC if name[:1] in "+-" else ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        detail = Message("Must be the name of a time zone, such as Europe/Oslo, or an offset, such as -08:00")
+        raise ValueError(detail) from None
+
+
+def _validate_zone(name: str) -> str:
+    parse_zone(name)
+    return name
+
+
+ZoneName = Annotated[str, Field(max_length=limits.LABEL), AfterValidator(_validate_zone)]
+
+
+def in_zone(text: object, zone: tzinfo, *, is_end: bool) -> object:
+    """Reads a time or a date that names no offset as one in `zone`. Anything else is left to its field."""
+    if isinstance(text, str):
+        with suppress(ValueError):
+            moment = _parse_end_time(text) if is_end else datetime.fromisoformat(text)
+            return moment if moment.tzinfo else moment.replace(tzinfo=zone)
+    return text
 
 
 class ScopedInput(Input):

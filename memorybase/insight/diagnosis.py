@@ -31,7 +31,8 @@ from memorybase.privacy.sensitivity import Sensitivity, max_sensitivity_q
 from memorybase.search.embeddings.profiles import Profile
 from memorybase.search.query import Hit
 from memorybase.search.search import QueryText, SearchRequest, build_query, search_memories
-from memorybase.search.text import extract_keywords, extract_terms, split_windows
+from memorybase.search.text import extract_keywords, extract_terms
+from memorybase.search.windows import split_windows
 from metrics.recall import SUCCESS_ABOVE, is_success
 from strategies.statements import is_negation, may_merge, tokens
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, NotRequired, cast
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field, TypeAdapter, model_validator
 from typing_extensions import TypedDict
 
 from memorybase.accounts.keys import Layers
@@ -25,10 +25,11 @@ from memorybase.core.inputs import (
     ResultCount,
     Tags,
     Time,
+    ZoneName,
 )
 from memorybase.memories.models import MemoryType, State
 from memorybase.memories.schemas import StateChoice, TypeChoice
-from memorybase.search.search import QueryText
+from memorybase.search.search import TIMEZONE_HELP, QueryText, times_in_zone
 
 _NULL_WORDS = ("", "null", "none")
 
@@ -105,6 +106,13 @@ class SearchArguments(_LookupArguments):
         "contextual (its messages) and ephemeral (its working memory).",
     )
     session_id: Label | None = Field(None, description="The session to look in. It goes with layers.")
+    timezone: ZoneName | None = Field(None, description=TIMEZONE_HELP)
+    whole: bool = Field(False, description="Give a long message whole, in place of its matching passage.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_timezone(cls, data: Any) -> Any:
+        return times_in_zone(data)
 
 
 class ListArguments(_LookupArguments):
@@ -122,6 +130,7 @@ class ContextArguments(_OwnerArguments):
     max_tokens: Annotated[int, Field(ge=1)] | None = Field(
         None, description="Drop the least useful lines to fit this many tokens."
     )
+    timezone: ZoneName | None = Field(None, description=TIMEZONE_HELP)
 
 
 class MemoryResult(TypedDict, total=False):

@@ -5,10 +5,9 @@ An option that we cannot honour is refused, so that nobody relies on it, unless 
 
 import re
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID, uuid5
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from django.db.models import Q
 from pydantic import (
@@ -25,7 +24,17 @@ from memorybase.api.parsers import parse_literal
 from memorybase.capture.schemas import ChatMessage
 from memorybase.core import limits
 from memorybase.core.errors import Invalid
-from memorybase.core.inputs import Content, Input, Label, Metadata, Proportion, ResultCount, Tags, Time
+from memorybase.core.inputs import (
+    Content,
+    Input,
+    Label,
+    Metadata,
+    Proportion,
+    ResultCount,
+    Tags,
+    Time,
+    parse_zone,
+)
 from memorybase.mem0_api.models import Feedback
 from memorybase.memories.history import list_versions
 from memorybase.memories.models import Memory, Versioned
@@ -111,13 +120,6 @@ def _end_of_day(value: object) -> object:
     return datetime.combine(day, time(), UTC) + DAY if day and day < date.max else value
 
 
-def _parse_zone(name: object) -> ZoneInfo:
-    try:
-        return name if isinstance(name, ZoneInfo) else ZoneInfo(str(name))
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError("Must be the name of a time zone, such as Europe/Oslo") from None
-
-
 def _parse_object(value: object) -> object:
     """Reads an object that came as text in the URL.
 
@@ -147,7 +149,9 @@ def _upper(value: object) -> object:
 # An id in a filter may be the wildcard. One that says whose a new memory is may not.
 FilterId = Annotated[Label, BeforeValidator(_number_as_text)]
 OwnerId = Annotated[FilterId, AfterValidator(_reject_wildcard)]
-Zone = Annotated[ZoneInfo, PlainValidator(_parse_zone)]
+Zone = Annotated[
+    tzinfo, PlainValidator(lambda name: name if isinstance(name, tzinfo) else parse_zone(str(name)))
+]
 Timestamp = Annotated[Time, BeforeValidator(_from_unix_time)]
 Expiry = Annotated[Timestamp, BeforeValidator(_end_of_day)]
 JsonObject = Annotated[dict[str, Any], BeforeValidator(_parse_object)]
@@ -189,7 +193,7 @@ class DatedRequest(Mem0Request):
     @classmethod
     def _apply_timezone(cls, value: object, info: ValidationInfo) -> object:
         """Reads a bare date as noon, which is the same day in most other zones, and today's as now."""
-        zone = info.data.get("timezone") or ZoneInfo("UTC")
+        zone = info.data.get("timezone") or UTC
         if info.field_name != "timestamp" and (day := parse_date(value)):
             now = datetime.now(zone)
             return now if day == now.date() else datetime.combine(day, time(12), zone)
@@ -296,8 +300,13 @@ class LookupRequest(FilteredRequest):
     include_merged: bool | None = Field(None, description="No memory here is hidden for being merged.")
 
 
+def _end_of_query(query: object) -> object:
+    """Some clients search with a whole chat joined together. What is being asked is at its end."""
+    return query.rstrip()[-limits.QUERY :] if isinstance(query, str) else query
+
+
 class Mem0SearchRequest(LookupRequest, DatedRequest):
-    query: QueryText
+    query: Annotated[QueryText, BeforeValidator(_end_of_query)]
     top_k: ResultCount | None = None
     limit: ResultCount | None = None
     threshold: Proportion | None = None

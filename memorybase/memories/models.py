@@ -5,7 +5,7 @@ The app's label is `bases`, so each table's name starts with `bases_`.
 
 import uuid
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 from django.conf import settings
@@ -16,6 +16,7 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
 from memorybase.core import limits
+from memorybase.core.days import zone_of
 from memorybase.privacy.fields import UserJSONField, UserTextField
 from memorybase.privacy.policy import Handling
 from memorybase.privacy.redaction import inherited_values, redact_inherited_values, secrets_in
@@ -254,6 +255,11 @@ class Memory(MemoryText):
         now = timezone.now()
         past = [moment for moment in (self.created_at, self.confirmed_at) if moment and moment <= now]
         return max(past, default=self.updated_at if self.updated_at <= now else _LONG_AGO)
+
+    @property
+    def zone(self) -> tzinfo:
+        """The offset from UTC that its last message came with, or UTC."""
+        return zone_of((self.source.get("messages") or [{}])[-1].get("utc_offset"))
 
     @staticmethod
     def shared_by_default(source: Mapping[str, Any]) -> bool:

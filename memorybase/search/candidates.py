@@ -49,7 +49,8 @@ class Probe:
     """A query in the form that the index takes: its text, its vector, and what it may see.
 
     `trusted` says that the profile can read the text. `rows`, if given, are the only ones that passed the
-    filters. `parts` are sentences of a long query, each of which is also looked for alone.
+    database's filters, and `passing` applies the other filters. `parts` are sentences of a long query, each
+    of which is also looked for alone.
     """
 
     text: str
@@ -58,6 +59,7 @@ class Probe:
     trusted: bool = True
     agent_id: str | None = None
     rows: Ints | None = None
+    passing: Callable[[Segment], Mask] | None = None
     parts: Sequence["Probe"] = ()
     # What dates in the text count from, if not from `now`. What has expired is always judged by `now`.
     dates_from: datetime | None = None
@@ -92,6 +94,7 @@ class CandidateArrays:
     dated: Floats
     has_subject: Mask
     weight: Floats
+    importance: Floats
     asks: Mask
     tells_time: Mask
     has_code: Mask
@@ -166,6 +169,8 @@ class _Scan:
         self.visible = segment.visible(probe.now.timestamp(), probe.agent_id)
         if probe.rows is not None:
             self.visible &= np.isin(segment.rows.values, probe.rows)
+        if probe.passing:
+            self.visible &= probe.passing(segment)
         self.windows = int(np.count_nonzero(self.visible))
         self.searched = self.windows - int(np.count_nonzero(self.visible[segment.later_windows.values]))
         self._read_vectors(probe)
@@ -303,6 +308,7 @@ class _Scan:
             dated=np.zeros(len(slots), np.float32) if dated is None else dated[slots],
             has_subject=segment.has_subject.values[slots],
             weight=segment.weight.values[slots],
+            importance=segment.importance.values[slots],
             asks=segment.asks.values[slots],
             tells_time=segment.tells_time.values[slots],
             has_code=self._holds_any({ANY_CODE} if intent.code_kinds else set(), nearest),
@@ -360,7 +366,16 @@ def segment_stats(segment: Segment, probe: Probe) -> ScopeStats:
 
 
 def select_keywords(keywords: list[Keyword], holders: Callable[[str], int]) -> list[Keyword]:
-    """Cuts a very long query down to its codes and the rarest words that the scope has."""
+    """Chooses the terms to look for.
+
+    A word is looked for by whichever of its stems most memories have. A very long query is cut down to its
+    codes and the rarest words that the scope has.
+    """
+    best = {keyword.term: keyword for keyword in keywords if not keyword.stem_of}
+    for guess in keywords:
+        if (word := best.get(guess.stem_of or "")) and holders(guess.term) > holders(word.term):
+            best[str(guess.stem_of)] = replace(word, term=guess.term)
+    keywords = list(dict.fromkeys(best.values()))
     if len(keywords) <= _MAX_KEYWORDS:
         return keywords
     held = {keyword: holders(keyword.term) for keyword in keywords}
@@ -382,7 +397,7 @@ def weigh_keywords(keywords: Sequence[Keyword], holders: Ints, searched: int) ->
 
 def probe_and_parts(probe: Probe) -> list[Probe]:
     """Returns the probe, and then each of its parts with the same agent and filters."""
-    parts = (replace(part, agent_id=probe.agent_id, rows=probe.rows) for part in probe.parts)
+    parts = (replace(probe, text=p.text, vector=p.vector, trusted=p.trusted, parts=()) for p in probe.parts)
     return [probe, *parts]
 
 

@@ -26,6 +26,7 @@ from memorybase.memories import changes
 from memorybase.memories.models import Erasure, Memory, MemoryBase, MemoryQuerySet, MemoryType, State
 from memorybase.privacy import keys
 from memorybase.privacy.digests import user_digest
+from memorybase.search import labels
 from memorybase.search.embeddings.encoders import unpack_vectors
 from memorybase.search.segment import IndexEntry, Segment
 from memorybase.search.text import clear_word_cache
@@ -68,31 +69,34 @@ def read_entries(
     wanted = memories.filter(state__in=states).annotate(own=own)
     # A source may be long and encrypted, and only a turn's matters here.
     turn_source = Case(When(type=MemoryType.TURN, then="source"))
-    selected = wanted.values_list(
-        *("row", "content", "type", "user_id", "agent_id", "session_id", "strategy_id"),
-        *("created_at", "expires_at", "state", turn_source, "own__vectors", "own__windows", "own__trusted"),
+    selected = wanted.annotate(turn_source=turn_source).values_list(
+        *("row", "content", "strategy_id", "created_at", "expires_at", "state", "importance", "facets"),
+        *("turn_source", "own__vectors", "own__windows", "own__trusted", *labels.COLUMNS),
+        named=True,
     )
-    rows: Iterable[tuple[Any, ...]] = selected.iterator(_BATCH_SIZE) if stream else selected
+    rows: Iterable[Any] = selected.iterator(_BATCH_SIZE) if stream else selected
     # Memories share one UUID object for each strategy, to save memory.
     strategies: dict[UUID | None, UUID | None] = {}
-    for row, text, kind, user, agent, session, strategy, created, expires, state, source, *embedding in rows:
-        vectors, windows, trusted = embedding
-        if vectors is None:
+    for each in rows:
+        if each.own__vectors is None:
             raise ProfileChanged
-        weight = rank_weight(kind, source, strategy)
+        weight = rank_weight(each.type, each.turn_source, each.strategy_id)
+        # Captured turns are what was left of a conversation, so they are not each other's neighbours.
+        is_in_thread = each.session_id and each.type == MemoryType.TURN and weight == 1
         yield IndexEntry(
-            row=row,
-            text=text,
-            vectors=unpack_vectors(vectors, windows),
-            trusted=trusted,
-            created_at=created.timestamp(),
-            expires_at=expires.timestamp() if expires else math.inf,
-            agent_id=agent,
-            strategy=strategies.setdefault(strategy, strategy),
-            # Captured turns are what was left of a conversation, so they are not each other's neighbours.
-            thread=(user, session) if session and kind == MemoryType.TURN and weight == 1 else None,
+            row=each.row,
+            text=each.content,
+            vectors=unpack_vectors(each.own__vectors, each.own__windows),
+            trusted=each.own__trusted,
+            created_at=each.created_at.timestamp(),
+            expires_at=each.expires_at.timestamp() if each.expires_at else math.inf,
+            agent_id=each.agent_id,
+            strategy=strategies.setdefault(each.strategy_id, each.strategy_id),
+            thread=(each.user_id, each.session_id) if is_in_thread else None,
             weight=weight,
-            superseded=state == State.SUPERSEDED,
+            importance=each.importance,
+            labels=labels.memory_labels(each[-len(labels.COLUMNS) :], each.facets),
+            superseded=each.state == State.SUPERSEDED,
         )
 
 

@@ -7,12 +7,13 @@ words of Japanese and Korean.
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 
 import numpy as np
 from numpy.typing import NDArray
 
 from memorybase.search.embeddings.encoders import Floats
+from memorybase.search.languages import guessed_stems
 from memorybase.search.text import (
     LIGHT_WEIGHT,
     Keyword,
@@ -64,13 +65,14 @@ class DatePeriod:
 
     `phrase` is the query's own wording, and `spans` are pairs of timestamps: a month with no year has a span
     in each recent year. `relative` says that it counts from now, as "last week" does. `strength`, up to 1, is
-    how much a memory gains by falling in it.
+    how much a memory gains by falling in it. Its days are those of `zone`.
     """
 
     phrase: str
     spans: list[tuple[float, float]]
     relative: bool
     strength: float
+    zone: tzinfo | None
 
 
 def _parse_number(word: str) -> int:
@@ -236,7 +238,8 @@ def parse_periods(folded: str, now: datetime) -> list[DatePeriod]:
             spans = [(start.timestamp(), end.timestamp()) for start, end in reader(match, now)]
             relative = reader in (_read_ago, _read_past, _read_latest, _read_named_period)
             ongoing = reader is _read_named_period and _NAMED_PERIODS[match[0]][1] == 0
-            found.append(DatePeriod(match[0], spans, relative, _ONGOING_STRENGTH if ongoing else 1))
+            strength = _ONGOING_STRENGTH if ongoing else 1
+            found.append(DatePeriod(match[0], spans, relative, strength, now.tzinfo))
             folded = f"{folded[: match.start()]}|{folded[match.end() :]}"
     return [period for period in found if period.spans]
 
@@ -252,7 +255,7 @@ def stated_terms(period: DatePeriod) -> set[str]:
     """Returns the terms of a memory that states a day or a month of the period, as in "2026-03-06"."""
     terms = set()
     for start, end in period.spans:
-        first, days = datetime.fromtimestamp(start, UTC), round((end - start) / _DAY_SECONDS)
+        first, days = datetime.fromtimestamp(start, period.zone), round((end - start) / _DAY_SECONDS)
         if days <= _DAYS_IN["year"]:
             for day in (first + timedelta(number) for number in range(days)):
                 terms.add(f"{day.year}{day.month:02}{day.day:02}")
@@ -320,7 +323,7 @@ def parse_intent(text: str, now: datetime) -> Intent:
     for letters, digits in _SPACED_CODE.findall(folded):
         distinct.setdefault(letters + digits, Keyword(letters + digits, _GUESSED_CODE_WEIGHT, is_code=True))
     return Intent(
-        keywords=list(distinct.values()),
+        keywords=[*distinct.values(), *guessed_stems(folded)],
         periods=named,
         date_terms=date_terms,
         only_date=bool(named) and all(keyword.weight <= LIGHT_WEIGHT for keyword in others),

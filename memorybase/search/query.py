@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from itertools import chain, islice
 from uuid import UUID
 
@@ -17,6 +18,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from memorybase.memories.models import Memory, MemoryBase, State
+from memorybase.search import labels
 from memorybase.search.candidates import Candidates, Probe, gather_candidates
 from memorybase.search.embeddings.encoders import Floats
 from memorybase.search.embeddings.profiles import Profile
@@ -120,8 +122,7 @@ class QueryResult:
 def run_query(base: MemoryBase, profile: Profile, query: Query, vector: Floats) -> QueryResult:
     """Answers a query from the base's index. `vector` is the query's text, embedded with `profile`."""
     probe = profile.build_probe(query.text, vector, timezone.now())
-    sentences = [replace(part, dates_from=query.now) for part in probe.parts]
-    probe = replace(probe, agent_id=query.agent_id, dates_from=query.now, parts=sentences)
+    probe = replace(probe, agent_id=query.agent_id, dates_from=query.now)
     parts = parts_in_scope(base, query.user_id, all_users=query.all_users)
     set_aside = []
     if states := query.states - {State.ACTIVE}:
@@ -190,7 +191,10 @@ def _gather(
     condition, with_leads = query.condition or Q(), query.with_leads and base.superseded_count > 0
     excerpts = [build_excerpt(base, part, scope, probe, condition, depth) for part, scope in large.items()]
     filtered = [*excerpts, *set_aside]
-    if condition:
+    by_labels, by_database = labels.split_condition(condition)
+    if by_labels:
+        probe = replace(probe, passing=partial(labels.passing_slots, by_labels))
+    if by_database:
         # A query for each, since SQLite would answer "this user or none" by reading the whole base.
         wanted = condition & Q(state__in=[State.ACTIVE, State.SUPERSEDED] if with_leads else [State.ACTIVE])
         passing = [part.memories.filter(wanted).values_list("row", flat=True) for part in cached]

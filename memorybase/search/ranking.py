@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from memorybase.search.candidates import Candidates, Probe
 from memorybase.search.embeddings import profiles
 from memorybase.search.embeddings.encoders import Floats
+from memorybase.search.languages import is_english
 from memorybase.search.score import (
     CODE_MATCH_SCORE,
     DOUBTFUL_SCORE,
@@ -27,7 +28,8 @@ from memorybase.search.score import (
     confidence_features,
 )
 from memorybase.search.segment import NO_SLOT, Ints
-from memorybase.search.text import LIGHT_WEIGHT, is_english, is_question, window_texts
+from memorybase.search.text import LIGHT_WEIGHT
+from memorybase.search.windows import is_question, window_texts
 
 # Given rows, returns each one's text. A row that was deleted meanwhile is left out.
 ReadTexts = Callable[[Sequence[int]], dict[int, str]]

@@ -7,8 +7,9 @@ are made.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from sys import getsizeof
 from typing import Annotated, Any, Self
@@ -33,6 +34,9 @@ from memorybase.core.inputs import (
     Proportion,
     ResultCount,
     ScopedInput,
+    ZoneName,
+    in_zone,
+    parse_zone,
     require_no_user_if_all_users,
     validate_not_blank,
 )
@@ -46,8 +50,10 @@ from memorybase.privacy.policy import redact_barred
 from memorybase.privacy.sensitivity import Sensitivity
 from memorybase.privacy.user_text import classify_rows
 from memorybase.search.index import ProfileChanged
+from memorybase.search.intent import parse_periods
 from memorybase.search.query import Cutoff, Query, QueryResult
 from memorybase.search.successors import add_successors
+from memorybase.search.text import fold_text
 from memorybase.sessions.models import SessionMessage
 from metrics.models import Retrieval
 from metrics.recall import build_retrieval
@@ -60,6 +66,23 @@ QueryText = Annotated[str, Field(max_length=limits.QUERY), AfterValidator(valida
 _ROW_BYTES = 40
 _JSON_BYTES_A_CHARACTER = 20
 _NO_USER_HINT = "Without a user_id, only memories with no user are searched. Pass one, or all_users: true."
+TIMEZONE_HELP = (
+    "The user's time zone, such as Europe/Oslo or -08:00, in which days are counted. "
+    "Without it: the offset that their latest messages came with, or else UTC."
+)
+# How many of a user's newest memories are looked at for the offset of their messages.
+_MEMORIES_FOR_ZONE = 20
+
+
+def times_in_zone(fields: Any, request: Any = None) -> Any:
+    """Puts the `as_of`, `since` and `until` that name no offset into the `timezone` of the request."""
+    request = request or fields
+    if not (isinstance(fields, dict) and isinstance(name := request.get("timezone"), str)):
+        return fields
+    with suppress(ValueError):
+        zone, times = parse_zone(name), fields.keys() & {"as_of", "since", "until"}
+        return fields | {time: in_zone(fields[time], zone, is_end=time != "since") for time in times}
+    return fields
 
 
 class SearchRequest(ScopedInput):
@@ -71,8 +94,18 @@ class SearchRequest(ScopedInput):
         None, description="Overrides the base's and the strategies' max_memories."
     )
     threshold: Proportion | None = Field(None, description="Overrides their similarity_threshold.")
-    rerank: bool = Field(False, description="Blend a cross-encoder into the top of the ranking. Slower.")
+    timezone: ZoneName | None = Field(None, description=TIMEZONE_HELP)
+    whole: bool = Field(False, description="Give a long message whole, in place of its matching passage.")
+    rerank: bool = Field(False, description="Have the judge read more of the best results. Slower.")
     explain: bool = Field(False, description="Give each signal's share of each result's rank.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_timezone(cls, data: Any) -> Any:
+        data = times_in_zone(data)
+        if isinstance(data, dict) and isinstance(filters := data.get("filters"), dict):
+            return {**data, "filters": times_in_zone(filters, data)}
+        return data
 
     @model_validator(mode="after")
     def _check_users(self) -> Self:
@@ -123,9 +156,8 @@ def recall(
         raise Forbidden(Message("This key is bound to one user, so it cannot search all_users."))
     request = caller.apply_key_scope(request)
     require_active_base(base)
-    options = request.model_dump(
-        mode="json", include={"filters", "as_of", "limit", "threshold", "rerank"}, exclude_defaults=True
-    )
+    logged = {"filters", "as_of", "timezone", "limit", "threshold", "rerank"}
+    options = request.model_dump(mode="json", include=logged, exclude_defaults=True)
     if caller.max_sensitivity != Sensitivity.CONFIDENTIAL:
         options["max_sensitivity"] = str(caller.max_sensitivity)
     if condition is not None or now is not None:
@@ -196,8 +228,21 @@ def build_query(
         with_leads=states == {State.ACTIVE} and not request.as_of,
         rerank=request.rerank,
         explain=request.explain,
-        now=now,
+        now=now or _users_now(base, request),
     )
+
+
+def _users_now(base: MemoryBase, request: SearchRequest) -> datetime | None:
+    """Returns the time on the user's clock, or None if UTC will do."""
+    now = timezone.now()
+    if request.timezone:
+        return now.astimezone(parse_zone(request.timezone))
+    if request.all_users or not parse_periods(fold_text(request.query), now):
+        return None
+    own = Memory.objects.filter(base_id=base.id, user_id=request.user_id, state=State.ACTIVE)
+    sources = own.order_by("-row").values_list("source", flat=True)[:_MEMORIES_FOR_ZONE]
+    zones = (Memory(source=source).zone for source in sources)
+    return next((now.astimezone(zone) for zone in zones if zone is not UTC), None)
 
 
 def _log_search(

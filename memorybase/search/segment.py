@@ -18,6 +18,7 @@ import simsimd
 from numpy.typing import DTypeLike, NDArray
 
 from memorybase.search.embeddings.encoders import Floats
+from memorybase.search.languages import foreign_terms
 from memorybase.search.text import (
     ANY_CODE,
     TIME_TERMS,
@@ -25,8 +26,8 @@ from memorybase.search.text import (
     extract_keywords,
     has_words,
     opens_with_subject,
-    window_texts,
 )
+from memorybase.search.windows import window_texts
 from strategies.dates import without_dates
 
 Ints = NDArray[np.int64]
@@ -51,7 +52,7 @@ class IndexEntry:
 
     `vectors` has a row for each window. `trusted` says that the profile can read the text. Turns with the
     same `thread`, which is a user and a session, are neighbours in the order of `row`. `weight` is from
-    `index.rank_weight`.
+    `index.rank_weight`, and `labels` are from `labels.memory_labels`.
     """
 
     row: int
@@ -64,6 +65,8 @@ class IndexEntry:
     strategy: UUID | None = None
     thread: Thread | None = None
     weight: float = 1
+    importance: float = 0.5
+    labels: Sequence[int] = ()
     superseded: bool = False
 
     def is_readable(self) -> bool:
@@ -162,7 +165,10 @@ class Segment:
         self.window_counts = Column(np.int32)
         self.asks, self.tells_time = Column(np.bool_), Column(np.bool_)
         self.has_subject, self.weight = Column(np.bool_), Column(np.float32)
+        self.importance = Column(np.float32)
         self.vectors = Vectors()
+        # Every label of every memory, and the first slot of the memory that has it.
+        self._labels, self._label_slots = Column(np.int64), Column(np.int32)
         # The slots of all windows but the first, and the first slot of the memory that each belongs to.
         self.later_windows, self.owners = Column(np.int64), Column(np.int64)
         # A removed memory keeps its slot until the next compaction, and counts as expired for ever.
@@ -185,13 +191,21 @@ class Segment:
     @property
     def nbytes(self) -> int:
         postings = 4 * self._posting_count + _BYTES_PER_TERM * len(self._postings)
-        return _BYTES_EMPTY + self.vectors.codes.nbytes + postings + _BYTES_PER_SLOT * len(self.rows.values)
+        arrays = self.vectors.codes.nbytes + self._labels.nbytes + self._label_slots.nbytes
+        return _BYTES_EMPTY + arrays + postings + _BYTES_PER_SLOT * len(self.rows.values)
 
     def visible(self, now: float, agent_id: str | None) -> Mask:
         """Returns a mask of the slots that have not expired, and that a search for this agent may see."""
         mask: Mask = self._expires_at.values > now
         if agent_id is not None:
             mask &= (self._agents.values == 0) | (self._agents.values == self._agent_numbers.get(agent_id, 0))
+        return mask
+
+    def having_any(self, labels: Sequence[int]) -> Mask:
+        """Returns a mask of the slots of the memories that have one of the labels."""
+        mask = np.zeros(len(self.rows.values), np.bool_)
+        mask[self._label_slots.values[np.isin(self._labels.values, labels, kind="sort")]] = True
+        mask[self.later_windows.values] = mask[self.owners.values]
         return mask
 
     def postings(self, term: str) -> "array[int]":
@@ -224,6 +238,8 @@ class Segment:
             slot += len(parts)
         self.lengths.extend(lengths)
         self.tells_time.extend(tells_time)
+        self._labels.extend([label for entry in entries for label in entry.labels])
+        self._label_slots.extend([self._slots[entry.row] for entry in entries for _ in entry.labels])
 
     def remove(self, rows: Iterable[int]) -> None:
         """Hides memories at once, and frees their slots when more than half of all slots are dead."""
@@ -248,6 +264,7 @@ class Segment:
         self.trusted.extend([entry.is_readable() for entry in owners])
         self.has_subject.extend([opens_with_subject(entry.text) for entry in owners])
         self.weight.extend([entry.weight for entry in owners])
+        self.importance.extend([entry.importance for entry in owners])
         self.asks.extend(["?" in parts[-1] or "？" in parts[-1] for parts in texts for _ in parts])
         self.created_at.extend([entry.created_at for entry in owners])
         self.strategies.extend([entry.strategy for entry in owners])
@@ -259,7 +276,7 @@ class Segment:
     def _add_postings(self, slot: int, text: str, seen: set[str]) -> int:
         """Indexes one window, and returns its number of keywords. `seen` gathers all the memory's terms."""
         found = extract_keywords(text)
-        counts = Counter([keyword.term for keyword in found])
+        counts = Counter([*(keyword.term for keyword in found), *foreign_terms(text)])
         if any(keyword.is_code for keyword in found):
             # The date after "yesterday" must not pass for some other order's number.
             plain = without_dates(text)
@@ -299,14 +316,17 @@ class Segment:
         live_windows = live[self.later_windows.values]
         self.later_windows.keep(live_windows)
         self.owners.keep(live_windows)
+        live_labels = live[self._label_slots.values]
+        self._labels.keep(live_labels)
+        self._label_slots.keep(live_labels)
         self.vectors.keep(live)
         for column in (
             *(self.rows, self.lengths, self.trusted, self.created_at, self.strategies, self.window_counts),
-            *(self.has_subject, self.weight, self.asks, self.tells_time),
+            *(self.has_subject, self.weight, self.importance, self.asks, self.tells_time),
             *(self.before, self.after, self._expires_at, self._agents),
         ):
             column.keep(live)
-        for column in (self.before, self.after, self.later_windows, self.owners):
+        for column in (self.before, self.after, self.later_windows, self.owners, self._label_slots):
             column.values[:] = moved[column.values]
         self._slots = dict(zip(self._slots, moved[list(self._slots.values())].tolist(), strict=True))
         self._dead_slots = 0

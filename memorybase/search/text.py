@@ -1,8 +1,7 @@
-"""Reads text for the index and for queries: its keywords, whether it is English, and its windows.
+"""Reads the keywords of a text, for the index and for queries.
 
 A keyword is a word that was folded and stemmed, and is no stop word. A code is a keyword that identifies
-something, such as an order number, an email address or a street address. A window is a piece of a long text
-that is short enough to embed.
+something, such as an order number, an email address or a street address.
 """
 
 import re
@@ -21,7 +20,7 @@ def word_list(words: str) -> list[str]:
     return words.split()
 
 
-_STOP_WORDS = frozenset(
+STOP_WORDS = frozenset(
     word_list(
         """a about after all also am an and any are as at be been before being but by can could d did do does
     for from had has have he her hers him his how i if in into is it its ll m me my of on or our re s she
@@ -111,7 +110,10 @@ _REAL_WORD = re.compile(
 # Small and round numbers, years, and quantities such as "10mg" or "3rd" identify nothing.
 _QUANTITY = re.compile(r"\d{1,3}|(?:19|20)\d\d|\d{1,4}000|\d\d00|\d{1,4}[a-z]+")
 # Accents, the optional vowel points of Hebrew and Arabic, and invisible characters.
-_IGNORED = re.compile("[\u00ad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u0652\u200c\u200d\ufe0f]")
+# The mark of the Cyrillic short i stays, since Russian endings are known by it.
+_IGNORED = re.compile(
+    "(?!(?<=\u0438)\u0306)[\u00ad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u0652\u200c\u200d\ufe0f]"
+)
 _PLAIN_LETTERS = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "\u2010": "-", "\u2013": "-"}
 )
@@ -121,17 +123,30 @@ _MAX_CACHED_LENGTH, _MAX_CACHED_WORDS = 24, 32_768
 _FIRST_UNCACHED = "\u0e01"
 
 _BASE_FORMS = {form: group[0] for group in _WORD_FORMS for form in group}
-_stemmer = Stemmer.Stemmer("english", 0)
+# A word in one of these scripts is stemmed as the language that most people write in it.
+_SCRIPT_LANGUAGES = {
+    "CYRILLIC": "russian",
+    "GREEK": "greek",
+    "ARMENIAN": "armenian",
+    "ARABIC": "arabic",
+    "DEVANAGARI": "hindi",
+    "TAMIL": "tamil",
+}
+_stemmers = {language: Stemmer.Stemmer(language, 0) for language in Stemmer.algorithms()}
 _stemmer_lock = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
 class Keyword:
-    """A term of a text. `weight` is how much it says before its rarity is known."""
+    """A term of a text. `weight` is how much it says before its rarity is known.
+
+    In a query, `stem_of` marks a guess at another language's stem. It is the term that this one may replace.
+    """
 
     term: str
     weight: float = 1
     is_code: bool = False
+    stem_of: str | None = None
 
 
 def fold_text(text: str) -> str:
@@ -155,18 +170,24 @@ def has_words(text: str) -> bool:
 def opens_with_subject(text: str) -> bool:
     """Whether the first word is surely who the text is about: "Ann: hello" is, and "Plays chess" is not."""
     match = _SUBJECT.match(text)
-    return bool(match and match[1].lower() not in _STOP_WORDS)
+    return bool(match and match[1].lower() not in STOP_WORDS)
 
 
-def _stem(word: str) -> str:
+def stem_in(language: str, word: str) -> str:
     with _stemmer_lock:
-        return str(_stemmer.stemWord(_BASE_FORMS.get(word, word)))
+        return str(_stemmers[language].stemWord(word)) or word
 
 
-_LIGHT_TERMS = frozenset(map(_stem, _LIGHT_WORDS))
-TIME_TERMS = frozenset(map(_stem, _TIME_WORDS))
+def stem(word: str) -> str:
+    """Stems a folded word by its script. The Latin script counts as English: see `languages` for the rest."""
+    script = "" if word.isascii() else unicodedata.name(word[0], "").partition(" ")[0]
+    return stem_in(_SCRIPT_LANGUAGES.get(script, "english"), _BASE_FORMS.get(word, word))
+
+
+_LIGHT_TERMS = frozenset(map(stem, _LIGHT_WORDS))
+TIME_TERMS = frozenset(map(stem, _TIME_WORDS))
 # "A 20 minute drive" is no address.
-_UNITS = frozenset(map(_stem, ("minute", "min", "hour", "day", "mile", "km")))
+_UNITS = frozenset(map(stem, ("minute", "min", "hour", "day", "mile", "km")))
 
 
 def _is_code(word: str) -> bool:
@@ -175,13 +196,13 @@ def _is_code(word: str) -> bool:
 
 def _word_keywords(word: str) -> list[Keyword]:
     """Returns a single word's keywords. A word such as "b12" also gives its letters and its digits."""
-    if word in _STOP_WORDS:
+    if word in STOP_WORDS:
         return []
     if not _DIGIT.search(word):
-        stem = _stem(word)
-        return [Keyword(stem, LIGHT_WEIGHT if stem in _LIGHT_TERMS else 1)]
+        term = stem(word)
+        return [Keyword(term, LIGHT_WEIGHT if term in _LIGHT_TERMS else 1)]
     halves = _LETTERS_AND_DIGITS.fullmatch(word)
-    parts = [Keyword(_stem(half), LIGHT_WEIGHT) for half in halves.groups() if half] if halves else []
+    parts = [Keyword(stem(half), LIGHT_WEIGHT) for half in halves.groups() if half] if halves else []
     return [Keyword(word, is_code=_is_code(word)), *parts]
 
 
@@ -239,7 +260,7 @@ def _address_keywords(folded: str) -> list[Keyword]:
     return [
         Keyword(f"{number} {street}", is_code=True)
         for number, street in (_ADDRESS.findall(folded) if _DIGIT.search(folded) else ())
-        if street not in _STOP_WORDS and _stem(street) not in _UNITS
+        if street not in STOP_WORDS and stem(street) not in _UNITS
     ]
 
 
@@ -292,117 +313,3 @@ def code_kinds(text: str) -> set[str]:
             if len(before) == 1 and before[0].weight == 1:
                 kinds.add(f"after {before[0].term}")
     return {ANY_CODE + kind for kind in kinds}
-
-
-_LETTER = re.compile(r"[^\W\d_]")
-_LATIN_WORD = re.compile(r"[a-z]+")
-# Common words of Spanish, Portuguese, French, Italian, German, Dutch, the Nordic languages, Polish, Czech,
-# Turkish, Indonesian and Vietnamese, without their accents. None is also a common word or name in English.
-_FOREIGN_WORDS = frozenset(
-    word_list(
-        """que una unos unas soy estoy esta estan tengo tiene gusta gustan quiero donde cual cuando como pero
-        muy porque usuario vive trabaja prefiere nao uma voce meu minha tenho gosto gosta moro muito onde
-        qual je suis est une avec dans mes nous vous elle quel quelle aime habite sont ne cette utilisateur
-        sono che gli della nella piace mio abito sempre utente molto ich ist und nicht ein eine einen mein
-        meine habe gern gerne wohne wohnt ist sind auf fur wie welche gegen benutzer nutzer ik het een niet
-        mijn heb zijn voor graag waar jag jeg och ikke inte att eller jest jestem nie sie mam lubie moj moja
-        jsem jsou bir icin benim cok nedir degil saya yang tidak suka dengan adalah untuk toi khong thich
-        cua nguoi"""
-    )
-)
-# These are also found in names ("Maria de la Cruz") or in English, so they only support the words above.
-_AMBIGUOUS_WORDS = frozenset(
-    word_list(
-        """el la los las de del en es un y mi por para con al se su yo eu em um os na da le les du des et il
-        au ou pour mon ma pas sur ai j l di e per non ho der die das den dem mit von zu im wo bin hat mag van
-        op ben er og har det som ar pa w z ve bu ne ini itu dan"""
-    )
-)
-_ENGLISH_WORDS = _STOP_WORDS - set(word_list("a am an as d do i in m me on s t was"))
-
-
-def is_english(text: str) -> bool:
-    """Whether an English encoder can read the text.
-
-    A text in doubt counts as English, since a name, a code or two words give too little to tell by.
-    """
-    folded = fold_text(text)
-    words = _LATIN_WORD.findall(folded)
-    if not folded.isascii():
-        latin = sum(map(len, words))
-        # Emoji alone are as unknown to the encoder as another script.
-        if 3 * latin < 2 * len(_LETTER.findall(folded)) or not any(map(str.isalnum, folded)):
-            return False
-    if _FOREIGN_WORDS.isdisjoint(words):
-        return True
-    foreign = sum(word in _FOREIGN_WORDS or word in _AMBIGUOUS_WORDS for word in words)
-    english = sum(word in _ENGLISH_WORDS for word in words)
-    return foreign < max(2, 3 * english + 1, len(words) / 6)
-
-
-_WINDOW_BYTES = 600
-_SENTENCE = re.compile(r".+?(?:[.!?]+\s+|[。！？]+|\n+|\Z)", re.DOTALL)
-_PIECE = re.compile(r".{1,199}(?:\s|\Z)|.{1,200}", re.DOTALL)
-_SHORT_QUERY_BYTES, _CLAUSE_CHARACTERS = 200, 80
-_CLAUSE_BREAK = re.compile(r"(?<=[,;:，；：、])|\b(?=(?:what|which|where|who|when|why|how)\b)", re.IGNORECASE)
-
-
-def _utf8_size(text: str) -> int:
-    """The text's length in UTF-8, which tracks its token count across scripts far better than `len` does."""
-    return len(text.encode())
-
-
-def split_windows(text: str) -> list[str]:
-    """Cuts a long text into windows, since an encoder reads only so far and blurs what it reads.
-
-    Sentences stay whole where they fit. Each window repeats the last sentence of the one before, if short.
-    """
-    if _utf8_size(text) <= _WINDOW_BYTES:
-        return [text]
-    found: list[str] = []
-    window = previous = ""
-    for sentence in _SENTENCE.findall(text):
-        for piece in [sentence] if _utf8_size(sentence) <= _WINDOW_BYTES else _PIECE.findall(sentence):
-            if window and _utf8_size(window + piece) > _WINDOW_BYTES:
-                found.append(window)
-                is_short = _utf8_size(previous) <= _WINDOW_BYTES // 3
-                window = previous if is_short and _utf8_size(previous + piece) <= _WINDOW_BYTES else ""
-            window += piece
-            previous = piece
-    return [part.strip() for part in [*found, window] if part.strip()] or [""]
-
-
-def window_texts(text: str, count: int) -> list[str]:
-    """Returns the text of each of a memory's `count` stored vectors.
-
-    If the text was cut otherwise when it was embedded, today's windows are shared out among the vectors.
-    """
-    if count == 1:
-        return [text]
-    parts = split_windows(text)
-    return [" ".join(parts[i * len(parts) // count : (i + 1) * len(parts) // count]) for i in range(count)]
-
-
-def is_question(text: str) -> bool:
-    return "?" in text[-3:] or "？" in text[-3:]
-
-
-def split_query(text: str) -> list[str]:
-    """Returns the sentences of a long query that are also searched for alone. A short query has none.
-
-    They are where it may say what it wants: its first and last question, its opening and its close. A long
-    sentence is cut down to the start and the end of each clause.
-    """
-    if _utf8_size(text) <= _SHORT_QUERY_BYTES:
-        return []
-    pieces = []
-    for sentence in _SENTENCE.findall(text):
-        if _utf8_size(sentence) <= _SHORT_QUERY_BYTES:
-            pieces.append(sentence)
-        else:
-            for clause in _CLAUSE_BREAK.split(sentence):
-                pieces += dict.fromkeys([clause[:_CLAUSE_CHARACTERS], clause[-_CLAUSE_CHARACTERS:]])
-    parts = [piece for piece in map(str.strip, pieces) if extract_keywords(piece)]
-    questions = [part for part in parts if is_question(part)]
-    # Two at each end, since one is often a greeting or thanks.
-    return list(dict.fromkeys([*questions[-1:], *questions[:1], *parts[-2:], *parts[:2]]))

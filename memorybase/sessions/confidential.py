@@ -19,7 +19,8 @@ from memorybase.privacy.redaction import redact, redact_inherited_values
 from memorybase.privacy.sensitivity import CONFIDENTIAL_KINDS, SensitiveKind, Sensitivity
 from memorybase.privacy.user_text import UserTextModel
 from memorybase.search.embeddings.encoders import Floats
-from memorybase.search.text import LIGHT_WEIGHT, extract_keywords, split_query
+from memorybase.search.text import LIGHT_WEIGHT, extract_keywords
+from memorybase.search.windows import split_query
 
 # What a request for each kind of value is about. Under None are the requests that only sound like one.
 _SUBJECTS: dict[SensitiveKind | None, tuple[str, ...]] = {

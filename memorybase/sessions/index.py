@@ -20,6 +20,7 @@ from django.utils import timezone
 from memorybase.capture.models import LoggedQuery
 from memorybase.core import deferred, limits
 from memorybase.core.errors import NotFound
+from memorybase.core.inputs import parse_zone
 from memorybase.engine import embedding_profiles
 from memorybase.memories import changes
 from memorybase.memories.models import MemoryBase
@@ -173,11 +174,20 @@ class SessionQuery:
 
     @classmethod
     def build(
-        cls, base: MemoryBase, text: str, cutoff: Cutoff, *, rerank: bool = False, among: Q | None = None
+        cls,
+        base: MemoryBase,
+        text: str,
+        cutoff: Cutoff,
+        *,
+        rerank: bool = False,
+        zone: str | None = None,
+        among: Q | None = None,
     ) -> "SessionQuery":
         profile = embedding_profiles.get_profile(base.active_embedding)
         text = redact_barred(base.sensitive_data, text)
-        probe = profile.build_probe(text, profile.encoder.query(text), timezone.now())
+        probe = profile.build_probe(
+            text, profile.encoder.query(text), timezone.now().astimezone(parse_zone(zone or "UTC"))
+        )
         return cls(profile, probe, cutoff, rerank, among)
 
     def gather(self, segment: Segment, rows: Ints | None = None) -> Candidates | None:

@@ -80,6 +80,7 @@ def build_sections(
     secrets: AskedSecrets,
     *,
     query: str | None,
+    zone: str | None,
     limit: int,
     other_hits: Sequence[Hit] = (),
     is_personal: bool = True,
@@ -89,7 +90,10 @@ def build_sections(
     `other_hits` are also matches, but count for less than the query's. Without `is_personal`, there is
     neither a profile nor preferences.
     """
-    ranking = _rank(base, scope, readable_q, query, limit) if query and limit else _Ranking()
+    ranking = _Ranking()
+    if query and limit:
+        request = SearchRequest(query=query, user_id=scope.user_id, agent_id=scope.agent_id, timezone=zone)
+        ranking = _rank(base, request, readable_q, limit)
     scores = {hit.memory: hit.score for hit in ranking.hits}
     lines = MemoryLines(base, scope, readable_q, secrets.among(dict(scores.items())))
     profile = build_profile(lines) if is_personal else UserProfile()
@@ -145,9 +149,8 @@ def load_in_order(rows: Sequence[int]) -> list[Memory]:
     return [found[row] for row in rows if row in found]
 
 
-def _rank(base: MemoryBase, scope: HasScope, readable_q: Q, query: str, limit: int) -> _Ranking:
+def _rank(base: MemoryBase, request: SearchRequest, readable_q: Q, limit: int) -> _Ranking:
     """Searches with no threshold, and sorts the hits by the thresholds of the base and its strategies."""
-    request = SearchRequest(query=query, user_id=scope.user_id, agent_id=scope.agent_id)
     usual = build_query(base, request)
     deep = request.model_copy(update={"limit": max(limit, _RANKED), "threshold": 0})
     ranking = _Ranking(search_memories(base, deep, condition=readable_q).hits)

@@ -1,6 +1,5 @@
 """Writes memories as lines of a prompt: each with its date, and an outdated one after what outdates it."""
 
-from datetime import UTC
 from uuid import UUID
 
 from django.db.models import Q
@@ -100,4 +99,4 @@ class MemoryLines:
 
 
 def _date(memory: Memory) -> str:
-    return memory.stated_at.astimezone(UTC).date().isoformat()
+    return memory.stated_at.astimezone(memory.zone).date().isoformat()

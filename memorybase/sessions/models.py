@@ -9,6 +9,7 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
 from memorybase.core import limits
+from memorybase.core.days import zone_of
 from memorybase.memories.models import unexpired_q
 from memorybase.privacy.fields import UserJSONField, UserTextField
 from memorybase.privacy.sensitivity import SensitiveKind
@@ -133,6 +134,7 @@ class SessionMessage(UserTextModel):
     facets = models.TextField(default="", help_text="Digests of the context, for exact filters.")
     expires_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField()
+    utc_offset = models.SmallIntegerField(default=0, help_text="That `created_at` came with, in minutes.")
     context = UserJSONField(default=dict)
     content = UserTextField()
     parts = UserJSONField(null=True, help_text="The content as it came, if it had more than text.")
@@ -151,6 +153,11 @@ class SessionMessage(UserTextModel):
     @classmethod
     def intact_since(cls, moment: datetime) -> Q:
         return unexpired_q()
+
+    @property
+    def said_at(self) -> datetime:
+        """Its time on the speaker's clock."""
+        return self.created_at.astimezone(zone_of(self.utc_offset))
 
     @property
     def is_users_turn(self) -> bool:

@@ -79,7 +79,7 @@ def find_opt_outs(base: MemoryBase, session: Session) -> OptOuts:
     """It runs models, so call it outside any transaction."""
     context, new = messages_to_transfer(session)
     messages = [*context, *filter(is_spoken, new)] if new else []
-    said = [Utterance(each.role, text_to_transfer(each), each.created_at, each.name) for each in messages]
+    said = [Utterance(each.role, text_to_transfer(each), each.said_at, each.name) for each in messages]
     reader = new_reader(fairness.give_way, wait=False)
     private = without_private(said, reader, likely_cues(said))
     for_job, for_transcript = (

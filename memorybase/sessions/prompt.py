@@ -24,14 +24,21 @@ from memorybase.accounts.caller import Caller, require_active_base
 from memorybase.accounts.models import Layer
 from memorybase.core import deferred
 from memorybase.core.errors import Invalid
-from memorybase.core.inputs import Input, ScopedInput
+from memorybase.core.inputs import Input, ScopedInput, ZoneName
 from memorybase.core.messages import Message
 from memorybase.engine.adapter import shared_search_deadline
 from memorybase.memories.models import Memory, MemoryBase, MemoryType
 from memorybase.privacy import disclosure
 from memorybase.privacy.user_text import UserTextModel
 from memorybase.search.query import Cutoff, Hit
-from memorybase.search.search import QueryText, SearchRequest, count_recalled, recall, search_memories
+from memorybase.search.search import (
+    TIMEZONE_HELP,
+    QueryText,
+    SearchRequest,
+    count_recalled,
+    recall,
+    search_memories,
+)
 from memorybase.sessions.agents import get_agent_profile
 from memorybase.sessions.confidential import AskedSecrets
 from memorybase.sessions.index import SessionQuery, find_messages, query_text, searchable_text
@@ -57,6 +64,7 @@ _USEFULNESS_BY_FIELD = {"current_task": 0.95, "plan_steps": 0.85, "variables": 0
 class ContextRequest(Input):
     query: QueryText | None = Field(None, description="What to recall for, in place of the latest message.")
     max_tokens: Annotated[int, Field(ge=1)] | None = None
+    timezone: ZoneName | None = Field(None, description=TIMEZONE_HELP)
 
 
 class LongTermContextRequest(ContextRequest, ScopedInput):
@@ -117,7 +125,13 @@ def build_long_term_context(
     others: list[int] = []
     with shared_search_deadline():
         if request.query and limit:
-            search = SearchRequest(query=request.query, limit=limit, user_id=user_id, agent_id=agent_id)
+            search = SearchRequest(
+                query=request.query,
+                limit=limit,
+                user_id=user_id,
+                agent_id=agent_id,
+                timezone=request.timezone,
+            )
             counted = {hit.memory.row for hit in recall(caller, base, search).found.hits}
         elif limit:
             own = caller.memories(base).live().filter(user_id=user_id).seen_by_agent(agent_id)
@@ -128,6 +142,7 @@ def build_long_term_context(
             caller.readable_q,
             AskedSecrets(base, request.query),
             query=request.query,
+            zone=request.timezone,
             limit=limit,
             other_hits=[Hit(memory, memory.importance) for memory in load_in_order(others[:limit])],
         )
@@ -158,6 +173,8 @@ class _ContextBuilder:
         self.counted: set[int] = set()
         # How many messages, past interactions and reasoning steps their limits left out.
         self.over_limits = 0
+        # The time zone in which its searches count days, if one is known.
+        self.zone: str | None = None
 
     def build(self, request: ContextRequest) -> Context:
         session, caller = self.session, self.caller
@@ -174,9 +191,11 @@ class _ContextBuilder:
             )
             raise Invalid.field("max_tokens", detail)
 
-        query = request.query
-        if not query and (last_message := self.user_messages().last()):
-            query = query_text(last_message)
+        query, self.zone = request.query, request.timezone
+        if last_message := self.user_messages().last():
+            query = query or query_text(last_message)
+            if last_message.utc_offset and not self.zone:
+                self.zone = f"{last_message.said_at:%z}"
         secrets = AskedSecrets(self.base, query)
         sections = LongTermSections()
         if Layer.PERSISTENT in layers:
@@ -189,6 +208,7 @@ class _ContextBuilder:
                     self.readable_q,
                     secrets,
                     query=query,
+                    zone=self.zone,
                     limit=limit,
                     other_hits=first_hits,
                     # Other sessions with no user may be other people's.
@@ -262,7 +282,9 @@ class _ContextBuilder:
 
         def search(text: str, *, logged: bool) -> list[Hit]:
             user_id, agent_id = self.session.user_id, self.session.agent_id
-            request = SearchRequest(query=text, limit=limit, user_id=user_id, agent_id=agent_id)
+            request = SearchRequest(
+                query=text, limit=limit, user_id=user_id, agent_id=agent_id, timezone=self.zone
+            )
             if not (logged and self.caller):
                 return search_memories(self.base, request, condition=self.readable_q).hits
             message_id = first.pk if first and text == first_query else None
@@ -296,13 +318,17 @@ class _ContextBuilder:
         droppable = [message.number for exchange in at_risk for message in exchange.messages]
         scores: dict[int, float] = {}
         if query and (older.size or droppable):
-            session_query = SessionQuery.build(self.base, query, _MESSAGE_CUTOFF, among=self.readable_q)
+            session_query = SessionQuery.build(
+                self.base, query, _MESSAGE_CUTOFF, zone=self.zone, among=self.readable_q
+            )
             if older.size:
                 found = find_messages(self.session, session_query, numbers=older)
                 self.over_limits -= len(found)
                 secrets = secrets.among({message: score.value for message, score in found})
                 for message, score in sorted(found, key=lambda pair: pair[0].number):
-                    excerpt = truncate(secrets.redact(message, searchable_text(message)), _MAX_ENTRY_LENGTH)
+                    whole = searchable_text(message)
+                    said = score.passage if score.passage and len(whole) > _MAX_ENTRY_LENGTH else whole
+                    excerpt = truncate(secrets.redact(message, said), _MAX_ENTRY_LENGTH)
                     text = f"{message.name or message.role}: {excerpt}"
                     usefulness = 0.7 * score.value + message.priority - DEFAULT_PRIORITY
                     yield Piece.in_section("earlier_in_this_session", text, usefulness, message)

@@ -9,11 +9,12 @@ from heapq import nlargest
 from itertools import chain
 
 from django.db.models import Q
+from pydantic import Field
 
 from memorybase.accounts.caller import Caller, require_active_base
 from memorybase.accounts.models import Layer
 from memorybase.core.errors import Invalid
-from memorybase.core.inputs import Input, Label, Proportion, ResultCount
+from memorybase.core.inputs import Input, Label, Proportion, ResultCount, ZoneName
 from memorybase.core.messages import Message
 from memorybase.memories.models import MemoryBase
 from memorybase.memories.writer import embed_texts
@@ -59,6 +60,7 @@ class MessageSearch(Input):
     limit: ResultCount | None = None
     threshold: Proportion | None = None
     filters: MessageFilters | None = None
+    timezone: ZoneName | None = Field(None, description="The time zone in which days are counted, or UTC.")
 
 
 def search_messages(
@@ -67,7 +69,9 @@ def search_messages(
     require_active_base(base)
     among = caller.readable_q & (request.filters.condition(session) if request.filters else Q())
     cutoff = Cutoff.from_config(base, request.limit, request.threshold)
-    return find_messages(session, SessionQuery.build(base, request.query, cutoff, among=among))
+    return find_messages(
+        session, SessionQuery.build(base, request.query, cutoff, zone=request.timezone, among=among)
+    )
 
 
 @dataclass(frozen=True)
@@ -116,7 +120,9 @@ def search_layers(caller: Caller, base: MemoryBase, request: LayeredSearch) -> L
     long_term = recall(caller, base, request) if Layer.PERSISTENT in layers else None
     if session is None or layers == [Layer.PERSISTENT]:
         return LayeredResults(long_term, [], [], cutoff.limit)
-    query = SessionQuery.build(base, request.query, cutoff, rerank=request.rerank, among=caller.readable_q)
+    query = SessionQuery.build(
+        base, request.query, cutoff, rerank=request.rerank, zone=request.timezone, among=caller.readable_q
+    )
     messages = find_messages(session, query) if Layer.CONTEXTUAL in layers else []
     notes = _search_working_memory(caller, base, session, query) if Layer.EPHEMERAL in layers else []
     return LayeredResults(long_term, messages, notes, cutoff.limit)

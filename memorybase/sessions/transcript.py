@@ -13,7 +13,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import UTC, timedelta
 from typing import Annotated, Any, Literal
 
 from django.db.models import QuerySet
@@ -23,13 +23,14 @@ from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, model_valida
 from memorybase.accounts.caller import Caller, require_active_base
 from memorybase.capture.schemas import TEXT_PARTS, MessageText
 from memorybase.core import limits
+from memorybase.core.days import offset_minutes
 from memorybase.core.inputs import (
     Input,
     Label,
+    LocalTime,
     Proportion,
     ScopedInput,
     Tags,
-    Time,
     TimeToLive,
     parse,
     validate_json_value,
@@ -81,7 +82,7 @@ class NewMessage(FromProvider):
     function_call: Function | None = Field(None, description="The older form of one tool call.")
     tool_calls: Annotated[list[ToolCall], Field(max_length=limits.BATCH)] | None = None
     tool_call_id: providers.CallId = None
-    created_at: Time | None = None
+    created_at: LocalTime | None = None
     priority: Proportion | None = Field(
         DEFAULT_PRIORITY, description="A higher one stays longer in a context that must be cut."
     )
@@ -126,7 +127,8 @@ class NewMessage(FromProvider):
             tool_call_id=self.tool_call_id,
             priority=DEFAULT_PRIORITY if self.priority is None else self.priority,
             context=self.context.model_dump(exclude_defaults=True) if self.context else {},
-            created_at=self.created_at or now,
+            created_at=(self.created_at or now).astimezone(UTC),
+            utc_offset=offset_minutes(self.created_at or now),
             expires_at=now + timedelta(seconds=self.ttl) if self.ttl else None,
         )
 

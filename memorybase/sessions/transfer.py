@@ -171,7 +171,7 @@ def _build_transfer_request(
             "role": message.role,
             "content": opt_outs.for_job.get(message.pk, text_to_transfer(message))[: limits.MESSAGE],
             "name": message.name,
-            "created_at": message.created_at,
+            "created_at": message.said_at,
         }
         for message in messages
     ]
@@ -214,7 +214,7 @@ def _saved_by_tool_calls(session: Session, messages: Sequence[SessionMessage]) -
                 # An LLM wrote the arguments, and they may be anything.
                 with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError):
                     content = validate_not_blank(json.loads(arguments)["content"])[: limits.CONTENT]
-                    yield ChatMessage(role="user", content=content, created_at=message.created_at)
+                    yield ChatMessage(role="user", content=content, created_at=message.said_at)
 
 
 def _revised_memory_ids(session: Session) -> set[str]:

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from memorybase.search.embeddings import profiles
-from memorybase.search.text import split_query
+from memorybase.search.windows import split_query
 from tests.search.helpers import CHORES, NOW, THRESHOLD, Store
 
 every_profile = pytest.mark.parametrize("profile", profiles.BUILT_IN_PROFILES)

@@ -21,6 +21,7 @@ from memorybase.accounts.models import Layer
 from memorybase.capture.models import Review
 from memorybase.capture.schemas import MessageText
 from memorybase.core import limits
+from memorybase.core.days import MAX_OFFSET
 from memorybase.core.errors import Forbidden, Invalid
 from memorybase.core.inputs import (
     Id,
@@ -329,6 +330,7 @@ class _MessageRow(Input):
     tool_calls: Annotated[list[_ToolCall], Field(max_length=limits.BATCH)] = []
     reasoning: Reasoning | None = None
     forgotten: list[int] = []
+    utc_offset: Annotated[int, Field(ge=-MAX_OFFSET, le=MAX_OFFSET)] = 0
 
     @field_serializer("context")
     def _as_stored(self, context: MessageContext) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from memorybase.memories.models import MemoryBase
 from memorybase.memories.writer import TextVectors, embed_texts
 from memorybase.search.embeddings import encoders
 from memorybase.search.embeddings.encoders import Floats
-from memorybase.search.text import split_windows
+from memorybase.search.windows import split_windows
 
 _NUMBER = struct.Struct("<I")
 _MAX_FRAME_BYTES = 4 * limits.MIB

@@ -19,8 +19,10 @@ from memorybase.search.embeddings.encoders import (
     MeanPoolingEncoder,
     Transformer,
 )
+from memorybase.search.languages import is_english
 from memorybase.search.score import Calibration
-from memorybase.search.text import has_words, is_english, split_query, split_windows
+from memorybase.search.text import has_words
+from memorybase.search.windows import split_query, split_windows
 
 # Stored vectors are known by their profile's name alone: another model or revision needs another name.
 MINILM = HubModel(

@@ -32,9 +32,11 @@ from memorybase.privacy import keys
 from memorybase.privacy.digests import user_digest
 from memorybase.search.embeddings import encoders
 from memorybase.search.index import MemoryPart, ProfileChanged, read_entries
+from memorybase.search.languages import foreign_terms
 from memorybase.search.models import IndexedWindow, LargeScope
 from memorybase.search.segment import IndexEntry, Ints, Thread, min_bytes_per_memory
-from memorybase.search.text import extract_terms, window_texts
+from memorybase.search.text import extract_terms
+from memorybase.search.windows import window_texts
 
 JOB_KIND = "index"
 # The marks of the scopes that are no one user's.
@@ -213,7 +215,7 @@ def _build_windows(scope: LargeScope, entry: IndexEntry, embedding_id: int) -> I
             length=len(terms),
             is_first=not number,
             # Sorted, or their order would give away the shape of the sentence.
-            terms=sorted({term_digest(scope, term) for term in terms}),
+            terms=sorted({term_digest(scope, term) for term in (*terms, *foreign_terms(text))}),
             vector=vector_literal(entry.vectors[number]) if readable else None,
             **dict(zip(_COPIED_FIELDS, _copied_values(scope, entry), strict=True)),
         )

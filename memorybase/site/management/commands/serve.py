@@ -18,6 +18,7 @@ from memorybase.accounts import accounts
 from memorybase.core import deferred
 from memorybase.core.errors import Unavailable
 from memorybase.jobs.run import stopping
+from memorybase.search.preload import preload_recent_scopes
 from memorybase.site import demo, doctor, server, startup
 from memorybase.site.cli import freeze_loaded_objects
 from memorybase.site.management.base import MemorybaseCommand
@@ -54,6 +55,7 @@ class Command(MemorybaseCommand):
         # Imports every view now, so that the first request need not.
         with freeze_loaded_objects():
             get_resolver().check()
+        preload_recent_scopes()
         if options["demo"]:
             demo.start()
         # A full disk must not keep the server from answering what it still can.
