@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tempfile
 import threading
 import uuid
 from collections.abc import Mapping, Sequence
@@ -56,20 +57,30 @@ class Api:
         with target.open("wb") as file:
             shutil.copyfileobj(self._send("GET", path, None, {}), file)
 
-    def base(
-        self, name: str, embedding: str, memories: Sequence[Mapping[str, Any]], *, reuse: bool = False
-    ) -> str:
-        """Makes a base that holds `memories`, and returns its id.
-
-        With `reuse`, one of that name from an earlier run is completed.
-        """
+    def base(self, name: str, embedding: str, memories: Sequence[Mapping[str, Any]]) -> str:
+        """Makes a base, writes `memories` to it, and returns its id."""
         self.reconnect()
-        bases = self.call("GET", "bases/?page_size=1000")["results"] if reuse else []
-        base = next((base for base in bases if base["name"] == name), None)
-        base = base or self.call("POST", "bases/", {"name": name, "embedding": embedding})
-        for start in range(base["memory_count"], len(memories), _BATCH):
+        base = self.call("POST", "bases/", {"name": name, "embedding": embedding})
+        for start in range(0, len(memories), _BATCH):
             self.call("POST", f"bases/{base['id']}/memories/", {"memories": memories[start : start + _BATCH]})
         return str(base["id"])
+
+    def imported_base(self, name: str, embedding: str, memories: Sequence[Mapping[str, Any]]) -> str:
+        """Like `base`, but leaves the worker no writes to weigh. One from an earlier run is used again."""
+        self.reconnect()
+        for base in self.call("GET", "bases/?page_size=1000")["results"]:
+            if base["name"] == name and base["memory_count"] == len(memories):
+                return str(base["id"])
+        base = self.base(name, embedding, [])
+        with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+            json.dump(memories, file)
+            file.flush()
+            job = self.upload(f"bases/{base}/import/", Path(file.name))
+        while job["state"] in ("queued", "running"):
+            job = self.call("GET", f"jobs/{job['id']}/?wait=60")
+        if job["state"] != "succeeded":
+            raise RuntimeError(f"The import failed: {job['error']}")
+        return base
 
     def search(self, base: str, query: str, **options: object) -> list[dict[str, Any]]:
         return list(self.call("POST", f"bases/{base}/search/", {"query": query, **options})["results"])

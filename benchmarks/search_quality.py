@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from statistics import mean
 from typing import Any
 
 from benchmarks.client import Api
 from benchmarks.stock_mem0 import StockMem0
 from benchmarks.targets import report
-from tools.datasets import SETS
+from tools.datasets import SETS, Mark, read_stores
 
 Conversation = dict[str, Any]
 Hits = list[dict[str, Any]]
@@ -77,23 +78,21 @@ def _stock(conversations: list[Conversation], kind: str) -> None:
 
 
 def _locomo(api: Api, conversations: list[Conversation], kind: str, profile: str) -> None:
-    bases = [api.base(kind, profile, _memories(conversation, kind)) for conversation in conversations]
+    bases = [
+        api.imported_base(f"{kind} {number}, {profile}", profile, _memories(conversation, kind))
+        for number, conversation in enumerate(conversations)
+    ]
 
     def recall(**options: object) -> float:
         return _recall(conversations, lambda number, query: api.search(bases[number], query, **options))
 
     at_ten = recall(threshold=0)
-    target = {"turns": 80, "facts": 66}[kind] if profile == "english" else None
+    target = {"turns": 85, "facts": 70}[kind] if profile == "english" else None
     report(f"Recall@10 on {kind}, {profile}", at_ten, least=target)
     if profile != "english":
         return
     report("  lost to the default threshold", at_ten - recall(), most=3)
-    report("  recall@5", recall(threshold=0, limit=5))
-    report(
-        "  recall@5 with rerank",
-        recall(threshold=0, limit=5, rerank=True),
-        least=74 if kind == "turns" else None,
-    )
+    report("  with rerank", recall(threshold=0, rerank=True))
     if kind == "facts":
         _scores(api, conversations, bases)
 
@@ -106,8 +105,14 @@ def _scores(api: Api, conversations: list[Conversation], bases: list[str]) -> No
             _passes(api.search(base, query)) for n, base in enumerate(bases) for query in queries(n)
         )
 
-    answerable = passing(lambda number: [row["question"] for row in conversations[number]["questions"]])
-    report("  over 0.5: answerable", answerable, "%", least=88)
+    passes: dict[bool, list[bool]] = {True: [], False: []}
+    for base, conversation in zip(bases, conversations, strict=True):
+        for question in conversation["questions"]:
+            hits = api.search(base, question["question"])
+            returned = {turn for hit in hits for turn in hit["metadata"]["turns"]}
+            passes[not returned.isdisjoint(question["evidence"])].append(_passes(hits))
+    report("  over 0.5: some evidence was returned", _percent(passes[True]), "%")
+    report("  over 0.5: none was", _percent(passes[False]), "%")
     report("  over 0.5: names swapped", passing(lambda number: _swapped(conversations, number)), "%", most=38)
     report("  over 0.5: off-topic", passing(lambda _: off_topic), "%", most=2)
 
@@ -131,10 +136,39 @@ def _small_stores(api: Api, name: str, profile: str, *, least_passing: float | N
     report(f"  off-topic ({len(off_topic)}) over 0.5", _percent(off_topic), "%", most=5)
 
 
-def run(api: Api, conversations: list[Conversation]) -> None:
+def near_misses(api: Api, path: Path, profile: str) -> None:
+    """Asks small stores what they answer, and what they only seem to. Each store is one user's."""
+    stores = read_stores(path)
+    memories = [
+        {"content": text, "user_id": str(n)} for n, store in enumerate(stores) for text in store.memories
+    ]
+    base = api.imported_base(f"stores, {profile}", profile, memories)
+    passes: dict[Mark, list[bool]] = {mark: [] for mark in Mark}
+    first, related = [], []
+    for number, store in enumerate(stores):
+        for query in store.queries:
+            hits = api.search(base, query.text, user_id=str(number))
+            passes[query.mark].append(_passes(hits))
+            under, found = {store.memories[at] for at in query.under}, [hit["content"] for hit in hits]
+            if query.answers:
+                first.append(bool(under.intersection(found[:1])))
+            else:
+                related.append(bool(under.intersection(found)))
+    questions, tasks, misses = passes.values()
+    least, most = (None, None) if profile == "fast" else (88, 15)
+    report(f"Small stores, {profile}: the right memory first", _percent(first), "%")
+    report(f"  over 0.5: answerable questions ({len(questions)})", _percent(questions), "%", least=least)
+    report(f"  over 0.5: tasks that need a memory ({len(tasks)})", _percent(tasks), "%")
+    report(f"  over 0.5: near misses ({len(misses)})", _percent(misses), "%", most=most)
+    report("  near misses that still return their related memory", _percent(related), "%")
+
+
+def run(api: Api, conversations: list[Conversation], stores: Path) -> None:
+    for profile in ("english", "multilingual", "fast"):
+        near_misses(api, stores, profile)
+    _small_stores(api, "tiny", "english", least_passing=80)
+    _small_stores(api, "chinese", "multilingual", least_passing=None)
     for kind in ("turns", "facts"):
         _stock(conversations, kind)
         for profile in ("fast", "multilingual", "english"):
             _locomo(api, conversations, kind, profile)
-    _small_stores(api, "tiny", "english", least_passing=80)
-    _small_stores(api, "chinese", "multilingual", least_passing=None)

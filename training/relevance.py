@@ -11,13 +11,13 @@ from pathlib import Path
 
 import torch
 from huggingface_hub import hf_hub_download
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
 from tools.datasets import Mark, Store, read_stores
-from training.corpus import HELD_OUT_ONE_IN
+from training.corpus import HELD_OUT_ONE_IN, read_examples
 from training.model import add_low_rank, trained_weights
 from training.tasks import retype
 
@@ -26,11 +26,12 @@ _BASE = "cross-encoder/ms-marco-MiniLM-L6-v2", "233902d25c440f23af6f7d6e94d2946b
 _TARGET = Path(__file__).parents[1] / "memorybase" / "search" / "relevance.safetensors"
 
 _SEED = 0
-_RANK, _EPOCHS, _RATE, _WARM_UP = 12, 2, 5e-4, 0.05
+_RANK, _EPOCHS, _RATE, _WARM_UP = 12, 2, 7e-4, 0.05
 _LISTS_PER_BATCH = 10
 # Writers miss some of the memories that a task needs, so a memory that is not marked is not surely useless.
 _DOUBT = {Mark.QUESTION: 0.02, Mark.TASK: 0.08, Mark.NEAR_MISS: 0.02}
 _SHARE_WITH_STRANGER, _SHARE_RENAMED, _SHARE_PADDED = 0.25, 0.2, 0.12
+_SMALL_TALK, _SHARE_OF_SMALL_TALK = {"chatter", "remark"}, 0.3
 _NAME = re.compile(r"(?<!^)(?<![.?!] )\b(?!User)[A-Z][a-z]{2,}\b")
 _WORD = re.compile(r"[a-z]{4}")
 
@@ -106,6 +107,14 @@ def draw_choices(stores: Sequence[Store], rng: random.Random) -> Iterator[Choice
                 yield Choice(retype(query.text, rng), [retype(text, rng) for text in memories], targets)
 
 
+def draw_small_talk(stores: Sequence[Store], rng: random.Random) -> Iterator[Choice]:
+    """Yields the readers' examples of small talk, which neither need a memory nor answer a query."""
+    lines = [each.text for each in read_examples() if each.language == "en" and each.labels & _SMALL_TALK]
+    for store in rng.sample(stores, int(_SHARE_OF_SMALL_TALK * len(stores))):
+        yield Choice(rng.choice(lines), store.memories[:2], [0.02] * len(store.memories[:2]))
+        yield Choice(rng.choice(store.queries).text, rng.sample(lines, 2), [0.02] * 2)
+
+
 def batches_of(choices: list[Choice], rng: random.Random) -> list[list[Choice]]:
     """Groups choices of a like length, since padding costs as much as text."""
     choices.sort(key=lambda each: (len(each.query) + max(map(len, each.memories))) * rng.uniform(0.85, 1.15))
@@ -136,10 +145,15 @@ def report(judge: Judge, held_out: Sequence[Store]) -> str:
     return f"AUC of answers against near misses {(answers[:, None] > misses).float().mean():.3f}"
 
 
-def train(target: Path) -> None:
+def train(target: Path, start: Path | None) -> None:
     torch.manual_seed(_SEED)
     judge, rng, (stores, held_out) = Judge(), random.Random(_SEED), read_all()
-    plan = [batches_of(list(draw_choices(stores, rng)), rng) for _ in range(_EPOCHS)]
+    epochs = ([*draw_choices(stores, rng), *draw_small_talk(stores, rng)] for _ in range(_EPOCHS))
+    plan = [batches_of(choices, rng) for choices in epochs]
+    if start:
+        saved = load_file(start)
+        for name, value in trained_weights(judge.model, "bert.").items():
+            value.copy_(saved[name])
     trained = [parameter for parameter in judge.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, _RATE, weight_decay=0, fused=True)
     steps = sum(map(len, plan))
@@ -164,4 +178,6 @@ def train(target: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m training.relevance", description=__doc__)
     parser.add_argument("--output", type=Path, default=_TARGET, help="in place of the shipped file")
-    train(parser.parse_args().output)
+    parser.add_argument("--start", type=Path, help="weights to go on from")
+    options = parser.parse_args()
+    train(options.output, options.start)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import UUID
 
 from django.apps import apps
-from django.core.exceptions import ObjectDoesNotExist
 from django.db.models import Model, Q, QuerySet
 
 from memorybase.accounts.models import Layer, Permission
+from memorybase.core.database import select_rows
 from memorybase.core.errors import Conflict, Forbidden, NotFound, NotVisible
 from memorybase.core.inputs import ScopedInput, ShareableInput, require_no_user_if_all_users
 from memorybase.core.messages import Message
@@ -165,10 +165,9 @@ class Caller:
 
     def base(self, base_id: UUID) -> MemoryBase:
         """Returns one of `bases()`. Asking for anyone else's is audited, and answered as not found."""
-        try:
-            base = _all_bases().get(id=base_id)
-        except ObjectDoesNotExist:
-            raise NotFound(Message("There is no such base.")) from None
+        base = next(iter(select_rows(_all_bases().model, "id", [base_id])), None)
+        if base is None:
+            raise NotFound(Message("There is no such base."))
         if base.account_id != self.account_id or self.base_id not in (None, base.id):
             raise NotVisible(Message("There is no such base."))
         return base

@@ -100,6 +100,7 @@ class JobBody(TypedDict):
 
 class HitBody(MemoryBody):
     score: float
+    passage: NotRequired[str]
     explain: NotRequired[dict[str, float]]
     layer: NotRequired[str]
 
@@ -183,9 +184,14 @@ def serialize_job(caller: Caller, job: Job) -> JobBody:
     }
 
 
-def serialize_hit(hit: Hit) -> HitBody:
+def serialize_hit(hit: Hit, *, whole: bool = True) -> HitBody:
+    """Without `whole`, a long turn has its matching passage as its content."""
     body = cast(HitBody, serialize_memory(hit.memory))
     body["score"] = hit.score
+    if hit.passage:
+        body["passage"] = hit.passage
+    if hit.passage_of_turn and not whole:
+        body["content"] = hit.passage_of_turn
     if hit.shares is not None:
         body["explain"] = hit.shares
     return body

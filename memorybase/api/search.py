@@ -18,6 +18,7 @@ from memorybase.sessions.search import LayeredResults, search_layers
 
 class SessionHit(TypedDict):
     score: float
+    passage: NotRequired[str]
     explain: NotRequired[dict[str, float]]
 
 
@@ -48,9 +49,10 @@ def answer_search(caller: Caller, base: MemoryBase, request: LayeredSearch) -> A
     else:
         layered = search_layers(caller, base, request)
         long_term, limit = layered.long_term, layered.limit
-        session_hits = _serialize_session_hits(layered, explain=request.explain)
+        session_hits = _serialize_session_hits(layered, request)
 
-    results: list[Any] = [serialize_hit(hit) for hit in long_term.found.hits] if long_term else []
+    hits = long_term.found.hits if long_term else []
+    results: list[Any] = [serialize_hit(hit, whole=request.whole) for hit in hits]
     if request.layers:
         results = [{**hit, "layer": Layer.PERSISTENT} for hit in results] + session_hits
         results = sorted(results, key=lambda hit: -hit["score"])[:limit]
@@ -64,15 +66,19 @@ def answer_search(caller: Caller, base: MemoryBase, request: LayeredSearch) -> A
     return body
 
 
-def _serialize_session_hits(layered: LayeredResults, *, explain: bool) -> list[dict[str, Any]]:
+def _serialize_session_hits(layered: LayeredResults, request: LayeredSearch) -> list[dict[str, Any]]:
     """Returns the messages and the lines of working memory that were found, each with its layer and score."""
 
     def scored(layer: str, score: Score) -> dict[str, Any]:
         fields = {"layer": layer, "score": score.value}
-        return fields | {"explain": score.shares} if explain else fields
+        return fields | {"explain": score.shares} if request.explain else fields
 
     hits = [
-        {**serialize_message(message), **scored(Layer.CONTEXTUAL, score)}
+        {
+            **serialize_message(message),
+            **score.passage_fields(whole=request.whole),
+            **scored(Layer.CONTEXTUAL, score),
+        }
         for message, score in layered.messages
     ]
     for line, score in layered.notes:

@@ -1,9 +1,11 @@
-"""Works on the database below the ORM: its migrations, its set-up and size, and fast inserts."""
+"""Works on the database below the ORM: its migrations, its set-up and size, and fast reads and inserts."""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import closing
+from functools import cache
 from pathlib import Path
+from typing import Any, TypeVar
 
 from django.conf import settings
 from django.contrib.auth import get_user_model
@@ -13,11 +15,14 @@ from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 from django.db.migrations.state import ProjectState
 from django.db.models import Model
+from django.db.models.sql import Query
 
 from memorybase import __version__
 from memorybase.core import migration_helpers
 from memorybase.core.errors import Conflict, Unavailable
 from memorybase.core.messages import Message, joined
+
+M = TypeVar("M", bound=Model)
 
 MigrationName = tuple[str, str]
 
@@ -191,6 +196,34 @@ def database_bytes() -> int:
 def free_bytes() -> int:
     """Returns how much of SQLite's file is unused, and would be given back by a VACUUM."""
     return _query_int("SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size")
+
+
+@cache
+def _select_plan(model: type[Model]) -> tuple[str, list[str], list[Any]]:
+    """Returns the start of the SQL that selects a model's rows, its fields' names, and their columns."""
+    fields = model._meta.concrete_fields
+    names = ", ".join(f'"{field.column}"' for field in fields)
+    columns = [field.get_col(model._meta.db_table) for field in fields]
+    return f'SELECT {names} FROM "{model._meta.db_table}"', [field.attname for field in fields], columns
+
+
+def select_rows(model: type[M], name: str, values: Collection[Any]) -> list[M]:
+    """Returns the rows that have one of the values in this field, in no order.
+
+    It is for the statements of every search, which the ORM would take longer to build than to run.
+    """
+    if not values:
+        return []
+    database = connections[DEFAULT_DB_ALIAS]
+    select, names, columns = _select_plan(model)
+    field: Any = model._meta.get_field(name)
+    sql = f'{select} WHERE "{field.column}" IN ({", ".join(["%s"] * len(values))})'
+    with database.cursor() as cursor:
+        cursor.execute(sql, [field.get_db_prep_value(value, database) for value in values])
+        stored = cursor.fetchall()
+    compiler = Query(model).get_compiler(connection=database)
+    rows = compiler.apply_converters(stored, compiler.get_converters(columns))
+    return [model.from_db(DEFAULT_DB_ALIAS, names, row) for row in rows]
 
 
 def bulk_insert(*rows: Model) -> None:

@@ -30,10 +30,13 @@ from metrics.recall import SUCCESS_ABOVE, last_hour, serialize_recall
 
 
 def score_caveats(bases: Sequence[MemoryBase]) -> dict[str, Any]:
-    """Says whether some of these bases' scores are uncalibrated, or are mem0's own."""
-    uncalibrated = {profile.name for profile in embedding_profiles.list_profiles() if not profile.calibrated}
+    """Says whether some of these bases' scores are uncalibrated, are not judged, or are mem0's own."""
+    names = {base.active_embedding for base in bases}
+    in_use = [profile for profile in embedding_profiles.list_profiles() if profile.name in names]
     return {
-        "uncalibrated": any(base.active_embedding in uncalibrated for base in bases),
+        "uncalibrated": not all(profile.calibrated for profile in in_use),
+        "unjudged": not all(profile.judged for profile in in_use),
+        "judged_in_english": any(profile.judged and not profile.english_only for profile in in_use),
         "mem0_scores": any(base.is_hosted for base in bases),
     }
 

@@ -21,6 +21,7 @@ from memorybase.engine.local import LocalEngine
 from memorybase.engine.mem0_memory import template_memory
 from memorybase.memories.models import MemoryBase
 from memorybase.search.embeddings.profiles import BUILT_IN_PROFILES, ENGLISH
+from memorybase.search.relevance import read_pair
 
 
 def engine_for(base: MemoryBase) -> LocalEngine:
@@ -35,6 +36,7 @@ def warm_up() -> None:
     # An operator's own profile may need a service, and one that is down must not stop the start.
     for name in (in_use & BUILT_IN_PROFILES.keys()) | {ENGLISH.name}:
         BUILT_IN_PROFILES[name].encoder.query("ready")
+    read_pair("ready", "ready")
     prepare_readers(in_use)
 
 

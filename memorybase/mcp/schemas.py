@@ -29,7 +29,7 @@ from memorybase.core.inputs import (
 )
 from memorybase.memories.models import MemoryType, State
 from memorybase.memories.schemas import StateChoice, TypeChoice
-from memorybase.search.search import TIMEZONE_HELP, QueryText, times_in_zone
+from memorybase.search.search import TIMEZONE_HELP, WHOLE_HELP, QueryText, times_in_zone
 
 _NULL_WORDS = ("", "null", "none")
 
@@ -107,7 +107,7 @@ class SearchArguments(_LookupArguments):
     )
     session_id: Label | None = Field(None, description="The session to look in. It goes with layers.")
     timezone: ZoneName | None = Field(None, description=TIMEZONE_HELP)
-    whole: bool = Field(False, description="Give a long message whole, in place of its matching passage.")
+    whole: bool = Field(False, description=WHOLE_HELP)
 
     @model_validator(mode="before")
     @classmethod

@@ -179,10 +179,11 @@ class LookupEndpoint(Mem0Endpoint):
             condition = compile_condition(parsed.node, findable)
         now = search.localize(search.reference_date)
         hits = recall(self.caller, self.base, request, condition=condition, now=now).found.hits
-        return [
-            select_fields(search.fields, {**serialize_mem0_memory(hit.memory), "score": hit.score})
-            for hit in hits
-        ]
+        results = []
+        for hit in hits:
+            found = {"memory": hit.passage_of_turn or hit.memory.content, "score": hit.score}
+            results.append(select_fields(search.fields, serialize_mem0_memory(hit.memory) | found))
+        return results
 
     def list_page(self, request: schemas.ListRequest, default_size: int) -> Body:
         def serialize(memory: Memory) -> Body:

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from memorybase.search.candidates import Candidates, Probe, gather_candidates
 from memorybase.search.embeddings.encoders import CachingEncoder, Encoder
@@ -40,7 +42,6 @@ class CalibrationSet:
 class Trial:
     """One search. `answer` is the row that it should find, if that is known."""
 
-    probe: Probe
     found: Candidates
     answer: int | None = None
 
@@ -76,7 +77,7 @@ def run_trial(encoder: Encoder, segments: Sequence[Segment], query: str, answer:
     probe = Probe(query, encoder.query(query), _NOW)
     if (found := gather_candidates(segments, probe, CANDIDATE_DEPTH)) is None:
         raise ValueError("A trial needs a store with a memory in it.")
-    return Trial(probe, found, answer)
+    return Trial(found, answer)
 
 
 def build_segment(encoder: Encoder, facts: Iterable[str]) -> Segment:
@@ -128,13 +129,11 @@ def english_pairs() -> list[tuple[str, str]]:
     return [(fact, query) for fact, queries in load_calibration_set("english").facts for query in queries]
 
 
-def fit_weights(groups: Sequence[TrialGroup], start: Calibration, *, stiffness: float) -> Calibration:
-    """Fits the weights by logistic regression with Newton's method, pulled towards those of `start`."""
-    x = np.array([score_features(t.found, start) for group in groups for t in group.trials])
-    y = np.array([group.answerable for group in groups for _ in group.trials])
-    importance = np.array([group.weight / len(group.trials) for group in groups for _ in group.trials])
-    prior = np.array(start.weights)
-    weights = prior.copy()
+def fit_logistic(
+    x: NDArray[Any], y: NDArray[Any], importance: NDArray[Any], prior: Sequence[float], stiffness: float
+) -> list[float]:
+    """Fits a logistic regression with Newton's method. Its weights are pulled towards `prior`."""
+    weights = np.array(prior)
     for _ in range(50):
         chance = 0.5 + 0.5 * np.tanh(x @ weights / 2)
         slope = x.T @ (importance * (chance - y)) + stiffness * (weights - prior)
@@ -142,11 +141,19 @@ def fit_weights(groups: Sequence[TrialGroup], start: Calibration, *, stiffness: 
         step = np.linalg.solve(curvature, slope)
         # A full step overshoots when the start is far off.
         weights -= step / max(1, np.abs(step).max())
-    return Calibration(start.floor, start.typical, *weights.tolist())
+    return list(weights.tolist())
+
+
+def fit_weights(groups: Sequence[TrialGroup], start: Calibration, *, stiffness: float) -> Calibration:
+    """Fits the first score's weights, pulled towards those of `start`."""
+    x = np.array([score_features(t.found, start) for group in groups for t in group.trials])
+    y = np.array([group.answerable for group in groups for _ in group.trials])
+    importance = np.array([group.weight / len(group.trials) for group in groups for _ in group.trials])
+    return Calibration(start.floor, start.typical, *fit_logistic(x, y, importance, start.weights, stiffness))
 
 
 def share_over_half(trials: Sequence[Trial], calibration: Calibration) -> float:
-    return sum(rank_candidates(t.found, t.probe, calibration).scores[0] > 0.5 for t in trials) / len(trials)
+    return sum(rank_candidates(t.found, calibration).scores[0] > 0.5 for t in trials) / len(trials)
 
 
 def built_in_trials(encoder: Encoder, *, multilingual: bool) -> list[TrialGroup]:
@@ -176,9 +183,9 @@ def assess_calibration(
     groups = built_in_trials(CachingEncoder(encoder), multilingual=multilingual)
     answerable = [t for group in groups if group.answerable for t in group.trials]
     off_topic = [t for group in groups if group.name.endswith("off-topic") for t in group.trials]
-    first = sum(rank_candidates(t.found, t.probe, calibration).rows[0] == t.answer for t in answerable)
+    first = sum(rank_candidates(t.found, calibration).rows[0] == t.answer for t in answerable)
     return CalibrationReport(
-        questions=len({t.probe.text for t in (*answerable, *off_topic)}),
+        questions=len({t.found.probe.text for t in (*answerable, *off_topic)}),
         right_first=first / len(answerable),
         answerable_over_half=share_over_half(answerable, calibration),
         off_topic_over_half=share_over_half(off_topic, calibration),

@@ -37,9 +37,8 @@ _MAX_KEYWORDS = 64
 _SPARSE_SHARE = 0.2
 # Below any real cosine. It stands for a vector that is hidden, or that means nothing.
 _NO_COSINE = -2.0
-# Centrality needs a group of this size, and is measured against its farthest third, up to 24 memories.
-_MIN_GROUP = 8
-_FAR_PART, _MAX_FAR = 3, 24
+# So many of the nearest preferences are candidates, however far they are.
+_NEAREST_PREFERENCES = 5
 # Among memories with the same keywords, the nearest vectors go first.
 TIE_BREAK = 0.01
 
@@ -63,6 +62,8 @@ class Probe:
     parts: Sequence["Probe"] = ()
     # What dates in the text count from, if not from `now`. What has expired is always judged by `now`.
     dates_from: datetime | None = None
+    # The vector as the profile's adapter turns it, toward what such a query needs.
+    adapted: Floats | None = None
 
     def intent(self) -> Intent:
         return parse_intent(self.text, self.dates_from or self.now)
@@ -75,7 +76,8 @@ class CandidateArrays:
     - `before` and `after` hold a turn's neighbours as positions on that axis, or NO_SLOT.
     - `matches` has a row for each keyword, with BM25's factor for its count.
     - `leader` is the row of the keyword that opens the memory, or NO_SLOT.
-    - `centrality` is the part of the cosine that a shared name explains (see `_Scan._centrality`).
+    - `vectors` has a column for each: its window that is nearest to the query, or zeros if it is unreadable.
+    - `names` has a column for each: digests of the first names in its text, and then zeros.
     - `dated` is how well the memory's time, or a date that it states, fits the dates in the query.
     - If the query has a code, `has_code` says that the memory has one too, and `like_code` one of that kind.
     - `best_windows` has two rows: the best window by vector, and by keyword.
@@ -87,7 +89,8 @@ class CandidateArrays:
     before: Ints
     after: Ints
     cosine: Floats
-    centrality: Floats
+    vectors: Floats
+    names: Ints
     trusted: Mask
     matches: Floats
     leader: Ints
@@ -117,6 +120,7 @@ class Candidates(CandidateArrays):
     counts the memories in the scope. `parts` are the candidates for each of the probe's parts.
     """
 
+    probe: Probe
     intent: Intent
     keywords: list[Keyword]
     weights: Floats
@@ -241,6 +245,9 @@ class _Scan:
             _top_positions(self.cosine, depth, above=_NO_COSINE),
             with_words[_top_positions(words[with_words] + TIE_BREAK * self.cosine[with_words], depth)],
         ]
+        preferences = (segment.weight.values > 1).nonzero()[0]
+        nearest = _top_positions(self.cosine[preferences], _NEAREST_PREFERENCES, above=_NO_COSINE)
+        picks.append(preferences[nearest])
         if dated is not None:
             within = ((dated > 0) & eligible).nonzero()[0]
             picks.append(within[_top_positions(dated[within] + self.cosine[within] + words[within], depth)])
@@ -301,7 +308,8 @@ class _Scan:
             before=links[0],
             after=links[1],
             cosine=cosine,
-            centrality=self._centrality(slots, np.where(cosine > _NO_COSINE, leader, NO_SLOT)),
+            vectors=segment.vectors.restore(nearest, cosine > _NO_COSINE).T,
+            names=segment.names.values[nearest].T,
             trusted=cosine > _NO_COSINE,
             matches=matches,
             leader=leader,
@@ -332,29 +340,6 @@ class _Scan:
         holds = np.zeros(len(self.visible), np.bool_)
         holds[np.frombuffer(b"".join(map(self.segment.postings, terms)), np.uint32) >> SLOT_SHIFT] = True
         return holds[slots]
-
-    def _centrality(self, slots: Ints, leader: Ints) -> Floats:
-        """Measures how much of each memory's cosine is due to the name that it opens with.
-
-        A memory that says little beyond a name is close to every text with that name. So in the largest group
-        that opens with one keyword, each is compared with the members that are farthest from the query. Its
-        centrality is how much closer to them it is than the group's median.
-        """
-        centrality = np.zeros(len(slots), np.float32)
-        sizes = np.bincount(leader + 1, minlength=2)[1:]
-        if sizes[largest := sizes.argmax()] >= _MIN_GROUP:
-            group = (leader == largest).nonzero()[0]
-            # Those farthest from the query share nothing with it but the name.
-            far = self.cosine[slots[group]].argsort()[: min(len(group) // _FAR_PART, _MAX_FAR)]
-            closeness = self.segment.vectors.mean_cosines(slots[group], slots[group[far]])
-            # Each of those was also compared with itself.
-            closeness[far] = (closeness[far] * len(far) - 1) / (len(far) - 1)
-            median = np.sort(closeness)[len(group) // 2]
-            # Near-duplicates, far closer to each other than to the query, share more than a name.
-            if 2 * (1 - median) > 1 - self.cosine[slots[group]].max():
-                # Above the median only, or among many like answers the odd one out would win.
-                centrality[group] = np.maximum(closeness - median, 0)
-        return centrality
 
 
 def segment_stats(segment: Segment, probe: Probe) -> ScopeStats:
@@ -397,7 +382,12 @@ def weigh_keywords(keywords: Sequence[Keyword], holders: Ints, searched: int) ->
 
 def probe_and_parts(probe: Probe) -> list[Probe]:
     """Returns the probe, and then each of its parts with the same agent and filters."""
-    parts = (replace(probe, text=p.text, vector=p.vector, trusted=p.trusted, parts=()) for p in probe.parts)
+    parts = [
+        replace(
+            probe, text=part.text, vector=part.vector, adapted=part.adapted, trusted=part.trusted, parts=()
+        )
+        for part in probe.parts
+    ]
     return [probe, *parts]
 
 
@@ -433,6 +423,7 @@ def gather_candidates(segments: Sequence[Segment], probe: Probe, depth: int) -> 
     by_sentence = [gather_candidates(segments, part, depth) for part in probe_and_parts(probe)[1:]]
     return Candidates(
         **arrays,
+        probe=probe,
         intent=intent,
         keywords=keywords,
         weights=weights,

@@ -46,15 +46,15 @@ class ProfileChanged(Exception):
     """
 
 
-def rank_weight(kind: str, source: dict[str, Any], strategy_id: UUID | None) -> float:
-    """Returns what the rank of a memory of this type, source and strategy counts for.
+def rank_weight(kind: str, source: dict[str, Any]) -> float:
+    """Returns what the rank of a memory of this type and source counts for.
 
-    A summary or a captured turn only backs up the facts. A captured preference bears on requests that share
-    few of its words, and would otherwise be crowded out by the facts from the same conversations.
+    A summary or a captured turn only backs up the facts. A preference bears on requests that share few of
+    its words, and would otherwise be crowded out by the facts from the same conversations.
     """
     if kind == MemoryType.SUMMARY or (kind == MemoryType.TURN and source.get("kind") == "capture"):
         return _SECONDARY_WEIGHT
-    return _PREFERENCE_WEIGHT if kind == MemoryType.USER_PREFERENCE and strategy_id else 1
+    return _PREFERENCE_WEIGHT if kind == MemoryType.USER_PREFERENCE else 1
 
 
 def read_entries(
@@ -80,7 +80,7 @@ def read_entries(
     for each in rows:
         if each.own__vectors is None:
             raise ProfileChanged
-        weight = rank_weight(each.type, each.turn_source, each.strategy_id)
+        weight = rank_weight(each.type, each.turn_source)
         # Captured turns are what was left of a conversation, so they are not each other's neighbours.
         is_in_thread = each.session_id and each.type == MemoryType.TURN and weight == 1
         yield IndexEntry(

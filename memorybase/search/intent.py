@@ -16,6 +16,7 @@ from memorybase.search.embeddings.encoders import Floats
 from memorybase.search.languages import guessed_stems
 from memorybase.search.text import (
     LIGHT_WEIGHT,
+    STOP_WORDS,
     Keyword,
     code_kinds,
     extract_keywords,
@@ -23,6 +24,7 @@ from memorybase.search.text import (
     fold_text,
     is_mostly_cjk,
 )
+from memorybase.search.windows import is_question
 from strategies import date_words
 
 _Span = tuple[datetime, datetime]
@@ -223,6 +225,7 @@ _RULES: list[tuple[re.Pattern[str], _Reader]] = [
 _DATE_HINT = re.compile(
     r"[\d天日周週期拜月年晚晩夜早朝とう어오지작올]|day|week|month|year|last|this|toni|\b(?:ja|fe|ma|ap|ju|au|se|oc|no|de)"
 )
+_OPENS_QUESTION = re.compile(r"\W*(?:what|which|who|whose|where|when|why|how|does|did|is|are|was|has)s?\b")
 _ASKS_WHEN = re.compile(
     r"\bwhen\b(?! (?:i|we|you|he|she|they|it)\b)|\bhow long\b|\b(?:what|which) (?:year|month|day|date)\b"
 )
@@ -293,7 +296,8 @@ class Intent:
 
     `date_terms` are the keywords that only name one of the `periods`, and `only_date` says that no other word
     matters. `code_kinds` are the kinds of the query's codes. `asks_when` is for a question about a time, and
-    `asks_anything` for one with no subject, such as "What do you know about me?".
+    `asks_anything` for one with no subject, such as "What do you know about me?". `is_bare` is for mere
+    keywords, which make no sentence.
     """
 
     keywords: list[Keyword]
@@ -303,6 +307,8 @@ class Intent:
     code_kinds: set[str]
     asks_when: bool
     asks_anything: bool
+    is_question: bool
+    is_bare: bool
     is_cjk: bool
 
 
@@ -330,5 +336,7 @@ def parse_intent(text: str, now: datetime) -> Intent:
         code_kinds=code_kinds(folded) if any(keyword.is_code for keyword in others) else set(),
         asks_when=bool(_ASKS_WHEN.search(folded)),
         asks_anything=bool(_ASKS_ANYTHING.fullmatch(folded)),
+        is_question=is_question(folded) or bool(_OPENS_QUESTION.match(folded)),
+        is_bare=STOP_WORDS.isdisjoint(folded.split()),
         is_cjk=is_mostly_cjk(folded),
     )

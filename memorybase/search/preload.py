@@ -41,7 +41,9 @@ def preload_recent_scopes() -> None:
     for base_id, user_id, all_users in dict.fromkeys(searches.values_list("base", "user_id", "all_users")):
         if time.monotonic() > deadline or index_cache.nbytes > _SHARE_OF_CACHE * settings.INDEX_CACHE_BYTES:
             return
-        query = Query("ready", Cutoff(1, 0), user_id=user_id, all_users=bool(all_users), with_leads=True)
+        query = Query(
+            "ready", Cutoff(1, 0), user_id=user_id, all_users=bool(all_users), with_leads=True, judge=True
+        )
         try:
             LocalEngine(bases[base_id]).search(query)
         except (Error, Problem, ProfileChanged) as error:

@@ -1,8 +1,9 @@
 """The query that an engine is given, its result, and `run_query`, which answers it from our own index.
 
 `run_query` brings the index up to date (`index`, or `large` for a scope that does not fit in memory), picks
-candidates (`candidates`), orders and scores them (`ranking`, `score`), applies the cutoffs and reads the
-memories that are left. Those that are not active come from `set_aside`.
+candidates (`candidates`), orders and scores them (`signals`, `ranking`, `score`), has the best of them
+judged (`relevance`), applies the cutoffs and reads the memories that are left. Those that are not active come
+from `set_aside`.
 """
 
 from collections import Counter
@@ -17,7 +18,8 @@ import numpy as np
 from django.db.models import Q
 from django.utils import timezone
 
-from memorybase.memories.models import Memory, MemoryBase, State
+from memorybase.core.database import select_rows
+from memorybase.memories.models import Memory, MemoryBase, MemoryType, State
 from memorybase.search import labels
 from memorybase.search.candidates import Candidates, Probe, gather_candidates
 from memorybase.search.embeddings.encoders import Floats
@@ -27,6 +29,7 @@ from memorybase.search.large import scopes
 from memorybase.search.large.excerpts import build_excerpt
 from memorybase.search.models import LargeScope
 from memorybase.search.ranking import CANDIDATE_DEPTH, Ranking, rank_candidates
+from memorybase.search.relevance import judge_ranking, reading_depth
 from memorybase.search.segment import Segment
 from memorybase.search.set_aside import SupersededPart, open_superseded, read_set_aside
 from strategies.models import RecallConfig
@@ -56,7 +59,9 @@ class Query:
 
     `cutoff` caps the total, and applies to each memory whose strategy is not in `strategy_cutoffs`.
     `condition` is a filter on `Memory`, and `states` are those that it searches. With `with_leads`, an engine
-    also returns as many superseded memories again, beside the limit, for `successors` to follow.
+    also returns as many superseded memories again, beside the limit, for `successors` to follow. With
+    `judge`, the relevance judge reads the best results unless the profile is `fast`. With `rerank` it does on
+    any profile, and reads more.
     """
 
     text: str
@@ -68,6 +73,7 @@ class Query:
     condition: Q | None = None
     states: frozenset[State] = frozenset({State.ACTIVE})
     with_leads: bool = False
+    judge: bool = False
     rerank: bool = False
     explain: bool = False
     # The moment that dates in the text count from. They are read in its time zone.
@@ -76,6 +82,10 @@ class Query:
     @property
     def least_score(self) -> float:
         return min(cutoff.threshold for cutoff in [self.cutoff, *self.strategy_cutoffs.values()])
+
+    @property
+    def highest_threshold(self) -> float:
+        return max(cutoff.threshold for cutoff in [self.cutoff, *self.strategy_cutoffs.values()])
 
     def cut(self, ranked: Iterable[tuple[float, UUID | None]]) -> tuple[list[int], int]:
         """Applies the cutoffs to pairs of a score and a strategy, which come best first.
@@ -99,11 +109,21 @@ class Query:
 
 @dataclass(frozen=True)
 class Hit:
-    """A memory that a search found. `shares` is each signal's part in its rank, if that was asked for."""
+    """A memory that a search found.
+
+    `shares` is each signal's part in its rank, if that was asked for. `passage` is the part that matched, if
+    the memory is long.
+    """
 
     memory: Memory
     score: float
     shares: dict[str, float] | None = None
+    passage: str | None = None
+
+    @property
+    def passage_of_turn(self) -> str | None:
+        """A long message is shown by its passage. Any other memory was written to be read whole."""
+        return self.passage if self.memory.type == MemoryType.TURN else None
 
 
 @dataclass(frozen=True)
@@ -132,9 +152,6 @@ def run_query(base: MemoryBase, profile: Profile, query: Query, vector: Floats) 
     uncached = [part for part in parts if not index_cache.holds(part)]
     large = scopes.find_large_scopes(base, uncached, len(vector))
 
-    def read_texts(rows: Sequence[int]) -> dict[int, str]:
-        return {row: memory.content for row, memory in _read_memories(base, query, rows).items()}
-
     depth = max(CANDIDATE_DEPTH, query.cutoff.limit)
     while True:
         try:
@@ -148,8 +165,7 @@ def run_query(base: MemoryBase, profile: Profile, query: Query, vector: Floats) 
             continue
         if found is None:
             return QueryResult([], searched=0)
-        reader = read_texts if query.rerank else None
-        ranking = rank_candidates(found, probe, profile.calibration, rerank=reader)
+        ranking = rank_candidates(found, profile.calibration)
         chosen, held_back = _choose(query, ranking, leads)
         # A strategy that reached its limit may have crowded others out of the candidates. If so, look deeper.
         crowded = len(chosen) < query.cutoff.limit and held_back >= CANDIDATE_DEPTH // 2
@@ -157,15 +173,34 @@ def run_query(base: MemoryBase, profile: Profile, query: Query, vector: Floats) 
             break
         depth *= 10
 
+    memories: dict[int, Memory] = {}
+    if query.rerank or (query.judge and profile.judged):
+
+        def read_texts(rows: Sequence[int]) -> dict[int, str]:
+            # Most of what is chosen now will still be, and one statement reads both.
+            memories.update(_read_memories(base, query, [*rows, *(ranking.rows[at] for at in chosen)]))
+            return {row: memory.content for row, memory in memories.items()}
+
+        to_read = reading_depth(
+            rerank=query.rerank, threshold=query.highest_threshold, limit=query.cutoff.limit
+        )
+        ranking = judge_ranking(ranking, query.text, read_texts, to_read)
+        chosen, _ = _choose(query, ranking, leads)
     if leads:
         matching = (at for at, row in enumerate(ranking.rows) if row in leads)
         best = islice((at for at in matching if ranking.scores[at] >= query.least_score), query.cutoff.limit)
         chosen = sorted([*chosen, *best])
-    memories = _read_memories(base, query, [ranking.rows[position] for position in chosen])
+    if unread := [ranking.rows[at] for at in chosen if ranking.rows[at] not in memories]:
+        memories |= _read_memories(base, query, unread)
     hits = [
-        Hit(memory, ranking.scores[position], ranking.shares(position) if query.explain else None)
-        for position in chosen
-        if (memory := memories.get(ranking.rows[position]))
+        Hit(
+            memory,
+            ranking.scores[at],
+            ranking.shares(at) if query.explain else None,
+            ranking.passage(at, memory.content),
+        )
+        for at in chosen
+        if (memory := memories.get(ranking.rows[at]))
     ]
     return QueryResult(hits, found.searched)
 
@@ -214,6 +249,6 @@ def _read_memories(base: MemoryBase, query: Query, rows: Sequence[int]) -> dict[
     # Checked here and not in SQL, so that the planner has no index to choose but the primary key.
     return {
         memory.row: memory
-        for memory in Memory.objects.filter(row__in=rows).order_by()
+        for memory in select_rows(Memory, "row", set(rows))
         if memory.base_id == base.id and memory.state in states
     }

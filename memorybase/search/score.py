@@ -5,6 +5,7 @@ logistic model over the `Evidence` of the best few candidates, with the weights 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,8 +26,6 @@ SCORED_CANDIDATES = 5
 # A memory whose date fits better than this is in the period that the query names.
 IN_PERIOD = 0.5
 
-# The largest share of a memory's similarity that is put down to a name it shares with the query.
-_MAX_NAME_DISCOUNT = 0.2
 # A word counts as someone's name once it opens this many candidates.
 _MIN_LEADS = 3
 # A code that more memories have than this identifies none of them.
@@ -56,7 +55,9 @@ class Calibration:
 
     `floor` is the cosine of an unrelated text, and `typical` that of a paraphrase. The rest are the weights
     of the logistic model, in the order of `confidence_features`. They differ little between models once
-    cosines are put on that scale, so the defaults serve a model that has not been fitted.
+    cosines are put on that scale, so the defaults serve a model that has not been fitted. `strict` are the
+    weights of a second such model, fitted with near misses for a profile that is not judged. The lower of the
+    two chances holds: alone, the second would let unrelated memories pass the default threshold.
     """
 
     floor: float
@@ -68,6 +69,7 @@ class Calibration:
     cjk: float = -1.0
     log_size: float = -0.8
     bias: float = -2.9
+    strict: Sequence[float] = ()
 
     @property
     def weights(self) -> tuple[float, ...]:
@@ -86,7 +88,6 @@ class Evidence:
     """How each candidate matches the query, taken alone. Each array runs over the candidates.
 
     - `similarity` is 0 for an unrelated text and 1 for a typical answer, whatever the model.
-    - `distinct` is the same, with a shared name's part taken out.
     - `cover` is the weighted share of the query's words that it has.
     - `codes` is its share of the query's rare codes.
     - `complete` says that it lacks no word that matters.
@@ -95,7 +96,6 @@ class Evidence:
     """
 
     similarity: Floats
-    distinct: Floats
     cover: Floats
     codes: Floats
     complete: Mask
@@ -129,11 +129,8 @@ def collect_evidence(found: Candidates, calibration: Calibration) -> Evidence:
     if not any(needed):
         needed = [not intent.date_terms] * len(keywords)
     complete = np.logical_and.reduce(has_keyword[needed], initial=any(needed))
-    # A memory that says little beyond a name is close to every query with that name.
-    centrality = found.centrality / calibration.span
-    distinct = similarity - np.minimum(centrality, _MAX_NAME_DISCOUNT * np.maximum(similarity, 0))
     cover = found.weights @ has_keyword
-    return Evidence(similarity, distinct, cover, code_share, complete, _is_subject(found), mistaken)
+    return Evidence(similarity, cover, code_share, complete, _is_subject(found), mistaken)
 
 
 def _is_subject(found: Candidates) -> Mask:
@@ -192,7 +189,7 @@ def confidence(found: Candidates, evidence: Evidence, top: Ints, calibration: Ca
         chances.append(_LIKELY_SCORE)
     if trusted.any():
         values = confidence_features(found, evidence, top[trusted], calibration)
-        logit = sum(weight * value for weight, value in zip(calibration.weights, values, strict=True))
+        logit = min(float(np.dot(each, values)) for each in (calibration.weights, calibration.strict) if each)
         chances.append(_sigmoid(max(logit, _LOW_SCORE_SLOPE * logit)))
     if cover := float(evidence.cover[top[~trusted]].max(initial=0)):
         chances.append(_sigmoid(_COVER_SLOPE * (cover - _EVEN_COVER)))

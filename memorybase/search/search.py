@@ -26,7 +26,7 @@ from memorybase.accounts.models import Layer
 from memorybase.capture.models import LoggedQuery
 from memorybase.capture.readers import new_reader
 from memorybase.core import deferred, limits
-from memorybase.core.database import bulk_insert
+from memorybase.core.database import bulk_insert, select_rows
 from memorybase.core.errors import Forbidden, NotFound, Unavailable
 from memorybase.core.inputs import (
     EndTime,
@@ -66,6 +66,7 @@ QueryText = Annotated[str, Field(max_length=limits.QUERY), AfterValidator(valida
 _ROW_BYTES = 40
 _JSON_BYTES_A_CHARACTER = 20
 _NO_USER_HINT = "Without a user_id, only memories with no user are searched. Pass one, or all_users: true."
+WHOLE_HELP = "Give a long message whole, in place of its matching passage."
 TIMEZONE_HELP = (
     "The user's time zone, such as Europe/Oslo or -08:00, in which days are counted. "
     "Without it: the offset that their latest messages came with, or else UTC."
@@ -95,7 +96,7 @@ class SearchRequest(ScopedInput):
     )
     threshold: Proportion | None = Field(None, description="Overrides their similarity_threshold.")
     timezone: ZoneName | None = Field(None, description=TIMEZONE_HELP)
-    whole: bool = Field(False, description="Give a long message whole, in place of its matching passage.")
+    whole: bool = Field(False, description=WHOLE_HELP)
     rerank: bool = Field(False, description="Have the judge read more of the best results. Slower.")
     explain: bool = Field(False, description="Give each signal's share of each result's rank.")
 
@@ -214,7 +215,7 @@ def build_query(
     if request.filters and request.filters.state:
         states = set(request.filters.state)
     # Not `base.strategies.all()`, which would serve strategies that were prefetched earlier.
-    strategies = MemoryStrategy.objects.filter(base_id=base.id).order_by()
+    strategies = select_rows(MemoryStrategy, "base", [base.id])
     return Query(
         # Redacted because it may leave this server, for an operator's embedder or for the hosted engine.
         text=redact_barred(base.sensitive_data, request.query),
@@ -226,6 +227,7 @@ def build_query(
         condition=condition,
         states=frozenset(states),
         with_leads=states == {State.ACTIVE} and not request.as_of,
+        judge=True,
         rerank=request.rerank,
         explain=request.explain,
         now=now or _users_now(base, request),

@@ -25,6 +25,7 @@ from memorybase.search.text import (
     code_kinds,
     extract_keywords,
     has_words,
+    name_digests,
     opens_with_subject,
 )
 from memorybase.search.windows import window_texts
@@ -43,7 +44,7 @@ LEADS = 0b1000
 REPEATED = 0b10000
 _NO_POSTINGS = array("I")
 # What Python's own objects take, as measured with tracemalloc.
-_BYTES_PER_TERM, _BYTES_PER_SLOT, _BYTES_EMPTY = 200, 200, 4096
+_BYTES_PER_TERM, _BYTES_PER_SLOT, _BYTES_EMPTY = 200, 220, 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,10 +138,11 @@ class Vectors:
         cosines *= scale[0]
         return cosines
 
-    def mean_cosines(self, slots: Ints, others: Ints) -> Floats:
-        """The mean cosine of each of `slots` with `others`."""
-        mean = (self.codes.values[others] * self.scales.values[others, None]).sum(axis=0) / len(others)
-        return self.cosines(mean, slots)
+    def restore(self, slots: Ints, readable: Mask) -> Floats:
+        """Returns the vectors of these slots, with zeros for those that are not `readable`."""
+        vectors: Floats = self.codes.values[slots].astype(np.float32)
+        vectors *= (self.scales.values[slots] * readable)[:, None]
+        return vectors
 
 
 class Segment:
@@ -165,7 +167,7 @@ class Segment:
         self.window_counts = Column(np.int32)
         self.asks, self.tells_time = Column(np.bool_), Column(np.bool_)
         self.has_subject, self.weight = Column(np.bool_), Column(np.float32)
-        self.importance = Column(np.float32)
+        self.importance, self.names = Column(np.float32), Column(np.uint32)
         self.vectors = Vectors()
         # Every label of every memory, and the first slot of the memory that has it.
         self._labels, self._label_slots = Column(np.int64), Column(np.int32)
@@ -265,6 +267,7 @@ class Segment:
         self.has_subject.extend([opens_with_subject(entry.text) for entry in owners])
         self.weight.extend([entry.weight for entry in owners])
         self.importance.extend([entry.importance for entry in owners])
+        self.names.extend([name_digests(part) for parts in texts for part in parts])
         self.asks.extend(["?" in parts[-1] or "？" in parts[-1] for parts in texts for _ in parts])
         self.created_at.extend([entry.created_at for entry in owners])
         self.strategies.extend([entry.strategy for entry in owners])
@@ -322,7 +325,7 @@ class Segment:
         self.vectors.keep(live)
         for column in (
             *(self.rows, self.lengths, self.trusted, self.created_at, self.strategies, self.window_counts),
-            *(self.has_subject, self.weight, self.importance, self.asks, self.tells_time),
+            *(self.has_subject, self.weight, self.importance, self.names, self.asks, self.tells_time),
             *(self.before, self.after, self._expires_at, self._agents),
         ):
             column.keep(live)

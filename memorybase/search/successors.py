@@ -50,7 +50,7 @@ def add_successors(
         if keeps_leads or hit.memory.row not in leads:
             ranked.setdefault(hit.memory.row, hit)
         if hit.memory.row in leads and (chain := later[hit.memory.row]):
-            ranked.setdefault(chain[0].row, replace(hit, memory=chain[0]))
+            ranked.setdefault(chain[0].row, replace(hit, memory=chain[0], passage=None))
             later.setdefault(chain[0].row, chain[1:])
     in_order = list(ranked.values())
     chosen, _ = query.cut((hit.score, hit.memory.strategy_id) for hit in in_order)
@@ -59,7 +59,7 @@ def add_successors(
     for hit in (in_order[position] for position in chosen):
         if hit.memory.row not in leads:
             for memory in reversed(later.get(hit.memory.row, [])):
-                results.setdefault(memory.row, replace(hit, memory=memory))
+                results.setdefault(memory.row, replace(hit, memory=memory, passage=None))
         results.setdefault(hit.memory.row, hit)
     return list(results.values())[: query.cutoff.limit]
 

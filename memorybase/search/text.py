@@ -7,6 +7,7 @@ something, such as an order number, an email address or a street address.
 import re
 import threading
 import unicodedata
+import zlib
 from bisect import bisect
 from dataclasses import dataclass
 from functools import lru_cache
@@ -94,6 +95,8 @@ _JOINER = re.compile(r"[-_.@/+]")
 _LETTERS_AND_DIGITS = re.compile(r"([a-z]+)(\d+)|(\d+)([a-z]+)")
 _ADDRESS = re.compile(rf"\b(\d{{1,5}}[a-z]?) ([a-z]++)(?: [a-z]++){{0,2}}? (?:{'|'.join(_STREET_WORDS)})\b")
 _SUBJECT = re.compile(r"(\w++)(?: [A-Z]\w*+)?(?::|['’]s\b| (?:is|has|was|had|will)\b)")
+_NAME = re.compile(r"(?<=[a-z,] )[A-Z][^\W\d_]++")
+NAMES_KEPT = 4
 _DIGIT = re.compile(r"\d")
 _DIGITS, _LETTERS = re.compile(r"\d+"), re.compile(r"[^\W\d_]+")
 _IP_ADDRESS = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
@@ -274,6 +277,17 @@ def extract_keywords(text: str) -> list[Keyword]:
     if not folded.isascii():
         found += [Keyword(emoji, LIGHT_WEIGHT) for emoji in _EMOJI.findall(folded)]
     return found
+
+
+def name_digests(text: str) -> list[int]:
+    """Returns digests of the first few words that are capitalised inside a sentence, filled up with zeros."""
+    terms = (keyword.term for name in _NAME.findall(text) for keyword in _token_keywords(name.lower()))
+    names = dict.fromkeys(term for term in terms if term not in TIME_TERMS)
+    return [*map(term_digest, names), *[0] * NAMES_KEPT][:NAMES_KEPT]
+
+
+def term_digest(term: str) -> int:
+    return zlib.crc32(term.encode(errors="replace"))
 
 
 def extract_terms(text: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The weights of the built-in profiles. `python -m benchmarks.fit_score` writes this file."""
+"""The weights of the scores and signals. `python -m benchmarks.fit_score` writes this file."""
 
 from memorybase.search.score import Calibration
 
@@ -16,13 +16,14 @@ ENGLISH = Calibration(
 FAST = Calibration(
     floor=0.057,
     typical=0.409,
-    similarity=7.611,
-    cover=5.213,
-    background=-0.647,
-    subject=-5.32,
+    similarity=7.576,
+    cover=5.222,
+    background=-0.655,
+    subject=-5.314,
     cjk=-1.0,
-    log_size=-0.82,
-    bias=-2.722,
+    log_size=-0.815,
+    bias=-2.719,
+    strict=[4.083, 2.529, -2.286, -1.724, -1.0, -0.267, -2.772],
 )
 MULTILINGUAL = Calibration(
     floor=0.051,
@@ -35,3 +36,22 @@ MULTILINGUAL = Calibration(
     log_size=-0.887,
     bias=-2.765,
 )
+RANKING = {
+    "vector": 3.18,
+    "turn_vector": 1.49,
+    "distinct": 1.9,
+    "keyword": 2.53,
+    "turn_keyword": 3.84,
+    "cover": 1.31,
+    "nearby_words": 4.86,
+    "answer": 1.97,
+    "next_turn": 0.78,
+    "episode": 6.54,
+    "shared_names": 2.01,
+    "subject": 0.78,
+    "turn_subject": 1.4,
+    "period": 4.33,
+    "time_asked": 1.67,
+    "time_told": 0.88,
+}
+ANSWER = [0.59, 0.45, 3.43, -0.26, -0.98, -0.45]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from sys import getsizeof
+from typing import Any
 from uuid import UUID
 
 import numpy as np
@@ -31,7 +32,8 @@ from memorybase.search.embeddings import encoders
 from memorybase.search.embeddings.profiles import Profile
 from memorybase.search.index import index_cache
 from memorybase.search.query import Cutoff
-from memorybase.search.ranking import CANDIDATE_DEPTH, ReadTexts, rank_candidates
+from memorybase.search.ranking import CANDIDATE_DEPTH, rank_candidates
+from memorybase.search.relevance import ReadTexts, judge_ranking, reading_depth
 from memorybase.search.segment import IndexEntry, Ints, Segment
 from memorybase.sessions.models import MessageEmbedding, Session, SessionMessage
 
@@ -152,10 +154,19 @@ class _SessionPartition:
 
 @dataclass(frozen=True)
 class Score:
-    """How well a row matches a query. `shares` says what each signal contributed."""
+    """How well a row matches a query. `shares` says what each signal contributed.
+
+    `passage` is the part that matched, if the row is long.
+    """
 
     value: float
     shares: dict[str, float]
+    passage: str | None
+
+    def passage_fields(self, *, whole: bool) -> dict[str, Any]:
+        """Returns what the passage adds to a message's JSON. Without `whole`, it replaces the content."""
+        names = ["passage"] if whole else ["passage", "content"]
+        return dict.fromkeys(names, self.passage) if self.passage else {}
 
 
 @dataclass(frozen=True)
@@ -163,7 +174,8 @@ class SessionQuery:
     """A query that is embedded once, and then run against a session's messages and its working memory.
 
     `among` is a condition on the messages that it may find. A message that the caller may not read must not
-    be found at all, since even its score would confirm a guess at its text.
+    be found at all, since even its score would confirm a guess at its text. `judge` and `rerank` are as in a
+    `Query`.
     """
 
     profile: Profile
@@ -171,6 +183,7 @@ class SessionQuery:
     cutoff: Cutoff
     rerank: bool = False
     among: Q | None = None
+    judge: bool = True
 
     @classmethod
     def build(
@@ -199,12 +212,19 @@ class SessionQuery:
         """Ranks the candidates, and returns the scores of the rows that pass the cutoff, best first."""
         if found is None:
             return {}
-        rerank = read if self.rerank else None
-        ranking = rank_candidates(found, self.probe, self.profile.calibration, rerank=rerank)
+        ranking = rank_candidates(found, self.profile.calibration)
+        if self.rerank or (self.judge and self.profile.judged):
+            depth = reading_depth(
+                rerank=self.rerank, threshold=self.cutoff.threshold, limit=self.cutoff.limit
+            )
+            ranking = judge_ranking(ranking, self.probe.text, read, depth)
+        best = enumerate(ranking.scores[: self.cutoff.limit])
+        chosen = [at for at, score in best if score >= self.cutoff.threshold]
+        long_rows = [ranking.rows[at] for at in chosen if ranking.windows(at)[0] > 1]
+        texts = read(long_rows) if long_rows else {}
         return {
-            ranking.rows[position]: Score(score, ranking.shares(position))
-            for position, score in enumerate(ranking.scores[: self.cutoff.limit])
-            if score >= self.cutoff.threshold
+            row: Score(ranking.scores[at], ranking.shares(at), ranking.passage(at, texts.get(row, "")))
+            for at, row in ((at, ranking.rows[at]) for at in chosen)
         }
 
 

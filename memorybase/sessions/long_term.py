@@ -124,10 +124,14 @@ def build_sections(
             matches.setdefault(hit.memory, (_weak_usefulness(hit.score), hit))
     chosen = list(matches.values())[:limit]
     for usefulness, hit in chosen:
-        lines.add("long_term_memory", hit.memory, usefulness)
+        short_lines = None
+        if passage := hit.passage_of_turn:
+            short_lines = {each: lines.line(each) for each in lines.with_later(hit.memory)[:-1]}
+            short_lines[hit.memory] = lines.line(hit.memory, passage)
+        lines.add("long_term_memory", hit.memory, usefulness, short_lines)
 
     room = ROOM + _ROOM_PER_RESULT * max(limit - DEFAULT_LTM_MAX_RESULTS, 0)
-    room += max(len(best.memory.content) - _MAX_BEST_MATCH_COST, 0) if best else 0
+    room += max(len(best.passage_of_turn or best.memory.content) - _MAX_BEST_MATCH_COST, 0) if best else 0
     return LongTermSections(
         pieces=lines.pieces,
         profile=in_profile,

@@ -9,7 +9,7 @@ under `max_tokens` the least useful pieces are dropped.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from typing import Annotated
@@ -321,15 +321,18 @@ class _ContextBuilder:
             session_query = SessionQuery.build(
                 self.base, query, _MESSAGE_CUTOFF, zone=self.zone, among=self.readable_q
             )
+            # A prompt wants whatever is related, and shows no scores.
+            session_query = replace(session_query, judge=False)
             if older.size:
                 found = find_messages(self.session, session_query, numbers=older)
                 self.over_limits -= len(found)
                 secrets = secrets.among({message: score.value for message, score in found})
                 for message, score in sorted(found, key=lambda pair: pair[0].number):
-                    whole = searchable_text(message)
-                    said = score.passage if score.passage and len(whole) > _MAX_ENTRY_LENGTH else whole
-                    excerpt = truncate(secrets.redact(message, said), _MAX_ENTRY_LENGTH)
-                    text = f"{message.name or message.role}: {excerpt}"
+                    said = secrets.redact(message, whole := searchable_text(message))
+                    # A passage might part a secret from the words by which it is known.
+                    if score.passage and said == whole and len(said) > _MAX_ENTRY_LENGTH:
+                        said = score.passage
+                    text = f"{message.name or message.role}: {truncate(said, _MAX_ENTRY_LENGTH)}"
                     usefulness = 0.7 * score.value + message.priority - DEFAULT_PRIORITY
                     yield Piece.in_section("earlier_in_this_session", text, usefulness, message)
             if droppable:

@@ -21,7 +21,7 @@ from memorybase.memories.writer import embed_texts
 from memorybase.privacy.digests import metadata_facet
 from memorybase.privacy.user_text import UserTextModel
 from memorybase.search.query import Cutoff
-from memorybase.search.search import LayeredSearch, QueryText, RecallResult, recall
+from memorybase.search.search import WHOLE_HELP, LayeredSearch, QueryText, RecallResult, recall
 from memorybase.search.segment import IndexEntry, Segment
 from memorybase.search.text import extract_terms
 from memorybase.sessions.index import Score, SessionQuery, find_messages
@@ -61,6 +61,7 @@ class MessageSearch(Input):
     threshold: Proportion | None = None
     filters: MessageFilters | None = None
     timezone: ZoneName | None = Field(None, description="The time zone in which days are counted, or UTC.")
+    whole: bool = Field(False, description=WHOLE_HELP)
 
 
 def search_messages(

@@ -36,7 +36,7 @@ from memorybase.memories.models import Embedding, Memory, MemoryBase
 from memorybase.portability.backup import snapshots
 from memorybase.privacy import keys
 from memorybase.privacy.models import DataKey
-from memorybase.search.embeddings.profiles import BUILT_IN_PROFILES, ENGLISH
+from memorybase.search.embeddings.profiles import BUILT_IN_PROFILES, ENGLISH, RELEVANCE_JUDGE
 from memorybase.search.models import OperatorProfile
 from memorybase.site.models import Heartbeats, Pulse, is_recent
 
@@ -335,10 +335,13 @@ def _check_models(*, thorough: bool) -> Finding:
 
 
 def _check_readers(profiles: list[str], *, thorough: bool) -> Finding | None:
-    """Returns a finding only if a reader that the profiles call for is missing or broken."""
+    """Returns a finding only if the judge, or a reader that the profiles call for, is missing or broken."""
     remedy = Message("Start `memorybase serve`, which downloads them, or correct MEMORYBASE_MODEL_DIR.")
     if not has_english_models():
         detail = Message("{folder} lacks the models that read conversations.", folder=settings.MODEL_DIR)
+        return Finding(Level.FAULT, detail, remedy)
+    if not RELEVANCE_JUDGE.is_ready():
+        detail = Message("{folder} lacks the model that judges search results.", folder=settings.MODEL_DIR)
         return Finding(Level.FAULT, detail, remedy)
     if thorough:
         try:

@@ -20,7 +20,7 @@ from memorybase.core.errors import Problem, Unavailable
 from memorybase.core.messages import Message
 from memorybase.dashboard.decorators import dialog_view
 from memorybase.memories.models import MemoryBase
-from memorybase.search.embeddings.profiles import ENGLISH
+from memorybase.search.embeddings.profiles import ENGLISH, RELEVANCE_JUDGE
 from memorybase.site.doctor import Level, run_checks
 from memorybase.site.metrics import CallerCollector
 
@@ -34,7 +34,7 @@ def healthz(request: HttpRequest) -> JsonResponse:
         MemoryBase.objects.exists()
     except Error:
         return problem_response(Unavailable("The database cannot be read.", retry_after=_RETRY_SECONDS))
-    if not (ENGLISH.is_ready() and has_english_models()):
+    if not (ENGLISH.is_ready() and RELEVANCE_JUDGE.is_ready() and has_english_models()):
         return problem_response(Unavailable("The models are not downloaded yet.", retry_after=_RETRY_SECONDS))
     return JsonResponse({"status": "ok"})
 

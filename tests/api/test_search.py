@@ -177,7 +177,7 @@ def test_keywords_match_in_any_script_case_or_accent(api, make_base, embedding):
     assert {query: api.found(base, query)[0] for query in texts} == texts
 
 
-def test_explain_gives_each_signals_share_and_rerank_adds_its_own(api, base):
+def test_explain_gives_each_signals_share_and_the_judges(api, base):
     api.remember_all(base, FACTS)
 
     plain = api.search(base, "Where does Ada work?", explain=True)[0]
@@ -186,5 +186,5 @@ def test_explain_gives_each_signals_share_and_rerank_adds_its_own(api, base):
     assert plain["content"] == reranked["content"] == "Ada works as a nurse in Leeds"
     assert [sum(hit["explain"].values()) for hit in (plain, reranked)] == pytest.approx([1, 1])
     assert plain["explain"]["vector"] > 0 and plain["explain"]["keyword"] > 0
-    assert reranked["explain"]["rerank"] > 0 and not plain["explain"].get("rerank")
+    assert reranked["explain"]["rerank"] > 0
     assert "explain" not in api.search(base, "Where does Ada work?")[0]

@@ -16,7 +16,7 @@ from memorybase.engine.adapter import warm_up
 from memorybase.jobs.worker import run_job
 from memorybase.memories.models import Memory
 from memorybase.search.embeddings.download import GRAPH_FILE, TOKENIZER_FILE, HubModel
-from memorybase.search.embeddings.profiles import E5, MINILM, PARAPHRASE
+from memorybase.search.embeddings.profiles import E5, MINILM, PARAPHRASE, RELEVANCE_JUDGE
 from memorybase.site.doctor import run_checks
 from strategies.reader import Kind, Relation
 from tests.support.agent import ok
@@ -28,7 +28,8 @@ BEIJING, SHANGHAI = "我住在北京。", "我搬到上海了。"
 @pytest.fixture
 def hub(settings, tmp_path, monkeypatch):
     """A model folder without the multilingual reader, and a hub that answers 503 while `hub.open` is set."""
-    for folder in [model.fetch() for model in (E5, MINILM, PARAPHRASE, ENGLISH_READER, ENGLISH_JUDGE)]:
+    models = E5, MINILM, PARAPHRASE, RELEVANCE_JUDGE, ENGLISH_READER, ENGLISH_JUDGE
+    for folder in [model.fetch() for model in models]:
         (tmp_path / folder.name).symlink_to(folder)
     settings.MODEL_DIR = tmp_path
 

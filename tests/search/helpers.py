@@ -10,6 +10,7 @@ import numpy as np
 from memorybase.search.candidates import gather_candidates
 from memorybase.search.embeddings import profiles
 from memorybase.search.ranking import CANDIDATE_DEPTH, rank_candidates
+from memorybase.search.relevance import judge_ranking, reading_depth
 from memorybase.search.segment import IndexEntry, Segment
 
 NOW = datetime(2025, 6, 18, 15, tzinfo=UTC)
@@ -56,9 +57,13 @@ class Store:
         probe = replace(probe, agent_id=agent_id, rows=None if rows is None else np.array(rows, np.int64))
         return gather_candidates(self.segments, probe, depth), probe
 
-    def rank(self, query, *, rerank=False, **options):
-        read = (lambda rows: {row: self.texts[row] for row in rows}) if rerank else None
-        return rank_candidates(*self.gather(query, **options), self.profile.calibration, rerank=read)
+    def rank(self, query, *, judge=False, rerank=False, **options):
+        ranking = rank_candidates(self.gather(query, **options)[0], self.profile.calibration)
+        if judge or rerank:
+            return judge_ranking(
+                ranking, query, lambda rows: self.texts, reading_depth(rerank=rerank, threshold=0, limit=10)
+            )
+        return ranking
 
     def search(self, query, **options):
         """Each text with its score, best first."""

@@ -7,7 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from memorybase.memories import changes
-from memorybase.search import query, segment
+from memorybase.search import preload, query, segment
 from memorybase.search.index import IndexCache
 from tests.support.agent import ok
 
@@ -111,3 +111,17 @@ def test_one_users_searches_and_writes_never_read_through_the_whole_base(api, ba
     # The second is the unique index by which the writer reads its new rows back.
     narrow = r"(user_id|rowid|key)=\?|\(id=\? AND base_id=\?\)"
     assert [plan for plan in plans if not re.search(narrow, plan)] == []
+
+
+def test_a_start_loads_the_scopes_that_were_searched_and_logs_nothing(api, base, loaded, monkeypatch):
+    monkeypatch.setattr(preload, "_MIN_MEMORIES", 2)
+    api.remember_all(base, [{"content": name, "user_id": name} for name in ("ada", "bob")])
+    api.search(base, "anything", user_id="ada")
+    monkeypatch.setattr(query, "index_cache", IndexCache())
+    loaded.clear()
+
+    preload.preload_recent_scopes()
+
+    assert loaded == ["ada"]
+    assert api.found(base, "ada", user_id="ada") == loaded == ["ada"]
+    assert ok(api.get("recall/"))["total_retrievals"] == 2

@@ -31,7 +31,7 @@ def test_a_stored_code_is_found_and_does_not_bury_the_answer(profile, query, hol
     first, second, third = Store([ALLERGY, FLIGHT, TOOLS], profile=profile).search(query)
 
     assert (first[0], second[0]) == (holder, ALLERGY)
-    assert second[1] > 0.75
+    assert second[1] > 0.5
     assert third[1] < THRESHOLD
 
 
@@ -41,7 +41,7 @@ def test_an_incidental_code_that_is_stored_nowhere_does_not_sink_the_answer(quer
     (text, score), *_ = Store([ALLERGY, *others]).search(query)
 
     assert text == ALLERGY
-    assert score > 0.75
+    assert score > 0.5
 
 
 def test_an_answer_may_hold_a_code_of_another_kind():

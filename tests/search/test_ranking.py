@@ -218,16 +218,16 @@ def test_an_english_profile_does_not_trust_its_vectors_of_chinese():
     assert dict(store.search("Chinese characters"))["我住在北京"] == 0
 
 
-def test_rerank_has_a_share_and_keeps_the_top_score():
-    store = Store(["Ann asked which city Bo lives in", "Bo moved to Porto, and has been there since", *FACTS])
+def test_rerank_has_a_share_and_lifts_the_answer_over_a_question():
+    answer = "Bo moved to Porto, and has been there since"
+    store = Store(["Ann asked which city Bo lives in", answer, *FACTS])
     query = "Which city does Bo live in?"
 
     plain, reranked = store.rank(query), store.rank(query, rerank=True)
 
-    assert reranked.shares(0)["rerank"] > 0
+    assert store.texts[plain.rows[0]] != answer == store.texts[reranked.rows[0]]
+    assert reranked.shares(0)["rerank"] > 0 == plain.shares(0)["rerank"]
     assert sorted(reranked.rows) == sorted(plain.rows)
-    assert reranked.scores[0] == plain.scores[0]
-    assert reranked.scores != plain.scores
 
 
 def test_rerank_leaves_what_it_cannot_read_in_its_place():
@@ -273,3 +273,69 @@ def test_a_name_in_every_memory_does_not_drown_their_meaning():
 
     by_vector = sum(nearest(query) == fact for fact, query in pairs)
     assert sum(store.first(query) == fact for fact, query in pairs) > by_vector
+
+
+@pytest.mark.parametrize(
+    ("query", "memory"),
+    [
+        ("Казань", "Я живу в Казани"),
+        ("новый", "Мы переехали в новую квартиру"),
+        ("σκύλος", "Έχω δύο σκύλους"),
+        ("Haus", "Ich habe zwei Häuser"),
+        ("Häuser", "Häuser verkauft"),
+        ("¿Dónde está la universidad?", "Tengo clases en dos universidades"),
+        ("cheval", "Je monte mes chevaux le dimanche"),
+        ("hond", "Ik heb twee honden"),
+    ],
+)
+def test_a_word_of_another_language_finds_its_other_forms(query, memory):
+    store = Store([*FACTS, "Я люблю чай", "Ich trinke gern Tee", "Tengo un gato", memory])
+
+    ranking = store.rank(query)
+
+    assert store.texts[ranking.rows[0]] == memory
+    assert ranking.shares(0)["keyword"] > 0
+
+
+def test_among_equals_the_more_recent_and_the_more_important_come_first():
+    by_time, by_importance = Store(FACTS), Store(FACTS)
+    for days, importance in ((300, 0.5), (3, 0.9), (40, 0.2)):
+        by_time.add(f"Likes tea ({days})", like="Likes tea", at=NOW - timedelta(days))
+        by_importance.add(f"Likes tea ({importance * 10:.0f})", like="Likes tea", importance=importance)
+
+    assert by_time.returned("tea") == ["Likes tea (3)", "Likes tea (40)", "Likes tea (300)"]
+    assert by_importance.returned("tea") == ["Likes tea (9)", "Likes tea (5)", "Likes tea (2)"]
+
+
+def test_neither_age_nor_importance_beats_the_answer():
+    store = Store(["Has a beagle named Rex"])
+    store.add("Is afraid of cats", at=NOW, importance=1)
+
+    assert store.first("What is my dog's name?") == "Has a beagle named Rex"
+
+
+def test_a_name_in_the_best_match_leads_to_other_memories_with_it():
+    store = Store([*CHORES, "My sister is called Ingrid"])
+    named, other = (store.add(f"Last week {name} joined Equinor") for name in ("Ingrid", "Olga"))
+
+    ranking = store.rank("Where does my sister work?", depth=200)
+
+    assert ranking.rows.index(named) == 1 < ranking.rows.index(other)
+
+
+def test_a_result_that_adds_something_comes_before_one_that_repeats():
+    lisbon = ["Ada visited Lisbon", "Ada has visited Lisbon", "Ada visited Lisbon.", "Ada visited Lisbon!"]
+    store = Store([*CHORES[:30], *lisbon, "Ada visited Kyoto in the rain"])
+
+    assert "Ada visited Kyoto in the rain" in store.returned("Which cities has Ada visited?")[:2]
+
+
+def test_a_standing_instruction_is_found_among_many_nearer_memories():
+    instruction = "Always write dates as day, month, year."
+    store = Store([f"The meeting with {chore.lower()} was moved" for chore in CHORES])
+    store.add(instruction, weight=1.2)
+    store.add("I prefer window seats.", weight=1.2)
+
+    returned = store.returned("When is my meeting with the landlord?")
+
+    assert instruction in returned and "I prefer window seats." not in returned[:30]

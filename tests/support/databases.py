@@ -14,6 +14,17 @@ from tools.services import UNSAFE, Postgres
 VENDOR = os.environ.get("TEST_DATABASE") or "sqlite"
 ON_POSTGRES = VENDOR == "postgresql"
 _STORAGE = {"db", "transactional_db", "make_server", "make_module_server", "served", "stack", "postgres"}
+# These are slow, and are about a browser, a client or a connection. Other tests make the same queries.
+_ABOUT_CLIENTS = {
+    "test_accessibility.py",
+    "test_bridge.py",
+    "test_browser.py",
+    "test_llm_providers.py",
+    "test_real_clients.py",
+    "test_scripts.py",
+    "test_slow_clients.py",
+    "test_snippets.py",
+}
 
 
 @cache
@@ -53,7 +64,8 @@ def pytest_configure(config):
 def _belongs(item):
     if marker := item.get_closest_marker("only_on"):
         return marker.args[0] == VENDOR
-    return not ON_POSTGRES or not _STORAGE.isdisjoint(item.fixturenames)
+    uses_storage = not _STORAGE.isdisjoint(item.fixturenames) and item.path.name not in _ABOUT_CLIENTS
+    return not ON_POSTGRES or uses_storage
 
 
 def pytest_collection_modifyitems(config, items):

@@ -25,10 +25,12 @@ def models_run_once_for_each_text():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def readers_are_on_disk():
+def tuned_models_are_on_disk():
     """One worker fetches them while the others wait, so that no server or request meets a download."""
     from memorybase.capture.readers import ENGLISH_JUDGE, ENGLISH_READER, MULTILINGUAL_READER
+    from memorybase.search.embeddings.profiles import RELEVANCE_JUDGE
 
+    RELEVANCE_JUDGE.fetch()
     ENGLISH_READER.fetch()
     ENGLISH_JUDGE.fetch()
     MULTILINGUAL_READER.fetch()

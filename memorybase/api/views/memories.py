@@ -230,6 +230,7 @@ class Review(Endpoint):
 
 class RateBody(RecallBody):
     calibrated: bool
+    judged: bool
     mem0_scores: bool
 
 
@@ -246,9 +247,14 @@ def _serialize_profile(profile: Profile) -> ProfileBody:
 def _recall_rate(bases: QuerySet[MemoryBase], query: PeriodRequest) -> RateBody:
     """Returns the recall rate of these bases, and what its scores can be trusted for."""
     in_use = bases.values_list("active_embedding", flat=True).distinct()
-    calibrated = all(embedding_profiles.get_profile(name).calibrated for name in in_use)
+    profiles = [embedding_profiles.get_profile(name) for name in in_use]
     rate = serialize_recall(recall_over(bases, query.period()))
-    return {**rate, "calibrated": calibrated, "mem0_scores": bases.filter(engine="hosted").exists()}
+    return {
+        **rate,
+        "calibrated": all(profile.calibrated for profile in profiles),
+        "judged": all(profile.judged for profile in profiles),
+        "mem0_scores": bases.filter(engine="hosted").exists(),
+    }
 
 
 class Search(Endpoint):

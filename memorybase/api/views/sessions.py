@@ -67,6 +67,7 @@ class AppendedBody(TypedDict):
 
 class MessageHitBody(MessageBody):
     score: float
+    passage: NotRequired[str]
 
 
 class MessageHitsBody(TypedDict):
@@ -136,7 +137,11 @@ class MessageSearch(SessionEndpoint):
     @Operation("Search a session's messages", "read")
     def post(self, base: MemoryBase, session_id: str, body: search.MessageSearch) -> MessageHitsBody:
         found = search.search_messages(self.caller, base, self.get_session(base, session_id), body)
-        return {"results": [{**schemas.serialize_message(hit), "score": score.value} for hit, score in found]}
+        results: list[Any] = [
+            {**schemas.serialize_message(hit), **score.passage_fields(whole=body.whole), "score": score.value}
+            for hit, score in found
+        ]
+        return {"results": results}
 
 
 class Context(SessionEndpoint):

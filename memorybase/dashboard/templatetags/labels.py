@@ -124,6 +124,7 @@ _SIGNALS = {
     "rerank": pgettext_lazy("signal", "rerank"),
     "exact": pgettext_lazy("signal", "exact"),
     "subject": pgettext_lazy("signal", "subject"),
+    "importance": pgettext_lazy("signal", "importance"),
 }
 # How long an item of working memory lasts.
 _LIFETIMES = {

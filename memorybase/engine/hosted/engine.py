@@ -219,7 +219,7 @@ class HostedEngine(LocalEngine):
             # mem0's score is for the text that it has, which an edit that still waits has replaced.
             if link.wording == wording_digest(memory):
                 explanation = {"mem0": 1.0} if query.explain else None
-                share = min(rank_weight(memory.type, memory.source, memory.strategy_id), 1)
+                share = min(rank_weight(memory.type, memory.source), 1)
                 hits.append(Hit(memory, share * scores[str(link.remote_id)], explanation))
         return hits
 

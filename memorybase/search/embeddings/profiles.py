@@ -2,11 +2,13 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+from safetensors.numpy import load_file
 
 from memorybase.core.messages import Message
 from memorybase.search import weights
@@ -32,7 +34,12 @@ E5 = HubModel("intfloat/e5-small-v2", "ffb93f3bd4047442299a41ebb6fa998a38507c52"
 PARAPHRASE = HubModel(
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
 )
-CROSS_ENCODER = HubModel("cross-encoder/ms-marco-MiniLM-L6-v2", "233902d25c440f23af6f7d6e94d2946bac0bee0a")
+RELEVANCE_JUDGE = HubModel(
+    "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "233902d25c440f23af6f7d6e94d2946bac0bee0a",
+    tuning=Path(weights.__file__).with_name("relevance.safetensors"),
+)
+ADAPTERS = Path(weights.__file__).with_name("adapters.safetensors")
 
 _loaded: dict[Path, Transformer] = {}
 _load_lock = threading.Lock()
@@ -52,9 +59,17 @@ def load_model(model: HubModel) -> Transformer:
     return _loaded[folder]
 
 
+@cache
+def _adapters() -> dict[str, Floats]:
+    return {name: matrix.astype(np.float32) for name, matrix in load_file(ADAPTERS).items()}
+
+
 @dataclass(frozen=True)
 class Profile:
-    """A way to embed a base's text: an encoder, with the calibration that turns its cosines into scores."""
+    """A way to embed a base's text: an encoder, with the calibration that turns its cosines into scores.
+
+    With `judged`, every search has the relevance judge read its best results.
+    """
 
     name: str
     description: str
@@ -63,6 +78,7 @@ class Profile:
     models: tuple[HubModel, ...] = ()
     english_only: bool = False
     calibrated: bool = True
+    judged: bool = True
 
     @property
     def encoder(self) -> Encoder:
@@ -87,9 +103,22 @@ class Profile:
 
     def build_probe(self, text: str, vector: Floats, now: datetime) -> Probe:
         """Prepares a query for the index, given its vector. A long query's parts are embedded here."""
-        sentences = split_query(text)
-        parts = [Probe(part, self.encoder.query(part), now, self.trusts_query(part)) for part in sentences]
-        return Probe(text, vector, now, self.trusts_query(text), parts=parts)
+        parts = [self._probe(part, self.encoder.query(part), now) for part in split_query(text)]
+        return replace(self._probe(text, vector, now), parts=parts)
+
+    def _probe(self, text: str, vector: Floats, now: datetime) -> Probe:
+        return Probe(text, vector, now, self.trusts_query(text), adapted=self.adapt(vector))
+
+    def adapt(self, vector: Floats) -> Floats | None:
+        """Turns a query's vector toward what such a query needs: "book me dinner" toward an allergy.
+
+        Returns None if the profile has no adapter. They are made by `training/adapters.py`.
+        """
+        if f"{self.name}.down" not in (matrices := _adapters()):
+            return None
+        down, up, bias = (matrices[f"{self.name}.{part}"] for part in ("down", "up", "bias"))
+        adapted: Floats = vector + vector @ down @ up + bias
+        return adapted
 
     def embed(self, text: str) -> Floats:
         """Returns the vectors of a memory, a row for each window."""
@@ -117,6 +146,7 @@ FAST = Profile(
     weights.FAST,
     (MINILM,),
     english_only=True,
+    judged=False,
 )
 MULTILINGUAL = Profile(
     "multilingual",
