@@ -76,6 +76,11 @@ class DatePeriod:
     strength: float
     zone: tzinfo | None
 
+    @property
+    def is_over(self) -> bool:
+        """Whether it is a time such as "last week", and not one such as "this week" or "March"."""
+        return self.relative and self.strength == 1
+
 
 def _parse_number(word: str) -> int:
     """Reads a number in digits, English or Chinese. One that it does not know counts as a few."""

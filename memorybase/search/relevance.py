@@ -7,11 +7,13 @@ keeps its order under a half.
 """
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from memorybase.search import weights
 from memorybase.search.embeddings.profiles import RELEVANCE_JUDGE, load_model
+from memorybase.search.intent import stated_terms
 from memorybase.search.languages import is_english
 from memorybase.search.ranking import Ranking, View
 from memorybase.search.score import IN_PERIOD
@@ -32,6 +34,9 @@ _LARGE_SCOPE = 700
 # First scores up to the bend stay as they are, and the higher ones are pressed in under the ceiling.
 _BEND, _CEILING = 0.25, 0.49
 _LIFT_STEEPNESS = 2
+_SURELY_NOT = -6.0
+# A date as capture adds it after a word such as "yesterday".
+_ADDED_DAY = re.compile(r"\((\d{4})-(\d\d)-(\d\d)\)")
 
 
 def read_pair(query: str, text: str) -> tuple[float, int]:
@@ -58,10 +63,25 @@ def answer_features(ranking: Ranking, position: int, verdict: float, best_verdic
 
 
 def _is_settled(view: View, at: int) -> bool:
-    """Whether a memory's first score stands, since the judge cannot read the query or has nothing to add."""
+    """Whether a memory's first score stands, since nothing is asked, or it is about another code."""
     intent, evidence = view.found.intent, view.evidence
     is_keyword_match = intent.is_bare and evidence.complete[at]
-    return bool(intent.only_date or intent.asks_anything or is_keyword_match or evidence.mistaken[at])
+    return bool(intent.asks_anything or is_keyword_match or evidence.mistaken[at])
+
+
+def _is_of_another_time(view: View, at: int, text: str) -> bool:
+    """Whether the query asks about a time such as yesterday, and the memory tells of another.
+
+    The judge cannot know. That is a memory from another time, or one that tells only of earlier days.
+    """
+    intent = view.found.intent
+    if not (intent.only_date or (intent.is_question and any(each.is_over for each in intent.periods))):
+        return False
+    first_day = min((day for period in intent.periods for day in stated_terms(period)), default="")
+    days = ["".join(day) for day in _ADDED_DAY.findall(text)]
+    if days and max(days) < first_day:
+        return True
+    return not (intent.only_date or view.found.dated[at])
 
 
 def _question(view: View, at: int) -> str:
@@ -86,7 +106,10 @@ def reading_depth(*, rerank: bool, threshold: float, limit: int) -> int:
 
 
 def read_best(ranking: Ranking, read: ReadTexts, depth: int = 0) -> dict[int, float | None]:
-    """Returns the judge's log odds by position, or None for a memory that is not in English."""
+    """Returns the judge's log odds by position, or None where a memory keeps its first score.
+
+    That is one in another language, and any if the query is only a date.
+    """
     best = range(min(depth or _MAX_READ, len(ranking.rows)))
     unsure = [at for at in best if not _is_settled(*ranking.places[at])]
     texts = read([ranking.rows[at] for at in unsure]) if unsure else {}
@@ -96,10 +119,14 @@ def read_best(ranking: Ranking, read: ReadTexts, depth: int = 0) -> dict[int, fl
         is_far_behind = ranking.scores[at] < _FAR_BEHIND * ranking.scores[0]
         if not depth and (tokens >= _MAX_TOKENS or (has_answer and is_far_behind)):
             break
-        count, matched = ranking.windows(at)
+        (view, place), (count, matched) = ranking.places[at], ranking.windows(at)
         windows = window_texts(texts.get(ranking.rows[at], ""), count)
-        question = _question(*ranking.places[at])
-        pairs = [read_pair(question, windows[n]) for n in matched or {0} if is_english(windows[n])]
+        windows = [windows[number] for number in matched or {0}]
+        if _is_of_another_time(view, place, " ".join(windows)):
+            verdicts[at] = _SURELY_NOT
+            continue
+        readable = [] if view.found.intent.only_date else filter(is_english, windows)
+        pairs = [read_pair(_question(view, place), window) for window in readable]
         verdicts[at] = verdict = max((log_odds for log_odds, _ in pairs), default=None)
         tokens += sum(size for _, size in pairs)
         has_answer |= verdict is not None and verdict > 0

@@ -6,7 +6,7 @@ logistic model over the `Evidence` of the best few candidates, with the weights 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -69,7 +69,7 @@ class Calibration:
     cjk: float = -1.0
     log_size: float = -0.8
     bias: float = -2.9
-    strict: Sequence[float] = ()
+    strict: Sequence[float] = field(default=(), kw_only=True)
 
     @property
     def weights(self) -> tuple[float, ...]:

@@ -1,9 +1,11 @@
 """A score above a half means that the memory answers the question, or is needed for the task."""
 
+from datetime import timedelta
+
 import pytest
 
 from memorybase.search import relevance
-from tests.search.helpers import CHORES, THRESHOLD, Store
+from tests.search.helpers import CHORES, NOW, THRESHOLD, Store
 from tests.support.agent import ok
 
 EMAIL, NURSE, NUTS = "Ada prefers email to phone calls.", "Ada is a nurse in Leeds.", "I'm allergic to nuts."
@@ -51,6 +53,19 @@ def test_a_task_succeeds_with_the_memory_that_it_needs():
     (text, score), *_ = store.search("book me dinner", judge=True)
 
     assert (text, score > 0.5) == (NUTS, True)
+
+
+@pytest.mark.parametrize("query", ["Where did I hike yesterday?", "What did I do yesterday?"])
+def test_what_happened_on_another_day_is_no_answer(query):
+    store, yesterday = Store(profile="english"), NOW - timedelta(1)
+    store.add("Last Sunday (2025-06-15) I hiked Koko Head.", at=yesterday)
+    store.add("I hiked Mount Olomana.", at=NOW - timedelta(30))
+    assert THRESHOLD < store.search(query, judge=True)[0][1] < 0.5
+
+    store.add("I hiked Diamond Head.", at=yesterday)
+    assert [text for text, score in store.search(query, judge=True) if score > 0.5] == [
+        "I hiked Diamond Head."
+    ]
 
 
 @pytest.mark.parametrize("query", ["greyhound", "What do you know about me?", "Ada的血型是什么？"])
@@ -116,4 +131,4 @@ def test_fast_says_that_it_is_not_judged_and_rerank_judges_it(api, make_base, vi
     assert api.search(base, "What is Ada's salary as a nurse?", rerank=True)[0]["score"] < 0.5
 
     assert ok(api.get("recall/"))["judged"] is False
-    assert "does not check that a memory answers" in visitor.read("base", base.id)
+    assert "a related memory may pass for an answer" in visitor.read("base", base.id)

@@ -121,7 +121,7 @@ _SIGNALS = {
     "keyword": pgettext_lazy("signal", "keyword"),
     "neighbours": pgettext_lazy("signal", "neighbours"),
     "date": pgettext_lazy("signal", "date"),
-    "rerank": pgettext_lazy("signal", "rerank"),
+    "rerank": pgettext_lazy("signal", "judge"),
     "exact": pgettext_lazy("signal", "exact"),
     "subject": pgettext_lazy("signal", "subject"),
     "importance": pgettext_lazy("signal", "importance"),
