@@ -307,7 +307,9 @@ LocalTime = Annotated[Time, WrapValidator(_keep_offset)]
 def parse_zone(name: str) -> tzinfo:
     """Reads the name of a time zone, or an offset from UTC."""
     try:
-        return datetime.strptime(name, "%z").tzinfo or UTC if name[:1] in "+-" else ZoneInfo(name)
+        if name.startswith(("+", "-")):
+            return datetime.strptime(name, "%z").tzinfo or UTC
+        return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         detail = Message("Must be the name of a time zone, such as Europe/Oslo, or an offset, such as -08:00")
         raise ValueError(detail) from None

@@ -333,6 +333,7 @@ def parse_intent(text: str, now: datetime) -> Intent:
     others = [keyword for keyword in distinct.values() if keyword.term not in date_terms]
     for letters, digits in _SPACED_CODE.findall(folded):
         distinct.setdefault(letters + digits, Keyword(letters + digits, _GUESSED_CODE_WEIGHT, is_code=True))
+    asks = is_question(folded) or bool(_OPENS_QUESTION.match(folded))
     return Intent(
         keywords=[*distinct.values(), *guessed_stems(folded)],
         periods=named,
@@ -341,7 +342,7 @@ def parse_intent(text: str, now: datetime) -> Intent:
         code_kinds=code_kinds(folded) if any(keyword.is_code for keyword in others) else set(),
         asks_when=bool(_ASKS_WHEN.search(folded)),
         asks_anything=bool(_ASKS_ANYTHING.fullmatch(folded)),
-        is_question=is_question(folded) or bool(_OPENS_QUESTION.match(folded)),
-        is_bare=STOP_WORDS.isdisjoint(folded.split()),
+        is_question=asks,
+        is_bare=not asks and STOP_WORDS.isdisjoint(folded.split()),
         is_cjk=is_mostly_cjk(folded),
     )

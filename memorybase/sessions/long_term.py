@@ -5,12 +5,13 @@ there is room, a prompt also takes the user's nearest memories from below the de
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from django.db.models import Q, QuerySet
 
 from memorybase.memories.models import Memory, MemoryBase, MemoryType
 from memorybase.privacy.digests import HasScope
+from memorybase.privacy.sensitivity import Sensitivity
 from memorybase.search.query import Hit
 from memorybase.search.search import SearchRequest, build_query, search_memories
 from memorybase.sessions.confidential import AskedSecrets
@@ -102,7 +103,10 @@ def build_sections(
     # For each memory that matches, its best hit and how much that counts.
     best = ranking.strong[0] if ranking.strong else None
     weighted = [(hit.score * (1 if hit is best else _weight(hit.memory)), hit) for hit in ranking.strong]
-    weighted += [(hit.score * _weight(hit.memory) * _OTHER_HIT_WEIGHT, hit) for hit in other_hits]
+    weighted += [
+        (hit.score * _weight(hit.memory) * _OTHER_HIT_WEIGHT, hit)
+        for hit in map(_whole_if_secret, other_hits)
+    ]
     matches: dict[Memory, tuple[float, Hit]] = {}
     for score, hit in sorted(weighted, key=lambda pair: -pair[0]):
         matches.setdefault(hit.memory, (0.2 + 0.7 * score, hit))
@@ -157,7 +161,7 @@ def _rank(base: MemoryBase, request: SearchRequest, readable_q: Q, limit: int) -
     """Searches with no threshold, and sorts the hits by the thresholds of the base and its strategies."""
     usual = build_query(base, request)
     deep = request.model_copy(update={"limit": max(limit, _RANKED), "threshold": 0})
-    ranking = _Ranking(search_memories(base, deep, condition=readable_q).hits)
+    ranking = _Ranking(list(map(_whole_if_secret, search_memories(base, deep, condition=readable_q).hits)))
     for hit in ranking.hits:
         memory = hit.memory
         threshold = usual.strategy_cutoffs.get(memory.strategy_id, usual.cutoff).threshold
@@ -168,6 +172,11 @@ def _rank(base: MemoryBase, request: SearchRequest, readable_q: Q, limit: int) -
         elif may_fill and hit.score > 0:
             ranking.weak.append(hit)
     return ranking
+
+
+def _whole_if_secret(hit: Hit) -> Hit:
+    """A passage might part a secret from the words by which it is known, and so escape redaction."""
+    return replace(hit, passage=None) if hit.memory.sensitivity in (Sensitivity.CONFIDENTIAL, None) else hit
 
 
 def _weight(memory: Memory) -> float:

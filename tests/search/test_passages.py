@@ -44,6 +44,17 @@ def test_a_long_turn_comes_as_its_passage_unless_it_is_wanted_whole(api, make_ag
     assert cut["content"] in prompt and CHORES[0] not in prompt
 
 
+def test_a_prompt_shows_no_part_of_a_secret_that_a_passage_would_cut(api, base, chat):
+    lines = [f"MIIEvQ{number:02}" * 8 for number in range(25)]
+    key = "\n".join(["-----BEGIN PRIVATE KEY-----", *lines, "-----END PRIVATE KEY-----"])
+    api.remember(base, f"{BEFORE[:600]}\n{key}\n{BEES} {AFTER[:600]}", type="turn", user_id="ada")
+    assert lines[-1] in api.search(base, QUERY, user_id="ada")[0]["passage"]
+
+    context = str(chat().say(QUERY).post("context"))
+
+    assert BEES in context and "MIIEvQ" not in context
+
+
 def test_another_long_memory_stays_whole_and_names_its_passage(api, base):
     api.remember_all(base, [LONG, "Bees make honey"])
 
