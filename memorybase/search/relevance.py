@@ -24,8 +24,10 @@ from memorybase.search.windows import window_texts
 ReadTexts = Callable[[Sequence[int]], dict[int, str]]
 
 _ANSWERS_ABOVE = 0.5
-# The most memories and tokens that are read for an ordinary search, and the most memories for any.
-_MAX_READ, _MAX_TOKENS, _MAX_RERANKED = 10, 320, 50
+# The most memories that are read for an ordinary search, and for any.
+_MAX_READ, _MAX_RERANKED = 10, 50
+# An ordinary search reads no further memory after so many tokens, or so many once it has an answer.
+_MAX_TOKENS, _MAX_TOKENS_WITH_ANSWER = 160, 60
 _MAX_QUERY_TOKENS, _MAX_TEXT_TOKENS = 64, 192
 # Once there is an answer, reading stops at a memory with less than this share of the best first score.
 _FAR_BEHIND = 0.6
@@ -60,6 +62,12 @@ def answer_features(ranking: Ranking, position: int, verdict: float, best_verdic
     found, score = ranking.places[position][0].found, ranking.scores[position]
     size = math.log(min(found.searched, _LARGE_SCOPE))
     return [verdict, verdict - best_verdict, score, size, found.intent.is_question, 1]
+
+
+def _chance(ranking: Ranking, position: int, verdict: float, best_verdict: float) -> float:
+    features = answer_features(ranking, position, verdict, best_verdict)
+    log_odds = sum(weight * value for weight, value in zip(weights.ANSWER, features, strict=True))
+    return 1 / (1 + math.exp(-log_odds))
 
 
 def _is_settled(view: View, at: int) -> bool:
@@ -116,8 +124,9 @@ def read_best(ranking: Ranking, read: ReadTexts, depth: int = 0) -> dict[int, fl
     verdicts: dict[int, float | None] = {}
     tokens, has_answer = 0, False
     for at in unsure:
-        is_far_behind = ranking.scores[at] < _FAR_BEHIND * ranking.scores[0]
-        if not depth and (tokens >= _MAX_TOKENS or (has_answer and is_far_behind)):
+        is_close = ranking.scores[at] >= _FAR_BEHIND * ranking.scores[0]
+        budget = _MAX_TOKENS_WITH_ANSWER * is_close if has_answer else _MAX_TOKENS
+        if not depth and tokens >= budget:
             break
         (view, place), (count, matched) = ranking.places[at], ranking.windows(at)
         windows = window_texts(texts.get(ranking.rows[at], ""), count)
@@ -129,7 +138,7 @@ def read_best(ranking: Ranking, read: ReadTexts, depth: int = 0) -> dict[int, fl
         pairs = [read_pair(_question(view, place), window) for window in readable]
         verdicts[at] = verdict = max((log_odds for log_odds, _ in pairs), default=None)
         tokens += sum(size for _, size in pairs)
-        has_answer |= verdict is not None and verdict > 0
+        has_answer |= verdict is not None and _chance(ranking, at, verdict, verdict) > _ANSWERS_ABOVE
     return verdicts
 
 
@@ -138,9 +147,7 @@ def apply_verdicts(ranking: Ranking, verdicts: dict[int, float | None]) -> Ranki
     best = max((verdict for verdict in verdicts.values() if verdict is not None), default=0)
     for at, score in enumerate(ranking.scores):
         if (verdict := verdicts.get(at)) is not None:
-            features = answer_features(ranking, at, verdict, best)
-            log_odds = sum(weight * value for weight, value in zip(weights.ANSWER, features, strict=True))
-            chance, related = 1 / (1 + math.exp(-log_odds)), _related_score(score)
+            chance, related = _chance(ranking, at, verdict, best), _related_score(score)
             # Only a fair chance lifts a memory, or unrelated ones would pass the default threshold.
             lift = (_CEILING - related) * (chance / _ANSWERS_ABOVE) ** _LIFT_STEEPNESS
             scores[at] = chance if chance > _ANSWERS_ABOVE else related + lift
