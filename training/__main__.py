@@ -2,10 +2,10 @@
 
 import argparse
 import random
-import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -28,7 +28,7 @@ from strategies.voice import Voice, spans_of
 from training import tasks
 from training.corpus import Example, read_examples
 from training.messages import Composer, Parts, as_task, read_messages
-from training.model import TunedEncoder
+from training.model import TunedEncoder, run_epochs
 from training.tasks import Task
 
 _SEED = 0
@@ -37,7 +37,6 @@ _BATCH = 32
 _MESSAGES_PER_BATCH, _WEIGHT_OF_MESSAGE = 16, 2
 # The heads and the token types are new, and learn faster than the rest.
 _RATE_OF_NEW_PARTS = 1.5e-3
-_WARM_UP = 0.05
 _SMOOTHING = 0.02
 # For each pair of the examples, an epoch has this many pairs of strangers.
 _STRANGERS_PER_PAIR = 0.08
@@ -220,22 +219,8 @@ def fit(model: TunedEncoder, name: str, epochs: list[list[Task]], rng: random.Ra
         {"params": [trained[key] for key in new], "lr": pace * _RATE_OF_NEW_PARTS},
         {"params": [trained[key] for key in trained if key not in new], "lr": pace * RECIPES[name].rate},
     ]
-    optimizer = torch.optim.AdamW(groups, weight_decay=0, fused=True)
-    steps = sum(map(len, plan))
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / (_WARM_UP * steps), (steps - step) / steps)
-    )
-    started = time.monotonic()
-    for epoch, batches in enumerate(plan, start=1):
-        for batch in batches:
-            optimizer.zero_grad()
-            loss_of(model, batch).backward()
-            torch.nn.utils.clip_grad_norm_(trained.values(), 1)
-            optimizer.step()
-            schedule.step()
-            print(f"Step {schedule.last_epoch} of {steps}", end="\r", flush=True)
-        scores = accuracy(model, held_out)
-        print(f"Epoch {epoch}, {time.monotonic() - started:.0f} s. Held out: {scores}", flush=True)
+    for epoch in run_epochs(groups, plan, partial(loss_of, model)):
+        print(f"{epoch} Held out: {accuracy(model, held_out)}", flush=True)
 
 
 def balance(model: TunedEncoder, name: str) -> None:

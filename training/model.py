@@ -1,8 +1,10 @@
-"""The model in training: a frozen encoder, with low-rank changes to its matrices and three heads."""
+"""The readers' model in training, and what the relevance judge shares: low-rank layers and the loop."""
 
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
 from huggingface_hub import hf_hub_download
@@ -21,6 +23,10 @@ from strategies.reader import (
     encode,
 )
 from strategies.voice import Voice, encode_message
+
+Batch = TypeVar("Batch")
+
+_WARM_UP = 0.05
 
 
 class LowRank(nn.Module):
@@ -53,6 +59,42 @@ def trained_weights(module: nn.Module, prefix: str) -> dict[str, Tensor]:
         for name, value in module.named_parameters()
         if value.requires_grad
     }
+
+
+def save_weights(weights: Mapping[str, Tensor], path: Path) -> None:
+    save_file({name: value.half() for name, value in weights.items()}, path)
+
+
+def load_weights(weights: Mapping[str, Tensor], *paths: Path) -> None:
+    """Sets the weights to the mean of those in these files."""
+    saved = [load_file(path) for path in paths]
+    for name, value in weights.items():
+        value.copy_(torch.stack([each[name].float() for each in saved]).mean(0))
+
+
+def run_epochs(
+    groups: list[dict[str, Any]], plan: Sequence[Sequence[Batch]], loss_of: Callable[[Batch], Tensor]
+) -> Iterator[str]:
+    """Trains on each epoch's batches, and after each yields the start of its report.
+
+    Each group of parameters has its own rate, which warms up and then falls to nothing at the end.
+    """
+    optimizer = torch.optim.AdamW(groups, weight_decay=0, fused=True)
+    trained = [parameter for group in groups for parameter in group["params"]]
+    steps = sum(map(len, plan))
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min((step + 1) / (_WARM_UP * steps), (steps - step) / steps)
+    )
+    started = time.monotonic()
+    for epoch, batches in enumerate(plan, start=1):
+        for batch in batches:
+            optimizer.zero_grad()
+            loss_of(batch).backward()
+            nn.utils.clip_grad_norm_(trained, 1)
+            optimizer.step()
+            schedule.step()
+            print(f"Step {schedule.last_epoch} of {steps}", end="\r", flush=True)
+        yield f"Epoch {epoch}, {time.monotonic() - started:.0f} s."
 
 
 class TunedEncoder(nn.Module):
@@ -132,10 +174,7 @@ class TunedEncoder(nn.Module):
         return nn.functional.normalize(vectors[torch.tensor(order).argsort()]).numpy()
 
     def save(self, path: Path) -> None:
-        save_file({name: value.half() for name, value in trained_weights(self, "encoder.").items()}, path)
+        save_weights(trained_weights(self, "encoder."), path)
 
     def load(self, *paths: Path) -> None:
-        """Loads the mean of the weights in these files."""
-        saved = [load_file(path) for path in paths]
-        for name, value in trained_weights(self, "encoder.").items():
-            value.copy_(torch.stack([each[name].float() for each in saved]).mean(0))
+        load_weights(trained_weights(self, "encoder."), *paths)

@@ -3,22 +3,21 @@
 import argparse
 import random
 import re
-import time
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
 from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
 from tools.datasets import Mark, Store, read_stores
 from training.corpus import HELD_OUT_ONE_IN, read_examples
-from training.model import add_low_rank, trained_weights
+from training.model import add_low_rank, load_weights, run_epochs, save_weights, trained_weights
 from training.tasks import retype
 
 FOLDER = Path(__file__).parent / "stores"
@@ -26,7 +25,7 @@ _BASE = "cross-encoder/ms-marco-MiniLM-L6-v2", "233902d25c440f23af6f7d6e94d2946b
 _TARGET = Path(__file__).parents[1] / "memorybase" / "search" / "relevance.safetensors"
 
 _SEED = 0
-_RANK, _EPOCHS, _RATE, _WARM_UP = 12, 2, 7e-4, 0.05
+_RANK, _EPOCHS, _RATE = 12, 2, 7e-4
 _LISTS_PER_BATCH = 10
 # Writers miss some of the memories that a task needs, so a memory that is not marked is not surely useless.
 _DOUBT = {Mark.QUESTION: 0.02, Mark.TASK: 0.08, Mark.NEAR_MISS: 0.02}
@@ -150,29 +149,13 @@ def train(target: Path, start: Path | None) -> None:
     judge, rng, (stores, held_out) = Judge(), random.Random(_SEED), read_all()
     epochs = ([*draw_choices(stores, rng), *draw_small_talk(stores, rng)] for _ in range(_EPOCHS))
     plan = [batches_of(choices, rng) for choices in epochs]
+    weights = trained_weights(judge.model, "bert.")
     if start:
-        saved = load_file(start)
-        for name, value in trained_weights(judge.model, "bert.").items():
-            value.copy_(saved[name])
+        load_weights(weights, start)
     trained = [parameter for parameter in judge.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(trained, _RATE, weight_decay=0, fused=True)
-    steps = sum(map(len, plan))
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / (_WARM_UP * steps), (steps - step) / steps)
-    )
-    started = time.monotonic()
-    for epoch, batches in enumerate(plan, start=1):
-        for batch in batches:
-            optimizer.zero_grad()
-            loss_of(judge, batch).backward()
-            nn.utils.clip_grad_norm_(trained, 1)
-            optimizer.step()
-            schedule.step()
-            print(f"Step {schedule.last_epoch} of {steps}", end="\r", flush=True)
-        print(f"Epoch {epoch}, {time.monotonic() - started:.0f} s. {report(judge, held_out)}", flush=True)
-        save_file(
-            {name: value.half() for name, value in trained_weights(judge.model, "bert.").items()}, target
-        )
+    for epoch in run_epochs([{"params": trained, "lr": _RATE}], plan, partial(loss_of, judge)):
+        print(f"{epoch} {report(judge, held_out)}", flush=True)
+        save_weights(weights, target)
 
 
 if __name__ == "__main__":
