@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from memorybase.capture.models import LoggedQuery
 from memorybase.core.errors import Problem
-from memorybase.engine.local import LocalEngine
+from memorybase.engine.adapter import engine_for
 from memorybase.memories.models import MemoryBase
 from memorybase.search.embeddings.profiles import BUILT_IN_PROFILES
 from memorybase.search.index import ProfileChanged, index_cache
@@ -41,10 +41,8 @@ def preload_recent_scopes() -> None:
     for base_id, user_id, all_users in dict.fromkeys(searches.values_list("base", "user_id", "all_users")):
         if time.monotonic() > deadline or index_cache.nbytes > _SHARE_OF_CACHE * settings.INDEX_CACHE_BYTES:
             return
-        query = Query(
-            "ready", Cutoff(1, 0), user_id=user_id, all_users=bool(all_users), with_leads=True, judge=True
-        )
+        query = Query("ready", Cutoff(1, 0), user_id=user_id, all_users=bool(all_users), with_leads=True)
         try:
-            LocalEngine(bases[base_id]).search(query)
+            engine_for(bases[base_id]).search(query)
         except (Error, Problem, ProfileChanged) as error:
             logger.warning("An index of the base %s was not loaded (%s).", base_id, type(error).__name__)
