@@ -128,6 +128,23 @@ def test_searches_count_toward_the_recall_rate_and_lists_do_not(served, assistan
     assert (recall["total_retrievals"], recall["successful_retrievals"]) == (3, 2)
 
 
+def test_a_search_takes_a_time_zone_and_gives_a_long_message_as_its_passage(served, assistant):
+    bees = "My grandmother keeps bees."
+    text = " ".join([*(f"It rained on day {number}." for number in range(120)), bees])
+    turn = {"content": text, "type": "turn", "user_id": "ada", "created_at": "2026-03-09T20:00:00Z"}
+    served.http.post(f"bases/{served.id}/memories/", json=turn).raise_for_status()
+    ada = assistant(user_id="ada")
+
+    def found(**options):
+        return [hit["content"] for hit in ada.call("search_memory", query="bees", **options)["results"]]
+
+    [passage] = found(until="2026-03-09")
+    assert passage.startswith("… ") and passage.endswith(bees)
+    assert found(until="2026-03-09", timezone="Asia/Tokyo") == []
+    assert found(since="2026-03-10", timezone="Asia/Tokyo", whole=True) == [text]
+    assert bees in ada.call("get_context", query="bees", timezone="Asia/Tokyo")["context"]
+
+
 def test_bad_arguments_are_tool_errors_that_name_the_cause(served, assistant):
     agent = assistant()
 
